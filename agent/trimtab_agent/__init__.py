@@ -1,0 +1,1 @@
+"""The agent: it runs one host's share of the work."""

@@ -1,0 +1,1 @@
+"""The server: it decides where everything runs."""
