@@ -1,0 +1,234 @@
+"""The server's HTTP API, over the standard library alone so that commands start fast."""
+
+import json
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode, urlsplit
+
+from trimtab_cli.errors import CliError, Refused, Unreachable
+
+Json = dict[str, Any]
+
+DEFAULT_ADDRESS = "http://127.0.0.1:4646"
+CONNECT_SECONDS = 10
+# A blocking query ends well inside the time allowed for an answer, so silence means a dead peer.
+WAIT_SECONDS = 30
+ANSWER_SECONDS = 120
+
+
+class Connection(NamedTuple):
+    """The general flags."""
+
+    address: str = DEFAULT_ADDRESS
+    token: str = ""
+    namespace: str = ""
+    region: str = ""
+    ca_cert: str = ""
+    ca_path: str = ""
+    client_cert: str = ""
+    client_key: str = ""
+    tls_server_name: str = ""
+    tls_skip_verify: bool = False
+
+
+class Reply(NamedTuple):
+    body: Any
+    change_index: int
+    next_token: str
+
+
+def segment(name: str) -> str:
+    """`name` as one piece of a path, whatever it holds."""
+    return quote(name, safe="", errors="surrogateescape")
+
+
+class Api:
+    """Paths start after `/v1`. A query value that is None, False or empty is left out."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def within(self, namespace: str | None) -> "Api":
+        return Api(self.connection._replace(namespace=namespace)) if namespace else self
+
+    def get(self, path: str, /, **query: object) -> Any:
+        return self.request("GET", path, None, **query).body
+
+    def find(self, path: str, /, **query: object) -> Any:
+        """Like `get`, but None for what does not exist."""
+        try:
+            return self.get(path, **query)
+        except Refused as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def put(self, path: str, body: object = None, /, **query: object) -> Any:
+        return self.request("PUT", path, body, **query).body
+
+    def post(self, path: str, body: object = None, /, **query: object) -> Any:
+        return self.request("POST", path, body, **query).body
+
+    def delete(self, path: str, /, **query: object) -> Any:
+        return self.request("DELETE", path, None, **query).body
+
+    def request(self, method: str, path: str, body: object, /, **query: object) -> Reply:
+        payload = None if body is None else json.dumps(body).encode()
+        with self.open(method, path, payload, **query) as response, self._reaching():
+            text = response.read()
+        try:
+            return Reply(
+                json.loads(text) if text.strip() else None,
+                int(response.headers.get("X-Nomad-Index", 0)),
+                response.headers.get("X-Nomad-NextToken", ""),
+            )
+        except ValueError:
+            raise CliError(
+                f"The answer from {self.address} is not JSON. Is that a trimtab server's HTTP port?"
+            ) from None
+
+    def stream(self, path: str, /, **query: object) -> Iterator[bytes]:
+        """The body of a GET, piece by piece as it arrives, however long that takes."""
+        with self.open("GET", path, None, None, **query) as response:
+            while True:
+                with self._reaching():
+                    chunk = response.read1(65536)
+                if not chunk:
+                    return
+                yield chunk
+
+    @contextmanager
+    def open(
+        self,
+        method: str,
+        path: str,
+        payload: bytes | None,
+        timeout: float | None = ANSWER_SECONDS,
+        /,
+        **query: object,
+    ) -> Iterator[HTTPResponse]:
+        """A successful response, with its body unread."""
+        with closing(HTTPConnection(self._endpoint.host, self._endpoint.port)) as http:
+            with self._reaching():
+                http.sock = self.dial()
+                http.sock.settimeout(timeout)
+                http.request(method, self.target(path, **query), payload, self.headers)
+                response = http.getresponse()
+                if response.status >= 300:
+                    raise self.refusal(response.status, response.read(65536))
+            with response:
+                yield response
+
+    def dial(self) -> socket.socket:
+        """A connection to the server, with TLS if its address asks for it."""
+        endpoint = self._endpoint
+        context = _tls_context(self.connection) if endpoint.secure else None
+        with self._reaching():
+            plain = socket.create_connection((endpoint.host, endpoint.port), CONNECT_SECONDS)
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            if context is None:
+                return plain
+            name = self.connection.tls_server_name or endpoint.host
+            return context.wrap_socket(plain, server_hostname=name)
+
+    def target(self, path: str, /, **query: object) -> str:
+        query = {"namespace": self.connection.namespace, "region": self.connection.region, **query}
+        pairs = {
+            key: "true" if value is True else value
+            for key, value in query.items()
+            if value is not None and value is not False and value != ""
+        }
+        suffix = "?" + urlencode(pairs, errors="surrogateescape") if pairs else ""
+        return f"{self._endpoint.prefix}/v1{path}{suffix}"
+
+    @property
+    def headers(self) -> dict[str, str]:
+        token = self.connection.token.strip()
+        if not (token.isascii() and token.isprintable()):
+            raise CliError("The token holds characters that no token has. Check TRIMTAB_TOKEN.")
+        return {"X-Nomad-Token": token} if token else {}
+
+    @property
+    def address(self) -> str:
+        endpoint = self._endpoint
+        host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
+        return f"{'https' if endpoint.secure else 'http'}://{host}:{endpoint.port}"
+
+    def refusal(self, status: int, body: bytes) -> CliError:
+        text = body.decode(errors="replace").strip()
+        message = text[:4000] or f"The server answered with status {status}."
+        if status in (502, 503, 504):
+            return Unreachable(message)
+        if status == 403 and not self.connection.token:
+            message += "\nNo token was sent: pass -token or set TRIMTAB_TOKEN."
+        return Refused(message, status, text)
+
+    @property
+    def _endpoint(self) -> "_Endpoint":
+        return _parse_address(self.connection.address)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except ssl.SSLCertVerificationError as error:
+            raise CliError(
+                f"The certificate of {self.address} is not trusted: {error.verify_message}\n"
+                "See -ca-cert and -tls-server-name."
+            ) from None
+        except (OSError, HTTPException) as error:
+            cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+            raise Unreachable(
+                f"Cannot reach the server at {self.address}: {cause}.\n"
+                "Is it running? -address or TRIMTAB_ADDR names another one."
+            ) from None
+
+
+class _Endpoint(NamedTuple):
+    secure: bool
+    host: str
+    port: int
+    prefix: str
+
+
+def _parse_address(address: str) -> _Endpoint:
+    try:
+        url = urlsplit(address if "://" in address else f"http://{address}")
+        if url.scheme not in ("http", "https") or not url.hostname or " " in address:
+            raise ValueError
+        secure = url.scheme == "https"
+        port = url.port or (4646 if "://" not in address else 443 if secure else 80)
+    except ValueError:
+        raise CliError(f"{address!r} is not an address such as {DEFAULT_ADDRESS}.") from None
+    return _Endpoint(secure, url.hostname, port, url.path.rstrip("/"))
+
+
+def _tls_context(connection: Connection) -> ssl.SSLContext:
+    from pathlib import Path
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    reading = connection.ca_cert or connection.ca_path
+    try:
+        if connection.tls_skip_verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        elif connection.ca_cert:
+            context.load_verify_locations(connection.ca_cert)
+        elif connection.ca_path:
+            # OpenSSL's own directory look-up wants hashed file names.
+            for file in filter(Path.is_file, Path(connection.ca_path).iterdir()):
+                reading = str(file)
+                context.load_verify_locations(file)
+        else:
+            context.load_default_certs()
+        if connection.client_cert:
+            reading = f"{connection.client_cert} with its key {connection.client_key}".strip()
+            context.load_cert_chain(connection.client_cert, connection.client_key or None)
+    except OSError as error:
+        raise CliError(f"Cannot load the certificate {reading}: {error.strerror}.") from None
+    return context

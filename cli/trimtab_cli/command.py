@@ -1,0 +1,118 @@
+"""What every client command shares: the connection's flags, its help and its exit code."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from trimtab_cli.api import DEFAULT_ADDRESS, Api, Connection
+from trimtab_cli.errors import CliError
+from trimtab_cli.flags import Switch, spell_flags
+
+# Flag, the variables that stand in for it after TRIMTAB_ or NOMAD_, what it takes, and its help.
+_GENERAL_FLAGS = (
+    ("-address", "ADDR", "URL", f"The server's address; {DEFAULT_ADDRESS} by default."),
+    ("-token", "TOKEN", "SECRET", "The secret of an ACL token."),
+    ("-namespace", "NAMESPACE", "NAME", "The namespace; '*' reads all of them."),
+    ("-region", "REGION", "NAME", "The region that the server must be in."),
+    ("-ca-cert", "CACERT", "FILE", "Trust the authorities in this PEM file."),
+    ("-ca-path", "CAPATH", "DIR", "Trust the authorities in this directory's PEM files."),
+    ("-client-cert", "CLIENT_CERT", "FILE", "A PEM certificate to show to the server."),
+    ("-client-key", "CLIENT_KEY", "FILE", "The PEM key of -client-cert."),
+    ("-tls-server-name", "TLS_SERVER_NAME", "NAME", "The name in the server's certificate."),
+    ("-tls-skip-verify", "SKIP_VERIFY", None, "Accept any server certificate."),
+    ("-no-color", "CLI_NO_COLOR", None, "Print no colour."),
+    ("-force-color", "CLI_FORCE_COLOR", None, "Print colour in a pipe too."),
+)
+_GENERAL = "trimtab.general_flags"
+
+
+class Command(click.Command):
+    """A client command. Its function takes an `Api` first and may return an exit code."""
+
+    def __init__(
+        self, *args: Any, examples: Sequence[str], error_code: int, connects: bool, **settings: Any
+    ) -> None:
+        lines = "".join(f"\n  {example}" for example in examples)
+        super().__init__(*args, epilog=f"\b\nExample:{lines}", **settings)
+        self.error_code = error_code
+        self._general = [_general_flag(*row) for row in _GENERAL_FLAGS] if connects else []
+        self.params += self._general
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, spell_flags(self, ctx, args))
+        except click.UsageError as error:
+            error.ctx = error.ctx or ctx
+            raise
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            if self._general:
+                ctx.params["api"] = connect(ctx)
+            code = super().invoke(ctx)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError) as error:
+            if isinstance(error, CliError):
+                error.exit_code = self.error_code  # type: ignore[misc]
+            raise
+        except Exception as error:
+            if os.environ.get("TRIMTAB_DEBUG"):
+                raise
+            raise click.UsageError(
+                f"Unexpected {type(error).__name__}: {error}. TRIMTAB_DEBUG=1 shows where.", ctx
+            ) from error
+        ctx.exit(code or 0)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        own = [param for param in self.get_params(ctx) if param not in self._general]
+        for title, params in (("Flags", own), ("General flags", self._general)):
+            options = (param for param in params if isinstance(param, click.Option))
+            if rows := [row for option in options if (row := option.get_help_record(ctx))]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+        if self._general:
+            with formatter.indentation():
+                formatter.write_text("Each TRIMTAB_ variable falls back to its NOMAD_ twin.")
+
+
+def command(
+    *examples: str, error_code: int = 1, connects: bool = True, flags_first: bool = False
+) -> Callable[[Callable[..., int | None]], Command]:
+    """Declare a command, with the examples that its help shows.
+
+    `error_code` is its exit code for any mistake. With `flags_first`, all that follows the first
+    argument is left as it is.
+    """
+    return click.command(
+        cls=Command,
+        examples=examples,
+        error_code=error_code,
+        connects=connects,
+        context_settings={"allow_interspersed_args": not flags_first},
+        options_metavar="[FLAGS]",
+    )
+
+
+def connect(ctx: click.Context) -> Api:
+    """The server that the general flags name."""
+    given = dict(ctx.meta[_GENERAL])
+    no_color, force_color = given.pop("no_color"), given.pop("force_color")
+    if no_color or force_color or os.environ.get("NO_COLOR"):
+        ctx.color = force_color and not no_color
+    return Api(Connection(**{name: value for name, value in given.items() if value}))
+
+
+def _general_flag(name: str, variable: str, metavar: str | None, help: str) -> click.Option:
+    def remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
+        ctx.meta.setdefault(_GENERAL, {})[param.name] = value
+
+    settings: dict[str, Any] = {
+        "envvar": [f"TRIMTAB_{variable}", f"NOMAD_{variable}"],
+        "expose_value": False,
+        "callback": remember,
+        "help": f"{help} [TRIMTAB_{variable}]",
+    }
+    if metavar is None:
+        return Switch([name], is_flag=True, type=click.BOOL, default=False, **settings)
+    return click.Option([name], metavar=metavar, **settings)

@@ -1,0 +1,20 @@
+"""The failures that a command reports in one message."""
+
+import click
+
+
+class CliError(click.ClickException):
+    """A failure that the user can act on. The message names its cause."""
+
+
+class Unreachable(CliError):
+    """The server gave no answer, or said that it cannot give one now. Trying again may help."""
+
+
+class Refused(CliError):
+    """The server answered with an error."""
+
+    def __init__(self, message: str, status: int, body: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.body = body
