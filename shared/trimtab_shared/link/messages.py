@@ -1,0 +1,128 @@
+"""What crosses the link: one MessagePack value in each binary WebSocket message.
+
+The agent opens with `Hello`. The server answers `Refusal` and hangs up, or `Welcome` and then a
+complete `Assign`; the agent then reports every allocation that it knows. After that both sides send
+only what changes. A new connection starts over, so neither side has to remember what was missed.
+"""
+
+import msgspec
+
+from trimtab_shared.link.requests import Request
+from trimtab_shared.model.allocation import AllocReport, BoundPort, Footprint, HealthRule
+from trimtab_shared.model.node import NodeInfo
+
+PROTOCOL_VERSION = 1
+PATH = "/v1/link"
+MAX_MESSAGE_BYTES = 64 << 20
+
+
+class Message(msgspec.Struct, frozen=True, tag=True):
+    """Fields may be added with a default; a reader skips those that it does not know."""
+
+
+class Hello(Message, frozen=True, kw_only=True):
+    protocol: int
+    node: NodeInfo
+    secret: str  # made with the node's ID, and proof of it from then on
+    process: str  # new at each start of the agent: it tells a cloned host from a reconnection
+    region: str = "global"
+    join_token: str = ""
+    running: tuple[Footprint, ...] = ()  # every allocation that has not ended
+
+
+class Welcome(Message, frozen=True, kw_only=True):
+    cluster: str
+    heartbeat_interval: int
+    http_address: str = ""  # the API's URL, for the agent's proxy
+    servers: tuple[str, ...] = ()  # link addresses of every known server
+
+
+class Refusal(Message, frozen=True):
+    reason: str
+
+
+class Heartbeat(Message, frozen=True):
+    """Sent by the agent. The server answers in kind, so that the agent notices a dead link."""
+
+
+class Fingerprint(Message, frozen=True):
+    node: NodeInfo
+
+
+class Report(Message, frozen=True):
+    allocations: tuple[AllocReport, ...]
+
+
+class Assignment(msgspec.Struct, frozen=True, array_like=True):
+    """One allocation as the server wants it. A later one may point to a newer job version, whose
+    tasks are the same: that is an update in place."""
+
+    id: str
+    job: int  # a key of `Assign.jobs`
+    group: str
+    index: int
+    run: bool  # False: stop it, or report it complete if it never started; keep its files
+    ports: tuple[BoundPort, ...] = ()
+    health: HealthRule | None = None
+    canary: bool = False
+    # The allocation whose sticky or migrating disk this one takes over. It has already exited.
+    inherits: str = ""
+    oversubscribe: bool = False  # whether `memory_max` is the hard limit
+    skip_shutdown_delay: bool = False
+    # The server has its final status. It must never be started, even if the agent has no record.
+    ended: bool = False
+
+
+class AssignedJob(msgspec.Struct, frozen=True, array_like=True):
+    version: int
+    spec: msgspec.Raw  # a `Job`, encoded once for all nodes
+
+
+class NodeState(msgspec.Struct, frozen=True):
+    draining: bool = False
+    eligible: bool = True
+    meta: dict[str, str] = {}  # the agent's own, with `node meta apply` on top
+
+
+class Assign(Message, frozen=True, kw_only=True):
+    # With `complete`, an allocation that is not listed counts as removed, unless another cluster
+    # assigned it: that one is an orphan, and runs on.
+    complete: bool = False
+    jobs: dict[int, AssignedJob] = {}
+    allocations: tuple[Assignment, ...] = ()
+    removed: tuple[str, ...] = ()  # forgotten by the server: stop them and delete their files
+    node: NodeState | None = None
+
+
+class Open(Message, frozen=True):
+    """Starts a stream. The agent numbers its own with odd numbers, the server with even ones."""
+
+    stream: int
+    request: Request
+
+
+class Data(Message, frozen=True):
+    stream: int
+    data: bytes
+
+
+class Credit(Message, frozen=True):
+    """The reader has taken this much, so the writer may send as much again."""
+
+    stream: int
+    size: int
+
+
+class Close(Message, frozen=True):
+    stream: int
+    status: int = 200  # as in HTTP
+    error: str = ""
+
+
+Frame = Open | Data | Credit | Close
+ToServer = Hello | Heartbeat | Fingerprint | Report | Frame
+ToAgent = Welcome | Refusal | Heartbeat | Assign | Frame
+
+encode = msgspec.msgpack.Encoder().encode
+to_server: msgspec.msgpack.Decoder[ToServer] = msgspec.msgpack.Decoder(ToServer)
+to_agent: msgspec.msgpack.Decoder[ToAgent] = msgspec.msgpack.Decoder(ToAgent)

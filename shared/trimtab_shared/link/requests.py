@@ -1,0 +1,237 @@
+"""What either side of the link may ask of the other, each on a stream of its own.
+
+Unless its description says otherwise, a request is answered with at most one value.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from trimtab_shared.model.allocation import ServiceInstance
+
+
+class Ask(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+# The server asks an agent.
+
+
+class ReadLogs(Ask, frozen=True):
+    """Answered with `FileChunk`s."""
+
+    alloc: str
+    task: str
+    kind: Literal["stdout", "stderr"] = "stdout"
+    follow: bool = False
+    from_end: bool = False
+    offset: int = 0
+
+
+class ReadFile(Ask, frozen=True):
+    """Answered with `FileChunk`s."""
+
+    alloc: str
+    path: str
+    follow: bool = False
+    from_end: bool = False
+    offset: int = 0
+    limit: int = -1
+
+
+class FileChunk(msgspec.Struct, frozen=True):
+    """The first comes at once, empty if need be, to show that the request was accepted."""
+
+    file: str
+    offset: int  # the position after the data
+    data: bytes
+
+
+class ListFiles(Ask, frozen=True):
+    """Answered with a list of `FileInfo`."""
+
+    alloc: str
+    path: str
+
+
+class StatFile(Ask, frozen=True):
+    """Answered with a `FileInfo`."""
+
+    alloc: str
+    path: str
+
+
+class FileInfo(msgspec.Struct, frozen=True):
+    name: str
+    is_dir: bool
+    size: int
+    mode: str  # "-rw-r--r--"
+    modified: int
+    content_type: str = ""
+
+
+class Exec(Ask, frozen=True):
+    """The asker sends `ExecInput`s, and gets `ExecOutput`s: an empty one once the command has
+    started, and last of all one with the exit code."""
+
+    alloc: str
+    task: str
+    command: tuple[str, ...]
+    tty: bool = False
+
+
+class ExecInput(msgspec.Struct, frozen=True):
+    data: bytes = b""
+    close: bool = False
+    size: tuple[int, int] | None = None  # rows, columns
+
+
+class ExecOutput(msgspec.Struct, frozen=True):
+    stdout: bytes = b""
+    stderr: bytes = b""
+    exit_code: int | None = None
+
+
+class Restart(Ask, frozen=True):
+    alloc: str
+    task: str = ""  # empty for every running task
+    all_tasks: bool = False  # those that have finished too
+
+
+class Signal(Ask, frozen=True):
+    alloc: str
+    signal: str
+    task: str = ""
+
+
+class ReadChecks(Ask, frozen=True):
+    """Answered with a list of `CheckResult`."""
+
+    alloc: str
+
+
+class CheckResult(msgspec.Struct, frozen=True):
+    id: str
+    check: str
+    service: str
+    task: str
+    status: Literal["pending", "success", "failure"]
+    output: str = ""
+    status_code: int = 0
+    time: int = 0
+
+
+class ReadAllocUsage(Ask, frozen=True):
+    """Answered with a dict of task name to `TaskUsage`."""
+
+    alloc: str
+
+
+class TaskUsage(msgspec.Struct, frozen=True):
+    cpu_percent: float  # of one core
+    cpu_mhz: float
+    memory_bytes: int
+
+
+class ReadHostUsage(Ask, frozen=True):
+    """Answered with a `HostUsage`."""
+
+
+class HostUsage(msgspec.Struct, frozen=True):
+    cpu_percent: tuple[float, ...]  # for each core
+    cpu_mhz: float
+    memory_total: int
+    memory_available: int
+    disk_total: int
+    disk_available: int
+    uptime_seconds: int
+
+
+class StopOrphans(Ask, frozen=True):
+    pass
+
+
+class CollectGarbage(Ask, frozen=True):
+    """Delete the directories of allocations that have ended, and images that nothing uses."""
+
+
+class ExportDisk(Ask, frozen=True):
+    """Answered with the bytes of a tar archive of an ended allocation's data, in pieces."""
+
+    alloc: str
+
+
+# An agent asks the server, always for one of its own allocations or for its own node.
+
+
+class ImportDisk(Ask, frozen=True):
+    """Answered as `ExportDisk` is, for the allocation that this one inherits from."""
+
+    alloc: str
+
+
+class WatchInput(Ask, frozen=True):
+    """A template's input. Answered with an `Input` now, and another at each change."""
+
+    alloc: str
+    kind: Literal["service", "services", "variable", "variables"]
+    name: str = ""  # a service's name, a variable's path, or a prefix of paths
+
+
+class CatalogueEntry(msgspec.Struct, frozen=True):
+    id: str
+    namespace: str
+    job: str
+    alloc: str
+    node_id: str
+    node_name: str
+    datacenter: str
+    service: ServiceInstance
+
+
+class VariableValue(msgspec.Struct, frozen=True):
+    namespace: str
+    path: str
+    create_time: int
+    modify_time: int
+    items: dict[str, str] = {}  # empty in a listing
+
+
+class Input(msgspec.Struct, frozen=True):
+    services: tuple[CatalogueEntry, ...] = ()
+    variables: tuple[VariableValue, ...] = ()
+
+
+class DrainSelf(Ask, frozen=True):
+    """Answered once the drain is over. Asking again joins the drain, and may only shorten it."""
+
+    deadline: int  # from now; 0 for none, negative to force
+    ignore_system: bool = False
+    reason: str = ""
+    # Take work again when the agent next starts, as after a reboot.
+    until_restart: bool = False
+
+
+class Leave(Ask, frozen=True):
+    """The host is going away for good: forget the node, and raise no alarm."""
+
+
+Request = (
+    ReadLogs
+    | ReadFile
+    | ListFiles
+    | StatFile
+    | Exec
+    | Restart
+    | Signal
+    | ReadChecks
+    | ReadAllocUsage
+    | ReadHostUsage
+    | StopOrphans
+    | CollectGarbage
+    | ExportDisk
+    | ImportDisk
+    | WatchInput
+    | DrainSelf
+    | Leave
+)

@@ -1,0 +1,144 @@
+"""Many requests at once over one link, none of which can hold up another or grow without bound."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import TypeVar
+
+import msgspec
+
+from trimtab_shared.link.messages import Close, Credit, Data, Frame, Open, encode
+from trimtab_shared.link.requests import Request
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+# How much a writer may send ahead of its reader. A slow reader slows the writer, and nothing else.
+WINDOW_BYTES = 256 << 10
+
+
+class StreamError(Exception):
+    """A request failed. Raised by a handler, it is raised again on the side that asked."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Stream:
+    def __init__(self, number: int, send: Callable[[Frame], None]) -> None:
+        self._number = number
+        self._send = send
+        self._inbox: asyncio.Queue[Data | Close] = asyncio.Queue()
+        self._credit = WINDOW_BYTES
+        self._may_write = asyncio.Event()
+        self._closed: Close | None = None
+
+    async def write(self, value: object) -> None:
+        while self._credit <= 0 and self._closed is None:
+            self._may_write.clear()
+            await self._may_write.wait()
+        if self._closed is not None:
+            raise StreamError(502, self._closed.error or "the other side closed the stream")
+        data = encode(value)
+        self._credit -= len(data)
+        self._send(Data(self._number, data))
+
+    async def read(self, kind: type[T]) -> T | None:
+        """The next value, or None at the end. Raises `StreamError` if the other side failed."""
+        frame = await self._inbox.get()
+        if isinstance(frame, Close):
+            self._inbox.put_nowait(frame)
+            if frame.error:
+                raise StreamError(frame.status, frame.error)
+            return None
+        self._send(Credit(self._number, len(frame.data)))
+        return msgspec.msgpack.decode(frame.data, type=kind)
+
+    async def values(self, kind: type[T]) -> AsyncIterator[T]:
+        while (value := await self.read(kind)) is not None:
+            yield value
+
+    def deliver(self, frame: Data | Credit | Close) -> None:
+        if isinstance(frame, Credit):
+            self._credit += frame.size
+        else:
+            self._inbox.put_nowait(frame)
+            self._closed = frame if isinstance(frame, Close) else self._closed
+        self._may_write.set()
+
+
+# Answers one request. It is cancelled when the side that asked loses interest.
+Handler = Callable[[Request, Stream], Awaitable[None]]
+
+
+class Streams:
+    """The streams of one connection. `send` must queue the frame and return at once."""
+
+    def __init__(self, send: Callable[[Frame], None], handler: Handler, *, dialled: bool) -> None:
+        self._send = send
+        self._handler = handler
+        self._numbers = count(1 if dialled else 2, 2)
+        self._open: dict[int, Stream] = {}
+        self._serving: dict[int, asyncio.Task[None]] = {}
+        self._lost = False
+
+    @contextmanager
+    def open(self, request: Request) -> Iterator[Stream]:
+        if self._lost:
+            raise StreamError(503, "the link is down")
+        number = next(self._numbers)
+        stream = self._open[number] = Stream(number, self._send)
+        self._send(Open(number, request))
+        try:
+            yield stream
+        finally:
+            self._close(Close(number))
+
+    async def ask(self, request: Request, kind: type[T]) -> T:
+        with self.open(request) as stream:
+            answer = await stream.read(kind)
+        if answer is None:
+            raise StreamError(502, f"{type(request).__name__} got no answer")
+        return answer
+
+    async def tell(self, request: Request) -> None:
+        """Wait until a request that has no answer has been carried out."""
+        with self.open(request) as stream:
+            await stream.read(object)
+
+    def receive(self, frame: Frame) -> None:
+        if isinstance(frame, Open):
+            self._open[frame.stream] = Stream(frame.stream, self._send)
+            task = asyncio.create_task(self._serve(frame, self._open[frame.stream]))
+            self._serving[frame.stream] = task
+            task.add_done_callback(lambda _: self._serving.pop(frame.stream, None))
+        elif stream := self._open.get(frame.stream):
+            stream.deliver(frame)
+            if isinstance(frame, Close):
+                del self._open[frame.stream]
+                if serving := self._serving.get(frame.stream):
+                    serving.cancel()
+
+    def abort(self) -> None:
+        """The connection is gone: fail every stream."""
+        self._lost = True
+        for number in list(self._open):
+            self.receive(Close(number, 503, "the link was lost"))
+
+    async def _serve(self, frame: Open, stream: Stream) -> None:
+        ending = Close(frame.stream)
+        try:
+            await self._handler(frame.request, stream)
+        except StreamError as error:
+            ending = Close(frame.stream, error.status, str(error))
+        except Exception as error:
+            log.exception("%s failed", type(frame.request).__name__)
+            ending = Close(frame.stream, 502, f"{type(error).__name__}: {error}")
+        self._close(ending)
+
+    def _close(self, frame: Close) -> None:
+        if self._open.pop(frame.stream, None) is not None:
+            self._send(frame)

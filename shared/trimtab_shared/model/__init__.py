@@ -1,0 +1,1 @@
+"""The records that describe jobs, nodes and allocations."""

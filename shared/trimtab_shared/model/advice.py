@@ -1,0 +1,112 @@
+"""The replies of the routes that trimtab adds to Nomad's. Their JSON names are public.
+
+Nomad's own replies gain these fields:
+
+- a job and its list item: `Unplaced`, an object of group name to `Unplaced`. While it is not
+  empty the job's `Status` is "pending" and its `StatusDescription` says why;
+- a plan: `Why` (a `Why`, when something would stay unplaced) and `Moves` (`MoveInfo`s);
+- an allocation and its list item: `MoveReason`, set when a move made it;
+- a node: `Orphans` (`Orphan`s) and `DrainBlockers`, sentences on what its drain is waiting for;
+- the scheduler configuration: `Sources`, of key to "default", "file" or "api". Keys are spelt as in
+  the file: `scheduler_algorithm`, `preemption_config.batch_scheduler_enabled`.
+"""
+
+from trimtab_shared.model.base import Spec
+
+
+class Unplaced(Spec, frozen=True, kw_only=True):
+    count: int
+    reason: str  # one word, fit for a metric's label: "memory", "constraint", "no_nodes", ...
+    summary: str  # the short form of `why`, in one line
+
+
+class Orphan(Spec, frozen=True, kw_only=True):
+    """`DELETE /v1/node/:id/orphans` stops all of a node's."""
+
+    id: str
+    name: str
+    cpu: int
+    memory_mb: int
+
+
+class NodeVerdict(Spec, frozen=True, kw_only=True):
+    """Nodes that are ruled out alike."""
+
+    nodes: tuple[str, ...]  # names
+    reason: str  # as in `Unplaced`; "fits" where nothing rules them out
+    detail: str  # "memory: needs 3000 MB, 1240 free"
+
+
+class GroupWhy(Spec, frozen=True, kw_only=True):
+    group: str
+    wanted: int
+    placed: int
+    unplaced: int
+    summary: str
+    nodes: tuple[NodeVerdict, ...] = ()
+    remedies: tuple[str, ...] = ()  # each was checked by running the scheduler on it
+    notes: tuple[str, ...] = ()  # stuck drains, broken constraints, delayed rescheduling
+
+
+class Why(Spec, frozen=True, kw_only=True):
+    """`GET /v1/job/:id/why[?node=NAME]`."""
+
+    job_id: str
+    namespace: str
+    groups: tuple[GroupWhy, ...]
+
+
+class MoveInfo(Spec, frozen=True, kw_only=True):
+    namespace: str
+    job_id: str
+    name: str  # "web.api[2]"
+    alloc_id: str
+    source: str  # node names
+    destination: str
+    reason: str  # "drain", "constraint", "spread", "load" or "room"
+    detail: str
+    status: str = "planned"  # or "moving", "done", "failed", "cancelled"
+
+
+class Stay(Spec, frozen=True, kw_only=True):
+    """Allocations of one group that rebalance may not move."""
+
+    namespace: str
+    job_id: str
+    group: str
+    count: int
+    why: str
+
+
+class NodeLoad(Spec, frozen=True, kw_only=True):
+    """Used shares, from 0 to 1."""
+
+    id: str
+    name: str
+    datacenter: str
+    cpu_before: float
+    cpu_after: float
+    memory_before: float
+    memory_after: float
+    allocations_before: int
+    allocations_after: int
+
+
+class RebalancePlan(Spec, frozen=True, kw_only=True):
+    """`POST /v1/operator/rebalance`, with `DryRun` and `JobID` in the body or `dry_run` and `job`
+    in the query. Without `DryRun` it also starts the pass."""
+
+    moves: tuple[MoveInfo, ...]
+    stays: tuple[Stay, ...]
+    nodes: tuple[NodeLoad, ...]
+
+
+class RebalanceProgress(Spec, frozen=True, kw_only=True):
+    """`GET /v1/operator/rebalance`: the pass that is running, or else the last one."""
+
+    enabled: bool
+    running: bool
+    paused: str  # why no move starts now; empty when nothing holds the pass
+    started: int
+    finished: int
+    moves: tuple[MoveInfo, ...]

@@ -1,0 +1,85 @@
+"""What the server asks of an allocation, and what its agent says about it."""
+
+from typing import Literal
+
+import msgspec
+
+ClientStatus = Literal["pending", "running", "complete", "failed", "lost", "unknown"]
+
+
+class BoundPort(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    label: str
+    address: str
+    number: int
+    to: int = 0
+    task: str = ""  # set for a port of the old `resources.network`, which belongs to one task
+
+
+class HealthRule(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """How to judge an allocation. The agent gives one verdict for each `epoch`."""
+
+    epoch: int
+    source: str  # "checks" or "task_states"
+    min_healthy_time: int
+    healthy_deadline: int
+
+
+class TaskEvent(msgspec.Struct, frozen=True, omit_defaults=True):
+    type: str  # Nomad's names: "Received", "Started", "Terminated", "Restarting", ...
+    time: int
+    message: str = ""
+    details: dict[str, str] = {}  # Nomad's keys: "exit_code", "signal", "oom_killed", ...
+    fails_task: bool = False
+
+
+class TaskState(msgspec.Struct, frozen=True, omit_defaults=True):
+    state: Literal["pending", "running", "dead"] = "pending"
+    failed: bool = False
+    restarts: int = 0
+    started_at: int = 0
+    finished_at: int = 0
+    last_restart: int = 0
+    events: tuple[TaskEvent, ...] = ()  # the last ten
+
+
+class ServiceInstance(msgspec.Struct, frozen=True, array_like=True):
+    name: str
+    address: str
+    port: int
+    tags: tuple[str, ...] = ()
+    task: str = ""  # empty for a group's service
+    port_label: str = ""
+    meta: dict[str, str] = {}
+
+
+class AllocReport(msgspec.Struct, frozen=True, array_like=True):
+    """The whole status of an allocation: a later report replaces an earlier one."""
+
+    id: str
+    # "complete" and "failed" are final, and promise that every task has exited.
+    status: Literal["pending", "running", "complete", "failed"]
+    description: str = ""
+    # Every task that should be running is, and every check passes, right now.
+    ready: bool = False
+    healthy: bool | None = None
+    health_epoch: int = 0
+    # Only those that should get traffic: their task runs and their checks pass.
+    services: tuple[ServiceInstance, ...] = ()
+    # MessagePack of dict[str, TaskState]. The server stores it unread.
+    tasks: bytes = b""
+
+
+class Footprint(msgspec.Struct, frozen=True, array_like=True):
+    """An allocation that an agent is running, as a server that has never heard of it needs it."""
+
+    id: str
+    cluster: str  # the ID of the cluster that last assigned it
+    name: str
+    cpu: int
+    memory_mb: int
+    disk_mb: int
+    ports: tuple[BoundPort, ...] = ()
+
+
+def decode_tasks(tasks: bytes) -> dict[str, TaskState]:
+    return msgspec.msgpack.decode(tasks, type=dict[str, TaskState]) if tasks else {}

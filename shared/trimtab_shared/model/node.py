@@ -1,0 +1,44 @@
+"""What an agent says about its host."""
+
+import msgspec
+
+
+class DriverInfo(msgspec.Struct, frozen=True):
+    detected: bool = True
+    healthy: bool = True
+    description: str = ""
+
+
+class HostVolume(msgspec.Struct, frozen=True):
+    path: str
+    read_only: bool = False
+
+
+class HostNetwork(msgspec.Struct, frozen=True):
+    address: str
+    device: str = ""
+    reserved_ports: tuple[int, ...] = ()
+
+
+class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    datacenter: str = "dc1"
+    node_class: str = ""
+    node_pool: str = "default"
+    attributes: dict[str, str] = {}
+    meta: dict[str, str] = {}
+    drivers: dict[str, DriverInfo] = {}
+    cpu: int = 0  # MHz, over all cores
+    cores: int = 1
+    memory_mb: int = 0
+    disk_mb: int = 0
+    reserved_cpu: int = 0
+    reserved_memory_mb: int = 0
+    reserved_disk_mb: int = 0
+    reserved_ports: tuple[int, ...] = ()
+    # Below the kernel's ephemeral range, so that no outgoing connection takes an assigned port.
+    min_dynamic_port: int = 20_000
+    max_dynamic_port: int = 32_000
+    networks: dict[str, HostNetwork] = {}  # by `host_network` name; "default" is always there
+    host_volumes: dict[str, HostVolume] = {}
