@@ -1,0 +1,60 @@
+"""What an expression can see, and how much work it may do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
+
+from trimtab_shared.hcl.source import MAX_DEPTH, LimitError, Position
+from trimtab_shared.hcl.values import Value
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+MAX_STEPS = 500_000
+CHARACTERS_PER_STEP = 64
+
+
+class Budget:
+    """The steps left to one file. A step is an expression, an element or a stretch of text."""
+
+    def __init__(self) -> None:
+        self.left = MAX_STEPS
+
+    def spend(self, steps: int, position: Position) -> None:
+        self.left -= steps
+        if self.left < 0:
+            message = f"evaluating this file takes more than the limit of {MAX_STEPS:,} steps"
+            raise LimitError(message, position)
+
+    def spend_on(self, value: Value, position: Position, depth: int = 0) -> None:
+        """Pay for walking `value`, whose shared parts can make it far larger than its cost."""
+        if isinstance(value, str):
+            self.spend(len(value) // CHARACTERS_PER_STEP, position)
+        elif isinstance(value, list | dict):
+            if depth > MAX_DEPTH:
+                raise LimitError(
+                    f"a value is nested deeper than the limit of {MAX_DEPTH}", position
+                )
+            self.spend(len(value), position)
+            for item in value if isinstance(value, list) else (*value, *value.values()):
+                self.spend_on(item, position, depth + 1)
+
+
+class Scope(Struct, frozen=True):
+    variables: Mapping[str, Value] = {}
+    has_functions: bool = False
+    base_dir: Path | None = None  # None keeps every function away from the disk
+    budget: Budget = field(default_factory=Budget)
+
+    def binding(self, variables: Mapping[str, Value]) -> Scope:
+        return Scope(
+            {**self.variables, **variables}, self.has_functions, self.base_dir, self.budget
+        )
+
+
+def job_scope(base_dir: Path | None = None) -> Scope:
+    """A scope with every function. Those that read files look in `base_dir`, if there is one."""
+    return Scope(has_functions=True, base_dir=base_dir)
