@@ -1,0 +1,33 @@
+"""The settings of a server or an agent. `trimtab_shared.config.loader` reads them from files."""
+
+from trimtab_shared.config.client import (
+    ArtifactConfig,
+    ClientConfig,
+    DrainOnShutdown,
+    HostNetworkConfig,
+    HostVolumeConfig,
+    Reserved,
+    TerminationWatch,
+)
+from trimtab_shared.config.plugins import DockerConfig, RawExecConfig
+from trimtab_shared.config.root import AclConfig, Config, Limits, Ports, Telemetry, TlsConfig
+from trimtab_shared.config.server import ServerConfig
+
+__all__ = [
+    "AclConfig",
+    "ArtifactConfig",
+    "ClientConfig",
+    "Config",
+    "DockerConfig",
+    "DrainOnShutdown",
+    "HostNetworkConfig",
+    "HostVolumeConfig",
+    "Limits",
+    "Ports",
+    "RawExecConfig",
+    "Reserved",
+    "ServerConfig",
+    "Telemetry",
+    "TerminationWatch",
+    "TlsConfig",
+]

@@ -1,0 +1,122 @@
+"""The `client` block."""
+
+from typing import Literal
+
+from trimtab_shared.config.kinds import (
+    Block,
+    Count,
+    Duration,
+    Interval,
+    Name,
+    Percent,
+    Port,
+    PortList,
+    Positive,
+    Size,
+)
+from trimtab_shared.model.base import HOUR, MINUTE, SECOND
+
+
+class Reserved(Block, frozen=True, kw_only=True):
+    cpu: Count = 0  # MHz
+    memory: Count = 0  # MB
+    disk: Count = 0  # MB
+    reserved_ports: PortList = ()
+
+    NO_EFFECT = "cores iops"
+
+
+class HostVolumeConfig(Block, frozen=True, kw_only=True):
+    path: Name
+    read_only: bool = False
+
+
+class HostNetworkConfig(Block, frozen=True, kw_only=True):
+    cidr: str = ""
+    interface: str = ""
+    reserved_ports: PortList = ()
+
+
+class ArtifactConfig(Block, frozen=True, kw_only=True):
+    http_read_timeout: Duration = 30 * MINUTE
+    http_max_size: Size = 100 * 10**9
+    git_timeout: Duration = 30 * MINUTE
+    decompression_size_limit: Size = 100 * 10**9
+    decompression_file_count_limit: Count = 4096
+
+    NO_EFFECT = """
+        disable_artifact_inspection disable_filesystem_isolation filesystem_isolation_extra_paths
+        gcs_timeout hg_timeout s3_timeout set_environment_variables
+    """
+
+
+class TemplateConfig(Block, frozen=True, kw_only=True):
+    NO_EFFECT = """
+        block_query_wait consul_retry disable_file_sandbox function_blacklist function_denylist
+        max_stale nomad_retry use_client_consul_token vault_retry wait wait_bounds
+    """
+
+
+class DrainOnShutdown(Block, frozen=True, kw_only=True):
+    deadline: Duration = HOUR
+    force: bool = False
+    ignore_system_jobs: bool = False
+
+
+class ServerJoin(Block, frozen=True, kw_only=True):
+    retry_join: tuple[str, ...] = ()
+
+    NO_EFFECT = "retry_interval retry_max start_join"
+
+
+class TerminationWatch(Block, frozen=True, kw_only=True):
+    metadata_url: str = ""  # empty for the provider's own
+    poll_interval: Interval = 5 * SECOND
+    deadline: Duration = 10 * MINUTE
+    group_name: str = ""
+    hook_name: str = ""
+
+
+class ClientConfig(Block, frozen=True, kw_only=True):
+    enabled: bool = False
+    state_dir: str = ""  # see `Config.client_state_dir`
+    alloc_dir: str = ""  # see `Config.alloc_dir`
+    servers: tuple[str, ...] = ()  # see `Config.server_addresses`
+    server_join: ServerJoin = ServerJoin()
+    join_token: str = ""
+    node_class: str = ""
+    node_pool: Name = "default"
+    meta: dict[str, str] = {}
+    options: dict[str, str] = {}
+    network_interface: str = ""  # empty for the one with the default route
+    # Zero means what the host really has.
+    cpu_total_compute: Count = 0
+    memory_total_mb: Count = 0
+    disk_total_mb: Count = 0
+    disk_free_mb: Count = 0
+    reserved: Reserved = Reserved()
+    min_dynamic_port: Port = 20_000
+    max_dynamic_port: Port = 32_000
+    host_volume: dict[str, HostVolumeConfig] = {}
+    host_network: dict[str, HostNetworkConfig] = {}
+    max_kill_timeout: Duration = 30 * SECOND
+    system_first_timeout: Duration = 2 * MINUTE
+    disable_remote_exec: bool = False
+    gc_interval: Interval = MINUTE
+    gc_max_allocs: Count = 50
+    gc_disk_usage_threshold: Percent = 80
+    gc_inode_usage_threshold: Percent = 70
+    gc_parallel_destroys: Positive = 2
+    artifact: ArtifactConfig = ArtifactConfig()
+    template: TemplateConfig = TemplateConfig()
+    drain_on_shutdown: DrainOnShutdown | None = None
+    termination_watch: dict[Literal["aws", "gce", "azure"], TerminationWatch] = {}
+
+    NO_EFFECT = """
+        alloc_mounts_dir bind_wildcard_default_host_network bridge_network_hairpin_mode
+        bridge_network_name bridge_network_subnet bridge_network_subnet_ipv6 cgroup_parent
+        chroot_env client_max_port client_min_port cni_config_dir cni_path common_plugin_dir
+        cpu_disable_dmidecode fingerprint gc_volumes_on_node_gc host_volume_plugin_dir
+        host_volumes_dir log_file network_speed no_host_uuid node_max_allocs
+        nomad_service_discovery preferred_address_family reservable_cores users
+    """

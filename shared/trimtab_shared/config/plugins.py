@@ -1,0 +1,99 @@
+"""The `plugin` blocks, which set up the two drivers."""
+
+from trimtab_shared.config.kinds import Block, Duration, Interval
+from trimtab_shared.model.base import MINUTE
+
+
+class DockerAuth(Block, frozen=True, kw_only=True):
+    config: str = ""  # the path of a Docker config.json
+    helper: str = ""  # the NAME of a docker-credential-NAME program
+
+
+class DockerTls(Block, frozen=True, kw_only=True):
+    cert: str = ""
+    key: str = ""
+    ca: str = ""
+
+
+class DockerGc(Block, frozen=True, kw_only=True):
+    image: bool = True
+    image_delay: Duration = 3 * MINUTE
+    container: bool = True
+
+    NO_EFFECT = "dangling_containers"
+
+
+class DockerVolumes(Block, frozen=True, kw_only=True):
+    enabled: bool = False
+    selinuxlabel: str = ""
+
+
+class DockerLogging(Block, frozen=True, kw_only=True):
+    type: str = ""
+    config: dict[str, str] = {}
+
+
+class DockerConfig(Block, frozen=True, kw_only=True):
+    endpoint: str = ""  # empty for DOCKER_HOST, else the local socket
+    auth: DockerAuth = DockerAuth()
+    tls: DockerTls = DockerTls()
+    gc: DockerGc = DockerGc()
+    volumes: DockerVolumes = DockerVolumes()
+    logging: DockerLogging = DockerLogging()
+    allow_privileged: bool = False
+    allow_caps: tuple[str, ...] = (
+        "audit_write",
+        "chown",
+        "dac_override",
+        "fowner",
+        "fsetid",
+        "kill",
+        "mknod",
+        "net_bind_service",
+        "setfcap",
+        "setgid",
+        "setpcap",
+        "setuid",
+        "sys_chroot",
+    )
+    allow_runtimes: tuple[str, ...] = ("runc", "nvidia")
+    extra_labels: tuple[str, ...] = ()
+    infra_image: str = ""  # empty for the driver's own choice
+    infra_image_pull_timeout: Interval = 5 * MINUTE
+    image_pull_timeout: Interval = 5 * MINUTE
+    pull_activity_timeout: Interval = 2 * MINUTE
+    pids_limit: int = 0
+
+    NO_EFFECT = """
+        container_exists_attempts disable_log_collection nvidia_runtime oom_score_adj
+        windows_allow_insecure_container_admin
+    """
+
+
+class RawExecConfig(Block, frozen=True, kw_only=True):
+    enabled: bool = False
+    denied_envvars: tuple[str, ...] = ()
+
+    NO_EFFECT = "denied_host_gids denied_host_uids no_cgroups"
+
+
+class DockerPlugin(Block, frozen=True, kw_only=True):
+    config: DockerConfig = DockerConfig()
+
+    NO_EFFECT = "args"
+
+
+class RawExecPlugin(Block, frozen=True, kw_only=True):
+    config: RawExecConfig = RawExecConfig()
+
+    NO_EFFECT = "args"
+
+
+class Plugins(Block, frozen=True, kw_only=True):
+    docker: DockerPlugin = DockerPlugin()
+    raw_exec: RawExecPlugin = RawExecPlugin()
+
+    NO_EFFECT = """
+        containerd-driver exec java nomad-device-nvidia nomad-driver-exec2 nomad-driver-podman
+        nomad-driver-virt nvidia-gpu podman qemu
+    """

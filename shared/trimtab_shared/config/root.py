@@ -1,0 +1,184 @@
+"""The top level of a config file."""
+
+import socket
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from trimtab_shared.config.client import ClientConfig
+from trimtab_shared.config.kinds import Block, Count, Duration, Interval, Name, Port, Text
+from trimtab_shared.config.plugins import DockerConfig, Plugins, RawExecConfig
+from trimtab_shared.config.server import ServerConfig
+from trimtab_shared.model.base import HOUR, MINUTE, SECOND
+from trimtab_shared.model.settings import ControlSettings, RebalanceSettings, Retention
+
+Listener = Literal["http", "rpc"]
+LogLevel = Annotated[Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "OFF"], Text(str.upper)]
+
+
+class Addresses(Block, frozen=True, kw_only=True):
+    http: str = ""
+    rpc: str = ""
+
+    NO_EFFECT = "serf"
+
+
+class Ports(Block, frozen=True, kw_only=True):
+    http: Port = 4646
+    rpc: Port = 4647
+
+    NO_EFFECT = "serf"
+
+
+class TlsConfig(Block, frozen=True, kw_only=True):
+    http: bool = False
+    rpc: bool = False
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    verify_https_client: bool = False
+    verify_server_hostname: bool = False
+    tls_min_version: Literal["tls10", "tls11", "tls12", "tls13"] = "tls12"
+
+    NO_EFFECT = "rpc_upgrade_mode tls_cipher_suites tls_prefer_server_cipher_suites"
+
+
+class AclConfig(Block, frozen=True, kw_only=True):
+    enabled: bool = False
+    token_min_expiration_ttl: Duration = MINUTE
+    token_max_expiration_ttl: Duration = 24 * HOUR
+
+    NO_EFFECT = "policy_ttl replication_token role_ttl token_ttl"
+
+
+class Telemetry(Block, frozen=True, kw_only=True):
+    prometheus_metrics: bool = True
+    publish_allocation_metrics: bool = True
+    publish_node_metrics: bool = True
+    collection_interval: Interval = SECOND
+
+    NO_EFFECT = """
+        circonus_api_app circonus_api_token circonus_api_url datadog_address datadog_tags
+        disable_allocation_hook_metrics disable_dispatched_job_summary_metrics disable_hostname
+        disable_quota_utilization_metrics disable_rpc_rate_metrics_labels filter_default
+        in_memory_collection_interval in_memory_retention_period include_alloc_metadata_in_metrics
+        allowed_metadata_keys_in_metrics prefix_filter statsd_address statsite_address use_node_name
+    """
+
+
+class Limits(Block, frozen=True, kw_only=True):
+    """Zero lifts a limit."""
+
+    http_max_conns_per_client: Count = 1000
+    rpc_max_conns_per_client: Count = 0
+    https_handshake_timeout: Duration = 5 * SECOND
+    rpc_handshake_timeout: Duration = 5 * SECOND
+
+
+class UiConfig(Block, frozen=True, kw_only=True):
+    enabled: bool = True
+
+    NO_EFFECT = "consul content_security_policy label show_cli_hints vault"
+
+
+class Config(Block, frozen=True, kw_only=True):
+    """All files and flags, merged. Durations are nanoseconds, and address templates are gone."""
+
+    region: Name = "global"
+    datacenter: Name = "dc1"
+    name: str = ""  # see `node_name`
+    data_dir: str = ""  # absolute; under -dev a temporary directory, unless one was given
+    bind_addr: str = "127.0.0.1"
+    addresses: Addresses = Addresses()
+    advertise: Addresses = Addresses()
+    ports: Ports = Ports()
+    log_level: LogLevel = "INFO"
+    log_json: bool = False
+    leave_on_interrupt: bool = False
+    leave_on_terminate: bool = False
+    http_api_response_headers: dict[str, str] = {}
+    tls: TlsConfig = TlsConfig()
+    acl: AclConfig = AclConfig()
+    telemetry: Telemetry = Telemetry()
+    limits: Limits = Limits()
+    ui: UiConfig = UiConfig()
+    server: ServerConfig = ServerConfig()
+    client: ClientConfig = ClientConfig()
+    plugin: Plugins = Plugins()
+
+    NO_EFFECT = """
+        audit autopilot consul disable_anonymous_signature disable_update_check enable_debug
+        enable_syslog eventlog keyring log_file log_include_location log_rotate_bytes
+        log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel syslog_facility
+        vault
+    """
+
+    @property
+    def node_name(self) -> str:
+        return self.name or socket.gethostname()
+
+    @property
+    def docker(self) -> DockerConfig:
+        return self.plugin.docker.config
+
+    @property
+    def raw_exec(self) -> RawExecConfig:
+        return self.plugin.raw_exec.config
+
+    @property
+    def server_dir(self) -> Path:
+        return Path(self.server.data_dir or Path(self.data_dir, "server"))
+
+    @property
+    def client_state_dir(self) -> Path:
+        return Path(self.client.state_dir or Path(self.data_dir, "client"))
+
+    @property
+    def alloc_dir(self) -> Path:
+        return Path(self.client.alloc_dir or Path(self.data_dir, "alloc"))
+
+    def bind(self, listener: Listener) -> tuple[list[str], int]:
+        """The hosts to listen on, and the port."""
+        hosts: str = getattr(self.addresses, listener) or self.bind_addr
+        return hosts.split(), getattr(self.ports, listener)
+
+    def advertised(self, listener: Listener) -> str:
+        """The `host:port` at which others reach a listener."""
+        hosts, port = self.bind(listener)
+        return with_port(getattr(self.advertise, listener) or hosts[0], port)
+
+    def local(self, listener: Listener) -> str:
+        """The `host:port` at which this host reaches its own listener."""
+        hosts, port = self.bind(listener)
+        return with_port({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(hosts[0], hosts[0]), port)
+
+    def server_addresses(self) -> tuple[str, ...]:
+        """Each `host:port` that the agent may dial. A server in the same process comes first."""
+        own = [self.local("rpc")] if self.server.enabled else []
+        given = (*own, *self.client.servers, *self.client.server_join.retry_join)
+        return tuple(dict.fromkeys(with_port(address, Ports().rpc) for address in given))
+
+    def control_settings(self) -> ControlSettings:
+        server = self.server
+        return ControlSettings(
+            region=self.region,
+            scheduler=server.default_scheduler_config.values(),
+            rebalance=RebalanceSettings(**msgspec.structs.asdict(server.rebalance)),
+            retention=Retention(
+                job=server.job_gc_threshold,
+                evaluation=server.eval_gc_threshold,
+                deployment=server.deployment_gc_threshold,
+                node=server.node_gc_threshold,
+                job_versions=server.job_tracked_versions,
+            ),
+            heartbeat_interval=server.min_heartbeat_ttl,
+            heartbeat_grace=server.heartbeat_grace,
+        )
+
+
+def with_port(address: str, port: int) -> str:
+    """`address` as `host:port`, with `port` where it has none. An IPv6 host is in brackets."""
+    if address.count(":") > 1 and not address.startswith("["):
+        address = f"[{address}]"
+    return address if ":" in address.rpartition("]")[2] else f"{address}:{port}"
