@@ -1,0 +1,286 @@
+"""File access that cannot leave a directory, whatever a task does to it meanwhile.
+
+The agent is root, and tasks own the directories that it works in. So a path is never handed to the
+kernel whole: it is walked one name at a time from a directory descriptor, and a symbolic link is
+read and walked in the same way. Nothing can be swapped between a check and its use.
+"""
+
+import errno
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO, NamedTuple
+
+Names = tuple[str, ...]
+Owner = tuple[int, int]  # user and group; -1 leaves one as it is
+
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_MAX_LINKS = 40
+_MAX_DEPTH = 128  # a walk holds one descriptor for each level
+
+
+class Forbidden(PermissionError):
+    """The path leads out of the directory, or into a part of it that is closed."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(errno.EACCES, reason, path)
+
+
+class Place(NamedTuple):
+    """A name in an open directory. Use it only with calls that do not follow links."""
+
+    directory: int
+    name: str
+
+
+class Confined:
+    """The files under `root`, which must itself be out of tasks' reach.
+
+    Paths are relative to the root, with or without a leading slash. Links that stay inside work.
+    `closed` is shown every real location on the way, and may bar it. Every method raises `OSError`.
+    """
+
+    def __init__(self, root: Path, closed: Callable[[Names], bool] = lambda _: False) -> None:
+        self.root = root
+        self._closed = closed
+
+    @contextmanager
+    def locate(
+        self, path: str, *, follow: bool = True, parents: bool = False, owner: Owner | None = None
+    ) -> Iterator[Place]:
+        """Find where `path` is or would be. `parents` makes missing directories, for `owner`."""
+        if "\0" in path:
+            raise OSError(errno.EINVAL, "a path cannot hold a NUL character", path)
+        opened = [os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)]
+        try:
+            name = self._walk(path, opened, follow=follow, parents=parents, owner=owner)
+            yield Place(opened[-1], name)
+        except OSError as error:
+            if error.filename is not None:
+                error.filename, error.filename2 = path, None  # not the last name alone
+            raise
+        finally:
+            for descriptor in opened:
+                os.close(descriptor)
+
+    def _walk(
+        self, path: str, opened: list[int], *, follow: bool, parents: bool, owner: Owner | None
+    ) -> str:
+        ahead = _split(path)
+        behind: list[str] = []
+        links = 0
+        while ahead:
+            name = ahead.pop(0)
+            if name == "..":
+                if not behind:
+                    raise Forbidden(path, "the path leads out of its directory")
+                behind.pop()
+                os.close(opened.pop())
+            elif self._closed((*behind, name)):
+                raise Forbidden(path, "the path leads into a private directory")
+            elif (ahead or follow) and (target := _read_link(opened[-1], name)):
+                links += 1
+                if links > _MAX_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+                if target.startswith("/"):
+                    target = "../" * len(behind) + self._relative(target, path)
+                ahead[:0] = _split(target)
+            elif not ahead:
+                return name
+            elif len(behind) == _MAX_DEPTH:
+                raise OSError(errno.ENAMETOOLONG, f"nested deeper than {_MAX_DEPTH} levels", path)
+            else:
+                if parents:
+                    _make_directory(Place(opened[-1], name), 0o755, owner)
+                opened.append(os.open(name, _DIRECTORY, dir_fd=opened[-1]))
+                behind.append(name)
+        return "."
+
+    def _relative(self, target: str, path: str) -> str:
+        for root in (self.root, self.root.resolve()):
+            if PurePosixPath(target).is_relative_to(root):
+                return str(PurePosixPath(target).relative_to(root))
+        raise Forbidden(path, "a symbolic link leads out of its directory")
+
+    def stat(self, path: str, *, follow: bool = True) -> os.stat_result:
+        with self.locate(path, follow=follow) as place:
+            return os.stat(place.name, dir_fd=place.directory, follow_symlinks=False)
+
+    def entries(self, path: str) -> dict[str, os.stat_result]:
+        """What a directory holds, sorted by name. Links are described, not followed."""
+        found = {}
+        with self.directory(path) as descriptor, os.scandir(descriptor) as listing:
+            for entry in listing:
+                with suppress(FileNotFoundError):
+                    found[entry.name] = entry.stat(follow_symlinks=False)
+        return dict(sorted(found.items()))
+
+    @contextmanager
+    def directory(self, path: str) -> Iterator[int]:
+        with self.locate(path) as place:
+            descriptor = os.open(place.name, _DIRECTORY, dir_fd=place.directory)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def open(self, path: str) -> BinaryIO:
+        """Open a regular file for reading, unbuffered. A FIFO or a device is refused at once."""
+        return os.fdopen(self._open_regular(path, os.O_RDONLY), "rb", buffering=0)
+
+    def append(self, path: str, mode: int = 0o644) -> BinaryIO:
+        """Open or create a regular file for appending, unbuffered."""
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+        return os.fdopen(self._open_regular(path, flags, mode), "ab", buffering=0)
+
+    def _open_regular(self, path: str, flags: int, mode: int = 0) -> int:
+        with self.locate(path) as (directory, name):
+            # Merely opening a device can have effects, so look first; then check what was opened.
+            with suppress(FileNotFoundError):
+                _require_regular(os.stat(name, dir_fd=directory, follow_symlinks=False), path)
+            flags |= os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+            descriptor = os.open(name, flags, mode, dir_fd=directory)
+        try:
+            _require_regular(os.fstat(descriptor), path)
+        except OSError:
+            os.close(descriptor)
+            raise
+        os.set_blocking(descriptor, True)
+        return descriptor
+
+    def read(self, path: str, limit: int) -> bytes:
+        """The whole of a regular file, which must not be larger than `limit` bytes."""
+        with os.fdopen(self._open_regular(path, os.O_RDONLY), "rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise OSError(errno.EFBIG, f"the file is larger than {limit} bytes", path)
+        return data
+
+    @contextmanager
+    def create(
+        self, path: str, mode: int = 0o644, owner: Owner | None = None
+    ) -> Iterator[BinaryIO]:
+        """Write a file, with its parents. It takes its name only when the block ends well."""
+        with self.locate(path, parents=True, owner=owner) as (directory, name):
+            if name == ".":
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+            draft = f".trimtab-{secrets.token_hex(8)}"
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            try:
+                with os.fdopen(os.open(draft, flags, 0o600, dir_fd=directory), "wb") as file:
+                    yield file
+                    file.flush()
+                    if owner:
+                        os.fchown(file.fileno(), *owner)
+                    os.fchmod(file.fileno(), mode)
+                os.rename(draft, name, src_dir_fd=directory, dst_dir_fd=directory)
+            except BaseException:
+                with suppress(OSError):
+                    os.unlink(draft, dir_fd=directory)
+                raise
+
+    def write(self, path: str, data: bytes, mode: int = 0o644, owner: Owner | None = None) -> None:
+        with self.create(path, mode, owner) as file:
+            file.write(data)
+
+    def make_directory(self, path: str, mode: int = 0o755, owner: Owner | None = None) -> None:
+        """Make a directory, with its parents. One that exists is left as it is."""
+        with self.locate(path, parents=True, owner=owner) as place:
+            _make_directory(place, mode, owner)
+            os.close(os.open(place.name, _DIRECTORY, dir_fd=place.directory))
+
+    def make_link(self, path: str, target: str, owner: Owner | None = None) -> None:
+        """Make a symbolic link, in place of any file or link of that name."""
+        with self.locate(path, follow=False, parents=True, owner=owner) as (directory, name):
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=directory)
+            os.symlink(target, name, dir_fd=directory)
+            if owner:
+                os.chown(name, *owner, dir_fd=directory, follow_symlinks=False)
+
+    def remove(self, path: str) -> None:
+        """Delete a file, a link or a whole tree, if it is there."""
+        with suppress(FileNotFoundError), self.locate(path, follow=False) as (directory, name):
+            if stat.S_ISDIR(os.stat(name, dir_fd=directory, follow_symlinks=False).st_mode):
+                shutil.rmtree(name, dir_fd=directory)
+            else:
+                os.unlink(name, dir_fd=directory)
+
+    def tree(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
+        """Everything below a directory, parents first, without following links."""
+        for name, status in self.entries(path).items():
+            below = str(PurePosixPath(path, name))
+            yield below, status
+            if stat.S_ISDIR(status.st_mode):
+                yield from self.tree(below)
+
+    def read_link(self, path: str) -> str:
+        with self.locate(path, follow=False) as place:
+            return os.readlink(place.name, dir_fd=place.directory)
+
+
+def task_files(task_dir: Path) -> Confined:
+    """An allocation's files as one task may use them: its own directory and the shared one."""
+    return Confined(task_dir.parent, lambda names: names[0] not in (task_dir.name, "alloc"))
+
+
+def task_path(written: str, task_dir: Path, interpolate: Callable[[str], str]) -> str:
+    """Turn a path from a job file into one for `task_files`.
+
+    It starts at the task's directory even if it is absolute. The variables that name directories
+    mean the real ones, wherever the driver mounts them.
+    """
+    for variable, directory in (
+        ("NOMAD_ALLOC_DIR", task_dir.parent / "alloc"),
+        ("NOMAD_TASK_DIR", task_dir / "local"),
+        ("NOMAD_SECRETS_DIR", task_dir / "secrets"),
+    ):
+        written = written.replace(f"${{{variable}}}", str(directory))
+    path = PurePosixPath(interpolate(written))
+    if path.is_relative_to(task_dir.parent):
+        return str(path.relative_to(task_dir.parent))
+    return str(PurePosixPath(task_dir.name, str(path).lstrip("/")))
+
+
+def describe(error: OSError) -> str:
+    """An error as a user should read it: the place and the cause, with no error number."""
+    cause = error.strerror or str(error)
+    return f"{error.filename}: {cause}" if error.filename else cause
+
+
+def _split(path: str) -> list[str]:
+    return [name for name in path.split("/") if name not in ("", ".")]
+
+
+def _read_link(directory: int, name: str) -> str:
+    try:
+        return os.readlink(name, dir_fd=directory)
+    except OSError as error:
+        if error.errno in (errno.EINVAL, errno.ENOENT):
+            return ""
+        raise
+
+
+def _make_directory(place: Place, mode: int, owner: Owner | None) -> None:
+    try:
+        os.mkdir(place.name, 0o700, dir_fd=place.directory)
+    except FileExistsError:
+        return
+    descriptor = os.open(place.name, _DIRECTORY, dir_fd=place.directory)
+    try:
+        if owner:
+            os.fchown(descriptor, *owner)
+        os.fchmod(descriptor, mode)  # whatever the agent's umask
+    finally:
+        os.close(descriptor)
+
+
+def _require_regular(status: os.stat_result, path: str) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "not a regular file", path)
