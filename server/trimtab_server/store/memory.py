@@ -1,0 +1,23 @@
+"""A store that forgets everything when its process ends."""
+
+from collections.abc import Iterator, Sequence
+
+from trimtab_server.store.base import Row
+
+
+class MemoryStore:
+    """Its rows outlive `close`, so that a simulation can restart a server on them."""
+
+    def __init__(self) -> None:
+        self._rows: dict[int, Row] = {}
+
+    def load(self) -> Iterator[Row]:
+        return iter(sorted(self._rows.values()))
+
+    def commit(self, puts: Sequence[Row], deletes: Sequence[int]) -> None:
+        self._rows.update((row[0], row) for row in puts)
+        for key in deletes:
+            self._rows.pop(key, None)
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,127 @@
+"""The default store: one SQLite file in the data directory."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from zlib import crc32
+
+from trimtab_server.store.base import Row, StoreError
+from trimtab_server.store.migrations import (
+    MIGRATIONS,
+    Migration,
+    check_version,
+    migrate,
+    newest_version,
+)
+from trimtab_shared.directories import DirectoryInUse, lock_directory, write_private
+
+FILE_NAME = "state.db"
+
+_APPLICATION_ID = int.from_bytes(b"trim")
+# SQLite checks its own structure and not what is stored in it, so each body has a checksum.
+_SCHEMA = """
+    CREATE TABLE records (
+        key INTEGER PRIMARY KEY, kind INTEGER NOT NULL, checksum INTEGER NOT NULL, body BLOB NOT NULL
+    )
+"""
+_PUT = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)"
+_WAL_BYTES_KEPT = 16 << 20  # after a burst, the log shrinks back to this
+
+
+class SqliteStore:
+    """Locks `directory`, and checks and migrates the database in it. Raises StoreError."""
+
+    def __init__(self, directory: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
+        self.path = directory.absolute() / FILE_NAME
+        with self._explained("open"), ExitStack() as held:
+            held.enter_context(lock_directory(directory))
+            if not self.path.exists():
+                write_private(self.path, _empty_database(newest_version(migrations)))
+            version = _inspect(self.path, migrations)
+            self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+            held.callback(self._db.close)
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
+            if version < newest_version(migrations):
+                self._replace(migrate(self.load(), version, migrations), newest_version(migrations))
+            self._held = held.pop_all()
+
+    def load(self) -> Iterator[Row]:
+        with self._explained("read"):
+            yield from self._db.execute("SELECT key, kind, body FROM records ORDER BY key")
+
+    def commit(self, puts: Sequence[Row], deletes: Sequence[int]) -> None:
+        with self._transaction():
+            self._put(puts)
+            self._db.executemany("DELETE FROM records WHERE key = ?", zip(deletes))
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _replace(self, rows: Sequence[Row], version: int) -> None:
+        with self._transaction():
+            self._db.execute("DELETE FROM records")
+            self._put(rows)
+            self._db.execute(f"PRAGMA user_version = {version}")
+
+    def _put(self, rows: Sequence[Row]) -> None:
+        self._db.executemany(_PUT, ((key, kind, crc32(body), body) for key, kind, body in rows))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._explained("write to"), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except DirectoryInUse as error:
+            raise StoreError(str(error)) from None
+        except OSError as error:
+            place = error.filename or self.path
+            raise StoreError(f"Cannot {action} {place}: {error.strerror}.") from error
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise _damaged(self.path, str(error)) from error
+            cause = "the disk is full" if code == sqlite3.SQLITE_FULL else error
+            raise StoreError(f"Cannot {action} {self.path}: {cause}.") from error
+
+
+def _empty_database(version: int) -> bytes:
+    """Made apart and moved into place whole, so that a file without the schema means damage."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {version}")
+        db.execute(_SCHEMA)
+        return db.serialize()
+
+
+def _inspect(path: Path, migrations: Sequence[Migration]) -> int:
+    """The version of a sound database. It reads only, so what it refuses stays as it is."""
+    # SQLite would take an empty file for a new database, and delete the log beside it.
+    if path.stat().st_size == 0:
+        raise _damaged(path, "the file is empty")
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+        version: int = db.execute("PRAGMA user_version").fetchone()[0]
+        if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID or version < 1:
+            raise StoreError(f"{path} is not a trimtab database. Nothing was changed.")
+        check_version(version, path, migrations)
+        verdict = db.execute("PRAGMA quick_check(1)").fetchone()[0]
+        if verdict != "ok":
+            raise _damaged(path, verdict.splitlines()[-1])
+        for key, checksum, body in db.execute("SELECT key, checksum, body FROM records"):
+            if not isinstance(body, bytes) or crc32(body) != checksum:
+                raise _damaged(path, f"record {key} does not match its checksum")
+    return version
+
+
+def _damaged(path: Path, detail: str) -> StoreError:
+    return StoreError(
+        f"{path} is damaged ({detail}). Nothing was changed. Restore a backup, or move the "
+        "directory away to start an empty cluster; running tasks are kept either way."
+    )

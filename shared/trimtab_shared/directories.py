@@ -1,0 +1,47 @@
+"""Directories that one process owns, and the private files in them."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import IO
+
+
+class DirectoryInUse(OSError):
+    """Another process holds the directory's lock."""
+
+
+def lock_directory(directory: Path) -> IO[str]:
+    """Make `directory` and hold its lock until the result is closed or this process ends."""
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = os.fdopen(os.open(directory / "lock", os.O_RDWR | os.O_CREAT, 0o600), "r+")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        with lock:
+            holder = lock.read().strip()
+        raise DirectoryInUse(
+            f"{directory} is in use by another trimtab process{holder and f' (pid {holder})'}. "
+            "Stop that one, or choose another data_dir."
+        ) from None
+    try:
+        os.ftruncate(lock.fileno(), 0)
+        os.write(lock.fileno(), b"%d\n" % os.getpid())
+    except OSError:
+        pass  # The pid only helps the message above, and a full disk must not stop a start.
+    return lock
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Write a file that only its owner reads. After a crash it is whole or as it was before."""
+    draft = path.with_name(f"{path.name}.new")
+    draft.unlink(missing_ok=True)
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
