@@ -18,10 +18,10 @@ def newest_version(migrations: Sequence[Migration] = MIGRATIONS) -> int:
 def check_version(
     version: int, source: object, migrations: Sequence[Migration] = MIGRATIONS
 ) -> None:
-    if version > newest_version(migrations):
+    if version > (newest := newest_version(migrations)):
         raise StoreError(
             f"{source} was written by a newer trimtab: its format is version {version}, and this "
-            f"release reads up to {newest_version(migrations)}. Upgrade trimtab; nothing was changed."
+            f"release reads up to {newest}. Upgrade trimtab; nothing was changed."
         )
 
 

@@ -22,7 +22,10 @@ _APPLICATION_ID = int.from_bytes(b"trim")
 # SQLite checks its own structure and not what is stored in it, so each body has a checksum.
 _SCHEMA = """
     CREATE TABLE records (
-        key INTEGER PRIMARY KEY, kind INTEGER NOT NULL, checksum INTEGER NOT NULL, body BLOB NOT NULL
+        key INTEGER PRIMARY KEY,
+        kind INTEGER NOT NULL,
+        checksum INTEGER NOT NULL,
+        body BLOB NOT NULL
     )
 """
 _PUT = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)"

@@ -1,0 +1,46 @@
+"""Tasks outlive their agent by design, so a test finds its own by their directory."""
+
+from contextlib import closing, suppress
+from pathlib import Path
+
+import docker
+import psutil
+
+
+def task_processes(directory):
+    """The processes of the tasks whose allocation directories are under `directory`."""
+    return [
+        process
+        for process in psutil.process_iter(["environ"])
+        if Path((process.info["environ"] or {}).get("NOMAD_ALLOC_DIR", "")).is_relative_to(
+            directory
+        )
+    ]
+
+
+def task_containers(engine, directory, node_ids=(), stopped=True):
+    """The containers that mount something under `directory`, or carry the ID of one of the nodes.
+
+    Each is the summary that `docker ps` is made from.
+    """
+    return [
+        container
+        for container in engine.api.containers(all=stopped)
+        if any(Path(mount["Source"]).is_relative_to(directory) for mount in container["Mounts"])
+        or set(node_ids) & set((container["Labels"] or {}).values())
+    ]
+
+
+def remove_tasks(directory, node_ids=()):
+    while processes := task_processes(directory):  # A task may fork while this goes on.
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    try:
+        engine = docker.from_env()
+    except docker.errors.DockerException:
+        return
+    with closing(engine):
+        for container in task_containers(engine, directory, node_ids):
+            with suppress(docker.errors.APIError):  # It is gone, or on its way.
+                engine.api.remove_container(container["Id"], force=True, v=True)
