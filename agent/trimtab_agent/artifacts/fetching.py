@@ -1,0 +1,146 @@
+"""One artifact from start to end: download, check and unpack it in private, then install it."""
+
+import asyncio
+import errno
+import hashlib
+import secrets
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from trimtab_agent.artifacts.archives import archive_format, unpack
+from trimtab_agent.artifacts.checksums import Checksum, find_checksum, parse_checksum
+from trimtab_agent.artifacts.errors import ArtifactError
+from trimtab_agent.artifacts.git import clone
+from trimtab_agent.artifacts.http import Download
+from trimtab_agent.artifacts.install import Destination, install
+from trimtab_agent.artifacts.source import Source, parse_source
+from trimtab_agent.confine import Confined, Owner, describe, task_files, task_path
+from trimtab_agent.files.threads import in_thread
+from trimtab_shared.config.client import ArtifactConfig
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.task import Artifact
+
+_CHECKSUM_FILE_BYTES = 1 << 20
+_PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
+async def fetch(
+    artifact: Artifact,
+    task_dir: Path,
+    alloc_dir: Path,
+    interpolate: Callable[[str], str],
+    limits: ArtifactConfig,
+    owner: Owner | None = None,
+) -> None:
+    """Put an artifact in its destination, or raise `ArtifactError`.
+
+    `owner` is the task's user, who gets the files if the artifact asks for `chown`. Nothing reaches
+    the destination before all of it has arrived and passed its checks.
+    """
+    options = {name: interpolate(value) for name, value in artifact.options.items()}
+    headers = {name: interpolate(value) for name, value in artifact.headers.items()}
+    source = parse_source(interpolate(artifact.source), options)
+    destination = Destination(
+        task_files(task_dir),
+        task_path(artifact.destination or "local/", task_dir, interpolate),
+        is_file=artifact.mode == "file",
+        owner=owner if artifact.chown else None,
+    )
+    if source.getter == "git" and destination.is_file and not source.subdirectory:
+        repository, _, name = source.url.rpartition("/")
+        source = replace(source, url=repository, subdirectory=name)
+    try:
+        async with _staging(Confined(alloc_dir), task_dir.name) as tree:
+            if source.getter == "git":
+                async with _time_limit(limits.git_timeout, "git_timeout"):
+                    size = limits.decompression_size_limit
+                    await clone(source, headers, artifact.insecure, tree, size)
+            else:
+                size = limits.http_max_size
+                download = Download(source, headers, artifact.insecure, size, "http_max_size")
+                async with _time_limit(limits.http_read_timeout, "http_read_timeout"):
+                    await _get(download, artifact.mode, tree, limits)
+            await in_thread(lambda check: install(tree, source.subdirectory, destination, check))
+    except ArtifactError as error:
+        raise ArtifactError(f"{source.url}: {error}", retryable=error.retryable) from None
+    except OSError as error:
+        message = f"{source.url}: {describe(error)}".encode(errors="replace").decode()
+        raise ArtifactError(message, retryable=error.errno in _PASSING) from None
+
+
+@asynccontextmanager
+async def _staging(files: Confined, task: str) -> AsyncIterator[Path]:
+    """An empty directory in another, both out of the task's reach and gone afterwards."""
+    staging = f"{task}/private/artifact-{secrets.token_hex(4)}"
+    files.make_directory(f"{task}/private", 0o700)
+    files.make_directory(staging, 0o700)
+    try:
+        files.make_directory(f"{staging}/tree")
+        yield files.root / staging / "tree"
+    finally:
+        await in_thread(lambda _: files.remove(staging))
+
+
+@asynccontextmanager
+async def _time_limit(duration: int, name: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(duration / SECOND or None):
+            yield
+    except TimeoutError:
+        message = f"it took longer than {duration / SECOND:g}s ({name})"
+        raise ArtifactError(message, retryable=True) from None
+
+
+async def _get(download: Download, mode: str, tree: Path, limits: ArtifactConfig) -> None:
+    ending = archive_format(download.source)
+    name = download.source.options.get("filename") or download.source.file_name
+    if name in ("", ".", "..") or "/" in name or "\0" in name:
+        if mode != "file" and not ending:
+            raise ArtifactError('the URL names no file: set mode = "file", or the option filename')
+        name = "artifact"
+    if mode == "dir" and not ending:
+        raise ArtifactError('mode "dir" needs an archive or a git repository')
+
+    expected = await _expected_checksum(download)
+    digest = hashlib.new(expected.algorithm, usedforsecurity=False) if expected else None
+    path = tree.parent / "archive" if ending else tree / name
+    with Confined(path.parent).create(path.name) as file:
+        async with download.pieces() as pieces:
+            async for piece in pieces:
+                await asyncio.to_thread(file.write, piece)
+                if digest:
+                    digest.update(piece)
+    if expected and digest and digest.hexdigest() != expected.digits:
+        raise ArtifactError(
+            f"its {expected.algorithm} checksum is {digest.hexdigest()}, not {expected.digits}"
+        )
+    if ending:
+        name = name.removesuffix(f".{ending}")
+        await in_thread(lambda check: unpack(path, ending, name, Confined(tree), limits, check))
+
+
+async def _expected_checksum(download: Download) -> Checksum | None:
+    written = download.source.options.get("checksum", "")
+    if not written.startswith("file:"):
+        return parse_checksum(written) if written else None
+    try:
+        source = parse_source(written.removeprefix("file:"), {})
+        if source.getter != "http":
+            raise ArtifactError("it must come over http(s)")
+        headers = {}
+        if _origin(source) == _origin(download.source):  # no other host gets the credentials
+            source = replace(source, login=source.login or download.source.login)
+            headers = dict(download.headers)
+        listing = Download(source, headers, download.insecure, _CHECKSUM_FILE_BYTES, "the limit")
+        async with listing.pieces() as pieces:
+            text = b"".join([piece async for piece in pieces]).decode(errors="replace")
+    except ArtifactError as error:
+        raise ArtifactError(f"its checksum file: {error}", retryable=error.retryable) from None
+    return find_checksum(text, download.source.file_name)
+
+
+def _origin(source: Source) -> tuple[str, str]:
+    return urlsplit(source.url)[:2]

@@ -1,0 +1,87 @@
+"""Downloads over HTTP and HTTPS."""
+
+import base64
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import aiohttp
+from yarl import URL
+
+from trimtab_agent.artifacts.errors import ArtifactError
+from trimtab_agent.artifacts.source import Source
+from trimtab_shared import __version__
+
+_CONNECT_SECONDS = 30
+_WORTH_RETRYING = (408, 425, 429)
+
+
+@dataclass(frozen=True)
+class Download:
+    source: Source
+    headers: Mapping[str, str] = field(repr=False)
+    insecure: bool
+    max_bytes: int  # 0 for no limit
+    limit_name: str
+
+    @asynccontextmanager
+    async def pieces(self) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The body. aiohttp's own messages repeat the URL's query, so none is passed on."""
+        url = URL(self.source.url + "?" * bool(self.source.query) + self.source.query, encoded=True)
+        timeout = aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS)
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=timeout, requote_redirect_url=False) as session,
+                session.get(
+                    url, headers=self._headers(), ssl=not self.insecure, proxy=_proxy(url)
+                ) as response,
+            ):
+                if response.status != 200:
+                    retryable = response.status >= 500 or response.status in _WORTH_RETRYING
+                    raise ArtifactError(
+                        f"the server answered with status {response.status}", retryable=retryable
+                    )
+                self._check_size(response.content_length or 0)
+                yield self._counted(response)
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = getattr(error.certificate_error, "verify_message", "it is not valid")
+            raise ArtifactError(f"the server's certificate was refused: {cause}") from None
+        except aiohttp.ClientConnectorError as error:
+            cause = f"cannot connect to {error.host}:{error.port}: {error.os_error.strerror}"
+            raise ArtifactError(cause, retryable=True) from None
+        except aiohttp.TooManyRedirects:
+            raise ArtifactError("the server redirects without end") from None
+        except aiohttp.RedirectClientError:
+            raise ArtifactError("the server redirects to something other than http(s)") from None
+        except ValueError:
+            raise ArtifactError("the URL or a header is not valid") from None
+        except aiohttp.ClientError as error:
+            cause = f"the transfer broke off ({type(error).__name__})"
+            raise ArtifactError(cause, retryable=True) from None
+
+    async def _counted(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+        size = 0
+        async for piece in response.content.iter_chunked(1 << 20):
+            size += len(piece)
+            self._check_size(size)
+            yield piece
+
+    def _check_size(self, size: int) -> None:
+        if 0 < self.max_bytes < size:
+            raise ArtifactError(f"it is larger than {self.max_bytes} bytes ({self.limit_name})")
+
+    def _headers(self) -> dict[str, str]:
+        headers = {"User-Agent": f"trimtab/{__version__}", "Accept-Encoding": "identity"}
+        if self.source.login:
+            token = base64.b64encode(":".join(self.source.login).encode()).decode()
+            headers["Authorization"] = f"Basic {token}"
+        given = {name.lower() for name in self.headers}
+        return {k: v for k, v in headers.items() if k.lower() not in given} | dict(self.headers)
+
+
+def _proxy(url: URL) -> str | None:
+    """The agent's proxy. aiohttp's `trust_env` would also lend every job the agent's ~/.netrc."""
+    if url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host or ""):
+        return None
+    return urllib.request.getproxies().get(url.scheme)

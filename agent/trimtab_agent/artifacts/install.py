@@ -1,0 +1,95 @@
+"""The last step: what was fetched moves from the staging directory to its destination."""
+
+import errno
+import fnmatch
+import os
+import posixpath
+import shutil
+import stat
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from trimtab_agent.artifacts.errors import ArtifactError
+from trimtab_agent.confine import Confined, Forbidden, Owner
+from trimtab_agent.files.threads import Checkpoint
+
+
+@dataclass(frozen=True)
+class Destination:
+    files: Confined
+    path: str
+    is_file: bool  # the path names the file itself, not a directory to fill
+    owner: Owner | None
+
+
+def install(tree: Path, subdirectory: str, to: Destination, checkpoint: Checkpoint) -> None:
+    """Move `tree`, or the part of it that `subdirectory` matches, among what is already there."""
+    chosen = _choose(tree, subdirectory)
+    if chosen.is_dir():
+        staged = Confined(chosen)
+        members = dict(staged.tree("."))
+    else:
+        staged = Confined(chosen.parent)
+        members = {chosen.name: chosen.stat()}
+    if to.is_file:
+        found = [path for path, status in members.items() if not stat.S_ISDIR(status.st_mode)]
+        if len(found) != 1 or not stat.S_ISREG(members[found[0]].st_mode):
+            raise ArtifactError(f'mode "file" needs one regular file, and it holds {len(found)}')
+        _move_file(staged, found[0], to, to.path)
+        return
+    links = {p: _inner_link(staged, p) for p, s in members.items() if stat.S_ISLNK(s.st_mode)}
+    to.files.make_directory(to.path, owner=to.owner)
+    for path, status in members.items():
+        checkpoint()
+        if path in links:
+            to.files.make_link(f"{to.path}/{path}", links[path], to.owner)
+        elif stat.S_ISDIR(status.st_mode):
+            to.files.make_directory(f"{to.path}/{path}", stat.S_IMODE(status.st_mode), to.owner)
+        else:
+            _move_file(staged, path, to, f"{to.path}/{path}")
+
+
+def _choose(tree: Path, pattern: str) -> Path:
+    """The one path that a `//subdirectory` names. It may hold wildcards, but passes no link."""
+    matches = [tree]
+    for part in PurePosixPath(pattern).parts:
+        matches = [
+            child
+            for parent in matches
+            if parent.is_dir()
+            for child in parent.iterdir()
+            if not child.is_symlink()
+            and (child.name == part or fnmatch.fnmatchcase(child.name, part))
+        ]
+    if len(matches) != 1:
+        raise ArtifactError(f"//{pattern} must match one path in it, and matches {len(matches)}")
+    return matches[0]
+
+
+def _inner_link(staged: Confined, path: str) -> str:
+    """A link's target. Docker follows links when it mounts, so none may lead out."""
+    target = staged.read_link(path)
+    reached = posixpath.normpath(PurePosixPath(path).parent / target)
+    if reached.split("/")[0] in ("", ".."):
+        raise Forbidden(path, "a symbolic link leads out of the artifact")
+    with suppress(FileNotFoundError, NotADirectoryError):
+        staged.stat(path)  # nor by way of other links
+    return target
+
+
+def _move_file(staged: Confined, path: str, to: Destination, new_path: str) -> None:
+    with (
+        staged.locate(path) as old,
+        to.files.locate(new_path, parents=True, owner=to.owner) as new,
+    ):
+        if to.owner:
+            os.chown(old.name, *to.owner, dir_fd=old.directory)
+        try:
+            os.rename(old.name, new.name, src_dir_fd=old.directory, dst_dir_fd=new.directory)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # secrets/ may be a file system of its own
+                raise
+            mode = stat.S_IMODE(staged.stat(path).st_mode)
+            with staged.open(path) as source, to.files.create(new_path, mode, to.owner) as copy:
+                shutil.copyfileobj(source, copy)

@@ -1,0 +1,154 @@
+"""Sticky and migrating disks: `alloc/data` and each task's `local`, handed to a successor."""
+
+import asyncio
+import concurrent.futures
+import errno
+import os
+import stat
+import tarfile
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from trimtab_agent.confine import Confined, describe
+from trimtab_agent.files.entries import CHUNK_BYTES, put, tar_entries
+from trimtab_agent.files.threads import Checkpoint, in_thread
+from trimtab_shared.link.streams import Stream, StreamError
+
+_STAGING = ".incoming"
+
+
+async def export_disk(alloc_dir: Path, stream: Stream) -> None:
+    """Send an ended allocation's disk as the pieces of a tar archive, or raise `StreamError`."""
+    try:
+        with closing(_gathered(_archive(Confined(alloc_dir)))) as pieces:
+            while piece := await in_thread(lambda _: next(pieces, b"")):
+                await stream.write(piece)
+    except OSError as error:
+        status = 404 if isinstance(error, FileNotFoundError) else 502
+        raise StreamError(status, f"cannot read the disk: {describe(error)!a}") from error
+
+
+async def import_disk(alloc_dir: Path, stream: Stream) -> None:
+    """Receive what `export_disk` sends, into directories that already exist.
+
+    Nothing reaches them unless all of it arrived. Raises `StreamError` or `OSError`.
+    """
+    files = Confined(alloc_dir)
+    loop = asyncio.get_running_loop()
+
+    def receive(checkpoint: Checkpoint) -> None:
+        source = _StreamReader(stream, loop, checkpoint)
+        files.remove(_STAGING)
+        files.make_directory(_STAGING, 0o700)
+        staged = Confined(alloc_dir / _STAGING)
+        try:
+            for entry in tar_entries(source.read):
+                checkpoint()
+                put(entry, staged, lambda _: checkpoint())
+            while source.read(CHUNK_BYTES):
+                pass  # only the stream's end says that the sender met no error
+            _move_disk(staged, files)
+        except tarfile.TarError as error:
+            raise StreamError(502, f"the disk arrived damaged: {error}") from error
+        finally:
+            files.remove(_STAGING)
+
+    await in_thread(receive)
+
+
+async def take_over_disk(old_alloc_dir: Path, alloc_dir: Path) -> None:
+    """Move the disk of an ended allocation on this node into directories that already exist.
+
+    Raises `OSError`. If it was interrupted, calling it again moves the rest.
+    """
+    await in_thread(lambda _: _move_disk(Confined(old_alloc_dir), Confined(alloc_dir)))
+
+
+def _disk(files: Confined) -> dict[str, os.stat_result]:
+    """The directories that make up the disk. One that a task replaced with a link is not one."""
+    found = {}
+    for name in files.entries("."):
+        path = "alloc/data" if name == "alloc" else f"{name}/local"
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if stat.S_ISDIR((status := files.stat(path, follow=False)).st_mode):
+                found[path] = status
+    return found
+
+
+def _move_disk(old: Confined, new: Confined) -> None:
+    wanted = _disk(new)
+    for path, status in _disk(old).items():
+        if path not in wanted:
+            continue  # the task is no longer in the group
+        with old.directory(path) as source, new.directory(path) as destination:
+            for name in old.entries(path):
+                new.remove(f"{path}/{name}")
+                os.rename(name, name, src_dir_fd=source, dst_dir_fd=destination)
+            os.fchown(destination, status.st_uid, status.st_gid)
+            os.fchmod(destination, stat.S_IMODE(status.st_mode))
+
+
+def _archive(files: Confined) -> Iterator[bytes]:
+    for directory, status in _disk(files).items():
+        yield from _member(files, directory, status)
+        for path, below in files.tree(directory):
+            yield from _member(files, path, below)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _member(files: Confined, path: str, status: os.stat_result) -> Iterator[bytes]:
+    header = tarfile.TarInfo(path)
+    header.mode = stat.S_IMODE(status.st_mode)
+    header.uid, header.gid, header.mtime = status.st_uid, status.st_gid, status.st_mtime
+    if stat.S_ISDIR(status.st_mode):
+        header.type = tarfile.DIRTYPE
+        yield header.tobuf()
+    elif stat.S_ISLNK(status.st_mode):
+        header.type, header.linkname = tarfile.SYMTYPE, files.read_link(path)
+        yield header.tobuf()
+    elif stat.S_ISREG(status.st_mode):
+        left = header.size = status.st_size
+        yield header.tobuf()
+        with files.open(path) as file:
+            while left:
+                if not (data := file.read(min(left, CHUNK_BYTES))):
+                    raise OSError(errno.EIO, "the file shrank while it was read", path)
+                left -= len(data)
+                yield data
+        yield bytes(-header.size % tarfile.BLOCKSIZE)
+
+
+def _gathered(pieces: Iterator[bytes]) -> Generator[bytes]:
+    """Fewer and larger pieces, so that small files do not cost a message each."""
+    gathered = bytearray()
+    for piece in pieces:
+        gathered += piece
+        if len(gathered) >= CHUNK_BYTES:
+            yield bytes(gathered)
+            gathered.clear()
+    yield bytes(gathered)
+
+
+class _StreamReader:
+    """A stream's bytes, for a thread that may block."""
+
+    def __init__(
+        self, stream: Stream, loop: asyncio.AbstractEventLoop, checkpoint: Checkpoint
+    ) -> None:
+        self._stream = stream
+        self._loop = loop
+        self._checkpoint = checkpoint
+        self._unread = memoryview(b"")
+
+    def read(self, size: int) -> bytes:
+        if not self._unread:
+            piece = asyncio.run_coroutine_threadsafe(self._stream.read(bytes), self._loop)
+            try:
+                while not concurrent.futures.wait([piece], timeout=0.1).done:
+                    self._checkpoint()
+                self._unread = memoryview(piece.result() or b"")
+            finally:
+                piece.cancel()
+        data, self._unread = self._unread[:size], self._unread[size:]
+        return bytes(data)
