@@ -4,8 +4,12 @@ from typing import Literal
 
 from trimtab_shared.config.kinds import (
     Block,
+    Cidr,
     Count,
+    Directory,
     Duration,
+    Endpoint,
+    Interface,
     Interval,
     Name,
     Percent,
@@ -32,8 +36,8 @@ class HostVolumeConfig(Block, frozen=True, kw_only=True):
 
 
 class HostNetworkConfig(Block, frozen=True, kw_only=True):
-    cidr: str = ""
-    interface: str = ""
+    cidr: Cidr = ""
+    interface: Interface = ""
     reserved_ports: PortList = ()
 
 
@@ -64,7 +68,7 @@ class DrainOnShutdown(Block, frozen=True, kw_only=True):
 
 
 class ServerJoin(Block, frozen=True, kw_only=True):
-    retry_join: tuple[str, ...] = ()
+    retry_join: tuple[Endpoint, ...] = ()
 
     NO_EFFECT = "retry_interval retry_max start_join"
 
@@ -79,16 +83,16 @@ class TerminationWatch(Block, frozen=True, kw_only=True):
 
 class ClientConfig(Block, frozen=True, kw_only=True):
     enabled: bool = False
-    state_dir: str = ""  # see `Config.client_state_dir`
-    alloc_dir: str = ""  # see `Config.alloc_dir`
-    servers: tuple[str, ...] = ()  # see `Config.server_addresses`
+    state_dir: Directory = ""  # see `Config.client_state_dir`
+    alloc_dir: Directory = ""  # see `Config.alloc_dir`
+    servers: tuple[Endpoint, ...] = ()  # see `Config.server_addresses`
     server_join: ServerJoin = ServerJoin()
     join_token: str = ""
     node_class: str = ""
     node_pool: Name = "default"
     meta: dict[str, str] = {}
     options: dict[str, str] = {}
-    network_interface: str = ""  # empty for the one with the default route
+    network_interface: Interface = ""  # empty for the one with the default route
     # Zero means what the host really has.
     cpu_total_compute: Count = 0
     memory_total_mb: Count = 0

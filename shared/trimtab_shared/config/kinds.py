@@ -1,10 +1,16 @@
 """The kinds of value that config keys take. The loader checks a value by its field's type."""
 
+import re
 from collections.abc import Callable
+from ipaddress import ip_network
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Meta
+
+from trimtab_shared.config.sockaddr import expand
+from trimtab_shared.durations import parse_duration
 
 
 class Block(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,10 +26,37 @@ class Text(msgspec.Struct, frozen=True):
     parse: Callable[[str], Any]
 
 
-def _duration(text: str) -> int:
-    from trimtab_shared.durations import parse_duration
+def _absolute(text: str) -> str:
+    return text and str(Path(text).absolute())
 
-    return parse_duration(text)
+
+def _cidr(text: str) -> str:
+    return text and str(ip_network(expand(text), strict=False))
+
+
+def _hosts(text: str) -> str:
+    hosts = [host.strip("[]") for host in expand(text).split()]
+    if any(host.count(":") == 1 or "/" in host for host in hosts):
+        raise ValueError("give an address alone, and its port in the ports block")
+    return " ".join(hosts)
+
+
+def _endpoint(text: str) -> str:
+    address = expand(text)
+    if address.startswith("provider="):
+        raise ValueError("trimtab does not look servers up in a cloud's API; give a DNS name")
+    host, _, port = with_port(address, 1).rpartition(":")
+    valid = re.fullmatch(r"[\w.-]+|\[[\w:.%]+\]", host) and port.isdecimal()
+    if address and not (valid and 0 < int(port) <= 65535):
+        raise ValueError(f'"{address}" is not of the form HOST or HOST:PORT')
+    return address
+
+
+def with_port(address: str, port: int) -> str:
+    """`address` as `host:port`, with `port` where it has none. An IPv6 host is in brackets."""
+    if address.count(":") > 1 and not address.startswith("["):
+        address = f"[{address}]"
+    return address if ":" in address.rpartition("]")[2] else f"{address}:{port}"
 
 
 def parse_ports(text: str) -> tuple[int, ...]:
@@ -49,8 +82,8 @@ def parse_size(text: str) -> int:
         raise ValueError(f"{text!r} is not a size such as 100MB or 2GiB") from None
 
 
-Duration = Annotated[int, Meta(ge=0), Text(_duration)]  # nanoseconds
-Interval = Annotated[int, Meta(gt=0), Text(_duration)]  # a duration that cannot be zero
+Duration = Annotated[int, Meta(ge=0), Text(parse_duration)]  # nanoseconds
+Interval = Annotated[int, Meta(gt=0), Text(parse_duration)]  # a duration that cannot be zero
 Size = Annotated[int, Meta(ge=0), Text(parse_size)]  # bytes
 PortList = Annotated[tuple[int, ...], Text(parse_ports)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
@@ -58,3 +91,10 @@ Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 Name = Annotated[str, Meta(min_length=1)]
+Directory = Annotated[str, Text(_absolute)]
+
+# Each of these may hold address templates.
+Hosts = Annotated[str, Text(_hosts)]  # separated by spaces
+Endpoint = Annotated[str, Text(_endpoint)]  # a host, with or without a port
+Interface = Annotated[str, Text(expand)]
+Cidr = Annotated[str, Text(_cidr)]

@@ -92,8 +92,3 @@ class RawExecPlugin(Block, frozen=True, kw_only=True):
 class Plugins(Block, frozen=True, kw_only=True):
     docker: DockerPlugin = DockerPlugin()
     raw_exec: RawExecPlugin = RawExecPlugin()
-
-    NO_EFFECT = """
-        containerd-driver exec java nomad-device-nvidia nomad-driver-exec2 nomad-driver-podman
-        nomad-driver-virt nvidia-gpu podman qemu
-    """

@@ -7,7 +7,19 @@ from typing import Annotated, Literal
 import msgspec
 
 from trimtab_shared.config.client import ClientConfig
-from trimtab_shared.config.kinds import Block, Count, Duration, Interval, Name, Port, Text
+from trimtab_shared.config.kinds import (
+    Block,
+    Count,
+    Directory,
+    Duration,
+    Endpoint,
+    Hosts,
+    Interval,
+    Name,
+    Port,
+    Text,
+    with_port,
+)
 from trimtab_shared.config.plugins import DockerConfig, Plugins, RawExecConfig
 from trimtab_shared.config.server import ServerConfig
 from trimtab_shared.model.base import HOUR, MINUTE, SECOND
@@ -18,8 +30,15 @@ LogLevel = Annotated[Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "OFF"], 
 
 
 class Addresses(Block, frozen=True, kw_only=True):
-    http: str = ""
-    rpc: str = ""
+    http: Hosts = ""
+    rpc: Hosts = ""
+
+    NO_EFFECT = "serf"
+
+
+class Advertise(Block, frozen=True, kw_only=True):
+    http: Endpoint = ""
+    rpc: Endpoint = ""
 
     NO_EFFECT = "serf"
 
@@ -88,10 +107,10 @@ class Config(Block, frozen=True, kw_only=True):
     region: Name = "global"
     datacenter: Name = "dc1"
     name: str = ""  # see `node_name`
-    data_dir: str = ""  # absolute; under -dev a temporary directory, unless one was given
-    bind_addr: str = "127.0.0.1"
+    data_dir: Directory = ""  # the loader always fills it in
+    bind_addr: Hosts = "127.0.0.1"
     addresses: Addresses = Addresses()
-    advertise: Addresses = Addresses()
+    advertise: Advertise = Advertise()
     ports: Ports = Ports()
     log_level: LogLevel = "INFO"
     log_json: bool = False
@@ -141,7 +160,7 @@ class Config(Block, frozen=True, kw_only=True):
     def bind(self, listener: Listener) -> tuple[list[str], int]:
         """The hosts to listen on, and the port."""
         hosts: str = getattr(self.addresses, listener) or self.bind_addr
-        return hosts.split(), getattr(self.ports, listener)
+        return hosts.split() or ["127.0.0.1"], getattr(self.ports, listener)
 
     def advertised(self, listener: Listener) -> str:
         """The `host:port` at which others reach a listener."""
@@ -175,10 +194,3 @@ class Config(Block, frozen=True, kw_only=True):
             heartbeat_interval=server.min_heartbeat_ttl,
             heartbeat_grace=server.heartbeat_grace,
         )
-
-
-def with_port(address: str, port: int) -> str:
-    """`address` as `host:port`, with `port` where it has none. An IPv6 host is in brackets."""
-    if address.count(":") > 1 and not address.startswith("["):
-        address = f"[{address}]"
-    return address if ":" in address.rpartition("]")[2] else f"{address}:{port}"

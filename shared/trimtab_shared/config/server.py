@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from trimtab_shared.config.kinds import Block, Duration, Interval, Positive
+from trimtab_shared.config.kinds import Block, Directory, Duration, Interval, Positive
 from trimtab_shared.model.settings import (
     ControlSettings,
     RebalanceSettings,
@@ -51,7 +51,7 @@ class RebalanceConfig(Block, frozen=True, kw_only=True):
 
 class ServerConfig(Block, frozen=True, kw_only=True):
     enabled: bool = False
-    data_dir: str = ""  # in place of `server` under the top-level data_dir
+    data_dir: Directory = ""  # in place of `server` under the top-level data_dir
     store: str = ""
     join_token: str = ""
     bootstrap_expect: int = 1

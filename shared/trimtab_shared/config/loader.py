@@ -1,0 +1,80 @@
+"""Makes one `Config` of files, directories and flags."""
+
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from trimtab_shared import hcl
+from trimtab_shared.config.checks import find_doubts, find_mistakes
+from trimtab_shared.config.decode import Decoder, Values, merge
+from trimtab_shared.config.root import Config
+from trimtab_shared.config.sockaddr import expand
+
+
+class ConfigError(Exception):
+    """The first line names the cause and the place. More lines may quote the file."""
+
+
+class Loaded(NamedTuple):
+    config: Config
+    warnings: list[str]
+
+
+def load_config(
+    paths: Sequence[Path], *, defaults: Values | None = None, flags: Values | None = None
+) -> Loaded:
+    """Merge `defaults`, then the files and directories in order, then `flags`."""
+    decoder = Decoder()
+    try:
+        files = [
+            decoder.decode(hcl.parse(file.read_bytes(), str(file), lenient=True))
+            for path in paths
+            for file in _files(path)
+        ]
+    except OSError as error:
+        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    except hcl.HclError as error:
+        raise ConfigError(str(error)) from None
+    values = reduce(merge, [defaults or {}, *files, flags or {}])
+    config = _completed(msgspec.convert(values, Config))
+    if mistakes := list(find_mistakes(config)):
+        raise ConfigError(" ".join(mistakes))
+    return Loaded(config, [*decoder.warnings.values(), *find_doubts(config)])
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    for file in sorted(path.iterdir()):
+        # Editors keep their drafts under names that start with a dot or a hash.
+        if file.suffix in (".hcl", ".json") and file.name[0] not in ".#" and not file.is_dir():
+            yield file
+
+
+def _completed(config: Config) -> Config:
+    """Fill in the defaults that depend on the host."""
+    replace = msgspec.structs.replace
+    advertise = config.advertise
+    for listener in ("http", "rpc"):
+        if config.bind(listener)[0][0] in ("0.0.0.0", "::") and not getattr(advertise, listener):
+            advertise = replace(advertise, **{listener: _own_address()})
+    return replace(config, advertise=advertise, data_dir=config.data_dir or _default_data_dir())
+
+
+def _own_address() -> str:
+    try:
+        return expand("{{ GetPrivateIP }}")
+    except ValueError:
+        return socket.gethostname()
+
+
+def _default_data_dir() -> str:
+    if os.geteuid() == 0:
+        return "/var/lib/trimtab"
+    return str(Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "trimtab"))

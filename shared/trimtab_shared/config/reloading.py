@@ -1,0 +1,40 @@
+"""What a running process can take from a changed config."""
+
+from functools import reduce
+from typing import Any
+
+from msgspec.structs import replace
+
+from trimtab_shared.config.loader import Loaded
+from trimtab_shared.config.root import Config
+
+# These choose the roles, or what a role holds open.
+FIXED_KEYS = (
+    "data_dir",
+    "bind_addr",
+    "addresses",
+    "ports",
+    "server.enabled",
+    "server.data_dir",
+    "server.store",
+    "client.enabled",
+    "client.state_dir",
+    "client.alloc_dir",
+)
+
+
+def keep_fixed_keys(running: Config, loaded: Loaded) -> Loaded:
+    """`loaded` with the running value of each fixed key, and a warning for each that differs."""
+    config, warnings = loaded.config, list(loaded.warnings)
+    for key in FIXED_KEYS:
+        path = key.split(".")
+        kept = reduce(getattr, path, running)
+        if reduce(getattr, path, config) != kept:
+            config = _with(config, path, kept)
+            warnings.append(f"{key} has changed, which takes effect at the next start")
+    return Loaded(config, warnings)
+
+
+def _with(record: Any, path: list[str], value: object) -> Any:
+    name, *rest = path
+    return replace(record, **{name: _with(getattr(record, name), rest, value) if rest else value})
