@@ -1,0 +1,35 @@
+"""When to look at a job or a node again, though nothing has changed."""
+
+from collections.abc import Mapping
+from heapq import heapify, heappop, heappush
+
+NEVER = 1 << 62
+
+
+class Alarms:
+    """One alarm for each key, the earliest: whoever it wakes asks again for the later ones."""
+
+    def __init__(self) -> None:
+        self._times: dict[int, int] = {}
+        self._heap: list[tuple[int, int]] = []
+
+    def set(self, wakes: Mapping[int, int]) -> None:
+        for key, time in wakes.items():
+            if time < self._times.get(key, NEVER):
+                self._times[key] = time
+                heappush(self._heap, (time, key))
+        if len(self._heap) > 2 * len(self._times) + 64:
+            self._heap = [(time, key) for key, time in self._times.items()]
+            heapify(self._heap)
+
+    def wait(self, now: int) -> int:
+        return self._heap[0][0] - now if self._heap else NEVER
+
+    def take(self, now: int) -> list[int]:
+        due = []
+        while self._heap and self._heap[0][0] <= now:
+            time, key = heappop(self._heap)
+            if self._times.get(key) == time:
+                del self._times[key]
+                due.append(key)
+        return due

@@ -1,0 +1,77 @@
+"""What an operator can do to a deployment. The scheduler does the rest."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from trimtab_server.scheduler import deploy
+from trimtab_server.state.changes import evaluate, touch
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.errors import Conflict, NotFound, Refused
+from trimtab_server.state.records.job import Deployment
+
+
+class Receipt(NamedTuple):
+    eval_id: str
+    index: int
+    reverted_to: int | None = None  # a version's number
+
+
+def promote(draft: Draft, deployment_id: str, groups: Collection[str] = ()) -> Receipt:
+    """All groups, unless some are named."""
+    deployment = _find_active(draft, deployment_id)
+    if unknown := set(groups) - set(deployment.groups):
+        raise Refused(f"the deployment has no group {', '.join(sorted(unknown))}")
+    names = [n for n in groups or deployment.groups if deployment.groups[n].awaits_promotion]
+    if not names:
+        raise Conflict("the deployment has no canaries to promote")
+    for name in names:
+        healthy, needed = (
+            deploy.healthy_canaries(draft.state, deployment, name),
+            deployment.groups[name].canaries,
+        )
+        if healthy < needed:
+            raise Conflict(f'group "{name}" has {healthy} of {needed} canaries healthy')
+    deploy.promote(draft, deployment, names)
+    return _receipt(draft, deployment)
+
+
+def fail(draft: Draft, deployment_id: str) -> Receipt:
+    deployment = _find_active(draft, deployment_id)
+    reverted = deploy.fail(draft, deployment, "An operator failed it", deployment.groups)
+    return _receipt(draft, deployment, reverted)
+
+
+def pause(draft: Draft, deployment_id: str, paused: bool) -> Receipt:
+    deployment = _find_active(draft, deployment_id)
+    deploy.set_paused(draft, deployment, paused)
+    return _receipt(draft, deployment)
+
+
+def set_health(
+    draft: Draft, deployment_id: str, healthy: Collection[str], unhealthy: Collection[str]
+) -> Receipt:
+    """The verdicts of `health_check = "manual"`."""
+    deployment = _find_active(draft, deployment_id)
+    for alloc_id in [*healthy, *unhealthy]:
+        alloc = draft.state.allocs.find(alloc_id)
+        if alloc is None or alloc.deployment != deployment.key:
+            raise Refused(f"allocation {alloc_id} is not part of the deployment")
+        touch(draft, alloc, healthy=alloc_id not in unhealthy, healthy_at=draft.now)
+    reverted = None
+    if unhealthy:
+        why = "An operator marked allocations unhealthy"
+        reverted = deploy.fail(draft, deployment, why, deployment.groups)
+    return _receipt(draft, deployment, reverted)
+
+
+def _find_active(draft: Draft, deployment_id: str) -> Deployment:
+    deployment = draft.state.deployments.find(deployment_id)
+    if deployment is None:
+        raise NotFound("deployment not found")
+    if not deployment.active:
+        raise Conflict(f"the deployment is over: its status is {deployment.status}")
+    return deployment
+
+
+def _receipt(draft: Draft, deployment: Deployment, reverted: int | None = None) -> Receipt:
+    return Receipt(evaluate(draft, deployment.job, "deployment-watcher").id, draft.index, reverted)

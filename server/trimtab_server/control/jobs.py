@@ -1,0 +1,223 @@
+"""Commands on jobs and their allocations."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from trimtab_server.state.changes import add_version, evaluate, stop, touch
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
+from trimtab_server.state.records.job import JobRecord, JobVersion, ScalingEvent, Submission
+from trimtab_shared.model.job import Job
+
+SCALING_EVENTS_KEPT = 20
+MAX_COUNT = 100_000
+
+
+class Receipt(NamedTuple):
+    job: int
+    eval_id: str  # empty where nothing is scheduled: a periodic or parameterized job
+    index: int
+    job_modify_index: int
+
+
+def find_job(state: State, namespace: str, job_id: str) -> JobRecord:
+    job = state.job(namespace, job_id)
+    if job is None:
+        raise NotFound("job not found")
+    return job
+
+
+def register(
+    draft: Draft,
+    spec: Job,
+    submission: Submission | None = None,
+    *,
+    enforce_index: int | None = None,
+    preserve_counts: bool = False,
+    privileged: bool = False,
+) -> Receipt:
+    """A job that has not changed gets no new version. `privileged`: a management token asks."""
+    state = draft.state
+    _check_admission(draft, spec, privileged)
+    job = state.job(spec.namespace, spec.id)
+    current = state.current(job) if job else None
+    if enforce_index is not None:
+        _check_index(current, enforce_index)
+    if current is not None:
+        _check_same_kind(current.spec, spec)
+        if preserve_counts:
+            spec = _with_counts(spec, {group.name: group.count for group in current.spec.groups})
+    if job is None or current is None or current.stopped or current.spec != spec:
+        job = add_version(draft, spec, submission=submission)
+    return _receipt(draft, job, "job-register")
+
+
+def deregister(
+    draft: Draft,
+    namespace: str,
+    job_id: str,
+    *,
+    purge: bool = False,
+    skip_shutdown_delay: bool = False,
+) -> Receipt:
+    job = find_job(draft.state, namespace, job_id)
+    current = draft.state.current(job)
+    if not current.stopped:
+        job = add_version(draft, current.spec, stopped=True, submission=current.submission)
+    if skip_shutdown_delay:
+        for alloc in [alloc for alloc in draft.state.allocs_of_job(job.key) if not alloc.gone]:
+            touch(draft, alloc, skip_shutdown_delay=True)
+    if purge:
+        job = draft.update(job, purged=True)
+    return _receipt(draft, job, "job-deregister")
+
+
+def revert(
+    draft: Draft,
+    namespace: str,
+    job_id: str,
+    number: int,
+    *,
+    enforce_version: int | None = None,
+    privileged: bool = False,
+) -> Receipt:
+    job = find_job(draft.state, namespace, job_id)
+    current = draft.state.current(job).number
+    if enforce_version is not None and enforce_version != current:
+        raise Conflict(f"the job is at version {current}, not {enforce_version}")
+    if number == current:
+        raise Refused(f"version {number} is the current version")
+    target = _find_version(draft.state, job, number)
+    _check_admission(draft, target.spec, privileged)
+    job = add_version(draft, target.spec, submission=target.submission)
+    return _receipt(draft, job, "job-register")
+
+
+def set_stable(draft: Draft, namespace: str, job_id: str, number: int, stable: bool) -> int:
+    job = find_job(draft.state, namespace, job_id)
+    return draft.update(_find_version(draft.state, job, number), stable=stable).modify_index
+
+
+def scale(
+    draft: Draft,
+    namespace: str,
+    job_id: str,
+    group_name: str,
+    count: int | None,
+    *,
+    message: str = "",
+    error: bool = False,
+    meta: dict[str, object] | None = None,
+    override_bounds: bool = False,
+    enforce_index: int | None = None,
+    privileged: bool = False,
+) -> Receipt:
+    """Without a count it only records the event, as an autoscaler does to report an error."""
+    job = find_job(draft.state, namespace, job_id)
+    current = draft.state.current(job)
+    group = current.spec.group(group_name)
+    if group is None:
+        names = ", ".join(group.name for group in current.spec.groups)
+        raise Refused(f'job "{job_id}" has no group "{group_name}"; it has: {names}')
+    if enforce_index is not None:
+        _check_index(current, enforce_index)
+    receipt = Receipt(job.key, "", draft.index, current.create_index)
+    if count is not None:
+        _check_admission(draft, current.spec, privileged)
+        low, high = 0, 1 if current.spec.runs_everywhere else MAX_COUNT
+        if group.scaling and not override_bounds:
+            low, high = max(low, group.scaling.minimum), min(high, group.scaling.maximum)
+        if not low <= count <= high:
+            raise Refused(f'the count of group "{group_name}" must be {low} to {high}, not {count}')
+        if count != group.count:
+            spec = _with_counts(current.spec, {group_name: count})
+            job = add_version(draft, spec, stopped=current.stopped)
+        receipt = _receipt(draft, job, "job-scaling")
+    event = ScalingEvent(
+        time=draft.now,
+        previous=group.count,
+        count=count,
+        message=message,
+        error=error,
+        meta=meta or {},
+        eval_id=receipt.eval_id,
+    )
+    events = (event, *job.scaling_events.get(group_name, ()))[:SCALING_EVENTS_KEPT]
+    draft.update(job, scaling_events=job.scaling_events | {group_name: events})
+    return receipt
+
+
+def reevaluate(draft: Draft, namespace: str, job_id: str, *, reschedule: bool = False) -> Receipt:
+    """With `reschedule`, failed allocations are replaced now, whatever their policy says."""
+    job = find_job(draft.state, namespace, job_id)
+    if draft.state.current(job).spec.is_template:
+        raise Refused("a periodic or parameterized job is not evaluated: only its children are")
+    for alloc in list(draft.state.allocs_of_job(job.key)) if reschedule else ():
+        if alloc.desired == "run" and alloc.status == "failed":
+            stop(draft, alloc, "an operator asked for it to be rescheduled", shuns_node=True)
+    return _receipt(draft, job, "job-register")
+
+
+def stop_allocation(draft: Draft, alloc_id: str, *, skip_shutdown_delay: bool = False) -> Receipt:
+    alloc = draft.state.allocs.find(alloc_id)
+    if alloc is None:
+        raise NotFound("alloc not found")
+    if alloc.desired == "run":
+        reason = "an operator stopped it"
+        stop(draft, alloc, reason, shuns_node=True, skip_shutdown_delay=skip_shutdown_delay)
+    return _receipt(draft, draft.state.jobs[alloc.job], "alloc-stop")
+
+
+def _receipt(draft: Draft, job: JobRecord, trigger: str) -> Receipt:
+    version = draft.state.current(job)
+    eval_id = "" if version.spec.is_template else evaluate(draft, job.key, trigger).id
+    return Receipt(job.key, eval_id, draft.index, version.create_index)
+
+
+def _find_version(state: State, job: JobRecord, number: int) -> JobVersion:
+    history = state.history(job)
+    for version in history:
+        if version.number == number:
+            return version
+    kept = ", ".join(str(version.number) for version in history)
+    raise NotFound(f'job "{job.id}" has no version {number}; it has: {kept}')
+
+
+def _with_counts(spec: Job, counts: dict[str, int]) -> Job:
+    groups = (replace(group, count=counts.get(group.name, group.count)) for group in spec.groups)
+    return replace(spec, groups=tuple(groups))
+
+
+def _check_admission(draft: Draft, spec: Job, privileged: bool) -> None:
+    if draft.state.scheduler.reject_job_registration and not privileged:
+        raise Forbidden("the scheduler's reject_job_registration setting is on")
+    if draft.state.namespaces.find(spec.namespace) is None:
+        raise Refused(f'job "{spec.id}" is in namespace "{spec.namespace}", which does not exist')
+    if spec.region != draft.settings.region:
+        raise Refused(
+            f'job "{spec.id}" is for region "{spec.region}", not "{draft.settings.region}"'
+        )
+
+
+def _check_index(current: JobVersion | None, expected: int) -> None:
+    actual = current.create_index if current else 0
+    if actual != expected:
+        found = f"the job is at index {actual}" if current else "the job does not exist"
+        # Nomad's clients match the opening words.
+        raise Conflict(f"Enforcing job modify index {expected}: {found}")
+
+
+def _check_same_kind(old: Job, new: Job) -> None:
+    def kind(spec: Job) -> str:
+        words = (
+            "periodic " if spec.periodic else "",
+            "parameterized " if spec.parameterized else "",
+        )
+        return "".join(words) + spec.type
+
+    if kind(old) != kind(new):
+        raise Refused(
+            f'job "{new.id}" cannot change from {kind(old)} to {kind(new)}: purge it first'
+        )

@@ -1,0 +1,231 @@
+"""Commands on nodes, from operators and from their agents."""
+
+import hmac
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+
+from msgspec.structs import replace
+
+from trimtab_server.state.changes import evaluate, note, touch
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.node import Drain, LastDrain, Node
+from trimtab_shared.link.messages import Hello
+from trimtab_shared.model.allocation import AllocReport
+from trimtab_shared.model.node import NodeInfo
+
+
+def find_node(state: State, node_id: str) -> Node:
+    node = state.nodes.find(node_id)
+    if node is None:
+        raise NotFound("node not found")
+    return node
+
+
+def check_secret(state: State, hello: Hello) -> None:
+    node = state.nodes.find(hello.node.id)
+    if node is not None and not hmac.compare_digest(node.secret_hash, _hash(hello.secret)):
+        raise Forbidden(
+            f"node {node.id} is registered with another secret; "
+            "if its state was lost, remove it with `trimtab node purge`"
+        )
+
+
+def join(draft: Draft, hello: Hello) -> int:
+    """Register a node, or welcome it back. Returns its key."""
+    state = draft.state
+    check_secret(state, hello)
+    node = state.nodes.find(hello.node.id)
+    if node is None:
+        secret = _hash(hello.secret)
+        node = Node(
+            key=draft.new_key(), info=hello.node, secret_hash=secret, status_since=draft.now
+        )
+        node = note(draft, draft.add(node), "Cluster", "Node registered")
+    if node.closed_by and node.closed_by != hello.process:
+        node = cancel_drain(draft, node.id, eligible=True)
+    orphans = tuple(
+        running
+        for running in hello.running
+        if running.cluster != state.header.id and not _owns(state, node.key, running.id)
+    )
+    if orphans != node.orphans:
+        message = f"Runs {len(orphans)} allocations that this cluster does not know"
+        note(draft, node, "Cluster", message, orphans=orphans)
+    refingerprint(draft, node.key, hello.node)
+    mark_up(draft, node.key)
+    return node.key
+
+
+def refingerprint(draft: Draft, key: int, info: NodeInfo) -> None:
+    node = draft.state.nodes.get(key)
+    if node is None or node.info == info or node.id != info.id:
+        return
+    for name, driver in info.drivers.items():
+        before = node.info.drivers.get(name)
+        if before is not None and before.healthy != driver.healthy:
+            health = "healthy" if driver.healthy else f"unhealthy: {driver.description}"
+            note(draft, node, "Driver", f"{name} is {health}")
+    draft.update(node, info=info)
+
+
+def mark_up(draft: Draft, key: int) -> None:
+    if key in draft.state.down:
+        node, message = draft.state.nodes[key], "Node is back"
+        note(draft, node, "Cluster", message, status="ready", spared=False, status_since=draft.now)
+
+
+def mark_down(draft: Draft, key: int, *, spared: bool) -> None:
+    node = draft.state.nodes.get(key)
+    if node is None:
+        return
+    if node.status == "ready":
+        message = "Node went silent" + (", with many others: its work waits" if spared else "")
+        note(draft, node, "Cluster", message, status="down", spared=spared, status_since=draft.now)
+    elif node.spared and not spared:
+        note(draft, node, "Cluster", "Node is still silent: its work is replaced", spared=False)
+
+
+def report(draft: Draft, key: int, reports: Iterable[AllocReport]) -> None:
+    """An agent speaks only for its own node's allocations."""
+    node = draft.state.nodes.get(key)
+    if node is None:
+        return
+    ended_elsewhere = set()
+    for said in reports:
+        alloc = draft.state.allocs.find(said.id)
+        if alloc is not None and alloc.node == key:
+            _apply_report(draft, alloc, said)
+        elif said.status in ("complete", "failed"):
+            ended_elsewhere.add(said.id)
+    orphans = tuple(orphan for orphan in node.orphans if orphan.id not in ended_elsewhere)
+    if orphans != node.orphans:
+        draft.update(node, orphans=orphans)
+
+
+def _apply_report(draft: Draft, alloc: Allocation, said: AllocReport) -> None:
+    if alloc.ended:
+        return
+    ended = said.status in ("complete", "failed")
+    healthy = alloc.healthy
+    if healthy is None and alloc.health is not None:
+        if said.health_epoch == alloc.health.epoch:
+            healthy = said.healthy
+        if healthy is None and said.status == "failed":
+            healthy = False
+    ready, services = said.ready and not ended, () if ended else said.services
+    before = (alloc.status, alloc.description, alloc.ready, alloc.healthy, alloc.services)
+    if before != (said.status, said.description, ready, healthy, services) or (
+        alloc.tasks != said.tasks
+    ):
+        touch(
+            draft,
+            alloc,
+            status=said.status,
+            description=said.description,
+            ready=ready,
+            healthy=healthy,
+            healthy_at=alloc.healthy_at if healthy == alloc.healthy else draft.now,
+            ended_at=draft.now if ended else 0,
+            services=services,
+            tasks=said.tasks,
+        )
+
+
+def set_eligibility(draft: Draft, node_id: str, eligible: bool) -> Node:
+    node = find_node(draft.state, node_id)
+    if eligible and node.drain is not None:
+        raise Conflict(f"node {node.name} is draining: disable the drain to make it eligible")
+    if node.eligible == eligible and not node.closed_by:
+        return node
+    message = f"Node marked {'eligible' if eligible else 'ineligible'}"
+    return note(draft, node, "Cluster", message, eligible=eligible, closed_by="")
+
+
+def start_drain(
+    draft: Draft,
+    node_id: str,
+    deadline: int,
+    *,
+    ignore_system: bool = False,
+    meta: Mapping[str, str] | None = None,
+    only_shorten: bool = False,
+    closed_by: str = "",
+) -> Node:
+    """`deadline` counts from now: 0 for none, negative to force. See `Node.closed_by`."""
+    node = find_node(draft.state, node_id)
+    force_at = draft.now + max(deadline, 0) if deadline else 0
+    running = node.drain
+    if not node.eligible and not node.closed_by:
+        closed_by = ""  # an operator closed it, and a restart must not undo that
+    if running and only_shorten:
+        ignore_system = ignore_system and running.ignore_system
+        if not force_at or 0 < running.force_at <= force_at:
+            deadline, force_at = running.deadline, running.force_at
+    started = running.started if running else draft.now
+    drain = Drain(
+        started=started, deadline=deadline, force_at=force_at, ignore_system=ignore_system
+    )
+    if drain == running and closed_by == node.closed_by:
+        return node
+    return note(
+        draft,
+        node,
+        "Drain",
+        "Drain changed" if running else "Drain started",
+        eligible=False,
+        closed_by=closed_by,
+        drain=drain,
+        last_drain=LastDrain(
+            started=started, updated=draft.now, status="draining", meta=dict(meta or {})
+        ),
+    )
+
+
+def cancel_drain(draft: Draft, node_id: str, *, eligible: bool) -> Node:
+    node = find_node(draft.state, node_id)
+    if node.drain is not None and node.last_drain is not None:
+        last = replace(node.last_drain, status="canceled", updated=draft.now)
+        note(draft, node, "Drain", "Drain cancelled", drain=None, last_drain=last)
+    return set_eligibility(draft, node_id, eligible or node.eligible)
+
+
+def apply_meta(draft: Draft, node_id: str, meta: Mapping[str, str | None]) -> Node:
+    """A value of None removes its key."""
+    node = find_node(draft.state, node_id)
+    if "" in meta:
+        raise Refused("a meta key cannot be empty")
+    merged = {**node.dynamic_meta, **meta}
+    kept = {k: v for k, v in merged.items() if v is not None or k in node.info.meta}
+    return node if kept == node.dynamic_meta else draft.update(node, dynamic_meta=kept)
+
+
+def reevaluate(draft: Draft, node_id: str) -> list[str]:
+    """Returns the IDs of the evaluations."""
+    state = draft.state
+    node = find_node(state, node_id)
+    jobs = {alloc.job for alloc in state.allocs.of(node.key).values()} | state.everywhere
+    return [evaluate(draft, job, "node-update", node.id).id for job in sorted(jobs)]
+
+
+def forget(draft: Draft, node_id: str) -> None:
+    """Delete a node, with all that ran on it. What it still held is placed again."""
+    state = draft.state
+    node = find_node(state, node_id)
+    for record in [*state.claims.values(), *state.backoffs.values()]:
+        if getattr(record, "node", None) == node.key:
+            draft.delete(record)
+    for alloc in list(state.allocs.of(node.key).values()):
+        draft.delete(alloc)
+    draft.delete(node)
+
+
+def _owns(state: State, node: int, alloc_id: str) -> bool:
+    alloc = state.allocs.find(alloc_id)
+    return alloc is not None and alloc.node == node
+
+
+def _hash(secret: str) -> bytes:
+    return sha256(secret.encode()).digest()

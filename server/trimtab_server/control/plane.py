@@ -1,0 +1,70 @@
+"""The control plane, assembled: what the API and the agents' links talk to."""
+
+import asyncio
+from contextlib import AbstractContextManager
+
+from trimtab_server.control import settings as settings_commands
+from trimtab_server.control.collect import collect_periodically
+from trimtab_server.control.liveness import Liveness
+from trimtab_server.control.rebalancer import Rebalancer
+from trimtab_server.control.sessions import Sessions
+from trimtab_server.control.world import World
+from trimtab_server.control.writer import Writer
+from trimtab_server.state.codec import decode_state
+from trimtab_server.state.draft import Draft, Moment, drafting
+from trimtab_server.store import Store
+from trimtab_shared.model.settings import ControlSettings
+
+
+class ControlPlane:
+    """Read `state` freely between awaits: it holds only what is durable. Change it by `submit`."""
+
+    def __init__(
+        self,
+        store: Store,
+        settings: ControlSettings,
+        encryption_key: bytes,
+        world: World | None = None,
+    ) -> None:
+        self.settings = settings
+        self.encryption_key = encryption_key
+        self.world = world or World()
+        self.state = decode_state(store.load())
+        self.writer = Writer(self.state, store, self.world, self.moment)
+        self.submit = self.writer.submit
+        self.subscribe = self.writer.subscribe
+        self.liveness = Liveness(self.state, self.writer, lambda: self.settings)
+        self.sessions = Sessions(self.state, self.writer, self.liveness, lambda: self.settings)
+        self.rebalancer = Rebalancer(self.state, self.writer, self.world, self.moment)
+        self.ready = asyncio.Event()  # set once the file's settings are in force
+
+    def moment(self) -> Moment:
+        now = self.world.now()
+        return Moment(now, self.world.seed(), self.settings, now + self.liveness.grace_left())
+
+    def what_if(self) -> AbstractContextManager[Draft]:
+        """A draft that is never stored."""
+        return drafting(self.state, self.moment())
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.writer.run())
+                await self.writer.insist(_boot)
+                self.ready.set()
+                tasks.create_task(self.liveness.run())
+                tasks.create_task(self.sessions.run())
+                tasks.create_task(self.rebalancer.run())
+                tasks.create_task(collect_periodically(self.writer))
+        finally:
+            self.world.close()
+
+    async def reload(self, settings: ControlSettings) -> None:
+        self.settings = settings
+        self.rebalancer.nudge()
+        await self.writer.insist(_boot)
+
+
+def _boot(draft: Draft) -> None:
+    settings_commands.initialise(draft)
+    settings_commands.apply_file(draft, draft.settings.scheduler)

@@ -1,0 +1,177 @@
+"""The server's side of each agent's link, whatever carries it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Protocol
+
+from trimtab_server.control import nodes
+from trimtab_server.control.assignments import assign_all, assign_changes
+from trimtab_server.control.liveness import Liveness
+from trimtab_server.control.writer import Writer
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft, Plan
+from trimtab_server.state.errors import Conflict, Refused, Unavailable
+from trimtab_server.state.records.node import Node
+from trimtab_shared.link import messages
+from trimtab_shared.link.messages import Fingerprint, Heartbeat, Hello, Report, ToAgent, ToServer
+from trimtab_shared.link.requests import Request
+from trimtab_shared.link.streams import Stream, Streams
+from trimtab_shared.model.allocation import AllocReport
+from trimtab_shared.model.node import NodeInfo
+from trimtab_shared.model.settings import ControlSettings
+
+# Reports that arrive within this time share a commit. A lone one is not kept waiting.
+REPORT_SPACING_SECONDS = 0.02
+
+
+class Connection(Protocol):
+    """Both methods return at once. Messages arrive in order, or the connection ends."""
+
+    def send(self, message: ToAgent) -> None: ...
+    def close(self) -> None: ...
+
+
+Serve = Callable[["Session", Request, Stream], Awaitable[None]]
+
+
+class Session:
+    def __init__(self, node: int, process: str, connection: Connection, serve: Serve) -> None:
+        self.node = node
+        self.process = process
+        self.connection = connection
+        self.streams = Streams(
+            connection.send, lambda request, stream: serve(self, request, stream), dialled=False
+        )
+
+
+class Sessions:
+    def __init__(
+        self,
+        state: State,
+        writer: Writer,
+        liveness: Liveness,
+        settings: Callable[[], ControlSettings],
+    ) -> None:
+        self._state = state
+        self._writer = writer
+        self._liveness = liveness
+        self._settings = settings
+        self._sessions: dict[int, Session] = {}
+        # The latest word of each node that is not stored yet. Nothing else queues up.
+        self._reports: dict[int, dict[str, AllocReport]] = {}
+        self._fingerprints: dict[int, NodeInfo] = {}
+        self._news = asyncio.Event()
+        writer.subscribe(self._on_commit)
+
+    def __len__(self) -> int:
+        return len(self._sessions)
+
+    def streams(self, node: int) -> Streams:
+        """The way to ask things of a node's agent."""
+        if node not in self._sessions:
+            name = self._state.nodes[node].name if node in self._state.nodes else "that node"
+            raise Unavailable(f"the agent of {name} is not connected")
+        return self._sessions[node].streams
+
+    async def open(
+        self,
+        hello: Hello,
+        connection: Connection,
+        serve: Serve,
+        http_address: str = "",
+        servers: tuple[str, ...] = (),
+    ) -> Session:
+        """Registers the node and sends it its work, or raises `Refused`."""
+        self._admit(hello)
+        key = await self._writer.submit(nodes.join, hello)
+        if key not in self._state.nodes:
+            raise Unavailable("the node was removed while it registered")
+        if previous := self._sessions.get(key):
+            self.close(previous)
+        session = self._sessions[key] = Session(key, hello.process, connection, serve)
+        self._fingerprints.pop(key, None)
+        self._liveness.heard(key)
+        connection.send(
+            messages.Welcome(
+                cluster=self._state.header.id,
+                heartbeat_interval=self._settings().heartbeat_interval,
+                http_address=http_address,
+                servers=servers,
+            )
+        )
+        connection.send(assign_all(self._state, self._state.nodes[key]))
+        return session
+
+    def receive(self, session: Session, message: ToServer) -> None:
+        if self._sessions.get(session.node) is not session:
+            return
+        self._liveness.heard(session.node)
+        if isinstance(message, Heartbeat):
+            session.connection.send(message)
+        elif isinstance(message, Report):
+            waiting = self._reports.setdefault(session.node, {})
+            waiting.update((report.id, report) for report in message.allocations)
+            self._news.set()
+        elif isinstance(message, Fingerprint):
+            self._fingerprints[session.node] = message.node
+            self._news.set()
+        elif not isinstance(message, Hello):
+            session.streams.receive(message)
+
+    def close(self, session: Session) -> None:
+        """The end of a connection says nothing about the node: only silence does."""
+        if self._sessions.get(session.node) is session:
+            del self._sessions[session.node]
+        session.streams.abort()
+        session.connection.close()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._news.wait()
+                self._news.clear()
+                reports, self._reports = self._reports, {}
+                fingerprints, self._fingerprints = self._fingerprints, {}
+                await self._writer.insist(_record, reports.items(), fingerprints.items())
+                await asyncio.sleep(REPORT_SPACING_SECONDS)
+        finally:
+            for session in list(self._sessions.values()):
+                self.close(session)
+
+    def _admit(self, hello: Hello) -> None:
+        if hello.protocol != messages.PROTOCOL_VERSION:
+            raise Refused(
+                f"the agent speaks link protocol {hello.protocol} and the server "
+                f"{messages.PROTOCOL_VERSION}: upgrade the older one"
+            )
+        if hello.region != self._settings().region:
+            raise Refused(f'this is region "{self._settings().region}", not "{hello.region}"')
+        nodes.check_secret(self._state, hello)
+        node = self._state.nodes.find(hello.node.id)
+        rival = self._sessions.get(node.key) if node else None
+        if node and rival and rival.process != hello.process and self._liveness.is_fresh(node.key):
+            raise Conflict(
+                f"another agent is connected as node {node.id}; "
+                "if this host is a clone, empty its data_dir"
+            )
+
+    def _on_commit(self, plan: Plan) -> None:
+        for key, assign in assign_changes(self._state, plan.changes, self._sessions):
+            self._sessions[key].connection.send(assign)
+        for old, new in plan.changes:
+            # An agent that is still there reconnects, and then says everything again.
+            if isinstance(old, Node) and old.key in self._sessions:
+                went_down = isinstance(new, Node) and new.status == "down"
+                if new is None or went_down:
+                    self.close(self._sessions[old.key])
+
+
+def _record(
+    draft: Draft,
+    reports: Iterable[tuple[int, dict[str, AllocReport]]],
+    fingerprints: Iterable[tuple[int, NodeInfo]],
+) -> None:
+    for key, info in fingerprints:
+        nodes.refingerprint(draft, key, info)
+    for key, said in reports:
+        nodes.report(draft, key, said.values())

@@ -1,0 +1,33 @@
+"""Time, chance and threads: all that a simulation has to replace, beside the event loop."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class World:
+    """Intervals are measured on the event loop's clock, which is monotonic."""
+
+    def __init__(self) -> None:
+        self._store_thread = ThreadPoolExecutor(1, thread_name_prefix="store")
+
+    def now(self) -> int:
+        return time.time_ns()
+
+    def seed(self) -> int:
+        return secrets.randbits(128)
+
+    async def store(self, call: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._store_thread, call)
+
+    async def compute(self, call: Callable[[], T]) -> T:
+        return await asyncio.to_thread(call)
+
+    def close(self) -> None:
+        """Waits for a commit that is under way, so that the store can be closed."""
+        self._store_thread.shutdown()

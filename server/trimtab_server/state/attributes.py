@@ -1,0 +1,49 @@
+"""The values that a job can ask of a node."""
+
+from trimtab_server.state.records.node import Node
+
+# Targets of our own, beside those that a job file can spell. A NUL keeps the two apart.
+DRIVER = "\0driver."  # "healthy" or "unhealthy"
+VOLUME = "\0volume."  # "rw" or "ro"
+NETWORK = "\0network."  # its address
+
+DATACENTER = "${node.datacenter}"
+POOL = "${node.pool}"
+NODE_ID = "${node.unique.id}"
+
+
+def is_literal(target: str) -> bool:
+    return not target.startswith(("${", "\0"))
+
+
+def value_of(node: Node, target: str) -> str | None:
+    """None where the node has no such attribute."""
+    info = node.info
+    if is_literal(target):
+        return target
+    scope, _, name = target.removeprefix("${").removesuffix("}").partition(".")
+    match scope:
+        case "attr":
+            return info.attributes.get(name)
+        case "meta":
+            return node.meta.get(name)
+        case "node":
+            return {
+                "unique.id": info.id,
+                "unique.name": info.name,
+                "datacenter": info.datacenter,
+                "class": info.node_class,
+                "pool": info.node_pool,
+            }.get(name)
+    if target.startswith(DRIVER):
+        driver = info.drivers.get(target.removeprefix(DRIVER))
+        if driver and driver.detected:
+            return "healthy" if driver.healthy else "unhealthy"
+    elif target.startswith(VOLUME):
+        if volume := info.host_volumes.get(target.removeprefix(VOLUME)):
+            return "ro" if volume.read_only else "rw"
+    elif target.startswith(NETWORK):
+        # A job may name its network through the node: host_network = "${meta.network}".
+        network = info.networks.get(value_of(node, target.removeprefix(NETWORK) or "default") or "")
+        return network.address if network else None
+    return None

@@ -1,0 +1,203 @@
+"""The whole cluster in memory: a table for each kind of record, and the indexes kept beside them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from trimtab_server.state.fleet import Fleet
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.record import R, Record, Table
+from trimtab_server.state.records.allocation import Allocation, Backoff, Claim, Move
+from trimtab_server.state.records.cluster import (
+    HEADER_KEY,
+    SETTINGS_KEY,
+    Header,
+    Namespace,
+    Settings,
+    Variable,
+)
+from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord, JobVersion
+from trimtab_server.state.records.node import Node
+from trimtab_shared.model.settings import SchedulerSettings
+
+
+class Copies(dict[int, Allocation]):
+    """Every allocation of one group that has not been collected, by key."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        statuses = ("pending", "running", "complete", "failed", "lost", "unknown")
+        self.tally = dict.fromkeys(statuses, 0)
+
+
+class State:
+    def __init__(self) -> None:
+        # In the order of loading: a record's indexes may need the kinds above its own.
+        self.tables: dict[type[Record], Table[Any]] = {}
+        self.headers = self._table(Header)
+        self.stored_settings = self._table(Settings)
+        self.namespaces = self._table(Namespace)  # found by name
+        self.variables = self._table(Variable)  # found by (namespace, path)
+        self.nodes = self._table(Node)  # found by ID
+        self.jobs = self._table(JobRecord)  # found by (namespace, ID); `of` a parent
+        self.versions = self._table(JobVersion)  # `of` a job
+        self.evals = self._table(Evaluation)  # found by ID; `of` a job
+        self.deployments = self._table(Deployment)  # found by ID; `of` a job
+        self.allocs = self._table(Allocation)  # found by ID; `of` a node
+        self.moves = self._table(Move)  # `of` a job
+        self.backoffs = self._table(Backoff)  # `of` a job
+        self.claims = self._table(Claim)  # `of` a job
+
+        self.fleet = Fleet()
+        self.scheduler = SchedulerSettings()
+        self.draining: set[int] = set()  # nodes
+        self.down: set[int] = set()  # nodes
+        self.waiting: set[int] = set()  # jobs with work that is unplaced or cannot leave a drain
+        self.everywhere: set[int] = set()  # system and sysbatch jobs
+        # The catalogue: (namespace, service name) -> the allocations that should get its traffic.
+        self.services: dict[tuple[str, str], set[int]] = {}
+        self._groups: dict[int, dict[str, Copies]] = {}
+        self._indexers: dict[type[Record], Callable[[Any, Any], None]] = {
+            Allocation: self._index_allocation,
+            Claim: self._index_claim,
+            Node: self._index_node,
+            JobRecord: self._index_job,
+            JobVersion: self._index_version,
+            Settings: self._index_settings,
+        }
+        self.swap(None, Header(key=HEADER_KEY))
+        self.swap(None, Settings(key=SETTINGS_KEY))
+
+    @property
+    def header(self) -> Header:
+        return self.headers[HEADER_KEY]
+
+    @property
+    def settings(self) -> Settings:
+        return self.stored_settings[SETTINGS_KEY]
+
+    @property
+    def index(self) -> int:
+        return self.header.modify_index
+
+    def job(self, namespace: str, job_id: str) -> JobRecord | None:
+        """As users see it: a purged job is not there."""
+        job = self.jobs.find((namespace, job_id))
+        return None if job is None or job.purged else job
+
+    def current(self, job: JobRecord) -> JobVersion:
+        return self.versions[job.version]
+
+    def history(self, job: JobRecord) -> list[JobVersion]:
+        """Newest first."""
+        own = (v for v in self.versions.of(job.key).values() if v.create_index >= job.create_index)
+        return sorted(own, key=lambda version: -version.key)
+
+    def profile(self, of: Allocation | Claim) -> Profile:
+        return self.versions[of.version].profiles[of.group]
+
+    def groups(self, job: int) -> Mapping[str, Copies]:
+        return self._groups.get(job) or {}
+
+    def copies(self, job: int, group: str) -> Copies:
+        return self.groups(job).get(group) or Copies()
+
+    def allocs_of_job(self, job: int) -> Iterator[Allocation]:
+        return (alloc for copies in self.groups(job).values() for alloc in copies.values())
+
+    def name_of(self, alloc: Allocation) -> str:
+        return f"{self.jobs[alloc.job].id}.{alloc.group}[{alloc.index}]"
+
+    def load(self, records: Iterable[Record]) -> None:
+        by_kind: dict[type[Record], list[Record]] = {kind: [] for kind in self.tables}
+        for record in records:
+            by_kind[type(record)].append(record)
+        for kind, batch in by_kind.items():
+            for record in batch:
+                self.swap(self.tables[kind].get(record.key), record)
+
+    def swap(self, old: Record | None, new: Record | None) -> None:
+        """Add, replace or remove one record. Only drafts, plans and loading call this."""
+        if new is not None:
+            kind = type(new)
+            self.tables[kind].put(new)
+        else:
+            assert old is not None
+            kind = type(old)
+            self.tables[kind].remove(old)
+        if indexer := self._indexers.get(kind):
+            indexer(old, new)
+
+    def _table(self, kind: type[R]) -> Table[R]:
+        table: Table[R] = Table()
+        self.tables[kind] = table
+        return table
+
+    def _index_allocation(self, old: Allocation | None, new: Allocation | None) -> None:
+        alloc = new or old
+        assert alloc is not None
+        groups = self._groups.setdefault(alloc.job, {})
+        if (copies := groups.get(alloc.group)) is None:
+            copies = groups[alloc.group] = Copies()
+        took = takes = False
+        if old is not None:
+            copies.tally[old.status] -= 1
+            took = old.takes_room
+            if old.services and old.desired == "run":
+                self._list_services(old, listed=False)
+        if new is not None:
+            copies[new.key] = new
+            copies.tally[new.status] += 1
+            takes = new.takes_room
+            if new.services and new.desired == "run":
+                self._list_services(new, listed=True)
+        else:
+            del copies[alloc.key]
+            if not copies:
+                del groups[alloc.group]
+            if not groups:
+                del self._groups[alloc.job]
+        # An allocation never changes its node, ports or size.
+        if took != takes:
+            count = self.fleet.room.take if takes else self.fleet.room.give
+            count(self.fleet.rows[alloc.node], self.profile(alloc).size, alloc.ports)
+
+    def _list_services(self, alloc: Allocation, *, listed: bool) -> None:
+        namespace = self.jobs[alloc.job].namespace
+        for service in alloc.services:
+            members = self.services.setdefault((namespace, service.name), set())
+            _include(members, alloc.key, listed)
+            if not members:
+                del self.services[namespace, service.name]
+
+    def _index_claim(self, old: Claim | None, new: Claim | None) -> None:
+        for claim, count in ((old, self.fleet.room.give), (new, self.fleet.room.take)):
+            if claim is not None:
+                count(self.fleet.rows[claim.node], self.profile(claim).size, claim.ports)
+
+    def _index_node(self, old: Node | None, new: Node | None) -> None:
+        node = new or old
+        assert node is not None
+        (self.fleet.put if new else self.fleet.remove)(node)
+        _include(self.draining, node.key, new is not None and new.drain is not None)
+        _include(self.down, node.key, new is not None and new.status == "down")
+
+    def _index_job(self, old: JobRecord | None, new: JobRecord | None) -> None:
+        job = new or old
+        assert job is not None
+        _include(self.waiting, job.key, new is not None and bool(new.unplaced or new.stuck))
+
+    def _index_version(self, old: JobVersion | None, new: JobVersion | None) -> None:
+        version = new or old
+        assert version is not None
+        latest = self.versions.latest(version.job)
+        _include(self.everywhere, version.job, latest is not None and latest.spec.runs_everywhere)
+
+    def _index_settings(self, old: Settings | None, new: Settings) -> None:
+        self.scheduler = new.effective()
+
+
+def _include(members: set[int], key: int, included: bool) -> None:
+    if included:
+        members.add(key)
+    else:
+        members.discard(key)

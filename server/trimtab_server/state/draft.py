@@ -1,0 +1,143 @@
+"""Changes on trial. They are made to the state itself, at no cost of copying, and always undone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import Any, NamedTuple
+
+from msgspec.structs import force_setattr, replace
+
+from trimtab_server.state.cluster import State
+from trimtab_server.state.record import R, Record
+from trimtab_server.state.records.allocation import Move, MoveOutcome
+from trimtab_shared.model.settings import ControlSettings
+
+# A record before and after; None on one side where it is new or deleted.
+Change = tuple[Record | None, Record | None]
+
+
+class Moment(NamedTuple):
+    """All that a decision may depend on beside the state."""
+
+    now: int
+    seed: int
+    settings: ControlSettings = ControlSettings()
+    # After a start or a stall, agents get until then to say how their work is doing. No deadline
+    # that waits for their word runs out before it.
+    deaf_until: int = 0
+
+
+class EndedMove(NamedTuple):
+    move: Move
+    outcome: MoveOutcome
+
+
+class Savepoint(NamedTuple):
+    steps: int
+    ended_moves: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: list[Change]
+    ended_moves: list[EndedMove]
+    wakes: dict[int, int]  # the key of a job or node -> when to look at it again
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        """The net effect of the steps, one change for each record."""
+        return net_changes(self.steps)
+
+    def apply(self, state: State) -> None:
+        for old, new in self.steps:
+            state.swap(old, new)
+
+
+class Draft:
+    def __init__(self, state: State, moment: Moment) -> None:
+        self.state = state
+        self.now = moment.now
+        self.settings = moment.settings
+        self.index = state.index + 1
+        self.random = Random(moment.seed)
+        self.steps: list[Change] = []
+        self.ended_moves: list[EndedMove] = []
+        self.wakes: dict[int, int] = {}
+        self._deaf_until = moment.deaf_until
+        self._next_key = state.header.next_key
+
+    def new_key(self) -> int:
+        self._next_key += 1
+        return self._next_key - 1
+
+    def new_id(self) -> str:
+        h = self.random.randbytes(16).hex()
+        return f"{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}"
+
+    def add(self, record: R) -> R:
+        """Takes a record that nobody else has seen, with a key from `new_key`, and stamps it."""
+        force_setattr(record, "create_index", self.index)
+        force_setattr(record, "modify_index", self.index)
+        self._step(None, record)
+        return record
+
+    def update(self, record: R, **fields: Any) -> R:
+        """Change the record with this key as it is now, even if `record` is an older copy."""
+        old: R = self.state.tables[type(record)][record.key]
+        new = replace(old, modify_index=self.index, **fields)
+        self._step(old, new)
+        return new
+
+    def delete(self, record: Record) -> None:
+        self._step(self.state.tables[type(record)][record.key], None)
+
+    def due(self, key: int, time: int) -> bool:
+        """Whether a time has come. If not, the job or node is looked at again when it has."""
+        if time > self.now:
+            self.wakes[key] = min(time, self.wakes.get(key, time))
+        return time <= self.now
+
+    def overdue(self, key: int, time: int) -> bool:
+        """`due`, for a deadline that word from an agent could have met."""
+        return self.due(key, max(time, self._deaf_until))
+
+    def savepoint(self) -> Savepoint:
+        return Savepoint(len(self.steps), len(self.ended_moves))
+
+    def roll_back(self, to: Savepoint) -> None:
+        for old, new in reversed(self.steps[to.steps :]):
+            self.state.swap(new, old)
+        del self.steps[to.steps :]
+        del self.ended_moves[to.ended_moves :]
+
+    def plan(self) -> Plan:
+        if self.steps:
+            self.update(self.state.header, next_key=self._next_key)
+        return Plan(list(self.steps), list(self.ended_moves), dict(self.wakes))
+
+    def _step(self, old: Record | None, new: Record | None) -> None:
+        self.state.swap(old, new)
+        self.steps.append((old, new))
+
+
+@contextmanager
+def drafting(state: State, moment: Moment) -> Iterator[Draft]:
+    """The state shows the draft's changes until the block ends, so never await inside it."""
+    draft = Draft(state, moment)
+    try:
+        yield draft
+    finally:
+        draft.roll_back(Savepoint(0, 0))
+
+
+def net_changes(steps: list[Change]) -> list[Change]:
+    net: dict[int, Change] = {}
+    for step in steps:
+        old, new = step
+        record = new or old
+        assert record is not None
+        first = net.get(record.key)
+        net[record.key] = step if first is None else (first[0], new)
+    return [change for change in net.values() if change[0] is not change[1]]

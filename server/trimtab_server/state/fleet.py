@@ -1,0 +1,116 @@
+"""All nodes side by side, a row each, so that a question is asked of all of them at once."""
+
+from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
+
+import numpy as np
+
+from trimtab_server.state.attributes import value_of
+from trimtab_server.state.records.node import Node
+from trimtab_server.state.room import Mask, Room
+from trimtab_shared.model.node import NodeInfo
+from trimtab_shared.model.size import Size
+
+MAX_CACHED_COLUMNS = 256
+
+
+class Column:
+    """One attribute of every node. Equal values share a code, so each is tested only once."""
+
+    def __init__(self, rows: int) -> None:
+        self.codes = np.zeros(rows, np.int64)
+        self.values: list[str | None] = [None]
+        self._code_of: dict[str | None, int] = {None: 0}
+
+    def set(self, row: int, value: str | None) -> None:
+        if value not in self._code_of:
+            self._code_of[value] = len(self.values)
+            self.values.append(value)
+        self.codes[row] = self._code_of[value]
+
+    def where(self, test: Callable[[str | None], bool]) -> Mask:
+        return np.array([test(value) for value in self.values], np.bool_)[self.codes]
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.nodes: list[Node | None] = []  # by row; a spare row is None, and in no mask
+        self.rows: dict[int, int] = {}  # by the node's key
+        self.room = Room.empty()
+        self.present = np.zeros(0, np.bool_)
+        self.open = np.zeros(0, np.bool_)
+        self._spare: list[int] = []
+        self._columns: dict[str, Column] = {}
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def node(self, row: int) -> Node:
+        node = self.nodes[row]
+        assert node is not None
+        return node
+
+    def among(self, mask: Mask) -> Iterator[tuple[int, Node]]:
+        return ((row, self.node(row)) for row in np.flatnonzero(mask).tolist())
+
+    def column(self, target: str) -> Column:
+        if target not in self._columns:
+            if len(self._columns) >= MAX_CACHED_COLUMNS:
+                self._columns.clear()
+            column = self._columns[target] = Column(len(self))
+            for row, node in self.among(self.present):
+                column.set(row, value_of(node, target))
+        return self._columns[target]
+
+    def copy(self) -> "Fleet":
+        """One that shares nothing mutable, for planning on another thread."""
+        other = Fleet()
+        other.nodes, other.rows, other.room = list(self.nodes), dict(self.rows), self.room.copy()
+        other.present, other.open = self.present.copy(), self.open.copy()
+        return other
+
+    def put(self, node: Node) -> None:
+        if node.key not in self.rows:
+            self.rows[node.key] = self._spare_row()
+        row = self.rows[node.key]
+        old, self.nodes[row] = self.nodes[row], node
+        self.present[row], self.open[row] = True, node.is_open
+        if old is None or old.info is not node.info or old.dynamic_meta is not node.dynamic_meta:
+            self.room.capacity[:, row] = capacity_of(node.info)
+            for target, column in self._columns.items():
+                column.set(row, value_of(node, target))
+        self._count_orphans(row, old, self.room.give)
+        self._count_orphans(row, node, self.room.take)
+
+    def remove(self, node: Node) -> None:
+        row = self.rows.pop(node.key)
+        self._count_orphans(row, node, self.room.give)
+        self.nodes[row] = None
+        self.present[row] = self.open[row] = False
+        self.room.capacity[:, row] = 0
+        heappush(self._spare, row)
+        self._columns.clear()  # or they would collect the values of every node that ever was
+
+    def _count_orphans(self, row: int, node: Node | None, count: Callable[..., None]) -> None:
+        for orphan in node.orphans if node else ():
+            count(row, Size(orphan.cpu, orphan.memory_mb, orphan.disk_mb, 0), orphan.ports)
+
+    def _spare_row(self) -> int:
+        if not self._spare:
+            extra = max(4, len(self) // 4)
+            self._spare = list(range(len(self), len(self) + extra))
+            self.nodes += [None] * extra
+            self.room = self.room.copy(extra)
+            self.present, self.open = (np.pad(m, (0, extra)) for m in (self.present, self.open))
+            self._columns.clear()
+        return heappop(self._spare)
+
+
+def capacity_of(info: NodeInfo) -> Size:
+    low, high = info.min_dynamic_port, info.max_dynamic_port
+    return Size(
+        max(0, info.cpu - info.reserved_cpu),
+        max(0, info.memory_mb - info.reserved_memory_mb),
+        max(0, info.disk_mb - info.reserved_disk_mb),
+        max(0, high - low + 1 - sum(low <= port <= high for port in set(info.reserved_ports))),
+    )

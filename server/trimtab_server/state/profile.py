@@ -1,0 +1,139 @@
+"""What the scheduler needs to know about one group of one job version, worked out once."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from posixpath import isabs, normpath
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from trimtab_shared.model.job import Group, Job
+from trimtab_shared.model.network import Network, Port
+from trimtab_shared.model.policy import MigratePolicy, UpdatePolicy
+from trimtab_shared.model.size import size_of
+from trimtab_shared.model.task import Task
+
+MOVE_KEY = "trimtab_move"
+Mobility = Literal["start_first", "stop_first", "never"]
+
+
+class PortRequest(NamedTuple):
+    port: Port
+    task: str
+
+
+class Profile:
+    def __init__(self, job: int, version: int, spec: Job, group: Group) -> None:
+        self.job = job
+        self.version = version
+        self.spec = spec
+        self.group = group
+        self.size = size_of(group)
+        networks: list[tuple[str, Network]] = [("", network) for network in group.networks]
+        networks += [(task.name, n) for task in group.tasks for n in task.resources.networks]
+        self.static_ports = [PortRequest(p, task) for task, n in networks for p in n.static_ports]
+        self.dynamic_ports = [PortRequest(p, task) for task, n in networks for p in n.dynamic_ports]
+        self.migrate = group.migrate or MigratePolicy()
+
+    @property
+    def label(self) -> str:
+        return f"{self.spec.id}.{self.group.name}"
+
+    @property
+    def update(self) -> UpdatePolicy | None:
+        """The policy of its deployments, if it has any."""
+        policy = self.group.update
+        deploys = policy and policy.max_parallel > 0 and not self.spec.runs_to_completion
+        return policy if deploys else None
+
+    @property
+    def keeps_disk(self) -> bool:
+        return self.group.ephemeral_disk.sticky or self.group.ephemeral_disk.migrate
+
+    @cached_property
+    def stateful(self) -> bool:
+        return bool(self.data) and self._asked not in ("start_first", "stop_first")
+
+    @cached_property
+    def data(self) -> str:
+        """What ties it to its host, in words; empty if nothing does."""
+        if self.keeps_disk:
+            return f"has a {'migrating' if self.group.ephemeral_disk.migrate else 'sticky'} disk"
+        for task in self.group.tasks:
+            for mount in task.volume_mounts:
+                volume = self.group.volumes.get(mount.volume)
+                if volume and not volume.read_only and not mount.read_only:
+                    return f"writes to host volume {volume.source}"
+            if task.driver == "docker" and (place := next(_written_mounts(task.config), None)):
+                return f"writes to {place}"
+        return ""
+
+    @cached_property
+    def mobility(self) -> Mobility:
+        if self.spec.runs_everywhere or self.stateful or self._asked == "never":
+            return "never"
+        if self._asked == "start_first":
+            # A disk can only be carried over once nothing writes to it.
+            return "stop_first" if self.group.ephemeral_disk.migrate else "start_first"
+        if self._asked == "stop_first":
+            return "stop_first"
+        if self.spec.runs_to_completion:
+            return "never"
+        text = msgspec.json.encode((self.group, self.spec.meta))
+        knows_its_index = b"NOMAD_ALLOC_INDEX" in text or b"NOMAD_ALLOC_NAME" in text
+        alone = self.group.disconnect is not None and not self.group.disconnect.replace
+        return "stop_first" if knows_its_index or alone else "start_first"
+
+    @property
+    def why_immobile(self) -> str:
+        if self.stateful:
+            return f"it is stateful: it {self.data}"
+        return f'{MOVE_KEY} is "never"' if self._asked == "never" else "it is batch work"
+
+    def runs_same_tasks(self, other: "Profile") -> bool:
+        """Whether an allocation can pass from one to the other without a restart."""
+        return self is other or self._essence == other._essence
+
+    @property
+    def _asked(self) -> str | None:
+        return self.group.meta.get(MOVE_KEY, self.spec.meta.get(MOVE_KEY))
+
+    @cached_property
+    def _essence(self) -> tuple[object, ...]:
+        group = self.group
+        meta = {k: v for k, v in (self.spec.meta | group.meta).items() if k != MOVE_KEY}
+        tasks = {task.name: _task_essence(task) for task in group.tasks}
+        return meta, tasks, group.networks, group.volumes, group.ephemeral_disk, self.spec.payload
+
+
+def _task_essence(task: Task) -> Task:
+    """The task without what an agent can change while it runs."""
+    blank = Task(name=task.name)
+    live = ("constraints", "affinities", "services", "restart", "scaling_policies")
+    stopping = ("kill_signal", "kill_timeout", "shutdown_delay")
+    return msgspec.structs.replace(task, **{f: getattr(blank, f) for f in live + stopping})
+
+
+def _written_mounts(config: dict[str, Any]) -> Iterator[str]:
+    """The sources of a container's writable mounts that outlive its allocation."""
+    for volume in _listed(config.get("volumes")):
+        source, _, rest = str(volume).partition(":")
+        read_only = "ro" in rest.partition(":")[2].split(",")
+        if rest and not read_only and (config.get("volume_driver") or _outside(source)):
+            yield source
+    for mount in _listed(config.get("mount")) + _listed(config.get("mounts")):
+        if isinstance(mount, dict) and mount.get("readonly") not in (True, "true"):
+            source, kind = str(mount.get("source") or ""), mount.get("type") or "volume"
+            if (kind == "volume" and source) or (kind == "bind" and _outside(source)):
+                yield source
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def _outside(source: str) -> bool:
+    """A relative source starts in the task's directory, one level inside the allocation's."""
+    if source.startswith("${"):
+        return not source.startswith(("${NOMAD_ALLOC_DIR", "${NOMAD_TASK_DIR", "${NOMAD_SECRETS"))
+    return isabs(source) or normpath(f"task/{source}").startswith("..")

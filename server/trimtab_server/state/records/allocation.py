@@ -1,0 +1,159 @@
+"""One copy of a group on one node, and the records that move it to another."""
+
+from typing import Literal
+
+import msgspec
+
+from trimtab_server.state.record import Record
+from trimtab_shared.model.allocation import BoundPort, ClientStatus, HealthRule, ServiceInstance
+
+MoveReason = Literal["drain", "constraint", "spread", "load", "room"]
+MoveOutcome = Literal["done", "failed", "cancelled"]
+
+
+class Failure(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """An earlier allocation of the slot, which failed and was rescheduled."""
+
+    time: int
+    alloc_id: str
+    node_id: str
+    delay: int
+
+
+class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
+    """Stored by position, as there may be a million: add fields at the end only."""
+
+    KIND = 10
+
+    id: str
+    job: int
+    version: int
+    group: str
+    index: int
+    node: int
+    create_time: int
+    modify_time: int
+    eval_id: str = ""
+    ports: tuple[BoundPort, ...] = ()
+    oversubscribe: bool = False
+    deployment: int = 0
+    canary: bool = False
+    health: HealthRule | None = None
+
+    # What the server wants.
+    desired: Literal["run", "stop", "evict"] = "run"
+    reason: str = ""  # why it is no longer to run
+    held: bool = False  # placed, but kept from its agent until its predecessor has exited
+    keeps_room: bool = False  # stopped for a move, which may yet have to come back
+    shuns_node: bool = False  # its successor should run elsewhere
+    skip_shutdown_delay: bool = False
+    evicted_by: str = ""
+
+    # What the agent says.
+    status: ClientStatus = "pending"
+    description: str = ""
+    ready: bool = False
+    healthy: bool | None = None
+    healthy_at: int = 0
+    ended_at: int = 0
+    services: tuple[ServiceInstance, ...] = ()
+    tasks: bytes = b""  # see `decode_tasks`
+
+    # Its place in the history of its slot. These are IDs, which outlive collected records.
+    previous: str = ""
+    next: str = ""
+    inherits: str = ""
+    failures: tuple[Failure, ...] = ()
+    move_reason: str = ""
+    moved_at: int = 0
+
+    @property
+    def identity(self) -> str:
+        return self.id
+
+    @property
+    def owner(self) -> int:
+        return self.node
+
+    @property
+    def ended(self) -> bool:
+        """Every task has exited, for good."""
+        return self.status in ("complete", "failed")
+
+    @property
+    def gone(self) -> bool:
+        """Ended, or given up with its node: nothing waits for it any more."""
+        return self.status in ("complete", "failed", "lost")
+
+    @property
+    def silent(self) -> bool:
+        return self.status in ("lost", "unknown")
+
+    @property
+    def wanted(self) -> bool:
+        return self.desired == "run" and self.status not in ("complete", "failed")
+
+    @property
+    def takes_room(self) -> bool:
+        return self.keeps_room or (
+            self.desired == "run" and self.status not in ("complete", "failed")
+        )
+
+
+class Move(Record, frozen=True, kw_only=True):
+    """A move in flight. It is deleted when it ends."""
+
+    KIND = 11
+
+    job: int
+    group: str
+    source: int  # allocation keys
+    copy: int
+    reason: MoveReason
+    detail: str
+    stop_first: bool
+    source_was_ready: bool
+    started: int
+
+    @property
+    def owner(self) -> int:
+        return self.job
+
+
+class Backoff(Record, frozen=True, kw_only=True):
+    """Copies of a group have failed to move to a node."""
+
+    KIND = 12
+
+    job: int
+    group: str
+    node: int
+    failures: int
+    failed_at: int
+
+    @property
+    def identity(self) -> tuple[int, str, int]:
+        return self.job, self.group, self.node
+
+    @property
+    def owner(self) -> int:
+        return self.job
+
+
+class Claim(Record, frozen=True, kw_only=True):
+    """Room that moves are clearing for a slot. It counts as used, so nothing else takes it."""
+
+    KIND = 13
+
+    job: int
+    version: int
+    group: str
+    slot: int
+    node: int
+    ports: tuple[BoundPort, ...]
+    since: int
+    failed: bool = False  # one of its moves has
+
+    @property
+    def owner(self) -> int:
+        return self.job

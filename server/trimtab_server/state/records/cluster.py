@@ -1,0 +1,59 @@
+"""Records about the cluster as a whole."""
+
+from typing import Literal
+
+import msgspec
+
+from trimtab_server.state.record import Record
+from trimtab_shared.model.settings import SchedulerSettings, SchedulerValues
+
+HEADER_KEY = 1
+SETTINGS_KEY = 2
+
+
+class Header(Record, frozen=True, kw_only=True):
+    """Written with every commit: its `modify_index` is the index of the whole state."""
+
+    KIND = 1
+
+    id: str = ""  # changes when the server is wiped or restored
+    next_key: int = SETTINGS_KEY + 1
+
+
+class Settings(Record, frozen=True, kw_only=True):
+    KIND = 2
+
+    from_file: SchedulerValues = {}  # as last read, to tell which keys change there
+    from_api: SchedulerValues = {}
+
+    def effective(self) -> SchedulerSettings:
+        return msgspec.convert(self.from_file | self.from_api, SchedulerSettings)
+
+    def source(self, key: str) -> Literal["default", "file", "api"]:
+        return "api" if key in self.from_api else "file" if key in self.from_file else "default"
+
+
+class Namespace(Record, frozen=True, kw_only=True):
+    KIND = 3
+
+    name: str
+    description: str = ""
+    meta: dict[str, str] = {}
+
+    @property
+    def identity(self) -> str:
+        return self.name
+
+
+class Variable(Record, frozen=True, kw_only=True):
+    KIND = 4
+
+    namespace: str
+    path: str
+    sealed: bytes  # its items, encrypted
+    create_time: int
+    modify_time: int
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.namespace, self.path

@@ -1,0 +1,163 @@
+"""A job, its versions, and the record of what the scheduler made of them."""
+
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.record import Record
+from trimtab_shared.model.job import Job
+
+
+class Shortfall(msgspec.Struct, frozen=True, kw_only=True):
+    """Why some copies of a group have no place."""
+
+    count: int
+    reason: str  # the commonest among the nodes that came closest, in one word
+    summary: str
+    available: dict[str, int] = {}  # open nodes, by datacenter
+    filtered: dict[str, int] = {}  # nodes that can never hold it, by the rule that says so
+    exhausted: dict[str, int] = {}  # nodes that lack room now, by resource
+
+
+class ScalingEvent(msgspec.Struct, frozen=True, kw_only=True):
+    time: int
+    previous: int
+    count: int | None = None
+    message: str = ""
+    error: bool = False
+    meta: dict[str, object] = {}
+    eval_id: str = ""
+
+
+class JobRecord(Record, frozen=True, kw_only=True):
+    KIND = 6
+
+    namespace: str
+    id: str
+    version: int  # the key of the current one
+    parent: int = 0
+    status: Literal["pending", "running", "dead"] = "pending"
+    status_since: int = 0
+    unplaced: dict[str, Shortfall] = {}  # by group
+    stuck: dict[str, str] = {}  # by group: why it cannot leave a draining node
+    # Hidden from users, and kept only until its tasks have exited. Registering the ID again gives
+    # it a new `create_index`; versions older than that belong to the purged job.
+    purged: bool = False
+    last_launch: int = 0  # of a periodic job
+    scaling_events: dict[str, tuple[ScalingEvent, ...]] = {}
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.namespace, self.id
+
+    @property
+    def owner(self) -> int:
+        return self.parent
+
+
+class Submission(msgspec.Struct, frozen=True, kw_only=True):
+    """The file that a version came from."""
+
+    source: str = ""
+    format: str = ""
+    variable_flags: dict[str, str] = {}
+    variables: str = ""
+
+
+class JobVersion(Record, frozen=True, kw_only=True, dict=True):
+    KIND = 7
+
+    job: int
+    number: int
+    spec: Job
+    submit_time: int
+    stopped: bool = False
+    stable: bool = False
+    submission: Submission | None = None
+
+    @property
+    def owner(self) -> int:
+        return self.job
+
+    @cached_property
+    def profiles(self) -> dict[str, Profile]:
+        return {g.name: Profile(self.job, self.key, self.spec, g) for g in self.spec.groups}
+
+    @cached_property
+    def encoded(self) -> msgspec.Raw:
+        return msgspec.Raw(msgspec.msgpack.encode(self.spec))
+
+
+class Evaluation(Record, frozen=True, kw_only=True):
+    """A receipt. Scheduling is level-triggered and needs none, but Nomad's clients follow them."""
+
+    KIND = 8
+
+    id: str
+    job: int
+    trigger: str  # Nomad's `TriggeredBy`
+    create_time: int
+    modify_time: int
+    status: Literal["pending", "complete", "blocked"] = "pending"
+    job_modify_index: int = 0
+    node_id: str = ""
+    deployment_id: str = ""
+    previous: str = ""
+    blocked: str = ""  # the ID of the evaluation that stands for what this one left unplaced
+    unplaced: dict[str, Shortfall] = {}
+
+    @property
+    def identity(self) -> str:
+        return self.id
+
+    @property
+    def owner(self) -> int:
+        return self.job
+
+
+class Rollout(msgspec.Struct, frozen=True, kw_only=True):
+    """One group's part in a deployment."""
+
+    auto_revert: bool
+    auto_promote: bool
+    progress_deadline: int
+    progress_due: int = 0
+    total: int = 0
+    canaries: int = 0
+    canary_ids: tuple[str, ...] = ()
+    promoted: bool = False
+    placed: int = 0
+    healthy: int = 0
+    unhealthy: int = 0
+
+    @property
+    def awaits_promotion(self) -> bool:
+        return self.canaries > 0 and not self.promoted
+
+
+class Deployment(Record, frozen=True, kw_only=True):
+    KIND = 9
+
+    id: str
+    job: int
+    version: int
+    version_number: int
+    create_time: int
+    modify_time: int
+    status: Literal["running", "paused", "successful", "failed", "cancelled"] = "running"
+    description: str = ""
+    groups: dict[str, Rollout] = {}
+
+    @property
+    def identity(self) -> str:
+        return self.id
+
+    @property
+    def owner(self) -> int:
+        return self.job
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("running", "paused")

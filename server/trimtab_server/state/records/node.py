@@ -1,0 +1,71 @@
+"""A host, as the server knows it."""
+
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+
+from trimtab_server.state.record import Record
+from trimtab_shared.model.allocation import Footprint
+from trimtab_shared.model.node import NodeInfo
+
+
+class Drain(msgspec.Struct, frozen=True, kw_only=True):
+    started: int
+    deadline: int  # as asked for: 0 for none, negative to force
+    force_at: int  # 0 for never
+    ignore_system: bool = False
+
+
+class LastDrain(msgspec.Struct, frozen=True, kw_only=True):
+    started: int
+    updated: int
+    status: Literal["draining", "complete", "canceled"]
+    meta: dict[str, str] = {}
+
+
+class NodeEvent(msgspec.Struct, frozen=True):
+    time: int
+    subsystem: str
+    message: str
+
+
+class Node(Record, frozen=True, kw_only=True, dict=True):
+    KIND = 5
+
+    info: NodeInfo
+    secret_hash: bytes = b""
+    status: Literal["ready", "down"] = "ready"
+    status_since: int = 0
+    # Down, but together with so many others that its work waits for its turn to be replaced.
+    spared: bool = False
+    eligible: bool = True
+    drain: Drain | None = None
+    last_drain: LastDrain | None = None
+    # The agent process that drained the node to shut it down. The next one takes work again.
+    closed_by: str = ""
+    dynamic_meta: dict[str, str | None] = {}  # None hides a key of the agent's
+    orphans: tuple[Footprint, ...] = ()
+    events: tuple[NodeEvent, ...] = ()
+
+    @property
+    def identity(self) -> str:
+        return self.info.id
+
+    @property
+    def id(self) -> str:
+        return self.info.id
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it takes new work. A draining node is never eligible."""
+        return self.status == "ready" and self.eligible
+
+    @cached_property
+    def meta(self) -> dict[str, str]:
+        merged = {**self.info.meta, **self.dynamic_meta}
+        return {key: value for key, value in merged.items() if value is not None}

@@ -1,0 +1,89 @@
+"""How much of each node is taken: a column of numbers for each node, changed in place."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trimtab_shared.model.allocation import BoundPort
+from trimtab_shared.model.size import Size
+
+Mask = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+CPU, MEMORY, DISK, PORTS = range(4)
+
+
+class Room:
+    def __init__(self, capacity: Ints, used: Ints, ports: list[dict[int, tuple[str, ...]]]) -> None:
+        self.capacity = capacity
+        self.used = used
+        self.ports = ports  # for each node: port number -> the addresses on which it is taken
+        # One cell at a time, a memoryview is several times quicker than its array.
+        self._capacity = [memoryview(line) for line in capacity]
+        self._used = [memoryview(line) for line in used]
+
+    @classmethod
+    def empty(cls) -> "Room":
+        return cls(np.zeros((4, 0), np.int64), np.zeros((4, 0), np.int64), [])
+
+    def copy(self, extra_rows: int = 0) -> "Room":
+        padding = ((0, 0), (0, extra_rows))
+        ports = [dict(taken) for taken in self.ports] + [{} for _ in range(extra_rows)]
+        return Room(np.pad(self.capacity, padding), np.pad(self.used, padding), ports)
+
+    def take(self, row: int, size: Size, ports: Iterable[BoundPort] = ()) -> None:
+        cpu, memory, disk, dynamic = self._used
+        cpu[row] += size[CPU]
+        memory[row] += size[MEMORY]
+        disk[row] += size[DISK]
+        dynamic[row] += size[PORTS]
+        for port in ports:
+            taken = self.ports[row]
+            taken[port.number] = (*taken.get(port.number, ()), port.address)
+
+    def give(self, row: int, size: Size, ports: Iterable[BoundPort] = ()) -> None:
+        cpu, memory, disk, dynamic = self._used
+        cpu[row] -= size[CPU]
+        memory[row] -= size[MEMORY]
+        disk[row] -= size[DISK]
+        dynamic[row] -= size[PORTS]
+        for port in ports:
+            others = list(self.ports[row].pop(port.number))
+            others.remove(port.address)
+            if others:
+                self.ports[row][port.number] = tuple(others)
+
+    def free(self, row: int) -> Size:
+        capacity, used = self._capacity, self._used
+        return Size(
+            capacity[CPU][row] - used[CPU][row],
+            capacity[MEMORY][row] - used[MEMORY][row],
+            capacity[DISK][row] - used[DISK][row],
+            capacity[PORTS][row] - used[PORTS][row],
+        )
+
+    def holds(self, row: int, size: Size) -> bool:
+        for need, capacity, used in zip(size, self._capacity, self._used, strict=True):
+            if need and used[row] + need > capacity[row]:
+                return False
+        return True
+
+    def holding(self, size: Size) -> Mask:
+        """`holds`, for every node."""
+        mask = np.ones(len(self.ports), np.bool_)
+        for need, capacity, used in zip(size, self.capacity, self.used, strict=True):
+            if need:
+                mask &= capacity - used >= need
+        return mask
+
+    def load(self, row: int) -> tuple[int, int, int, int]:
+        """Used and total CPU, then used and total memory. No total is zero."""
+        used, capacity = self._used, self._capacity
+        return (
+            used[CPU][row],
+            capacity[CPU][row] or 1,
+            used[MEMORY][row],
+            capacity[MEMORY][row] or 1,
+        )
