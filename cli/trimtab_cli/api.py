@@ -15,8 +15,6 @@ Json = dict[str, Any]
 
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 CONNECT_SECONDS = 10
-# A blocking query ends well inside the time allowed for an answer, so silence means a dead peer.
-WAIT_SECONDS = 30
 ANSWER_SECONDS = 120
 
 

@@ -12,13 +12,16 @@ class LazyGroup(click.Group):
     """The commands under `path`.
 
     `commands` maps a full command name ("job run") to "module:attribute", and `groups` maps a
-    group's full name to its help.
+    group's full name to its summary and an example.
     """
 
     def __init__(
-        self, commands: Mapping[str, str], groups: Mapping[str, str], path: tuple[str, ...] = ()
+        self,
+        commands: Mapping[str, str],
+        groups: Mapping[str, tuple[str, str]],
+        path: tuple[str, ...] = (),
     ) -> None:
-        summary, _, example = groups[" ".join(path)].partition("\n")
+        summary, example = groups[" ".join(path)]
         super().__init__(
             path[-1] if path else "trimtab",
             help=summary,
@@ -47,6 +50,21 @@ class LazyGroup(click.Group):
         module, _, attribute = target.partition(":")
         command: click.Command = getattr(import_module(f"trimtab_cli.{module}"), attribute)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        first_names = {target: name for name, target in reversed(list(self._targets.items()))}
+        commands, short_forms = [], []
+        for name in self.list_commands(ctx):
+            full_name = " ".join((*self._path, name))
+            first_name = first_names.get(self._targets.get(full_name, ""), full_name)
+            if first_name != full_name:
+                short_forms.append((name, first_name))
+            elif command := self.get_command(ctx, name):
+                commands.append((name, command.get_short_help_str(limit=200)))
+        for title, rows in (("Commands", commands), ("Short forms", short_forms)):
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and not self._path and args[0] in ("-v", "-version", "--version"):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -45,8 +46,8 @@ def styled(value: object) -> Styled:
     return Styled(_UNSAFE.sub(lambda match: ascii(match[0])[1:-1], value.text), value.style)
 
 
-def say(*parts: object, err: bool = False) -> None:
-    click.echo("".join(_paint(styled(part)) for part in parts), err=err)
+def say(*parts: object, err: bool = False, end: str = "\n") -> None:
+    click.echo("".join(_paint(styled(part)) for part in parts) + end, nl=False, err=err)
 
 
 def warn(message: str) -> None:
@@ -85,11 +86,19 @@ def print_json(value: object) -> None:
     click.echo(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 
+def print_text(text: str) -> None:
+    """Text that a program may read back: exact in a pipe, harmless on a terminal."""
+    if sys.stdout.isatty():
+        say(text.replace("\r\n", "\n").removesuffix("\n"))
+    else:
+        click.echo(text.encode(errors="replace"), nl=False)
+
+
 def _paint(part: Styled) -> str:
     if not part.style or not part.text:
         return part.text
     if part.style in ("bold", "dim"):
-        return click.style(part.text, bold=part.style == "bold" or None, dim=part.style == "dim")
+        return f"\x1b[{1 if part.style == 'bold' else 2}m{part.text}\x1b[0m"
     return click.style(part.text, fg=part.style)
 
 

@@ -1,0 +1,49 @@
+"""Which allocation, and which of its tasks, a command is about."""
+
+import click
+
+from trimtab_cli.api import Api, Json
+from trimtab_cli.errors import CliError
+from trimtab_cli.flags import flag, switch
+from trimtab_cli.lookup import find_alloc, find_job, job_path, one_of
+from trimtab_cli.view import Function
+
+alloc_argument = click.argument("typed", metavar="ALLOCATION")
+task_flag = flag("-task", metavar="NAME", help="The task, where the group has several.")
+
+
+def or_job(function: Function) -> Function:
+    """The flags with which a job stands in for one of its allocations."""
+    group = flag("-group", metavar="NAME", help="With -job: choose within this group.")
+    job = switch("-job", "by_job", help="The argument is a job: use its newest running allocation.")
+    return job(group(function))
+
+
+def choose_alloc(api: Api, typed: str, by_job: bool, group: str | None) -> tuple[Api, Json]:
+    if not by_job:
+        if group is not None:
+            raise click.UsageError("-group needs -job.")
+        return find_alloc(api, typed)
+    api, job = find_job(api, typed)
+    if group is not None:
+        one_of("group", group, [each["Name"] for each in job["TaskGroups"]], f"Job {job['ID']!r}")
+    allocs = api.get(f"{job_path(job['ID'])}/allocations")
+    allocs = [alloc for alloc in allocs if group in (None, alloc["TaskGroup"])]
+    if not allocs:
+        raise CliError(f"Job {job['ID']!r} has no allocations. See 'trimtab why {job['ID']}'.")
+    best = max(allocs, key=lambda each: (each["ClientStatus"] == "running", each["CreateIndex"]))
+    return api, api.get(f"/allocation/{best['ID']}")
+
+
+def tasks_of(alloc: Json) -> list[Json]:
+    groups = alloc["Job"]["TaskGroups"]
+    return next(group["Tasks"] for group in groups if group["Name"] == alloc["TaskGroup"])
+
+
+def choose_task(alloc: Json, given: str | None) -> str:
+    """The task named, or else the only one, or else the only main one."""
+    tasks = tasks_of(alloc)
+    main = [task["Name"] for task in tasks if not task.get("Lifecycle")]
+    if given is None and len(main) == 1:
+        given = main[0]
+    return one_of("task", given, [task["Name"] for task in tasks], f"Allocation {alloc['ID'][:8]}")

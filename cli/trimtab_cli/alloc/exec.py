@@ -1,0 +1,60 @@
+"""`trimtab alloc exec`."""
+
+import sys
+
+import click
+
+from trimtab_cli.alloc.choose import alloc_argument, choose_alloc, choose_task, or_job, task_flag
+from trimtab_cli.api import Api
+from trimtab_cli.command import command
+from trimtab_cli.errors import CliError
+from trimtab_cli.flags import flag, switch
+
+
+@command(
+    "trimtab alloc exec 8ba85cef /bin/sh",
+    "trimtab alloc exec -task=db -job shop psql -c 'select 1'",
+    flags_first=True,
+)
+@alloc_argument
+@click.argument("words", metavar="COMMAND...", nargs=-1, required=True)
+@task_flag
+@or_job
+@switch("-i", "send_input", default=True, help="Pass standard input on; -i=false does not.")
+@switch("-t", "tty", default=None, help="Give the command a terminal; by default, if you have one.")
+@flag(
+    "-e",
+    "escape",
+    metavar="CHARACTER",
+    default="~",
+    help="On a terminal, this and a dot at the start of a line hang up. '~' by default, or 'none'.",
+)
+def exec_command(
+    api: Api,
+    typed: str,
+    words: tuple[str, ...],
+    task: str | None,
+    by_job: bool,
+    group: str | None,
+    send_input: bool,
+    tty: bool | None,
+    escape: str,
+) -> int:
+    """Run a command inside a task, and exit with its exit code.
+
+    Flags go before the allocation: all that follows it belongs to the command.
+    """
+    from trimtab_cli.alloc.session import Session
+
+    words = words[1:] if words[0] == "--" else words
+    if not words:
+        raise click.UsageError("Name the command to run.")
+    if escape != "none" and len(escape.encode()) != 1:
+        raise click.UsageError("-e takes one ASCII character, or 'none'.")
+    if tty is None:
+        tty = send_input and sys.stdin.isatty() and sys.stdout.isatty()
+    if tty and not (send_input and sys.stdin.isatty()):
+        raise CliError("-t needs a terminal on standard input, and -i.")
+    api, alloc = choose_alloc(api, typed, by_job, group)
+    session = Session(api, alloc["ID"], choose_task(alloc, task), words, tty)
+    return session.run(send_input, b"" if escape == "none" or not tty else escape.encode())

@@ -1,0 +1,180 @@
+"""`trimtab alloc logs` and `fs`."""
+
+import functools
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import click
+
+from trimtab_cli import units
+from trimtab_cli.alloc.choose import alloc_argument, choose_alloc, choose_task, or_job, task_flag
+from trimtab_cli.alloc.streams import copy, frame_data, last_lines
+from trimtab_cli.api import Api, Json
+from trimtab_cli.command import command
+from trimtab_cli.flags import flag, switch
+from trimtab_cli.output import table
+from trimtab_cli.view import Function, View, verbose_flag, viewed
+
+_DEFAULT_LINES = 10
+
+
+class Extent(NamedTuple):
+    """How much of a file to show. With neither `lines` nor `size`, all of it."""
+
+    follow: bool
+    lines: int | None
+    size: int | None
+
+    def tail(self, read_end: Callable[[int], bytes]) -> bytes | None:
+        if self.lines is not None:
+            return last_lines(read_end, self.lines)
+        return None if self.size is None else read_end(self.size) if self.size else b""
+
+
+def _with_extent(function: Function) -> Function:
+    amount = click.IntRange(min=0)
+
+    @switch("-f", "follow", help="Keep printing what is added.")
+    @switch("-tail", help=f"Start near the end: {_DEFAULT_LINES} lines before it by default.")
+    @flag("-n", "lines", metavar="LINES", type=amount, help="Start this many lines before the end.")
+    @flag("-c", "size", metavar="BYTES", type=amount, help="Start this many bytes before the end.")
+    @functools.wraps(function)
+    def with_extent(
+        follow: bool, tail: bool, lines: int | None, size: int | None, **rest: Any
+    ) -> int | None:
+        if lines is not None and size is not None:
+            raise click.UsageError("Give -n or -c, not both.")
+        if tail and lines is None and size is None:
+            lines = _DEFAULT_LINES
+        return function(extent=Extent(follow, lines, size), **rest)
+
+    return with_extent
+
+
+@command("trimtab alloc logs -stderr 8ba85cef", "trimtab alloc logs -f -tail -job web")
+@alloc_argument
+@click.argument("named", metavar="[TASK]", required=False)
+@switch("-stdout", help="Show standard output. The default; -f shows both streams.")
+@switch("-stderr", help="Show standard error.")
+@_with_extent
+@task_flag
+@or_job
+@verbose_flag
+def logs(
+    api: Api,
+    extent: Extent,
+    typed: str,
+    named: str | None,
+    task: str | None,
+    by_job: bool,
+    group: str | None,
+    stdout: bool,
+    stderr: bool,
+    verbose: bool,
+) -> None:
+    """Print what a task wrote."""
+    api, alloc = choose_alloc(api, typed, by_job, group)
+    log = functools.partial(_log, api, alloc["ID"], choose_task(alloc, task or named), extent)
+    if stdout != stderr or not (stdout or extent.follow):
+        copy(log("stderr" if stderr else "stdout"), sys.stdout.buffer)
+        return
+    _side_by_side(
+        lambda: copy(log("stdout"), sys.stdout.buffer),
+        lambda: copy(log("stderr"), sys.stderr.buffer),
+    )
+
+
+def _log(api: Api, alloc_id: str, task: str, extent: Extent, stream: str) -> Iterator[bytes]:
+    read = functools.partial(
+        api.stream, f"/client/fs/logs/{alloc_id}", task=task, type=stream, plain=True
+    )
+    tail = extent.tail(lambda size: b"".join(read(origin="end", offset=size)))
+    if tail is None:
+        yield from read(origin="start", offset=0, follow=extent.follow)
+    elif extent.follow:
+        yield from read(origin="end", offset=len(tail), follow=True)
+    else:
+        yield tail
+
+
+def _side_by_side(*works: Callable[[], None]) -> None:
+    """Run all to their end, or to the first failure."""
+    outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+
+    def run(work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            outcomes.put(error)
+        else:
+            outcomes.put(None)
+
+    for work in works:
+        threading.Thread(target=run, args=(work,), daemon=True).start()
+    for _ in works:
+        if error := outcomes.get():
+            raise error
+
+
+@command("trimtab alloc fs 8ba85cef alloc/logs", "trimtab alloc fs -job web server/local/app.conf")
+@alloc_argument
+@click.argument("path", default="/")
+@switch("-stat", help="Describe the path instead of showing its content.")
+@switch("-H", "exact_sizes", help="Give sizes in bytes.")
+@_with_extent
+@or_job
+@viewed
+def fs(
+    api: Api,
+    view: View,
+    extent: Extent,
+    typed: str,
+    path: str,
+    stat: bool,
+    exact_sizes: bool,
+    by_job: bool,
+    group: str | None,
+) -> None:
+    """List a directory of an allocation, or print one of its files."""
+    api, alloc = choose_alloc(api, typed, by_job, group)
+    entry = api.get(f"/client/fs/stat/{alloc['ID']}", path=path)
+    if not stat and not entry["IsDir"]:
+        if not view.for_people:
+            raise click.UsageError(f"{path} is a file: -json and -t need -stat.")
+        copy(_content(api, alloc["ID"], path, entry["Size"], extent), sys.stdout.buffer)
+        return
+    entries: list[Json] = [entry] if stat else api.get(f"/client/fs/ls/{alloc['ID']}", path=path)
+    if view.dump(entry if stat else entries):
+        return
+    table(
+        ("Mode", "Size", "Modified Time", "Name"),
+        (
+            (
+                each["FileMode"],
+                each["Size"] if exact_sizes else units.size(each["Size"]),
+                View(verbose=True).time(each["ModTime"]),
+                each["Name"] + "/" * each["IsDir"],
+            )
+            for each in entries or ()
+        ),
+    )
+
+
+def _content(api: Api, alloc_id: str, path: str, size: int, extent: Extent) -> Iterator[bytes]:
+    def read_end(wanted: int) -> bytes:
+        start = max(0, size - wanted)
+        chunks = api.stream(f"/client/fs/readat/{alloc_id}", path=path, offset=start, limit=wanted)
+        return b"".join(chunks)[: size - start]
+
+    tail = extent.tail(read_end)
+    if extent.follow:
+        start = 0 if tail is None else size - len(tail)
+        route = f"/client/fs/stream/{alloc_id}"
+        yield from frame_data(api.stream(route, path=path, origin="start", offset=start))
+    elif tail is None:
+        yield from api.stream(f"/client/fs/cat/{alloc_id}", path=path)
+    else:
+        yield tail

@@ -1,0 +1,150 @@
+"""One command in a task, joined to this process's standard streams over a WebSocket."""
+
+import base64
+import json
+import os
+import signal
+import socket
+import sys
+import termios
+import threading
+import tty
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
+
+import websocket
+
+from trimtab_cli.api import Api, Json
+from trimtab_cli.errors import CliError
+
+_KEEP_ALIVE_SECONDS = 10
+_BROKEN = (websocket.WebSocketException, OSError)
+
+
+class Escape:
+    """Finds the hang-up sequence in typed input: a line's start, the escape character, a dot."""
+
+    def __init__(self, character: bytes) -> None:
+        self._character = character
+        self._at_line_start = True
+        self._held = False
+
+    def feed(self, typed: bytes) -> bytes | None:
+        """What to pass on, or None to hang up."""
+        if not self._character:
+            return typed
+        passed = bytearray()
+        for byte in (typed[at : at + 1] for at in range(len(typed))):
+            if self._held:
+                if byte == b".":
+                    return None
+                passed += byte if byte == self._character else self._character + byte
+                self._held = False
+            elif self._at_line_start and byte == self._character:
+                self._held = True
+            else:
+                passed += byte
+            self._at_line_start = byte in b"\r\n"
+        return bytes(passed)
+
+
+class Session:
+    def __init__(
+        self, api: Api, alloc_id: str, task: str, words: Sequence[str], terminal: bool
+    ) -> None:
+        target = api.target(
+            f"/client/allocation/{alloc_id}/exec",
+            task=task,
+            tty=json.dumps(terminal),
+            command=json.dumps(words),
+        )
+        self._terminal = terminal
+        self._hung_up = False
+        self._wake = threading.Event()
+        self._socket = api.dial()
+        try:
+            self._peer = websocket.create_connection(
+                api.address.replace("http", "ws", 1) + target,
+                socket=self._socket,
+                header=api.headers,
+                suppress_origin=True,
+                redirect_limit=0,
+            )
+        except websocket.WebSocketBadStatusException as error:
+            raise api.refusal(error.status_code, error.resp_body or b"") from None
+        except _BROKEN as error:
+            raise CliError(f"Cannot start the command: {error}") from None
+        self._socket.settimeout(None)
+
+    def run(self, send_input: bool, escape: bytes) -> int:
+        """The command's exit code."""
+        with closing(self._socket), self._raw_terminal() if self._terminal else nullcontext():
+            threading.Thread(target=self._keep_alive, daemon=True).start()
+            threading.Thread(target=self._pump, args=(send_input, escape), daemon=True).start()
+            for message in self._messages():
+                for name, out in (("stdout", sys.stdout.buffer), ("stderr", sys.stderr.buffer)):
+                    if data := (message.get(name) or {}).get("data"):
+                        out.write(base64.b64decode(data))
+                        out.flush()
+                if message.get("exited"):
+                    return int((message.get("result") or {}).get("exit_code", 0))
+        return 0
+
+    def _messages(self) -> Iterator[Json]:
+        """They end only when the user hangs up."""
+        reason = ""
+        while True:
+            try:
+                opcode, data = self._peer.recv_data()
+            except _BROKEN:
+                break
+            if opcode == websocket.ABNF.OPCODE_CLOSE:
+                reason = data[2:].decode(errors="replace")
+                break
+            yield json.loads(data)
+        if not self._hung_up:
+            raise CliError(reason or "The connection closed before the command ended.")
+
+    def _pump(self, send_input: bool, escape: bytes) -> None:
+        watcher = Escape(escape)
+        with suppress(OSError):
+            while send_input and (typed := os.read(0, 32768)):
+                data = watcher.feed(typed)
+                if data is None:
+                    self._hung_up = True
+                    self._socket.shutdown(socket.SHUT_RDWR)
+                    return
+                if data:
+                    self._send({"stdin": {"data": base64.b64encode(data).decode()}})
+        self._send({"stdin": {"close": True}})
+
+    def _keep_alive(self) -> None:
+        """Also tells of a new window size, since a signal handler must not wait for the socket."""
+        while True:
+            if self._wake.wait(_KEEP_ALIVE_SECONDS):
+                self._wake.clear()
+                self._send_size()
+            else:
+                self._send({})
+
+    def _send_size(self) -> None:
+        columns, lines = os.get_terminal_size(0)
+        self._send({"tty_size": {"height": lines, "width": columns}})
+
+    def _send(self, message: Json) -> None:
+        # The reading side reports a broken connection.
+        with suppress(*_BROKEN):
+            self._peer.send(json.dumps(message))
+
+    @contextmanager
+    def _raw_terminal(self) -> Iterator[None]:
+        before = termios.tcgetattr(0)
+        signal.signal(signal.SIGWINCH, lambda *_: self._wake.set())
+        # Leave by an exception, so that the terminal is put back.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        tty.setraw(0, termios.TCSADRAIN)
+        try:
+            self._send_size()
+            yield
+        finally:
+            termios.tcsetattr(0, termios.TCSADRAIN, before)

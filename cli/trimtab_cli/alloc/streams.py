@@ -1,0 +1,70 @@
+"""A task's bytes on their way to the user."""
+
+import base64
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
+
+from trimtab_cli.output import styled
+
+# What a log may do to a terminal: set colours and end lines.
+_HARMLESS = re.compile(r"(\x1b\[[0-9;]{0,64}m|\r\n)")
+_MAY_BECOME_HARMLESS = re.compile(r"(\x1b(\[[0-9;]{0,64})?|\r)\Z")
+_GUESSED_LINE_BYTES = 256
+
+
+def copy(chunks: Iterable[bytes], out: BinaryIO) -> None:
+    """Write each chunk as it arrives: unchanged to a pipe, made harmless to a terminal."""
+    for chunk in harmless(chunks) if out.isatty() else chunks:
+        out.write(chunk)
+        out.flush()
+
+
+def harmless(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Keep colours, and spell out every other control sequence."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    held = ""
+    coloured = False
+    for chunk in chunks:
+        text = held + decoder.decode(chunk)
+        cut = unfinished.start() if (unfinished := _MAY_BECOME_HARMLESS.search(text)) else len(text)
+        pieces, held = _HARMLESS.split(text[:cut]), text[cut:]
+        coloured = coloured or any(piece != "\r\n" for piece in pieces[1::2])
+        pieces[::2] = [styled(piece).text for piece in pieces[::2]]
+        yield "".join(pieces).encode()
+    yield (styled(held + decoder.decode(b"", True)).text + "\x1b[0m" * coloured).encode()
+
+
+def frame_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The data in a stream of JSON frames, which follow each other with nothing between."""
+    decoder = json.JSONDecoder()
+    text = ""
+    for piece in codecs.iterdecode(chunks, "utf-8"):
+        text += piece
+        while text := text.lstrip():
+            try:
+                frame, end = decoder.raw_decode(text)
+            except json.JSONDecodeError:
+                break
+            text = text[end:]
+            if frame.get("Data"):
+                yield base64.b64decode(frame["Data"])
+
+
+def last_lines(read_end: Callable[[int], bytes], lines: int) -> bytes:
+    """The last `lines` lines of a text whose last N bytes `read_end(N)` gives."""
+    if lines == 0:
+        return b""
+    wanted = lines * _GUESSED_LINE_BYTES
+    while True:
+        data = read_end(wanted)
+        start = len(data) - data.endswith(b"\n")
+        for _ in range(lines):
+            start = data.rfind(b"\n", 0, start)
+            if start < 0:
+                break
+        if start >= 0 or len(data) < wanted:
+            return data[start + 1 :]
+        wanted *= 4

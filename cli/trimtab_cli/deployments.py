@@ -1,0 +1,113 @@
+"""`trimtab deployment`."""
+
+import click
+
+from trimtab_cli.api import Api, Json
+from trimtab_cli.command import command
+from trimtab_cli.flags import flag, switch
+from trimtab_cli.lookup import find_deployment, one_of
+from trimtab_cli.monitor import Monitor, monitored
+from trimtab_cli.output import heading, say
+from trimtab_cli.tables import print_allocs, print_deployment, print_deployments
+from trimtab_cli.view import Page, View, paged, verbose_flag, viewed
+
+_deployment = click.argument("typed", metavar="DEPLOYMENT")
+promoted_groups = flag(
+    "-group", "groups", multiple=True, metavar="NAME", help="Promote only this group. Repeatable."
+)
+
+
+@command("trimtab deployment list")
+@paged
+@viewed
+def list_deployments(api: Api, view: View, page: Page) -> None:
+    """List deployments, newest first."""
+    deployments = page.read(api, "/deployments")
+    if not view.dump(deployments):
+        print_deployments(view, deployments)
+
+
+@command("trimtab deployment status -monitor 8ba85cef")
+@click.argument("typed", metavar="[DEPLOYMENT]", required=False)
+@switch("-monitor", help="Follow it to its end, and exit with 1 unless it succeeds.")
+@flag("-wait", metavar="DURATION", hidden=True, expose_value=False, help="")
+@viewed
+def deployment_status(api: Api, view: View, typed: str | None, monitor: bool) -> int:
+    """Show how far a deployment has come."""
+    if typed is None:
+        if monitor:
+            raise click.UsageError("-monitor needs a deployment.")
+        deployments = api.get("/deployments")
+        if not view.dump(deployments):
+            print_deployments(view, deployments)
+        return 0
+    if monitor and not view.for_people:
+        raise click.UsageError("-monitor does not go with -json or -t.")
+    api, deployment = find_deployment(api, typed)
+    if monitor:
+        return Monitor(view).deployment(api, deployment["ID"])
+    if not view.dump(deployment):
+        print_deployment(view, deployment)
+        if view.verbose:
+            heading("Allocations")
+            print_allocs(view, api.get(f"/deployment/allocations/{deployment['ID']}"))
+    return 0
+
+
+@command("trimtab deployment promote 8ba85cef")
+@_deployment
+@promoted_groups
+@monitored
+def promote(api: Api, monitor: Monitor, typed: str, groups: tuple[str, ...]) -> int:
+    """Accept a deployment's canaries, and update the rest."""
+    api, deployment = find_deployment(api, typed)
+    return promote_canaries(api, monitor, deployment, groups)
+
+
+def promote_canaries(api: Api, monitor: Monitor, deployment: Json, groups: tuple[str, ...]) -> int:
+    for group in groups:
+        one_of("group", group, list(deployment["TaskGroups"]), "The deployment")
+    reply = _change(api, "promote", deployment, All=not groups, Groups=groups or None)
+    say(f"Deployment {monitor.view.id(deployment['ID'])} promoted")
+    return monitor.outcome(api, reply.get("EvalID"), deployment["ID"])
+
+
+@command("trimtab deployment fail 8ba85cef")
+@_deployment
+@monitored
+def fail(api: Api, monitor: Monitor, typed: str) -> int:
+    """Give up on a deployment. A job with auto_revert goes back to its last stable version."""
+    api, deployment = find_deployment(api, typed)
+    reply = _change(api, "fail", deployment)
+    say(f"Deployment {monitor.view.id(deployment['ID'])} failed")
+    if reply.get("RevertedJobVersion") is None:
+        return 0
+    say(f"The job goes back to version {reply['RevertedJobVersion']}")
+    return monitor.outcome(api, reply.get("EvalID"))
+
+
+@command("trimtab deployment pause 8ba85cef")
+@_deployment
+@verbose_flag
+def pause(api: Api, typed: str, verbose: bool) -> None:
+    """Hold a deployment where it is."""
+    api, deployment = find_deployment(api, typed)
+    _change(api, "pause", deployment, Pause=True)
+    say(f"Deployment {View(verbose).id(deployment['ID'])} paused")
+
+
+@command("trimtab deployment resume 8ba85cef")
+@_deployment
+@monitored
+def resume(api: Api, monitor: Monitor, typed: str) -> int:
+    """Let a paused deployment go on."""
+    api, deployment = find_deployment(api, typed)
+    reply = _change(api, "pause", deployment, Pause=False)
+    say(f"Deployment {monitor.view.id(deployment['ID'])} resumed")
+    return monitor.outcome(api, reply.get("EvalID"), deployment["ID"])
+
+
+def _change(api: Api, verb: str, deployment: Json, **fields: object) -> Json:
+    body = {"DeploymentID": deployment["ID"], **fields}
+    reply: Json = api.put(f"/deployment/{verb}/{deployment['ID']}", body)
+    return reply

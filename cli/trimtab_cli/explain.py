@@ -1,0 +1,78 @@
+"""Why work is not placed, in the short and the long form."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from trimtab_cli.api import Json
+from trimtab_cli.output import Styled, say
+from trimtab_cli.units import count
+
+_MOST_NAMES = 3
+
+
+def print_short(why: Json) -> None:
+    """A line for each group that has work unplaced, with what would help."""
+    for group in why["Groups"]:
+        if group["Unplaced"]:
+            _print_headline(group)
+            say("  ", group["Summary"])
+            for remedy in group["Remedies"] or ():
+                say("  ", Styled("Would help: ", "green"), remedy)
+
+
+def print_long(why: Json, all_names: bool) -> None:
+    for number, group in enumerate(why["Groups"]):
+        if number:
+            say()
+        _print_headline(group)
+        if group["Unplaced"] and not group["Nodes"]:
+            say("  ", group["Summary"])
+        for verdict in group["Nodes"] or ():
+            mark = Styled("✓", "green") if verdict["Reason"] == "fits" else Styled("✗", "red")
+            say("  ", mark, f" {name_some(verdict['Nodes'], all_names)}: {verdict['Detail']}")
+        for note in group["Notes"] or ():
+            say("  ", Styled("Note: ", "yellow"), note)
+        if group["Remedies"]:
+            say("\n  ", Styled("What would help", "bold"))
+            for remedy in group["Remedies"]:
+                say("  - ", remedy)
+
+
+def why_command(job_id: str, namespace: str) -> str:
+    where = [] if namespace == "default" else [f"-namespace={namespace}"]
+    return shlex.join(["trimtab", "why", *where, job_id])
+
+
+def name_some(names: Sequence[str], all_names: bool = False) -> str:
+    if all_names or len(names) <= _MOST_NAMES + 1:
+        return ", ".join(names)
+    return f"{', '.join(names[:_MOST_NAMES])} and {len(names) - _MOST_NAMES} more"
+
+
+def print_failed_groups(failed: Json) -> None:
+    """An evaluation's own record of what it could not place, as it was at the time."""
+    for name, metrics in sorted(failed.items()):
+        missing = count(metrics.get("CoalescedFailures", 0) + 1, "allocation")
+        say(Styled(f'Group "{name}"', "bold"), ": ", Styled(f"{missing} not placed", "yellow"))
+        for line in _obstacles(metrics):
+            say("  ", line)
+
+
+def _obstacles(metrics: Json) -> Iterator[str]:
+    if not metrics.get("NodesEvaluated"):
+        yield "no ready node is in the job's datacenters and pool"
+    for key, phrase in (
+        ("ClassFiltered", "class {} ruled out"),
+        ("ConstraintFiltered", "{} ruled out"),
+        ("DimensionExhausted", "{} ran out on"),
+    ):
+        for cause, nodes in (metrics.get(key) or {}).items():
+            yield f"{phrase.format(cause)} {count(nodes, 'node')}"
+
+
+def _print_headline(group: Json) -> None:
+    state = f"{group['Placed']} of {group['Wanted']} placed"
+    if group["Unplaced"]:
+        state += f", {group['Unplaced']} waiting"
+    colour = "yellow" if group["Unplaced"] else "green"
+    say(Styled(f'Group "{group["Group"]}"', "bold"), ": ", Styled(state, colour))

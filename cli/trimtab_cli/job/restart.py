@@ -1,0 +1,222 @@
+"""`trimtab job restart`."""
+
+import math
+import re
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import click
+
+from trimtab_cli.alloc.control import no_shutdown_delay_flag
+from trimtab_cli.api import Api, Json
+from trimtab_cli.command import command
+from trimtab_cli.errors import CliError
+from trimtab_cli.explain import why_command
+from trimtab_cli.flags import Duration, flag, switch
+from trimtab_cli.inputs import confirm
+from trimtab_cli.job.status import job_argument
+from trimtab_cli.lookup import find_job, job_path, one_of
+from trimtab_cli.monitor import last_trouble
+from trimtab_cli.output import Styled, say
+from trimtab_cli.progress import Bar, Progress
+from trimtab_cli.tables import is_live, is_wanted, slot_order
+from trimtab_cli.units import SECOND, count
+from trimtab_cli.view import View, verbose_flag
+
+_MOST_REQUESTS = 32
+
+
+class Restart(NamedTuple):
+    """What is done to each allocation."""
+
+    api: Api
+    job: Json
+    tasks: tuple[str, ...]
+    all_tasks: bool
+    reschedule: bool
+    no_shutdown_delay: bool
+
+    def begin(self, alloc: Json) -> CliError | None:
+        try:
+            if self.reschedule:
+                path = f"/allocation/{alloc['ID']}/stop"
+                self.api.put(path, no_shutdown_delay=self.no_shutdown_delay)
+                return None
+            for task in self._tasks_of(alloc) if self.tasks else [""]:
+                request = {"TaskName": task, "AllTasks": self.all_tasks}
+                path = f"/client/allocation/{alloc['ID']}/restart"
+                self.api.put(path, request, no_shutdown_delay=self.no_shutdown_delay)
+        except CliError as error:
+            return error
+        return None
+
+    def finish(self, alloc: Json, progress: Progress) -> CliError | None:
+        """Wait until the allocation, or the one that took its place, runs again."""
+        try:
+            for now in progress.watch(self.api, f"/allocation/{alloc['ID']}"):
+                if self._replaced(now, progress) if self.reschedule else self._is_back(alloc, now):
+                    break
+        except CliError as error:
+            return error
+        return None
+
+    def concerns(self, alloc: Json) -> bool:
+        return not self.tasks or bool(self._tasks_of(alloc))
+
+    def _tasks_of(self, alloc: Json) -> list[str]:
+        return [task for task in self.tasks if task in (alloc["TaskStates"] or {})]
+
+    def _is_back(self, before: Json, now: Json) -> bool:
+        _require_alive(now)
+        states = now["TaskStates"]
+        return all(
+            states[task]["StartedAt"] != old["StartedAt"] and states[task]["State"] != "pending"
+            for task, old in before["TaskStates"].items()
+            if old["State"] == "running" and (not self.tasks or task in self.tasks)
+        )
+
+    def _replaced(self, old: Json, progress: Progress) -> bool:
+        path = job_path(self.job["ID"])
+        allocs = progress.patiently(lambda: self.api.get(f"{path}/allocations"))
+        # A system job's allocations share one name, and each is replaced on its own node.
+        slot = ("Name", "NodeID") if self.job["Type"] == "system" else ("Name",)
+        successors = [
+            each
+            for each in allocs
+            if each["CreateIndex"] > old["CreateIndex"] and all(each[k] == old[k] for k in slot)
+        ]
+        if not successors:
+            unplaced = progress.patiently(lambda: self.api.get(path)).get("Unplaced") or {}
+            if old["TaskGroup"] in unplaced and not is_live(old):
+                more = why_command(self.job["ID"], self.job["Namespace"])
+                raise CliError(f"its replacement has no room. See: {more}")
+            return False
+        successor = max(successors, key=lambda each: each["CreateIndex"])
+        _require_alive(successor)
+        return bool(successor["ClientStatus"] != "pending")
+
+
+def _require_alive(alloc: Json) -> None:
+    if alloc["ClientStatus"] in ("failed", "lost") or alloc["DesiredStatus"] != "run":
+        troubles = filter(None, map(last_trouble, (alloc["TaskStates"] or {}).values()))
+        raise CliError(next(troubles, f"it is {alloc['ClientStatus']}, and not coming back"))
+
+
+@command("trimtab job restart web", "trimtab job restart -batch-size=25% -batch-wait=30s web")
+@job_argument
+@flag("-group", "groups", metavar="NAME", multiple=True, help="Only this group. Repeatable.")
+@flag("-task", "tasks", metavar="NAME", multiple=True, help="Only this task. Repeatable.")
+@switch("-all-tasks", help="Run finished tasks again too, in their lifecycle's order.")
+@switch("-reschedule", help="Replace each allocation instead of restarting it in place.")
+@flag("-batch-size", metavar="N|N%", default="1", help="How many at a time; 1 by default.")
+@flag("-batch-wait", metavar="DURATION|ask", default="0", help="Wait, or ask, between batches.")
+@flag(
+    "-on-error",
+    metavar="ask|fail",
+    type=click.Choice(["ask", "fail"]),
+    default="ask",
+    help="After a batch with errors, ask whether to go on (the default), or stop.",
+)
+@no_shutdown_delay_flag
+@switch("-yes", help="Answer yes to every question.")
+@verbose_flag
+def restart(
+    api: Api,
+    typed: str,
+    groups: tuple[str, ...],
+    tasks: tuple[str, ...],
+    all_tasks: bool,
+    reschedule: bool,
+    batch_size: str,
+    batch_wait: str,
+    on_error: str,
+    no_shutdown_delay: bool,
+    yes: bool,
+    verbose: bool,
+) -> int:
+    """Restart a job's allocations in batches, each after the last runs again."""
+    if tasks and (all_tasks or reschedule):
+        raise click.UsageError("-task does not go with -all-tasks or -reschedule.")
+    if not re.fullmatch(r"[1-9][0-9]*%?", batch_size):
+        raise click.UsageError("-batch-size takes a number above zero, such as 2 or 25%.")
+    pause = None if batch_wait == "ask" else Duration().convert(batch_wait, None, None) / SECOND
+    api, job = find_job(api, typed)
+    if job["ID"] != typed and not yes:
+        confirm(f'Restart the job "{job["ID"]}"?')
+    work = Restart(api, job, tasks, all_tasks, reschedule, no_shutdown_delay)
+    allocs = _choose(work, groups)
+    if not allocs:
+        say(f'Job "{job["ID"]}" has no running allocations to restart')
+        return 0
+    batches = in_batches(allocs, batch_size)
+    done = failures = 0
+    with Progress("The allocations of later batches were not restarted.") as progress:
+        for batch in batches:
+            progress.bars([_bar(job, done, len(allocs))])
+            failed = _restart_batch(work, batch, progress, View(verbose))
+            done, failures = done + len(batch) - failed, failures + failed
+            progress.bars([_bar(job, done, len(allocs))])
+            if batch is batches[-1]:
+                break
+            if failed and (on_error == "fail" or not (yes or sys.stdin.isatty())):
+                break
+            if (failed or pause is None) and not yes:
+                progress.end_bars()
+                confirm("Go on with the next batch?")
+            time.sleep(pause or 0)
+    if failures:
+        raise CliError(
+            f"{count(failures, 'allocation')} did not restart; {done} of {len(allocs)} did."
+        )
+    say(Styled(f'Job "{job["ID"]}" restarted', "green"))
+    return 0
+
+
+def in_batches(allocs: list[Json], batch_size: str) -> list[list[Json]]:
+    number = int(batch_size.removesuffix("%"))
+    size = math.ceil(len(allocs) * number / 100) if batch_size.endswith("%") else number
+    return [allocs[start : start + size] for start in range(0, len(allocs), size)]
+
+
+def _choose(work: Restart, groups: tuple[str, ...]) -> list[Json]:
+    job, owner = work.job, f"Job {work.job['ID']!r}"
+    for name in groups:
+        one_of("group", name, [group["Name"] for group in job["TaskGroups"]], owner)
+    chosen = [group for group in job["TaskGroups"] if not groups or group["Name"] in groups]
+    for name in work.tasks:
+        one_of("task", name, [task["Name"] for group in chosen for task in group["Tasks"]], owner)
+    if work.reschedule and job["Type"] == "sysbatch":
+        raise CliError("A sysbatch job's allocations cannot be replaced. Leave out -reschedule.")
+    deployment = work.api.get(f"{job_path(job['ID'])}/deployment")
+    if deployment and deployment["Status"] in ("running", "paused"):
+        raise CliError(f"{owner} is being deployed. Restart it after {deployment['ID'][:8]} ends.")
+    allocs = work.api.get(f"{job_path(job['ID'])}/allocations")
+    return [
+        alloc
+        for alloc in sorted(allocs, key=slot_order)
+        if is_wanted(alloc) and alloc["ClientStatus"] == "running" and work.concerns(alloc)
+        if not groups or alloc["TaskGroup"] in groups
+    ]
+
+
+def _restart_batch(work: Restart, batch: list[Json], progress: Progress, view: View) -> int:
+    """How many of the batch failed."""
+    # A task that restarted by itself since the list was read must not pass for restarted by us.
+    batch = [work.api.get(f"/allocation/{alloc['ID']}") for alloc in batch]
+    with ThreadPoolExecutor(_MOST_REQUESTS) as pool:
+        refusals = list(pool.map(work.begin, batch))
+    failed = 0
+    for alloc, refusal in zip(batch, refusals, strict=True):
+        name = f"{alloc['Name']} ({view.id(alloc['ID'])})"
+        if error := refusal or work.finish(alloc, progress):
+            failed += 1
+            progress.event(Styled(f"{name}: {error.message}", "red"))
+        else:
+            progress.event(f"{name} {'is replaced' if work.reschedule else 'runs again'}")
+    return failed
+
+
+def _bar(job: Json, done: int, total: int) -> Bar:
+    return Bar(job["ID"], done, total, f"{done} of {total} restarted")

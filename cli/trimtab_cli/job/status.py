@@ -1,0 +1,222 @@
+"""`trimtab job status`, `allocs` and `deployments`."""
+
+import click
+
+from trimtab_cli.api import Api, Json
+from trimtab_cli.command import command
+from trimtab_cli.explain import print_short, why_command
+from trimtab_cli.flags import switch
+from trimtab_cli.lookup import find_job, job_path
+from trimtab_cli.output import Styled, heading, pairs, say, section, status, table
+from trimtab_cli.tables import (
+    alarming,
+    print_allocs,
+    print_deployment,
+    print_deployments,
+    print_evals,
+)
+from trimtab_cli.view import View, viewed
+
+job_argument = click.argument("typed", metavar="JOB")
+_all_flag = switch("-all", "every", help="Include those of an earlier job that had this ID.")
+
+
+@command("trimtab job status", "trimtab job status web")
+@click.argument("typed", metavar="[JOB]", required=False)
+@switch("-short", help="Show the job's own facts only.")
+@switch("-evals", help="Show its evaluations too.")
+@switch("-all-allocs", help="Include the allocations of an earlier job that had this ID.")
+@viewed
+def job_status(
+    api: Api, view: View, typed: str | None, short: bool, evals: bool, all_allocs: bool
+) -> None:
+    """List the jobs, or show one with its allocations."""
+    if typed is None:
+        stubs = api.get("/jobs")
+        if view.for_people:
+            _print_jobs(view, stubs, api.connection.namespace == "*")
+        else:
+            view.dump([_bundle(api.within(stub["Namespace"]), stub, all_allocs) for stub in stubs])
+        return
+    api, job = find_job(api, typed)
+    if not view.for_people:
+        view.dump([_bundle(api, job, all_allocs)])
+        return
+    _print_facts(view, job)
+    if short:
+        return
+    if _is_parent(job):
+        _print_children(api, view, job)
+    else:
+        _print_work(api, view, job, evals or view.verbose, all_allocs)
+
+
+def _bundle(api: Api, job: Json, all_allocs: bool) -> Json:
+    path = job_path(job["ID"])
+    return {
+        "ID": job["ID"],
+        "Namespace": job["Namespace"],
+        "Status": job["Status"],
+        "Unplaced": job.get("Unplaced") or {},
+        "Summary": job.get("JobSummary") or api.get(f"{path}/summary"),
+        "Allocations": api.get(f"{path}/allocations", all=all_allocs),
+        "LatestDeployment": api.get(f"{path}/deployment"),
+        "Evaluations": api.get(f"{path}/evaluations"),
+    }
+
+
+def _print_jobs(view: View, stubs: list[Json], with_namespace: bool) -> None:
+    table(
+        (
+            "ID",
+            *["Namespace"] * with_namespace,
+            "Type",
+            "Priority",
+            "Status",
+            "Running",
+            "Submitted",
+        ),
+        (
+            (
+                stub["ID"],
+                *[stub["Namespace"]] * with_namespace,
+                _type(stub),
+                stub["Priority"],
+                _status(stub),
+                _running(stub),
+                view.time(stub["SubmitTime"]),
+            )
+            for stub in stubs
+        ),
+        empty="No running jobs",
+    )
+    waiting = [stub for stub in stubs if stub.get("Unplaced")]
+    if waiting:
+        heading("Not Placed")
+    for stub in waiting:
+        for group, unplaced in stub["Unplaced"].items():
+            name = f"{stub['ID']}.{group}, {unplaced['Count']} waiting"
+            say(Styled(name, "yellow"), ": ", unplaced["Summary"])
+
+
+def _print_facts(view: View, job: Json) -> None:
+    periodic, parameters = job.get("Periodic") or {}, job.get("ParameterizedJob") or {}
+    schedule = "; ".join(filter(None, [periodic.get("Spec"), *(periodic.get("Specs") or ())]))
+    pairs(
+        [
+            ("ID", job["ID"]),
+            ("Name", job["Name"]),
+            ("Namespace", job["Namespace"]),
+            ("Type", _type(job)),
+            ("Version", job["Version"]),
+            ("Priority", job["Priority"]),
+            ("Datacenters", ",".join(job["Datacenters"] or ())),
+            ("Node Pool", job.get("NodePool")),
+            ("Submitted", view.time(job["SubmitTime"])),
+            ("Status", _status(job)),
+            ("Parent", job.get("ParentID") or None),
+            ("Schedule", f"{schedule} ({periodic.get('TimeZone') or 'UTC'})" if schedule else None),
+            ("Payload", parameters.get("Payload")),
+            ("Required Meta", ", ".join(parameters.get("MetaRequired") or ()) or None),
+            ("Optional Meta", ", ".join(parameters.get("MetaOptional") or ()) or None),
+        ]
+    )
+
+
+def _print_work(api: Api, view: View, job: Json, with_evals: bool, all_allocs: bool) -> None:
+    path = job_path(job["ID"])
+    section(
+        "Summary",
+        ("Task Group", "Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown"),
+        (
+            (
+                name,
+                alarming(group["Queued"], "yellow"),
+                group["Starting"],
+                group["Running"],
+                alarming(group["Failed"]),
+                group["Complete"],
+                alarming(group["Lost"]),
+                alarming(group["Unknown"], "yellow"),
+            )
+            for name, group in sorted(api.get(f"{path}/summary")["Summary"].items())
+        ),
+    )
+    if job.get("Unplaced"):
+        heading("Not Placed")
+        print_short(api.get(f"{path}/why"))
+        say(Styled(f"More: {why_command(job['ID'], job['Namespace'])}", "dim"))
+    if with_evals:
+        heading("Evaluations")
+        print_evals(view, api.get(f"{path}/evaluations"))
+    if deployment := api.get(f"{path}/deployment"):
+        heading("Latest Deployment")
+        print_deployment(view, deployment)
+    heading("Allocations")
+    print_allocs(view, api.get(f"{path}/allocations", all=all_allocs))
+
+
+def _print_children(api: Api, view: View, job: Json) -> None:
+    stubs = api.get("/jobs", prefix=f"{job['ID']}/")
+    heading("Runs")
+    table(
+        ("ID", "Status", "Launched"),
+        (
+            (stub["ID"], _status(stub), view.time(stub["SubmitTime"]))
+            for stub in sorted(stubs, key=lambda stub: -stub["SubmitTime"])
+            if stub["ParentID"] == job["ID"]
+        ),
+        empty="None yet",
+    )
+
+
+def _is_parent(job: Json) -> bool:
+    return "/" in _type(job)
+
+
+def _type(job: Json) -> str:
+    if job.get("ParameterizedJob") and not job.get("ParentID"):
+        return f"{job['Type']}/parameterized"
+    return f"{job['Type']}/periodic" if job.get("Periodic") else str(job["Type"])
+
+
+def _status(job: Json) -> Styled:
+    return status(f"{job['Status']} (stopped)" if job["Stop"] else job["Status"])
+
+
+def _running(stub: Json) -> Styled:
+    """How many allocations run, of those that should."""
+    groups = (stub["JobSummary"]["Summary"] or {}).values()
+    running = sum(group["Running"] for group in groups)
+    wanted = running + sum(group["Starting"] + group["Queued"] for group in groups)
+    return Styled(f"{running}/{wanted}" if wanted else "", "yellow" if running < wanted else "")
+
+
+@command("trimtab job allocs web")
+@job_argument
+@_all_flag
+@viewed
+def allocs(api: Api, view: View, typed: str, every: bool) -> None:
+    """List a job's allocations."""
+    api, job = find_job(api, typed)
+    found = api.get(f"{job_path(job['ID'])}/allocations", all=every)
+    if not view.dump(found):
+        print_allocs(view, found)
+
+
+@command("trimtab job deployments -latest web")
+@job_argument
+@switch("-latest", help="Show only the latest, in full.")
+@_all_flag
+@viewed
+def deployments(api: Api, view: View, typed: str, latest: bool, every: bool) -> None:
+    """List a job's deployments."""
+    api, job = find_job(api, typed)
+    path = job_path(job["ID"])
+    found = api.get(f"{path}/deployment") if latest else api.get(f"{path}/deployments", all=every)
+    if view.dump(found):
+        return
+    if latest and found:
+        print_deployment(view, found)
+    else:
+        print_deployments(view, found or ())

@@ -1,0 +1,31 @@
+"""`trimtab server members`."""
+
+from trimtab_cli.api import Api
+from trimtab_cli.command import command
+from trimtab_cli.output import status, table
+from trimtab_cli.units import host_port
+from trimtab_cli.view import View, viewed
+
+
+@command("trimtab server members")
+@viewed
+def members(api: Api, view: View) -> None:
+    """List the cluster's servers."""
+    servers = api.get("/agent/members")["Members"]
+    if view.dump(servers):
+        return
+    leader = api.get("/status/leader")
+    table(
+        ("Name", "Address", "Port", "Status", "Leader", "Build", "Datacenter", "Region"),
+        (
+            (
+                server["Name"],
+                server["Addr"],
+                server["Port"],
+                status(server["Status"]),
+                leader == host_port(server["Addr"], server["Tags"].get("port", server["Port"])),
+                *(server["Tags"].get(tag) for tag in ("build", "dc", "region")),
+            )
+            for server in servers
+        ),
+    )

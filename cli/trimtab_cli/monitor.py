@@ -1,0 +1,198 @@
+"""Follows a change to a job: its evaluation, then its deployment."""
+
+import functools
+from typing import Any, NamedTuple
+
+from trimtab_cli.api import Api, Json
+from trimtab_cli.explain import print_failed_groups, print_short, why_command
+from trimtab_cli.flags import switch
+from trimtab_cli.lookup import job_path
+from trimtab_cli.output import Styled, say
+from trimtab_cli.progress import Bar, Progress, Throttle
+from trimtab_cli.tables import slot_order
+from trimtab_cli.units import count
+from trimtab_cli.view import Function, View, verbose_flag
+
+UNPLACED = 2
+
+_MOST_LINES = 10
+_GOES_ON = "The server goes on without this command. See 'trimtab job status'."
+_MAKING_ROOM = "making_room"
+_TROUBLE = ("Driver Failure", "Setup Failure", "Failed Artifact Download", "Failed Validation")
+
+
+class Monitor(NamedTuple):
+    """Each method gives the command's exit code."""
+
+    view: View
+    detach: bool = False
+
+    def outcome(self, api: Api, eval_id: str | None, deployment_id: str | None = None) -> int:
+        """Follow what a request set off, unless the user asked not to wait."""
+        if self.detach:
+            if eval_id:
+                say(f"Evaluation ID: {eval_id}")
+            return 0
+        if deployment_id:
+            return self.deployment(api, deployment_id)
+        return self.evaluation(api, eval_id) if eval_id else 0
+
+    def evaluation(self, api: Api, eval_id: str) -> int:
+        with Progress(_GOES_ON) as progress:
+            evaluation = next(
+                each
+                for each in progress.watch(api, f"/evaluation/{eval_id}")
+                if each["Status"] != "pending"
+            )
+            title = f"Evaluation {self.view.id(eval_id)} {evaluation['Status']}"
+            if evaluation["Status"] == "failed":
+                progress.event(Styled(f"{title}: {evaluation.get('StatusDescription')}", "red"))
+                return 1
+            progress.event(title)
+            placed = progress.patiently(lambda: api.get(f"/evaluation/{eval_id}/allocations"))
+            self._tell_placements(progress, placed)
+            if evaluation.get("FailedTGAllocs") and _stays_unplaced(api, progress, evaluation):
+                return UNPLACED
+        deployment_id = evaluation.get("DeploymentID")
+        return self.deployment(api, deployment_id) if deployment_id else 0
+
+    def deployment(self, api: Api, deployment_id: str) -> int:
+        deployment = self._follow(api, deployment_id)
+        if deployment["Status"] == "successful":
+            return 0
+        if deployment["Status"] == "failed" and "rolling back" in deployment["StatusDescription"]:
+            latest = api.get(f"{job_path(deployment['JobID'])}/deployment")
+            if latest and latest["ID"] != deployment_id:
+                self._follow(api, latest["ID"])
+        return 1
+
+    def stopping(self, api: Api, job_id: str) -> int:
+        """Wait until the tasks of a stopped job have exited, on the nodes that can say so."""
+        with Progress(_GOES_ON) as progress:
+            total = 0
+            for allocs in progress.watch(api, f"{job_path(job_id)}/allocations", all=True):
+                left = sum(
+                    alloc["ClientStatus"] in ("pending", "running")
+                    for alloc in allocs
+                    if alloc["DesiredStatus"] != "run"
+                )
+                if total := max(total, left):
+                    note = f"{total - left} of {count(total, 'allocation')} stopped"
+                    progress.bars([Bar(job_id, total - left, total, note)])
+                if not left:
+                    break
+        return 0
+
+    def _follow(self, api: Api, deployment_id: str) -> Json:
+        short_id = self.view.id(deployment_id)
+        throttle = Throttle()
+        with Progress(_GOES_ON) as progress:
+            tell_troubles = functools.partial(self._tell_troubles, api, progress, deployment_id)
+            for deployment in progress.watch(api, f"/deployment/{deployment_id}"):
+                title = f"Deployment {short_id} of version {deployment['JobVersion']}"
+                groups = sorted((deployment["TaskGroups"] or {}).items())
+                ended = deployment["Status"] in ("successful", "failed", "cancelled")
+                if not ended:
+                    progress.on_change("status", f"{title} is {deployment['Status']}")
+                    throttle.run(tell_troubles)
+                progress.bars([_bar(name, group) for name, group in groups])
+                if ended:
+                    break
+                if _awaits_promotion([group for _, group in groups]):
+                    hint = f"The canaries are healthy. Next: trimtab deployment promote {short_id}"
+                    progress.on_change("promote", Styled(hint, "cyan"))
+            if deployment["Status"] == "successful":
+                verdict = Styled(f"{title} is successful", "green")
+            else:
+                tell_troubles()
+                text = f"{title} {deployment['Status']}: {deployment['StatusDescription']}"
+                verdict = Styled(text, "red")
+            progress.end_bars()
+            progress.event(verdict)
+        final: Json = deployment
+        return final
+
+    def _tell_placements(self, progress: Progress, allocs: list[Json]) -> None:
+        shown = sorted(allocs, key=slot_order)[: None if self.view.verbose else _MOST_LINES]
+        for alloc in shown:
+            name = f"{alloc['Name']} ({self.view.id(alloc['ID'])})"
+            progress.event(f"{name} is placed on {alloc['NodeName']}")
+        if len(shown) < len(allocs):
+            nodes = count(len({alloc["NodeID"] for alloc in allocs}), "node")
+            progress.event(f"and {len(allocs) - len(shown)} more: {len(allocs)} in all, on {nodes}")
+
+    def _tell_troubles(self, api: Api, progress: Progress, deployment_id: str) -> None:
+        """Say why tasks do not come up, so that nobody waits for a deadline to learn it."""
+        allocs = progress.patiently(lambda: api.get(f"/deployment/allocations/{deployment_id}"))
+        troubles = [
+            (alloc, task, trouble)
+            for alloc in sorted(allocs or (), key=slot_order)
+            for task, state in (alloc.get("TaskStates") or {}).items()
+            if (trouble := last_trouble(state))
+        ]
+        for alloc, task, trouble in troubles[:_MOST_LINES]:
+            line = f"{alloc['Name']} ({self.view.id(alloc['ID'])}), task {task}: {trouble}"
+            progress.on_change((alloc["ID"], task), Styled(line, "yellow"))
+
+
+def monitored(function: Function) -> Function:
+    """Add -detach and -verbose, and hand them to the command as `monitor`."""
+
+    @switch("-detach", help="Print the evaluation's ID and return at once.")
+    @verbose_flag
+    @functools.wraps(function)
+    def with_monitor(detach: bool, verbose: bool, **rest: Any) -> int | None:
+        return function(monitor=Monitor(View(verbose), detach), **rest)
+
+    return with_monitor
+
+
+def last_trouble(task_state: Json) -> str | None:
+    """The latest thing that went wrong for a task, unless it was then stopped on purpose."""
+    for event in reversed(task_state.get("Events") or ()):
+        kind = event["Type"]
+        if kind == "Killed" and not task_state.get("Failed"):
+            return None
+        exited_badly = kind == "Terminated" and (event.get("ExitCode") or event.get("Signal"))
+        if exited_badly or kind in (*_TROUBLE, "Template", "Alloc Unhealthy"):
+            return f"{kind}: {event['DisplayMessage']}"
+    return None
+
+
+def _stays_unplaced(api: Api, progress: Progress, evaluation: Json) -> bool:
+    """Wait while the server makes room. Then explain what is still unplaced, if anything is."""
+    path = job_path(evaluation["JobID"])
+    for job in progress.watch(api, path):
+        waiting = job.get("Unplaced") or {}
+        if all(each["Reason"] != _MAKING_ROOM for each in waiting.values()):
+            break
+        for name, each in waiting.items():
+            progress.on_change(name, f"{name}: {each['Summary']}")
+    why = api.find(f"{path}/why")
+    if why and not any(group["Unplaced"] for group in why["Groups"]):
+        return False
+    say()
+    if why:
+        print_short(why)
+    else:
+        print_failed_groups(evaluation["FailedTGAllocs"])
+    more = why_command(evaluation["JobID"], evaluation["Namespace"])
+    say(f"\nThe job is registered, and the rest is placed as soon as it fits. More: {more}")
+    return True
+
+
+def _bar(name: str, group: Json) -> Bar:
+    canaries = group["DesiredCanaries"] and not group["Promoted"]
+    total = group["DesiredCanaries"] if canaries else group["DesiredTotal"]
+    note = f"{group['HealthyAllocs']} of {total}{' canaries' if canaries else ''} healthy"
+    if group["PlacedAllocs"] < total:
+        note += f", {group['PlacedAllocs']} placed"
+    if group["UnhealthyAllocs"]:
+        note += f", {group['UnhealthyAllocs']} unhealthy"
+    return Bar(name, group["HealthyAllocs"], total, note)
+
+
+def _awaits_promotion(groups: list[Json]) -> bool:
+    waiting = [group for group in groups if group["DesiredCanaries"] and not group["Promoted"]]
+    healthy = all(group["HealthyAllocs"] >= group["DesiredCanaries"] for group in waiting)
+    return healthy and not all(group["AutoPromote"] for group in waiting)

@@ -1,0 +1,113 @@
+"""`trimtab node eligibility`, `meta`, `orphans` and `purge`."""
+
+import click
+
+from trimtab_cli.api import Api, Json
+from trimtab_cli.command import command
+from trimtab_cli.flags import Pair, flag, switch
+from trimtab_cli.inputs import confirm
+from trimtab_cli.lookup import choose_node, find_node
+from trimtab_cli.node.status import node_argument, print_orphans, self_flag
+from trimtab_cli.output import heading, pairs, say
+from trimtab_cli.units import count
+from trimtab_cli.view import View, viewed
+
+_node_id_flag = flag(
+    "-node-id", "typed", metavar="NODE", help="A name or an ID; by default, the agent at -address."
+)
+
+
+@command("trimtab node eligibility -disable worker-3")
+@node_argument
+@switch("-enable", help="Let the node take new work.")
+@switch("-disable", help="Give it no new work. What runs there stays.")
+@self_flag
+def eligibility(api: Api, typed: str | None, enable: bool, disable: bool, own: bool) -> None:
+    """Choose whether a node gets new work."""
+    if enable == disable:
+        raise click.UsageError("Give either -enable or -disable.")
+    node = choose_node(api, typed, own)
+    state = "eligible" if enable else "ineligible"
+    api.put(f"/node/{node['ID']}/eligibility", {"NodeID": node["ID"], "Eligibility": state})
+    say(f"Node {node['Name']} is {state} for new work")
+
+
+@command("trimtab node meta apply -node-id=worker-3 -unset=canary rack=r2")
+@click.argument("values", metavar="[KEY=VALUE]...", nargs=-1, type=Pair())
+@_node_id_flag
+@flag("-unset", metavar="KEY,...", multiple=True, help="Remove these keys.")
+def meta_apply(
+    api: Api, values: tuple[tuple[str, str], ...], typed: str | None, unset: tuple[str, ...]
+) -> None:
+    """Change a node's meta. Work whose constraints it then breaks moves away."""
+    removed = [key.strip() for keys in unset for key in keys.split(",") if key.strip()]
+    meta = {**dict.fromkeys(removed), **dict(values)}
+    if not meta:
+        raise click.UsageError("Give a KEY=VALUE or -unset.")
+    node = choose_node(api, typed, typed is None)
+    api.post("/client/metadata", {"NodeID": node["ID"], "Meta": meta})
+    say(f"Changed {count(len(meta), 'meta key')} of node {node['Name']}")
+
+
+@command("trimtab node meta read -node-id=worker-3")
+@_node_id_flag
+@viewed
+def meta_read(api: Api, view: View, typed: str | None) -> None:
+    """Show a node's meta, and which of it was set at run time."""
+    node = choose_node(api, typed, typed is None)
+    meta = api.get("/client/metadata", node_id=node["ID"])
+    if view.dump(meta):
+        return
+    say(f"Node {node['Name']} has {count(len(meta['Meta'] or ()), 'meta key')}")
+    for title, key in (
+        ("All", "Meta"),
+        ("Set at run time", "Dynamic"),
+        ("From its config", "Static"),
+    ):
+        if entries := sorted((meta.get(key) or {}).items()):
+            heading(title)
+            pairs((name, "(unset)" if value is None else value) for name, value in entries)
+
+
+@command("trimtab node orphans", "trimtab node orphans -stop worker-3")
+@node_argument
+@switch("-stop", help="Stop them.")
+@self_flag
+@viewed
+def orphans(api: Api, view: View, typed: str | None, stop: bool, own: bool) -> None:
+    """List tasks that the server does not know, on one node or on all.
+
+    Agents keep their tasks when the server is wiped or restored. These take up room until stopped.
+    """
+    nodes: list[Json]
+    if typed is None and not own:
+        nodes = [api.get(f"/node/{stub['ID']}") for stub in api.get("/nodes")]
+    else:
+        nodes = [choose_node(api, typed, own)]
+    nodes = [node for node in nodes if node.get("Orphans")]
+    found = [
+        {**orphan, "NodeID": node["ID"], "NodeName": node["Name"]}
+        for node in nodes
+        for orphan in node["Orphans"]
+    ]
+    if stop:
+        for node in nodes:
+            api.delete(f"/node/{node['ID']}/orphans")
+    if view.dump(found):
+        return
+    total = f"{count(len(found), 'orphan')} on {count(len(nodes), 'node')}"
+    say("No orphans" if not found else f"Stopping {total}" if stop else f"{total}; -stop ends them")
+    for node in nodes:
+        print_orphans(view, node)
+
+
+@command("trimtab node purge worker-3")
+@click.argument("typed", metavar="NODE")
+@switch("-yes", help="Do not ask when the node is not down.")
+def purge(api: Api, typed: str, yes: bool) -> None:
+    """Forget a node that is gone for good, and replace its work at once."""
+    node = find_node(api, typed)
+    if node["Status"] != "down" and not yes:
+        confirm(f"Node {node['Name']} is {node['Status']}, and may still run work. Purge it?")
+    api.put(f"/node/{node['ID']}/purge")
+    say(f"Node {node['Name']} purged")

@@ -1,0 +1,174 @@
+"""`trimtab node drain`."""
+
+import math
+
+import click
+
+from trimtab_cli.api import Api, Json
+from trimtab_cli.command import command
+from trimtab_cli.errors import CliError
+from trimtab_cli.flags import Duration, Pair, flag, switch
+from trimtab_cli.inputs import confirm
+from trimtab_cli.lookup import choose_node
+from trimtab_cli.node.status import node_argument, self_flag
+from trimtab_cli.output import Styled, say
+from trimtab_cli.progress import Bar, Progress
+from trimtab_cli.tables import is_live, slot_order
+from trimtab_cli.units import SECOND, count, span
+
+_DEFAULT_DEADLINE = 3600 * SECOND
+# The two deadlines of the API that are not lengths of time.
+_AT_ONCE = -1
+_NEVER = 0
+
+
+@command(
+    "trimtab node drain -enable -deadline=10m worker-3",
+    "trimtab node drain -enable -self -yes",
+    "trimtab node drain -disable worker-3",
+)
+@node_argument
+@switch("-enable", help="Start the drain.")
+@switch("-disable", help="Cancel it.")
+@switch("-monitor", help="Follow a drain that was started earlier.")
+@self_flag
+@flag(
+    "-deadline", metavar="DURATION", type=Duration(), help="Then stop what is left; 1h by default."
+)
+@switch("-no-deadline", help="Never stop work that has nowhere to go.")
+@switch("-force", help="Stop all work now, without waiting for replacements.")
+@switch("-ignore-system", help="Leave system jobs running. Otherwise they stop last.")
+@switch("-keep-ineligible", help="With -disable: still give the node no new work.")
+@switch("-detach", help="Return as soon as the drain has started.")
+@flag("-m", "message", metavar="TEXT", help="A note to keep with the drain.")
+@flag("-meta", metavar="KEY=VALUE", type=Pair(), multiple=True, help="More to keep. Repeatable.")
+@switch("-yes", help="Do not ask when NODE is only the start of an ID.")
+def drain(
+    api: Api,
+    typed: str | None,
+    enable: bool,
+    disable: bool,
+    monitor: bool,
+    own: bool,
+    deadline: int | None,
+    no_deadline: bool,
+    force: bool,
+    ignore_system: bool,
+    keep_ineligible: bool,
+    detach: bool,
+    message: str | None,
+    meta: tuple[tuple[str, str], ...],
+    yes: bool,
+) -> None:
+    """Move all work off a node, and wait until every task there has exited.
+
+    The wait outlasts a restart of the server. Exits with 0 only when the drain is done, and with 1
+    if it was cancelled or the node went silent.
+    """
+    deadlines = (deadline is not None) + no_deadline + force
+    for is_wrong, complaint in (
+        (enable + disable + monitor != 1, "Give one of -enable, -disable and -monitor."),
+        (deadlines > 1, "Give only one of -deadline, -no-deadline and -force."),
+        ((deadlines or ignore_system) and not enable, "Those flags need -enable."),
+        (deadline == 0, "-deadline must be above zero. See -force and -no-deadline."),
+        (keep_ineligible and monitor, "-keep-ineligible needs -disable."),
+        (detach and monitor, "Give -monitor or -detach, not both."),
+    ):
+        if is_wrong:
+            raise click.UsageError(complaint)
+    node = choose_node(api, typed, own)
+    name = node["Name"]
+    if monitor:
+        if not node["DrainStrategy"] and node["SchedulingEligibility"] == "eligible":
+            say(f"Node {name} is not draining")
+        else:
+            _follow(api, node)
+        return
+    if typed not in (None, name, node["ID"]) and not yes:
+        confirm(f"{'Drain' if enable else 'Cancel the drain of'} node {name} ({node['ID']})?")
+    limit = _AT_ONCE if force else _NEVER if no_deadline else deadline or _DEFAULT_DEADLINE
+    note = {"message" if enable else "cancel_message": message} if message else {}
+    request = {
+        "NodeID": node["ID"],
+        "DrainSpec": {"Deadline": limit, "IgnoreSystemJobs": ignore_system} if enable else None,
+        "MarkEligible": disable and not keep_ineligible,
+        "Meta": {**dict(meta), **note},
+    }
+    before = _allocs(api, node)
+    api.put(f"/node/{node['ID']}/drain", request)
+    if disable:
+        say(f"Node {name} is not draining, and {'ineligible' if keep_ineligible else 'eligible'}")
+        return
+    words = {_AT_ONCE: "by force", _NEVER: "with no deadline"}
+    say(f"Draining node {name} {words.get(limit, f'within {span(limit / SECOND)}')}")
+    if not detach:
+        _follow(api, node, before, ignore_system)
+
+
+def _allocs(api: Api, node: Json) -> list[Json]:
+    allocs: list[Json] = api.get(f"/node/{node['ID']}/allocations") or []
+    return allocs
+
+
+def _follow(
+    api: Api, node: Json, before: list[Json] | None = None, ignore_system: bool = False
+) -> None:
+    name = node["Name"]
+    goes_on = f"The drain goes on. To cancel it: trimtab node drain -disable {node['ID']}"
+    leaving = {alloc["ID"] for alloc in before or () if is_live(alloc)}
+    with Progress(goes_on, patience=math.inf) as progress:
+        for now in progress.watch(api, f"/node/{node['ID']}"):
+            strategy = now["DrainStrategy"]
+            ignore_system = strategy["IgnoreSystemJobs"] if strategy else ignore_system
+            allocs = progress.patiently(lambda: _allocs(api, node))
+            allocs = [each for each in allocs if not (ignore_system and _is_system(each))]
+            leaving |= {alloc["ID"] for alloc in allocs if is_live(alloc)}
+            allocs = [alloc for alloc in allocs if alloc["ID"] in leaving]
+            if strategy or before is not None:
+                _report(progress, now, allocs)
+            if failure := _failure(now, allocs):
+                raise CliError(failure)
+            if not strategy:
+                break
+    if (now.get("LastDrain") or {}).get("Status") == "complete":
+        say(Styled(f"Node {name} is drained", "green"))
+    else:
+        say(f"Node {name} is not draining")
+
+
+def _failure(node: Json, leaving: list[Json]) -> str | None:
+    draining = bool(node["DrainStrategy"])
+    if not draining and (node.get("LastDrain") or {}).get("Status") == "canceled":
+        return f"The drain of node {node['Name']} was cancelled."
+    unseen = any(alloc["ClientStatus"] in ("lost", "unknown") for alloc in leaving)
+    if node["Status"] in ("down", "disconnected") and (draining or unseen):
+        return f"Node {node['Name']} went silent, so its tasks may still run there."
+    return None
+
+
+def _report(progress: Progress, node: Json, leaving: list[Json]) -> None:
+    for alloc in sorted(leaving, key=slot_order):
+        if step := _step(alloc):
+            progress.on_change(alloc["ID"], f"{alloc['Name']} ({alloc['ID'][:8]}) {step}")
+    for blocker in node.get("DrainBlockers") or ():
+        progress.on_change(blocker, Styled(f"Waiting: {blocker}", "yellow"))
+    if leaving:
+        gone = sum(not is_live(alloc) for alloc in leaving)
+        note = f"{gone} of {count(len(leaving), 'allocation')} gone"
+        progress.bars([Bar(node["Name"], gone, len(leaving), note)])
+
+
+def _step(alloc: Json) -> str | None:
+    if alloc["ClientStatus"] in ("lost", "unknown"):
+        return f"is {alloc['ClientStatus']}"
+    if not is_live(alloc):
+        return "has exited"
+    if alloc["DesiredStatus"] != "run":
+        return "is stopping"
+    if successor := alloc.get("NextAllocation"):
+        return f"waits for its copy {successor[:8]} to be healthy"
+    return None
+
+
+def _is_system(alloc: Json) -> bool:
+    return (alloc.get("Job") or {}).get("Type") == "system"

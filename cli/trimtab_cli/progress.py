@@ -1,0 +1,128 @@
+"""Long work: live bars on a terminal, and a plain line for each change in a pipe."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+
+from trimtab_cli.api import Api
+from trimtab_cli.errors import Unreachable
+from trimtab_cli.output import Styled, say, styled
+
+if TYPE_CHECKING:
+    from trimtab_cli.live import LiveBars
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = 0.5
+# A busy cluster answers every blocking query at once.
+_LEAST_PAUSE_SECONDS = 0.1
+
+
+class Bar(NamedTuple):
+    label: str
+    done: int
+    total: int
+    note: str
+
+
+class Progress:
+    """Reports on work that the server does, and outlasts its absence for `patience` seconds.
+
+    `goes_on` is printed after Ctrl-C, which ends only the watching.
+    """
+
+    def __init__(self, goes_on: str, patience: float = 120) -> None:
+        self.goes_on = goes_on
+        self._patience = patience
+        self._live: LiveBars | None = None
+        self._last: dict[object, object] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
+    ) -> None:
+        self.end_bars()
+        if kind is KeyboardInterrupt:
+            say(f"\n{self.goes_on}", err=True, end="")
+
+    def event(self, *parts: object) -> None:
+        line = [Styled(time.strftime("%H:%M:%S  "), "dim"), *map(styled, parts)]
+        if self._live:
+            self._live.print(line)
+        else:
+            say(*line)
+
+    def on_change(self, key: object, *parts: object) -> None:
+        """An event, unless it is the one last told under `key`."""
+        if self._last.get(key) != parts:
+            self._last[key] = parts
+            self.event(*parts)
+
+    def bars(self, bars: Sequence[Bar]) -> None:
+        if not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+            for bar in bars:
+                self.on_change(("bar", bar.label), f"{bar.label}: {bar.note}")
+            return
+        if self._live is None:
+            from trimtab_cli.live import LiveBars
+
+            self._live = LiveBars()
+        self._live.show(bars)
+
+    def end_bars(self) -> None:
+        """Leave the bars as they stand, so that other output can follow."""
+        if self._live:
+            self._live.close()
+            self._live = None
+
+    def patiently(self, read: Callable[[], T]) -> T:
+        """What `read` gives once the server answers."""
+        silent_since = None
+        while True:
+            try:
+                result = read()
+            except Unreachable as error:
+                if silent_since is None:
+                    silent_since = time.monotonic()
+                    cause = error.message.partition("\n")[0]
+                    self.event(Styled(f"{cause} Trying again.", "yellow"))
+                if time.monotonic() - silent_since > self._patience:
+                    raise
+                time.sleep(_RETRY_SECONDS)
+            else:
+                if silent_since is not None:
+                    self.event("The server answers again")
+                return result
+
+    def watch(self, api: Api, path: str, **query: object) -> Iterator[Any]:
+        """What is at `path`: now, after each change, and at least once a second."""
+        index = 0
+
+        def read() -> Any:
+            nonlocal index
+            reply = api.request("GET", path, None, index=index, wait="1s", **query)
+            index = reply.change_index
+            return reply.body
+
+        while True:
+            began = time.monotonic()
+            yield self.patiently(read)
+            time.sleep(max(0, began + _LEAST_PAUSE_SECONDS - time.monotonic()))
+
+
+class Throttle:
+    """Keeps a costly side query to about a tenth of the time, and to once a second."""
+
+    def __init__(self) -> None:
+        self._next = 0.0
+
+    def run(self, work: Callable[[], None]) -> None:
+        began = time.monotonic()
+        if began >= self._next:
+            work()
+            self._next = began + max(1, 10 * (time.monotonic() - began))

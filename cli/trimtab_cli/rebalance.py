@@ -1,0 +1,106 @@
+"""`trimtab rebalance`."""
+
+from collections import Counter
+
+from trimtab_cli.api import Api, Json
+from trimtab_cli.command import command
+from trimtab_cli.flags import flag, switch
+from trimtab_cli.lookup import find_job
+from trimtab_cli.moves import print_moves, qualified
+from trimtab_cli.output import Styled, say, section, status
+from trimtab_cli.progress import Bar, Progress
+from trimtab_cli.units import bar, count
+from trimtab_cli.view import View, viewed
+
+_ROUTE = "/operator/rebalance"
+_MOST_NODES = 40
+_BAR_WIDTH = 10
+
+
+@command("trimtab rebalance -dry-run", "trimtab rebalance -job=web")
+@switch("-dry-run", help="Show the moves, and make none.")
+@flag("-job", "typed", metavar="ID", help="Move only this job's allocations.")
+@switch("-detach", help="Start the moves and return. -json and -t do so too.")
+@viewed
+def rebalance(api: Api, view: View, dry_run: bool, typed: str | None, detach: bool) -> int:
+    """Move work to where it is better placed, without downtime.
+
+    Exits with 1 if a move failed or was cancelled.
+    """
+    job_id = ""
+    if typed is not None:
+        api, job = find_job(api, typed)
+        job_id = job["ID"]
+    plan = api.post(_ROUTE, {"DryRun": dry_run, "JobID": job_id})
+    if view.dump(plan):
+        return 0
+    _print_plan(plan, view.verbose)
+    if not plan["Moves"]:
+        return 0
+    say()
+    if dry_run:
+        say("Nothing was moved. Leave out -dry-run to make these moves.")
+    return 0 if dry_run or detach else _follow(api, len(plan["Moves"]))
+
+
+def _print_plan(plan: Json, all_nodes: bool) -> None:
+    moves = plan["Moves"] or ()
+    say(f"{count(len(moves), 'move')} planned" if moves else "Nothing to move")
+    print_moves("Moves", moves)
+    nodes = sorted(plan["Nodes"] or (), key=lambda node: (node["Datacenter"], node["Name"]))
+    shown = nodes
+    if len(nodes) > _MOST_NODES and not all_nodes:
+        touched = {move[end] for move in moves for end in ("Source", "Destination")}
+        shown = [node for node in nodes if node["Name"] in touched]
+    section(
+        "Load, before → after" if moves else "Load",
+        ("Node", "DC", "Allocs", "CPU", "Memory"),
+        (_load(node, bool(moves)) for node in shown),
+    )
+    if len(shown) < len(nodes):
+        say(f"{count(len(nodes) - len(shown), 'node')} with no change; -verbose lists them")
+    section(
+        "Staying",
+        ("Job", "Group", "Count", "Why"),
+        (
+            (qualified(stay["Namespace"], stay["JobID"]), stay["Group"], stay["Count"], stay["Why"])
+            for stay in plan["Stays"] or ()
+        ),
+    )
+
+
+def _load(node: Json, with_after: bool) -> tuple[object, ...]:
+    times = ("Before", "After") if with_after else ("Before",)
+    return (
+        node["Name"],
+        node["Datacenter"],
+        " → ".join(str(node[f"Allocations{time}"]) for time in times),
+        *(
+            " → ".join(bar(node[f"{kind}{time}"], 1, _BAR_WIDTH) for time in times)
+            for kind in ("CPU", "Memory")
+        ),
+    )
+
+
+def _follow(api: Api, planned: int) -> int:
+    with Progress("The moves go on without this command.") as progress:
+        for state in progress.watch(api, _ROUTE):
+            moves = state["Moves"] or ()
+            for number, move in enumerate(moves):
+                if move["Status"] != "planned":
+                    route = f"{move['Name']}: {move['Source']} → {move['Destination']}: "
+                    progress.on_change((number, move["AllocID"]), route, status(move["Status"]))
+            if state["Paused"]:
+                progress.on_change("paused", Styled(f"Waiting: {state['Paused']}", "yellow"))
+            tally = Counter(move["Status"] for move in moves)
+            total = max(planned, len(moves)) if state["Running"] else len(moves)
+            progress.bars(
+                [Bar("Rebalance", tally["done"], total, f"{tally['done']} of {total} moved")]
+            )
+            if not state["Running"]:
+                break
+    if undone := tally["failed"] + tally["cancelled"]:
+        say(Styled(f"{count(undone, 'move')} did not finish; that work stays where it was.", "red"))
+        return 1
+    say(Styled(f"Rebalanced in {count(tally['done'], 'move')}", "green"))
+    return 0

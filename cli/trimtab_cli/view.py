@@ -1,0 +1,98 @@
+"""How a command that reads shows its result: for people, as JSON or through a Go template."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import click
+
+from trimtab_cli import units
+from trimtab_cli.api import Api, Json
+from trimtab_cli.errors import CliError
+from trimtab_cli.flags import flag, switch
+from trimtab_cli.output import print_json, print_text, say
+
+Function = Callable[..., int | None]
+
+verbose_flag = switch("-verbose", help="Show whole IDs, exact times and more detail.")
+
+
+class View(NamedTuple):
+    verbose: bool = False
+    as_json: bool = False
+    template: str | None = None
+
+    @property
+    def for_people(self) -> bool:
+        return not self.as_json and self.template is None
+
+    def dump(self, data: object) -> bool:
+        """Print `data` for a program, if that was asked for, and say whether it was."""
+        if self.template is not None:
+            print_text(_render(self.template, data) + "\n")
+        elif self.as_json:
+            print_json(data)
+        return not self.for_people
+
+    def id(self, uuid: str | None) -> str:
+        return (uuid or "") if self.verbose else (uuid or "")[:8]
+
+    def time(self, moment: int | str | None) -> str:
+        seconds = units.epoch_seconds(moment)
+        if seconds is None:
+            return ""
+        return units.timestamp(seconds) if self.verbose else units.relative(seconds, time.time())
+
+
+def viewed(function: Function) -> Function:
+    """Add -json, -t and -verbose, and hand them to the command as `view`."""
+
+    @switch("-json", "as_json", help="Print JSON.")
+    @flag("-t", "template", metavar="TEMPLATE", help="Print the JSON through a Go template.")
+    @verbose_flag
+    @functools.wraps(function)
+    def with_view(verbose: bool, as_json: bool, template: str | None, **rest: Any) -> int | None:
+        if as_json and template is not None:
+            raise click.UsageError("Give -json or -t, not both.")
+        return function(view=View(verbose, as_json, template), **rest)
+
+    return with_view
+
+
+class Page(NamedTuple):
+    """Which part of a long list to read."""
+
+    filter: str | None
+    per_page: int | None
+    next_token: str | None
+
+    def read(self, api: Api, path: str, **query: object) -> list[Json]:
+        reply = api.request("GET", path, None, **self._asdict(), **query)
+        if reply.next_token:
+            say(f"There is more: add -page-token={reply.next_token}", err=True)
+        return reply.body or []
+
+
+def paged(function: Function) -> Function:
+    """Add -filter, -per-page and -page-token, and hand them to the command as `page`."""
+
+    @flag("-filter", metavar="EXPRESSION", help="List only what matches this expression.")
+    @flag("-per-page", metavar="N", type=click.IntRange(min=0), help="List at most this many.")
+    @flag("-page-token", metavar="TOKEN", help="Go on where an earlier page ended.")
+    @functools.wraps(function)
+    def with_page(
+        filter: str | None, per_page: int | None, page_token: str | None, **rest: Any
+    ) -> int | None:
+        return function(page=Page(filter, per_page, page_token), **rest)
+
+    return with_page
+
+
+def _render(template: str, data: object) -> str:
+    import gotpl
+
+    try:
+        return gotpl.render(template, data)
+    except gotpl.TemplateError as error:
+        raise CliError(f"The template fails: {error}") from None

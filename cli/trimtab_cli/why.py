@@ -1,0 +1,28 @@
+"""`trimtab why`."""
+
+import click
+
+from trimtab_cli.api import Api
+from trimtab_cli.command import command
+from trimtab_cli.explain import print_long
+from trimtab_cli.flags import flag
+from trimtab_cli.lookup import find_job, find_node, job_path
+from trimtab_cli.output import say
+from trimtab_cli.view import View, viewed
+
+
+@command("trimtab why web", "trimtab why -node=worker-3 web")
+@click.argument("typed", metavar="JOB")
+@flag("-node", metavar="NAME", help="Explain this node alone.")
+@viewed
+def why(api: Api, view: View, typed: str, node: str | None) -> None:
+    """Say what keeps a job's work off each node, and what would help."""
+    api, job = find_job(api, typed)
+    name = find_node(api, node)["Name"] if node else None
+    answer = api.get(f"{job_path(job['ID'])}/why", node=name)
+    if view.dump(answer):
+        return
+    if job["Stop"]:
+        say(f'Job "{job["ID"]}" is stopped, so nothing of it waits for a node.')
+    else:
+        print_long(answer, all_names=view.verbose)
