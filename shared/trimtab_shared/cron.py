@@ -1,0 +1,92 @@
+"""When a periodic job launches.
+
+A schedule has five fields (minute, hour, day, month, weekday), six (a year after them) or seven
+(a second before those), or is a word such as `@daily`.
+"""
+
+import re
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.job import Periodic
+
+_WORDS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_YEARS = range(1970, 2100)
+_YEAR_TERM = re.compile(r"(?:\*|([0-9]{4})(?:-([0-9]{4}))?)(?:/([1-9][0-9]{0,2}))?")
+_LONGEST = 1000
+
+
+class Schedule(NamedTuple):
+    fields: str  # as cronsim takes them
+    years: frozenset[int]
+
+
+def next_launch(periodic: Periodic, after_ns: int) -> int | None:
+    """The first launch later than `after_ns`, or None if there is none. Ignores `enabled`."""
+    after = datetime.fromtimestamp(after_ns // SECOND, find_zone(periodic.time_zone))
+    launches = (_next(parse_schedule(spec), after) for spec in specs_of(periodic))
+    return min((int(at.timestamp()) * SECOND for at in launches if at), default=None)
+
+
+def specs_of(periodic: Periodic) -> tuple[str, ...]:
+    return (periodic.spec,) if periodic.spec else periodic.specs
+
+
+def find_zone(name: str) -> tzinfo:
+    """Raises ValueError for a name outside the IANA database."""
+    try:
+        return UTC if name in ("", "UTC") else ZoneInfo(name)
+    except (KeyError, ValueError, OSError, ImportError, TypeError):
+        raise ValueError(f'"{name}" is not a time zone; write one like "Europe/Paris"') from None
+
+
+def parse_schedule(spec: str) -> Schedule:
+    """Raises ValueError, saying what is wrong."""
+    fields = _WORDS.get(spec.strip(), spec).replace("?", "*").split()
+    try:
+        if not 5 <= len(fields) <= 7 or len(spec) > _LONGEST:
+            raise ValueError("it needs 5, 6 or 7 fields, or a word such as @daily")
+        years = _parse_years(fields.pop() if len(fields) > 5 else "*")
+        CronSim(" ".join(fields), datetime(2000, 1, 1))
+    except (CronSimError, ValueError) as error:
+        raise ValueError(f'"{spec[:80]}" is not a cron schedule: {str(error).lower()}') from None
+    return Schedule(" ".join(fields), years)
+
+
+def _parse_years(field: str) -> frozenset[int]:
+    years: set[int] = set()
+    for term in field.split(","):
+        match = _YEAR_TERM.fullmatch(term)
+        if match is None or any(int(year) not in _YEARS for year in match.group(1, 2) if year):
+            raise ValueError("bad year (of six fields, the last is the year)")
+        first = int(match[1] or _YEARS[0])
+        last = int(match[2] or (first if match[1] and not match[3] else _YEARS[-1]))
+        years.update(range(first, last + 1, int(match[3] or 1)))
+    return frozenset(years)
+
+
+def _next(schedule: Schedule, after: datetime) -> datetime | None:
+    launches = CronSim(schedule.fields, after)
+    while (launch := next(launches, None)) is not None:
+        if launch.year not in schedule.years:
+            year = min((year for year in schedule.years if year > launch.year), default=None)
+            if year is None:
+                return None
+            eve = datetime(year, 1, 1, tzinfo=after.tzinfo) - timedelta(seconds=1)
+            launches = CronSim(schedule.fields, eve)
+        # In the hour that repeats when clocks go back, a later time of day may be in the past.
+        elif launch.timestamp() > after.timestamp():
+            return launch
+    return None

@@ -1,0 +1,63 @@
+"""From a document to a job that is known to be sound."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from trimtab_shared.jobspec.clean import clean
+from trimtab_shared.jobspec.defaults import apply_defaults
+from trimtab_shared.jobspec.report import Finding, Path, Report, name_place
+from trimtab_shared.jobspec.schema.job import JOB
+from trimtab_shared.model.job import Job
+
+_MOST_SHOWN = 50
+
+
+class JobError(Exception):
+    """A job cannot be run. Each of `problems` names a cause and its place."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__(problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class Checked(msgspec.Struct, frozen=True):
+    job: Job
+    warnings: list[str]
+
+
+def load_job(
+    document: Mapping[str, Any], *, locate: Callable[[Path], str] | None = None
+) -> Checked:
+    """Apply every default to a job in Nomad's JSON and check it, or raise `JobError`."""
+    from trimtab_shared.jobspec.rules.job import check_job
+
+    def worded(findings: list[Finding]) -> list[str]:
+        lines = [
+            ": ".join(filter(None, (locate and locate(path), name_place(document, path), message)))
+            for path, message in findings[:_MOST_SHOWN]
+        ]
+        more = len(findings) - _MOST_SHOWN
+        return [*lines, f"and {more:,} more"] if more > 0 else lines
+
+    report = Report([], [])
+    cleaned = clean(document, JOB, report)
+    if not report.problems:
+        apply_defaults(cleaned, report)
+        job = msgspec.convert(cleaned, Job)
+        check_job(job, report)
+        if not report.problems:
+            return Checked(job, worded(_once_each(report.warnings)))
+    raise JobError(worded(report.problems))
+
+
+def _once_each(warnings: list[Finding]) -> list[Finding]:
+    """Keep the first place of each warning."""
+    first: dict[str, Finding] = {}
+    for warning in warnings:
+        first.setdefault(warning.message, warning)
+    return list(first.values())

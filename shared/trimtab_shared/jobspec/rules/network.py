@@ -1,0 +1,72 @@
+"""Rules for networks and ports."""
+
+import ipaddress
+
+from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.rules import unsupported
+from trimtab_shared.jobspec.rules.names import check_distinct, check_name
+from trimtab_shared.model.job import Group
+from trimtab_shared.model.network import Network, Port
+
+MAX_PORT = 65_535
+
+# The port labels that each task sees, and under None those that the group itself sees.
+PortLabels = dict[str | None, frozenset[str]]
+
+
+def check_networks(group: Group, report: Report) -> PortLabels:
+    shared = _check_holder(group.networks, report)
+    labels: PortLabels = {None: frozenset(port.label for port, _ in shared)}
+    every = list(shared)
+    for task, part in report.each("Tasks", group.tasks):
+        own = _check_holder(task.resources.networks, part.at("Resources"))
+        every += own
+        labels[task.name] = labels[None].union(port.label for port, _ in own)
+        for port, place in own:
+            if port.label in labels[None]:
+                place.refuse(f'the group already has a port named "{port.label}"')
+    taken: dict[tuple[str, int], Port] = {}
+    for port, part in every:
+        first = taken.setdefault((port.host_network, port.value), port)
+        if port.value and first is not port and not port.ignore_collision:
+            part.refuse(
+                f'the static port {port.value} is already taken by "{first.label}"', "Value"
+            )
+    return labels
+
+
+def _check_holder(networks: tuple[Network, ...], report: Report) -> list[tuple[Port, Report]]:
+    ports = []
+    for network, part in report.each("Networks", networks):
+        unsupported.check_network(network, part)
+        if network.mode != networks[0].mode and network.mode:
+            part.refuse("only the first network block can set the mode", "Mode")
+        if network.hostname and network.mode != "bridge":
+            part.refuse('hostname needs mode = "bridge"', "Hostname")
+        for server in network.dns.servers if network.dns else ():
+            if "${" not in server and not _is_address(server):
+                part.refuse(f'the server "{server}" is not an IP address', "DNS", "Servers")
+        for port, place in part.each("ReservedPorts", network.static_ports):
+            place.within("Value", "static", port.value, 1, MAX_PORT)
+            ports.append((port, place))
+        ports += part.each("DynamicPorts", network.dynamic_ports)
+    for port, part in ports:
+        check_name("Label", "the port's label", port.label, part)
+        part.within("To", "to", port.to, -1, MAX_PORT)
+    check_distinct("port", ((port.label, part) for port, part in ports))
+    return ports
+
+
+def _is_address(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def check_port_label(key: str, label: str, known: frozenset[str], report: Report) -> None:
+    if label not in known and "${" not in label:
+        from trimtab_shared.hcl.spelling import did_you_mean
+
+        report.refuse(f'no network block has a port "{label}"{did_you_mean(label, known)}', key)

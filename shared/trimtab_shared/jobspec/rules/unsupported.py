@@ -1,0 +1,121 @@
+"""What trimtab does not run is refused by name. What has no effect here gets a warning."""
+
+import re
+
+from trimtab_shared.jobspec.report import Report
+from trimtab_shared.model.drivers import DRIVERS
+from trimtab_shared.model.job import Group, Job, VolumeRequest
+from trimtab_shared.model.network import Network
+from trimtab_shared.model.service import Check, Service
+from trimtab_shared.model.task import Artifact, Task, Template
+
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|`[^`]*+`?|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_FOREIGN_FUNCTION = re.compile(r"(?<![\w.$])(secrets?|pkiCert|connect|caLeaf|caRoots)\b")
+_FOREIGN_SOURCE = re.compile(r"(s3|gcs|hg|file|smb|ftp)(?:::|://)")
+
+
+def _lacks(report: Report, key: str, used: object, what: str) -> None:
+    if used or used == {}:  # an empty block counts
+        report.refuse(f"trimtab does not support {what}", key)
+
+
+def _idle(report: Report, key: str, used: object, name: str, reason: str = "") -> None:
+    if used:
+        report.warn(f"{name} has no effect{reason and ': '}{reason}", key)
+
+
+def check_job(job: Job, report: Report) -> None:
+    _lacks(report, "Multiregion", job.multiregion, "multiregion jobs")
+    _idle(report, "AllAtOnce", job.all_at_once, "all_at_once", "what fits is placed")
+
+
+def check_group(group: Group, report: Report) -> None:
+    _idle(report, "Consul", group.consul, "the consul block", "trimtab does not use Consul")
+    if group.scaling is not None and group.scaling.policy:
+        message = "trimtab does not act on a scaling policy; it serves it to an outside autoscaler"
+        report.warn(message, "Scaling", "Policy")
+
+
+def check_volume(volume: VolumeRequest, report: Report) -> None:
+    _lacks(report, "Type", volume.type == "csi", "CSI volumes")
+    if volume.type != "csi":
+        report.one_of("Type", "type", volume.type, ("host",))
+        _lacks(report, "Sticky", volume.sticky, "sticky volumes")
+        _idle(report, "AccessMode", volume.access_mode, "access_mode")
+        _idle(report, "AttachmentMode", volume.attachment_mode, "attachment_mode")
+        _idle(report, "MountOptions", volume.mount_options, "mount_options")
+
+
+def check_network(network: Network, report: Report) -> None:
+    if network.mode.startswith("cni/"):
+        _lacks(report, "Mode", True, f'CNI networks such as "{network.mode}"')
+    else:
+        report.one_of("Mode", "mode", network.mode, ("", "host", "bridge", "none"))
+    _lacks(report, "CNI", network.cni, "CNI arguments")
+    _idle(report, "MBits", network.mbits, "mbits", "bandwidth is not scheduled")
+
+
+def check_service(service: Service, report: Report) -> None:
+    _lacks(report, "Connect", service.connect, "Consul Connect")
+    if service.provider == "consul":
+        report.warn(
+            "services whose provider is Consul (the default) are served from trimtab's own "
+            'catalogue, not from Consul; provider = "nomad" says so'
+        )
+    for key, used, name in (
+        ("EnableTagOverride", service.enable_tag_override, "enable_tag_override"),
+        ("TaggedAddresses", service.tagged_addresses, "tagged_addresses"),
+        ("Weights", service.weights, "weights"),
+        ("Identity", service.identity, "a service's identity"),
+        ("Cluster", service.cluster != "default", "cluster"),
+        ("Kind", service.kind, "kind"),
+    ):
+        _idle(report, key, used, name, "trimtab does not use Consul")
+
+
+def check_check(check: Check, report: Report) -> None:
+    _lacks(report, "Type", check.type == "grpc", "gRPC checks")
+    if check.type != "grpc":
+        report.one_of("Type", "type", check.type, ("http", "tcp", "script"))
+    _lacks(report, "Expose", check.expose, "exposing a check through Consul Connect")
+
+
+def check_task(task: Task, report: Report) -> None:
+    if not task.driver:
+        report.refuse("driver is required")
+    elif task.driver not in DRIVERS:
+        _lacks(report, "Driver", True, f'the driver "{task.driver}", only {" and ".join(DRIVERS)}')
+    _lacks(report, "Vault", task.vault, "Vault")
+    _lacks(report, "Secrets", task.secrets, "secret blocks; use a template with nomadVar")
+    _lacks(report, "CSIPluginConfig", task.csi_plugin_config, "CSI plugins")
+    _lacks(report, "Schedule", task.schedule, "a task's schedule")
+    _lacks(report, "Kind", task.kind, "a task's kind, which belongs to Consul Connect")
+    identities = [(task.identity or {}, report.at("Identity"))]
+    for identity, part in (*identities, *report.each("Identities", task.identities)):
+        for key in ("Env", "File"):
+            _lacks(part, key, identity.get(key), f"workload identity tokens ({key.lower()} = true)")
+    _idle(report, "Identities", task.identities, "identity", "no tokens are issued to tasks")
+    _idle(report, "Consul", task.consul, "the consul block", "trimtab does not use Consul")
+    _idle(report, "Actions", task.actions, "action", "use alloc exec")
+    _idle(report, "ScalingPolicies", task.scaling_policies, "a task's scaling block")
+    resources, part = task.resources, report.at("Resources")
+    _lacks(part, "Cores", resources.cores, "reserving cores; use cpu")
+    _lacks(part, "Devices", resources.devices, "scheduling devices")
+    _lacks(part, "NUMA", (resources.numa or {}).get("Affinity", "none") != "none", "NUMA")
+    _idle(part, "SecretsMB", resources.secrets_mb, "secrets")
+
+
+def check_template(template: Template, report: Report) -> None:
+    actions = (
+        piece.partition(template.right_delim)[0]
+        for piece in template.data.split(template.left_delim)[1:]
+    )
+    code = " ".join(_STRING_OR_COMMENT.sub(" ", action) for action in actions)
+    for name in dict.fromkeys(_FOREIGN_FUNCTION.findall(code)):
+        needs = "Vault" if name.startswith(("secret", "pki")) else "Consul Connect"
+        _lacks(report, "EmbeddedTmpl", True, f'the template function "{name}", which needs {needs}')
+
+
+def check_artifact(artifact: Artifact, report: Report) -> None:
+    if foreign := _FOREIGN_SOURCE.match(artifact.source):
+        _lacks(report, "GetterSource", True, f"artifacts from {foreign[1]}, only http(s) and git")
