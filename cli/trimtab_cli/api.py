@@ -5,7 +5,7 @@ import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from http.client import HTTPConnection, HTTPException, HTTPResponse
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -95,6 +95,8 @@ class Api:
             while True:
                 with self._reaching():
                     chunk = response.read1(65536)
+                    if not chunk and response.length:
+                        raise IncompleteRead(b"", response.length)
                 if not chunk:
                     return
                 yield chunk
@@ -179,6 +181,8 @@ class Api:
                 f"The certificate of {self.address} is not trusted: {error.verify_message}\n"
                 "See -ca-cert and -tls-server-name."
             ) from None
+        except IncompleteRead:
+            raise Unreachable(f"The answer from {self.address} broke off before its end.") from None
         except (OSError, HTTPException) as error:
             cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
             raise Unreachable(

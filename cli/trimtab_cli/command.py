@@ -1,6 +1,7 @@
 """What every client command shares: the connection's flags, its help and its exit code."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ _GENERAL_FLAGS = (
     ("-no-color", "CLI_NO_COLOR", None, "Print no colour."),
     ("-force-color", "CLI_FORCE_COLOR", None, "Print colour in a pipe too."),
 )
+_BROKEN_PIPE = 141
 _GENERAL = "trimtab.general_flags"
 
 
@@ -32,10 +34,10 @@ class Command(click.Command):
     """A client command. Its function takes an `Api` first and may return an exit code."""
 
     def __init__(
-        self, *args: Any, examples: Sequence[str], error_code: int, connects: bool, **settings: Any
+        self, *, examples: Sequence[str], error_code: int, connects: bool, **settings: Any
     ) -> None:
         lines = "".join(f"\n  {example}" for example in examples)
-        super().__init__(*args, epilog=f"\b\nExample:{lines}", **settings)
+        super().__init__(epilog=f"\b\nExample:{lines}", **settings)
         self.error_code = error_code
         self._general = [_general_flag(*row) for row in _GENERAL_FLAGS] if connects else []
         self.params += self._general
@@ -52,12 +54,18 @@ class Command(click.Command):
             if self._general:
                 ctx.params["api"] = connect(ctx)
             code = super().invoke(ctx)
-        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError) as error:
-            if isinstance(error, CliError):
-                error.exit_code = self.error_code  # type: ignore[misc]
+        except CliError as error:
+            error.exit_code = self.error_code  # type: ignore[misc]
             raise
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except BrokenPipeError:
+            # The reader has all that it wants. Keep the interpreter's last flush quiet too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            code = _BROKEN_PIPE
         except Exception as error:
-            if os.environ.get("TRIMTAB_DEBUG"):
+            # A daemon's traceback belongs in its log.
+            if not self._general or os.environ.get("TRIMTAB_DEBUG"):
                 raise
             raise click.UsageError(
                 f"Unexpected {type(error).__name__}: {error}. TRIMTAB_DEBUG=1 shows where.", ctx

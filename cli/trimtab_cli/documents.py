@@ -29,8 +29,8 @@ def read_document(path: str, fields: Mapping[str, type]) -> Json:
             else:
                 inner = (block.body.attributes for block in body.blocks_named(key))
                 value = {name: each.value() for block in inner for name, each in block.items()}
-            name = names.get(key.replace("_", "").lower())
-            if name is None and value:
+            name = names.get(key.replace("_", "").lower(), "")
+            if not name and value:
                 hint = hcl.did_you_mean(key, [field.lower() for field in fields])
                 raise hcl.HclError(f'unknown key "{key}"{hint}', position)
             if name in fields and value is not None:

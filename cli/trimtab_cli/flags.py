@@ -8,7 +8,14 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Switch(click.Option):
+class Flag(click.Option):
+    """A flag whose help is its own words alone."""
+
+    def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
+        return {}
+
+
+class Switch(Flag):
     """A boolean flag. Alone it means true, and it takes a value only after an equals sign."""
 
     def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
@@ -24,7 +31,7 @@ def switch(*names: str, help: str, default: bool | None = False) -> Callable[[F]
 
 def flag(*names: str, help: str, metavar: str, **settings: Any) -> Callable[[F], F]:
     """A flag that takes a value."""
-    return click.option(*names, help=help, metavar=metavar, **settings)
+    return click.option(*names, cls=Flag, help=help, metavar=metavar, **settings)
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg]

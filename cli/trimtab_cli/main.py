@@ -1,5 +1,6 @@
 """The `trimtab` command: its table of commands, and how a failure leaves the process."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -135,4 +136,6 @@ def _complain(error: click.ClickException) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     sys.exit(run())

@@ -50,7 +50,7 @@ class Monitor(NamedTuple):
                 return 1
             progress.event(title)
             placed = progress.patiently(lambda: api.get(f"/evaluation/{eval_id}/allocations"))
-            self._tell_placements(progress, placed)
+            self._tell_placements(progress, evaluation, placed)
             if evaluation.get("FailedTGAllocs") and _stays_unplaced(api, progress, evaluation):
                 return UNPLACED
         deployment_id = evaluation.get("DeploymentID")
@@ -65,23 +65,6 @@ class Monitor(NamedTuple):
             if latest and latest["ID"] != deployment_id:
                 self._follow(api, latest["ID"])
         return 1
-
-    def stopping(self, api: Api, job_id: str) -> int:
-        """Wait until the tasks of a stopped job have exited, on the nodes that can say so."""
-        with Progress(_GOES_ON) as progress:
-            total = 0
-            for allocs in progress.watch(api, f"{job_path(job_id)}/allocations", all=True):
-                left = sum(
-                    alloc["ClientStatus"] in ("pending", "running")
-                    for alloc in allocs
-                    if alloc["DesiredStatus"] != "run"
-                )
-                if total := max(total, left):
-                    note = f"{total - left} of {count(total, 'allocation')} stopped"
-                    progress.bars([Bar(job_id, total - left, total, note)])
-                if not left:
-                    break
-        return 0
 
     def _follow(self, api: Api, deployment_id: str) -> Json:
         short_id = self.view.id(deployment_id)
@@ -112,11 +95,12 @@ class Monitor(NamedTuple):
         final: Json = deployment
         return final
 
-    def _tell_placements(self, progress: Progress, allocs: list[Json]) -> None:
+    def _tell_placements(self, progress: Progress, evaluation: Json, allocs: list[Json]) -> None:
         shown = sorted(allocs, key=slot_order)[: None if self.view.verbose else _MOST_LINES]
         for alloc in shown:
             name = f"{alloc['Name']} ({self.view.id(alloc['ID'])})"
-            progress.event(f"{name} is placed on {alloc['NodeName']}")
+            verb = "placed" if alloc["CreateIndex"] >= evaluation["CreateIndex"] else "updated"
+            progress.event(f"{name} is {verb} on {alloc['NodeName']}")
         if len(shown) < len(allocs):
             nodes = count(len({alloc["NodeID"] for alloc in allocs}), "node")
             progress.event(f"and {len(allocs) - len(shown)} more: {len(allocs)} in all, on {nodes}")

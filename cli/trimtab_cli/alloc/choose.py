@@ -36,8 +36,10 @@ def choose_alloc(api: Api, typed: str, by_job: bool, group: str | None) -> tuple
 
 
 def tasks_of(alloc: Json) -> list[Json]:
-    groups = alloc["Job"]["TaskGroups"]
-    return next(group["Tasks"] for group in groups if group["Name"] == alloc["TaskGroup"])
+    tasks: dict[str, list[Json]] = {
+        each["Name"]: each["Tasks"] for each in alloc["Job"]["TaskGroups"]
+    }
+    return tasks[alloc["TaskGroup"]]
 
 
 def choose_task(alloc: Json, given: str | None) -> str:

@@ -1,9 +1,7 @@
 """`trimtab alloc logs` and `fs`."""
 
 import functools
-import queue
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -77,14 +75,11 @@ def logs(
 ) -> None:
     """Print what a task wrote."""
     api, alloc = choose_alloc(api, typed, by_job, group)
-    log = functools.partial(_log, api, alloc["ID"], choose_task(alloc, task or named), extent)
+    task = choose_task(alloc, task or named)
+    outs = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
     if stdout != stderr or not (stdout or extent.follow):
-        copy(log("stderr" if stderr else "stdout"), sys.stdout.buffer)
-        return
-    _side_by_side(
-        lambda: copy(log("stdout"), sys.stdout.buffer),
-        lambda: copy(log("stderr"), sys.stderr.buffer),
-    )
+        outs = {"stderr" if stderr else "stdout": sys.stdout.buffer}
+    copy(*((_log(api, alloc["ID"], task, extent, stream), out) for stream, out in outs.items()))
 
 
 def _log(api: Api, alloc_id: str, task: str, extent: Extent, stream: str) -> Iterator[bytes]:
@@ -98,25 +93,6 @@ def _log(api: Api, alloc_id: str, task: str, extent: Extent, stream: str) -> Ite
         yield from read(origin="end", offset=len(tail), follow=True)
     else:
         yield tail
-
-
-def _side_by_side(*works: Callable[[], None]) -> None:
-    """Run all to their end, or to the first failure."""
-    outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
-
-    def run(work: Callable[[], None]) -> None:
-        try:
-            work()
-        except Exception as error:
-            outcomes.put(error)
-        else:
-            outcomes.put(None)
-
-    for work in works:
-        threading.Thread(target=run, args=(work,), daemon=True).start()
-    for _ in works:
-        if error := outcomes.get():
-            raise error
 
 
 @command("trimtab alloc fs 8ba85cef alloc/logs", "trimtab alloc fs -job web server/local/app.conf")
@@ -144,7 +120,7 @@ def fs(
     if not stat and not entry["IsDir"]:
         if not view.for_people:
             raise click.UsageError(f"{path} is a file: -json and -t need -stat.")
-        copy(_content(api, alloc["ID"], path, entry["Size"], extent), sys.stdout.buffer)
+        copy((_content(api, alloc["ID"], path, entry["Size"], extent), sys.stdout.buffer))
         return
     entries: list[Json] = [entry] if stat else api.get(f"/client/fs/ls/{alloc['ID']}", path=path)
     if view.dump(entry if stat else entries):

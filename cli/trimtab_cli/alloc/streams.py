@@ -3,7 +3,9 @@
 import base64
 import codecs
 import json
+import queue
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
@@ -15,11 +17,33 @@ _MAY_BECOME_HARMLESS = re.compile(r"(\x1b(\[[0-9;]{0,64})?|\r)\Z")
 _GUESSED_LINE_BYTES = 256
 
 
-def copy(chunks: Iterable[bytes], out: BinaryIO) -> None:
-    """Write each chunk as it arrives: unchanged to a pipe, made harmless to a terminal."""
-    for chunk in harmless(chunks) if out.isatty() else chunks:
-        out.write(chunk)
-        out.flush()
+def copy(*routes: tuple[Iterable[bytes], BinaryIO]) -> None:
+    """Write each route's chunks as they arrive: unchanged to a pipe, made harmless to a terminal.
+
+    Only this thread writes: another that held a stream's lock would break the exit after Ctrl-C.
+    """
+    arrivals: queue.Queue[tuple[bytes | Exception | None, BinaryIO]] = queue.Queue(maxsize=16)
+
+    def read(chunks: Iterable[bytes], out: BinaryIO) -> None:
+        try:
+            for chunk in harmless(chunks) if out.isatty() else chunks:
+                arrivals.put((chunk, out))
+        except Exception as error:
+            arrivals.put((error, out))
+        arrivals.put((None, out))
+
+    for route in routes:
+        threading.Thread(target=read, args=route, daemon=True).start()
+    unfinished = len(routes)
+    while unfinished:
+        arrival, out = arrivals.get()
+        if isinstance(arrival, Exception):
+            raise arrival
+        if arrival is None:
+            unfinished -= 1
+        else:
+            out.write(arrival)
+            out.flush()
 
 
 def harmless(chunks: Iterable[bytes]) -> Iterator[bytes]:

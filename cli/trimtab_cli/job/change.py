@@ -34,7 +34,7 @@ def stop(
     _everywhere: bool,
     yes: bool,
 ) -> int:
-    """Stop jobs and all of their allocations."""
+    """Stop jobs. Their tasks exit within their shutdown_delay and kill_timeout."""
     # Every name is settled before any job is touched.
     found = [find_job(api, typed) for typed in dict.fromkeys(names)]
     for _, job in found:
@@ -52,7 +52,7 @@ def stop(
             say(reply.get("EvalID"))
             continue
         say(f'Job "{job["ID"]}" {"purged" if purge else "stopped"}')
-        codes.append(monitor.stopping(scoped, job["ID"]))
+        codes.append(monitor.outcome(scoped, reply.get("EvalID")))
     return max(codes, default=0)
 
 

@@ -75,12 +75,11 @@ def run(
         raise
     print_new_warnings(reply.get("Warnings"), warnings)
     say(f'Job "{job["ID"]}" registered')
+    name = shlex.quote(job["ID"])
     if job.get("ParameterizedJob"):
-        say(f"Start a run with: trimtab job dispatch {shlex.quote(job['ID'])}")
+        say(f"Start a run with: trimtab job dispatch {name}")
     elif job.get("Periodic"):
-        say(
-            f"It runs on its schedule, or now with: trimtab job periodic force {shlex.quote(job['ID'])}"
-        )
+        say(f"It runs on its schedule, or now with: trimtab job periodic force {name}")
     return monitor.outcome(api, reply.get("EvalID"))
 
 

@@ -79,10 +79,7 @@ def drain(
     node = choose_node(api, typed, own)
     name = node["Name"]
     if monitor:
-        if not node["DrainStrategy"] and node["SchedulingEligibility"] == "eligible":
-            say(f"Node {name} is not draining")
-        else:
-            _follow(api, node)
+        _follow(api, node)
         return
     if typed not in (None, name, node["ID"]) and not yes:
         confirm(f"{'Drain' if enable else 'Cancel the drain of'} node {name} ({node['ID']})?")
@@ -101,8 +98,11 @@ def drain(
         return
     words = {_AT_ONCE: "by force", _NEVER: "with no deadline"}
     say(f"Draining node {name} {words.get(limit, f'within {span(limit / SECOND)}')}")
-    if not detach:
-        _follow(api, node, before, ignore_system)
+    if detach:
+        return
+    if _is_silent(node):
+        raise CliError(f"Node {name} is {node['Status']}, so its tasks may still run there.")
+    _follow(api, node, before, ignore_system)
 
 
 def _allocs(api: Api, node: Json) -> list[Json]:
@@ -128,9 +128,9 @@ def _follow(
                 _report(progress, now, allocs)
             if failure := _failure(now, allocs):
                 raise CliError(failure)
-            if not strategy:
+            if not strategy and not any(map(_is_stopping, allocs)):
                 break
-    if (now.get("LastDrain") or {}).get("Status") == "complete":
+    if _last_drain(now) == "complete" and now["SchedulingEligibility"] != "eligible":
         say(Styled(f"Node {name} is drained", "green"))
     else:
         say(f"Node {name} is not draining")
@@ -138,10 +138,10 @@ def _follow(
 
 def _failure(node: Json, leaving: list[Json]) -> str | None:
     draining = bool(node["DrainStrategy"])
-    if not draining and (node.get("LastDrain") or {}).get("Status") == "canceled":
+    if not draining and _last_drain(node) == "canceled":
         return f"The drain of node {node['Name']} was cancelled."
-    unseen = any(alloc["ClientStatus"] in ("lost", "unknown") for alloc in leaving)
-    if node["Status"] in ("down", "disconnected") and (draining or unseen):
+    unseen = any(alloc["ClientStatus"] == "lost" or is_live(alloc) for alloc in leaving)
+    if _is_silent(node) and (draining or unseen):
         return f"Node {node['Name']} went silent, so its tasks may still run there."
     return None
 
@@ -163,11 +163,23 @@ def _step(alloc: Json) -> str | None:
         return f"is {alloc['ClientStatus']}"
     if not is_live(alloc):
         return "has exited"
-    if alloc["DesiredStatus"] != "run":
+    if _is_stopping(alloc):
         return "is stopping"
     if successor := alloc.get("NextAllocation"):
         return f"waits for its copy {successor[:8]} to be healthy"
     return None
+
+
+def _last_drain(node: Json) -> str:
+    return str((node.get("LastDrain") or {}).get("Status"))
+
+
+def _is_silent(node: Json) -> bool:
+    return node["Status"] in ("down", "disconnected")
+
+
+def _is_stopping(alloc: Json) -> bool:
+    return is_live(alloc) and alloc["DesiredStatus"] != "run"
 
 
 def _is_system(alloc: Json) -> bool:
