@@ -5,9 +5,15 @@ from collections.abc import Iterator
 from trimtab_shared.config.root import Config
 
 
-def find_mistakes(config: Config) -> Iterator[str]:
+def find_gaps(config: Config) -> Iterator[str]:
+    """What a start needs, and files may leave to the flags."""
     if not (config.server.enabled or config.client.enabled):
         yield "No role is on: enable server or client, or pass -server, -servers or -dev."
+    if config.client.enabled and not config.server_addresses():
+        yield "The agent has no server to join: set client.servers, or pass -servers."
+
+
+def find_mistakes(config: Config) -> Iterator[str]:
     if config.server.enabled and config.ports.http == config.ports.rpc:
         yield f"ports.http and ports.rpc are both {config.ports.http}, and must differ."
     if config.client.enabled:
@@ -16,8 +22,6 @@ def find_mistakes(config: Config) -> Iterator[str]:
 
 def _client_mistakes(config: Config) -> Iterator[str]:
     client = config.client
-    if not config.server_addresses():
-        yield "The agent has no server to join: set client.servers, or pass -servers."
     if client.min_dynamic_port > client.max_dynamic_port:
         yield (
             f"client.min_dynamic_port ({client.min_dynamic_port}) is above "

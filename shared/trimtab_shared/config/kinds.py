@@ -47,7 +47,7 @@ def _endpoint(text: str) -> str:
         raise ValueError("trimtab does not look servers up in a cloud's API; give a DNS name")
     host, _, port = with_port(address, 1).rpartition(":")
     valid = re.fullmatch(r"[\w.-]+|\[[\w:.%]+\]", host) and port.isdecimal()
-    if address and not (valid and 0 < int(port) <= 65535):
+    if not (valid and 0 < int(port) <= 65535):
         raise ValueError(f'"{address}" is not of the form HOST or HOST:PORT')
     return address
 
@@ -96,5 +96,6 @@ Directory = Annotated[str, Text(_absolute)]
 # Each of these may hold address templates.
 Hosts = Annotated[str, Text(_hosts)]  # separated by spaces
 Endpoint = Annotated[str, Text(_endpoint)]  # a host, with or without a port
+OptionalEndpoint = Annotated[str, Text(lambda text: text and _endpoint(text))]
 Interface = Annotated[str, Text(expand)]
 Cidr = Annotated[str, Text(_cidr)]

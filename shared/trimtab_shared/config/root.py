@@ -12,10 +12,10 @@ from trimtab_shared.config.kinds import (
     Count,
     Directory,
     Duration,
-    Endpoint,
     Hosts,
     Interval,
     Name,
+    OptionalEndpoint,
     Port,
     Text,
     with_port,
@@ -37,8 +37,8 @@ class Addresses(Block, frozen=True, kw_only=True):
 
 
 class Advertise(Block, frozen=True, kw_only=True):
-    http: Endpoint = ""
-    rpc: Endpoint = ""
+    http: OptionalEndpoint = ""
+    rpc: OptionalEndpoint = ""
 
     NO_EFFECT = "serf"
 

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Most tests wait for other processes, so more workers than cores pay off.
+WORKERS ?= 3
+PORT ?= 4646
+
+EXTRAS := dev,postgres,aws
+BIN := $(abspath $(VENV))/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile -ra
+
+.PHONY: run test lint soak pins
+
+## A server and three agents on this machine, with an example job.
+run: $(VENV)/.run-ready
+	@exec $(BIN)/python scripts/run.py --port $(PORT)
+
+## Every check, and the tests with a seeded sample of the long trials.
+test: lint
+	$(PYTEST)
+
+lint: $(VENV)/.test-ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/mypy scripts
+	$(BIN)/lint-imports
+
+## The long trials in full.
+soak: $(VENV)/.test-ready
+	TRIMTAB_SOAK=1 $(PYTEST) -m soak --timeout 0
+
+## Pin the newest versions that pyproject.toml allows.
+pins:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	build/pins/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("trimtab needs Python 3.11 or newer; name one with: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run-ready: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+$(VENV)/.test-ready: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	@touch $@ $(VENV)/.run-ready

@@ -1,0 +1,149 @@
+"""`trimtab agent`, `trimtab server` and `trimtab config`.
+
+Help and `server members` load this module, so it imports what is heavy only where it is used.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trimtab_cli.command import command
+from trimtab_cli.flags import F, Pair, flag, spell_flags, switch
+from trimtab_cli.members import members
+
+# A flag, what it takes, the config key that it sets, and its help.
+_SHARED_FLAGS = (
+    ("-data-dir", "DIR", "data_dir", "Keep state here."),
+    ("-bind", "ADDRESS", "bind_addr", "Listen here; 127.0.0.1 by default."),
+    ("-http-port", "PORT", "ports.http", "The API's port; 4646 by default."),
+    ("-rpc-port", "PORT", "ports.rpc", "The port that a server takes agents on; 4647 by default."),
+    ("-node", "NAME", "name", "This host's name in the cluster."),
+    ("-dc", "NAME", "datacenter", "This host's datacenter; dc1 by default."),
+    ("-region", "NAME", "region", "The cluster's region; global by default."),
+    ("-log-level", "LEVEL", "log_level", "TRACE, DEBUG, INFO, WARN, ERROR or OFF."),
+    ("-log-json", None, "log_json", "Log a JSON object a line."),
+    ("-acl-enabled", None, "acl.enabled", "Ask every caller for a token."),
+    ("-bootstrap-expect", "COUNT", "server.bootstrap_expect", "Accepted for Nomad's scripts."),
+)
+_AGENT_FLAGS = (
+    ("-server", None, "server.enabled", "Run a server."),
+    ("-client", None, "client.enabled", "Run tasks on this host."),
+    ("-node-class", "NAME", "client.node_class", "The node's class."),
+    ("-node-pool", "NAME", "client.node_pool", "The node's pool."),
+    ("-network-interface", "NAME", "client.network_interface", "Publish tasks' ports on this."),
+    ("-state-dir", "DIR", "client.state_dir", "Keep the agent's own state here."),
+    ("-alloc-dir", "DIR", "client.alloc_dir", "Keep allocations' directories here."),
+)
+_KEYS = {name: key for name, _, key, _ in (*_SHARED_FLAGS, *_AGENT_FLAGS)}
+
+
+def _config_flags(*rows: tuple[str, str | None, str, str]) -> Callable[[F], F]:
+    """Declare `-config`, and flags that are None unless given, and then win over the files."""
+
+    def declare(function: F) -> F:
+        for name, metavar, _, help in reversed(rows):
+            if metavar is None:
+                function = switch(name, help=help, default=None)(function)
+            else:
+                function = flag(name, help=help, metavar=metavar)(function)
+        return flag(
+            "-config",
+            "paths",
+            metavar="PATH",
+            multiple=True,
+            type=Path,
+            help="A config file, or a directory of them. Repeat it to merge several in order.",
+        )(function)
+
+    return declare
+
+
+def _settings(given: dict[str, Any]) -> list[tuple[str, str, object]]:
+    """The flags that were given, each with its key and its value."""
+    flags = {f"-{name.replace('_', '-')}": value for name, value in given.items()}
+    return [(name, _KEYS[name], value) for name, value in flags.items() if value is not None]
+
+
+@command(
+    "trimtab agent -dev",
+    "trimtab agent -servers=10.0.0.1",
+    "trimtab agent -config=/etc/trimtab.d",
+    connects=False,
+)
+@switch("-dev", help="Run a server and an agent with raw_exec on, and stop all tasks at the end.")
+@flag("-servers", metavar="HOSTS", multiple=True, help="Run tasks for these servers: a,b:4647.")
+@flag("-meta", metavar="KEY=VALUE", multiple=True, type=Pair(), help="Add to the node's meta.")
+@_config_flags(*_AGENT_FLAGS, *_SHARED_FLAGS)
+def agent(
+    paths: tuple[Path, ...],
+    dev: bool,
+    servers: tuple[str, ...],
+    meta: tuple[tuple[str, str], ...],
+    **given: Any,
+) -> int:
+    """Run the roles that the config files and flags turn on, until a signal ends them.
+
+    SIGHUP reads the files again. Tasks keep running when the agent exits, except with -dev.
+    """
+    from trimtab_cli.daemon.process import run_daemon
+
+    settings = _settings(given)
+    if servers:
+        addresses = [address for each in servers for address in each.split(",") if address]
+        settings[:0] = [
+            ("-servers", "client.enabled", True),
+            ("-servers", "client.servers", addresses),
+        ]
+    if meta:
+        settings.append(("-meta", "client.meta", dict(meta)))
+    return run_daemon(paths, settings, dev=dev)
+
+
+class _Group(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, spell_flags(self, ctx, args))
+
+
+@click.group(
+    cls=_Group,
+    commands=[members],
+    invoke_without_command=True,
+    options_metavar="[FLAGS]",
+    subcommand_metavar="[COMMAND]",
+    epilog="\b\nExample:\n  trimtab server -data-dir=/var/lib/trimtab",
+)
+@_config_flags(*_SHARED_FLAGS)
+@click.pass_context
+def server(ctx: click.Context, /, paths: tuple[Path, ...], **given: Any) -> None:
+    """Run a server alone. It needs no config file."""
+    settings = _settings(given)
+    if ctx.invoked_subcommand is None:
+        from trimtab_cli.daemon.process import run_daemon
+
+        roles = [("server", "server.enabled", True), ("server", "client.enabled", False)]
+        ctx.exit(run_daemon(paths, [*settings, *roles], dev=False))
+    if paths or settings:
+        ctx.fail(f"These flags start a server, and do not go with '{ctx.invoked_subcommand}'.")
+
+
+@command("trimtab config validate /etc/trimtab.d", connects=False)
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=Path)
+def validate(paths: tuple[Path, ...]) -> None:
+    """Check config files and directories, merged in order as the agent would."""
+    from trimtab_cli.daemon.sources import ConfigSources
+    from trimtab_shared.config.checks import find_gaps
+
+    loaded = ConfigSources(paths).load(whole=False)
+    for warning in (*loaded.warnings, *find_gaps(loaded.config)):
+        click.echo(f"Warning: {warning}", err=True)
+    click.echo("The configuration is valid.")
+
+
+config = _Group(
+    "config",
+    commands=[validate],
+    help="Work with config files.",
+    epilog="\b\nExample:\n  trimtab config validate /etc/trimtab.d",
+)

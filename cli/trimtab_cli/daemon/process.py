@@ -1,0 +1,138 @@
+"""The life of a daemon: it starts its roles, reloads on SIGHUP, and stops on a signal."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import uvloop
+
+from trimtab_cli.daemon.logs import configure_logging
+from trimtab_cli.daemon.roles import Role, agent_role, server_role
+from trimtab_cli.daemon.sources import ConfigSources, FlagSetting, dev_defaults
+from trimtab_cli.errors import CliError
+from trimtab_shared import __version__
+from trimtab_shared.config import Config
+from trimtab_shared.config.loader import Loaded
+from trimtab_shared.config.reloading import keep_fixed_keys
+from trimtab_shared.listening import ListenError
+
+log = logging.getLogger(__name__)
+
+
+def run_daemon(paths: Sequence[Path], flags: Sequence[FlagSetting], *, dev: bool) -> int:
+    """Give the exit code. Raises CliError for what keeps a role from starting."""
+    with ExitStack() as stack:
+        scratch = ""
+        if dev:
+            directory = TemporaryDirectory(prefix="trimtab-dev-", ignore_cleanup_errors=True)
+            scratch = stack.enter_context(directory)
+        sources = ConfigSources(paths, flags, dev_defaults(scratch) if dev else None)
+        try:
+            code = uvloop.run(_Daemon(sources, scratch).run())
+        except* ListenError as errors:
+            raise CliError(str(_first_cause(errors))) from None
+        except* CliError as errors:
+            raise _first_cause(errors) from None
+        except* Exception as errors:
+            log.critical("stopping on an unexpected error", exc_info=errors)
+            code = 1
+    return code
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+class _Daemon:
+    def __init__(self, sources: ConfigSources, dev_directory: str) -> None:
+        self._sources = sources
+        self._dev_directory = dev_directory
+        self._config = _adopt(sources.load())
+        self._roles: list[Role] = []
+        self._hangup = asyncio.Event()
+
+    async def run(self) -> int:
+        """Roles stop in reverse order, so that a server outlasts the agent beside it."""
+        loop = asyncio.get_running_loop()
+        stop: asyncio.Future[None] = loop.create_future()
+        loop.add_signal_handler(signal.SIGHUP, self._hangup.set)
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(signum, _on_stop_signal, stop, signum)
+        log.info("trimtab %s starts, with its data in %s", __version__, self._config.data_dir)
+        async with AsyncExitStack() as stack:
+            ends: list[asyncio.Future[Any]] = [stop]
+
+            def spawn(work: Coroutine[None, None, object]) -> asyncio.Task[object]:
+                task = asyncio.create_task(work)
+                stack.push_async_callback(_end, task)
+                return task
+
+            self._roles = [stack.enter_context(role) for role in self._wanted_roles()]
+            for role in self._roles:
+                ends.append(spawn(role.run()))
+                if role.ready:
+                    await _first(spawn(role.ready()), *ends)
+                if any(end.done() for end in ends):
+                    break
+            else:
+                await _first(spawn(self._reload_on_hangup()), *ends)
+                for role in reversed(self._roles):
+                    if stop.done() and role.leave:
+                        await role.leave()
+        log.info("stopped")
+        return 0 if stop.done() else 1
+
+    def _wanted_roles(self) -> Iterator[AbstractContextManager[Role]]:
+        config = self._config
+        if config.server.enabled:
+            yield server_role(config, durable=config.data_dir != self._dev_directory)
+        if config.client.enabled:
+            yield agent_role(config, dev=bool(self._dev_directory))
+
+    async def _reload_on_hangup(self) -> None:
+        while await self._hangup.wait():
+            self._hangup.clear()
+            try:
+                self._config = _adopt(keep_fixed_keys(self._config, self._sources.load()))
+                for role in self._roles:
+                    await role.reload(self._config)
+            except CliError as error:
+                # The lines after the first quote the file, and could show a secret.
+                log.error("the old settings stay: %s", error.message.partition("\n")[0])
+            except Exception:
+                log.exception("the new settings apply only in part; send SIGHUP again")
+            else:
+                log.info("reloaded the configuration")
+
+
+def _adopt(loaded: Loaded) -> Config:
+    configure_logging(loaded.config)
+    for warning in loaded.warnings:
+        log.warning("%s", warning)
+    return loaded.config
+
+
+def _on_stop_signal(stop: asyncio.Future[None], signum: signal.Signals) -> None:
+    if stop.done():
+        log.warning("%s again: exiting at once", signum.name)
+        signal.signal(signum, signal.SIG_DFL)
+        signal.raise_signal(signum)
+    log.info("stopping on %s", signum.name)
+    stop.set_result(None)
+
+
+async def _first(*futures: asyncio.Future[Any]) -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+
+
+async def _end(task: asyncio.Task[object]) -> None:
+    """Cancel a task, and raise what it failed with, if it did."""
+    task.cancel()
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()

@@ -1,0 +1,48 @@
+"""Starts each role. A process imports the code of only the roles that it runs."""
+
+import os
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from trimtab_cli.errors import CliError
+from trimtab_shared.config import Config
+from trimtab_shared.directories import DirectoryInUse, lock_directory
+
+
+class Role(NamedTuple):
+    run: Callable[[], Coroutine[None, None, None]]  # until cancelled
+    reload: Callable[[Config], Awaitable[None]]
+    ready: Callable[[], Coroutine[None, None, object]] | None = None  # before the next role runs
+    leave: Callable[[], Awaitable[None]] | None = None  # before `run` is cancelled
+
+
+@contextmanager
+def server_role(config: Config, *, durable: bool) -> Iterator[Role]:
+    from trimtab_server.server import open_server
+    from trimtab_server.store import StoreError
+
+    try:
+        with open_server(config, os.environ, durable=durable) as server:
+            yield Role(server.run, server.reload, ready=server.ready.wait)
+    except StoreError as error:
+        raise CliError(str(error)) from None
+
+
+@contextmanager
+def agent_role(config: Config, *, dev: bool) -> Iterator[Role]:
+    from trimtab_agent.agent import Agent
+
+    try:
+        lock = lock_directory(config.client_state_dir)
+    except DirectoryInUse as error:
+        raise CliError(str(error)) from None
+    except OSError as error:
+        raise CliError(f"Cannot open {error.filename}: {error.strerror}.") from None
+    with lock:
+        agent = Agent(config)
+
+        async def reload(config: Config) -> None:
+            agent.reload(config)
+
+        yield Role(agent.run, reload, leave=agent.stop_all_tasks if dev else None)

@@ -1,0 +1,48 @@
+"""Where a process takes its config from, at its start and again on SIGHUP."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from trimtab_cli.errors import CliError
+from trimtab_shared.config.checks import find_gaps
+from trimtab_shared.config.decode import Values, merge, setting
+from trimtab_shared.config.loader import ConfigError, Loaded, load_config
+
+FlagSetting = tuple[str, str, object]  # a flag's name, the key that it sets, and the value
+
+
+class ConfigSources:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        flags: Sequence[FlagSetting] = (),
+        defaults: Values | None = None,
+    ) -> None:
+        self._paths = paths
+        self._defaults = defaults
+        self._flags: Values = {}
+        for name, key, value in flags:
+            try:
+                self._flags = merge(self._flags, setting(key, value))
+            except ValueError as error:
+                raise CliError(f"{name}: {error}") from None
+
+    def load(self, *, whole: bool = True) -> Loaded:
+        """With `whole`, the config must be enough to run on."""
+        try:
+            loaded = load_config(self._paths, defaults=self._defaults, flags=self._flags)
+        except ConfigError as error:
+            raise CliError(str(error)) from None
+        if whole and (gaps := list(find_gaps(loaded.config))):
+            raise CliError(" ".join(gaps))
+        return loaded
+
+
+def dev_defaults(data_dir: str) -> Values:
+    """What `-dev` means. Files and flags win over it."""
+    return {
+        "data_dir": data_dir,
+        "server": {"enabled": True},
+        "client": {"enabled": True, "network_interface": "lo"},
+        "plugin": {"raw_exec": {"config": {"enabled": True}}},
+    }

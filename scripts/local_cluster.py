@@ -1,0 +1,134 @@
+"""A server and its agents on this machine, for the scripts beside this one."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from trimtab_cli.api import Api, Connection
+from trimtab_cli.errors import Unreachable
+
+TRIMTAB = Path(sys.executable).with_name("trimtab")
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_PORTS_PER_AGENT = 500
+
+
+class LocalCluster:
+    """The server listens on `port` and the next one; agents' own ports follow ten later."""
+
+    def __init__(self, directory: Path, port: int) -> None:
+        self.directory = directory
+        self.address = f"http://127.0.0.1:{port}"
+        self._port = port
+        self._api = Api(Connection(address=self.address))
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._agents = 0
+
+    def start_server(self, hcl: str = "") -> None:
+        ports = (f"-http-port={self._port}", f"-rpc-port={self._port + 1}")
+        self._start("server", hcl, "server", *ports)
+        # The name proves that the answer is from this server, and not from one that has its port.
+        self.wait_until(
+            lambda: self.get("/agent/self")["config"]["DataDir"] == self._data("server")
+        )
+
+    def add_agents(self, count: int, hcl: str = "") -> None:
+        for _ in range(count):
+            # They share one address, so each hands out its own range of ports.
+            first = 20_000 + self._agents * _PORTS_PER_AGENT
+            ports = f"min_dynamic_port = {first}\nmax_dynamic_port = {first + _PORTS_PER_AGENT - 1}"
+            self._agents += 1
+            self._start(
+                f"node-{self._agents}",
+                f"client {{\n{ports}\n}}\n{hcl}",
+                *("agent", "-dev", "-server=false"),  # With -dev it stops its tasks as it exits.
+                f"-servers=127.0.0.1:{self._port + 1}",
+                f"-http-port={self._port + 10 + self._agents}",
+            )
+        self.wait_until(lambda: len(self.get("/nodes")) >= self._agents)
+
+    def get(self, path: str) -> Any:
+        return self._api.get(path)
+
+    def trimtab(self, *args: str) -> None:
+        """Run a command where the user sees it."""
+        print(f"\n$ trimtab {' '.join(args)}", flush=True)
+        environment = _environment() | {"TRIMTAB_ADDR": self.address}
+        if code := subprocess.run([TRIMTAB, *args], env=environment).returncode:
+            sys.exit(code)
+
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        """Exits, with the end of its log, if a process dies first."""
+        while True:
+            for name, process in self._processes.items():
+                if process.poll() is not None:
+                    tail = (self.directory / f"{name}.log").read_text().splitlines()[-15:]
+                    sys.exit("\n".join([f"The {name} process has exited:", *tail]))
+            try:
+                if condition():
+                    return
+            except Unreachable:
+                pass
+            time.sleep(0.1)
+
+    def stop(self) -> None:
+        """Agents first, so that the server does not move their work around as they go."""
+        processes = list(self._processes.values())
+        for group in (processes[1:], processes[:1]):
+            for process in group:
+                process.terminate()
+            for process in group:
+                process.wait()
+
+    def _data(self, name: str) -> str:
+        return str(self.directory / name)
+
+    def _start(self, name: str, hcl: str, *args: str) -> None:
+        config = self.directory / f"{name}.hcl"
+        config.write_text(hcl)
+        with (self.directory / f"{name}.log").open("wb") as log:
+            self._processes[name] = subprocess.Popen(
+                [
+                    TRIMTAB,
+                    *args,
+                    f"-node={name}",
+                    f"-config={config}",
+                    f"-data-dir={self._data(name)}",
+                ],
+                env=_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C reaches only this script.
+            )
+
+
+def _environment() -> dict[str, str]:
+    """Without the user's settings for other clusters."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(("NOMAD_", "TRIMTAB_"))}
+
+
+@contextmanager
+def local_cluster(port: int) -> Iterator[LocalCluster]:
+    """An empty cluster. Ctrl-C leaves the block, which ends its processes and tasks and files."""
+    for signum in _STOP_SIGNALS:
+        signal.signal(signum, signal.default_int_handler)
+    with TemporaryDirectory(prefix="trimtab-", ignore_cleanup_errors=True) as directory:
+        cluster = LocalCluster(Path(directory), port)
+        try:
+            yield cluster
+        except KeyboardInterrupt:
+            pass
+        finally:
+            for signum in _STOP_SIGNALS:
+                signal.signal(signum, signal.SIG_IGN)
+            cluster.stop()
+    print("\nStopped the tasks, the agents and the server.")
