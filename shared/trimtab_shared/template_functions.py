@@ -1,0 +1,75 @@
+"""The functions that a template may call, so that a job is refused before an agent meets others."""
+
+import re
+
+_LANGUAGE = """
+    and call eq ge gt html index js le len lt ne not or print printf println slice urlquery
+"""
+_INPUTS = """
+    env envOrDefault file key keyExists keyOrDefault ls mustEnv nomadService nomadServices nomadVar
+    nomadVarExists nomadVarList nomadVarListSafe safeLs safeTree service services tree
+"""
+_HELPERS = """
+    add base64Decode base64Encode base64URLDecode base64URLEncode byKey byMeta byTag contains
+    containsAll containsAny containsNone containsNotAll divide explode explodeMap hmacSHA256Hex in
+    indent join loop maximum md5sum mergeMap mergeMapWithOverride minimum modulo multiply parseBool
+    parseFloat parseInt parseJSON parseUint parseYAML regexMatch regexReplaceAll replaceAll scratch
+    sha256Hex split splitToMap subtract timestamp toJSON toJSONPretty toLower toTitle
+    toUnescapedJSON toUnescapedJSONPretty toUpper toYAML trim trimPrefix trimSpace trimSuffix
+"""
+_SPRIG = """
+    abbrev abbrevboth add add1 add1f addf adler32sum ago all any append atoi b32dec b32enc b64dec
+    b64enc base biggest buildCustomCert camelcase cat ceil chunk clean coalesce compact concat
+    contains decryptAES deepCopy deepEqual default derivePassword dict dig dir div divf duration
+    durationRound empty encryptAES ext fail first float64 floor fromJson genCA genCAWithKey
+    genPrivateKey genSelfSignedCert genSelfSignedCertWithKey genSignedCert genSignedCertWithKey get
+    has hasKey hasPrefix hasSuffix hello indent initial initials int int64 isAbs join kebabcase keys
+    kindIs kindOf last list lower max maxf merge mergeOverwrite min minf mod mul mulf mustAppend
+    mustChunk mustCompact mustDateModify mustDeepCopy mustFirst mustFromJson mustHas mustInitial
+    mustLast mustMerge mustMergeOverwrite mustPrepend mustPush mustRegexFind mustRegexFindAll
+    mustRegexMatch mustRegexReplaceAll mustRegexReplaceAllLiteral mustRegexSplit mustRest
+    mustReverse mustSlice mustToDate mustToJson mustToPrettyJson mustToRawJson mustUniq mustWithout
+    must_date_modify nindent nospace omit osBase osClean osDir osExt osIsAbs pick pluck plural
+    prepend push quote randInt regexFind regexFindAll regexMatch regexQuoteMeta regexReplaceAll
+    regexReplaceAllLiteral regexSplit repeat replace rest reverse round semver semverCompare seq set
+    sha1sum sha256sum sha512sum shuffle slice snakecase sortAlpha split splitList splitn squote sub
+    subf substr swapcase ternary title toDate toDecimal toJson toPrettyJson toRawJson toString
+    toStrings trim trimAll trimPrefix trimSuffix trimall trunc tuple typeIs typeIsLike typeOf uniq
+    unixEpoch unset until untilStep untitle upper urlJoin urlParse values without wrap wrapWith
+"""
+_KEYWORDS = "block break continue define else end false if nil range template true with"
+
+SUPPORTED = frozenset(
+    (_LANGUAGE + _INPUTS + _HELPERS).split() + [f"sprig_{name}" for name in _SPRIG.split()]
+)
+_KNOWN = SUPPORTED.union(_KEYWORDS.split())
+
+# One token of an action. Those that are left open run to the end, so that no text is read twice.
+_TOKEN = re.compile(
+    r"""
+      "(?:[^"\\]|\\.)*+"? | '(?:[^'\\]|\\.)*+'? | `[^`]*+`?
+    | /\*.*?(?:\*/|\Z)
+    | [.$\d]\w*+
+    | (?P<name>\w++)
+    | .
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def unsupported_functions(text: str, left: str = "{{", right: str = "}}") -> list[str]:
+    """The names that a template calls and trimtab lacks, each once, in order of appearance.
+
+    It takes linear time, and leaves errors of syntax for the agent to report.
+    """
+    left, right = left or "{{", right or "}}"
+    found: dict[str, None] = {}
+    position = 0
+    while (start := text.find(left, position)) >= 0:
+        position = start + len(left)
+        while not text.startswith(right, position) and (token := _TOKEN.match(text, position)):
+            if token["name"] and token["name"] not in _KNOWN:
+                found[token["name"]] = None
+            position = token.end()
+        position += len(right)
+    return list(found)
