@@ -1,0 +1,42 @@
+"""What templates need from the task that they belong to, and what they tell it."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from trimtab_shared.link.requests import Request
+from trimtab_shared.link.streams import Stream
+from trimtab_shared.model.task import ChangeScript
+
+
+class TemplateError(Exception):
+    """The task must fail. The message holds no variable's value, so it may go into an event."""
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Why the first render has not happened yet."""
+
+    inputs: tuple[str, ...]  # such as 'variable "nomad/jobs/web"'
+    for_service: bool
+
+
+class TemplateHost(Protocol):
+    def environment(self) -> Mapping[str, str]:
+        """What `env` can read: the task's own variables, and `node.*`, `attr.*` and `meta.*`."""
+
+    def interpolate(self, text: str, /) -> str: ...
+
+    def open(self, request: Request, /) -> AbstractContextManager[Stream]:
+        """A stream to the server. Raises `StreamError` while the link is down."""
+
+    def event(self, kind: str, message: str, /) -> None: ...
+
+    async def restart(self, reason: str, /) -> None:
+        """Restart the task if it is running. That does not count as a failure."""
+
+    async def signal(self, name: str, reason: str, /) -> None: ...
+
+    async def run_script(self, script: ChangeScript, /) -> int:
+        """Run a command in the task and return its exit code. It is cancelled at its timeout."""

@@ -1,0 +1,32 @@
+"""Go's values in Python.
+
+A struct is a dataclass, whose capitalised fields and methods are all that a template can reach.
+Nil is None. A string is any bytes, so those that are not UTF-8 are kept as lone surrogates.
+"""
+
+from collections.abc import Callable, Mapping
+
+Functions = dict[str, Callable[..., object]]
+
+
+class Map(dict[str, object]):
+    """A map with a type of element, whose zero value stands in for a key that it lacks."""
+
+    def __init__(self, items: Mapping[str, object], zero: object) -> None:
+        super().__init__(items)
+        self.zero = zero
+
+
+class Text:
+    """A struct that is printed, and encoded, as its `str`."""
+
+    def String(self) -> str:
+        return str(self)
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def from_bytes(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")

@@ -1,0 +1,55 @@
+"""What the agent and its render process say to each other."""
+
+from typing import Literal
+
+import msgspec
+
+from trimtab_shared.link.requests import Input
+
+LENGTH_BYTES = 4  # each message is MessagePack, after its length
+
+MAX_SOURCE_BYTES = 4 << 20
+MAX_OUTPUT_BYTES = 16 << 20
+MAX_INPUTS = 2_000
+MAX_STEPS = 2_000_000
+MAX_CPU_SECONDS = 10
+MAX_MEMORY_BYTES = 512 << 20
+
+
+class Key(msgspec.Struct, frozen=True, array_like=True, order=True):
+    """Names something outside a template that it reads, and that may change."""
+
+    kind: Literal["service", "services", "variable", "variables", "file"]
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f'{self.kind} "{self.name}"' if self.name else self.kind
+
+
+class Value(msgspec.Struct, frozen=True):
+    answer: Input = Input()
+    content: bytes | None = None  # of a file that exists
+    refusal: str = ""
+
+
+class Job(msgspec.Struct, frozen=True):
+    source: bytes
+    delimiters: tuple[str, str] = ("{{", "}}")
+    strict: bool = False  # a key that a map lacks is an error
+    environment: dict[str, str] = {}
+    values: dict[Key, Value] = {}
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """Exactly one of `output`, `error` and `awaited` is set."""
+
+    output: bytes | None = None
+    error: str = ""
+    awaited: tuple[Key, ...] = ()  # not in the job, or needed and not there
+    used: tuple[Key, ...] = ()
+    inputs_digest: str = ""  # of the source and all that it read
+
+
+def framed(message: Job | Outcome) -> bytes:
+    data = msgspec.msgpack.encode(message)
+    return len(data).to_bytes(LENGTH_BYTES) + data

@@ -1,0 +1,95 @@
+"""Rendering in a process of its own.
+
+A template is a program from a user. In a thread it could hold the interpreter's lock or take all of
+the agent's memory, and could not be stopped. The process also keeps the template libraries out of
+an agent that has nothing to render.
+"""
+
+import asyncio
+import signal
+import sys
+from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
+
+import msgspec
+
+from trimtab_agent.templates.messages import LENGTH_BYTES, MAX_CPU_SECONDS, Job, Outcome, framed
+
+IDLE_SECONDS = 30
+_ATTEMPTS = 3  # a process may be killed from outside, through no fault of the template
+
+
+class Renderer:
+    """One serves a whole agent. Its process starts on demand, and ends when it has been idle."""
+
+    def __init__(self) -> None:
+        self._queue: asyncio.Queue[tuple[Job, asyncio.Future[Outcome]]] = asyncio.Queue()
+        self._serving: asyncio.Task[None] | None = None
+        self._process: Process | None = None
+
+    async def render(self, job: Job) -> Outcome:
+        outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._queue.put_nowait((job, outcome))
+        self._serving = self._serving or asyncio.create_task(self._serve())
+        return await outcome
+
+    async def close(self) -> None:
+        if serving := self._serving:
+            self._serving = None
+            serving.cancel()
+            await asyncio.wait([serving])
+        await self._end_process()
+
+    async def _serve(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(IDLE_SECONDS if self._process else None):
+                    job, wanted = await self._queue.get()
+            except TimeoutError:
+                await self._end_process()
+                continue
+            if not wanted.cancelled():
+                outcome = await self._render(job)
+                if not wanted.cancelled():
+                    wanted.set_result(outcome)
+
+    async def _render(self, job: Job) -> Outcome:
+        try:
+            message = framed(job)
+        except UnicodeError:
+            return Outcome(error="the task's environment is not valid UTF-8")
+        for _ in range(_ATTEMPTS):
+            try:
+                return await self._exchange(message)
+            except (OSError, asyncio.IncompleteReadError) as error:
+                status = await self._end_process()
+                cause = str(error) if status is None else f"it ended with status {status}"
+            if status == -signal.SIGPROF:
+                cause = f"rendering took more than {MAX_CPU_SECONDS}s of processor time"
+                return Outcome(error=cause, used=tuple(job.values))
+        return Outcome(error=f"the render process failed: {cause}", used=tuple(job.values))
+
+    async def _exchange(self, message: bytes) -> Outcome:
+        process = self._process = self._process or await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "trimtab_agent.templates.worker"),
+            stdin=PIPE,
+            stdout=PIPE,
+            start_new_session=True,  # Ctrl-C is for the agent; this ends when its input does
+        )
+        assert process.stdin
+        assert process.stdout
+        if process.stdin.is_closing():
+            raise BrokenPipeError
+        process.stdin.write(message)
+        length = int.from_bytes(await process.stdout.readexactly(LENGTH_BYTES))
+        return msgspec.msgpack.decode(await process.stdout.readexactly(length), type=Outcome)
+
+    async def _end_process(self) -> int | None:
+        if (process := self._process) is None:
+            return None
+        if process.stdout and not process.stdout.at_eof():  # else it is ending, with its own status
+            with suppress(ProcessLookupError):
+                process.kill()
+        await process.communicate()
+        self._process = None
+        return process.returncode

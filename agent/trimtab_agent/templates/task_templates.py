@@ -1,0 +1,182 @@
+"""All of one task's templates: rendered before it starts, and again while it runs."""
+
+import asyncio
+import logging
+import math
+import random
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from trimtab_agent.confine import Confined, Owner, describe
+from trimtab_agent.templates.change_modes import apply_change_modes
+from trimtab_agent.templates.host import TemplateError, TemplateHost, Waiting
+from trimtab_agent.templates.inputs import Inputs
+from trimtab_agent.templates.messages import MAX_SOURCE_BYTES
+from trimtab_agent.templates.output import Output, Version
+from trimtab_agent.templates.renderer import Renderer
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.task import Template
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 3  # how long an answer from the server may take before that counts as waiting
+RETRY_SECONDS = 30  # after a failure to render or write, which may be the host's and not the job's
+_RECORD = "private/templates.json"
+_MOST_NAMED = 5
+
+
+class TaskTemplates:
+    """`owner` is the task's user, who gets the files unless a template names another."""
+
+    def __init__(
+        self,
+        templates: Sequence[Template],
+        alloc_id: str,
+        task_dir: Path,
+        host: TemplateHost,
+        renderer: Renderer,
+        owner: Owner | None = None,
+    ) -> None:
+        self._outputs = [Output(template, task_dir, host, owner) for template in templates]
+        self._inputs = Inputs(alloc_id, task_dir, host)
+        self._files = Confined(task_dir)
+        self._host = host
+        self._renderer = renderer
+        self._recalled = False
+        self._failures: dict[Output, str] = {}
+        self._retry_at = math.inf
+
+    async def render(self, on_wait: Callable[[Waiting], None] = lambda _: None) -> None:
+        """Wait until every file is there. Raises `TemplateError`.
+
+        What was rendered before, by an earlier agent too, is left for `watch` to keep up to date.
+        So a task can be adopted or restarted while the server is away.
+        """
+        self._recall()
+        told = None
+        patience = _now() + PATIENCE_SECONDS
+        while unwritten := [output for output in self._outputs if not output.written]:
+            self._inputs.changed.clear()
+            for output in unwritten:
+                if await self._update(output):
+                    self._remember()
+            self._watch_inputs()
+            if not (awaited := sorted({key for output in unwritten for key in output.awaited})):
+                continue
+            answered = all(key in self._inputs.values for key in awaited)
+            waiting = Waiting(
+                inputs=tuple(map(str, awaited)),
+                for_service=any(key.kind in ("service", "services") for key in awaited),
+            )
+            patient = not answered and _now() < patience
+            if waiting != told and not patient and not self._inputs.changed.is_set():
+                told = waiting
+                self._host.event("Template", _describe(waiting))
+                on_wait(waiting)
+            await self._sleep_until(patience if patient else math.inf)
+
+    def variables(self) -> dict[str, str]:
+        """What the templates with `env = true` set, once rendered. Raises `TemplateError`."""
+        files = [output.variables() for output in self._outputs if output.template.env]
+        return {name: value for file in files for name, value in file.items()}
+
+    async def watch(self) -> None:
+        """Follow the inputs until cancelled. Call it after `render`.
+
+        A template that fails now keeps its last file, and the task runs on. `TemplateError` is
+        raised only for a change script with `fail_on_error`.
+        """
+        changed: dict[Output, None] = {}
+        act_at = math.inf
+        while True:
+            self._inputs.changed.clear()
+            for output in await self._update_all():
+                if output.template.change_mode != "noop":
+                    changed[output] = None
+                    splay = random.uniform(0, output.template.splay / SECOND)
+                    act_at = act_at if act_at < math.inf else _now() + splay
+                elif not changed:
+                    self._remember()
+            self._watch_inputs()
+            if _now() >= act_at:
+                # Only now, so that an agent which dies during the splay leaves the change to the
+                # next one.
+                self._remember()
+                await apply_change_modes([output.template for output in changed], self._host)
+                changed, act_at = {}, math.inf
+            drafts = [output.draft.due for output in self._outputs if output.draft]
+            await self._sleep_until(min(act_at, self._retry_at, *drafts))
+
+    async def close(self) -> None:
+        await self._inputs.close()
+
+    async def _update(self, output: Output) -> bool:
+        """Render if an input changed and write if it is time. Says whether the file changed."""
+        if not output.is_final and output.is_stale(self._inputs.values):
+            await output.render(self._renderer, self._inputs.values)
+        if output.draft and output.draft.due <= _now():
+            await output.write()
+            return True
+        return False
+
+    async def _update_all(self) -> list[Output]:
+        """Those whose files changed. A failure is reported once, and tried again later."""
+        if _now() >= self._retry_at:
+            self._retry_at = math.inf
+            for output in self._failures:
+                output.seen = dict.fromkeys(output.seen or ()) or None
+        written = []
+        for output in self._outputs:
+            seen = output.seen
+            try:
+                if await self._update(output):
+                    written.append(output)
+            except TemplateError as error:
+                if self._failures.get(output) != str(error):
+                    self._host.event("Template", f"Keeping the last output of {error}")
+                self._failures[output] = str(error)
+                self._retry_at = min(self._retry_at, _now() + RETRY_SECONDS)
+            else:
+                if output.seen is not seen:
+                    self._failures.pop(output, None)
+        return written
+
+    def _watch_inputs(self) -> None:
+        live = [output for output in self._outputs if not output.is_final]
+        self._inputs.watch_only({key for output in live for key in output.seen or ()})
+
+    async def _sleep_until(self, deadline: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline if deadline < math.inf else None):
+                await self._inputs.changed.wait()
+
+    def _recall(self) -> None:
+        if self._recalled or not self._outputs:
+            return
+        self._recalled = True
+        with suppress(OSError, msgspec.DecodeError):  # with no record, everything is rendered anew
+            record = self._files.read(_RECORD, MAX_SOURCE_BYTES)
+            versions = msgspec.json.decode(record, type=list[Version | None])
+            for output, version in zip(self._outputs, versions, strict=False):
+                output.written = version if output.exists() else None
+
+    def _remember(self) -> None:
+        record = msgspec.json.encode([output.written for output in self._outputs])
+        try:
+            self._files.make_directory("private", 0o700)
+            self._files.write(_RECORD, record, 0o600)
+        except OSError as error:
+            log.warning("cannot record what %s rendered: %s", self._files.root, describe(error))
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
+def _describe(waiting: Waiting) -> str:
+    more = len(waiting.inputs) - _MOST_NAMED
+    named = ", ".join(waiting.inputs[:_MOST_NAMED])
+    return f"Waiting for {named} and {more} more" if more > 0 else f"Waiting for {named}"

@@ -1,0 +1,33 @@
+"""The render process: jobs come on standard input, and outcomes leave on standard output."""
+
+import resource
+import signal
+import sys
+from contextlib import suppress
+
+import msgspec
+
+from trimtab_agent.templates.language import render
+from trimtab_agent.templates.messages import (
+    LENGTH_BYTES,
+    MAX_CPU_SECONDS,
+    MAX_MEMORY_BYTES,
+    Job,
+    framed,
+)
+
+
+def main() -> None:
+    with suppress(ValueError):  # the agent's own limit is lower, or the system has none
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)  # it ends the process, even inside a C function
+    while length := int.from_bytes(sys.stdin.buffer.read(LENGTH_BYTES)):
+        job = msgspec.msgpack.decode(sys.stdin.buffer.read(length), type=Job)
+        signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
+        sys.stdout.buffer.write(framed(render(job)))
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()
