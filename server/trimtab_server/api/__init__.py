@@ -1,0 +1,1 @@
+"""Nomad's HTTP API, a module a resource. `app.build_api` puts their routes together."""

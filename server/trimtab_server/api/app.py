@@ -1,0 +1,95 @@
+"""The HTTP application: every resource's routes, and what happens around each request."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from trimtab_server.api.access import EVERY_NAMESPACE, Anyone
+from trimtab_server.api.bodies import MAX_BODY_BYTES
+from trimtab_server.api.call import Api, Call
+from trimtab_server.api.routes import Route
+from trimtab_server.api.watch import Watches
+from trimtab_server.state.errors import Refused
+from trimtab_shared.config import Config
+from trimtab_shared.jobspec import JobError
+from trimtab_shared.link.streams import StreamError
+
+if TYPE_CHECKING:
+    from trimtab_server.control.plane import ControlPlane
+
+API = web.AppKey("api", Api)
+
+ROUTES: list[Route] = []
+
+
+def build_api(
+    plane: "ControlPlane", config: Config, node_id: Callable[[], str] = lambda: ""
+) -> web.Application:
+    """`node_id` names the agent in this process, if any. On a reload, set `app[API].config`."""
+    app = web.Application(middlewares=[_plain_errors], client_max_size=MAX_BODY_BYTES)
+    api = app[API] = Api(plane, config, node_id, Watches(plane.state))
+    # A job's ID may hold slashes, so `/job/{id}/summary` has to be tried before `/job/{id}`.
+    for route in sorted(ROUTES, key=lambda route: -route.literal_length):
+        for method in route.methods:
+            app.router.add_route(method, route.path, _serving(api, route))
+    unsubscribe = plane.subscribe(api.watches.on_commit)
+
+    async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.setdefault("X-Content-Type-Options", "nosniff")
+        response.headers.update(api.config.http_api_response_headers)
+
+    async def end_waits(app: web.Application) -> None:
+        unsubscribe()
+        api.watches.close()
+
+    app.on_response_prepare.append(add_headers)
+    app.on_shutdown.append(end_waits)
+    return app
+
+
+def _serving(api: Api, route: Route) -> Handler:
+    async def serve(request: web.Request) -> web.StreamResponse:
+        call = Call(api, request, route.need, Anyone())
+        call.admit(EVERY_NAMESPACE if route.need.deferred else call.namespace)
+        _check_query(call)
+        answer = await route.handler(call)
+        return answer if isinstance(answer, web.StreamResponse) else call.reply(answer)
+
+    return serve
+
+
+def _check_query(call: Call) -> None:
+    """What any route can get wrong is refused before its handler changes anything."""
+    if not call.request.raw_path.isascii():
+        try:
+            call.request.raw_path.encode()
+        except UnicodeEncodeError:
+            raise Refused("the URL is not valid UTF-8") from None
+    call.flag("pretty")
+    # Nomad's CLI says "global" when it was told no region.
+    region, own = call.text("region"), call.plane.settings.region
+    if region not in ("", "global", own):
+        raise Refused(f'there is no region "{region}": this is "{own}"')
+
+
+@web.middleware
+async def _plain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (Refused, StreamError) as error:
+        status, text = error.status, str(error)
+    except JobError as error:
+        status, text = 400, str(error)
+    except web.HTTPNotFound:
+        status, text = 404, f"trimtab has no route {request.path}"
+    except ConnectionError:
+        status, text = 400, "the connection was lost"
+    if request.writer.output_size and request.transport:
+        # The reply has begun. Only a broken connection can tell its reader that it is not whole.
+        request.transport.close()
+    return web.Response(status=status, body=text.encode(errors="replace"), headers=_PLAIN_TEXT)
+
+
+_PLAIN_TEXT = {"Content-Type": "text/plain; charset=utf-8"}

@@ -1,0 +1,134 @@
+"""One request, as a handler sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from trimtab_server.api.access import EVERY_NAMESPACE, Caller, Need
+from trimtab_server.api.bodies import INTEGERS, MAX_BODY_BYTES, decode_body
+from trimtab_server.api.watch import Subject, Watches
+from trimtab_server.state.errors import Forbidden, Refused
+from trimtab_shared.config import Config
+from trimtab_shared.durations import parse_duration
+from trimtab_shared.model.base import MINUTE, SECOND
+
+if TYPE_CHECKING:
+    from trimtab_server.control.plane import ControlPlane
+
+T = TypeVar("T")
+
+LONGEST_WAIT = 5 * MINUTE
+_FLAGS = {"": True, "1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+
+encode = msgspec.json.Encoder().encode
+
+
+class TooLarge(Refused):
+    status = 413
+
+
+@dataclass
+class Api:
+    """What all requests share."""
+
+    plane: "ControlPlane"
+    config: Config
+    node_id: Callable[[], str]  # of the agent in this process; empty if there is none
+    watches: Watches
+
+
+class Call:
+    """A query parameter that cannot be read raises `Refused`, which is answered with 400."""
+
+    def __init__(self, api: Api, request: web.Request, need: Need, caller: Caller) -> None:
+        self.api = api
+        self.plane = api.plane
+        self.state = api.plane.state
+        self.request = request
+        self.path = request.match_info
+        self.need = need
+        self.caller = caller
+        self.index: int | None = None  # set by `watch`; else the reply has the state's
+        self.next_token = ""
+
+    @property
+    def namespace(self) -> str:
+        return self.text("namespace") or "default"
+
+    def text(self, name: str, default: str = "") -> str:
+        return self.request.query.get(name, default)
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        """A key with no value is true."""
+        given = self.request.query.get(name)
+        if given is not None and given.lower() not in _FLAGS:
+            raise Refused(f'{name} must be true or false, not "{given}"')
+        return default if given is None else _FLAGS[given.lower()]
+
+    def integer(self, name: str, least: int = 0) -> int | None:
+        if not (given := self.text(name)):
+            return None
+        try:
+            number = int(given)
+        except ValueError:
+            raise Refused(f'{name} must be a whole number, not "{given}"') from None
+        if not least <= number < INTEGERS.stop:
+            raise Refused(f"{name} must be from {least} to {INTEGERS.stop - 1}, not {given}")
+        return number
+
+    def duration(self, name: str) -> int | None:
+        try:
+            return parse_duration(given) if (given := self.text(name)) else None
+        except ValueError as error:
+            raise Refused(f"{name}: {error}") from None
+
+    async def body(self, kind: type[T]) -> T:
+        try:
+            if (self.request.content_length or 0) <= MAX_BODY_BYTES:
+                return decode_body(await self.request.read(), kind)
+        except web.HTTPRequestEntityTooLarge:
+            pass
+        except web.RequestPayloadError:
+            raise Refused("the request body is not encoded as its headers say") from None
+        raise TooLarge(f"the request body is over the limit of {MAX_BODY_BYTES >> 20} MiB")
+
+    def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
+        return self.caller.may(need, namespace, path)
+
+    def admit(self, namespace: str, path: str | None = None) -> None:
+        """Refuse the call unless the route's need is met in this namespace."""
+        if not self.may(self.need, namespace, path):
+            raise Forbidden("Permission denied")  # clients match these words
+
+    def sees(self, namespace: str, path: str | None = None) -> bool:
+        """Whether a list shows what is in this namespace: it was asked for, and is allowed."""
+        asked = self.namespace in (namespace, EVERY_NAMESPACE)
+        return asked and self.may(self.need, namespace, path)
+
+    async def watch(self, *subjects: Subject) -> None:
+        """Make this a blocking query on these subjects. Read the state only afterwards."""
+        beyond, wait = self.integer("index"), self.duration("wait")
+        if beyond:
+            seconds = min(wait or LONGEST_WAIT, LONGEST_WAIT) / SECOND
+            await self.api.watches.wait(subjects, beyond, seconds)
+        self.index = self.api.watches.index(subjects)
+
+    def headers(self) -> dict[str, str]:
+        headers = {
+            "Content-Type": "application/json",
+            "X-Nomad-Index": str(self.index or self.state.index),
+            "X-Nomad-KnownLeader": "true",
+            "X-Nomad-LastContact": "0",
+        }
+        if self.next_token:
+            headers["X-Nomad-NextToken"] = self.next_token
+        return headers
+
+    def reply(self, value: object, status: int = 200) -> web.Response:
+        body = encode(value)
+        if self.flag("pretty"):
+            body = msgspec.json.format(body, indent=4) + b"\n"
+        return web.Response(body=body, status=status, headers=self.headers())

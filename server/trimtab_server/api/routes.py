@@ -1,0 +1,42 @@
+"""The table of routes. No route can be added without saying what it needs from its caller."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from trimtab_server.api.access import Need
+from trimtab_server.api.call import Call
+
+# What it returns is sent as JSON, unless it is a response already.
+Handler = Callable[[Call], Awaitable[object]]
+Decorator = Callable[[Handler], Handler]
+
+
+class Route(NamedTuple):
+    methods: tuple[str, ...]
+    path: str  # aiohttp's syntax; `{id:.+}` takes slashes too
+    need: Need
+    handler: Handler
+
+    @property
+    def literal_length(self) -> int:
+        return len(re.sub(r"\{[^}]*\}", "", self.path))
+
+
+class Routes(list[Route]):
+    def get(self, path: str, need: Need) -> Decorator:
+        return self._add(("GET",), path, need)
+
+    def put(self, path: str, need: Need) -> Decorator:
+        """Clients write with PUT or POST, as they please."""
+        return self._add(("PUT", "POST"), path, need)
+
+    def delete(self, path: str, need: Need) -> Decorator:
+        return self._add(("DELETE",), path, need)
+
+    def _add(self, methods: tuple[str, ...], path: str, need: Need) -> Decorator:
+        def register(handler: Handler) -> Handler:
+            self.append(Route(methods, path, need, handler))
+            return handler
+
+        return register

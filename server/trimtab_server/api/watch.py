@@ -1,0 +1,129 @@
+"""The index of each piece of data that clients read, and waiting for it to grow."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import suppress
+
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Plan
+from trimtab_server.state.record import Record
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import JobRecord
+from trimtab_shared.model.allocation import ServiceInstance
+
+Subject = Hashable
+
+SUBJECTS_KEPT = 50_000
+CATALOGUE: Subject = "catalogue"  # an instance of any service comes, goes or changes
+
+
+def every(kind: type[Record]) -> Subject:
+    return kind
+
+
+def one(kind: type[Record], identity: Hashable) -> Subject:
+    """The record that `Table.find` knows by this identity, whether it exists yet or not."""
+    return kind, identity
+
+
+def of_job(kind: type[Record], namespace: str, job_id: str) -> Subject:
+    """A job's records of one kind. Its `JobRecord`s are its children."""
+    return kind, namespace, job_id
+
+
+def on_node(node: int) -> Subject:
+    """A node's allocations."""
+    return "node", node
+
+
+def service(namespace: str, name: str) -> Subject:
+    return CATALOGUE, namespace, name
+
+
+def listed_services(alloc: Record | None) -> tuple[ServiceInstance, ...]:
+    """What an allocation has in the catalogue."""
+    return alloc.services if isinstance(alloc, Allocation) and alloc.desired == "run" else ()
+
+
+class Watches:
+    """Only subjects that were read lately are followed. Any other starts at the state's index,
+    which is never below its true one: a client may be answered early, but never late."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._indexes: OrderedDict[Subject, int] = OrderedDict()
+        self._waiters: dict[Subject, set[asyncio.Event]] = {}
+        self._closed = False
+
+    def index(self, subjects: Collection[Subject]) -> int:
+        highest = 1  # to a client, 0 means "do not block"
+        for subject in subjects:
+            highest = max(highest, self._indexes.setdefault(subject, self._state.index))
+            self._indexes.move_to_end(subject)
+        while len(self._indexes) > SUBJECTS_KEPT:
+            self._indexes.popitem(last=False)
+        return highest
+
+    async def wait(self, subjects: Collection[Subject], beyond: int, seconds: float) -> None:
+        """Until the index of a subject exceeds `beyond`, the time is up, or the server stops."""
+        changed = asyncio.Event()
+        for subject in subjects:
+            self._waiters.setdefault(subject, set()).add(changed)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while self.index(subjects) <= beyond and not self._closed:
+                        await changed.wait()
+                        changed.clear()
+        finally:
+            for subject in set(subjects):
+                self._waiters[subject].discard(changed)
+                if not self._waiters[subject]:
+                    del self._waiters[subject]
+
+    def on_commit(self, plan: Plan) -> None:
+        if not self._indexes:
+            return
+        index = self._state.index
+        for subject in self._touched(plan):
+            if subject in self._indexes:
+                self._indexes[subject] = index
+            for waiter in self._waiters.get(subject, ()):
+                waiter.set()
+
+    def close(self) -> None:
+        self._closed = True
+        for waiters in self._waiters.values():
+            for waiter in waiters:
+                waiter.set()
+
+    def _touched(self, plan: Plan) -> Iterator[Subject]:
+        """A commit may change very many allocations, so what they share is yielded once."""
+        owners: set[tuple[type[Record], int]] = set()
+        nodes: set[int] = set()
+        services: set[tuple[int, str]] = set()
+        deleted: dict[int, JobRecord] = {}
+        for old, new in plan.changes:
+            record = new or old
+            assert record is not None
+            yield type(record), record.identity
+            if isinstance(record, Allocation):
+                owners.add((Allocation, record.job))
+                nodes.add(record.node)
+                before, after = listed_services(old), listed_services(new)
+                if before != after:
+                    services.update((record.job, each.name) for each in before + after)
+            else:
+                owners.add((type(record), record.owner))
+                if new is None and isinstance(record, JobRecord):
+                    deleted[record.key] = record
+        yield from {kind for kind, _ in owners}
+        yield from map(on_node, nodes)
+        for kind, key in owners:
+            if job := self._state.jobs.get(key) or deleted.get(key):
+                yield of_job(kind, job.namespace, job.id)
+        for key, name in services:
+            yield service((self._state.jobs.get(key) or deleted[key]).namespace, name)
+        if services:
+            yield CATALOGUE
