@@ -43,7 +43,7 @@ class Daemon:
         self.config_dir = directory / "config"
         self.config_dir.mkdir(parents=True)
         self.program = program
-        self.args = []
+        self.args = ["agent", f"-config={self.config_dir}"]
         self.env = {}
         self.process = None
         self.node_id = None  # of an agent, once it has joined
@@ -72,7 +72,7 @@ class Daemon:
         assert not self.running, f"{self.name} is already running"
         with (self.directory / "log").open("ab") as log:
             self.process = subprocess.Popen(
-                [*self.program, "agent", f"-config={self.config_dir}", *self.args],
+                [*self.program, *self.args],
                 env=clean_environment() | self.env,
                 cwd=self.directory,
                 stdin=subprocess.DEVNULL,
