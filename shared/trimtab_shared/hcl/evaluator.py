@@ -190,7 +190,7 @@ def _call(node: syntax.Call, scope: Scope) -> Value:
     if node.name not in FUNCTIONS:
         hint = did_you_mean(node.name, FUNCTIONS)
         raise HclError(f'there is no function "{node.name}"{hint}', node.position)
-    return FUNCTIONS[node.name].call(node, scope)
+    return FUNCTIONS[node.name](node, scope)
 
 
 _RULES: dict[type, Callable[[Any, Scope], Value]] = {

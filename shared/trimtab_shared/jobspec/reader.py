@@ -116,7 +116,9 @@ def _add_block(placed: Placed, key: Key, block: Block, scope: Scope) -> None:
         wanted = "takes no label" if block.labels else f"is not a block; write {key.name} = ..."
         raise HclError(f'"{key.name}" {wanted}', block.position)
     elif key.kind is Kind.FREE:
-        value = _wrap_maps(_read_free(block, scope))
+        value = _read_free(block, scope)
+        for name in [name for name, item in value.items() if item is None]:
+            del value[name]
     else:
         value = _read_map(block, key, earlier or Placed(block.position), scope)
     placed.put(key.wire, value, block.position)
@@ -126,7 +128,7 @@ def _read_map(block: Block, key: Key, placed: Placed, scope: Scope) -> Placed:
     if block.body.blocks:
         message = f"a {key.name} block holds only lines of NAME = VALUE"
         raise HclError(message, block.body.blocks[0].position)
-    convert = _to_texts if key.kind is Kind.TEXTS_MAP else _to_text
+    convert = _to_texts if key.kind is Kind.TEXTS_MAP else values.to_string
     for name, attribute in block.body.attributes.items():
         placed.put(name, evaluate_as(convert, attribute.expression, scope), attribute.position)
     return placed
@@ -136,7 +138,9 @@ def _read_free(block: Block, scope: Scope) -> Placed:
     """Read a block with no schema. Its blocks become lists of objects, and its labels keys."""
     placed = Placed(block.position)
     for name, attribute in block.body.attributes.items():
-        placed.put(name, evaluate(attribute.expression, scope), attribute.position)
+        item = evaluate(attribute.expression, scope)
+        is_block = isinstance(attribute.expression, syntax.Object)  # `labels = { }`
+        placed.put(name, [item] if is_block else item, attribute.position)
     for inner, inner_scope in expand_blocks(block.body, scope):
         if inner.type in block.body.attributes:
             message = f'"{inner.type}" is written both as a block and with "="; choose one'
@@ -148,20 +152,6 @@ def _read_free(block: Block, scope: Scope) -> Placed:
         placed.positions.setdefault(inner.type, inner.position)
         placed.setdefault(inner.type, []).append(value)
     return placed
-
-
-def _wrap_maps(free: dict[str, Any]) -> dict[str, Any]:
-    """At the top of a free block, `labels = { }` means `labels { }`, and null means nothing."""
-    for name, value in list(free.items()):
-        if value is None:
-            del free[name]
-        elif isinstance(value, dict):
-            free[name] = [value]
-    return free
-
-
-def _to_text(value: Value) -> str:
-    return "" if value is None else values.to_string(value)
 
 
 def _to_texts(value: Value) -> list[str]:
@@ -187,7 +177,7 @@ _CONVERSIONS: dict[Kind, Callable[[Value], Any]] = {
     Kind.DURATION: _to_duration,
     Kind.TEXTS: _to_texts,
     Kind.NUMBERS: lambda value: [_to_int64(item) for item in values.to_list(value)],
-    Kind.TEXT_MAP: lambda value: {k: _to_text(v) for k, v in values.to_map(value).items()},
+    Kind.TEXT_MAP: lambda value: {k: values.to_string(v) for k, v in values.to_map(value).items()},
     Kind.TEXTS_MAP: lambda value: {k: _to_texts(v) for k, v in values.to_map(value).items()},
-    Kind.FREE: lambda value: _wrap_maps(dict(values.to_map(value))),
+    Kind.FREE: values.to_map,
 }

@@ -1,0 +1,70 @@
+"""How a Python function is called from HCL."""
+
+import unicodedata
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from trimtab_shared.hcl import syntax
+from trimtab_shared.hcl.evaluator import evaluate
+from trimtab_shared.hcl.scope import CHARACTERS_PER_STEP, Scope
+from trimtab_shared.hcl.source import HclError, Position
+from trimtab_shared.hcl.values import Value, to_list
+
+Callee: TypeAlias = Callable[[syntax.Call, Scope], Value]
+Conversion: TypeAlias = Callable[[Value], Any]
+
+
+class Caller(Struct, frozen=True):
+    """For a function that reads files, or whose work can far exceed the size of its arguments."""
+
+    scope: Scope
+    position: Position
+
+    def spend(self, steps: int = 0, *, characters: int = 0) -> None:
+        """Pay before doing the work."""
+        self.scope.budget.spend(steps + characters // CHARACTERS_PER_STEP, self.position)
+
+
+class Function:
+    """Converts each argument, calls `run`, and places a ValueError from either at the call."""
+
+    def __init__(
+        self,
+        run: Callable[..., Value],
+        *required: Conversion,
+        optional: Conversion | None = None,
+        rest: Conversion | None = None,
+        takes_caller: bool = False,
+    ) -> None:
+        self._run = run
+        self._required = required
+        self._extra = optional or rest
+        self._most = None if rest else len(required) + bool(optional)
+        self._takes_caller = takes_caller
+
+    def __call__(self, call: syntax.Call, scope: Scope) -> Value:
+        arguments = [evaluate(argument, scope) for argument in call.arguments]
+        caller = Caller(scope, call.position)
+        try:
+            if call.expands_last:
+                arguments += to_list(arguments.pop())
+            converted = self._convert(arguments)
+            result = self._run(caller, *converted) if self._takes_caller else self._run(*converted)
+        except (ValueError, OSError) as error:
+            raise HclError(f"{call.name}(): {error}", call.position) from None
+        scope.budget.spend_on(result, call.position)
+        return unicodedata.normalize("NFC", result) if isinstance(result, str) else result
+
+    def _convert(self, arguments: list[Value]) -> list[Any]:
+        least, given = len(self._required), len(arguments)
+        if given < least or (self._most is not None and given > self._most):
+            more = " or more" if self._most is None else f" or {self._most}" * (self._most > least)
+            raise ValueError(f"the number of arguments must be {least}{more}, not {given}")
+        conversions = (*self._required, *[self._extra or anything] * (given - least))
+        return [convert(each) for convert, each in zip(conversions, arguments, strict=True)]
+
+
+def anything(value: Value) -> Value:
+    return value
