@@ -1,0 +1,92 @@
+"""Text on its way to the user."""
+
+import base64
+import json
+import os
+import re
+
+import click
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trimtab_cli import units
+from trimtab_cli.alloc.session import Escape
+from trimtab_cli.alloc.streams import frame_data, harmless, last_lines
+from trimtab_cli.job.restart import in_batches
+from trimtab_cli.live import LiveBars
+from trimtab_cli.output import Styled
+from trimtab_cli.progress import Bar
+
+HOSTILE = "[red]a[/b]\x1b]0;title\x07\x9b2J\r\u202e"
+
+
+def pieces(data, size):
+    return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+def test_the_servers_text_cannot_steer_the_terminal(trimtab, server):
+    server.on("GET /v1/namespaces", [{"Name": "n", "Description": HOSTILE + "\nforged"}])
+    lines = trimtab("namespace", "list", "-force-color").out.splitlines()
+    assert lines[0].startswith("\x1b[1mName")
+    assert lines[1:] == ["n     [red]a[/b]\\x1b]0;title\\x07\\x9b2J\\r\\u202e\\nforged"]
+    as_json = trimtab("namespace", "list", "-json").out
+    assert as_json.isascii()
+    assert json.loads(as_json)[0]["Description"] == HOSTILE + "\nforged"
+
+
+def test_live_bars_read_no_markup(capsys, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"COLUMNS": "200"})
+    with click.Context(click.Command("test")):
+        bars = LiveBars()
+        bars.show([Bar("[bold]label", 1, 2, HOSTILE)])
+        bars.print([Styled("[/oops] :smile:")])
+        bars.close()
+    out = capsys.readouterr().out
+    assert all(text in out for text in ("[bold]label", "[red]a[/b]\\x1b", "[/oops] :smile:"))
+
+
+def test_columns_line_up_under_wide_characters(trimtab, server):
+    server.on("GET /v1/namespaces", [{"Name": n, "Description": "x"} for n in ("ab", "日本語")])
+    assert trimtab("namespace", "list").out == "Name    Description\nab      x\n日本語  x\n"
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 100])
+def test_a_log_keeps_its_colours_and_no_other_escape_however_it_is_cut(size):
+    log = "\x1b[31mé\x1b[0m\r\n\x1b[2J\x1b]0;x\x07\x1b".encode()
+    shown = b"".join(harmless(pieces(log, size))).decode()
+    assert shown == "\x1b[31mé\x1b[0m\r\n\\x1b[2J\\x1b]0;x\\x07\\x1b\x1b[0m"
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_frames_are_read_however_they_are_cut(size):
+    frames = [{"Data": base64.b64encode(data).decode(), "File": "é"} for data in (b"a\n", b"\xff")]
+    stream = "{}".join(json.dumps(frame, ensure_ascii=False) for frame in frames).encode()
+    assert list(frame_data(pieces(stream, size))) == [b"a\n", b"\xff"]
+
+
+@given(st.lists(st.sampled_from([b"\n", b"a", b"b" * 700])).map(b"".join), st.integers(1, 5))
+def test_the_tail_has_exactly_the_last_lines(text, lines):
+    expected = b"".join(re.findall(rb"[^\n]*\n|[^\n]+", text)[-lines:])
+    assert last_lines(lambda size: text[-size:], lines) == expected
+
+
+@pytest.mark.parametrize(
+    ("typed", "passed"),
+    [(b"~.", None), (b"ls\r~.", None), (b"a~.", b"a~."), (b"~~.", b"~."), (b"~/x", b"~/x")],
+)
+def test_the_escape_sequence_counts_only_at_a_lines_start(typed, passed):
+    assert Escape(b"~").feed(typed) == passed
+
+
+@pytest.mark.parametrize(("size", "lengths"), [("2", [2, 2, 1]), ("50%", [3, 2]), ("1%", [1] * 5)])
+def test_batches(size, lengths):
+    assert [len(batch) for batch in in_batches([{}] * 5, size)] == lengths
+
+
+def test_units():
+    assert [units.span(s) for s in (0, 59, 60, 3725, 90000)] == ["0s", "59s", "1m", "1h2m", "1d1h"]
+    assert [units.size(n) for n in (0, 1536, 2**30)] == ["0 B", "1.5 KiB", "1 GiB"]
+    assert [units.bar(n, 100, 4) for n in (0, 1, 150)] == ["░░░░   0%", "█░░░   1%", "████ 150%"]
+    assert units.epoch_seconds("1970-01-01T00:00:02.500000001Z") == 2.5
+    assert units.epoch_seconds("0001-01-01T00:00:00Z") is None
