@@ -3,10 +3,10 @@
 import asyncio
 import resource
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 
-from trimtab_server.api.app import build_api
+from trimtab_server.api.app import API, build_api
 from trimtab_server.api.link import build_link
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.state.codec import UnreadableRecord
@@ -17,9 +17,10 @@ from trimtab_shared.listening import listening
 
 
 class Server:
-    def __init__(self, plane: ControlPlane, config: Config) -> None:
+    def __init__(self, plane: ControlPlane, config: Config, node_id: Callable[[], str]) -> None:
         self._plane = plane
         self._config = config
+        self._api = build_api(plane, config, node_id)
         self.ready = asyncio.Event()  # set once both ports answer
 
     async def run(self) -> None:
@@ -28,20 +29,25 @@ class Server:
             tasks.create_task(self._plane.run())
             await self._plane.ready.wait()
             async with (
-                listening(build_api(self._plane, self._config), self._config, "http"),
+                listening(self._api, self._config, "http"),
                 listening(build_link(self._plane, self._config), self._config, "rpc"),
             ):
                 self.ready.set()
                 await asyncio.Future()
 
     async def reload(self, config: Config) -> None:
-        self._config = config
+        self._config = self._api[API].config = config
         await self._plane.reload(config.control_settings())
 
 
 @contextmanager
-def open_server(config: Config, environ: Mapping[str, str], *, durable: bool) -> Iterator[Server]:
-    """Lock and load the store, which is in memory unless `durable`. Raises StoreError."""
+def open_server(
+    config: Config, environ: Mapping[str, str], node_id: Callable[[], str], *, durable: bool
+) -> Iterator[Server]:
+    """Lock and load the store, which is in memory unless `durable`. Raises StoreError.
+
+    `node_id` names the agent in the same process, and is empty if there is none.
+    """
     _allow_many_connections()
     directory = config.server_dir
     with closing(SqliteStore(directory) if durable else MemoryStore()) as store:
@@ -50,7 +56,7 @@ def open_server(config: Config, environ: Mapping[str, str], *, durable: bool) ->
             plane = ControlPlane(store, config.control_settings(), key)
         except UnreadableRecord as error:
             raise StoreError(f"Cannot load {directory}: {error}") from error
-        yield Server(plane, config)
+        yield Server(plane, config, node_id)
 
 
 def _allow_many_connections() -> None:

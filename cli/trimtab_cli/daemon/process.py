@@ -90,9 +90,12 @@ class _Daemon:
     def _wanted_roles(self) -> Iterator[AbstractContextManager[Role]]:
         config = self._config
         if config.server.enabled:
-            yield server_role(config, durable=config.data_dir != self._dev_directory)
+            yield server_role(config, self._node_id, durable=config.data_dir != self._dev_directory)
         if config.client.enabled:
             yield agent_role(config, dev=bool(self._dev_directory))
+
+    def _node_id(self) -> str:
+        return self._roles[-1].node_id()
 
     async def _reload_on_hangup(self) -> None:
         while await self._hangup.wait():

@@ -15,15 +15,16 @@ class Role(NamedTuple):
     reload: Callable[[Config], Awaitable[None]]
     ready: Callable[[], Coroutine[None, None, object]] | None = None  # before the next role runs
     leave: Callable[[], Awaitable[None]] | None = None  # before `run` is cancelled
+    node_id: Callable[[], str] = str
 
 
 @contextmanager
-def server_role(config: Config, *, durable: bool) -> Iterator[Role]:
+def server_role(config: Config, node_id: Callable[[], str], *, durable: bool) -> Iterator[Role]:
     from trimtab_server.server import open_server
     from trimtab_server.store import StoreError
 
     try:
-        with open_server(config, os.environ, durable=durable) as server:
+        with open_server(config, os.environ, node_id, durable=durable) as server:
             yield Role(server.run, server.reload, ready=server.ready.wait)
     except StoreError as error:
         raise CliError(str(error)) from None
@@ -45,4 +46,9 @@ def agent_role(config: Config, *, dev: bool) -> Iterator[Role]:
         async def reload(config: Config) -> None:
             agent.reload(config)
 
-        yield Role(agent.run, reload, leave=agent.stop_all_tasks if dev else None)
+        yield Role(
+            agent.run,
+            reload,
+            leave=agent.stop_all_tasks if dev else None,
+            node_id=lambda: agent.node_id,
+        )

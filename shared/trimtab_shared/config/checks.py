@@ -1,8 +1,12 @@
 """Checks that span several keys, made after all files are merged."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from trimtab_shared.config.root import Config
+
+# Each promises safety, so a warning that it has no effect would not be enough.
+UNSUPPORTED = ("acl.enabled", "server.store", "tls.http", "tls.rpc")
 
 
 def find_gaps(config: Config) -> Iterator[str]:
@@ -14,6 +18,9 @@ def find_gaps(config: Config) -> Iterator[str]:
 
 
 def find_mistakes(config: Config) -> Iterator[str]:
+    for key in UNSUPPORTED:
+        if attrgetter(key)(config):
+            yield f"trimtab does not support {key}, and will not run as if it did."
     if config.server.enabled and config.ports.http == config.ports.rpc:
         yield f"ports.http and ports.rpc are both {config.ports.http}, and must differ."
     if config.client.enabled:
