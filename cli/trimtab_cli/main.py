@@ -69,6 +69,7 @@ COMMANDS = {
     "agent": "daemon.commands:agent",
     "server": "daemon.commands:server",
     "config": "daemon.commands:config",
+    "simulate": "simulate:simulate",
     "version": "version:version",
     "status": "status:status",
     "run": "job.submit:run",

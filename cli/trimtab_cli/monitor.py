@@ -60,9 +60,11 @@ class Monitor(NamedTuple):
         deployment = self._follow(api, deployment_id)
         if deployment["Status"] == "successful":
             return 0
-        if deployment["Status"] == "failed" and "rolling back" in deployment["StatusDescription"]:
+        reverts = any(group["AutoRevert"] for group in (deployment["TaskGroups"] or {}).values())
+        if deployment["Status"] == "failed" and reverts:
             latest = api.get(f"{job_path(deployment['JobID'])}/deployment")
             if latest and latest["ID"] != deployment_id:
+                say("\nThe job goes back to its last stable version")
                 self._follow(api, latest["ID"])
         return 1
 

@@ -1,0 +1,93 @@
+"""`trimtab simulate`."""
+
+import resource
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trimtab_cli.command import command
+from trimtab_cli.errors import CliError
+from trimtab_cli.flags import Pair, flag, switch
+from trimtab_cli.output import say
+
+if TYPE_CHECKING:
+    from trimtab_agent.simulate import Fleet
+
+_SPARE_FILES = 64
+
+
+def _count(name: str, metavar: str, default: int, help: str) -> Any:
+    return flag(
+        name, metavar=metavar, type=click.IntRange(1), default=default, show_default=True, help=help
+    )
+
+
+@command(
+    "trimtab simulate -servers=127.0.0.1 -nodes=1000 -datacenters=3 -meta=rack=r1,r2",
+    connects=False,
+)
+@flag("-servers", metavar="HOST[:PORT],...", default="127.0.0.1", help="The servers' rpc address.")
+@_count("-nodes", "N", 10, "How many nodes.")
+@_count("-cpu", "MHZ", 16_000, "Each node's CPU.")
+@_count("-memory", "MB", 32_768, "Each node's memory.")
+@_count("-datacenters", "N", 1, "Spread the nodes over dc1 to dcN.")
+@flag(
+    "-meta",
+    metavar="KEY=V1,V2...",
+    type=Pair(),
+    multiple=True,
+    help="A meta key, whose values the nodes take in turn. Repeatable.",
+)
+@switch("-passive", help="Only heartbeat: the nodes' work stays pending.")
+@flag("-region", metavar="NAME", default="global", help="The servers' region.")
+@flag("-join-token", metavar="SECRET", default="", help="The servers' join_token.")
+def simulate(servers: str, memory: int, meta: tuple[tuple[str, str], ...], **rest: Any) -> None:
+    """Join nodes that report their work running without running it, until Ctrl-C.
+
+    They take real work from real nodes, so use a cluster that is meant for tests.
+    """
+    import uvloop
+
+    from trimtab_agent.simulate import Fleet
+    from trimtab_shared.config.kinds import endpoint, with_port
+    from trimtab_shared.config.root import Ports
+
+    try:
+        addresses = [with_port(endpoint(each.strip()), Ports().rpc) for each in servers.split(",")]
+    except ValueError as error:
+        raise click.UsageError(f"-servers: {error}") from None
+    values = {key: listed.split(",") for key, listed in meta}
+    fleet = Fleet(servers=addresses, memory_mb=memory, meta=values, **rest)
+    _allow_open_files(fleet.nodes + _SPARE_FILES)
+    uvloop.run(_run(fleet))
+
+
+def _allow_open_files(needed: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard != resource.RLIM_INFINITY and hard < needed:
+        raise CliError(f"That takes {needed} open files, and `ulimit -Hn` allows {hard}.")
+    if soft != resource.RLIM_INFINITY and soft < needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+
+
+async def _run(fleet: "Fleet") -> None:
+    """Prints a line whenever the numbers have changed, at most once a second."""
+    import asyncio
+    import signal
+
+    from trimtab_agent.simulate import Simulation
+
+    simulation = Simulation(fleet)
+    running = asyncio.create_task(simulation.run())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+    said = ""
+    while not (await asyncio.wait([running], timeout=1))[0]:
+        line = f"{simulation.connected} of {fleet.nodes} nodes connected"
+        line += f", {simulation.running} allocations running"
+        if simulation.connected < fleet.nodes and simulation.problem:
+            line += f" ({simulation.problem})"
+        if line != said:
+            say(said := line)
+    if not running.cancelled():
+        running.result()

@@ -1,0 +1,110 @@
+"""The commands that move work: drain, rebalance, and a node's settings."""
+
+import re
+import shutil
+
+from tests.support import QUICK_LIVENESS, wait_for
+from tests.support.terminal import job, read, started
+
+ON_DEMAND = "server {\nrebalance { enabled = false }\n}\n"
+
+
+def read_until(process, text):
+    seen = b""
+    while text.encode() not in seen:
+        line = process.stdout.readline()
+        assert line, seen + process.stderr.read()
+        seen += line
+
+
+def test_a_stuck_drain_says_why_outlasts_the_server_and_ends_when_room_comes(cluster):
+    cluster.add_server()
+    first = cluster.add_agent()
+    cluster.cli("run", cluster.job_file(job("web")))
+    own = ("-self", f"-address={first.api.url}")
+    with started(cluster, "node", "drain", "-enable", "-no-deadline", first.name) as drain:
+        read_until(drain, "Waiting: ")
+        assert "Drain Waits For" in cluster.cli("node", "status", *own).stdout
+        cluster.cli("node", "drain", "-disable", first.name)
+        assert (drain.wait(), b"was cancelled" in drain.stderr.read()) == (1, True)
+    with started(cluster, "node", "drain", "-enable", "-yes", *own) as drain:
+        read_until(drain, "Waiting: ")
+        cluster.server.kill()
+        read_until(drain, "Trying again")
+        cluster.start(cluster.server)
+        cluster.add_agent()
+        read_until(drain, "is drained")
+        assert drain.wait() == 0
+    assert not cluster.task_pids(first)
+    (moved,) = cluster.wait_running("web")
+    assert re.search(r"Move Reason += .*drain", cluster.cli("alloc", "status", moved["ID"]).stdout)
+
+
+def test_a_drain_fails_when_its_node_goes_silent(cluster):
+    cluster.add_server(QUICK_LIVENESS)
+    agent = cluster.add_agent()
+    cluster.cli("run", cluster.job_file(job("web")))
+    with started(cluster, "node", "drain", "-enable", agent.name) as drain:
+        read_until(drain, "Waiting: ")
+        agent.kill()
+        assert (drain.wait(), b"went silent" in drain.stderr.read()) == (1, True)
+    cluster.cli("node", "purge", agent.name)
+    assert cluster.cli("node", "status").stdout == "No nodes\n"
+
+
+def test_rebalance_meta_and_eligibility(cluster):
+    cli = cluster.cli
+    cluster.add_server(ON_DEMAND)
+    cluster.add_agent()
+    cli("run", cluster.job_file(job("web", count=4)))
+    second = cluster.add_agent()
+
+    cli("node", "eligibility", "-disable", second.node_id[:8])
+    assert "Nothing to move" in cli("rebalance").stdout
+    cli("node", "eligibility", "-enable", second.name)
+    planned = cli("rebalance", "-dry-run").stdout
+    assert len(re.findall(r"web\.g\[\d\] +agent-1 +agent-2", planned)) == 2
+    assert re.search(r"agent-2 +dc1 +0 → 2", planned)
+    assert "Rebalanced in 2 moves" in cli("rebalance", "-job=web").stdout
+    cluster.wait_running("web", 4)
+    assert len(re.findall(r"ready +2\n", cli("node", "status", "-allocs", "-os").stdout)) == 2
+    assert "32 of 4096 MiB" in cli("node", "status", "-stats", "-verbose", second.name).stdout
+
+    node = f"-node-id={second.name}"
+    cli("node", "meta", "apply", node, "rack=r2", "url=a=b")
+    cli("node", "meta", "apply", f"-address={second.api.url}", "-unset=rack")
+    meta = read(cluster, "node", "meta", "read", node)["Meta"]
+    assert (meta["url"], "rack" in meta) == ("a=b", False)
+    assert "url" in cli("node", "meta", "read", node).stdout
+
+
+def test_a_plan_names_moves_and_victims_and_a_victim_names_who_evicted_it(cluster):
+    cli = cluster.cli
+    cluster.add_server(ON_DEMAND)
+    cluster.add_agents(2, memory=1000)
+    for name in ("left", "right"):
+        cli("run", cluster.job_file(job(name, memory=400)))
+
+    large = cluster.job_file(job("large", memory=900))
+    assert re.search(r"Moves that make room\n.*\n(left|right)", cli("plan", large, code=1).stdout)
+    assert "is successful" in cli("run", large).stdout
+
+    (victim,) = cluster.wait_running("large")
+    urgent = cluster.job_file(job("urgent", memory=900, top="priority = 90"))
+    assert re.search(r"Preemptions\n.*\n.*large\.g\[0\]", cli("plan", urgent, code=1).stdout)
+    cli("run", urgent)
+    assert re.search(r"Evicted By += .*urgent\.g\[0\]", cli("status", victim["ID"]).stdout)
+
+
+def test_orphans_are_listed_and_stopped(cluster):
+    server = cluster.add_server()
+    cluster.add_agent()
+    cluster.cli("run", cluster.job_file(job("web")))
+    assert cluster.cli("node", "orphans").stdout == "No orphans\n"
+    server.kill()
+    shutil.rmtree(server.data_dir)
+    cluster.start(server)
+    wait_for(lambda: "web.g[0]" in cluster.cli("node", "orphans").stdout)
+    assert cluster.task_pids()
+    cluster.cli("node", "orphans", "-stop")
+    wait_for(lambda: not cluster.task_pids())

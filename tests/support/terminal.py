@@ -1,0 +1,72 @@
+"""Small jobs, and client commands that run beside a test or on a terminal."""
+
+import json
+import os
+import pty
+import select
+import subprocess
+from contextlib import contextmanager
+
+from tests.support.daemon import clean_environment
+from tests.support.waiting import wait_for
+
+
+def job(name, script="exec sleep 600", *, count=1, memory=16, top="", update="", group=""):
+    soon = 'min_healthy_time = "100ms"'
+    quickly = f"update {{\n{soon}\n{update}\n}}\nmigrate {{ {soon} }}"
+    return f"""
+    job "{name}" {{
+      {top}
+      group "g" {{
+        count = {count}
+        {"" if "batch" in top else quickly}
+        {group}
+        task "t" {{
+          driver = "raw_exec"
+          config {{
+            command = "/bin/sh"
+            args    = ["-c", {json.dumps(script)}]
+          }}
+          resources {{
+            cpu    = 10
+            memory = {memory}
+          }}
+        }}
+      }}
+    }}
+    """
+
+
+def read(cluster, *args):
+    return json.loads(cluster.cli(*args, "-json").stdout)
+
+
+@contextmanager
+def started(cluster, *args, **streams):
+    env = clean_environment() | {"TRIMTAB_ADDR": cluster.api.url, "TERM": "xterm"}
+    streams = streams or {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*cluster.program, *map(str, args)], env=env, **streams) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def on_a_terminal(cluster, *args):
+    """Gives the process, the terminal's other end, and a way to wait for text on it."""
+    ours, theirs = pty.openpty()
+    screen = bytearray()
+
+    def shows(text):
+        while select.select([ours], [], [], 0)[0]:
+            screen.extend(os.read(ours, 65536))
+        assert text.encode() in screen, screen
+        return True
+
+    try:
+        with started(cluster, *args, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+            yield process, ours, lambda text: wait_for(lambda: shows(text))
+    finally:
+        os.close(ours)
+        os.close(theirs)
