@@ -23,6 +23,19 @@ _WORDS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+_BOUNDS = ((0, 59), (0, 59), (0, 23), (1, 31), (1, 12), (0, 6))
+_NAMES = {
+    spelling: str(number)
+    for first, names in (
+        (0, "SUNDAY MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY"),
+        (
+            1,
+            "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER",
+        ),
+    )
+    for number, name in enumerate(names.split(), first)
+    for spelling in (name, name[:3])
+}
 _YEARS = range(1970, 2100)
 _YEAR_TERM = re.compile(r"(?:\*|([0-9]{4})(?:-([0-9]{4}))?)(?:/([1-9][0-9]{0,2}))?")
 _LONGEST = 1000
@@ -54,15 +67,34 @@ def find_zone(name: str) -> tzinfo:
 
 def parse_schedule(spec: str) -> Schedule:
     """Raises ValueError, saying what is wrong."""
-    fields = _WORDS.get(spec.strip(), spec).replace("?", "*").split()
+    fields = _WORDS.get(spec.strip(), spec).replace("?", "*").upper().split()
     try:
         if not 5 <= len(fields) <= 7 or len(spec) > _LONGEST:
             raise ValueError("it needs 5, 6 or 7 fields, or a word such as @daily")
         years = _parse_years(fields.pop() if len(fields) > 5 else "*")
+        fields = [
+            _unwrap(f, bounds) for f, bounds in zip(fields, _BOUNDS[-len(fields) :], strict=True)
+        ]
+        if re.search("[0-9]W", fields[-3]):
+            raise ValueError("the nearest weekday to a day (as in 15W) is not supported")
         CronSim(" ".join(fields), datetime(2000, 1, 1))
     except (CronSimError, ValueError) as error:
-        raise ValueError(f'"{spec[:80]}" is not a cron schedule: {str(error).lower()}') from None
+        raise ValueError(f'"{spec[:80]}" is not a cron schedule: {error}') from None
     return Schedule(" ".join(fields), years)
+
+
+def _unwrap(field: str, bounds: tuple[int, int]) -> str:
+    """Rewrite what cronsim lacks: whole names, and ranges that wrap around, such as 22-2."""
+    if bounds[1] <= 12:
+        field = re.sub("[A-Z]{3,}", lambda name: _NAMES.get(name[0], name[0]), field)
+    terms = []
+    for term in field.split(","):
+        span = re.fullmatch("([0-9]{1,2})-([0-9]{1,2})(?:/([1-9][0-9]?))?", term)
+        if span and bounds[0] <= int(span[2]) < int(span[1]) <= bounds[1]:
+            numbers = [*range(int(span[1]), bounds[1] + 1), *range(bounds[0], int(span[2]) + 1)]
+            term = ",".join(map(str, numbers[:: int(span[3] or 1)]))
+        terms.append(term)
+    return ",".join(terms)
 
 
 def _parse_years(field: str) -> frozenset[int]:

@@ -11,6 +11,7 @@ def compile_pattern(pattern: str) -> Any:
 
     options = re2.Options()
     options.log_errors = False
+    options.max_mem = 2**20
     try:
         return re2.compile(pattern, options)
     except re2.error as error:

@@ -6,20 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from trimtab_shared.hcl import syntax, values
+from trimtab_shared.hcl.arithmetic import STEPS_PER_FRACTION, calculate
 from trimtab_shared.hcl.scope import Scope
 from trimtab_shared.hcl.source import MAX_DEPTH, HclError, LimitError, Position
 from trimtab_shared.hcl.spelling import did_you_mean
-from trimtab_shared.hcl.values import ARITHMETIC, Value, to_bool, to_number, to_string
+from trimtab_shared.hcl.values import DECIMALS, Value, to_bool, to_number, to_string
 
 _T = TypeVar("_T")
 
-_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
-    "+": ARITHMETIC.add,
-    "-": ARITHMETIC.subtract,
-    "*": ARITHMETIC.multiply,
-    "/": ARITHMETIC.divide,
-    "%": lambda left, right: ARITHMETIC.remainder(left, right) if right else left,
-}
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -58,6 +52,8 @@ def _value(expression: syntax.Expression, scope: Scope) -> Value:
         raise HclError(str(error), expression.position) from None
     except ArithmeticError:
         raise HclError("the result is not a number in range", expression.position) from None
+    except RecursionError:
+        raise LimitError("nested deeper than the limit allows", expression.position) from None
 
 
 def _reference(node: syntax.Reference, scope: Scope) -> Value:
@@ -111,7 +107,7 @@ def _object(node: syntax.Object, scope: Scope) -> Value:
 def _unary(node: syntax.Unary, scope: Scope) -> Value:
     if node.operator == "!":
         return not evaluate_as(to_bool, node.operand, scope)
-    return to_number(ARITHMETIC.minus(evaluate_as(to_number, node.operand, scope)))
+    return to_number(DECIMALS.minus(evaluate_as(to_number, node.operand, scope)))
 
 
 def _operation(node: syntax.Operation, scope: Scope) -> Value:
@@ -127,10 +123,10 @@ def _operation(node: syntax.Operation, scope: Scope) -> Value:
             left, right = to_number(left), evaluate_as(to_number, operand, scope)
             if symbol in _ORDER:
                 left = _ORDER[symbol](left, right)
-            elif symbol == "/" and right == 0:
-                raise HclError("division by zero", operand.position)
-            else:
-                left = to_number(_ARITHMETIC[symbol](left, right))
+                continue
+            if symbol == "/" or not (isinstance(left, int) and isinstance(right, int)):
+                scope.budget.spend(STEPS_PER_FRACTION, operand.position)
+            left = calculate(symbol, left, right)
     return left
 
 

@@ -7,9 +7,10 @@ from typing import Self
 from msgspec import Struct
 
 MAX_SOURCE_BYTES = 2 * 1024 * 1024
-MAX_DEPTH = 64
+MAX_DEPTH = 40
 
 _EXCERPT_WIDTH = 120
+_LONGEST_MESSAGE = 1_000
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -89,7 +90,8 @@ class HclError(Exception):
         self.position = position
 
     def __str__(self) -> str:
-        return f"{self.position}: {self.message}\n{self.position.excerpt()}".rstrip("\n")
+        message = _CONTROL.sub("?", self.message[:_LONGEST_MESSAGE])
+        return f"{self.position}: {message}\n{self.position.excerpt()}".rstrip("\n")
 
 
 class LimitError(HclError):

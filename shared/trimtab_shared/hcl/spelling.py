@@ -1,15 +1,17 @@
 """Hints for a mistyped name."""
 
 from collections.abc import Iterable
+from itertools import islice
 
-_LONGEST_NAME = 100
+_LONGEST_NAME = 60
+_MOST_CANDIDATES = 200
 
 
 def nearest(name: str, valid: Iterable[str]) -> str | None:
     """Return the valid name that `name` most resembles, if any is close."""
     from difflib import get_close_matches
 
-    spellings = {candidate.lower(): candidate for candidate in valid}
+    spellings = {each[:_LONGEST_NAME].lower(): each for each in islice(valid, _MOST_CANDIDATES)}
     matches = get_close_matches(name[:_LONGEST_NAME].lower(), spellings, n=1)
     return spellings[matches[0]] if matches else None
 

@@ -8,7 +8,6 @@ import decimal
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from itertools import islice
 from typing import Any, TypeAlias
 
 from trimtab_shared.hcl.spelling import did_you_mean
@@ -16,9 +15,8 @@ from trimtab_shared.hcl.spelling import did_you_mean
 Value: TypeAlias = Any
 Number: TypeAlias = int | Decimal
 
-# HCL computes with 512 bits, which is about this many digits.
-ARITHMETIC = decimal.Context(prec=154, Emax=300, Emin=-300)
-_MOST_HINTS = 200
+# HCL computes with 512 bits, which this many digits tell apart.
+DECIMALS = decimal.Context(prec=156, Emax=300, Emin=-300)
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 
@@ -67,7 +65,7 @@ def to_number(value: Value) -> Number:
     if kind_of(value) != "a number" and not (isinstance(value, str) and _NUMBER.fullmatch(value)):
         raise mismatch("a number", value)
     try:
-        number = ARITHMETIC.create_decimal(value)
+        number = DECIMALS.create_decimal(value)
     except ArithmeticError:
         raise ValueError("the number is out of range") from None
     return int(number) if number == number.to_integral_value() else number
@@ -88,7 +86,7 @@ def to_string(value: Value) -> str:
     if isinstance(value, int):
         return str(value)
     if isinstance(value, Decimal):
-        return format(value.normalize(ARITHMETIC), "f")
+        return format(value.normalize(DECIMALS), "f")
     raise mismatch("a string", value)
 
 
@@ -125,7 +123,7 @@ def element_of(collection: Value, key: Value) -> Value:
     if isinstance(collection, dict):
         name = to_string(key)
         if name not in collection:
-            hint = did_you_mean(name, islice(collection, _MOST_HINTS))
+            hint = did_you_mean(name, collection)
             raise ValueError(f'there is no "{name}" here{hint}')
         return collection[name]
     if kind_of(collection) != "a list":

@@ -23,7 +23,8 @@ def clean(document: Any, shape: Shape, report: Report) -> dict[str, Any]:
         key = shape.by_wire.get(str(name).lower())
         if key is None:
             if value:
-                _warn_unknown(str(name), shape, report)
+                hint = report.hint(str(name), (known.wire for known in shape.by_wire.values()))
+                report.warn(f'the unknown key "{name}" has no effect{hint}', str(name))
         elif key.shape is not None:
             cleaned[key.wire] = _clean_blocks(value, key, key.shape, report)
         else:
@@ -38,13 +39,6 @@ def clean(document: Any, shape: Shape, report: Report) -> dict[str, Any]:
                 if value not in ([], {}):
                     cleaned[key.wire] = value
     return cleaned
-
-
-def _warn_unknown(name: str, shape: Shape, report: Report) -> None:
-    from trimtab_shared.hcl.spelling import did_you_mean
-
-    hint = did_you_mean(name, (key.wire for key in shape.by_wire.values()))
-    report.warn(f"the unknown key {name[:80]!a} has no effect{hint}".replace("'", '"'), name)
 
 
 def _clean_blocks(value: Any, key: Key, shape: Shape, report: Report) -> Any:

@@ -7,11 +7,14 @@ import posixpath
 from typing import Any
 
 from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.rules.names import MAX_NAME_BYTES
 from trimtab_shared.jobspec.schema.job import REPORTED
 from trimtab_shared.model.base import HOUR, SECOND, wire_name
 
 Document = dict[str, Any]
 
+# A name of this length will be refused, so cutting it there only bounds the work.
+_TOO_LONG = MAX_NAME_BYTES + 1
 _REPORTED = tuple(map(wire_name, REPORTED))
 _BATCH_RESTART = {"Attempts": 3, "Interval": 24 * HOUR}
 _BATCH_RESCHEDULE = {
@@ -22,6 +25,12 @@ _BATCH_RESCHEDULE = {
     "MaxDelay": 0,
     "Unlimited": False,
 }
+# Each policy's key on a job, its key on a group, and the types of job that have it.
+_POLICIES = (
+    ("Update", "Update", ("service", "system")),
+    ("Reschedule", "ReschedulePolicy", ("service", "batch")),
+    ("Migrate", "Migrate", ("service",)),
+)
 _OLD_DISCONNECT = {
     "MaxClientDisconnect": ("max_client_disconnect", "LostAfter", "lost_after"),
     "StopAfterClientDisconnect": (
@@ -43,27 +52,15 @@ def apply_defaults(job: Document, report: Report) -> None:
     job.setdefault("Type", "service")
     if job.get("Priority") == 0:
         del job["Priority"]
-    _job_update(job, report)
-    for key, name in (("Reschedule", "reschedule"), ("Migrate", "migrate")):
-        if key in job and job["Type"] in ("system", "sysbatch"):
-            report.warn(f"a {job['Type']} job has no use for a {name} block", key)
-            del job[key]
+    update = job.setdefault("Update", {})
+    if update.get("HealthyDeadline") == 0 and "HealthCheck" not in update:
+        # Nomad reports a job's own block with zeros for all that it handed down to the groups.
+        job["Update"] = {key: value for key, value in update.items() if value}
+    for name, _, types in _POLICIES:
+        if job["Type"] not in types:
+            _warn_unfit(job, name, job, name, report)
     for group, part in report.each("TaskGroups", job.get("TaskGroups", ())):
         _group(job, group, part)
-
-
-def _job_update(job: Document, report: Report) -> None:
-    update = job.get("Update")
-    if update and "HealthyDeadline" in update and not update["HealthyDeadline"]:
-        # Nomad reports a job's own block with zeros for all that it handed down to the groups.
-        update = job["Update"] = {key: value for key, value in update.items() if value}
-        if not update:
-            del job["Update"]
-    if job["Type"] in ("batch", "sysbatch"):
-        if job.pop("Update", None) is not None:
-            report.warn(f"a {job['Type']} job has no use for an update block", "Update")
-    elif job["Type"] == "service":
-        job.setdefault("Update", {})
 
 
 def _group(job: Document, group: Document, report: Report) -> None:
@@ -77,17 +74,19 @@ def _group(job: Document, group: Document, report: Report) -> None:
             scaling["Max"] = max(scaling["Min"], group["Count"])
     _policies(job, group, report)
     _disconnect(group, report)
+    if set(group.get("Consul", {}).values()) <= {"default"}:
+        group.pop("Consul", None)
     if group.get("EphemeralDisk", {}).get("Migrate"):
         group["EphemeralDisk"]["Sticky"] = True
     _networks(group, report)
-    names = {"JOB": job["Name"], "TASKGROUP": group["Name"]}
+    names = {"JOB": job["Name"][:_TOO_LONG], "TASKGROUP": group["Name"][:_TOO_LONG]}
     for service in group.get("Services", ()):
         _service(service, names)
     for task, part in report.each("Tasks", group.get("Tasks", ())):
         task.setdefault("Name", "")
         task["RestartPolicy"] = group["RestartPolicy"] | task.get("RestartPolicy", {})
         for service in task.get("Services", ()):
-            _service(service, names | {"TASK": task["Name"]})
+            _service(service, names | {"TASK": task["Name"][:_TOO_LONG]})
         _task(task, part)
 
 
@@ -96,17 +95,17 @@ def _policies(job: Document, group: Document, report: Report) -> None:
     job_type = job["Type"]
     batch = job_type in ("batch", "sysbatch")
     group["RestartPolicy"] = (_BATCH_RESTART if batch else {}) | group.get("RestartPolicy", {})
-    for key, on_job, name, types, always in (
-        ("Update", "Update", "an update", ("service", "system"), False),
-        ("ReschedulePolicy", "Reschedule", "a reschedule", ("service", "batch"), True),
-        ("Migrate", "Migrate", "a migrate", ("service",), True),
-    ):
-        if job_type not in types:
-            if any(group.pop(key, {}).values()):
-                report.warn(f"a {job_type} job has no use for {name} block", key)
-        elif always or key in group or on_job in job:
+    for name, key, types in _POLICIES:
+        if job_type in types:
             by_type = _BATCH_RESCHEDULE if batch else {}
-            group[key] = by_type | job.get(on_job, {}) | group.get(key, {})
+            group[key] = by_type | job.get(name, {}) | group.get(key, {})
+        else:
+            _warn_unfit(job, name, group, key, report)
+
+
+def _warn_unfit(job: Document, name: str, holder: Document, key: str, report: Report) -> None:
+    if any(holder.pop(key, {}).values()):
+        report.warn(f"{name.lower()} has no effect in a {job['Type']} job", key)
 
 
 def _disconnect(group: Document, report: Report) -> None:
@@ -123,10 +122,11 @@ def _networks(holder: Document, report: Report) -> None:
 
 
 def _service(service: Document, names: dict[str, str]) -> None:
-    name = service.get("Name", "${BASE}")
-    for variable, value in (names | {"BASE": "-".join(names.values())}).items():
-        name = name.replace(f"${{{variable}}}", value)
-    service["Name"] = name
+    name = service.get("Name", "-".join(names.values()))
+    words = names | {"TASK": names.get("TASK", "group")}
+    for word, value in (words | {"BASE": "-".join(words.values())}).items():
+        name = name[:_TOO_LONG].replace(f"${{{word}}}", value)
+    name = service["Name"] = name[:_TOO_LONG]
     if "TASK" in names:
         service.setdefault("TaskName", names["TASK"])
     for check in service.get("Checks", ()):
@@ -149,6 +149,10 @@ def _task(task: Document, report: Report) -> None:
     _networks(resources, report.at("Resources"))
     if not any(task.get("Lifecycle", {}).values()):
         task.pop("Lifecycle", None)
+    if task.get("KillTimeout") == 0:
+        del task["KillTimeout"]
+    if not any(task.get("Identity", {}).get(key) for key in ("Env", "File")):
+        task.pop("Identity", None)  # Nomad reports one for every task
     logs = task.get("LogConfig", {})
     if logs.pop("Enabled", True) is False:
         logs.setdefault("Disabled", True)

@@ -7,11 +7,9 @@ import msgspec
 
 from trimtab_shared.jobspec.clean import clean
 from trimtab_shared.jobspec.defaults import apply_defaults
-from trimtab_shared.jobspec.report import Finding, Path, Report, name_place
+from trimtab_shared.jobspec.report import MOST_SHOWN, Finding, Path, Report, name_place
 from trimtab_shared.jobspec.schema.job import JOB
 from trimtab_shared.model.job import Job
-
-_MOST_SHOWN = 50
 
 
 class JobError(Exception):
@@ -39,9 +37,10 @@ def load_job(
     def worded(findings: list[Finding]) -> list[str]:
         lines = [
             ": ".join(filter(None, (locate and locate(path), name_place(document, path), message)))
-            for path, message in findings[:_MOST_SHOWN]
+            for path, message in findings[:MOST_SHOWN]
         ]
-        more = len(findings) - _MOST_SHOWN
+        lines = [line if line.isprintable() else _escaped(line) for line in lines]
+        more = len(findings) - MOST_SHOWN
         return [*lines, f"and {more:,} more"] if more > 0 else lines
 
     report = Report([], [])
@@ -53,6 +52,11 @@ def load_job(
         if not report.problems:
             return Checked(job, worded(_once_each(report.warnings)))
     raise JobError(worded(report.problems))
+
+
+def _escaped(line: str) -> str:
+    """A user's text must not start a new line or drive a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
 def _once_each(warnings: list[Finding]) -> list[Finding]:

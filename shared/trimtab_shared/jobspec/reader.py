@@ -13,6 +13,8 @@ from trimtab_shared.jobspec.schema.job import JOB
 from trimtab_shared.jobspec.schema.keys import Key, Kind, Shape
 from trimtab_shared.jobspec.variables import Inputs, bind_variables
 
+_MOST_BLOCKS = 1_000
+
 
 class Placed(dict[str, Any]):
     """An object of a document, with its own position and those of its keys."""
@@ -33,7 +35,9 @@ def read_hcl(body: Body, inputs: Inputs, scope: Scope) -> Placed:
     if len(jobs) != 1:
         position = jobs[1].position if jobs else body.position
         raise HclError(f'a job file holds one job "NAME" block; this has {len(jobs)}', position)
-    return _read_block(jobs[0], JOB, bind_variables(body, inputs, scope))
+    job = _read_block(jobs[0], JOB, bind_variables(body, inputs, scope))
+    scope.budget.spend_on(job, job.position)
+    return job
 
 
 def read_json(expression: syntax.Expression) -> Any:
@@ -108,6 +112,9 @@ def _add_block(placed: Placed, key: Key, block: Block, scope: Scope) -> None:
         if key.kind is Kind.BLOCKS:
             value, item = earlier or [], value
             value.append(item)
+            if len(value) > _MOST_BLOCKS:
+                message = f"more {key.name} blocks than the limit of {_MOST_BLOCKS:,}"
+                raise HclError(message, block.position)
         elif key.kind is Kind.BLOCK_MAP:
             value, item = earlier or {}, value
             if value.setdefault(block.labels[0], item) is not item:

@@ -10,6 +10,8 @@ from trimtab_shared.jobspec.schema.job import JOB
 from trimtab_shared.jobspec.schema.keys import Kind, Shape
 
 _T = TypeVar("_T")
+_LONGEST_MESSAGE = 500
+MOST_SHOWN = 50
 
 Path = tuple[str | int, ...]  # JSON keys and list indexes, from the job down
 
@@ -37,10 +39,20 @@ class Report:
             yield item, self.at(key, index)
 
     def refuse(self, message: str, *steps: str | int) -> None:
-        self.problems.append(Finding(self._path + steps, message))
+        self.problems.append(Finding(self._path + steps, message[:_LONGEST_MESSAGE]))
 
     def warn(self, message: str, *steps: str | int) -> None:
-        self.warnings.append(Finding(self._path + steps, message))
+        self.warnings.append(Finding(self._path + steps, message[:_LONGEST_MESSAGE]))
+
+    def hint(self, name: str, valid: Iterable[str]) -> str:
+        """The nearest valid name, which is slow to find, unless nobody will get to read it."""
+        from trimtab_shared.hcl.spelling import did_you_mean
+
+        return (
+            did_you_mean(name, valid)
+            if len(self.problems) + len(self.warnings) < MOST_SHOWN
+            else ""
+        )
 
     def one_of(self, key: str, name: str, value: str, choices: Collection[str]) -> None:
         if value not in choices:

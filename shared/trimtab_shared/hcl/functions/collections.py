@@ -5,7 +5,7 @@ import math
 
 from trimtab_shared.hcl.functions.base import Caller, Function, anything
 from trimtab_shared.hcl.values import (
-    ARITHMETIC,
+    DECIMALS,
     Number,
     Set,
     Value,
@@ -75,7 +75,7 @@ def _range(*numbers: Number) -> list[Number]:
         if len(result) == _LONGEST_RANGE:
             raise ValueError(f"the result is longer than the limit of {_LONGEST_RANGE}")
         result.append(value)
-        value = to_number(ARITHMETIC.add(value, step))
+        value = to_number(DECIMALS.add(value, step))
     return result
 
 

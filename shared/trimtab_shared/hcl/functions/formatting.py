@@ -7,7 +7,7 @@ from trimtab_shared.hcl.functions.base import Caller, Function, anything
 from trimtab_shared.hcl.functions.encodings import to_json
 from trimtab_shared.hcl.functions.strings import characters
 from trimtab_shared.hcl.values import (
-    ARITHMETIC,
+    DECIMALS,
     Value,
     kind_of,
     to_bool,
@@ -97,7 +97,7 @@ def _float(size: Decimal, letter: str, places: int) -> str:
 def _shortest(size: Decimal, precision: int | None) -> str:
     if precision is not None:
         size = Decimal(format(size, f".{max(precision - 1, 0)}e"))
-    size = size.normalize(ARITHMETIC)
+    size = size.normalize(DECIMALS)
     if -4 <= size.adjusted() < (6 if precision is None else max(precision, 1)):
         return format(size, "f")
     return _float(size, "e", len(size.as_tuple().digits) - 1)

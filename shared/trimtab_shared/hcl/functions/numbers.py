@@ -5,7 +5,7 @@ import re
 import string
 
 from trimtab_shared.hcl.functions.base import Function
-from trimtab_shared.hcl.values import ARITHMETIC, Number, to_int, to_number, to_string
+from trimtab_shared.hcl.values import DECIMALS, Number, to_int, to_number, to_string
 
 _DIGITS = string.digits + string.ascii_lowercase + string.ascii_uppercase
 
@@ -27,7 +27,7 @@ def _parse_int(text: Number | str, base: int) -> Number:
 
 
 FUNCTIONS = {
-    "abs": Function(lambda number: to_number(ARITHMETIC.abs(number)), to_number),
+    "abs": Function(lambda number: to_number(DECIMALS.abs(number)), to_number),
     "ceil": Function(math.ceil, to_number),
     "floor": Function(math.floor, to_number),
     "log": Function(lambda x, base: to_number(math.log(x) / math.log(base)), to_number, to_number),

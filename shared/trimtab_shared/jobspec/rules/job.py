@@ -95,10 +95,12 @@ def _check_parameterized(parameterized: Parameterized, report: Report) -> None:
 
 def _check_group(job: Job, group: Group, report: Report) -> None:
     check_name("Name", "the group's name", group.name, report)
-    if job.runs_everywhere and group.count > 1:
-        report.refuse(f"a {job.type} job runs once on each node, so count is 0 or 1", "Count")
-    else:
-        report.within("Count", "count", group.count, 0, MAX_COUNT)
+    report.within("Count", "count", group.count, 0, MAX_COUNT)
+    if job.type == "system" and (group.count > 1 or group.scaling):
+        key = "Scaling" if group.scaling else "Count"
+        report.refuse("a system job runs once on each node: count is 0 or 1, with no scaling", key)
+    if job.type == "sysbatch" and group.count > 1:
+        report.warn("a count above 1 has no effect: a sysbatch job runs once on each node", "Count")
     disk = report.at("EphemeralDisk")
     disk.within("SizeMB", "size", group.ephemeral_disk.size_mb, 10, _MAX_DISK_MB)
     report.lasts("ShutdownDelay", "shutdown_delay", group.shutdown_delay)

@@ -42,7 +42,7 @@ def _check_holder(networks: tuple[Network, ...], report: Report) -> list[tuple[P
         if network.mode != networks[0].mode and network.mode:
             part.refuse("only the first network block can set the mode", "Mode")
         if network.hostname and network.mode != "bridge":
-            part.refuse('hostname needs mode = "bridge"', "Hostname")
+            part.warn('hostname has no effect without mode = "bridge"', "Hostname")
         for server in network.dns.servers if network.dns else ():
             if "${" not in server and not _is_address(server):
                 part.refuse(f'the server "{server}" is not an IP address', "DNS", "Servers")
@@ -67,6 +67,4 @@ def _is_address(text: str) -> bool:
 
 def check_port_label(key: str, label: str, known: frozenset[str], report: Report) -> None:
     if label not in known and "${" not in label:
-        from trimtab_shared.hcl.spelling import did_you_mean
-
-        report.refuse(f'no network block has a port "{label}"{did_you_mean(label, known)}', key)
+        report.refuse(f'no network block has a port "{label}"{report.hint(label, known)}', key)

@@ -42,7 +42,7 @@ def _check_comparison(rule: Constraint | Affinity, report: Report) -> None:
         report.refuse("attribute is required")
     elif rule.left.startswith("${") and not rule.left.startswith(_NODE_FACTS):
         message = "is nothing that a node has; those start with ${attr., ${meta. or ${node."
-        report.warn(f'the attribute "{rule.left}" {message}', "LTarget")
+        report.refuse(f'the attribute "{rule.left}" {message}', "LTarget")
     if rule.operand in ("is_set", "is_not_set"):
         if rule.right:
             report.refuse(f'the operator "{rule.operand}" takes no value', "RTarget")

@@ -17,6 +17,7 @@ _RECONCILE = ("best_score", "keep_original", "keep_replacement", "longest_runnin
 
 def check_policies(job: Job, group: Group, report: Report) -> None:
     check_restart(group.restart, report.at("RestartPolicy"))
+    _check_restarts_fit(group.restart, report.at("RestartPolicy"))
     if group.reschedule is not None:
         _check_reschedule(group.reschedule, report.at("ReschedulePolicy"))
     if group.update is not None:
@@ -30,9 +31,13 @@ def check_policies(job: Job, group: Group, report: Report) -> None:
 def check_restart(restart: RestartPolicy, report: Report) -> None:
     report.one_of("Mode", "mode", restart.mode, ("fail", "delay"))
     report.within("Attempts", "attempts", restart.attempts, 1 if restart.mode == "delay" else 0)
-    report.lasts("Interval", "interval", restart.interval, 5 * SECOND)
+    report.lasts("Interval", "interval", restart.interval, MILLISECOND)
     report.lasts("Delay", "delay", restart.delay)
-    if restart.attempts * restart.delay > restart.interval >= 5 * SECOND:
+
+
+def _check_restarts_fit(restart: RestartPolicy, report: Report) -> None:
+    """Nomad asks this of a group's block and not of a task's, and public files rely on that."""
+    if restart.attempts * restart.delay > restart.interval >= MILLISECOND:
         report.refuse(
             f"{restart.attempts} attempts with a delay of {format_duration(restart.delay)} do not "
             f"fit in an interval of {format_duration(restart.interval)}"

@@ -4,7 +4,7 @@ import re
 
 from trimtab_shared.jobspec.report import Report
 from trimtab_shared.jobspec.rules import unsupported
-from trimtab_shared.jobspec.rules.names import without_references
+from trimtab_shared.jobspec.rules.names import MAX_NAME_BYTES, without_references
 from trimtab_shared.jobspec.rules.network import MAX_PORT, PortLabels, check_port_label
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.job import Group
@@ -37,9 +37,10 @@ def check_services(group: Group, ports: PortLabels, report: Report) -> None:
 
 
 def _check_service(service: Service, report: Report) -> None:
-    if not _HOST_LABEL.fullmatch(without_references(service.name)):
+    name = service.name
+    if len(name) > MAX_NAME_BYTES or not _HOST_LABEL.fullmatch(without_references(name)):
         report.refuse(
-            f'the name "{service.name}" must be a DNS label: up to 63 letters, digits and dashes',
+            f'the name "{name}" must be a DNS label: up to 63 letters, digits and dashes',
             "Name",
         )
     report.one_of("Provider", "provider", service.provider, ("nomad", "consul"))

@@ -8,10 +8,9 @@ from trimtab_shared.model.job import Group, Job, VolumeRequest
 from trimtab_shared.model.network import Network
 from trimtab_shared.model.service import Check, Service
 from trimtab_shared.model.task import Artifact, Task, Template
+from trimtab_shared.template_functions import unsupported_functions
 
-_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|`[^`]*+`?|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_FOREIGN_FUNCTION = re.compile(r"(?<![\w.$])(secrets?|pkiCert|connect|caLeaf|caRoots)\b")
-_FOREIGN_SOURCE = re.compile(r"(s3|gcs|hg|file|smb|ftp)(?:::|://)")
+_FOREIGN_SOURCE = re.compile(r"(s3|gcs|gs|hg|file|smb|ftp)(?:::|://)")
 
 
 def _lacks(report: Report, key: str, used: object, what: str) -> None:
@@ -106,14 +105,8 @@ def check_task(task: Task, report: Report) -> None:
 
 
 def check_template(template: Template, report: Report) -> None:
-    actions = (
-        piece.partition(template.right_delim)[0]
-        for piece in template.data.split(template.left_delim)[1:]
-    )
-    code = " ".join(_STRING_OR_COMMENT.sub(" ", action) for action in actions)
-    for name in dict.fromkeys(_FOREIGN_FUNCTION.findall(code)):
-        needs = "Vault" if name.startswith(("secret", "pki")) else "Consul Connect"
-        _lacks(report, "EmbeddedTmpl", True, f'the template function "{name}", which needs {needs}')
+    for name in unsupported_functions(template.data, template.left_delim, template.right_delim):
+        _lacks(report, "EmbeddedTmpl", True, f'the template function "{name}"')
 
 
 def check_artifact(artifact: Artifact, report: Report) -> None:
