@@ -57,9 +57,12 @@ def _value(expression: syntax.Expression, scope: Scope) -> Value:
 
 
 def _reference(node: syntax.Reference, scope: Scope) -> Value:
-    if node.name not in scope.variables:
-        return _as_written(node)
-    return _traverse(scope.variables[node.name], node.keys, scope)
+    if node.name in scope.variables:
+        return _traverse(scope.variables[node.name], node.keys, scope)
+    if not scope.keeps_unknown_names:
+        message = f'"{node.name}" is not known here; put text in quotes, with "${{" as "$${{"'
+        raise HclError(message, node.position)
+    return _as_written(node)
 
 
 def _as_written(node: syntax.Reference) -> str:

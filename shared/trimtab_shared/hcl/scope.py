@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from trimtab_shared.hcl.source import MAX_DEPTH, LimitError, Position
 from trimtab_shared.hcl.values import Value
@@ -46,13 +47,12 @@ class Budget:
 class Scope(Struct, frozen=True):
     variables: Mapping[str, Value] = {}
     has_functions: bool = False
+    keeps_unknown_names: bool = True  # as `${name}`, for the scheduler or the agent to fill in
     base_dir: Path | None = None  # None keeps every function away from the disk
     budget: Budget = field(default_factory=Budget)
 
     def binding(self, variables: Mapping[str, Value]) -> Scope:
-        return Scope(
-            {**self.variables, **variables}, self.has_functions, self.base_dir, self.budget
-        )
+        return replace(self, variables={**self.variables, **variables})
 
 
 def job_scope(base_dir: Path | None = None) -> Scope:

@@ -149,7 +149,8 @@ def _read_free(block: Block, scope: Scope) -> Placed:
         is_block = isinstance(attribute.expression, syntax.Object)  # `labels = { }`
         placed.put(name, [item] if is_block else item, attribute.position)
     for inner, inner_scope in expand_blocks(block.body, scope):
-        if inner.type in block.body.attributes:
+        earlier = placed.setdefault(inner.type, [])
+        if not isinstance(earlier, list):
             message = f'"{inner.type}" is written both as a block and with "="; choose one'
             raise HclError(message, inner.position)
         value: dict[str, Any] = _read_free(inner, inner_scope)
@@ -157,7 +158,8 @@ def _read_free(block: Block, scope: Scope) -> Placed:
             value = {label: [value]}
         scope.budget.spend_on(value, inner.position)
         placed.positions.setdefault(inner.type, inner.position)
-        placed.setdefault(inner.type, []).append(value)
+        scope.budget.spend(len(earlier) // 100, inner.position)
+        placed[inner.type] = [*earlier, value]  # a copy, since it may be a variable's list
     return placed
 
 

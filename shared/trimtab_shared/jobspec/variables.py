@@ -5,6 +5,7 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trimtab_shared import hcl
 from trimtab_shared.hcl import Attribute, Block, Body, HclError, Position, Scope, Source, syntax
@@ -51,8 +52,9 @@ class _Variable(Struct):
 
 def bind_variables(body: Body, inputs: Inputs, scope: Scope) -> Scope:
     """Return `scope` with `var` and `local` added."""
-    variables = _declare(body, scope)
-    _assign_inputs(variables, inputs, Scope(budget=scope.budget))
+    constants = replace(scope, keeps_unknown_names=False)
+    variables = _declare(body, constants)
+    _assign_inputs(variables, inputs, replace(constants, has_functions=False))
     if unset := [variable for variable in variables.values() if not variable.is_set]:
         names = ", ".join(f'"{variable.name}"' for variable in unset)
         message = f"no value for the variable {names}; use -var, -var-file or a default"

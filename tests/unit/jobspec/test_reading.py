@@ -65,6 +65,8 @@ POSITIVE = 'validation { condition = var.v > 0; error_message = "Must be positiv
         ('variable "v" { default = 1 }', {"var_files": [("f", b"\nw = 1")]}, "f:2:1: .*no var"),
         (f'variable "v" {{ default = 0; {POSITIVE} }}', {}, "Must be positive"),
         ('variable "v" {}; variables { v = 1 }', {}, "declared twice"),
+        ('variable "v" {}', {"var_files": [("f", b"v = nginx")]}, "put text in quotes"),
+        ("variables { a = 1; v = var.a }", {}, '"var" is not known here'),
         ("locals { a = local.b; b = local.a }", {}, "circle"),
         ('job "other" {}', {}, "this has 2"),
     ],
