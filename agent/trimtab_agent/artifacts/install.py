@@ -3,10 +3,8 @@
 import errno
 import fnmatch
 import os
-import posixpath
 import shutil
 import stat
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -70,11 +68,12 @@ def _choose(tree: Path, pattern: str) -> Path:
 def _inner_link(staged: Confined, path: str) -> str:
     """A link's target. Docker follows links when it mounts, so none may lead out."""
     target = staged.read_link(path)
-    reached = posixpath.normpath(PurePosixPath(path).parent / target)
-    if reached.split("/")[0] in ("", ".."):
+    names = PurePosixPath(target).parts
+    climbs = names.count("..")
+    # A ".." after another name could climb from wherever a second link leads.
+    climbs_first = ".." not in names[climbs:]
+    if target.startswith("/") or climbs > path.count("/") or not climbs_first:
         raise Forbidden(path, "a symbolic link leads out of the artifact")
-    with suppress(FileNotFoundError, NotADirectoryError):
-        staged.stat(path)  # nor by way of other links
     return target
 
 

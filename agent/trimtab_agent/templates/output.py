@@ -71,7 +71,6 @@ class Output:
 
     async def render(self, renderer: Renderer, values: dict[Key, Value]) -> None:
         """Bring `draft` and `awaited` up to date. Raises `TemplateError`."""
-        self.seen = self.seen or {}  # a source that cannot be read is not tried in a loop
         job = Job(
             source=await self._read_source(),
             delimiters=(self.template.left_delim or "{{", self.template.right_delim or "}}"),

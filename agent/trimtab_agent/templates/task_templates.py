@@ -56,6 +56,9 @@ class TaskTemplates:
         So a task can be adopted or restarted while the server is away.
         """
         self._recall()
+        for output in self._outputs:
+            if not output.written:
+                output.seen = None  # an earlier call may have failed, or been cancelled
         told = None
         patience = _now() + PATIENCE_SECONDS
         while unwritten := [output for output in self._outputs if not output.written]:
@@ -93,13 +96,13 @@ class TaskTemplates:
         act_at = math.inf
         while True:
             self._inputs.changed.clear()
-            for output in await self._update_all():
-                if output.template.change_mode != "noop":
-                    changed[output] = None
-                    splay = random.uniform(0, output.template.splay / SECOND)
-                    act_at = act_at if act_at < math.inf else _now() + splay
-                elif not changed:
-                    self._remember()
+            written = await self._update_all()
+            changed |= {output: None for output in written if output.template.change_mode != "noop"}
+            if changed and act_at == math.inf:
+                splay = max(output.template.splay for output in changed) / SECOND
+                act_at = _now() + random.uniform(0, splay)
+            elif written and not changed:
+                self._remember()
             self._watch_inputs()
             if _now() >= act_at:
                 # Only now, so that an agent which dies during the splay leaves the change to the
@@ -127,7 +130,7 @@ class TaskTemplates:
         if _now() >= self._retry_at:
             self._retry_at = math.inf
             for output in self._failures:
-                output.seen = dict.fromkeys(output.seen or ()) or None
+                output.seen = None
         written = []
         for output in self._outputs:
             seen = output.seen

@@ -1,33 +1,29 @@
-"""Go's text/template. This is the one module that knows gotpl.
+"""Go's text/template. Only this module and `syntax` know gotpl, whose version is pinned.
 
 gotpl parses, formats, compares and brings Sprig. Its own evaluator is not used, because it drops a
 missing value from a pipeline, loses the dot when `break` leaves a `with`, carries variables from
 one turn of a loop into the next, and lets a template reach any attribute of any Python object.
 """
 
-import codecs
 import dataclasses
-import re
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
 
 import gotpl
 from gotpl.funcs.sprig import generic_func_map, hermetic_text_func_map
-from gotpl.parse import nodes, parse_template
+from gotpl.parse import nodes
 from gotpl.runtime.callables import invoke_template_function
 from gotpl.runtime.results import unwrap_function_result
 from gotpl.runtime.sync_vm import _builtin_functions, format_value
-from gotpl.runtime.values import INVALID, UNTYPED_NIL, number_value
+from gotpl.runtime.values import INVALID, UNTYPED_NIL
 
+from trimtab_agent.templates.language.syntax import constant, parse
 from trimtab_agent.templates.language.values import Functions, Map, Text, from_bytes, to_bytes
 from trimtab_agent.templates.messages import MAX_OUTPUT_BYTES, MAX_STEPS
-from trimtab_shared.template_functions import SUPPORTED
 
 Scope = ChainMap[str, object]
 
 _GOTPL = _builtin_functions("go")
-_ESCAPE = re.compile(rb"\\(?:[uU]([0-9a-fA-F]{4}(?<=u....)|[0-9a-fA-F]{8})|x..|[0-7]{3}|.)")
 
 
 class Failure(Exception):
@@ -49,7 +45,7 @@ class _Continue(Exception):
 def execute(source: str, delimiters: tuple[str, str], functions: Functions, strict: bool) -> bytes:
     """Raises `Failure`. With `strict`, a key that a map lacks is an error."""
     try:
-        template = _parse(source, delimiters)
+        template = parse(source, delimiters)
     except gotpl.TemplateSyntaxError as error:
         raise Failure(error.line, str(error).partition(" ")[2]) from None
     run = _Run(template, BUILT_IN | functions, strict)
@@ -60,14 +56,10 @@ def execute(source: str, delimiters: tuple[str, str], functions: Functions, stri
     except Exception as error:
         line = to_bytes(source)[: run.position].count(b"\n") + 1
         cause = "it nests too deeply" if isinstance(error, RecursionError) else str(error)
-        raise Failure(line, f"{run.calling}: {cause}" if run.calling else cause) from error
+        if run.calling not in cause:
+            cause = f"{run.calling}: {cause}"
+        raise Failure(line, cause) from error
     return bytes(run.output)
-
-
-@lru_cache(maxsize=8)
-def _parse(source: str, delimiters: tuple[str, str]) -> nodes.ParsedTemplate:
-    left, right = delimiters
-    return parse_template(source, left_delimiter=left, right_delimiter=right, functions=SUPPORTED)
 
 
 class _Run:
@@ -178,7 +170,7 @@ class _Run:
                 return self._fields(inner, head.fields, arguments)
             case nodes.DotNode():
                 return self._fields(dot, (), arguments)
-        return self._fields(_constant(head), (), arguments)
+        return self._fields(constant(head), (), arguments)
 
     def _fields(self, value: object, names: Sequence[str], arguments: list[object]) -> object:
         """Follow `.a.b.c`. The arguments are for the last, which must then be a method."""
@@ -231,28 +223,6 @@ def _items(value: object) -> Iterable[tuple[object, object]]:
     raise TypeError(f"cannot range over {_kind(value)}")
 
 
-def _constant(node: nodes.TermNode) -> object:
-    match node:
-        case nodes.StringNode() if node.quoted.startswith('"') and "\\" in node.quoted:
-            # gotpl reads \xNN as a character. It is a byte.
-            return from_bytes(_ESCAPE.sub(_unescape, node.quoted[1:-1].encode()))
-        case nodes.StringNode() | nodes.BoolNode():
-            return node.value
-        case nodes.CharacterNode():
-            return ord(node.value)
-        case nodes.NumberNode() if re.fullmatch(r"[+-]?0[xX][0-9a-fA-F_]+", node.text):
-            return int(node.text, 16)  # gotpl takes the digit E for an exponent
-        case nodes.NumberNode() | nodes.ComplexNode():
-            return number_value(node.text, is_complex=isinstance(node, nodes.ComplexNode))
-    return None
-
-
-def _unescape(escape: re.Match[bytes]) -> bytes:
-    if escape[1]:
-        return chr(int(escape[1], 16)).encode()
-    return codecs.decode(escape[0], "unicode_escape").encode("latin-1")
-
-
 # Go's own functions, where gotpl's differ from them.
 
 
@@ -269,6 +239,11 @@ def _length(value: object) -> object:
     return _GOTPL["len"](to_bytes(value) if isinstance(value, str) else value)
 
 
+def _slice(value: object, *bounds: object) -> object:
+    part = _GOTPL["slice"](to_bytes(value) if isinstance(value, str) else value, *bounds)
+    return from_bytes(part) if isinstance(part, bytes) else part
+
+
 def _equal(value: object, other: object, *others: object) -> bool:
     return any(
         value is each if value is None or each is None else _GOTPL["eq"](value, each)
@@ -280,10 +255,23 @@ def _printable(value: object) -> object:
     return UNTYPED_NIL if value is None else value
 
 
-def _printf(layout: str, *values: object) -> object:
-    return _GOTPL["printf"](
-        layout, *(str(v) if isinstance(v, Text) else _printable(v) for v in values)
-    )
+class _Elements(list[object]):
+    """Go applies a verb to each element of a list, as in `printf "%q" .Tags`."""
+
+    def __go_format__(self, spec: gotpl.GoFormatSpec) -> str:
+        precision = "" if spec.precision is None else f".{spec.precision}"
+        layout = f"%{spec.flags}{spec.width or ''}{precision}{spec.verb}"
+        return "[" + " ".join(_printf(layout, element) for element in self) + "]"
+
+
+def _operand(value: object) -> object:
+    if isinstance(value, list):
+        return _Elements(value)
+    return str(value) if isinstance(value, Text) else _printable(value)
+
+
+def _printf(layout: str, *values: object) -> str:
+    return str(_GOTPL["printf"](layout, *map(_operand, values)))
 
 
 BUILT_IN: Functions = {
@@ -296,6 +284,7 @@ BUILT_IN: Functions = {
     "not": lambda value: not value,
     "print": lambda *values: _GOTPL["print"](*map(_printable, values)),
     "printf": _printf,
+    "slice": _slice,
     "println": lambda *values: _GOTPL["println"](*map(_printable, values)),
 }
 

@@ -47,7 +47,7 @@ def _to_upper(text: str) -> str:
 
 
 def _to_title(text: str) -> str:
-    return re.sub(r"\b\w", lambda first: _to_upper(first[0]), text)
+    return re.sub(r"(?<!\w')\b\w", lambda first: _to_upper(first[0]), text)
 
 
 def _regex(pattern: str) -> Any:
@@ -63,7 +63,8 @@ def _regex_match(pattern: str, text: str) -> bool:
 
 def _regex_replace_all(pattern: str, replacement: str, text: str) -> str:
     regex = _regex(pattern)
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for found in regex.finditer(text):
         if pieces and found.end() == position:
             continue  # Go skips an empty match that touches the one before

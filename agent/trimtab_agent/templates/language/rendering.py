@@ -30,6 +30,8 @@ def render(job: Job) -> Outcome:
         output = execute(source, job.delimiters, functions(reads), job.strict)
     except Failure as failure:
         error = f"line {failure.line}: {_redacted(str(failure), job)}"
+        if isinstance(failure.__cause__, TypeError) and "got VariableItem" in error:
+            error += " (an item's text is its .Value)"
         if isinstance(failure.__cause__, IndexError):
             reads.awaited |= reads.empty_services  # as in `index (service "db") 0`
     except (MemoryError, RecursionError):
