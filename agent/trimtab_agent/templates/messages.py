@@ -47,6 +47,7 @@ class Outcome(msgspec.Struct, frozen=True):
     error: str = ""
     awaited: tuple[Key, ...] = ()  # not in the job, or needed and not there
     used: tuple[Key, ...] = ()
+    warnings: tuple[str, ...] = ()
     inputs_digest: str = ""  # of the source and all that it read
 
 

@@ -49,6 +49,7 @@ class Output:
         self.awaited: tuple[Key, ...] = ()
         # Each input of the last render, as it was then. None before the first.
         self.seen: dict[Key, Value | None] | None = None
+        self._warned: tuple[str, ...] = ()
         self._task_dir = task_dir
         self._files = task_files(task_dir)
         self._host = host
@@ -81,6 +82,9 @@ class Output:
         outcome = await renderer.render(job)
         self.seen = {key: job.values.get(key) for key in outcome.used}
         self.awaited = outcome.awaited
+        if outcome.warnings and outcome.warnings != self._warned:
+            self._warned = outcome.warnings
+            self._host.event("Template", outcome.warnings[0])
         earlier, self.draft = self.draft, None
         if outcome.error:
             raise self._error(outcome.error)

@@ -26,7 +26,7 @@ class World:
         self.services = []
         self.status = 200
         self.events, self.actions, self.watched = [], [], []
-        self.opened = self.renders = 0
+        self.opened = 0
         self._news = asyncio.Event()
         self.connect()
 
@@ -57,7 +57,6 @@ class World:
             self.watched.remove(request.name)
 
     async def render(self, job):
-        self.renders += 1
         return render(job)
 
     def environment(self):
@@ -176,6 +175,15 @@ async def test_a_first_render_that_cannot_work_fails(alloc, outside, wrong, caus
         with pytest.raises(TemplateError, match=cause):
             await templates.render()
     await templates.close()
+
+
+@in_loop
+async def test_an_optional_key_that_may_not_be_read_is_absent_and_reported(alloc):
+    world = World(alloc)
+    world.status = 403
+    async with world.running(template('{{ keyOrDefault "v/x" "d" }} {{ keyExists "v/y" }}')):
+        assert world.text() == "d false"
+    assert world.events == ['A key counts as absent: cannot read variable "v": Permission denied']
 
 
 def signalling(name, destination):

@@ -16,6 +16,7 @@ class Reads:
         self._environment: dict[str, str] = {}
         self.used: dict[Key, Value | None] = {}
         self.awaited: set[Key] = set()
+        self.warnings: dict[str, None] = {}
         self.empty_services: set[Key] = set()
 
     def get(self, key: Key) -> Value:

@@ -39,7 +39,8 @@ def render(job: Job) -> Outcome:
     used = tuple(reads.used)
     if reads.awaited:  # then an error may be due to the empty stand-in
         return Outcome(awaited=tuple(sorted(reads.awaited)), used=used)
-    return Outcome(output=output, error=error, used=used, inputs_digest=reads.digest())
+    warnings = tuple(reads.warnings)
+    return Outcome(output, error, used=used, warnings=warnings, inputs_digest=reads.digest())
 
 
 def _redacted(message: str, job: Job) -> str:

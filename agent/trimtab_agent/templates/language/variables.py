@@ -138,17 +138,25 @@ class Variables:
         return variable.items if path and (variable := self._read(path)) else {}
 
     def _key(self, key: str) -> str:
-        if not self._key_exists(key):
-            self._reads.awaited.add(Key("variable", _place(key)[0]))
-        return self._key_or_default(key, "")
+        path, item = _place(key)
+        if item not in (items := self._items(path)):
+            self._reads.awaited.add(Key("variable", path))
+        return items.get(item, "")
+
+    def _optional(self, key: str) -> str | None:
+        """Files written for Consul probe keys anywhere, and must run without access to them."""
+        path, item = _place(key)
+        try:
+            return self._items(path).get(item)
+        except PermissionError as error:
+            self._reads.warnings[f"A key counts as absent: {error}"] = None
+            return None
 
     def _key_exists(self, key: str) -> bool:
-        path, item = _place(key)
-        return item in self._items(path)
+        return self._optional(key) is not None
 
     def _key_or_default(self, key: str, default: str) -> str:
-        path, item = _place(key)
-        return self._items(path).get(item) or default
+        return self._optional(key) or default
 
     def _pairs(self, path: str, prefix: str) -> list[KeyPair]:
         return [
