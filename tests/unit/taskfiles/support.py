@@ -3,6 +3,8 @@
 import asyncio
 import functools
 
+import uvloop
+
 from trimtab_shared.link.messages import encode, to_agent
 from trimtab_shared.link.streams import Streams
 
@@ -10,7 +12,7 @@ from trimtab_shared.link.streams import Streams
 def in_loop(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
-        return asyncio.run(asyncio.wait_for(test(*args, **kwargs), 120))
+        return uvloop.run(asyncio.wait_for(test(*args, **kwargs), 120))
 
     return run
 

@@ -1,4 +1,3 @@
-import asyncio
 import base64
 import bz2
 import gzip
@@ -13,6 +12,7 @@ from tarfile import CHRTYPE, LNKTYPE, SYMTYPE
 
 import psutil
 import pytest
+import uvloop
 
 from tests.support import require_program
 from tests.unit.taskfiles.origin import git, serving, tar, zipped
@@ -52,7 +52,7 @@ def get(alloc):
         def interpolate(text):
             return text.replace("${V}", "1")
 
-        asyncio.run(fetch(artifact, task_dir, alloc, interpolate, config, (1234, 1235)))
+        uvloop.run(fetch(artifact, task_dir, alloc, interpolate, config, (1234, 1235)))
         return {path: data for path, data in contents(task_dir).items() if "/.git/" not in path}
 
     return get
