@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from trimtab_server.api.app import API, build_api
 from trimtab_server.api.link import build_link
 from trimtab_server.control.plane import ControlPlane
+from trimtab_server.control.sealing import check_key
 from trimtab_server.state.codec import UnreadableRecord
 from trimtab_server.store import MemoryStore, SqliteStore, StoreError, load_encryption_key
 from trimtab_server.store.keys import KEY_BYTES
@@ -30,7 +31,7 @@ class Server:
             await self._plane.ready.wait()
             async with (
                 listening(self._api, self._config, "http"),
-                listening(build_link(self._plane, self._config), self._config, "rpc"),
+                listening(build_link(self._api[API]), self._config, "rpc"),
             ):
                 self.ready.set()
                 await asyncio.Future()
@@ -56,6 +57,7 @@ def open_server(
             plane = ControlPlane(store, config.control_settings(), key)
         except UnreadableRecord as error:
             raise StoreError(f"Cannot load {directory}: {error}") from error
+        check_key(plane.state, key)
         yield Server(plane, config, node_id)
 
 
