@@ -1,0 +1,97 @@
+"""Changes to a job that is registered: stop, evaluate, revert, mark stable."""
+
+from trimtab_server.api.access import in_namespace
+from trimtab_server.api.call import Call
+from trimtab_server.api.routes import Routes
+from trimtab_server.api.views.base import Json
+from trimtab_server.control import jobs
+from trimtab_server.state.errors import NotFound, Refused
+from trimtab_shared.model.base import Spec
+
+routes = Routes()
+
+
+class AboutJob(Spec, frozen=True, kw_only=True):
+    job_id: str = ""
+
+    def name(self, call: Call) -> tuple[str, str]:
+        """The namespace and ID of the job. A body need not repeat the ID, but cannot change it."""
+        if self.job_id not in ("", call.path["id"]):
+            raise Refused(
+                f'the URL names the job "{call.path["id"]}", and the body "{self.job_id}"'
+            )
+        return call.namespace, call.path["id"]
+
+
+class EvalOptions(Spec, frozen=True, kw_only=True):
+    force_reschedule: bool = False
+
+
+class EvaluateBody(AboutJob, frozen=True, kw_only=True):
+    eval_options: EvalOptions = EvalOptions()
+
+
+class RevertBody(AboutJob, frozen=True, kw_only=True):
+    job_version: int
+    enforce_prior_version: int | None = None
+
+
+class StableBody(AboutJob, frozen=True, kw_only=True):
+    job_version: int
+    stable: bool = False
+
+
+def receipt_json(receipt: jobs.Receipt) -> Json:
+    return {
+        "EvalID": receipt.eval_id,
+        "EvalCreateIndex": receipt.index if receipt.eval_id else 0,
+        "JobModifyIndex": receipt.job_modify_index,
+        "Warnings": "",
+        "Index": receipt.index,
+    }
+
+
+@routes.delete("/v1/job/{id:.+}", in_namespace("submit-job", "deregister-job"))
+async def stop(call: Call) -> object:
+    try:
+        receipt = await call.plane.submit(
+            jobs.deregister,
+            call.namespace,
+            call.path["id"],
+            purge=call.flag("purge"),
+            skip_shutdown_delay=call.flag("no_shutdown_delay"),
+        )
+    except NotFound:  # scripts that clean up rely on being able to stop a job twice
+        receipt = jobs.Receipt(job=0, eval_id="", index=0, job_modify_index=0)
+    return receipt_json(receipt)
+
+
+@routes.put("/v1/job/{id:.+}/evaluate", in_namespace("submit-job", "evaluate-job"))
+async def evaluate(call: Call) -> object:
+    body = await call.body(EvaluateBody)
+    force = body.eval_options.force_reschedule
+    return receipt_json(
+        await call.plane.submit(jobs.reevaluate, *body.name(call), reschedule=force)
+    )
+
+
+@routes.put("/v1/job/{id:.+}/revert", in_namespace("submit-job", "revert-job"))
+async def revert(call: Call) -> object:
+    body = await call.body(RevertBody)
+    receipt = await call.plane.submit(
+        jobs.revert,
+        *body.name(call),
+        body.job_version,
+        enforce_version=body.enforce_prior_version,
+        privileged=call.caller.is_management,
+    )
+    return receipt_json(receipt)
+
+
+@routes.put("/v1/job/{id:.+}/stable", in_namespace("submit-job", "stable-job"))
+async def mark_stable(call: Call) -> object:
+    body = await call.body(StableBody)
+    index = await call.plane.submit(
+        jobs.set_stable, *body.name(call), body.job_version, body.stable
+    )
+    return {"Index": index}

@@ -1,0 +1,161 @@
+"""Routes that take a job: parse, validate, plan and register."""
+
+from typing import Any
+
+import msgspec
+
+from trimtab_server.api.access import EVERY_NAMESPACE, in_its_namespace, in_namespace
+from trimtab_server.api.call import Call
+from trimtab_server.api.job_commands import receipt_json
+from trimtab_server.api.routes import Routes
+from trimtab_server.api.views.base import Json, timestamp
+from trimtab_server.api.views.plan import annotated_diff, outcome_json
+from trimtab_server.control import jobs
+from trimtab_server.scheduler.preview import preview
+from trimtab_server.state.errors import Refused
+from trimtab_server.state.records.job import Submission
+from trimtab_shared.cron import next_launch
+from trimtab_shared.hcl import HclError
+from trimtab_shared.jobspec import Checked, JobError, load_job, read_job
+from trimtab_shared.jobspec.load import with_defaults
+from trimtab_shared.model.base import Spec
+
+routes = Routes()
+SUBMIT = in_its_namespace("submit-job", "register-job")
+
+MAX_SOURCE_BYTES = 1024 * 1024
+SMALL_BODY_BYTES = 64 * 1024  # checking a job of this size costs less than a thread's delay
+
+
+class ParseBody(Spec, frozen=True, kw_only=True):
+    job_hcl: str = msgspec.field(default="", name="JobHCL")
+    variables: str = ""
+    canonicalize: bool = False
+
+
+class Source(Spec, frozen=True, kw_only=True):
+    source: str = ""
+    format: str = ""
+    variable_flags: dict[str, str] = {}
+    variables: str = ""
+
+
+class JobBody(Spec, frozen=True, kw_only=True):
+    job: dict[str, Any] | None = None
+    namespace: str = ""
+    submission: Source | None = None
+    enforce_index: bool = False
+    job_modify_index: int = 0
+    preserve_counts: bool = False
+    preserve_resources: bool = False
+    diff: bool = False
+
+
+@routes.put("/v1/jobs/parse", in_namespace("parse-job", "submit-job"))
+async def parse(call: Call) -> object:
+    body = await call.body(ParseBody)
+    if not body.job_hcl.strip():
+        raise Refused("the request has no JobHCL")
+
+    def read() -> object:
+        # With no base directory, a job's functions cannot read this host's files.
+        variables = [("variables.hcl", body.variables.encode())] if body.variables else []
+        document = read_job(body.job_hcl, "input.hcl", var_files=variables).document
+        return with_defaults(document) if body.canonicalize else document
+
+    try:
+        return await call.plane.world.compute(read)
+    except HclError as error:
+        raise Refused(str(error)) from None
+
+
+@routes.put("/v1/validate/job", in_its_namespace("read-job", "validate-job"))
+async def validate(call: Call) -> object:
+    problems: list[str] = []
+    warnings: list[str] = []
+    try:
+        warnings = (await _checked(call, await call.body(JobBody))).warnings
+    except JobError as error:
+        problems = error.problems
+    return {
+        "DriverConfigValidated": True,
+        "ValidationErrors": problems or None,
+        "Error": "\n".join(problems),
+        "Warnings": "\n".join(warnings),
+    }
+
+
+@routes.put("/v1/job/{id:.+}/plan", in_its_namespace("submit-job", "plan-job"))
+async def plan(call: Call) -> object:
+    body = await call.body(JobBody)
+    checked = await _checked(call, body)
+    spec, state = checked.job, call.state
+    job = state.job(spec.namespace, spec.id)
+    old = state.current(job) if job else None
+    with call.plane.what_if() as draft:
+        receipt = jobs.register(draft, spec, privileged=call.caller.is_management)
+        new = state.current(state.jobs[receipt.job])
+        outcome = preview(draft, spec)
+        answer = outcome_json(state, spec, outcome)
+    periodic = spec.periodic
+    launch = next_launch(periodic, draft.now) if periodic and periodic.enabled else None
+    return answer | {
+        "Diff": annotated_diff(old, new, outcome) if body.diff else None,
+        "JobModifyIndex": old.create_index if old else 0,
+        "NextPeriodicLaunch": timestamp(launch),
+        "Warnings": "\n".join(checked.warnings),
+        "Index": state.index,
+    }
+
+
+@routes.put("/v1/jobs", SUBMIT)
+@routes.put("/v1/job/{id:.+}", SUBMIT)
+async def register(call: Call) -> object:
+    body = await call.body(JobBody)
+    if body.preserve_resources:
+        raise Refused("trimtab has no PreserveResources: a job gets the resources that it asks for")
+    checked = await _checked(call, body)
+    submission, warnings = _submission(body.submission), checked.warnings
+    if submission and len(msgspec.msgpack.encode(submission)) > MAX_SOURCE_BYTES:
+        limit = f"{MAX_SOURCE_BYTES >> 20} MiB"
+        submission, warnings = None, [*warnings, f"the job's file is over {limit}, and is not kept"]
+    receipt = await call.plane.submit(
+        jobs.register,
+        checked.job,
+        submission,
+        enforce_index=body.job_modify_index if body.enforce_index else None,
+        preserve_counts=body.preserve_counts,
+        privileged=call.caller.is_management,
+    )
+    return receipt_json(receipt) | {"Warnings": "\n".join(warnings)}
+
+
+def _submission(given: Source | None) -> Submission | None:
+    return Submission(**msgspec.structs.asdict(given)) if given and given.source else None
+
+
+async def _checked(call: Call, body: JobBody) -> Checked:
+    document = _addressed(call, body)
+    if len(await call.request.read()) <= SMALL_BODY_BYTES:
+        checked = load_job(document)
+    else:
+        checked = await call.plane.world.compute(lambda: load_job(document))
+    call.admit(checked.job.namespace)
+    if call.path.get("id", checked.job.id) != checked.job.id:
+        raise Refused(f'the URL names the job "{call.path["id"]}", and the body "{checked.job.id}"')
+    return checked
+
+
+def _addressed(call: Call, body: JobBody) -> Json:
+    """The job, with its namespace and region settled. As in Nomad, the request's namespace wins."""
+    if body.job is None:
+        raise Refused('the request has no job: send it as {"Job": {...}}')
+    spelt = {key.lower(): key for key in body.job}
+    document = dict(body.job)
+    namespace, region, _ = (
+        document.pop(spelt.get(key, key), None) for key in ("namespace", "region", "unplaced")
+    )
+    asked = call.text("namespace") or body.namespace
+    document["Namespace"] = namespace if asked in ("", EVERY_NAMESPACE) else asked
+    document["Region"] = call.plane.settings.region if region in (None, "", "global") else region
+    return document

@@ -1,0 +1,59 @@
+"""From a request to the records that it is about."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from trimtab_server.api import watch
+from trimtab_server.api.call import Call
+from trimtab_server.control import jobs
+from trimtab_server.state.errors import NotFound
+from trimtab_server.state.record import Record, Table
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
+
+Owned = TypeVar("Owned", Allocation, Evaluation, Deployment)
+
+
+def find_job(call: Call) -> JobRecord:
+    return jobs.find_job(call.state, call.namespace, call.path["id"])
+
+
+def find_alloc(call: Call) -> Allocation:
+    return _find(call, call.state.allocs, "alloc")
+
+
+def find_eval(call: Call) -> Evaluation:
+    return _find(call, call.state.evals, "eval")
+
+
+def find_deployment(call: Call) -> Deployment:
+    return _find(call, call.state.deployments, "deployment")
+
+
+async def watch_job(call: Call, *kinds: type[Record]) -> None:
+    """Block on the job that the path names, and on its records of these kinds."""
+    name = call.namespace, call.path["id"]
+    await call.watch(watch.one(JobRecord, name), *(watch.of_job(kind, *name) for kind in kinds))
+
+
+async def watch_owner(call: Call, record: Owned, kind: type[Record]) -> None:
+    """Block on one kind of the records of the job that this one belongs to."""
+    job = call.state.jobs[record.job]
+    await call.watch(watch.of_job(kind, job.namespace, job.id))
+
+
+def matching(call: Call, table: Table[Owned]) -> Iterable[Owned]:
+    """Those that the query's `prefix` and `namespace` ask for, and that the caller may see."""
+    prefix, state = call.text("prefix").lower(), call.state
+    found = [record for record in table.values() if record.id.startswith(prefix)]
+    seen = {job for job in {r.job for r in found} if call.sees(state.jobs[job].namespace)}
+    return (record for record in found if record.job in seen)
+
+
+def _find(call: Call, table: Table[Owned], kind: str) -> Owned:
+    """IDs are unique over all namespaces, so the query's does not matter."""
+    record = table.find(call.path["id"])
+    if record is None:
+        raise NotFound(f"{kind} not found")
+    call.admit(call.state.jobs[record.job].namespace)
+    return record

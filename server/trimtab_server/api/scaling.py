@@ -1,0 +1,155 @@
+"""Scaling a group, and the `scaling` blocks that an outside autoscaler reads."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+from uuid import NAMESPACE_URL, uuid5
+
+from trimtab_server.api import watch
+from trimtab_server.api.access import in_its_namespace, in_namespace
+from trimtab_server.api.call import Call
+from trimtab_server.api.job_commands import AboutJob, receipt_json
+from trimtab_server.api.lists import listing
+from trimtab_server.api.lookups import find_job, watch_job
+from trimtab_server.api.routes import Routes
+from trimtab_server.api.views.base import Json
+from trimtab_server.control import jobs
+from trimtab_server.state.cluster import State
+from trimtab_server.state.errors import NotFound, Refused
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import JobRecord, JobVersion, ScalingEvent
+from trimtab_shared.model.base import Spec
+from trimtab_shared.model.job import Group
+from trimtab_shared.model.policy import ScalingPolicy
+
+routes = Routes()
+
+
+class Target(Spec, frozen=True, kw_only=True):
+    group: str = ""
+
+
+class ScaleBody(AboutJob, frozen=True, kw_only=True):
+    count: int | None = None
+    target: Target = Target()
+    message: str = ""
+    error: bool = False
+    meta: dict[str, object] = {}
+    job_modify_index: int = 0
+
+
+class Policy(NamedTuple):
+    job: JobRecord
+    version: JobVersion
+    group: str
+    block: ScalingPolicy
+
+    @property
+    def id(self) -> str:
+        """Derived, so that it lasts over the job's versions without being stored."""
+        return str(uuid5(NAMESPACE_URL, f"{self.job.namespace}\0{self.job.id}\0{self.group}"))
+
+
+def policies(state: State) -> Iterator[Policy]:
+    for job in state.jobs.values():
+        version = state.current(job)
+        for group in () if job.purged else version.spec.groups:
+            if group.scaling:
+                yield Policy(job, version, group.name, group.scaling)
+
+
+@routes.put("/v1/job/{id:.+}/scale", in_namespace("scale-job", "submit-job"))
+async def scale(call: Call) -> object:
+    body = await call.body(ScaleBody)
+    if not body.target.group:
+        raise Refused('the request names no group: send {"Target": {"Group": "..."}}')
+    if body.error and body.count is not None:
+        raise Refused("a request that reports an Error cannot also set a Count")
+    receipt = await call.plane.submit(
+        jobs.scale,
+        *body.name(call),
+        body.target.group,
+        body.count,
+        message=body.message,
+        error=body.error,
+        meta=body.meta,
+        enforce_index=body.job_modify_index or None,
+        privileged=call.caller.is_management,
+    )
+    return receipt_json(receipt)
+
+
+@routes.get("/v1/job/{id:.+}/scale", in_namespace("read-job-scaling", "read-job"))
+async def scale_status(call: Call) -> object:
+    await watch_job(call, Allocation)
+    job = find_job(call)
+    version = call.state.current(job)
+    return {
+        "JobID": job.id,
+        "Namespace": job.namespace,
+        "JobCreateIndex": job.create_index,
+        "JobModifyIndex": version.create_index,
+        "JobStopped": version.stopped,
+        "TaskGroups": {g.name: _group_status(call.state, job, g) for g in version.spec.groups},
+    }
+
+
+@routes.get("/v1/scaling/policies", in_namespace("list-scaling-policies", "list-jobs"))
+async def list_policies(call: Call) -> object:
+    await call.watch(watch.every(JobVersion), watch.every(JobRecord))
+    found = (
+        policy
+        for policy in policies(call.state)
+        if call.sees(policy.job.namespace)
+        and call.text("job") in ("", policy.job.id)
+        and policy.block.type.startswith(call.text("type"))
+        and policy.id.startswith(call.text("prefix"))
+    )
+    return await listing(call, found, _policy_json, lambda policy: policy.id)
+
+
+@routes.get("/v1/scaling/policy/{id}", in_its_namespace("read-scaling-policy", "read-job"))
+async def read_policy(call: Call) -> object:
+    await call.watch(watch.every(JobVersion), watch.every(JobRecord))
+    for policy in policies(call.state):
+        if policy.id == call.path["id"]:
+            call.admit(policy.job.namespace)
+            return _policy_json(policy) | {"Policy": policy.block.policy}
+    raise NotFound("policy not found")
+
+
+def _policy_json(policy: Policy) -> Json:
+    job, version, group, block = policy
+    return {
+        "ID": policy.id,
+        "Type": block.type,
+        "Enabled": block.enabled and not version.stopped,
+        "Min": block.minimum,
+        "Max": block.maximum,
+        "Target": {"Namespace": job.namespace, "Job": job.id, "Group": group},
+        "CreateIndex": job.create_index,
+        "ModifyIndex": version.create_index,
+    }
+
+
+def _group_status(state: State, job: JobRecord, group: Group) -> Json:
+    live = [alloc for alloc in state.copies(job.key, group.name).values() if alloc.wanted]
+    return {
+        "Desired": group.count,
+        "Placed": len(live),
+        "Running": sum(alloc.status == "running" for alloc in live),
+        "Healthy": sum(alloc.healthy is True for alloc in live),
+        "Unhealthy": sum(alloc.healthy is False for alloc in live),
+        "Events": [_event_json(event) for event in job.scaling_events.get(group.name, ())] or None,
+    }
+
+
+def _event_json(event: ScalingEvent) -> Json:
+    return {
+        "Time": event.time,
+        "Count": event.count,
+        "PreviousCount": event.previous,
+        "Message": event.message,
+        "Error": event.error,
+        "Meta": event.meta or None,
+        "EvalID": event.eval_id or None,
+    }

@@ -1,0 +1,1 @@
+"""Records in the form of Nomad's JSON. These functions only read."""

@@ -1,0 +1,81 @@
+"""An evaluation, and why it left work unplaced."""
+
+from collections.abc import Mapping
+
+from trimtab_server.api.views.base import Json, Records, timestamp
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import Evaluation, Shortfall
+from trimtab_shared.model.job import Job
+
+
+def eval_json(records: Records, evaluation: Evaluation) -> Json:
+    job = records.jobs[evaluation.job]
+    spec = records.versions[job.version].spec
+    unplaced = evaluation.unplaced
+    return {
+        "ID": evaluation.id,
+        "Namespace": job.namespace,
+        "JobID": job.id,
+        "JobModifyIndex": evaluation.job_modify_index,
+        "Priority": spec.priority,
+        "Type": spec.type,
+        "TriggeredBy": evaluation.trigger,
+        "NodeID": evaluation.node_id,
+        "DeploymentID": evaluation.deployment_id,
+        "Status": evaluation.status,
+        "StatusDescription": "; ".join(f"{name}: {s.summary}" for name, s in unplaced.items()),
+        "WaitUntil": None,
+        "NextEval": "",
+        "PreviousEval": evaluation.previous,
+        "BlockedEval": evaluation.blocked,
+        "FailedTGAllocs": failures_json(spec, unplaced),
+        "QueuedAllocations": {group.name: 0 for group in spec.groups}
+        | {name: short.count for name, short in unplaced.items()},
+        "SnapshotIndex": evaluation.create_index,
+        "CreateIndex": evaluation.create_index,
+        "ModifyIndex": evaluation.modify_index,
+        "CreateTime": evaluation.create_time,
+        "ModifyTime": evaluation.modify_time,
+    }
+
+
+def followup_json(records: Records, alloc: Allocation, due: int) -> Json:
+    """Clients learn when a failed allocation is replaced from its follow-up evaluation. None is
+    stored, so the allocation stands in for it, under its own ID."""
+    evaluation = Evaluation(
+        key=alloc.key,
+        id=alloc.id,
+        job=alloc.job,
+        trigger="alloc-failure",
+        create_index=alloc.modify_index,
+        modify_index=alloc.modify_index,
+        create_time=alloc.modify_time,
+        modify_time=alloc.modify_time,
+    )
+    return eval_json(records, evaluation) | {"WaitUntil": timestamp(due)}
+
+
+def failures_json(spec: Job, unplaced: Mapping[str, Shortfall]) -> Json | None:
+    return {name: _metrics(spec, short) for name, short in unplaced.items()} or None
+
+
+def _metrics(spec: Job, short: Shortfall) -> Json:
+    available = sum(short.available.values())
+    return {
+        "NodePool": spec.node_pool,
+        "NodesInPool": available,
+        "NodesEvaluated": available,
+        "NodesAvailable": short.available,
+        "NodesFiltered": sum(short.filtered.values()),
+        "ConstraintFiltered": short.filtered or None,
+        "ClassFiltered": None,
+        "NodesExhausted": sum(short.exhausted.values()),
+        "DimensionExhausted": short.exhausted or None,
+        "ClassExhausted": None,
+        "QuotaExhausted": None,
+        "ResourcesExhausted": None,
+        "Scores": None,
+        "ScoreMetaData": None,
+        "AllocationTime": 0,
+        "CoalescedFailures": max(short.count - 1, 0),
+    }

@@ -1,0 +1,96 @@
+"""A job: whole, as a list item, and as counts of its allocations."""
+
+from collections import Counter
+
+from msgspec.structs import astuple
+
+from trimtab_server.api.views.base import Json
+from trimtab_server.state.cluster import State
+from trimtab_server.state.records.job import JobRecord, JobVersion
+from trimtab_shared.model.advice import Unplaced
+from trimtab_shared.model.job import Job
+
+
+def spec_json(spec: Job) -> Json:
+    """Only the top level is unpacked: the encoder walks the rest far faster."""
+    return dict(zip(spec.__struct_encode_fields__, astuple(spec), strict=True))
+
+
+def job_json(job: JobRecord, version: JobVersion) -> Json:
+    return {
+        **spec_json(version.spec),
+        **_standing(job, version),
+        "Version": version.number,
+        "Stable": version.stable,
+        "VersionTag": None,
+        "NomadTokenID": "",
+        "ConsulNamespace": "",
+        "VaultNamespace": "",
+    }
+
+
+def job_stub(state: State, job: JobRecord) -> Json:
+    version = state.current(job)
+    spec = version.spec
+    return {
+        "ID": job.id,
+        "ParentID": spec.parent_id,
+        "Name": spec.name,
+        "Namespace": job.namespace,
+        "Datacenters": spec.datacenters,
+        "NodePool": spec.node_pool,
+        "Multiregion": None,
+        "Type": spec.type,
+        "Priority": spec.priority,
+        "Periodic": spec.periodic is not None,
+        "ParameterizedJob": spec.parameterized is not None and not spec.dispatched,
+        "JobSummary": summary_json(state, job),
+        **_standing(job, version),
+    }
+
+
+def summary_json(state: State, job: JobRecord) -> Json:
+    children = Counter(child.status for child in state.jobs.of(job.key).values())
+    groups = state.current(job).spec.groups
+    return {
+        "JobID": job.id,
+        "Namespace": job.namespace,
+        "Summary": {group.name: _group_summary(state, job, group.name) for group in groups},
+        "Children": {
+            "Pending": children["pending"],
+            "Running": children["running"],
+            "Dead": children["dead"],
+        },
+        "CreateIndex": job.create_index,
+        "ModifyIndex": job.modify_index,
+    }
+
+
+def _group_summary(state: State, job: JobRecord, group: str) -> Json:
+    tally = state.copies(job.key, group).tally
+    return {
+        "Queued": job.unplaced[group].count if group in job.unplaced else 0,
+        "Starting": tally["pending"],
+        "Running": tally["running"],
+        "Complete": tally["complete"],
+        "Failed": tally["failed"],
+        "Lost": tally["lost"],
+        "Unknown": tally["unknown"],
+    }
+
+
+def _standing(job: JobRecord, version: JobVersion) -> Json:
+    unplaced = job.unplaced if version.key == job.version else {}
+    return {
+        "Stop": version.stopped,
+        "Status": job.status,
+        "StatusDescription": "; ".join(f"{name}: {s.summary}" for name, s in unplaced.items()),
+        "Unplaced": {
+            name: Unplaced(count=short.count, reason=short.reason, summary=short.summary)
+            for name, short in unplaced.items()
+        },
+        "SubmitTime": version.submit_time,
+        "CreateIndex": job.create_index,
+        "ModifyIndex": max(job.modify_index, version.modify_index),
+        "JobModifyIndex": version.create_index,
+    }
