@@ -1,48 +1,89 @@
 """The HTTP application: every resource's routes, and what happens around each request."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from trimtab_server.api import (
+    agent,
+    allocations,
+    client,
+    client_exec,
+    client_files,
+    deployments,
+    evaluations,
+    events,
+    job_commands,
+    job_files,
+    jobs,
+    launches,
+    namespaces,
+    nodes,
+    operations,
+    scaling,
+    search,
+    services,
+    variables,
+)
 from trimtab_server.api.access import EVERY_NAMESPACE, Anyone
 from trimtab_server.api.bodies import MAX_BODY_BYTES
 from trimtab_server.api.call import Api, Call
+from trimtab_server.api.history import History
 from trimtab_server.api.routes import Route
 from trimtab_server.api.watch import Watches
+from trimtab_server.control.plane import ControlPlane
 from trimtab_server.state.errors import Refused
 from trimtab_shared.config import Config
 from trimtab_shared.jobspec import JobError
 from trimtab_shared.link.streams import StreamError
 
-if TYPE_CHECKING:
-    from trimtab_server.control.plane import ControlPlane
-
 API = web.AppKey("api", Api)
+_PLAIN_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
 
-ROUTES: list[Route] = []
+ROUTES: list[Route] = [
+    *agent.routes,
+    *allocations.routes,
+    *client.routes,
+    *client_exec.routes,
+    *client_files.routes,
+    *deployments.routes,
+    *evaluations.routes,
+    *events.routes,
+    *job_commands.routes,
+    *job_files.routes,
+    *jobs.routes,
+    *launches.routes,
+    *namespaces.routes,
+    *nodes.routes,
+    *operations.routes,
+    *scaling.routes,
+    *search.routes,
+    *services.routes,
+    *variables.routes,
+]
 
 
 def build_api(
-    plane: "ControlPlane", config: Config, node_id: Callable[[], str] = lambda: ""
+    plane: ControlPlane, config: Config, node_id: Callable[[], str] = lambda: ""
 ) -> web.Application:
     """`node_id` names the agent in this process, if any. On a reload, set `app[API].config`."""
     app = web.Application(middlewares=[_plain_errors], client_max_size=MAX_BODY_BYTES)
-    api = app[API] = Api(plane, config, node_id, Watches(plane.state))
+    api = app[API] = Api(plane, config, node_id, Watches(plane.state), History(plane.state))
     # A job's ID may hold slashes, so `/job/{id}/summary` has to be tried before `/job/{id}`.
     for route in sorted(ROUTES, key=lambda route: -route.literal_length):
         for method in route.methods:
             app.router.add_route(method, route.path, _serving(api, route))
-    unsubscribe = plane.subscribe(api.watches.on_commit)
+    plane.subscribe(api.watches.on_commit)
+    plane.subscribe(api.history.on_commit)
 
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.setdefault("X-Content-Type-Options", "nosniff")
         response.headers.update(api.config.http_api_response_headers)
 
     async def end_waits(app: web.Application) -> None:
-        unsubscribe()
         api.watches.close()
+        api.history.close()
 
     app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(end_waits)
@@ -90,6 +131,3 @@ async def _plain_errors(request: web.Request, handler: Handler) -> web.StreamRes
         # The reply has begun. Only a broken connection can tell its reader that it is not whole.
         request.transport.close()
     return web.Response(status=status, body=text.encode(errors="replace"), headers=_PLAIN_TEXT)
-
-
-_PLAIN_TEXT = {"Content-Type": "text/plain; charset=utf-8"}

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import msgspec
 from aiohttp import web
 
 from trimtab_server.api.access import EVERY_NAMESPACE, Caller, Need
 from trimtab_server.api.bodies import INTEGERS, MAX_BODY_BYTES, decode_body
+from trimtab_server.api.history import History
 from trimtab_server.api.watch import Subject, Watches
+from trimtab_server.control.plane import ControlPlane
 from trimtab_server.state.errors import Forbidden, Refused
 from trimtab_shared.config import Config
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.model.base import MINUTE, SECOND
-
-if TYPE_CHECKING:
-    from trimtab_server.control.plane import ControlPlane
 
 T = TypeVar("T")
 
@@ -34,10 +33,11 @@ class TooLarge(Refused):
 class Api:
     """What all requests share."""
 
-    plane: "ControlPlane"
+    plane: ControlPlane
     config: Config
     node_id: Callable[[], str]  # of the agent in this process; empty if there is none
     watches: Watches
+    history: History
 
 
 class Call:

@@ -17,8 +17,12 @@ from trimtab_server.state.records.job import Submission
 from trimtab_shared.cron import next_launch
 from trimtab_shared.hcl import HclError
 from trimtab_shared.jobspec import Checked, JobError, load_job, read_job
-from trimtab_shared.jobspec.load import with_defaults
+from trimtab_shared.jobspec.clean import clean
+from trimtab_shared.jobspec.defaults import apply_defaults
+from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.schema.job import JOB
 from trimtab_shared.model.base import Spec
+from trimtab_shared.model.job import Job
 
 routes = Routes()
 SUBMIT = in_its_namespace("submit-job", "register-job")
@@ -61,7 +65,7 @@ async def parse(call: Call) -> object:
         # With no base directory, a job's functions cannot read this host's files.
         variables = [("variables.hcl", body.variables.encode())] if body.variables else []
         document = read_job(body.job_hcl, "input.hcl", var_files=variables).document
-        return with_defaults(document) if body.canonicalize else document
+        return _with_defaults(document) if body.canonicalize else document
 
     try:
         return await call.plane.world.compute(read)
@@ -128,6 +132,16 @@ async def register(call: Call) -> object:
         privileged=call.caller.is_management,
     )
     return receipt_json(receipt) | {"Warnings": "\n".join(warnings)}
+
+
+def _with_defaults(document: Json) -> Job:
+    """Parsing does not judge: a job that breaks a rule is still given back, if it has a form."""
+    report = Report([], [])
+    cleaned = clean(document, JOB, report)
+    if report.problems:
+        return load_job(document).job  # which words them, and raises
+    apply_defaults(cleaned, report)
+    return msgspec.convert(cleaned, Job)
 
 
 def _submission(given: Source | None) -> Submission | None:

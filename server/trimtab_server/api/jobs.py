@@ -29,7 +29,7 @@ READ = in_namespace("read-job")
 
 @routes.get("/v1/jobs", in_namespace("list-jobs"))
 async def list_jobs(call: Call) -> object:
-    await call.watch(*map(watch.every, (JobRecord, JobVersion, Allocation)))
+    await call.watch(watch.every(JobRecord), watch.every(JobVersion), watch.every(Allocation))
     state, prefix, with_meta = call.state, call.text("prefix"), call.flag("meta")
 
     def stub(job: JobRecord) -> Json:

@@ -20,7 +20,6 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.records.node import Node
-from trimtab_shared.link.requests import StopOrphans
 from trimtab_shared.model.base import Spec
 
 routes = Routes()
@@ -113,13 +112,6 @@ async def evaluate(call: Call) -> object:
 async def purge(call: Call) -> object:
     await call.plane.submit(nodes.forget, call.path["id"])
     return _receipt_json(call.state.index)
-
-
-@routes.delete("/v1/node/{id}/orphans", NODE_WRITE)
-async def stop_orphans(call: Call) -> object:
-    node = nodes.find_node(call.state, call.path["id"])
-    await call.plane.sessions.streams(node.key).tell(StopOrphans())
-    return {"Index": call.state.index}
 
 
 @routes.get("/v1/node/pools", NODE_READ)

@@ -5,12 +5,12 @@ from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 
+from trimtab_server.state.catalogue import catalogue_changes
 from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Plan
 from trimtab_server.state.record import Record
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
-from trimtab_shared.model.allocation import ServiceInstance
 
 Subject = Hashable
 
@@ -39,11 +39,6 @@ def on_node(node: int) -> Subject:
 
 def service(namespace: str, name: str) -> Subject:
     return CATALOGUE, namespace, name
-
-
-def listed_services(alloc: Record | None) -> tuple[ServiceInstance, ...]:
-    """What an allocation has in the catalogue."""
-    return alloc.services if isinstance(alloc, Allocation) and alloc.desired == "run" else ()
 
 
 class Watches:
@@ -102,7 +97,6 @@ class Watches:
         """A commit may change very many allocations, so what they share is yielded once."""
         owners: set[tuple[type[Record], int]] = set()
         nodes: set[int] = set()
-        services: set[tuple[int, str]] = set()
         deleted: dict[int, JobRecord] = {}
         for old, new in plan.changes:
             record = new or old
@@ -111,9 +105,6 @@ class Watches:
             if isinstance(record, Allocation):
                 owners.add((Allocation, record.job))
                 nodes.add(record.node)
-                before, after = listed_services(old), listed_services(new)
-                if before != after:
-                    services.update((record.job, each.name) for each in before + after)
             else:
                 owners.add((type(record), record.owner))
                 if new is None and isinstance(record, JobRecord):
@@ -123,7 +114,6 @@ class Watches:
         for kind, key in owners:
             if job := self._state.jobs.get(key) or deleted.get(key):
                 yield of_job(kind, job.namespace, job.id)
-        for key, name in services:
-            yield service((self._state.jobs.get(key) or deleted[key]).namespace, name)
-        if services:
+        for registration, _ in catalogue_changes(self._state, plan.changes):
+            yield service(registration.job.namespace, registration.service.name)
             yield CATALOGUE
