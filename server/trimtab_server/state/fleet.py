@@ -1,6 +1,6 @@
 """All nodes side by side, a row each, so that a question is asked of all of them at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from heapq import heappop, heappush
 
 import numpy as np
@@ -11,7 +11,7 @@ from trimtab_server.state.room import Mask, Room
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.size import Size
 
-MAX_CACHED_COLUMNS = 256
+MAX_CACHED = 256
 
 
 class Column:
@@ -41,6 +41,7 @@ class Fleet:
         self.open = np.zeros(0, np.bool_)
         self._spare: list[int] = []
         self._columns: dict[str, Column] = {}
+        self._masks: dict[Hashable, Mask] = {}
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -55,12 +56,20 @@ class Fleet:
 
     def column(self, target: str) -> Column:
         if target not in self._columns:
-            if len(self._columns) >= MAX_CACHED_COLUMNS:
+            if len(self._columns) >= MAX_CACHED:
                 self._columns.clear()
             column = self._columns[target] = Column(len(self))
             for row, node in self.among(self.present):
                 column.set(row, value_of(node, target))
         return self._columns[target]
+
+    def remembered(self, question: Hashable, answer: Callable[[], Mask]) -> Mask:
+        """An answer that holds until some node's attributes change. Do not write to it."""
+        if question not in self._masks:
+            if len(self._masks) >= MAX_CACHED:
+                self._masks.clear()
+            self._masks[question] = answer()
+        return self._masks[question]
 
     def copy(self) -> "Fleet":
         """One that shares nothing mutable, for planning on another thread."""
@@ -77,6 +86,7 @@ class Fleet:
         self.present[row], self.open[row] = True, node.is_open
         if old is None or old.info is not node.info or old.dynamic_meta is not node.dynamic_meta:
             self.room.capacity[:, row] = capacity_of(node.info)
+            self._masks.clear()
             for target, column in self._columns.items():
                 column.set(row, value_of(node, target))
         self._count_orphans(row, old, self.room.give)
@@ -89,6 +99,7 @@ class Fleet:
         self.present[row] = self.open[row] = False
         self.room.capacity[:, row] = 0
         heappush(self._spare, row)
+        self._masks.clear()
         self._columns.clear()  # or they would collect the values of every node that ever was
 
     def _count_orphans(self, row: int, node: Node | None, count: Callable[..., None]) -> None:

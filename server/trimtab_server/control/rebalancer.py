@@ -1,0 +1,241 @@
+"""When to rebalance, and seeing a pass through.
+
+A pass plans on another thread, starts its moves as their budgets allow, and plans again until nothing
+is left. Only the moves in flight are stored: after a restart the rest is simply planned anew.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from trimtab_server.control.world import World
+from trimtab_server.control.writer import Writer
+from trimtab_server.scheduler.advice import describe_all, present
+from trimtab_server.scheduler.execute import start_planned
+from trimtab_server.scheduler.layout import Layout
+from trimtab_server.scheduler.mobility import UNSETTLED
+from trimtab_server.scheduler.rebalance import PlannedMove, plan_moves
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Moment, Plan, drafting
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.node import Node
+from trimtab_shared.model.advice import MoveInfo, RebalancePlan, RebalanceProgress
+from trimtab_shared.model.base import SECOND
+
+log = logging.getLogger(__name__)
+
+# Nodes that never stop changing may put a pass off by this many settle times, and no longer.
+LONGEST_SETTLE = 8
+
+
+@dataclass
+class _Pass:
+    job: int | None
+    asked_for: bool
+    started: int
+    finished: int = 0
+    moves: list[MoveInfo] = field(default_factory=list)
+    waiting: dict[int, PlannedMove] = field(default_factory=dict)  # by position in `moves`
+    in_flight: dict[int, int] = field(default_factory=dict)  # a move's key -> its position
+
+    def extend(self, planned: list[PlannedMove], described: list[MoveInfo]) -> None:
+        self.waiting = dict(enumerate(planned, len(self.moves)))
+        self.moves += described
+
+    def mark(self, position: int, status: str) -> None:
+        self.waiting.pop(position, None)
+        self.moves[position] = replace(self.moves[position], status=status)
+
+    def drop_waiting(self) -> None:
+        for position in list(self.waiting):
+            self.mark(position, "cancelled")
+
+
+class Rebalancer:
+    def __init__(
+        self, state: State, writer: Writer, world: World, moment: Callable[[], Moment]
+    ) -> None:
+        self._state = state
+        self._writer = writer
+        self._world = world
+        self._moment = moment
+        self._pass: _Pass | None = None
+        self._news = asyncio.Event()
+        self._turn = asyncio.Lock()  # a request must not swap the pass while moves are starting
+        self._last_pass = 0.0  # times are on the event loop's clock
+        self._changes: tuple[float, float] | None = None  # the first and the last, since a plan
+        self._retry_at: float | None = None
+        self._unsettled: set[int] = set()  # jobs that the last plan had to leave out
+        self._outcomes: dict[int, str] = {}
+        writer.subscribe(self._on_commit)
+
+    def nudge(self) -> None:
+        """The cluster has changed: plan again once it has been quiet for a while."""
+        self._changes = (self._changes[0] if self._changes else _now(), _now())
+        self._news.set()
+
+    async def request(self, job: int | None, dry_run: bool) -> RebalancePlan:
+        """An operator's pass runs even where automatic ones are turned off."""
+        layout = self._layout(job)
+        used = layout.fleet.room.used.copy()
+        planned = await self._world.compute(partial(plan_moves, layout))
+        plan = await self._world.compute(partial(present, layout, planned, used))
+        if not dry_run:
+            async with self._turn:
+                self._pass = _Pass(job, asked_for=True, started=self._world.now())
+                self._pass.extend(planned, list(plan.moves))
+                if not planned:
+                    self._finish(self._pass)
+            self._news.set()
+        return plan
+
+    def progress(self) -> RebalanceProgress:
+        last = self._pass or _Pass(None, asked_for=False, started=0)
+        return RebalanceProgress(
+            enabled=self._moment().settings.rebalance.enabled,
+            running=self._pass is not None and not last.finished,
+            paused=self._why_paused(),
+            started=last.started,
+            finished=last.finished,
+            moves=tuple(last.moves),
+        )
+
+    async def run(self) -> None:
+        self._last_pass = _now()
+        self.nudge()
+        while True:
+            self._news.clear()
+            try:
+                async with self._turn:
+                    wait = await self._step()
+            except Exception:
+                log.exception("a rebalance pass failed")
+                wait = self._moment().settings.rebalance.interval / SECOND
+                if self._pass is not None:
+                    self._finish(self._pass)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    await self._news.wait()
+
+    async def _step(self) -> float:
+        """Do what can be done now. Returns how long to wait, unless there is news."""
+        enabled = self._moment().settings.rebalance.enabled
+        current = self._pass if self._pass and not self._pass.finished else None
+        if current is not None:
+            self._note_outcomes(current)
+        if self._why_paused():
+            return 1.0
+        if current is None:
+            wait = self._next_pass() - _now() if enabled else 3600.0
+            if wait > 0:
+                return wait
+            current = _Pass(None, asked_for=False, started=self._world.now())
+            if not await self._plan(current):
+                self._last_pass = _now()
+                return 0
+            self._pass = current
+        elif not current.asked_for and not enabled:
+            current.drop_waiting()
+        elif self._changes and self._settled_at() <= _now():
+            current.drop_waiting()  # it was made for other nodes
+        progressed = await self._start_moves(current)
+        if current.in_flight or (current.waiting and self._state.moves):
+            return 1.0
+        # With nothing in flight, what still waits never will start.
+        stalled = bool(current.waiting) and not progressed
+        current.drop_waiting()
+        if stalled or not (enabled or current.asked_for) or not await self._plan(current):
+            self._finish(current)
+        return 0
+
+    def _next_pass(self) -> float:
+        periodic = self._last_pass + self._moment().settings.rebalance.interval / SECOND
+        return min(
+            self._settled_at() if self._changes else periodic, self._retry_at or float("inf")
+        )
+
+    def _settled_at(self) -> float:
+        assert self._changes is not None
+        settle = self._moment().settings.rebalance.settle / SECOND
+        return min(self._changes[1] + settle, self._changes[0] + LONGEST_SETTLE * settle)
+
+    def _why_paused(self) -> str:
+        state = self._state
+        if state.scheduler.pause_eval_broker:
+            return "pause_eval_broker is on"
+        if any(state.nodes[key].spared for key in state.down):
+            return "many nodes are silent"
+        return ""
+
+    def _layout(self, job: int | None) -> Layout:
+        with drafting(self._state, self._moment()) as draft:
+            return Layout(draft, job)
+
+    async def _plan(self, current: _Pass) -> bool:
+        layout = self._layout(current.job)
+        if current.job is None:
+            self._changes = self._retry_at = None
+            self._unsettled = {g.profile.job for g in layout.chosen() if g.stays == UNSETTLED}
+        if layout.retry_at is not None:
+            self._retry_at = _now() + (layout.retry_at - self._world.now()) / SECOND
+        planned = await self._world.compute(partial(plan_moves, layout))
+        current.extend(planned, list(describe_all(layout, planned)))
+        if planned:
+            log.info("rebalance: %d moves planned", len(planned))
+        return bool(planned)
+
+    async def _start_moves(self, current: _Pass) -> bool:
+        if not current.waiting:
+            return False
+        started = await self._writer.insist(start_planned, current.waiting.items())
+        for position in started.dropped:
+            current.mark(position, "cancelled")
+        for position, key in started.moves.items():
+            current.mark(position, "moving")
+            current.in_flight[key] = position
+        self._note_outcomes(current)
+        return bool(started.moves)
+
+    def _note_outcomes(self, current: _Pass) -> None:
+        for key in [key for key in current.in_flight if key not in self._state.moves]:
+            outcome = self._outcomes.get(key, "cancelled")
+            current.mark(current.in_flight.pop(key), outcome)
+            if outcome != "done":
+                current.drop_waiting()  # the rest may have counted on it
+        self._outcomes.clear()
+
+    def _finish(self, current: _Pass) -> None:
+        current.drop_waiting()
+        current.finished = self._world.now()
+        self._last_pass = _now()
+
+    def _on_commit(self, plan: Plan) -> None:
+        if plan.ended_moves:
+            if self._pass and not self._pass.finished:
+                self._outcomes |= {move.key: outcome for move, outcome in plan.ended_moves}
+            self._news.set()
+        for old, new in plan.changes:
+            if isinstance(new, Node):
+                if not isinstance(old, Node) or _offer(old) != _offer(new):
+                    self.nudge()
+            elif (
+                isinstance(new, Allocation)
+                and new.job in self._unsettled
+                and new.ready
+                and new.healthy is not None
+            ):
+                self._unsettled.discard(new.job)
+                self.nudge()
+
+
+def _offer(node: Node) -> tuple[object, ...]:
+    return node.info, node.meta, node.is_open, node.spared, node.drain is None, node.orphans
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

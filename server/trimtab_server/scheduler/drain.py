@@ -1,0 +1,70 @@
+"""The node's side of a drain: its deadline, its system jobs last, and its end.
+
+Moving its services away is up to each of their jobs.
+"""
+
+from msgspec.structs import replace
+
+from trimtab_server.state.changes import note, stop, touch
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.node import Node
+
+
+def advance_drain(draft: Draft, node: Node) -> None:
+    drain = node.drain
+    if drain is None:
+        return
+    ordinary, system = _remaining(draft.state, node)
+    forced = drain.force_at and draft.due(node.key, drain.force_at)
+    if ordinary and not forced:
+        return
+    reason = "its node's drain reached its deadline" if ordinary else "its node is draining"
+    for alloc in ordinary or system:
+        if alloc.desired == "run":
+            stop(draft, alloc, reason, shuns_node=True)
+        elif alloc.keeps_room:
+            touch(draft, alloc, keeps_room=False)  # its move has no way back any more
+    left, _ = remaining = _remaining(draft.state, node)
+    if ordinary and not left:
+        advance_drain(draft, node)
+    elif not any(remaining):
+        assert node.last_drain is not None
+        last = replace(node.last_drain, status="complete", updated=draft.now)
+        note(draft, node, "Drain", "Drain complete", drain=None, last_drain=last)
+
+
+def drain_blockers(state: State, node: Node) -> list[str]:
+    """What the node's drain is waiting for, a sentence for each allocation."""
+    if node.drain is None:
+        return []
+    ordinary, system = _remaining(state, node)
+    return [f"{state.name_of(alloc)}: {holdup(state, alloc)}" for alloc in ordinary or system]
+
+
+def _remaining(state: State, node: Node) -> tuple[list[Allocation], list[Allocation]]:
+    """What has not exited, or may yet come back: ordinary work, and system jobs."""
+    assert node.drain is not None
+    ordinary: list[Allocation] = []
+    system: list[Allocation] = []
+    for _, alloc in sorted(state.allocs.of(node.key).items()):
+        spec = state.profile(alloc).spec
+        ignored = spec.runs_everywhere and node.drain.ignore_system
+        if (alloc.keeps_room or not alloc.gone) and not ignored:
+            (system if spec.type == "system" else ordinary).append(alloc)
+    return ordinary, system
+
+
+def holdup(state: State, alloc: Allocation) -> str:
+    profile = state.profile(alloc)
+    if alloc.silent:
+        return "its node is silent"
+    if alloc.desired != "run" and not alloc.gone:
+        return "it is stopping"
+    for move in state.moves.of(alloc.job).values():
+        if move.source == alloc.key and (copy := state.allocs.get(move.copy)):
+            return f"its copy on {state.nodes[copy.node].name} is not healthy yet"
+    if profile.spec.runs_to_completion and profile.mobility == "never":
+        return "batch work runs on until it ends, or until the deadline"
+    return state.jobs[alloc.job].stuck.get(alloc.group) or "it waits for its group's other moves"

@@ -1,0 +1,55 @@
+"""When an allocation that has failed is tried again, by its `reschedule` block."""
+
+from trimtab_server.state.cluster import State
+from trimtab_server.state.records.allocation import Allocation, Failure
+from trimtab_shared.model.policy import ReschedulePolicy
+
+FAILURES_KEPT = 5  # or as many as the policy counts
+
+_NEVER = ReschedulePolicy(unlimited=False)
+
+
+def needs_rescheduling(state: State, alloc: Allocation) -> bool:
+    """A service that exits, however politely, has failed to be one."""
+    if alloc.desired != "run" or not alloc.ended:
+        return False
+    return alloc.status == "failed" or not state.profile(alloc).spec.runs_to_completion
+
+
+def reschedule_time(state: State, alloc: Allocation) -> int | None:
+    """None if it needs no successor, or its attempts are used up."""
+    if not needs_rescheduling(state, alloc):
+        return None
+    policy = _policy(state, alloc)
+    recent = sum(failure.time > alloc.ended_at - policy.interval for failure in alloc.failures)
+    allowed = policy.unlimited or recent < policy.attempts
+    return alloc.ended_at + _delay(policy, alloc) if allowed else None
+
+
+def failures_after(state: State, alloc: Allocation, now: int) -> tuple[Failure, ...]:
+    """The history that its successor carries."""
+    policy = _policy(state, alloc)
+    failure = Failure(now, alloc.id, state.nodes[alloc.node].id, _delay(policy, alloc))
+    return (*alloc.failures, failure)[-max(FAILURES_KEPT, policy.attempts) :]
+
+
+def _policy(state: State, alloc: Allocation) -> ReschedulePolicy:
+    profile = state.profile(alloc)
+    if profile.spec.type == "system":
+        # It can have no such block, but a node must not be left without it for good.
+        return ReschedulePolicy()
+    return profile.group.reschedule or _NEVER
+
+
+def _delay(policy: ReschedulePolicy, alloc: Allocation) -> int:
+    earlier = alloc.failures
+    if policy.delay_function == "constant" or not earlier:
+        return policy.delay
+    if alloc.ended_at - earlier[-1].time > policy.max_delay > 0:
+        return policy.delay  # it ran for long enough to start afresh
+    if policy.delay_function == "exponential":
+        delay = 2 * earlier[-1].delay
+    else:
+        restarted = len(earlier) < 2 or earlier[-1].delay < earlier[-2].delay
+        delay = earlier[-1].delay + (0 if restarted else earlier[-2].delay)
+    return min(delay, policy.max_delay or delay)
