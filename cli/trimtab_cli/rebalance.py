@@ -4,6 +4,7 @@ from collections import Counter
 
 from trimtab_cli.api import Api, Json
 from trimtab_cli.command import command
+from trimtab_cli.errors import CliError
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.lookup import find_job
 from trimtab_cli.moves import print_moves, qualified
@@ -25,7 +26,7 @@ _BAR_WIDTH = 10
 def rebalance(api: Api, view: View, dry_run: bool, typed: str | None, detach: bool) -> int:
     """Move work to where it is better placed, without downtime.
 
-    Exits with 1 if a move failed or was cancelled.
+    Exits with 1 if a move failed, or the pass ended before its plan did.
     """
     job_id = ""
     if typed is not None:
@@ -40,7 +41,7 @@ def rebalance(api: Api, view: View, dry_run: bool, typed: str | None, detach: bo
     say()
     if dry_run:
         say("Nothing was moved. Leave out -dry-run to make these moves.")
-    return 0 if dry_run or detach else _follow(api, len(plan["Moves"]))
+    return 0 if dry_run or detach else _follow(api)
 
 
 def _print_plan(plan: Json, all_nodes: bool) -> None:
@@ -82,25 +83,37 @@ def _load(node: Json, with_after: bool) -> tuple[object, ...]:
     )
 
 
-def _follow(api: Api, planned: int) -> int:
+def _follow(api: Api) -> int:
     with Progress("The moves go on without this command.") as progress:
+        started = None
         for state in progress.watch(api, _ROUTE):
-            moves = state["Moves"] or ()
-            for number, move in enumerate(moves):
-                if move["Status"] != "planned":
-                    route = f"{move['Name']}: {move['Source']} → {move['Destination']}: "
-                    progress.on_change((number, move["AllocID"]), route, status(move["Status"]))
-            if state["Paused"]:
-                progress.on_change("paused", Styled(f"Waiting: {state['Paused']}", "yellow"))
-            tally = Counter(move["Status"] for move in moves)
-            total = max(planned, len(moves)) if state["Running"] else len(moves)
-            progress.bars(
-                [Bar("Rebalance", tally["done"], total, f"{tally['done']} of {total} moved")]
-            )
+            started = started or state["Started"]
+            if not started or state["Started"] != started:
+                raise CliError(
+                    "The server restarted, or began another pass. Moves under way go on; "
+                    "'trimtab rebalance -dry-run' shows what is left."
+                )
+            _report(progress, state)
             if not state["Running"]:
                 break
-    if undone := tally["failed"] + tally["cancelled"]:
-        say(Styled(f"{count(undone, 'move')} did not finish; that work stays where it was.", "red"))
-        return 1
-    say(Styled(f"Rebalanced in {count(tally['done'], 'move')}", "green"))
+    statuses = [move["Status"] for move in state["Moves"]]
+    done = statuses.count("done")
+    # Moves that were cancelled earlier gave way to a newer plan.
+    if "failed" in statuses or statuses[-1:] == ["cancelled"]:
+        raise CliError(
+            f"{done} of {count(len(statuses), 'move')} made. The rest stays where it was."
+        )
+    say(Styled(f"Rebalanced in {count(done, 'move')}", "green"))
     return 0
+
+
+def _report(progress: Progress, state: Json) -> None:
+    for number, move in enumerate(state["Moves"]):
+        if move["Status"] != "planned":
+            route = f"{move['Name']}: {move['Source']} → {move['Destination']}: "
+            progress.on_change(number, route, status(move["Status"]))
+    if state["Paused"]:
+        progress.on_change("paused", Styled(f"Waiting: {state['Paused']}", "yellow"))
+    tally = Counter(move["Status"] for move in state["Moves"])
+    done, total = tally["done"], tally.total() - tally["cancelled"]
+    progress.bars([Bar("Rebalance", done, total, f"{done} of {total} moved")])

@@ -37,7 +37,7 @@ def get_config(api: Api, view: View) -> None:
     if view.dump(reply):
         return
     config = reply["SchedulerConfig"]
-    sources = config.get("Sources") or reply.get("Sources") or {}
+    sources = config.get("Sources") or {}
     rows = []
     for key, place in _SETTINGS.values():
         holder, name = _locate(config, place)

@@ -86,6 +86,7 @@ def _print_facts(api: Api, view: View, alloc: Json) -> None:
             ("Replaces", _describe(api, view, alloc.get("PreviousAllocation"))),
             ("Replaced By", _describe(api, view, alloc.get("NextAllocation"))),
             ("Reschedules", reschedules or None),
+            ("Next Attempt", view.time(_next_attempt(api, alloc)) or None),
             ("Deployment ID", view.id(alloc.get("DeploymentID")) or None),
             ("Deployment Health", status(health) if alloc.get("DeploymentID") else None),
             ("Canary", deployment.get("Canary") or None),
@@ -93,6 +94,12 @@ def _print_facts(api: Api, view: View, alloc: Json) -> None:
             ("Modified", view.time(alloc["ModifyTime"])),
         ]
     )
+
+
+def _next_attempt(api: Api, alloc: Json) -> str | None:
+    if not alloc.get("FollowupEvalID") or alloc.get("NextAllocation"):
+        return None
+    return (if_available(api, f"/evaluation/{alloc['FollowupEvalID']}") or {}).get("WaitUntil")
 
 
 def _describe(api: Api, view: View, alloc_id: str | None) -> str | None:

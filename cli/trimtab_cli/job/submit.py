@@ -35,7 +35,6 @@ _CHANGES = ("Place", "Stop", "Migrate", "DestructiveUpdate", "Canary", "Preempti
 @check_index_flag
 @eval_priority_flag
 @switch("-preserve-counts", help="Keep each group's present count.")
-@switch("-preserve-resources", help="Keep each task's present resources.")
 @switch("-output", help="Print the job as JSON, and submit nothing.")
 @monitored
 def run(
@@ -45,7 +44,6 @@ def run(
     check_index: int | None,
     eval_priority: int | None,
     preserve_counts: bool,
-    preserve_resources: bool,
     output: bool,
 ) -> int:
     """Start or update a job, and follow it until it is healthy.
@@ -64,7 +62,6 @@ def run(
         "EnforceIndex": check_index is not None,
         "JobModifyIndex": check_index or 0,
         "PreserveCounts": preserve_counts,
-        "PreserveResources": preserve_resources,
         "EvalPriority": eval_priority or 0,
     }
     try:
