@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from tests.support import wait_for
+from tests.support.jobs import shell_job
 from tests.support.terminal import job, on_a_terminal, read, started
 
 
@@ -82,7 +83,9 @@ def test_a_broken_update_says_why_and_is_followed_back(shared):
     settings = {"update": at_once, "group": "restart { attempts = 0 }"}
     shared.cli("run", shared.job_file(job("fragile", **settings)))
     out = shared.cli("run", shared.job_file(job("fragile", "exit 7", **settings)), code=1).stdout
-    assert re.search(r"task t: .*7.*version 1 failed.*version 2 is successful", out, re.DOTALL), out
+    assert re.search(
+        r"task main: .*7.*version 1 failed.*version 2 is successful", out, re.DOTALL
+    ), out
 
 
 def test_canaries_are_paused_resumed_promoted_and_failed(shared):
@@ -109,13 +112,15 @@ def test_canaries_are_paused_resumed_promoted_and_failed(shared):
 
 def test_restarts_in_place_and_by_replacement(shared):
     def states():
-        return {a["ID"]: a["TaskStates"]["t"]["Restarts"] for a in shared.wait_running("again", 2)}
+        return {
+            a["ID"]: a["TaskStates"]["main"]["Restarts"] for a in shared.wait_running("again", 2)
+        }
 
     shared.cli("run", shared.job_file(job("again", count=2)))
     first, second = states()
     shared.cli("job", "restart", "again")
     assert states() == {first: 1, second: 1}
-    shared.cli("alloc", "restart", first[:8], "t")
+    shared.cli("alloc", "restart", first[:8], "main")
     wait_for(lambda: states() == {first: 2, second: 1})
     shared.cli("job", "restart", "-reschedule", "-batch-size=100%", "again")
     third, fourth = states()
@@ -126,8 +131,13 @@ def test_restarts_in_place_and_by_replacement(shared):
 
 
 def test_dispatch_and_periodic_force(shared):
-    parameterized = 'type = "batch"\nparameterized { meta_required = ["who"] }'
-    shared.cli("run", shared.job_file(job("greet", "echo $NOMAD_META_who", top=parameterized)))
+    parameterized = 'parameterized { meta_required = ["who"] }'
+    shared.cli(
+        "run",
+        shared.job_file(
+            shell_job("greet", "echo $NOMAD_META_who", type="batch", job=parameterized)
+        ),
+    )
     assert "who" in shared.cli("job", "dispatch", "greet", code=1).stderr
     child = shared.cli(
         "job", "dispatch", "-meta", "who=Ada", "greet", "-", input="x"
@@ -135,8 +145,8 @@ def test_dispatch_and_periodic_force(shared):
     wait_for(lambda: shared.cli("logs", "-job", child).stdout == "Ada\n")
     assert child in shared.cli("status", "greet").stdout
 
-    periodic = 'type = "batch"\nperiodic { crons = ["0 0 1 1 *"] }'
-    shared.cli("run", shared.job_file(job("yearly", "true", top=periodic)))
+    periodic = 'periodic { crons = ["0 0 1 1 *"] }'
+    shared.cli("run", shared.job_file(shell_job("yearly", "true", type="batch", job=periodic)))
     shared.cli("job", "periodic", "force", "yearly")
     assert "yearly/periodic-" in shared.cli("status", "yearly").stdout
 
@@ -151,19 +161,19 @@ def talker(shared):
 def test_status_logs_and_files_of_an_allocation(shared, talker):
     cli = shared.cli
     assert re.search(
-        r'http +127.0.0.1:\d+.*Task "t".*Started',
+        r'http +127.0.0.1:\d+.*Task "main".*Started',
         cli("alloc", "status", "-stats", talker).stdout,
         re.DOTALL,
     )
     assert "running" in cli("alloc", "status", "-short", talker).stdout
     assert cli("logs", talker).stdout.split() == [str(n) for n in range(1, 20001)]
-    assert cli("logs", "-stderr", talker, "t").stdout == "oops\n"
+    assert cli("logs", "-stderr", talker, "main").stdout == "oops\n"
     assert cli("logs", "-tail", "-n=2", talker).stdout == "19999\n20000\n"
-    assert "has no task 'x'. It has: t" in cli("logs", talker, "x", code=1).stderr
-    assert "t.stdout.0" in cli("alloc", "fs", talker, "alloc/logs").stdout
-    assert cli("fs", talker, "alloc/logs/t.stderr.0").stdout == "oops\n"
-    assert cli("fs", "-tail", "-c=6", talker, "alloc/logs/t.stdout.0").stdout == "20000\n"
-    assert read(shared, "fs", "-stat", talker, "alloc/logs/t.stderr.0")["Size"] == 5
+    assert "has no task 'x'. It has: main" in cli("logs", talker, "x", code=1).stderr
+    assert "main.stdout.0" in cli("alloc", "fs", talker, "alloc/logs").stdout
+    assert cli("fs", talker, "alloc/logs/main.stderr.0").stdout == "oops\n"
+    assert cli("fs", "-tail", "-c=6", talker, "alloc/logs/main.stdout.0").stdout == "20000\n"
+    assert read(shared, "fs", "-stat", talker, "alloc/logs/main.stderr.0")["Size"] == 5
     assert "nothing" in cli("fs", talker, "nothing", code=1).stderr
 
 
@@ -176,7 +186,7 @@ def test_a_closed_pipe_ends_a_command_quietly(shared, talker):
 def test_following_sees_a_signals_effect_and_ends_on_ctrl_c(shared, talker):
     with (
         started(shared, "logs", "-f", "-tail", "-n=1", talker) as logs,
-        started(shared, "fs", "-f", "-n=1", talker, "alloc/logs/t.stdout.0") as file,
+        started(shared, "fs", "-f", "-n=1", talker, "alloc/logs/main.stdout.0") as file,
     ):
         assert logs.stdout.readline() == file.stdout.readline() == b"20000\n"
         assert logs.stderr.readline() == b"oops\n"
@@ -226,9 +236,9 @@ def test_variables_and_namespaces(shared):
     cli("var", "purge", "shop/db", **staging)
     assert read(shared, "var", "list", "-namespace=*") == []
 
-    cli("run", shared.job_file(job("staged", top='namespace = "staging"')))
+    cli("run", shared.job_file(job("staged", job='namespace = "staging"')))
     assert "-namespace=staging" in cli("job", "status", "staged", code=1).stderr
-    assert "staged.g[0]" in cli("job", "status", "-namespace=*", "staged").stdout
+    assert "staged.main[0]" in cli("job", "status", "-namespace=*", "staged").stdout
 
 
 def test_scheduler_settings_and_members(shared):

@@ -63,12 +63,12 @@ def test_rebalance_meta_and_eligibility(cluster):
     assert "Nothing to move" in cli("rebalance").stdout
     cli("node", "eligibility", "-enable", second.name)
     planned = cli("rebalance", "-dry-run").stdout
-    assert len(re.findall(r"web\.g\[\d\] +agent-1 +agent-2", planned)) == 2
+    assert len(re.findall(r"web\.main\[\d\] +agent-1 +agent-2", planned)) == 2
     assert re.search(r"agent-2 +dc1 +0 → 2", planned)
     assert "Rebalanced in 2 moves" in cli("rebalance", "-job=web").stdout
     cluster.wait_running("web", 4)
     assert len(re.findall(r"ready +2\n", cli("node", "status", "-allocs", "-os").stdout)) == 2
-    assert "32 of 4096 MiB" in cli("node", "status", "-stats", "-verbose", second.name).stdout
+    assert "64 of 4096 MiB" in cli("node", "status", "-stats", "-verbose", second.name).stdout
 
     node = f"-node-id={second.name}"
     cli("node", "meta", "apply", node, "rack=r2", "url=a=b")
@@ -90,10 +90,10 @@ def test_a_plan_names_moves_and_victims_and_a_victim_names_who_evicted_it(cluste
     assert "is successful" in cli("run", large).stdout
 
     (victim,) = cluster.wait_running("large")
-    urgent = cluster.job_file(job("urgent", memory=900, top="priority = 90"))
-    assert re.search(r"Preemptions\n.*\n.*large\.g\[0\]", cli("plan", urgent, code=1).stdout)
+    urgent = cluster.job_file(job("urgent", memory=900, job="priority = 90"))
+    assert re.search(r"Preemptions\n.*\n.*large\.main\[0\]", cli("plan", urgent, code=1).stdout)
     cli("run", urgent)
-    assert re.search(r"Evicted By += .*urgent\.g\[0\]", cli("status", victim["ID"]).stdout)
+    assert re.search(r"Evicted By += .*urgent\.main\[0\]", cli("status", victim["ID"]).stdout)
 
 
 def test_orphans_are_listed_and_stopped(cluster):
@@ -104,7 +104,7 @@ def test_orphans_are_listed_and_stopped(cluster):
     server.kill()
     shutil.rmtree(server.data_dir)
     cluster.start(server)
-    wait_for(lambda: "web.g[0]" in cluster.cli("node", "orphans").stdout)
+    wait_for(lambda: "web.main[0]" in cluster.cli("node", "orphans").stdout)
     assert cluster.task_pids()
     cluster.cli("node", "orphans", "-stop")
     wait_for(lambda: not cluster.task_pids())

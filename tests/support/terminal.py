@@ -8,33 +8,15 @@ import subprocess
 from contextlib import contextmanager
 
 from tests.support.daemon import clean_environment
+from tests.support.jobs import shell_job
 from tests.support.waiting import wait_for
 
 
-def job(name, script="exec sleep 600", *, count=1, memory=16, top="", update="", group=""):
+def job(name, script="exec sleep 600", *, update="", group="", **parts):
+    """A `shell_job` service that is healthy soon after it starts."""
     soon = 'min_healthy_time = "100ms"'
-    quickly = f"update {{\n{soon}\n{update}\n}}\nmigrate {{ {soon} }}"
-    return f"""
-    job "{name}" {{
-      {top}
-      group "g" {{
-        count = {count}
-        {"" if "batch" in top else quickly}
-        {group}
-        task "t" {{
-          driver = "raw_exec"
-          config {{
-            command = "/bin/sh"
-            args    = ["-c", {json.dumps(script)}]
-          }}
-          resources {{
-            cpu    = 10
-            memory = {memory}
-          }}
-        }}
-      }}
-    }}
-    """
+    group += f"\nupdate {{\n{soon}\n{update}\n}}\nmigrate {{ {soon} }}"
+    return shell_job(name, script, group=group, **parts)
 
 
 def read(cluster, *args):
