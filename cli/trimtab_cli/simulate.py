@@ -1,5 +1,6 @@
 """`trimtab simulate`."""
 
+import re
 import resource
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from trimtab_agent.simulate import Fleet
 
 _SPARE_FILES = 64
+_ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\]):[0-9]{1,5}")
 
 
 def _count(name: str, metavar: str, default: int, help: str) -> Any:
@@ -49,13 +51,12 @@ def simulate(servers: str, memory: int, meta: tuple[tuple[str, str], ...], **res
     import uvloop
 
     from trimtab_agent.simulate import Fleet
-    from trimtab_shared.config.kinds import endpoint, with_port
+    from trimtab_shared.config.kinds import with_port
     from trimtab_shared.config.root import Ports
 
-    try:
-        addresses = [with_port(endpoint(each.strip()), Ports().rpc) for each in servers.split(",")]
-    except ValueError as error:
-        raise click.UsageError(f"-servers: {error}") from None
+    addresses = [with_port(each.strip(), Ports().rpc) for each in servers.split(",")]
+    if not all(_ADDRESS.fullmatch(address) for address in addresses):
+        raise click.UsageError(f"-servers takes HOST or HOST:PORT, not {servers!r}.")
     values = {key: listed.split(",") for key, listed in meta}
     fleet = Fleet(servers=addresses, memory_mb=memory, meta=values, **rest)
     _allow_open_files(fleet.nodes + _SPARE_FILES)

@@ -34,7 +34,7 @@ _NAMES = {
         ),
     )
     for number, name in enumerate(names.split(), first)
-    for spelling in (name, name[:3])
+    for spelling in (name, name[:3])  # the longer first, for the pattern made of these
 }
 _YEARS = range(1970, 2100)
 _YEAR_TERM = re.compile(r"(?:\*|([0-9]{4})(?:-([0-9]{4}))?)(?:/([1-9][0-9]{0,2}))?")
@@ -86,7 +86,7 @@ def parse_schedule(spec: str) -> Schedule:
 def _unwrap(field: str, bounds: tuple[int, int]) -> str:
     """Rewrite what cronsim lacks: whole names, and ranges that wrap around, such as 22-2."""
     if bounds[1] <= 12:
-        field = re.sub("[A-Z]{3,}", lambda name: _NAMES.get(name[0], name[0]), field)
+        field = re.sub("|".join(_NAMES), lambda name: _NAMES[name[0]], field)
     terms = []
     for term in field.split(","):
         span = re.fullmatch("([0-9]{1,2})-([0-9]{1,2})(?:/([1-9][0-9]?))?", term)

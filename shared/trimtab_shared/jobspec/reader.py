@@ -146,8 +146,9 @@ def _read_free(block: Block, scope: Scope) -> Placed:
     placed = Placed(block.position)
     for name, attribute in block.body.attributes.items():
         item = evaluate(attribute.expression, scope)
-        is_block = isinstance(attribute.expression, syntax.Object)  # `labels = { }`
-        placed.put(name, [item] if is_block else item, attribute.position)
+        if isinstance(attribute.expression, syntax.Object):
+            item = [item]  # `labels = { }` means `labels { }`
+        placed.put(name, list(item) if isinstance(item, list) else item, attribute.position)
     for inner, inner_scope in expand_blocks(block.body, scope):
         earlier = placed.setdefault(inner.type, [])
         if not isinstance(earlier, list):
@@ -158,8 +159,7 @@ def _read_free(block: Block, scope: Scope) -> Placed:
             value = {label: [value]}
         scope.budget.spend_on(value, inner.position)
         placed.positions.setdefault(inner.type, inner.position)
-        scope.budget.spend(len(earlier) // 100, inner.position)
-        placed[inner.type] = [*earlier, value]  # a copy, since it may be a variable's list
+        earlier.append(value)
     return placed
 
 

@@ -40,7 +40,7 @@ def _check_service(service: Service, report: Report) -> None:
     name = service.name
     if len(name) > MAX_NAME_BYTES or not _HOST_LABEL.fullmatch(without_references(name)):
         report.refuse(
-            f'the name "{name}" must be a DNS label: up to 63 letters, digits and dashes',
+            f'the name "{name}" must be a DNS label of up to 63 letters, digits and dashes',
             "Name",
         )
     report.one_of("Provider", "provider", service.provider, ("nomad", "consul"))

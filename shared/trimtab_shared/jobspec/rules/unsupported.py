@@ -26,6 +26,7 @@ def _idle(report: Report, key: str, used: object, name: str, reason: str = "") -
 def check_job(job: Job, report: Report) -> None:
     _lacks(report, "Multiregion", job.multiregion, "multiregion jobs")
     _idle(report, "AllAtOnce", job.all_at_once, "all_at_once", "what fits is placed")
+    _idle(report, "UI", job.ui, "the ui block")
 
 
 def check_group(group: Group, report: Report) -> None:

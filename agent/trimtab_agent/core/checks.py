@@ -1,0 +1,130 @@
+"""Running one check again and again, and acting on what it says."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from trimtab_agent.core.context import AllocContext
+from trimtab_agent.core.driver import TaskError
+from trimtab_agent.core.runtime import Outcome
+from trimtab_agent.core.task import TaskRunner
+from trimtab_shared.link.requests import CheckResult
+from trimtab_shared.model.base import MILLISECOND, SECOND
+from trimtab_shared.model.service import Check
+
+DEFAULT_INTERVAL = 10 * SECOND
+DEFAULT_TIMEOUT = 2 * SECOND
+# A task is seldom listening in its first instant. Until a check first passes, its tries begin this
+# close together and spread out, so that a long interval does not slow every start.
+FIRST_RETRY = 100 * MILLISECOND
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """A check with nothing left to resolve. When any of this changes, the check starts over."""
+
+    id: str
+    check: Check
+    service: str
+    task: str  # the one that runs a script and that `check_restart` restarts; empty for all
+    address: str
+    port: int
+    runs: tuple[int, ...]  # of the tasks that it examines
+
+
+class CheckRunner:
+    def __init__(
+        self,
+        probe: Probe,
+        alloc: AllocContext,
+        tasks: Mapping[str, TaskRunner],
+        on_flip: Callable[[], None],
+    ) -> None:
+        self.probe = probe
+        self.proven = probe.id in alloc.record.passing  # `initial_status` alone proves nothing
+        self.passing = self.proven or probe.check.initial_status == "passing"
+        self.warning = False
+        self._alloc = alloc
+        self._tasks = tasks
+        self._on_flip = on_flip
+        self._last: Outcome | None = None
+        self._last_at = 0
+        self._streak = 0  # of tries in a row that ended as the last one did
+
+    def result(self) -> CheckResult:
+        last = self._last or Outcome(False)
+        return CheckResult(
+            id=self.probe.id,
+            check=self.probe.check.name,
+            service=self.probe.service,
+            task=self.probe.task,
+            status="success" if self.passing else "failure" if self._last else "pending",
+            output=last.output,
+            status_code=last.status_code,
+            time=self._last_at,
+        )
+
+    async def run(self) -> None:
+        check, clock = self.probe.check, asyncio.get_running_loop().time
+        interval = (check.interval or DEFAULT_INTERVAL) / SECOND
+        policy = check.check_restart
+        counts_from = clock() + (policy.grace / SECOND if policy else 0)
+        pause = interval if self.proven else FIRST_RETRY / SECOND
+        failures = 0
+        while True:
+            outcome = await self._try()
+            self._record(outcome)
+            if outcome.passed or (policy and policy.ignore_warnings and outcome.warning):
+                failures, pause = 0, interval
+            elif policy and policy.limit and clock() >= counts_from:
+                # The early tries come faster than the interval, and must not use the limit up.
+                failures, pause = failures + 1, interval
+                if failures >= policy.limit:
+                    self._restart_tasks()
+                    failures = 0
+            await asyncio.sleep(min(pause, interval))
+            pause *= 1.5
+
+    async def _try(self) -> Outcome:
+        probe = self.probe
+        timeout = (probe.check.timeout or DEFAULT_TIMEOUT) / SECOND
+        try:
+            async with asyncio.timeout(timeout):
+                if probe.check.type == "script":
+                    return await self._run_script()
+                if not probe.port:
+                    return Outcome(False, f'there is no port "{probe.check.port_label}" to check')
+                return await self._alloc.runtime.prober.probe(
+                    probe.check, probe.address, probe.port
+                )
+        except TimeoutError:
+            return Outcome(False, f"no answer within {timeout:g}s")
+        except TaskError as error:
+            return Outcome(False, str(error))
+
+    async def _run_script(self) -> Outcome:
+        check = self.probe.check
+        task = self._tasks.get(self.probe.task)
+        if task is None:
+            return Outcome(False, "a script check needs the name of a task to run in")
+        command = task.environment().interpolate_all((check.command, *check.args))
+        code, output = await task.run_command(command)
+        return Outcome(code == 0, output, warning=code == 1)
+
+    def _record(self, outcome: Outcome) -> None:
+        check, before = self.probe.check, (self.passing, self.proven, self.warning)
+        same = self._last is not None and self._last.passed == outcome.passed
+        self._streak = self._streak + 1 if same else 1
+        self._last, self._last_at = outcome, self._alloc.runtime.now()
+        self.warning = outcome.warning
+        needed = check.success_before_passing if outcome.passed else check.failures_before_critical
+        if self._streak >= needed:
+            self.passing = self.proven = outcome.passed
+        if before != (self.passing, self.proven, self.warning):
+            self._on_flip()
+
+    def _restart_tasks(self) -> None:
+        reason = f'Check "{self.probe.check.name}" of service "{self.probe.service}" keeps failing'
+        for task in self._tasks.values():
+            if self.probe.task in ("", task.name):
+                task.restart(reason, is_failure=True)

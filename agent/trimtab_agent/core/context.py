@@ -1,0 +1,51 @@
+"""The state that the parts of one allocation share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from trimtab_agent.core.changes import Changes
+from trimtab_agent.core.environment import Environment, group_environment, node_variables
+from trimtab_agent.core.records import AllocRecord, AllocSpec
+from trimtab_agent.core.runtime import Runtime
+
+
+class AllocContext:
+    def __init__(self, record: AllocRecord, runtime: Runtime, listener: Callable[[], None]) -> None:
+        self.record = record
+        self.runtime = runtime
+        self.changes = Changes()
+        self._listener = listener
+        self._saved: AllocRecord | None = None
+
+    @property
+    def spec(self) -> AllocSpec:
+        return self.record.spec
+
+    def update(self, **fields: Any) -> None:
+        self.record = replace(self.record, **fields)
+        self.changed()
+
+    def changed(self) -> None:
+        self._listener()
+        self.changes.notify()
+
+    def save(self) -> None:
+        """Changes are saved in batches. Call this before a step that cannot be taken back."""
+        if self._saved is not self.record:
+            self.runtime.store.save(self.record)
+            self._saved = self.record
+
+    def node_variables(self) -> dict[str, str]:
+        runtime = self.runtime
+        meta = runtime.node.meta if runtime.meta is None else runtime.meta
+        return node_variables(runtime.node, meta, runtime.settings.region)
+
+    def environment(self) -> Environment:
+        return group_environment(self.spec, self.node_variables())
+
+    async def shutdown_delay(self, delay: int) -> None:
+        """Give those who route traffic here the time to stop."""
+        if delay > 0:
+            await self.changes.until(lambda: self.spec.assignment.skip_shutdown_delay, delay)

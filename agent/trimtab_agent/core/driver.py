@@ -1,0 +1,159 @@
+"""What the core needs from whatever runs tasks."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from trimtab_agent.core.records import AllocSpec, Endpoint
+from trimtab_shared.link.requests import ExecInput, ExecOutput
+from trimtab_shared.model.allocation import BoundPort, Footprint
+from trimtab_shared.model.drivers import DriverConfig
+from trimtab_shared.model.network import Dns
+from trimtab_shared.model.task import Task
+
+
+class TaskError(Exception):
+    """A task cannot be set up, started or reached. The message is for the job's author."""
+
+    def __init__(self, message: str, *, retryable: bool = False, event: str = "Driver Failure"):
+        super().__init__(message)
+        self.retryable = retryable  # whether the restart policy gets a say
+        self.event = event
+
+
+class TaskKey(NamedTuple):
+    """A driver holds at most one run for a key."""
+
+    alloc: str
+    task: str
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One start of a task. It stays with its driver, even once it has exited, until removed."""
+
+    key: TaskKey
+    number: int
+    started_at: int
+    footprint: Footprint  # kept by the driver, for an agent that has lost its own records
+    running: bool = True
+    endpoint: Endpoint = Endpoint()  # noqa: RUF009 (it is frozen)
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    code: int
+    at: int
+    signal: int = 0
+    oom_killed: bool = False
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class HostMount:
+    source: str
+    target: str
+    read_only: bool
+    propagation: str
+    selinux_label: str
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxSpec:
+    """The network namespace that the tasks of a group in bridge mode share."""
+
+    footprint: Footprint
+    hostname: str
+    dns: Dns
+    extra_hosts: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Sandbox:
+    container: str
+    pid: int
+    address: str
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Everything about one start of a task, with nothing left to interpolate."""
+
+    key: TaskKey
+    number: int
+    spec: AllocSpec
+    task: Task
+    config: DriverConfig
+    user: str
+    env: Mapping[str, str]
+    task_dir: Path
+    ports: tuple[BoundPort, ...]  # the group's and its own
+    mounts: tuple[HostMount, ...]
+    dns: Dns
+    sandbox: Sandbox | None
+
+
+class Usage(NamedTuple):
+    cpu_seconds: float  # since the start
+    memory_bytes: int
+
+
+class Session(Protocol):
+    """A command that runs beside a task."""
+
+    async def read(self) -> ExecOutput:
+        """The next output. The last has the exit code."""
+
+    async def write(self, given: ExecInput) -> None: ...
+
+
+class Driver(Protocol):
+    """Runs outlive the agent, so cancelling a call never stops one.
+
+    `find`, `wait`, `stop` and `remove` keep trying while the runtime is out of reach: silence is
+    never taken for an exit. The others raise `TaskError`.
+    """
+
+    @property
+    def isolates_files(self) -> bool:
+        """Whether a task sees its directories at /alloc, /local and /secrets."""
+
+    def inherited_environment(self) -> Mapping[str, str]:
+        """The variables that a task gets from the host."""
+
+    async def runs(self) -> list[Run]:
+        """All of this agent's."""
+
+    async def find(self, key: TaskKey) -> Run | None: ...
+
+    async def prepare(self, launch: Launch, progress: Callable[[str], None]) -> None:
+        """The slow part of a start, such as a pull. It is safe to cancel."""
+
+    async def start(self, launch: Launch) -> Run:
+        """A run of this number that has already started counts as success."""
+
+    async def wait(self, key: TaskKey) -> Exit:
+        """Returns when the run has exited and its output is in its logs."""
+
+    async def signal(self, key: TaskKey, name: str) -> None: ...
+
+    async def stop(self, key: TaskKey, signal: str, timeout: int) -> None:
+        """Send `signal`, or the driver's usual one, and kill what is left after `timeout`."""
+
+    async def remove(self, key: TaskKey) -> None:
+        """Forget the run, if there is one, killing it if need be."""
+
+    def exec(
+        self, launch: Launch, command: tuple[str, ...], tty: bool
+    ) -> AbstractAsyncContextManager[Session]: ...
+
+    async def usage(self, key: TaskKey) -> Usage: ...
+
+
+class Sandboxes(Protocol):
+    async def ensure(self, spec: SandboxSpec) -> Sandbox:
+        """Make the allocation's namespace, unless it is there. Raises `TaskError`."""
+
+    async def remove(self, alloc: str) -> None: ...

@@ -1,0 +1,169 @@
+"""A task's environment, and the `${...}` references that are resolved on the node."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trimtab_agent.core.records import AllocSpec
+from trimtab_shared.model.allocation import BoundPort
+from trimtab_shared.model.node import NodeInfo
+from trimtab_shared.model.task import Task
+
+_REFERENCE = re.compile(r'\$\{(?:env\["([^"]+)"\]|([\w.\-]+))\}')
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    variables: Mapping[str, str]  # what the task is given
+    node: Mapping[str, str]  # `node.*`, `attr.*` and `meta.*`: only for references
+    inherited: Mapping[str, str] = field(default_factory=dict)
+
+    def interpolate(self, text: str) -> str:
+        """A reference to something unknown is left as it is: it may be meant for a shell."""
+        return _REFERENCE.sub(self._resolve, text) if "${" in text else text
+
+    def interpolate_all(self, value: Any) -> Any:
+        return _map_strings(value, self.interpolate)
+
+    def _resolve(self, reference: re.Match[str]) -> str:
+        name = reference[1] or reference[2]
+        for source in (self.variables, self.node, self.inherited):
+            if name in source:
+                return source[name]
+        return self.variables.get(_as_name(name), reference[0])
+
+
+@dataclass(frozen=True, slots=True)
+class Directories:
+    """Where a task sees its directories."""
+
+    alloc: str = "/alloc"
+    local: str = "/local"
+    secrets: str = "/secrets"
+
+    @classmethod
+    def on_host(cls, task_dir: Path) -> "Directories":
+        return cls(f"{task_dir.parent}/alloc", f"{task_dir}/local", f"{task_dir}/secrets")
+
+
+def node_variables(node: NodeInfo, meta: Mapping[str, str], region: str) -> dict[str, str]:
+    return {
+        "node.unique.id": node.id,
+        "node.unique.name": node.name,
+        "node.datacenter": node.datacenter,
+        "node.region": region,
+        "node.class": node.node_class,
+        "node.pool": node.node_pool,
+        **{f"attr.{name}": value for name, value in node.attributes.items()},
+        **{f"meta.{name}": value for name, value in meta.items()},
+    }
+
+
+def group_environment(spec: AllocSpec, node: Mapping[str, str]) -> Environment:
+    variables = _alloc_variables(spec, node) | _port_variables(spec.assignment.ports, "")
+    meta = _meta_variables(spec.job.meta | spec.group.meta, Environment(variables, node))
+    return Environment(variables | meta, node)
+
+
+def task_environment(
+    spec: AllocSpec,
+    task: Task,
+    node: Mapping[str, str],
+    directories: Directories,
+    inherited: Mapping[str, str],
+    rendered: Mapping[str, str],
+) -> Environment:
+    """`rendered` comes from templates with `env = true`, and has the last word."""
+    variables = {
+        **_alloc_variables(spec, node),
+        **_port_variables(spec.assignment.ports, task.name),
+        "NOMAD_TASK_NAME": task.name,
+        "NOMAD_ALLOC_DIR": directories.alloc,
+        "NOMAD_TASK_DIR": directories.local,
+        "NOMAD_SECRETS_DIR": directories.secrets,
+        "NOMAD_CPU_LIMIT": str(task.resources.cpu),
+        "NOMAD_MEMORY_LIMIT": str(task.resources.memory_mb),
+    }
+    if spec.assignment.oversubscribe and task.resources.memory_max_mb > 0:
+        variables["NOMAD_MEMORY_MAX_LIMIT"] = str(task.resources.memory_max_mb)
+    environment = Environment(variables, node, inherited)
+    variables |= _meta_variables(spec.job.meta | spec.group.meta | task.meta, environment)
+    variables |= rendered
+    variables |= environment.interpolate_all(task.env)
+    variables |= rendered
+    return environment
+
+
+def inner_port(port: BoundPort) -> int:
+    """The number that the task itself listens on."""
+    return port.to if port.to > 0 else port.number
+
+
+def port_variable(label: str) -> str:
+    return _as_name(f"NOMAD_PORT_{label}")
+
+
+def host_and_port(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+def _alloc_variables(spec: AllocSpec, node: Mapping[str, str]) -> dict[str, str]:
+    variables = {
+        "NOMAD_ALLOC_ID": spec.id,
+        "NOMAD_SHORT_ALLOC_ID": spec.id[:8],
+        "NOMAD_ALLOC_NAME": spec.footprint.name,
+        "NOMAD_ALLOC_INDEX": str(spec.assignment.index),
+        "NOMAD_GROUP_NAME": spec.group.name,
+        "NOMAD_JOB_ID": spec.job.id,
+        "NOMAD_JOB_NAME": spec.job.name or spec.job.id,
+        "NOMAD_NAMESPACE": spec.job.namespace,
+        "NOMAD_DC": node["node.datacenter"],
+        "NOMAD_REGION": node["node.region"],
+    }
+    if spec.job.parent_id:
+        variables["NOMAD_JOB_PARENT_ID"] = spec.job.parent_id
+    return variables
+
+
+def _port_variables(ports: Iterable[BoundPort], task: str) -> dict[str, str]:
+    variables = {}
+    for port in ports:
+        label = port.label if port.task in ("", task) else f"{port.task}_{port.label}"
+        outside = host_and_port(port.address, port.number)
+        for kind, value in (
+            ("IP", port.address),
+            ("HOST_IP", port.address),
+            ("PORT", inner_port(port)),
+            ("ALLOC_PORT", inner_port(port)),
+            ("HOST_PORT", port.number),
+            ("ADDR", outside),
+            ("HOST_ADDR", outside),
+        ):
+            variables[_as_name(f"NOMAD_{kind}_{label}")] = str(value)
+    return variables
+
+
+def _meta_variables(meta: Mapping[str, str], environment: Environment) -> dict[str, str]:
+    resolved: dict[str, str] = environment.interpolate_all(dict(meta))
+    return {
+        _as_name(f"NOMAD_META_{spell(key)}"): value
+        for spell in (str.upper, str)
+        for key, value in resolved.items()
+    }
+
+
+def _as_name(text: str) -> str:
+    return _NOT_IN_A_NAME.sub("_", text)
+
+
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): _map_strings(entry, change) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_map_strings(entry, change) for entry in value)
+    return value

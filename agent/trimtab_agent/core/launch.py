@@ -1,0 +1,106 @@
+"""Turning a task as it is written into what a driver starts."""
+
+from collections.abc import Mapping
+
+from trimtab_agent.core.context import AllocContext
+from trimtab_agent.core.driver import HostMount, Launch, Sandbox, SandboxSpec, TaskError, TaskKey
+from trimtab_agent.core.environment import Directories, Environment, task_environment
+from trimtab_shared.model.drivers import (
+    DockerConfig,
+    DriverConfig,
+    DriverConfigError,
+    decode_driver_config,
+)
+from trimtab_shared.model.network import Dns
+from trimtab_shared.model.task import Task, VolumeMount
+
+
+def environment_of(alloc: AllocContext, task: Task, rendered: Mapping[str, str]) -> Environment:
+    driver = alloc.runtime.drivers.get(task.driver)
+    directories = Directories()
+    if driver and not driver.isolates_files:
+        task_dir = alloc.runtime.workspace.task_dir(alloc.spec.id, task.name)
+        directories = Directories.on_host(task_dir)
+    inherited = driver.inherited_environment() if driver else {}
+    node = alloc.node_variables()
+    return task_environment(alloc.spec, task, node, directories, inherited, rendered)
+
+
+def plan_launch(
+    alloc: AllocContext, task: Task, number: int, environment: Environment, sandbox: Sandbox | None
+) -> Launch:
+    spec = alloc.spec
+    return Launch(
+        key=TaskKey(spec.id, task.name),
+        number=number,
+        spec=spec,
+        task=task,
+        config=_config(task, environment),
+        user=environment.interpolate(task.user),
+        env=environment.variables,
+        task_dir=alloc.runtime.workspace.task_dir(spec.id, task.name),
+        ports=tuple(port for port in spec.assignment.ports if port.task in ("", task.name)),
+        mounts=tuple(_host_mount(alloc, mount, environment) for mount in task.volume_mounts),
+        dns=_dns(spec.network.dns, environment),
+        sandbox=sandbox,
+    )
+
+
+def plan_sandbox(alloc: AllocContext) -> SandboxSpec:
+    """The namespace's holder owns /etc/hosts and resolv.conf, so it takes every task's wishes."""
+    spec, environment = alloc.spec, alloc.environment()
+    hostname = environment.interpolate(spec.network.hostname)
+    dns = _dns(spec.network.dns, environment)
+    extra_hosts: tuple[str, ...] = ()
+    for task in spec.group.tasks:
+        config = _config(task, environment_of(alloc, task, {}), interpolated=False)
+        if isinstance(config, DockerConfig) and not config.network_mode:
+            hostname = hostname or config.hostname
+            dns = dns_for(config, dns)
+            extra_hosts += config.extra_hosts
+    return SandboxSpec(spec.footprint, hostname, dns, extra_hosts)
+
+
+def dns_for(config: DockerConfig, group: Dns) -> Dns:
+    return Dns(
+        servers=config.dns_servers or group.servers,
+        searches=config.dns_search_domains or group.searches,
+        options=config.dns_options or group.options,
+    )
+
+
+def _config(task: Task, environment: Environment, interpolated: bool = True) -> DriverConfig:
+    written = environment.interpolate_all(task.config)
+    try:
+        return decode_driver_config(task.driver, written, interpolated=interpolated)
+    except DriverConfigError as error:
+        message = f'The config of task "{task.name}" is not valid: {error}'
+        raise TaskError(message, event="Failed Validation") from error
+
+
+def _dns(dns: Dns | None, environment: Environment) -> Dns:
+    if dns is None:
+        return Dns()
+    resolve = environment.interpolate_all
+    return Dns(
+        servers=resolve(dns.servers), searches=resolve(dns.searches), options=resolve(dns.options)
+    )
+
+
+def _host_mount(alloc: AllocContext, mount: VolumeMount, environment: Environment) -> HostMount:
+    request = alloc.spec.group.volumes.get(environment.interpolate(mount.volume))
+    if request is None:
+        raise TaskError(f'The group has no volume "{mount.volume}"', event="Setup Failure")
+    source = environment.interpolate(request.source)
+    if request.per_alloc:
+        source += f"[{alloc.spec.assignment.index}]"
+    volume = alloc.runtime.node.host_volumes.get(source)
+    if volume is None:
+        raise TaskError(f'This node has no host volume "{source}"', event="Setup Failure")
+    return HostMount(
+        source=volume.path,
+        target=environment.interpolate(mount.destination),
+        read_only=volume.read_only or request.read_only or mount.read_only,
+        propagation=mount.propagation_mode,
+        selinux_label=mount.selinux_label,
+    )

@@ -1,0 +1,98 @@
+"""What the agent remembers of an allocation. These records are stored: only ever add fields."""
+
+from functools import cached_property, lru_cache
+from typing import Literal
+
+import msgspec
+
+from trimtab_shared.link.messages import Assignment
+from trimtab_shared.model.allocation import Footprint, TaskState
+from trimtab_shared.model.job import Group, Job
+from trimtab_shared.model.network import Network
+
+
+class AllocSpec(msgspec.Struct, frozen=True, dict=True):
+    """What the server last asked for."""
+
+    cluster: str
+    assignment: Assignment
+    job_version: int
+    encoded_job: bytes
+
+    @property
+    def id(self) -> str:
+        return self.assignment.id
+
+    @cached_property
+    def job(self) -> Job:
+        return _decode_job(self.encoded_job)
+
+    @cached_property
+    def group(self) -> Group:
+        group = self.job.group(self.assignment.group)
+        if group is None:
+            raise ValueError(f'job "{self.job.id}" has no group "{self.assignment.group}"')
+        return group
+
+    @property
+    def network(self) -> Network:
+        return self.group.networks[0] if self.group.networks else Network()
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return Footprint(
+            id=self.id,
+            cluster=self.cluster,
+            name=f"{self.job.id}.{self.group.name}[{self.assignment.index}]",
+            cpu=sum(task.resources.cpu for task in self.group.tasks),
+            memory_mb=sum(task.resources.memory_mb for task in self.group.tasks),
+            disk_mb=self.group.ephemeral_disk.size_mb,
+            ports=self.assignment.ports,
+        )
+
+
+@lru_cache(maxsize=16)  # the allocations of one job share one copy of it
+def _decode_job(encoded: bytes) -> Job:
+    return msgspec.msgpack.decode(encoded, type=Job)
+
+
+class Endpoint(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where a task with a network of its own is reached from its host."""
+
+    address: str = ""
+    advertise: bool = False  # whether `address_mode = "auto"` means this address
+    port_map: dict[str, int] = {}
+
+
+class RestartCount(msgspec.Struct, frozen=True, omit_defaults=True):
+    since: int = 0  # the start of the restart policy's present interval
+    count: int = 0
+
+
+class TaskRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    state: TaskState = TaskState()
+    # The number of the present or next run. A run with a lower one has been accounted for.
+    run: int = 0
+    provisioned: bool = False  # its payload and artifacts are in place
+    restarts: RestartCount = RestartCount()
+    not_before: int = 0  # the end of a restart delay
+    endpoint: Endpoint = Endpoint()
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    epoch: int
+    healthy: bool
+
+
+class AllocRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    spec: AllocSpec
+    tasks: dict[str, TaskRecord] = {}
+    prepared: bool = False  # its directory exists, with any disk that it inherits
+    leaving: bool = False  # a stop is never taken back
+    failure: str = ""  # why it failed, where no task is to blame
+    verdict: Verdict | None = None
+    passing: tuple[str, ...] = ()  # checks, so that a restart of the agent costs no traffic
+    sandbox_address: str = ""
+    outcome: Literal["complete", "failed"] | None = None
+    ended_at: int = 0
+    collected: bool = False  # its files are deleted

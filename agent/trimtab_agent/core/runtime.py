@@ -1,0 +1,113 @@
+"""The world as the core sees it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from random import Random
+from typing import Protocol
+
+from trimtab_agent.core.driver import Driver, Sandboxes
+from trimtab_agent.core.records import AllocRecord, AllocSpec
+from trimtab_shared.link.requests import Request
+from trimtab_shared.link.streams import Stream
+from trimtab_shared.model.base import MINUTE, SECOND
+from trimtab_shared.model.node import NodeInfo
+from trimtab_shared.model.service import Check
+from trimtab_shared.model.task import ChangeScript, Task
+
+
+class Store(Protocol):
+    """None of these raises: tasks must run on when the disk is full or damaged."""
+
+    def load(self) -> list[AllocRecord]: ...
+
+    def save(self, record: AllocRecord) -> None: ...
+
+    def delete(self, alloc: str) -> None: ...
+
+
+class TemplateOwner(Protocol):
+    """A task, as its templates see it."""
+
+    def environment(self) -> Mapping[str, str]: ...
+
+    def interpolate(self, text: str) -> str: ...
+
+    def open(self, request: Request) -> AbstractContextManager[Stream]: ...
+
+    def event(self, type: str, message: str) -> None: ...
+
+    async def restart(self, reason: str) -> None: ...
+
+    async def signal(self, name: str, reason: str) -> None: ...
+
+    async def run_script(self, script: ChangeScript) -> int: ...
+
+
+class Templates(Protocol):
+    """The templates of one task. `render` and `watch` raise `TaskError`."""
+
+    async def render(self, awaits_service: Callable[[], None]) -> None: ...
+
+    def variables(self) -> Mapping[str, str]: ...
+
+    async def watch(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class Workspace(Protocol):
+    """The files of allocations. `create` and `provision` raise `TaskError`."""
+
+    def task_dir(self, alloc: str, task: str) -> Path: ...
+
+    async def create(self, spec: AllocSpec, note: Callable[[str], None]) -> None:
+        """Make the directories, and bring in the disk that the allocation inherits."""
+
+    async def provision(
+        self, spec: AllocSpec, task: Task, interpolate: Callable[[str], str]
+    ) -> None:
+        """Put a task's dispatch payload and artifacts in place."""
+
+    def templates(self, spec: AllocSpec, task: Task, owner: TemplateOwner) -> Templates: ...
+
+    async def delete(self, alloc: str) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """The result of one try of a check."""
+
+    passed: bool
+    output: str = ""
+    status_code: int = 0
+    warning: bool = False  # a failure that `ignore_warnings` forgives
+
+
+class Prober(Protocol):
+    async def probe(self, check: Check, address: str, port: int) -> Outcome:
+        """Try a network check once. The caller applies the timeout, by cancelling."""
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    region: str = "global"
+    max_kill_timeout: int = 30 * SECOND
+    system_first_timeout: int = 2 * MINUTE
+
+
+@dataclass(kw_only=True, slots=True)
+class Runtime:
+    node: NodeInfo  # replaced whenever the host changes
+    drivers: Mapping[str, Driver]
+    sandboxes: Sandboxes
+    store: Store
+    workspace: Workspace
+    prober: Prober
+    # Opens a stream to the server, or raises `StreamError` while the link is down.
+    ask_server: Callable[[Request], AbstractContextManager[Stream]]
+    now: Callable[[], int]  # the wall clock, for what is shown and stored
+    settings: Settings = field(default_factory=Settings)
+    random: Random = field(default_factory=Random)
+    meta: Mapping[str, str] | None = None  # the node's, as the server has it

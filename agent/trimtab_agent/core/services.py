@@ -1,0 +1,171 @@
+"""The services that an allocation offers right now, and the checks behind them."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from hashlib import blake2b
+
+from msgspec.structs import replace
+
+from trimtab_agent.core.changes import cancel
+from trimtab_agent.core.checks import CheckRunner, Probe
+from trimtab_agent.core.context import AllocContext
+from trimtab_agent.core.environment import Environment, inner_port
+from trimtab_agent.core.records import Endpoint
+from trimtab_agent.core.task import TaskRunner
+from trimtab_shared.link.requests import CheckResult
+from trimtab_shared.model.allocation import ServiceInstance
+from trimtab_shared.model.service import Check, Service
+
+
+@dataclass(frozen=True, slots=True)
+class _Offer:
+    instance: ServiceInstance
+    probes: tuple[Probe, ...]
+
+
+class Services:
+    def __init__(self, alloc: AllocContext, tasks: Mapping[str, TaskRunner]) -> None:
+        self._alloc = alloc
+        self._tasks = tasks
+        self._offers: list[_Offer] = []
+        self._made_from: object = None
+        self._checks: dict[str, CheckRunner] = {}
+        self._checking: dict[str, asyncio.Task[None]] = {}
+
+    def instances(self) -> tuple[ServiceInstance, ...]:
+        """Those that should get traffic."""
+        return tuple(
+            offer.instance
+            for offer in self._offers
+            if all(self._checks[probe.id].passing for probe in offer.probes)
+        )
+
+    def results(self) -> list[CheckResult]:
+        return [check.result() for check in self._checks.values()]
+
+    @property
+    def has_checks(self) -> bool:
+        return bool(self._checks)
+
+    @property
+    def all_pass(self) -> bool:
+        return all(check.proven for check in self._checks.values())
+
+    def blocking_health(self) -> list[str]:
+        """The names of the checks that stand in the way of a healthy verdict."""
+        return [
+            check.probe.check.name or check.probe.service
+            for check in self._checks.values()
+            if not check.proven
+            and check.probe.check.on_update != "ignore"
+            and not (check.probe.check.on_update == "ignore_warnings" and check.warning)
+        ]
+
+    def refresh(self) -> None:
+        """Start and stop checks to match the tasks. It does nothing if they have not changed."""
+        record = self._alloc.record
+        tasks = [(task.serving, task.dead, task.record.run) for task in self._tasks.values()]
+        made_from = (record.spec, record.leaving, record.sandbox_address, tasks)
+        if made_from == self._made_from:
+            return
+        self._made_from = made_from
+        self._offers = [] if record.leaving else list(self._current_offers())
+        probes = {probe.id: probe for offer in self._offers for probe in offer.probes}
+        for id, check in list(self._checks.items()):
+            if probes.get(id) != check.probe:
+                del self._checks[id]
+                self._checking.pop(id).cancel()
+        for id, probe in probes.items():
+            if id not in self._checks:
+                self._checks[id] = CheckRunner(probe, self._alloc, self._tasks, self._on_flip)
+                self._checking[id] = asyncio.create_task(self._checks[id].run())
+        self._alloc.record = replace(self._alloc.record, passing=self._proven())
+
+    async def close(self) -> None:
+        await cancel(*self._checking.values())
+
+    def _on_flip(self) -> None:
+        self._alloc.update(passing=self._proven())
+
+    def _proven(self) -> tuple[str, ...]:
+        return tuple(id for id, check in self._checks.items() if check.proven)
+
+    def _current_offers(self) -> Iterator[_Offer]:
+        main = [task for task in self._tasks.values() if task.hook == "main"]
+        services = self._alloc.spec.group.services
+        if services and all(task.serving or task.succeeded for task in main):
+            environment = self._alloc.environment()
+            for service in services if any(task.serving for task in main) else ():
+                yield self._offer(service, None, main, environment)
+        for task in self._tasks.values():
+            if task.task.services and task.serving:
+                environment = task.environment()
+                for service in task.task.services:
+                    yield self._offer(service, task, [task], environment)
+
+    def _offer(
+        self,
+        service: Service,
+        owner: TaskRunner | None,
+        examined: list[TaskRunner],
+        environment: Environment,
+    ) -> _Offer:
+        resolve, canary = environment.interpolate_all, self._alloc.spec.assignment.canary
+        label, custom = resolve(service.port_label), resolve(service.address)
+        address, port = self._locate(service.address_mode, label, owner)
+        instance = ServiceInstance(
+            name=resolve(service.name),
+            address=custom or address,
+            port=port,
+            tags=resolve((canary and service.canary_tags) or service.tags),
+            task=owner.name if owner else "",
+            port_label=label,
+            meta=resolve((canary and service.canary_meta) or service.meta),
+        )
+        probes = []
+        for index, written in enumerate(service.checks):
+            check = _resolved(written, label, environment)
+            address, port = self._locate(check.address_mode or "host", check.port_label, owner)
+            identity = repr((self._alloc.spec.id, instance.task, instance.name, index, check))
+            probes.append(
+                Probe(
+                    id=blake2b(identity.encode(), digest_size=16).hexdigest(),
+                    check=check,
+                    service=instance.name,
+                    task=check.task_name or service.task_name or instance.task,
+                    address=(not check.address_mode and custom) or address,
+                    port=port,
+                    runs=tuple(task.record.run for task in examined),
+                )
+            )
+        return _Offer(instance, tuple(probes))
+
+    def _locate(self, mode: str, label: str, owner: TaskRunner | None) -> tuple[str, int]:
+        """The address and port for an `address_mode`. The port is 0 if there is none."""
+        alloc = self._alloc
+        endpoint = owner.record.endpoint if owner else Endpoint()
+        ports = [port for port in alloc.spec.assignment.ports if port.label == label]
+        bound = next((port for port in ports if owner and port.task == owner.name), None)
+        bound = bound or next(iter(ports), None)
+        literal = int(label) if label.isdecimal() and len(label) <= 5 else 0
+        inside = ""
+        if mode == "driver" or (mode in ("auto", "") and endpoint.advertise):
+            inside = endpoint.address or alloc.record.sandbox_address
+        elif mode.startswith("alloc"):
+            inside = alloc.record.sandbox_address
+        if inside:
+            return inside, endpoint.port_map.get(label) or (inner_port(bound) if bound else literal)
+        if bound:
+            return bound.address, bound.number
+        return alloc.runtime.node.networks["default"].address, literal
+
+
+def _resolved(check: Check, service_port: str, environment: Environment) -> Check:
+    """A script's command is left for later: it is resolved in the task that runs it."""
+    fields = ("name", "path", "protocol", "method", "header", "body", "tls_server_name")
+    return replace(
+        check,
+        port_label=environment.interpolate(check.port_label) or service_port,
+        **{field: environment.interpolate_all(getattr(check, field)) for field in fields},
+    )

@@ -1,0 +1,52 @@
+"""Tasks that a driver is running for this agent, of which the agent has no record."""
+
+import asyncio
+from collections.abc import Callable
+
+from trimtab_agent.core.admission import Occupant
+from trimtab_agent.core.driver import Driver, Run, TaskKey
+from trimtab_shared.model.allocation import AllocReport, Footprint
+from trimtab_shared.model.base import SECOND
+
+KILL_TIMEOUT = 5 * SECOND  # the job's own was lost with the record
+
+
+class Stray:
+    """It is left alone until the server assigns it again, or disowns it."""
+
+    def __init__(
+        self, footprint: Footprint, listener: Callable[[], None]
+    ) -> None:
+        self.footprint = footprint
+        self.ended = False
+        self._listener = listener
+        self._runs: dict[TaskKey, Driver] = {}
+        self._leaving = asyncio.Event()
+
+    def add(self, driver: Driver, run: Run) -> None:
+        self._runs[run.key] = driver
+
+    def occupant(self) -> Occupant:
+        return Occupant(self.footprint, leaving=self._leaving.is_set())
+
+    def report(self) -> AllocReport | None:
+        """Until it ends, the server knows better than we do."""
+        if not self.ended:
+            return None
+        return AllocReport(self.footprint.id, "complete", "All tasks have ended")
+
+    def stop(self) -> None:
+        self._leaving.set()
+
+    async def run(self) -> None:
+        await self._leaving.wait()
+        while self._runs:
+            runs, self._runs = self._runs, {}
+            await asyncio.gather(*(_end(driver, key) for key, driver in runs.items()))
+        self.ended = True
+        self._listener()
+
+
+async def _end(driver: Driver, key: TaskKey) -> None:
+    await driver.stop(key, "", KILL_TIMEOUT)
+    await driver.remove(key)

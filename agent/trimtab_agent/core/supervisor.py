@@ -1,0 +1,314 @@
+"""All the allocations of one node: making them what the server asks, and saying what they are."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from trimtab_agent.core import admission
+from trimtab_agent.core.allocation import AllocRunner
+from trimtab_agent.core.changes import Changes, cancel
+from trimtab_agent.core.driver import Driver, TaskError
+from trimtab_agent.core.records import AllocRecord, AllocSpec
+from trimtab_agent.core.runtime import Runtime
+from trimtab_agent.core.stray import Stray
+from trimtab_shared.link.messages import Assign, AssignedJob, Assignment, NodeState, Report
+from trimtab_shared.model.allocation import AllocReport, Footprint
+from trimtab_shared.model.base import SECOND
+
+log = logging.getLogger(__name__)
+
+# Changes that fall within this many seconds share one write and one message.
+BATCH_DELAY = 0.01
+
+
+class Supervisor:
+    """Call `start`; then for each connection `running` (for the `Hello`), `connected`, `assign`
+    with each message, and `disconnected`. `close` leaves every task running."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.node_state = NodeState()
+        self.changes = Changes()  # for those outside who wait on allocations
+        self._allocs: dict[str, AllocRunner | Stray] = {}
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._deleting: dict[str, asyncio.Task[None]] = {}
+        self._removed: set[str] = set()  # to be forgotten once they have ended
+        self._refused: list[AllocReport] = []
+        self._cluster = ""
+        self._send: Callable[[Report], None] | None = None
+        self._synced = False  # this connection has brought a complete list
+        self._ever_synced = False
+        self._shutting_down = False
+        self._closed = False
+        self._dirty: dict[str, None] = {}  # a set, in a repeatable order
+        self._reported: dict[str, AllocReport] = {}
+        self._steering: asyncio.Handle | None = None
+        self._flushing: asyncio.Handle | None = None
+        self._system_first: asyncio.Handle | None = None  # set while system jobs go first
+        self._cut_off: list[asyncio.Handle] = []
+
+    async def start(self) -> None:
+        for record in self.runtime.store.load():
+            self._add_runner(record)
+        for driver in self.runtime.drivers.values():
+            await self.survey(driver)
+        self.disconnected()
+
+    async def close(self) -> None:
+        self._closed = True
+        await cancel(*self._running.values(), *self._deleting.values())
+        self._flush()
+        for handle in (self._steering, self._flushing, self._system_first, *self._cut_off):
+            if handle:
+                handle.cancel()
+
+    def runner(self, alloc: str) -> AllocRunner | None:
+        found = self._allocs.get(alloc)
+        return found if isinstance(found, AllocRunner) else None
+
+    def runners(self) -> list[AllocRunner]:
+        return [one for one in self._allocs.values() if isinstance(one, AllocRunner)]
+
+    def knows(self, alloc: str) -> bool:
+        return alloc in self._allocs
+
+    def running(self) -> tuple[Footprint, ...]:
+        return tuple(one.footprint for one in self._allocs.values() if not one.ended)
+
+    async def survey(self, driver: Driver) -> bool:
+        """Look for runs that no record accounts for. True if there are new ones."""
+        known = set(self._allocs)  # what ends while we look is no stray
+        found = False
+        with suppress(TaskError):
+            for run in await driver.runs():
+                alloc = run.key.alloc
+                if alloc not in self._allocs and alloc not in known:
+                    log.warning("found allocation %s (%s) with no record", alloc, run.footprint.name)
+                    self._add(Stray(run.footprint, self._listener(alloc)))
+                    found = True
+                if isinstance(stray := self._allocs.get(alloc), Stray):
+                    stray.add(driver, run)
+        return found
+
+    # The link.
+
+    def connected(self, cluster: str, send: Callable[[Report], None]) -> None:
+        self._cluster, self._send = cluster, send
+        self._synced = False
+        self._reported.clear()
+        while self._cut_off:
+            self._cut_off.pop().cancel()
+
+    def disconnected(self, silent_for: int = 0) -> None:
+        """`silent_for` is the time since the server was last heard."""
+        self._send, self._synced = None, False
+        for runner in self.runners():
+            policy = runner.spec.group.disconnect
+            if policy and policy.stop_on_client_after and not runner.ended:
+                delay = (policy.stop_on_client_after - silent_for) / SECOND
+                reason = "Stopped by stop_on_client_after: the server was out of reach"
+                self._cut_off.append(
+                    asyncio.get_running_loop().call_later(max(delay, 0), runner.stop, reason)
+                )
+
+    def assign(self, message: Assign) -> None:
+        reopened = message.node and message.node.eligible and not self.node_state.eligible
+        if message.complete or reopened:
+            self._put_system_jobs_first()
+        if message.node:
+            self.node_state, self.runtime.meta = message.node, message.node.meta
+        for assignment in message.allocations:
+            self._assign(assignment, message.jobs.get(assignment.job))
+        removed = list(message.removed)
+        if message.complete:
+            self._synced = self._ever_synced = True
+            listed = {assignment.id for assignment in message.allocations}
+            removed += [
+                id
+                for id, one in self._allocs.items()
+                if id not in listed and one.footprint.cluster == self._cluster
+            ]
+            self._dirty |= dict.fromkeys(self._allocs)
+        for id in removed:
+            self._remove(id)
+        self._schedule()
+
+    def _assign(self, assignment: Assignment, job: AssignedJob | None) -> None:
+        id, known = assignment.id, self._allocs.get(assignment.id)
+        runner = self.runner(id)
+        if known is None and assignment.ended:
+            return
+        self._removed.discard(id)
+        # The key is good for this message only, and must not look like a change.
+        assignment = msgspec.structs.replace(assignment, job=0)
+        try:
+            if job:
+                spec = AllocSpec(self._cluster, assignment, job.version, bytes(job.spec))
+            elif runner:
+                old = runner.spec
+                spec = AllocSpec(self._cluster, assignment, old.job_version, old.encoded_job)
+            else:
+                raise ValueError("it came without its job")
+            if runner and {task.name for task in spec.group.tasks} != set(runner.tasks):
+                raise ValueError("an update in place cannot change its tasks")
+            runner = runner or self._add_runner(AllocRecord(spec))
+            runner.update(spec)
+        except (ValueError, msgspec.DecodeError) as error:
+            log.error("cannot follow the assignment of allocation %s: %s", id, error)
+            if known is None:
+                description = f"The agent cannot read the assignment: {error}"
+                self._refused.append(AllocReport(id, "failed", description))
+        if id in self._allocs and (assignment.ended or not assignment.run or self._shutting_down):
+            self._allocs[id].stop()
+
+    def _remove(self, id: str) -> None:
+        if one := self._allocs.get(id):
+            self._removed.add(id)
+            self._dirty[id] = None
+            one.stop()
+
+    # Other orders.
+
+    def stop_orphans(self) -> None:
+        for id, one in self._allocs.items():
+            if one.footprint.cluster != self._cluster:
+                self._remove(id)
+        self._schedule()
+
+    async def stop_all(self) -> None:
+        self._shutting_down = True
+        for one in self._allocs.values():
+            one.stop()
+        await self.changes.until(lambda: not self.running())
+
+    async def collect(self, runner: AllocRunner) -> None:
+        """Delete the files of an allocation that has ended."""
+        runner.context.update(collected=True)
+        await self.runtime.workspace.delete(runner.spec.id)
+
+    # Keeping order among the allocations.
+
+    def _add_runner(self, record: AllocRecord) -> AllocRunner:
+        runner = AllocRunner(record, self.runtime, self._listener(record.spec.id))
+        self._add(runner)
+        return runner
+
+    def _add(self, one: AllocRunner | Stray) -> None:
+        id = one.footprint.id
+        if stray := self._running.get(id):
+            stray.cancel()  # the runner finds its tasks again
+        self._allocs[id] = one
+        self._running[id] = _spawn(one.run(), f"allocation {id}")
+
+    def _listener(self, id: str) -> Callable[[], None]:
+        def listener() -> None:
+            self._dirty[id] = None
+            self._schedule()
+
+        return listener
+
+    def _schedule(self) -> None:
+        if not self._closed:
+            loop = asyncio.get_running_loop()
+            self._steering = self._steering or loop.call_soon(self._steer)
+            self._flushing = self._flushing or loop.call_later(BATCH_DELAY, self._flush)
+
+    def _put_system_jobs_first(self) -> None:
+        if self._system_first is None:
+            timeout = self.runtime.settings.system_first_timeout / SECOND
+            loop = asyncio.get_running_loop()
+            self._system_first = loop.call_later(timeout, self._end_system_first)
+
+    def _end_system_first(self) -> None:
+        if self._system_first:
+            self._system_first.cancel()
+            self._system_first = None
+            self._schedule()
+
+    def _steer(self) -> None:
+        self._steering = None
+        self.changes.notify()
+        live = [runner for runner in self.runners() if runner.recovered and not runner.ended]
+        undecided = [one for one in live if one.record.leaving or not one.admitted]
+        if not undecided:
+            return
+        occupants = {id: one.occupant() for id, one in self._allocs.items() if not one.ended}
+        for runner in sorted(undecided, key=_precedence):
+            me = occupants.pop(runner.spec.id)
+            others = list(occupants.values())
+            if me.leaving:
+                if admission.may_leave(me, others):
+                    runner.release()
+            elif reason := self._obstacle(me, others):
+                runner.hold(reason)
+            else:
+                runner.admit()
+                me = replace(me, admitted=True)
+                if not me.system:
+                    self._end_system_first()
+            occupants[runner.spec.id] = me
+
+    def _obstacle(self, me: admission.Occupant, others: list[admission.Occupant]) -> str:
+        if not me.system:
+            if not self._ever_synced:  # after a reboot, it may have been replaced elsewhere
+                return "Waiting to hear from the server"
+            if self._system_first and admission.system_jobs_are_starting(others):
+                return "Waiting for this node's system jobs to come up"
+        return admission.obstacle(me, others, self.runtime.node)
+
+    # Saving and reporting.
+
+    def _flush(self) -> None:
+        self._flushing = None
+        dirty, self._dirty = self._dirty, {}
+        reports, self._refused = self._refused, []
+        for id in dirty:
+            if (one := self._allocs.get(id)) is None:
+                continue
+            if isinstance(one, AllocRunner):
+                one.context.save()
+            report = one.report() if self._synced else None
+            if report and report != self._reported.get(id):
+                self._reported[id] = report
+                reports.append(report)
+            if one.ended and not self._closed and self._is_finished_with(one):
+                self._forget(id)
+        if reports and self._send:
+            self._send(Report(tuple(reports)))
+
+    def _is_finished_with(self, one: AllocRunner | Stray) -> bool:
+        """A record is kept for as long as the server might ask to run the allocation again."""
+        if isinstance(one, Stray) or one.spec.id in self._removed:
+            return True
+        if self._synced and one.spec.cluster != self._cluster:
+            return one.record.collected
+        return one.record.collected and (one.spec.assignment.ended or not one.spec.assignment.run)
+
+    def _forget(self, id: str) -> None:
+        del self._allocs[id], self._running[id]
+        self._removed.discard(id)
+        self._reported.pop(id, None)
+        self.runtime.store.delete(id)
+        self._deleting[id] = _spawn(self.runtime.workspace.delete(id), f"deleting {id}")
+        self._deleting[id].add_done_callback(lambda _: self._deleting.pop(id, None))
+
+
+def _precedence(runner: AllocRunner) -> tuple[bool, int]:
+    return runner.spec.job.type != "system", -runner.spec.job.priority
+
+
+def _spawn(work: Coroutine[Any, Any, None], what: str) -> asyncio.Task[None]:
+    """A fault in one allocation is logged, and spares the others."""
+
+    def check(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            log.error("%s hit a fault", what, exc_info=error)
+
+    task = asyncio.create_task(work)
+    task.add_done_callback(check)
+    return task

@@ -1,0 +1,47 @@
+"""What a task's templates may ask of it."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING
+
+from trimtab_agent.core.driver import TaskError
+from trimtab_agent.core.runtime import Runtime
+from trimtab_shared.link.requests import Request
+from trimtab_shared.link.streams import Stream
+from trimtab_shared.model.task import ChangeScript
+
+if TYPE_CHECKING:
+    from trimtab_agent.core.task import TaskRunner
+
+
+class TaskAsTemplateOwner:
+    def __init__(self, task: "TaskRunner", runtime: Runtime) -> None:
+        self._task = task
+        self._runtime = runtime
+
+    def environment(self) -> Mapping[str, str]:
+        environment = self._task.environment(rendered=False)
+        return {**environment.node, **environment.variables}
+
+    def interpolate(self, text: str) -> str:
+        return self._task.environment(rendered=False).interpolate(text)
+
+    def open(self, request: Request) -> AbstractContextManager[Stream]:
+        return self._runtime.ask_server(request)
+
+    def event(self, type: str, message: str) -> None:
+        self._task.event(type, message)
+
+    async def restart(self, reason: str) -> None:
+        self._task.restart(reason)
+
+    async def signal(self, name: str, reason: str) -> None:
+        with suppress(TaskError):  # a task that is not running reads the new file when it starts
+            await self._task.signal(name, reason)
+
+    async def run_script(self, script: ChangeScript) -> int:
+        if not self._task.running:
+            return 0
+        command = self._task.environment().interpolate_all((script.command, *script.args))
+        code, _ = await self._task.run_command(command)
+        return code

@@ -1,0 +1,126 @@
+"""`alloc exec`: Nomad's WebSocket protocol on one side, a stream of the link on the other."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+from aiohttp import WSCloseCode, WSMsgType, web
+
+from trimtab_server.api.access import in_its_namespace, in_namespace
+from trimtab_server.api.call import Call, encode
+from trimtab_server.api.client import find_task
+from trimtab_server.api.lookups import find_alloc
+from trimtab_server.api.routes import Routes
+from trimtab_server.state.errors import Forbidden, Refused
+from trimtab_shared.link.requests import Exec, ExecInput, ExecOutput
+from trimtab_shared.link.streams import Stream, StreamError
+
+routes = Routes()
+
+_CLOSE_REASON_BYTES = 123  # all that a WebSocket's close frame holds
+_Cells = Annotated[int, msgspec.Meta(ge=0, le=65535)]
+
+
+class _Stdin(msgspec.Struct, frozen=True):
+    data: bytes | None = None
+    close: bool = False
+
+
+class _Size(msgspec.Struct, frozen=True):
+    height: _Cells = 0
+    width: _Cells = 0
+
+
+class _Typed(msgspec.Struct, frozen=True):
+    """With neither field it is a keep-alive."""
+
+    stdin: _Stdin | None = None
+    tty_size: _Size | None = None
+
+
+@routes.get("/v1/client/allocation/{id}/exec", in_its_namespace("alloc-exec"))
+async def run_command(call: Call) -> object:
+    alloc = find_alloc(call)
+    task = find_task(call, alloc, call.text("task"))
+    namespace = call.state.jobs[alloc.job].namespace
+    # A command in a raw_exec task has the run of its host.
+    if task.driver == "raw_exec" and not call.may(in_namespace("alloc-node-exec"), namespace):
+        raise Forbidden("Permission denied")
+    _check_origin(call.request)
+    request = Exec(alloc.id, task.name, _command(call), call.flag("tty"))
+    socket = web.WebSocketResponse(compress=False)
+    if not socket.can_prepare(call.request):
+        raise Refused("exec needs a WebSocket")
+    with call.plane.sessions.streams(alloc.node).open(request) as stream:
+        await stream.read(ExecOutput)  # a refusal comes now, in time to be the status
+        await socket.prepare(call.request)
+        problem = await _converse(socket, stream)
+    await socket.close(
+        code=WSCloseCode.INTERNAL_ERROR if problem else WSCloseCode.OK,
+        message=problem.encode()[:_CLOSE_REASON_BYTES].decode(errors="ignore").encode(),
+    )
+    return socket
+
+
+async def _converse(socket: web.WebSocketResponse, stream: Stream) -> str:
+    """Until either side ends. Returns what went wrong, if anything."""
+    sides = [asyncio.create_task(side(socket, stream)) for side in (_pass_input, _pass_output)]
+    try:
+        await asyncio.wait(sides, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for side in sides:
+            side.cancel()
+        outcomes = await asyncio.gather(*sides, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, Refused | StreamError | ConnectionError):
+            return str(outcome)
+        if isinstance(outcome, Exception):
+            raise outcome
+    return ""
+
+
+async def _pass_input(socket: web.WebSocketResponse, stream: Stream) -> None:
+    async for message in socket:
+        if message.type is WSMsgType.ERROR:
+            return
+        try:
+            typed = msgspec.json.decode(message.data, type=_Typed)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Refused(f"not an exec message: {error}") from None
+        stdin, size = typed.stdin or _Stdin(), typed.tty_size
+        given = ExecInput(stdin.data or b"", stdin.close, size and (size.height, size.width))
+        if given != ExecInput():
+            with suppress(StreamError):  # the command has ended, and its output is on its way
+                await stream.write(given)
+
+
+async def _pass_output(socket: web.WebSocketResponse, stream: Stream) -> None:
+    async def send(message: object) -> None:
+        await socket.send_frame(encode(message), WSMsgType.TEXT)
+
+    async for output in stream.values(ExecOutput):
+        for name, data in (("stdout", output.stdout), ("stderr", output.stderr)):
+            if data:
+                await send({name: {"data": data}})
+        if output.exit_code is not None:
+            await send({"stdout": {"close": True}})
+            await send({"stderr": {"close": True}})
+            result = {"exit_code": output.exit_code} if output.exit_code else {}
+            await send({"exited": True, "result": result})
+            return
+    raise StreamError(502, "the agent gave no exit code")
+
+
+def _command(call: Call) -> tuple[str, ...]:
+    with suppress(msgspec.DecodeError, UnicodeError):
+        if words := msgspec.json.decode(call.text("command"), type=tuple[str, ...]):
+            return words
+    raise Refused('command must be a JSON list of words, such as ["ls", "-l"]')
+
+
+def _check_origin(request: web.Request) -> None:
+    """Browsers let any page open a WebSocket to any host, and leave this check to the host."""
+    origin = request.headers.get("Origin")
+    if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
+        raise Forbidden("a page from another origin may not run commands")

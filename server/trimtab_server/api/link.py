@@ -1,0 +1,164 @@
+"""The `rpc` port, where each agent keeps one WebSocket."""
+
+import asyncio
+import hmac
+import logging
+import struct
+from collections import Counter
+
+import msgspec
+from aiohttp import WSMessage, WSMsgType, web
+
+from trimtab_server.api.agent_requests import AgentRequests
+from trimtab_server.api.call import Api
+from trimtab_server.control.sessions import Session
+from trimtab_server.state.errors import Forbidden, Refused
+from trimtab_shared.link import messages
+from trimtab_shared.link.messages import Hello, Refusal, ToAgent, ToServer
+from trimtab_shared.model.base import SECOND
+
+log = logging.getLogger(__name__)
+
+# How much may wait for an agent that does not read, beside its largest single message. Past that
+# its link is cut, which loses nothing: the next connection starts over.
+BACKLOG_BYTES = 8 << 20
+
+_BINARY_FRAME = 0x82
+
+
+def build_link(api: Api) -> web.Application:
+    """It shares the HTTP API's watches, and its config, which a reload replaces."""
+    listener = _Listener(api)
+    app = web.Application()
+    app.router.add_get(messages.PATH, listener.accept)
+    app.on_shutdown.append(listener.hang_up)
+    return app
+
+
+class _Connection:
+    """Writes frames straight to the transport. aiohttp's own writer has to be awaited, which
+    would take a queue and a second task for every agent."""
+
+    __slots__ = ("_largest", "_transport", "peer")
+
+    def __init__(self, transport: asyncio.Transport, peer: str) -> None:
+        self.peer = peer
+        self._transport = transport
+        self._largest = 0
+
+    def send(self, message: ToAgent) -> None:
+        transport = self._transport
+        if transport.is_closing():
+            return
+        if transport.get_write_buffer_size() > BACKLOG_BYTES + self._largest:
+            log.warning("the agent at %s has stopped reading: closing its link", self.peer)
+            transport.abort()
+            return
+        data = messages.encode(message)
+        self._largest = max(self._largest, len(data))
+        transport.write(_frame_header(len(data)) + data)
+
+    def close(self) -> None:
+        if self._transport.is_closing():
+            return
+        # A gentle close keeps the backlog for as long as the agent does not read it.
+        if self._transport.get_write_buffer_size():
+            self._transport.abort()
+        else:
+            self._transport.close()
+
+
+class _Listener:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._sessions = api.plane.sessions
+        self._requests = AgentRequests(api.plane, api.watches)
+        self._connections: set[_Connection] = set()
+        self._per_peer: Counter[str] = Counter()
+
+    async def accept(self, request: web.Request) -> web.StreamResponse:
+        peer = request.remote or ""
+        # Any web page may open a WebSocket to this host, and only browsers send this header.
+        if "Origin" in request.headers:
+            raise web.HTTPForbidden(text="this port is for agents, not for browsers")
+        if 0 < self._api.config.limits.rpc_max_conns_per_client <= self._per_peer[peer]:
+            raise web.HTTPTooManyRequests(text="rpc_max_conns_per_client has been reached")
+        socket = web.WebSocketResponse(compress=False, max_msg_size=messages.MAX_MESSAGE_BYTES)
+        if request.transport is None:
+            raise web.HTTPBadRequest(text="the connection is closed")
+        connection = _Connection(request.transport, peer)
+        self._connections.add(connection)
+        self._per_peer[peer] += 1
+        try:
+            await socket.prepare(request)
+            await self._converse(socket, connection)
+        except ConnectionError:
+            pass
+        finally:
+            self._connections.remove(connection)
+            self._per_peer[peer] -= 1
+            if not self._per_peer[peer]:
+                del self._per_peer[peer]
+        return socket
+
+    async def hang_up(self, app: web.Application) -> None:
+        for connection in self._connections:
+            connection.close()
+
+    async def _converse(self, socket: web.WebSocketResponse, connection: _Connection) -> None:
+        session = None
+        try:
+            session = await self._greet(socket, connection)
+            while session is not None and (message := _decode(await socket.receive())):
+                self._sessions.receive(session, message)
+        except Refused as error:
+            log.warning("refused the agent at %s: %s", connection.peer, error)
+            connection.send(Refusal(str(error)))
+        finally:
+            if session is not None:
+                self._sessions.close(session)
+            connection.close()
+
+    async def _greet(self, socket: web.WebSocketResponse, connection: _Connection) -> Session | None:
+        """None if the other side hangs up first."""
+        config = self._api.config
+        try:
+            async with asyncio.timeout(config.limits.rpc_handshake_timeout / SECOND or None):
+                hello = _decode(await socket.receive())
+        except TimeoutError:
+            raise Refused("no greeting came within rpc_handshake_timeout") from None
+        if hello is None:
+            return None
+        if not isinstance(hello, Hello):
+            raise Refused(f"a link opens with Hello, not with {type(hello).__name__}")
+        token = config.server.join_token.encode()
+        if token and not hmac.compare_digest(hello.join_token.encode(), token):
+            problem = "is not the server's" if hello.join_token else "is required by this server"
+            raise Forbidden(f"client.join_token {problem}")
+        http_address = f"{'https' if config.tls.http else 'http'}://{config.advertised('http')}"
+        return await self._sessions.open(
+            hello, connection, self._requests.serve, http_address, (config.advertised("rpc"),)
+        )
+
+
+def _decode(frame: WSMessage) -> ToServer | None:
+    """None at the end of the connection."""
+    if frame.type is WSMsgType.BINARY:
+        try:
+            return messages.to_server.decode(frame.data)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Refused(
+                f"a message is not of link protocol {messages.PROTOCOL_VERSION}: {error}"
+            ) from None
+    if frame.type is WSMsgType.TEXT:
+        raise Refused("the link carries binary messages only")
+    return None
+
+
+def _frame_header(size: int) -> bytes:
+    """RFC 6455, section 5.2: one final, unmasked, binary frame."""
+    if size < 126:
+        return struct.pack("!BB", _BINARY_FRAME, size)
+    if size < 1 << 16:
+        return struct.pack("!BBH", _BINARY_FRAME, 126, size)
+    return struct.pack("!BBQ", _BINARY_FRAME, 127, size)

@@ -1,0 +1,101 @@
+"""Variables."""
+
+from aiohttp import web
+
+from trimtab_server.api import watch
+from trimtab_server.api.access import EVERY_NAMESPACE, on_variables
+from trimtab_server.api.call import Call
+from trimtab_server.api.lists import listing
+from trimtab_server.api.routes import Routes
+from trimtab_server.control import variables
+from trimtab_server.control.sealing import try_unseal, unseal
+from trimtab_server.state.errors import Refused
+from trimtab_server.state.records.cluster import Variable
+from trimtab_shared.model.base import Opaque, Spec
+
+routes = Routes()
+
+_READ = on_variables("read")
+_LOCK_OPERATIONS = ("lock-acquire", "lock-release", "lock-renew")
+
+
+class VariableBody(Spec, frozen=True, kw_only=True):
+    namespace: str = ""
+    items: dict[str, str] = {}
+    lock: Opaque | None = None
+
+
+@routes.get("/v1/vars", on_variables("list"))
+async def list_variables(call: Call) -> object:
+    await call.watch(watch.every(Variable))
+    prefix = call.text("prefix")
+    found = (
+        variable
+        for variable in call.state.variables.values()
+        if variable.path.startswith(prefix) and call.sees(variable.namespace, variable.path)
+    )
+    return await listing(call, found, _stub_json, lambda each: f"{each.namespace} {each.path}")
+
+
+@routes.get("/v1/var/{path:.+}", _READ)
+async def read_variable(call: Call) -> object:
+    namespace, path = _place(call, call.namespace)
+    await call.watch(watch.one(Variable, (namespace, path)))
+    variable = call.state.variables.find((namespace, path))
+    if variable is None:  # with its index, so that a client can wait for it to be written
+        headers = call.headers() | {"Content-Type": "text/plain; charset=utf-8"}
+        return web.Response(status=404, body=b"variable not found", headers=headers)
+    return _stub_json(variable) | {"Items": unseal(call.plane.encryption_key, variable)}
+
+
+@routes.put("/v1/var/{path:.+}", on_variables("write"))
+async def put_variable(call: Call) -> object:
+    body = await call.body(VariableBody)
+    if body.lock or any(name in call.request.query for name in _LOCK_OPERATIONS):
+        raise Refused("trimtab has no variable locks; use check-and-set (cas)")
+    namespace, path = _place(call, call.text("namespace") or body.namespace or "default")
+    key, expected = call.plane.encryption_key, call.integer("cas")
+    try:
+        variable = await call.plane.submit(
+            variables.put, key, namespace, path, body.items, expected_index=expected
+        )
+    except variables.Stale as stale:
+        return _conflict(call, namespace, path, stale.current)
+    return _stub_json(variable) | {"Items": body.items}
+
+
+@routes.delete("/v1/var/{path:.+}", on_variables("destroy"))
+async def delete_variable(call: Call) -> object:
+    namespace, path = _place(call, call.namespace)
+    expected = call.integer("cas")
+    try:
+        await call.plane.submit(variables.delete, namespace, path, expected_index=expected)
+    except variables.Stale as stale:
+        return _conflict(call, namespace, path, stale.current)
+    return web.Response(status=204, headers=call.headers())
+
+
+def _place(call: Call, namespace: str) -> tuple[str, str]:
+    if namespace == EVERY_NAMESPACE:
+        raise Refused('a variable is in one namespace, so "*" cannot name it')
+    call.admit(namespace, call.path["path"])
+    return namespace, call.path["path"]
+
+
+def _conflict(call: Call, namespace: str, path: str, current: Variable | None) -> web.Response:
+    """The variable as it is, but its items only for a caller who may read them."""
+    absent = Variable(key=0, namespace=namespace, path=path, sealed=b"", create_time=0, modify_time=0)
+    shown = call.may(_READ, namespace, path)
+    items = try_unseal(call.plane.encryption_key, current) if current and shown else None
+    return call.reply(_stub_json(current or absent) | {"Items": items}, status=409)
+
+
+def _stub_json(variable: Variable) -> dict[str, object]:
+    return {
+        "Namespace": variable.namespace,
+        "Path": variable.path,
+        "CreateIndex": variable.create_index,
+        "ModifyIndex": variable.modify_index,
+        "CreateTime": variable.create_time,
+        "ModifyTime": variable.modify_time,
+    }

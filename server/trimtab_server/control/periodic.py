@@ -1,0 +1,131 @@
+"""Launches of periodic jobs."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from trimtab_server.control.alarms import NEVER, Alarms
+from trimtab_server.control.jobs import Receipt, find_job
+from trimtab_server.control.world import World
+from trimtab_server.control.writer import Writer
+from trimtab_server.state.changes import add_version, evaluate
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft, Plan
+from trimtab_server.state.errors import Refused, Unavailable
+from trimtab_server.state.records.job import JobRecord
+from trimtab_shared.cron import next_launch
+from trimtab_shared.model.base import HOUR, MINUTE, SECOND
+from trimtab_shared.model.job import Periodic
+
+log = logging.getLogger(__name__)
+
+# A clock that steps back by less than this repeats no launch. A longer step means that the clock
+# was wrong before, and waiting for it to catch up would silence the job.
+CLOCK_CORRECTION = 3 * HOUR
+# Launches go by the wall clock, which may be stepped while we sleep.
+LONGEST_SLEEP = 5 * SECOND
+
+
+async def launch_periodically(state: State, writer: Writer, world: World) -> None:
+    alarms, changed = Alarms(), asyncio.Event()
+
+    def on_commit(plan: Plan) -> None:
+        for old, new in plan.changes:
+            if isinstance(new, JobRecord) and _schedule(state, new):
+                known = isinstance(old, JobRecord) and old.version == new.version
+                if not known:
+                    alarms.set({new.key: 0})
+                    changed.set()
+
+    unsubscribe = writer.subscribe(on_commit)
+    previous = NEVER
+    try:
+        while True:
+            now = world.now()
+            if now < previous:  # at the start, and after the clock has stepped back
+                alarms.set({key: 0 for key, job in state.jobs.items() if _schedule(state, job)})
+            previous = now
+            changed.clear()
+            looks = {key: writer.submit(launch_if_due, key) for key in alarms.take(now)}
+            wakes = await asyncio.gather(*looks.values(), return_exceptions=True)
+            for key, wake in zip(looks, wakes, strict=True):
+                if isinstance(wake, BaseException):  # the writer has logged it
+                    wake = now + (SECOND if isinstance(wake, Unavailable) else MINUTE)
+                alarms.set({key: wake})
+            wait = alarms.wait(world.now())
+            with suppress(TimeoutError):
+                sleep = None if wait == NEVER else min(wait, LONGEST_SLEEP) / SECOND
+                await asyncio.wait_for(changed.wait(), sleep)
+    finally:
+        unsubscribe()
+
+
+def launch_if_due(draft: Draft, key: int) -> int:
+    """Launch once, however many launches have been missed. Returns when to look again."""
+    state = draft.state
+    job = state.jobs.get(key)
+    if job is None or (periodic := _schedule(state, job)) is None:
+        return NEVER
+    # Nothing is owed for the time before this version: the job was stopped, or had another schedule.
+    submitted = state.current(job).submit_time
+    since = max(job.last_launch, submitted if submitted <= draft.now else 0)
+    if not 0 < since <= draft.now + CLOCK_CORRECTION:
+        since = draft.update(job, last_launch=draft.now).last_launch
+    due = next_launch(periodic, since)
+    if due is not None and due <= draft.now:
+        if periodic.prohibit_overlap and _has_live_child(state, job):
+            log.info("periodic job %r skips a launch: an earlier one still runs", job.id)
+        else:
+            _launch(draft, job, due)
+        draft.update(job, last_launch=draft.now)
+        due = next_launch(periodic, draft.now)
+    return min(due or NEVER, NEVER)
+
+
+def force(draft: Draft, namespace: str, job_id: str) -> Receipt:
+    """Launch now, whatever `enabled` and `prohibit_overlap` say. The schedule is not affected."""
+    job = find_job(draft.state, namespace, job_id)
+    version = draft.state.current(job)
+    if version.spec.periodic is None:
+        raise Refused(f'job "{job_id}" is not periodic')
+    if version.spec.parameterized and not version.spec.dispatched:
+        raise Refused(f'job "{job_id}" is parameterized: dispatch it, and force the job it makes')
+    if version.stopped:
+        raise Refused(f'job "{job_id}" is stopped')
+    return _launch(draft, job, draft.now)
+
+
+def _schedule(state: State, job: JobRecord) -> Periodic | None:
+    """The job's schedule, if that is in force."""
+    version = state.current(job)
+    spec = version.spec
+    if spec.periodic is None or not spec.periodic.enabled or version.stopped or job.purged:
+        return None
+    return None if spec.parameterized and not spec.dispatched else spec.periodic
+
+
+def _has_live_child(state: State, job: JobRecord) -> bool:
+    return any(
+        child.status != "dead" or not all(alloc.gone for alloc in state.allocs_of_job(child.key))
+        for child in state.jobs.of(job.key).values()
+    )
+
+
+def _launch(draft: Draft, parent: JobRecord, time: int) -> Receipt:
+    second = time // SECOND
+    # A forced launch may fall in the same second as another.
+    while draft.state.jobs.find((parent.namespace, child_id := f"{parent.id}/periodic-{second}")):
+        second += 1
+    spec = replace(
+        draft.state.current(parent).spec,
+        id=child_id,
+        name=child_id,
+        parent_id=parent.id,
+        periodic=None,
+        dispatch_idempotency_token="",
+    )
+    child = add_version(draft, spec)
+    evaluation = evaluate(draft, child.key, "periodic-job")
+    return Receipt(child.key, evaluation.id, draft.index, child.create_index)

@@ -1,0 +1,104 @@
+"""Commands on variables, and which of them a task may read."""
+
+import re
+
+from trimtab_server.control.sealing import seal, try_unseal
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.errors import Conflict, Refused
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.cluster import Variable
+
+MAX_ITEMS_BYTES = 64 << 10
+JOBS_PATH = "nomad/jobs"
+_PATH = re.compile(r"[a-zA-Z0-9_~/-]{1,128}")
+_OPEN_UNDER_NOMAD = re.compile(r"nomad/(jobs(/.*)?|job-templates/[^/]+)")
+
+
+class Stale(Conflict):
+    """A check-and-set that found the variable at another index."""
+
+    def __init__(self, current: Variable | None, expected: int) -> None:
+        found = f"is at index {current.modify_index}" if current else "does not exist"
+        super().__init__(f"the variable was expected at index {expected}, but {found}")
+        self.current = current
+
+
+def put(
+    draft: Draft,
+    key: bytes,
+    namespace: str,
+    path: str,
+    items: dict[str, str],
+    *,
+    expected_index: int | None = None,
+) -> Variable:
+    """An `expected_index` of 0 asks that it does not exist. The same items change nothing."""
+    _check_path(path)
+    _check_items(items)
+    if draft.state.namespaces.find(namespace) is None:
+        raise Refused(f'namespace "{namespace}" does not exist')
+    current = _checked(draft.state, namespace, path, expected_index)
+    if current is not None and try_unseal(key, current) == items:
+        return current
+    sealed = seal(key, namespace, path, items)
+    if current is not None:
+        return draft.update(current, sealed=sealed, modify_time=draft.now)
+    return draft.add(
+        Variable(
+            key=draft.new_key(),
+            namespace=namespace,
+            path=path,
+            sealed=sealed,
+            create_time=draft.now,
+            modify_time=draft.now,
+        )
+    )
+
+
+def delete(draft: Draft, namespace: str, path: str, *, expected_index: int | None = None) -> None:
+    if current := _checked(draft.state, namespace, path, expected_index):
+        draft.delete(current)
+
+
+def own_paths(state: State, alloc: Allocation, task: str) -> list[str]:
+    """A launched or dispatched job has the paths of the job that a user registered."""
+    spec = state.versions[alloc.version].spec
+    job_id = spec.parent_id or spec.id
+    if spec.parent_id and (parent := state.job(spec.namespace, spec.parent_id)):
+        job_id = state.current(parent).spec.parent_id or job_id  # dispatched, and then periodic
+    names = (JOBS_PATH, job_id, alloc.group, task) if task else (JOBS_PATH, job_id, alloc.group)
+    return ["/".join(names[: depth + 1]) for depth in range(len(names))]
+
+
+def may_read(state: State, alloc: Allocation, task: str, namespace: str, path: str) -> bool:
+    """The one place that decides what a task's templates get to see."""
+    return namespace == state.jobs[alloc.job].namespace and path in own_paths(state, alloc, task)
+
+
+def _checked(state: State, namespace: str, path: str, expected: int | None) -> Variable | None:
+    current = state.variables.find((namespace, path))
+    if expected is not None and expected != (current.modify_index if current else 0):
+        raise Stale(current, expected)
+    return current
+
+
+def _check_path(path: str) -> None:
+    if not _PATH.fullmatch(path):
+        raise Refused(
+            f"{path[:140]!r} is not a variable's path, which has 1 to 128 letters, digits, "
+            "and any of - _ ~ /"
+        )
+    if path.partition("/")[0] == "nomad" and not _OPEN_UNDER_NOMAD.fullmatch(path):
+        raise Refused(
+            f'the path "{path}" is reserved: under "nomad", use "{JOBS_PATH}" and what lies '
+            'below it, or "nomad/job-templates/NAME"'
+        )
+
+
+def _check_items(items: dict[str, str]) -> None:
+    if not items:
+        raise Refused("a variable needs at least one item")
+    size = sum(len(name.encode()) + len(value.encode()) for name, value in items.items())
+    if size > MAX_ITEMS_BYTES:
+        raise Refused(f"the items take {size} bytes, and a variable holds {MAX_ITEMS_BYTES}")

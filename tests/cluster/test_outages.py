@@ -1,0 +1,88 @@
+"""Nodes and servers that go away, and come back."""
+
+import shutil
+
+import pytest
+
+from tests.support import QUICK_LIVENESS, holds_for, wait_for
+from tests.support.jobs import shell_job
+
+
+def ids(allocations):
+    return {alloc["ID"] for alloc in allocations}
+
+
+@pytest.mark.parametrize("outage", ["killed", "frozen"])
+def test_a_lost_nodes_work_is_replaced_and_the_extra_stops_when_it_returns(cluster, outage):
+    cluster.add_server(QUICK_LIVENESS + "server { rebalance { enabled = false } }")
+    lost, other = cluster.add_agents(2)
+    cluster.submit(shell_job("web", count=2))
+    cluster.wait_running("web", 2)
+    (extra,) = cluster.task_pids(lost)
+
+    lost.kill() if outage == "killed" else lost.pause()
+    wait_for(lambda: cluster.node(lost)["Status"] == "down")
+    wait_for(lambda: len(cluster.task_pids(other)) == 2)
+    replaced = cluster.wait_running("web", 2)
+    assert {alloc["NodeID"] for alloc in replaced} == {other.node_id}
+    assert cluster.task_pids(lost) == {extra}
+
+    cluster.start(lost) if outage == "killed" else lost.resume()
+    wait_for(lambda: cluster.node(lost)["Status"] == "ready")
+    wait_for(lambda: not cluster.task_pids(lost))
+    assert ids(cluster.wait_running("web", 2)) == ids(replaced)
+    assert len(cluster.api.get("/v1/nodes")) == 2
+
+
+def test_a_server_that_was_away_for_longer_than_the_grace_moves_nothing(cluster):
+    server = cluster.add_server(QUICK_LIVENESS)
+    cluster.add_agent()
+    cluster.submit(shell_job("web"))
+    allocations, pids = ids(cluster.wait_running("web")), cluster.task_pids()
+    server.pause()
+    holds_for(lambda: cluster.task_pids() == pids, 5)
+    server.resume()
+    holds_for(lambda: ids(cluster.allocations("web", "running")) == allocations, 2)
+    assert cluster.task_pids() == pids
+
+
+def test_a_wiped_server_leaves_tasks_running_as_orphans_that_take_up_room(cluster):
+    server = cluster.add_server()
+    agent = cluster.add_agent(memory=1000)
+    cluster.submit(shell_job("old", memory=600))
+    cluster.wait_running("old")
+    pids = cluster.task_pids()
+
+    server.kill()
+    shutil.rmtree(server.data_dir)
+    cluster.start(server)
+    wait_for(lambda: "old" in cluster.cli("node", "orphans").stdout)
+    assert cluster.api.get("/v1/jobs") == []
+    cluster.submit(shell_job("new", memory=600))
+    cluster.restart(agent)
+    holds_for(lambda: cluster.task_pids() == pids and not cluster.allocations("new"), 3)
+
+    cluster.cli("node", "orphans", "-stop")
+    cluster.wait_running("new")
+    assert not cluster.task_pids() & pids
+
+
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_a_process_with_both_roles_restarts_and_keeps_its_tasks(
+    cluster, docker_engine, busybox, end
+):
+    both = cluster.add_server(client=True)
+    cluster.submit(shell_job("boxed", image=busybox, count=2))
+    cluster.submit(shell_job("bare"))
+    cluster.wait_running("boxed", 2)
+    (bare,) = cluster.wait_running("bare")
+
+    def seen():
+        allocations = {a["ID"]: a["ClientStatus"] for a in cluster.api.get("/v1/allocations")}
+        return allocations, cluster.containers(docker_engine), cluster.task_pids()
+
+    before = seen()
+    assert getattr(both, end)() in (0, None)
+    cluster.start(both)
+    wait_for(lambda: cluster.cli("alloc", "logs", bare["ID"]))  # The agent is linked again.
+    holds_for(lambda: seen() == before, 2)
