@@ -1,7 +1,8 @@
 """What an operator can do to a deployment. The scheduler does the rest."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from trimtab_server.scheduler import deploy
 from trimtab_server.state.changes import evaluate, touch
@@ -10,7 +11,7 @@ from trimtab_server.state.errors import Conflict, NotFound, Refused
 from trimtab_server.state.records.job import Deployment
 
 
-class Receipt(NamedTuple):
+class Receipt(Struct, frozen=True):
     eval_id: str
     index: int
     reverted_to: int | None = None  # a version's number

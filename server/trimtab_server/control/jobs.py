@@ -1,7 +1,6 @@
 """Commands on jobs and their allocations."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from trimtab_server.state.changes import add_version, evaluate, stop, touch
@@ -15,7 +14,7 @@ SCALING_EVENTS_KEPT = 20
 MAX_COUNT = 100_000
 
 
-class Receipt(NamedTuple):
+class Receipt(Struct, frozen=True):
     job: int
     eval_id: str  # empty where nothing is scheduled: a periodic or parameterized job
     index: int

@@ -1,7 +1,7 @@
 """When to rebalance, and seeing a pass through.
 
-A pass plans on another thread, starts its moves as their budgets allow, and plans again until nothing
-is left. Only the moves in flight are stored: after a restart the rest is simply planned anew.
+A pass plans on another thread, starts its moves as their budgets allow, and plans again until
+nothing is left. Only the moves in flight are stored: after a restart the rest is planned anew.
 """
 
 import asyncio

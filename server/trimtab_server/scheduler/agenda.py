@@ -73,8 +73,8 @@ class Agenda:
             elif isinstance(new, Evaluation):
                 if new.status == "pending" and new.job != by:
                     news.now.add(new.job)
-            elif isinstance(new, Deployment) and isinstance(old, Deployment):
-                if _phase(old) != _phase(new):
+            elif isinstance(new, Deployment):
+                if isinstance(old, Deployment) and _phase(old) != _phase(new):
                     news.now.add(new.job)
                     news.health = True
         self.add(

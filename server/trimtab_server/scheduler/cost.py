@@ -54,7 +54,7 @@ class GroupCost:
         in_datacenter = np.bincount(self._datacenter[rows], minlength=len(datacenters.values))
         # A copy in the same datacenter outweighs any number of copies on the same host.
         self._weight = float(profile.group.count + len(rows) + 2)
-        self._datacenters: Floats = in_datacenter[self._datacenter] * self._weight
+        self._datacenters: Floats = np.multiply(in_datacenter[self._datacenter], self._weight)
         self._increments: dict[int, Floats] = {}
 
     def count(self, row: int, change: int) -> None:

@@ -79,10 +79,10 @@ def shortfall(state: State, fit: Fit, count: int, rows: Sequence[int] | None = N
         c for c in state.claims.of(fit.profile.job).values() if c.group == fit.profile.group.name
     ]
     if claims:
+        reason = "making_room"
         phrases = [f"moves are making room on {_nodes(len({claim.node for claim in claims}))}"]
-    elif (
-        left.any()
-    ):  # the dynamic range is full of static ports, or its data ties it to a full node
+    elif left.any():
+        # The dynamic range is full of static ports, or its data ties it to a full node.
         phrases.append(f"it may not use the {_nodes(int(left.sum()))} with room")
     closed = "every node is down, draining or ineligible" if state.nodes else "there are no nodes"
     return Shortfall(

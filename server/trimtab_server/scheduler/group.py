@@ -213,7 +213,7 @@ class GroupPass:
         free.sort(key=lambda slot: not self._outdated[slot].wanted or self._outdated[slot].silent)
         for slot in free[: max(0, self._canaries - len(slots.canaries))]:
             owner = self._outdated[slot]
-            # One that is about to be replaced is no longer counted, and must not be taken out twice.
+            # One that is about to be replaced is no longer counted, so it is not taken out twice.
             previous = owner if owner.wanted and not owner.silent else None
             yield self._profile, Want(slot, "canary", previous, canary=True)
 
@@ -303,8 +303,7 @@ class GroupPass:
         for profile, wants in by_profile.items():
             placer = Placer(draft, profile, self._active if profile is self._profile else 0)
             for want in wants:
-                claim = claims.pop((profile.version, want.slot), None) if claims else None
-                if placer.place(want, claim):
+                if placer.place(want, claims.pop((profile.version, want.slot), None)):
                     continue
                 if want.kind == "drain":
                     self._stuck = self._stuck or self._why_stuck(placer.ranking.fit)

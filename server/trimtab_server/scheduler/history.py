@@ -1,4 +1,4 @@
-"""How much of its past a job keeps. Bounded by number here, and by age when garbage is collected."""
+"""How much of its past a job keeps: bounded by number here, and by age in garbage collection."""
 
 from collections.abc import Callable, Iterable
 

@@ -1,7 +1,7 @@
 """The one way to move an allocation, for a drain, a rebalance or to make room.
 
-Start-first: the copy starts beside its source, which stops once the copy is healthy. Stop-first: the
-copy is held until its source has exited, and the source's room is kept in case the copy fails.
+Start-first: the copy starts beside its source, which stops once the copy is healthy. Stop-first:
+the copy is held until its source has exited, and the source's room is kept in case the copy fails.
 """
 
 from trimtab_server.scheduler.allocate import Allocator, health_rule

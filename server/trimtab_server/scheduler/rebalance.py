@@ -1,7 +1,7 @@
 """Planning moves that lower the one cost. A plan is checked whole, so moves end.
 
-First come single moves for lines 1 to 5, the greatest gain first. Then those that need others to step
-aside, where the gain outweighs what the others lose. Last come moves for load alone.
+First come single moves for lines 1 to 5, the greatest gain first. Then those that need others to
+step aside, where the gain outweighs what the others lose. Last come moves for load alone.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,7 +1,7 @@
 """What becomes of the allocations on a node that has gone silent.
 
-They are "unknown" while they are waited for, and "lost" once they are given up. Either way they stay
-wanted until a successor has a place, so a node that returns before then has lost nothing.
+They are "unknown" while they are waited for, and "lost" once they are given up. Either way they
+stay wanted until a successor has a place, so a node that returns before then has lost nothing.
 """
 
 from trimtab_server.state.changes import stop, touch

@@ -76,7 +76,7 @@ def settle(draft: Draft, profile: Profile, deployment: int) -> Slots:
 
 
 def release(draft: Draft, job: int, group: str) -> None:
-    """Let held allocations start, unless a predecessor that they must not overlap is still exiting."""
+    """Let held allocations start, unless a predecessor that they must not overlap is exiting."""
     state = draft.state
     copies = state.copies(job, group).values()
     held = [alloc for alloc in copies if alloc.held and alloc.desired == "run"]

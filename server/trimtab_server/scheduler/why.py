@@ -1,4 +1,4 @@
-"""Why a job runs where it does, or does not: what rules each node out, and what is holding it up."""
+"""Why a job runs where it does, or does not: what rules each node out, and what holds it up."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,9 +1,9 @@
 """Line 4 of the one cost: how far a group is from its own `spread` and `affinity` blocks.
 
-A copy on a node that misses an affinity costs that affinity's weight. A spread costs, for each value,
-its weight times half the square of the copies there over the copies that should be there. So one more
-copy on a value that has just its share costs as much as missing an affinity of the same weight.
-Costs are integers, so that equal layouts compare equal.
+A copy on a node that misses an affinity costs that affinity's weight. A spread costs, for each
+value, its weight times half the square of the copies there over the copies that should be there. So
+one more copy on a value that has just its share costs as much as missing an affinity of the same
+weight. Costs are integers, so that equal layouts compare equal.
 """
 
 from fnmatch import fnmatchcase
@@ -83,7 +83,7 @@ def _buckets(fleet: Fleet, spread: Spread, suits: Mask, count: int) -> _Buckets:
         of_row = np.array([0 if v is None else bucket(v) for v in column.values])[column.codes]
     else:
         in_use = np.count_nonzero(np.bincount(column.codes[suits], minlength=1)[1:])
-        shares = np.full(len(column.values), 1 / max(in_use, 1))
+        shares = np.full(len(column.values), 1 / max(int(in_use), 1))
         shares[0], of_row = 0, column.codes
     smallest = shares[shares > 0].min(initial=1)
     targets = np.maximum(shares, smallest * _UNWANTED) * max(count, 1)

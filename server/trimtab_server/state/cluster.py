@@ -1,4 +1,4 @@
-"""The whole cluster in memory: a table for each kind of record, and the indexes kept beside them."""
+"""The whole cluster in memory: a table for each kind of record, and the indexes beside them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
