@@ -180,6 +180,7 @@ class _Node:
 
     async def _write(self, socket: aiohttp.ClientWebSocketResponse, interval: float) -> None:
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def beat() -> None:
             nonlocal timer

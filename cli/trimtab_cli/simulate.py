@@ -2,13 +2,14 @@
 
 import re
 import resource
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from trimtab_cli.command import command
 from trimtab_cli.errors import CliError
-from trimtab_cli.flags import Pair, flag, switch
+from trimtab_cli.flags import F, Pair, flag, switch
 from trimtab_cli.output import say
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ _SPARE_FILES = 64
 _ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\]):[0-9]{1,5}")
 
 
-def _count(name: str, metavar: str, default: int, help: str) -> Any:
+def _count(name: str, metavar: str, default: int, help: str) -> Callable[[F], F]:
     return flag(
         name, metavar=metavar, type=click.IntRange(1), default=default, show_default=True, help=help
     )

@@ -60,6 +60,7 @@ class Cluster:
         self.program = program
         self.servers = []
         self.agents = []
+        self.simulations = []
         self.env = {}  # for `cli`
         self._numbers = itertools.count(1)
 
@@ -75,7 +76,7 @@ class Cluster:
 
     @property
     def daemons(self):
-        return list(dict.fromkeys(self.servers + self.agents))
+        return list(dict.fromkeys(self.servers + self.agents + self.simulations))
 
     @property
     def server(self):
@@ -104,6 +105,17 @@ class Cluster:
         agents = [self.add_agent(hcl, start=False, **size) for _ in range(count)]
         self.start(*agents)
         return agents
+
+    def simulate(self, nodes, *flags):
+        """Run `trimtab simulate`, and wait until its nodes have joined."""
+        name = f"simulation-{len(self.simulations) + 1}"
+        simulation = Daemon(name, self.directory / name, self.program)
+        servers = ",".join(server.rpc_address for server in self.servers)
+        simulation.args = ["simulate", f"-servers={servers}", f"-nodes={nodes}", *flags]
+        self.simulations.append(simulation)
+        simulation.start()
+        wait_for(lambda: f"{nodes} of {nodes} nodes connected" in simulation.log)
+        return simulation
 
     def start(self, *daemons):
         """Start them together, and wait until servers answer and nodes are ready."""

@@ -89,7 +89,8 @@ async def _pass_input(socket: web.WebSocketResponse, stream: Stream) -> None:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise Refused(f"not an exec message: {error}") from None
         stdin, size = typed.stdin or _Stdin(), typed.tty_size
-        given = ExecInput(stdin.data or b"", stdin.close, size and (size.height, size.width))
+        cells = (size.height, size.width) if size else None
+        given = ExecInput(stdin.data or b"", stdin.close, cells)
         if given != ExecInput():
             with suppress(StreamError):  # the command has ended, and its output is on its way
                 await stream.write(given)

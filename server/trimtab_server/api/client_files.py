@@ -9,6 +9,7 @@ from trimtab_server.api.call import Call, encode
 from trimtab_server.api.client import find_task
 from trimtab_server.api.lookups import find_alloc
 from trimtab_server.api.routes import Routes
+from trimtab_server.api.views.base import timestamp
 from trimtab_server.state.errors import Refused
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_shared.link.requests import (
@@ -135,6 +136,6 @@ def _file_json(file: FileInfo) -> object:
         "IsDir": file.is_dir,
         "Size": file.size,
         "FileMode": file.mode,
-        "ModTime": rfc3339(file.modified),
+        "ModTime": timestamp(file.modified),
         "ContentType": file.content_type,
     }

@@ -119,7 +119,9 @@ class _Listener:
                 self._sessions.close(session)
             connection.close()
 
-    async def _greet(self, socket: web.WebSocketResponse, connection: _Connection) -> Session | None:
+    async def _greet(
+        self, socket: web.WebSocketResponse, connection: _Connection
+    ) -> Session | None:
         """None if the other side hangs up first."""
         config = self._api.config
         try:

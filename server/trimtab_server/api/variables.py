@@ -84,7 +84,9 @@ def _place(call: Call, namespace: str) -> tuple[str, str]:
 
 def _conflict(call: Call, namespace: str, path: str, current: Variable | None) -> web.Response:
     """The variable as it is, but its items only for a caller who may read them."""
-    absent = Variable(key=0, namespace=namespace, path=path, sealed=b"", create_time=0, modify_time=0)
+    absent = Variable(
+        key=0, namespace=namespace, path=path, sealed=b"", create_time=0, modify_time=0
+    )
     shown = call.may(_READ, namespace, path)
     items = try_unseal(call.plane.encryption_key, current) if current and shown else None
     return call.reply(_stub_json(current or absent) | {"Items": items}, status=409)

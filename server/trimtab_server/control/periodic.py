@@ -68,7 +68,7 @@ def launch_if_due(draft: Draft, key: int) -> int:
     job = state.jobs.get(key)
     if job is None or (periodic := _schedule(state, job)) is None:
         return NEVER
-    # Nothing is owed for the time before this version: the job was stopped, or had another schedule.
+    # Nothing is owed from before this version: the job was stopped, or had another schedule.
     submitted = state.current(job).submit_time
     since = max(job.last_launch, submitted if submitted <= draft.now else 0)
     if not 0 < since <= draft.now + CLOCK_CORRECTION:

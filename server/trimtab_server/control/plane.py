@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from trimtab_server.control import settings as settings_commands
 from trimtab_server.control.collect import collect_periodically
 from trimtab_server.control.liveness import Liveness
+from trimtab_server.control.periodic import launch_periodically
 from trimtab_server.control.rebalancer import Rebalancer
 from trimtab_server.control.sessions import Sessions
 from trimtab_server.control.world import World
@@ -56,6 +57,7 @@ class ControlPlane:
                 tasks.create_task(self.sessions.run())
                 tasks.create_task(self.rebalancer.run())
                 tasks.create_task(collect_periodically(self.writer))
+                tasks.create_task(launch_periodically(self.state, self.writer, self.world))
         finally:
             self.world.close()
 

@@ -118,10 +118,14 @@ class Sessions:
         elif not isinstance(message, Hello):
             session.streams.receive(message)
 
-    def close(self, session: Session) -> None:
-        """The end of a connection says nothing about the node: only silence does."""
+    def detach(self, session: Session) -> None:
+        """Stop speaking and listening to the node. Requests under way are still answered."""
         if self._sessions.get(session.node) is session:
             del self._sessions[session.node]
+
+    def close(self, session: Session) -> None:
+        """The end of a connection says nothing about the node: only silence does."""
+        self.detach(session)
         session.streams.abort()
         session.connection.close()
 

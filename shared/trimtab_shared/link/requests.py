@@ -176,6 +176,7 @@ class WatchInput(Ask, frozen=True):
     alloc: str
     kind: Literal["service", "services", "variable", "variables"]
     name: str = ""  # a service's name, a variable's path, or a prefix of paths
+    task: str = ""  # whose template it is: some variables are for one task alone
 
 
 class CatalogueEntry(msgspec.Struct, frozen=True):
