@@ -37,9 +37,9 @@ class TaskRunner:
     def __init__(self, name: str, alloc: AllocContext) -> None:
         self.name = name
         self.key = TaskKey(alloc.spec.id, name)
+        self._alloc = alloc
         self.has_started = self.state.started_at > 0
         self.stalled = False  # it has gone wrong or awaits a service, so nothing should wait for it
-        self._alloc = alloc
         self._run: Run | None = None
         self._stop_asked = False
         self._restart_asked: _RestartOrder | None = None
