@@ -15,7 +15,7 @@ from trimtab_server.state.records.node import Node
 from trimtab_shared.link import messages
 from trimtab_shared.link.messages import Fingerprint, Heartbeat, Hello, Report, ToAgent, ToServer
 from trimtab_shared.link.requests import Request
-from trimtab_shared.link.streams import Stream, Streams
+from trimtab_shared.link.streams import ProtocolError, Stream, Streams
 from trimtab_shared.model.allocation import AllocReport
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.settings import ControlSettings
@@ -103,6 +103,7 @@ class Sessions:
         return session
 
     def receive(self, session: Session, message: ToServer) -> None:
+        """Raises `Refused` when the agent breaks the protocol."""
         if self._sessions.get(session.node) is not session:
             return
         self._liveness.heard(session.node)
@@ -116,7 +117,10 @@ class Sessions:
             self._fingerprints[session.node] = message.node
             self._news.set()
         elif not isinstance(message, Hello):
-            session.streams.receive(message)
+            try:
+                session.streams.receive(message)
+            except ProtocolError as error:
+                raise Refused(str(error)) from None
 
     def detach(self, session: Session) -> None:
         """Stop speaking and listening to the node. Requests under way are still answered."""

@@ -10,13 +10,20 @@ from typing import TypeVar
 import msgspec
 
 from trimtab_shared.link.messages import Close, Credit, Data, Frame, Open, encode
-from trimtab_shared.link.requests import Request
+from trimtab_shared.link.requests import Exec, Request
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 # How much a writer may send ahead of its reader. A slow reader slows the writer, and nothing else.
 WINDOW_BYTES = 256 << 10
+# What a value costs beside its bytes, so that the window also bounds how many tiny ones can wait.
+FRAME_BYTES = 64
+MOST_SERVED = 10_000  # requests of the other side that may be under way at once
+
+
+class ProtocolError(ConnectionError):
+    """The other side broke the rules of streams, so the connection has to end."""
 
 
 class StreamError(Exception):
@@ -28,11 +35,12 @@ class StreamError(Exception):
 
 
 class Stream:
-    def __init__(self, number: int, send: Callable[[Frame], None]) -> None:
+    def __init__(self, number: int, send: Callable[[Frame], None], *, readable: bool) -> None:
         self._number = number
         self._send = send
         self._inbox: asyncio.Queue[Data | Close] = asyncio.Queue()
         self._credit = WINDOW_BYTES
+        self._room = WINDOW_BYTES if readable else 0  # the other side's credit
         self._may_write = asyncio.Event()
         self._closed: Close | None = None
 
@@ -43,7 +51,7 @@ class Stream:
         if self._closed is not None:
             raise StreamError(502, self._closed.error or "the other side closed the stream")
         data = encode(value)
-        self._credit -= len(data)
+        self._credit -= _cost(data)
         self._send(Data(self._number, data))
 
     async def read(self, kind: type[T]) -> T | None:
@@ -51,11 +59,17 @@ class Stream:
         frame = await self._inbox.get()
         if isinstance(frame, Close):
             self._inbox.put_nowait(frame)
-            if frame.error:
-                raise StreamError(frame.status, frame.error)
+            if frame.error or frame.status != 200:
+                status = frame.status if 400 <= frame.status < 600 else 502
+                raise StreamError(status, frame.error or "the request failed")
             return None
-        self._send(Credit(self._number, len(frame.data)))
-        return msgspec.msgpack.decode(frame.data, type=kind)
+        self._room += _cost(frame.data)
+        if self._closed is None:
+            self._send(Credit(self._number, _cost(frame.data)))
+        try:
+            return msgspec.msgpack.decode(frame.data, type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise StreamError(502, f"the other side sent an unreadable value: {error}") from None
 
     async def values(self, kind: type[T]) -> AsyncIterator[T]:
         while (value := await self.read(kind)) is not None:
@@ -63,11 +77,22 @@ class Stream:
 
     def deliver(self, frame: Data | Credit | Close) -> None:
         if isinstance(frame, Credit):
+            if not 0 < frame.size <= WINDOW_BYTES - self._credit:
+                raise ProtocolError(f"stream {self._number} got credit for what it never sent")
             self._credit += frame.size
-        else:
+        elif isinstance(frame, Data):
+            if self._room <= 0:
+                raise ProtocolError(f"stream {self._number} got more than it gave credit for")
+            self._room -= _cost(frame.data)
             self._inbox.put_nowait(frame)
-            self._closed = frame if isinstance(frame, Close) else self._closed
+        else:
+            self._closed = frame
+            self._inbox.put_nowait(frame)
         self._may_write.set()
+
+
+def _cost(data: bytes) -> int:
+    return len(data) + FRAME_BYTES
 
 
 # Answers one request. It is cancelled when the side that asked loses interest.
@@ -81,6 +106,7 @@ class Streams:
         self._send = send
         self._handler = handler
         self._numbers = count(1 if dialled else 2, 2)
+        self._last_served = 0 if dialled else -1  # the other side counts on from here, in twos
         self._open: dict[int, Stream] = {}
         self._serving: dict[int, asyncio.Task[None]] = {}
         self._lost = False
@@ -90,7 +116,7 @@ class Streams:
         if self._lost:
             raise StreamError(503, "the link is down")
         number = next(self._numbers)
-        stream = self._open[number] = Stream(number, self._send)
+        stream = self._open[number] = Stream(number, self._send, readable=True)
         self._send(Open(number, request))
         try:
             yield stream
@@ -110,11 +136,9 @@ class Streams:
             await stream.read(object)
 
     def receive(self, frame: Frame) -> None:
+        """Raises `ProtocolError`. A frame for a closed stream crossed its `Close`: no fault."""
         if isinstance(frame, Open):
-            self._open[frame.stream] = Stream(frame.stream, self._send)
-            task = asyncio.create_task(self._serve(frame, self._open[frame.stream]))
-            self._serving[frame.stream] = task
-            task.add_done_callback(lambda _: self._serving.pop(frame.stream, None))
+            self._accept(frame)
         elif stream := self._open.get(frame.stream):
             stream.deliver(frame)
             if isinstance(frame, Close):
@@ -128,6 +152,21 @@ class Streams:
         for number in list(self._open):
             self.receive(Close(number, 503, "the link was lost"))
 
+    def _accept(self, frame: Open) -> None:
+        number = frame.stream
+        if number <= self._last_served or (number - self._last_served) % 2:
+            raise ProtocolError(f"stream {number} is not one that the other side may open")
+        self._last_served = number
+        if self._lost:
+            return
+        if len(self._serving) >= MOST_SERVED:
+            self._send(Close(number, 429, f"{MOST_SERVED} requests are under way on this link"))
+            return
+        takes_input = isinstance(frame.request, Exec)
+        stream = self._open[number] = Stream(number, self._send, readable=takes_input)
+        task = self._serving[number] = asyncio.create_task(self._serve(frame, stream))
+        task.add_done_callback(lambda _: self._serving.pop(number))
+
     async def _serve(self, frame: Open, stream: Stream) -> None:
         ending = Close(frame.stream)
         try:
@@ -140,5 +179,6 @@ class Streams:
         self._close(ending)
 
     def _close(self, frame: Close) -> None:
-        if self._open.pop(frame.stream, None) is not None:
+        if stream := self._open.pop(frame.stream, None):
+            stream.deliver(frame)  # so that no task of ours waits on it for ever
             self._send(frame)
