@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from trimtab_agent.confine import Confined, Names, describe
+from trimtab_agent.logs.rotation import LOG_DIRECTORY, log_sizes
 from trimtab_shared.link.requests import (
     FileChunk,
     FileInfo,
@@ -22,7 +23,6 @@ from trimtab_shared.link.streams import Stream, StreamError
 
 CHUNK_BYTES = 64 << 10
 POLL_SECONDS = 0.1
-_LOGS = "alloc/logs"
 
 
 async def serve(
@@ -140,18 +140,6 @@ async def _send_file(request: ReadFile, files: Confined, stream: Stream) -> None
         file.close()
 
 
-def _log_sizes(files: Confined, prefix: str) -> dict[int, int]:
-    """The size of each file of one log, by its number, oldest first."""
-    sizes = {}
-    with suppress(FileNotFoundError):
-        for name, status in files.entries(_LOGS).items():
-            number = name.removeprefix(prefix)
-            ours = number.isascii() and number.isdigit() and name == f"{prefix}{int(number)}"
-            if ours and stat.S_ISREG(status.st_mode):
-                sizes[int(number)] = status.st_size
-    return dict(sorted(sizes.items()))
-
-
 def _log_start(request: ReadLogs, sizes: dict[int, int]) -> tuple[int, int]:
     """The number of the file in which to start, and the position in it."""
     if not sizes:
@@ -173,18 +161,18 @@ async def _send_logs(
     request: ReadLogs, files: Confined, stream: Stream, task_ended: Callable[[str], bool]
 ) -> None:
     prefix = f"{request.task}.{request.kind}."
-    sizes = await asyncio.to_thread(_log_sizes, files, prefix)
+    sizes = await asyncio.to_thread(log_sizes, files, prefix)
     number, position = _log_start(request, sizes)
-    await stream.write(FileChunk(f"{_LOGS}/{prefix}{number}", position, b""))
+    await stream.write(FileChunk(f"{LOG_DIRECTORY}/{prefix}{number}", position, b""))
     while True:
         # Ask before looking, so that whatever was written before the end is in the listing. In the
         # same way, a file is complete once the listing shows a later one.
         last_pass = not request.follow or task_ended(request.task)
-        sizes = await asyncio.to_thread(_log_sizes, files, prefix)
+        sizes = await asyncio.to_thread(log_sizes, files, prefix)
         for later in (n for n in sizes if n >= number):
             if later > number:
                 number, position = later, 0
-            name = f"{_LOGS}/{prefix}{number}"
+            name = f"{LOG_DIRECTORY}/{prefix}{number}"
             with suppress(FileNotFoundError), files.open(name) as file:  # rotated away meanwhile
                 file.seek(position)
                 await _send_rest(file, name, stream, _unread(file))

@@ -1,0 +1,1 @@
+"""What runs tasks: Docker, and plain processes."""

@@ -1,0 +1,26 @@
+"""What the agent needs from a driver, beside what the core does."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from trimtab_agent.core.driver import Driver
+from trimtab_shared.config import Config
+from trimtab_shared.model.node import DriverInfo
+
+
+class DriverFingerprint(NamedTuple):
+    info: DriverInfo
+    attributes: Mapping[str, str]  # under their full names, such as "driver.docker.version"
+
+
+class HostDriver(Driver, Protocol):
+    async def fingerprint(self) -> DriverFingerprint:
+        """Called at the start and every few seconds. It never raises, nor waits for long."""
+
+    def reload(self, config: Config) -> None: ...
+
+    async def collect_garbage(self) -> None:
+        """Delete what no task uses, now."""
+
+    async def close(self) -> None:
+        """The agent is ending. Tasks run on."""

@@ -1,0 +1,1 @@
+"""Tasks' output on its way into `alloc/logs`."""
