@@ -186,9 +186,16 @@ class Api:
         except (OSError, HTTPException) as error:
             cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
             raise Unreachable(
-                f"Cannot reach the server at {self.address}: {cause}.\n"
-                "Is it running? -address or TRIMTAB_ADDR names another one."
+                f"Cannot reach the server at {self.address}: {cause}.\n" + self._advice(error)
             ) from None
+
+    def _advice(self, error: Exception) -> str:
+        # A server that takes the connection but not its TLS hangs up without a word.
+        if isinstance(error, ConnectionResetError | BrokenPipeError | ssl.SSLError):
+            if self._endpoint.secure:
+                return "It may want another -client-cert, or an http:// address."
+            return "Is it running? If it uses TLS, its address starts with https://."
+        return "Is it running? -address or TRIMTAB_ADDR names another one."
 
 
 class _Endpoint(NamedTuple):

@@ -66,6 +66,7 @@ COMMANDS = {
     "operator scheduler get-config": "scheduler:get_config",
     "operator scheduler set-config": "scheduler:set_config",
     "system gc": "system:gc",
+    "init": "secure.init:init",
     "agent": "daemon.commands:agent",
     "server": "daemon.commands:server",
     "config": "daemon.commands:config",

@@ -30,8 +30,8 @@ class Server:
             tasks.create_task(self._plane.run())
             await self._plane.ready.wait()
             async with (
-                listening(self._api, self._config, "http"),
-                listening(build_link(self._api[API]), self._config, "rpc"),
+                listening(self._api, lambda: self._config, "http"),
+                listening(build_link(self._api[API]), lambda: self._config, "rpc"),
             ):
                 self.ready.set()
                 await asyncio.Future()

@@ -1,20 +1,28 @@
 """Serves an aiohttp application where the config says."""
 
+import asyncio
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
+from trimtab_shared.browsers import refusing_foreign_pages
 from trimtab_shared.config.kinds import with_port
 from trimtab_shared.config.root import Config, Listener
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.tls import Renewing, TlsError, accepting
 
 log = logging.getLogger(__name__)
 
 _BACKLOG = 4096  # After a restart, every agent dials at once.
 _SHUTDOWN_SECONDS = 0.25  # Streams and blocking queries never end by themselves.
+_NO_LIMIT_SECONDS = 1e9  # An event loop takes None for its own default.
 
 
 class ListenError(Exception):
@@ -23,27 +31,76 @@ class ListenError(Exception):
 
 @asynccontextmanager
 async def listening(
-    app: web.Application, config: Config, listener: Listener
+    app: web.Application, config: Callable[[], Config], listener: Listener
 ) -> AsyncIterator[None]:
-    """A handler is cancelled when its caller hangs up."""
+    """`config` gives the settings in force. A handler is cancelled when its caller hangs up."""
+    app.middlewares.insert(0, refusing_foreign_pages(config, listener))
     runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
+        app,
+        access_log=None,
+        logger=_request_log,
+        handler_cancellation=True,
+        shutdown_timeout=_SHUTDOWN_SECONDS,
     )
     await runner.setup()
-    try:
-        hosts, port = config.bind(listener)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(runner.cleanup)
+        assert runner.server is not None
+        tls = _tls_options(config, listener)
+        hosts, port = config().bind(listener)
         for host in hosts:
+            address = with_port(host, port)
             try:
-                await web.TCPSite(runner, host, port, backlog=_BACKLOG).start()
+                server = await asyncio.get_running_loop().create_server(
+                    runner.server, host, port, backlog=_BACKLOG, **tls
+                )
             except OSError as error:
-                cause = error.strerror
-                if error.errno and not isinstance(error, socket.gaierror):
-                    cause = os.strerror(error.errno)  # without the event loop's additions
                 raise ListenError(
-                    f"Cannot listen on {with_port(host, port)}: {cause}. Choose another address "
+                    f"Cannot listen on {address}: {_cause(error)}. Choose another address "
                     f"with -bind, or another port with -{listener}-port or ports.{listener}."
                 ) from None
-            log.info("listening for %s on %s", listener, with_port(host, port))
+            stack.callback(server.close)
+            log.info("listening for %s on %s%s", listener, address, " with TLS" if tls else "")
         yield
-    finally:
-        await runner.cleanup()
+
+
+def _cause(error: OSError) -> str | None:
+    if error.errno and not isinstance(error, socket.gaierror):
+        return os.strerror(error.errno)  # without the event loop's additions
+    return error.strerror
+
+
+def _tls_options(config: Callable[[], Config], listener: Listener) -> dict[str, Any]:
+    loaded = config()
+    if not getattr(loaded.tls, listener):
+        return {}
+    try:
+        context = accepting(loaded.tls, listener)
+    except TlsError as error:
+        raise ListenError(str(error)) from None
+
+    def current() -> ssl.SSLContext:
+        nonlocal loaded, context
+        # Each reload makes a new Config, also when only the certificates have changed.
+        if config() is not loaded:
+            loaded = config()
+            try:
+                context = accepting(loaded.tls, listener)
+            except TlsError as error:
+                log.error("the old certificates stay: %s", error)
+        return context
+
+    renewing = Renewing(ssl.PROTOCOL_TLS_SERVER)
+    renewing.current = current
+    limits = loaded.limits
+    wait = limits.https_handshake_timeout if listener == "http" else limits.rpc_handshake_timeout
+    return {"ssl": renewing, "ssl_handshake_timeout": wait / SECOND or _NO_LIMIT_SECONDS}
+
+
+def _quotes_no_request(record: logging.LogRecord) -> bool:
+    """The error for a request that cannot be parsed quotes its lines, which may hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+_request_log = log.getChild("requests")
+_request_log.addFilter(_quotes_no_request)

@@ -25,6 +25,7 @@ _SHARED_FLAGS = (
     ("-log-level", "LEVEL", "log_level", "TRACE, DEBUG, INFO, WARN, ERROR or OFF."),
     ("-log-json", None, "log_json", "Log a JSON object a line."),
     ("-acl-enabled", None, "acl.enabled", "Ask every caller for a token."),
+    ("-allow-unauthenticated", None, "allow_unauthenticated", "Listen on a network unlocked."),
     ("-bootstrap-expect", "COUNT", "server.bootstrap_expect", "Accepted for Nomad's scripts."),
 )
 _AGENT_FLAGS = (

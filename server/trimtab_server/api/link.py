@@ -16,6 +16,7 @@ from trimtab_server.state.errors import Forbidden, Refused
 from trimtab_shared.link import messages
 from trimtab_shared.link.messages import Hello, Refusal, ToAgent, ToServer
 from trimtab_shared.model.base import SECOND
+from trimtab_shared.tls import names_in, role_name
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,7 @@ class _Listener:
         # Any web page may open a WebSocket to this host, and only browsers send this header.
         if "Origin" in request.headers:
             raise web.HTTPForbidden(text="this port is for agents, not for browsers")
+        self._check_role(request)
         if 0 < self._api.config.limits.rpc_max_conns_per_client <= self._per_peer[peer]:
             raise web.HTTPTooManyRequests(text="rpc_max_conns_per_client has been reached")
         socket = web.WebSocketResponse(compress=False, max_msg_size=messages.MAX_MESSAGE_BYTES)
@@ -104,6 +106,16 @@ class _Listener:
     async def hang_up(self, app: web.Application) -> None:
         for connection in self._connections:
             connection.close()
+
+    def _check_role(self, request: web.Request) -> None:
+        """The authority also signs certificates for people, which must not open a link."""
+        config = self._api.config
+        if config.tls.rpc and config.tls.verify_server_hostname:
+            wanted = (role_name("client", config.region), role_name("server", config.region))
+            if names_in(request.get_extra_info("peercert")).isdisjoint(wanted):
+                problem = f"its certificate does not name {wanted[0]}"
+                log.warning("refused the agent at %s: %s", request.remote, problem)
+                raise web.HTTPForbidden(text=problem)
 
     async def _converse(self, socket: web.WebSocketResponse, connection: _Connection) -> None:
         session = None

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
+from trimtab_shared.config.exposure import find_exposures, open_doors
 from trimtab_shared.config.root import Config
+from trimtab_shared.tls import TlsError, accepting
 
 # Each promises safety, so a warning that it has no effect would not be enough.
-UNSUPPORTED = ("acl.enabled", "server.store", "tls.http", "tls.rpc")
+UNSUPPORTED = ("acl.enabled", "server.store")
 
 
 def find_gaps(config: Config) -> Iterator[str]:
@@ -15,6 +17,12 @@ def find_gaps(config: Config) -> Iterator[str]:
         yield "No role is on: enable server or client, or pass -server, -servers or -dev."
     if config.client.enabled and not config.server_addresses():
         yield "The agent has no server to join: set client.servers, or pass -servers."
+    yield from find_exposures(config)
+    if config.tls.http or config.tls.rpc:
+        try:
+            accepting(config.tls, "http")
+        except TlsError as error:
+            yield str(error)
 
 
 def find_mistakes(config: Config) -> Iterator[str]:
@@ -25,6 +33,19 @@ def find_mistakes(config: Config) -> Iterator[str]:
         yield f"ports.http and ports.rpc are both {config.ports.http}, and must differ."
     if config.client.enabled:
         yield from _client_mistakes(config)
+    yield from _tls_mistakes(config)
+    if config.acl.token_min_expiration_ttl > config.acl.token_max_expiration_ttl:
+        yield "acl.token_min_expiration_ttl is above acl.token_max_expiration_ttl."
+
+
+def _tls_mistakes(config: Config) -> Iterator[str]:
+    tls = config.tls
+    if (tls.http or tls.rpc) and not (tls.cert_file and tls.key_file):
+        yield "tls.http and tls.rpc need tls.cert_file and tls.key_file."
+    if (tls.verifies_callers("http") or tls.verifies_callers("rpc")) and not tls.ca_file:
+        yield "tls.rpc and tls.verify_https_client need tls.ca_file."
+    if tls.verify_https_client and not tls.http:
+        yield "tls.verify_https_client needs tls.http."
 
 
 def _client_mistakes(config: Config) -> Iterator[str]:
@@ -56,3 +77,10 @@ def find_doubts(config: Config) -> Iterator[str]:
             "client.drain_on_shutdown has no effect without leave_on_terminate or "
             "leave_on_interrupt"
         )
+    if config.allow_unauthenticated:
+        for listener, address in open_doors(config):
+            yield f"allow_unauthenticated leaves {listener} on {address} open to all who reach it"
+    if config.tls.rpc and not config.tls.verify_server_hostname:
+        yield "without tls.verify_server_hostname, any agent's certificate can pose as a server"
+    if config.tls.tls_min_version in ("tls10", "tls11"):
+        yield "tls.tls_min_version has no effect below tls12, the oldest that trimtab speaks"

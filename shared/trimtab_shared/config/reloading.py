@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trimtab_shared.config.loader import Loaded
+from trimtab_shared.config.exposure import find_exposures
+from trimtab_shared.config.loader import ConfigError, Loaded
 from trimtab_shared.config.root import Config
 
 # These choose the roles, or what a role holds open.
@@ -14,6 +15,9 @@ FIXED_KEYS = (
     "bind_addr",
     "addresses",
     "ports",
+    "acl.enabled",
+    "tls.http",
+    "tls.rpc",
     "server.enabled",
     "server.data_dir",
     "server.store",
@@ -24,7 +28,10 @@ FIXED_KEYS = (
 
 
 def keep_fixed_keys(running: Config, loaded: Loaded) -> Loaded:
-    """`loaded` with the running value of each fixed key, and a warning for each that differs."""
+    """`loaded` with the running value of each fixed key, and a warning for each that differs.
+
+    Raises ConfigError if that mixture would take the lock off a port that stays open.
+    """
     config, warnings = loaded.config, list(loaded.warnings)
     for key in FIXED_KEYS:
         path = key.split(".")
@@ -32,6 +39,8 @@ def keep_fixed_keys(running: Config, loaded: Loaded) -> Loaded:
         if reduce(getattr, path, config) != kept:
             config = _with(config, path, kept)
             warnings.append(f"{key} has changed, which takes effect at the next start")
+    if exposures := list(find_exposures(config)):
+        raise ConfigError(" ".join(exposures))
     return Loaded(config, warnings)
 
 

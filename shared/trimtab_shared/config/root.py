@@ -62,6 +62,10 @@ class TlsConfig(Block, frozen=True, kw_only=True):
 
     NO_EFFECT = "rpc_upgrade_mode tls_cipher_suites tls_prefer_server_cipher_suites"
 
+    def verifies_callers(self, listener: Listener) -> bool:
+        """Whether a port takes only those who show a certificate from `ca_file`."""
+        return self.rpc if listener == "rpc" else self.http and self.verify_https_client
+
 
 class AclConfig(Block, frozen=True, kw_only=True):
     enabled: bool = False
@@ -117,6 +121,7 @@ class Config(Block, frozen=True, kw_only=True):
     leave_on_interrupt: bool = False
     leave_on_terminate: bool = False
     http_api_response_headers: dict[str, str] = {}
+    allow_unauthenticated: bool = False
     tls: TlsConfig = TlsConfig()
     acl: AclConfig = AclConfig()
     telemetry: Telemetry = Telemetry()
@@ -156,6 +161,10 @@ class Config(Block, frozen=True, kw_only=True):
     @property
     def alloc_dir(self) -> Path:
         return Path(self.client.alloc_dir or Path(self.data_dir, "alloc"))
+
+    @property
+    def listeners(self) -> tuple[Listener, ...]:
+        return ("http", "rpc") if self.server.enabled else ("http",)
 
     def bind(self, listener: Listener) -> tuple[list[str], int]:
         """The hosts to listen on, and the port."""

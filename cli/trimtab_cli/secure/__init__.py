@@ -1,0 +1,1 @@
+"""`trimtab init`: what a secure cluster needs before its first start."""

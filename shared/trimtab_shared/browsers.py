@@ -1,0 +1,45 @@
+"""Keeps web pages from using a visitor's browser to reach a port."""
+
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from trimtab_shared.config.exposure import authenticates, is_loopback
+from trimtab_shared.config.root import Config, Listener
+
+
+def refusing_foreign_pages(config: Callable[[], Config], listener: Listener) -> Middleware:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        host, origin = request.headers.get("Host"), request.headers.get("Origin")
+        if origin is not None and not _is_own_origin(origin, host or "", config()):
+            raise web.HTTPForbidden(text="Permission denied: the request is from a foreign Origin")
+        if host is not None and not _is_own_host(host, config(), listener):
+            raise web.HTTPForbidden(
+                text="Permission denied: the request names a foreign Host. Use localhost or "
+                "127.0.0.1, or turn ACLs on."
+            )
+        return await handler(request)
+
+    return guard
+
+
+def _is_own_origin(origin: str, host: str, config: Config) -> bool:
+    """The scheme is left out, since a proxy in front may end TLS."""
+    headers = {name.lower(): value for name, value in config.http_api_response_headers.items()}
+    if origin == headers.get("access-control-allow-origin"):
+        return True
+    return bool(host) and origin.lower().partition("://")[2] == host.lower()
+
+
+def _is_own_host(host: str, config: Config, listener: Listener) -> bool:
+    """A page whose own name is made to resolve to loopback has our origin, but keeps its Host."""
+    if authenticates(config, listener) or config.allow_unauthenticated:
+        return True
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return False
+    return is_loopback(name) or name == urlsplit(f"//{config.advertised(listener)}").hostname

@@ -1,0 +1,99 @@
+"""TLS between trimtab's processes, from the `tls` block. Certificates are named as Nomad's are."""
+
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from trimtab_shared.config.root import Config, Listener, TlsConfig
+
+Role = Literal["server", "client", "cli"]
+
+
+class TlsError(OSError):
+    """The message names the key, its file and the cause."""
+
+
+class Dialling(NamedTuple):
+    """How to reach a server's port. The last two are aiohttp's arguments of the same names."""
+
+    scheme: str
+    ssl: ssl.SSLContext | bool
+    server_hostname: str | None
+
+
+def role_name(role: Role, region: str) -> str:
+    """The name in a certificate that says what its holder is."""
+    return f"{role}.{region}.nomad"
+
+
+def dialling(config: Config, listener: Listener) -> Dialling:
+    """Reads the files, so it gives the certificates of today. Raises TlsError."""
+    tls = config.tls
+    if not getattr(tls, listener):
+        return Dialling("http", True, None)
+    context = _context(ssl.PROTOCOL_TLS_CLIENT, tls)
+    context.check_hostname = tls.verify_server_hostname
+    # A proxy must not lend its certificate to callers who were asked for none.
+    if tls.verifies_callers(listener):
+        _show_certificate(context, tls)
+    return Dialling("https", context, role_name("server", config.region))
+
+
+def accepting(tls: TlsConfig, listener: Listener) -> ssl.SSLContext:
+    """Raises TlsError."""
+    context = _context(ssl.PROTOCOL_TLS_SERVER, tls)
+    _show_certificate(context, tls)
+    if tls.verifies_callers(listener):
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+class Renewing(ssl.SSLContext):
+    """Gives each new connection the context of the moment. An event loop takes just one."""
+
+    current: Callable[[], ssl.SSLContext]
+
+    def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
+        return self.current().wrap_bio(*args, **kwargs)
+
+
+def names_in(certificate: dict[str, Any] | None) -> set[str]:
+    """The DNS names of a peer's verified certificate, as a transport's `peercert` gives it."""
+    return {name for kind, name in (certificate or {}).get("subjectAltName", ()) if kind == "DNS"}
+
+
+def _context(protocol: ssl._SSLMethod, tls: TlsConfig) -> ssl.SSLContext:
+    context = ssl.SSLContext(protocol)
+    newest = tls.tls_min_version == "tls13"
+    context.minimum_version = ssl.TLSVersion.TLSv1_3 if newest else ssl.TLSVersion.TLSv1_2
+    if tls.ca_file:
+        with _reading(ca_file=tls.ca_file):
+            context.load_verify_locations(tls.ca_file)
+    elif protocol == ssl.PROTOCOL_TLS_CLIENT:
+        context.load_default_certs()
+    return context
+
+
+def _show_certificate(context: ssl.SSLContext, tls: TlsConfig) -> None:
+    with _reading(cert_file=tls.cert_file, key_file=tls.key_file):
+        # With no password given, OpenSSL would ask for one on the terminal.
+        context.load_cert_chain(tls.cert_file, tls.key_file, password="")
+
+
+@contextmanager
+def _reading(**files: str) -> Iterator[None]:
+    """OpenSSL's own errors name no file."""
+    for key, path in files.items():
+        try:
+            Path(path).open("rb").close()
+        except OSError as error:
+            raise TlsError(f"Cannot read tls.{key} {path}: {error.strerror}.") from None
+    try:
+        yield
+    except OSError as error:
+        named = " with ".join(f"tls.{key} {path}" for key, path in files.items())
+        mismatch = getattr(error, "reason", "") in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH")
+        cause = "the key is another certificate's" if mismatch else "expected unencrypted PEM"
+        raise TlsError(f"Cannot use {named}: {cause}.") from None
