@@ -1,7 +1,9 @@
 """The life of a daemon: it starts its roles, reloads on SIGHUP, and stops on a signal."""
 
 import asyncio
+import faulthandler
 import logging
+import os
 import signal
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
@@ -14,10 +16,11 @@ import uvloop
 from trimtab_cli.daemon.logs import configure_logging
 from trimtab_cli.daemon.roles import Role, agent_role, server_role
 from trimtab_cli.daemon.sources import ConfigSources, FlagSetting, dev_defaults
+from trimtab_cli.daemon.systemd import Systemd
 from trimtab_cli.errors import CliError
 from trimtab_shared import __version__
 from trimtab_shared.config import Config
-from trimtab_shared.config.loader import Loaded
+from trimtab_shared.config.loader import ConfigError, Loaded
 from trimtab_shared.config.reloading import keep_fixed_keys
 from trimtab_shared.listening import ListenError
 
@@ -26,6 +29,8 @@ log = logging.getLogger(__name__)
 
 def run_daemon(paths: Sequence[Path], flags: Sequence[FlagSetting], *, dev: bool) -> int:
     """Give the exit code. Raises CliError for what keeps a role from starting."""
+    # A watchdog ends a hung process with SIGABRT. This logs where each thread stood.
+    faulthandler.enable()
     with ExitStack() as stack:
         scratch = ""
         if dev:
@@ -52,7 +57,8 @@ class _Daemon:
     def __init__(self, sources: ConfigSources, dev_directory: str) -> None:
         self._sources = sources
         self._dev_directory = dev_directory
-        self._config = _adopt(sources.load())
+        self._systemd = Systemd(os.environ)
+        self._config = self._adopt(sources.load())
         self._roles: list[Role] = []
         self._hangup = asyncio.Event()
 
@@ -72,6 +78,7 @@ class _Daemon:
                 stack.push_async_callback(_end, task)
                 return task
 
+            spawn(self._systemd.feed_watchdog())
             self._roles = [stack.enter_context(role) for role in self._wanted_roles()]
             for role in self._roles:
                 ends.append(spawn(role.run()))
@@ -80,10 +87,10 @@ class _Daemon:
                 if any(end.done() for end in ends):
                     break
             else:
+                self._systemd.notify("READY=1")
                 await _first(spawn(self._reload_on_hangup()), *ends)
-                for role in reversed(self._roles):
-                    if stop.done() and role.leave:
-                        await role.leave()
+                if stop.done():
+                    await self._leave()
         log.info("stopped")
         return 0 if stop.done() else 1
 
@@ -97,27 +104,35 @@ class _Daemon:
     def _node_id(self) -> str:
         return self._roles[-1].node_id()
 
+    async def _leave(self) -> None:
+        self._systemd.notify("STOPPING=1")
+        async with self._systemd.extending_timeout():
+            for role in reversed(self._roles):
+                if role.leave:
+                    await role.leave()
+
     async def _reload_on_hangup(self) -> None:
         while await self._hangup.wait():
             self._hangup.clear()
+            self._systemd.notify("RELOADING=1")
             try:
-                self._config = _adopt(keep_fixed_keys(self._config, self._sources.load()))
+                self._config = self._adopt(keep_fixed_keys(self._config, self._sources.load()))
                 for role in self._roles:
                     await role.reload(self._config)
-            except CliError as error:
+            except (CliError, ConfigError) as error:
                 # The lines after the first quote the file, and could show a secret.
-                log.error("the old settings stay: %s", error.message.partition("\n")[0])
+                log.error("the old settings stay: %s", str(error).partition("\n")[0])
             except Exception:
                 log.exception("the new settings apply only in part; send SIGHUP again")
             else:
                 log.info("reloaded the configuration")
+            self._systemd.notify("READY=1")
 
-
-def _adopt(loaded: Loaded) -> Config:
-    configure_logging(loaded.config)
-    for warning in loaded.warnings:
-        log.warning("%s", warning)
-    return loaded.config
+    def _adopt(self, loaded: Loaded) -> Config:
+        configure_logging(loaded.config, for_journal=self._systemd.logs_to_journal)
+        for warning in loaded.warnings:
+            log.warning("%s", warning)
+        return loaded.config
 
 
 def _on_stop_signal(stop: asyncio.Future[None], signum: signal.Signals) -> None:

@@ -1,0 +1,75 @@
+"""What a daemon tells systemd and asks of it. Without systemd, all of it does nothing."""
+
+import asyncio
+import logging
+import os
+import socket
+import sys
+from collections.abc import AsyncIterator, MutableMapping
+from contextlib import asynccontextmanager
+
+log = logging.getLogger(__name__)
+
+# While a daemon leaves, it asks for this much more time, this often. In seconds.
+_EXTENSION = 60
+_EXTENSION_INTERVAL = 1
+_QUERY_TIMEOUT = 20
+
+
+class Systemd:
+    def __init__(self, environ: MutableMapping[str, str]) -> None:
+        """Takes its variables out of `environ`: a task that inherited them would speak for us."""
+        address = environ.pop("NOTIFY_SOCKET", "")
+        self._address = f"\0{address[1:]}" if address.startswith("@") else address
+        watchdog = environ.pop("WATCHDOG_USEC", "")
+        is_ours = environ.pop("WATCHDOG_PID", "") in ("", str(os.getpid()))
+        self._watchdog = int(watchdog) / 1e6 if is_ours and watchdog.isdecimal() else 0
+        stderr = os.fstat(sys.stderr.fileno())
+        self.logs_to_journal = environ.pop("JOURNAL_STREAM", "") == (
+            f"{stderr.st_dev}:{stderr.st_ino}"
+        )
+
+    def notify(self, *assignments: str) -> None:
+        """Send `KEY=value` lines, as in sd_notify(3)."""
+        if not self._address:
+            return
+        try:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+                sender.settimeout(1)
+                sender.sendto("\n".join(assignments).encode(), self._address)
+        except OSError as error:
+            log.warning("cannot tell systemd %s: %s", assignments[0], error)
+
+    async def feed_watchdog(self) -> None:
+        """This runs on the event loop, so a loop that hangs gets the process restarted."""
+        if self._watchdog:
+            await self._repeat("WATCHDOG=1", self._watchdog / 4)
+
+    @asynccontextmanager
+    async def extending_timeout(self) -> AsyncIterator[None]:
+        """Keep systemd from killing a process that takes longer to stop than its unit allows."""
+        request = f"EXTEND_TIMEOUT_USEC={_EXTENSION * 10**6}"
+        asking = asyncio.create_task(self._repeat(request, _EXTENSION_INTERVAL))
+        try:
+            yield
+        finally:
+            asking.cancel()
+
+    async def is_host_stopping(self) -> bool:
+        """Whether the host powers off or reboots. The signal is the same as for a restart."""
+        if not self._address:
+            return False
+        try:
+            query = await asyncio.create_subprocess_exec(
+                "systemctl", "is-system-running", stdout=asyncio.subprocess.PIPE
+            )
+            state, _ = await asyncio.wait_for(query.communicate(), _QUERY_TIMEOUT)
+        except OSError as error:
+            log.warning("cannot ask systemd whether the host is shutting down: %r", error)
+            return False
+        return state.strip() == b"stopping"
+
+    async def _repeat(self, assignment: str, interval: float) -> None:
+        while True:
+            self.notify(assignment)
+            await asyncio.sleep(interval)
