@@ -1,0 +1,133 @@
+"""Builds the wheel and the Debian package, for this machine's release and architecture."""
+
+import argparse
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from string import Template
+from tempfile import TemporaryDirectory
+
+ROOT = Path(__file__).resolve().parents[1]
+_DEBIAN = ROOT / "packaging/debian"
+_ENVIRONMENT = Path("opt/trimtab")
+_EXTRAS = "aws,postgres"
+_PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
+# The environment links to its interpreter, so that must be one that the package can depend on.
+_PYTHON = Path("/usr/bin/python3").resolve()
+# -I keeps a user's PYTHONPATH and packages out.
+_LAUNCHER = f"""#!/{_ENVIRONMENT}/bin/python -I
+from trimtab_cli.main import main
+
+main()
+"""
+# The files that are copied as they are: a pattern, and the directory that they go to.
+_COPIES = {
+    "systemd/*.service": "usr/lib/systemd/system",
+    "packaging/trimtab.hcl": "etc/trimtab.d",
+    "docs/*.md": "usr/share/doc/trimtab",
+    "packaging/cloud-init.yaml": "usr/share/doc/trimtab/examples",
+    "examples/*.hcl": "usr/share/doc/trimtab/examples",
+}
+_COMPLETIONS = {
+    "bash": "usr/share/bash-completion/completions/trimtab",
+    "fish": "usr/share/fish/vendor_completions.d/trimtab.fish",
+    "zsh": "usr/share/zsh/vendor-completions/_trimtab",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=ROOT / "dist", help="default: dist")
+    parser.add_argument("--revision", default="1", help="follows the version in the package's")
+    arguments = parser.parse_args()
+    if not (shutil.which("dpkg-deb") and _PYTHON.exists()):
+        sys.exit("The package is built on Debian or Ubuntu, with its python3 installed.")
+    os.umask(0o022)
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="trimtab-package-") as scratch:
+        wheel = _build_wheel(Path(scratch))
+        tree = Path(scratch, "tree")
+        _add_environment(tree, wheel)
+        _add_files(tree)
+        version = f"{wheel.name.split('-')[1]}-{arguments.revision}"
+        print(shutil.copy(wheel, arguments.output))
+        print(_pack(tree, version, arguments.output))
+
+
+def _build_wheel(directory: Path) -> Path:
+    _run(*_PIP, "wheel", "--no-deps", f"--wheel-dir={directory}", ROOT)
+    (wheel,) = directory.glob("*.whl")
+    return wheel
+
+
+def _add_environment(tree: Path, wheel: Path) -> None:
+    environment = tree / _ENVIRONMENT
+    python = environment / "bin/python"
+    _run(_PYTHON, "-m", "venv", "--without-pip", environment)
+    pins = f"--constraint={ROOT / 'constraints.txt'}"
+    _run(*_PIP, f"--python={python}", "install", "--no-compile", pins, f"{wheel}[{_EXTRAS}]")
+
+    # These name the directory that they were built in.
+    for script in environment.glob("bin/*"):
+        if not script.is_symlink():
+            script.unlink()
+    for origin in environment.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
+        origin.unlink()
+    _write(environment / "pyvenv.cfg", f"home = {_PYTHON.parent}\n")
+    for tests in list(environment.glob("lib/*/site-packages/numpy/**/tests")):
+        shutil.rmtree(tests)
+
+    # The server cannot write bytecode, and would compile everything at each start.
+    _run(python, "-m", "compileall", "-q", "-j0", "-s", tree, "-p", "/", environment / "lib")
+
+
+def _add_files(tree: Path) -> None:
+    _write(tree / "usr/bin/trimtab", _LAUNCHER, mode=0o755)
+    for pattern, directory in _COPIES.items():
+        for source in ROOT.glob(pattern):
+            _write(tree / directory / source.name, source.read_text())
+    for shell, path in _COMPLETIONS.items():
+        program = (tree / _ENVIRONMENT / "bin/python", "-I", tree / "usr/bin/trimtab")
+        _write(tree / path, _run("env", f"_TRIMTAB_COMPLETE={shell}_source", *program))
+
+
+def _pack(tree: Path, version: str, output: Path) -> Path:
+    files = sorted(path for path in tree.rglob("*") if path.is_file() and not path.is_symlink())
+    names = {path: path.relative_to(tree) for path in files}
+    architecture = _run("dpkg", "--print-architecture").strip()
+    control = Template((_DEBIAN / "control").read_text()).substitute(
+        version=version,
+        architecture=architecture,
+        python=_PYTHON.name,
+        kibibytes=sum(path.stat().st_size for path in files) // 1024,
+    )
+    sums = (f"{hashlib.md5(path.read_bytes()).hexdigest()}  {names[path]}\n" for path in files)
+    conffiles = (f"/{name}\n" for name in names.values() if name.parts[0] == "etc")
+    _write(tree / "DEBIAN/control", control)
+    _write(tree / "DEBIAN/md5sums", "".join(sums))
+    _write(tree / "DEBIAN/conffiles", "".join(conffiles))
+    for script in ("postinst", "prerm", "postrm"):
+        _write(tree / "DEBIAN" / script, (_DEBIAN / script).read_text(), mode=0o755)
+    package = output / f"trimtab_{version}_{architecture}.deb"
+    _run("dpkg-deb", "--root-owner-group", "-Zzstd", "-z9", "--build", tree, package)
+    return package
+
+
+def _write(path: Path, text: str, mode: int = 0o644) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(mode)
+
+
+def _run(*command: str | Path) -> str:
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        sys.exit(f"{done.stdout}This failed: {' '.join(map(str, command))}")
+    return done.stdout
+
+
+if __name__ == "__main__":
+    main()
