@@ -37,8 +37,9 @@ def assign_changes(
         elif isinstance(old, Allocation):
             if old.node in connected:
                 removed[old.node].append(old.id)
-        elif isinstance(new, Node) and isinstance(old, Node):
-            if new.key in connected and _node_state(old) != (node_state := _node_state(new)):
+        elif isinstance(new, Node) and isinstance(old, Node) and new.key in connected:
+            node_state = _node_state(new)
+            if node_state != _node_state(old):
                 nodes[new.key] = node_state
     for key in changed.keys() | removed.keys() | nodes.keys():
         assignments = changed.get(key, [])

@@ -23,6 +23,7 @@ from trimtab_server.scheduler.rebalance import PlannedMove, plan_moves
 from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Moment, Plan, drafting
 from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.cluster import Settings
 from trimtab_server.state.records.node import Node
 from trimtab_shared.model.advice import MoveInfo, RebalancePlan, RebalanceProgress
 from trimtab_shared.model.base import SECOND
@@ -81,7 +82,7 @@ class Rebalancer:
 
     async def request(self, job: int | None, dry_run: bool) -> RebalancePlan:
         """An operator's pass runs even where automatic ones are turned off."""
-        layout = self._layout(job)
+        layout = self._layout(job) if dry_run else self._layout_for_pass(job)
         used = layout.fleet.room.used.copy()
         planned = await self._world.compute(partial(plan_moves, layout))
         plan = await self._world.compute(partial(present, layout, planned, used))
@@ -141,7 +142,7 @@ class Rebalancer:
             self._pass = current
         elif not current.asked_for and not enabled:
             current.drop_waiting()
-        elif self._changes and self._settled_at() <= _now():
+        elif current.job is None and self._changes and self._settled_at() <= _now():
             current.drop_waiting()  # it was made for other nodes
         progressed = await self._start_moves(current)
         if current.in_flight or (current.waiting and self._state.moves):
@@ -176,13 +177,18 @@ class Rebalancer:
         with drafting(self._state, self._moment()) as draft:
             return Layout(draft, job)
 
-    async def _plan(self, current: _Pass) -> bool:
-        layout = self._layout(current.job)
-        if current.job is None:
+    def _layout_for_pass(self, job: int | None) -> Layout:
+        """A pass takes in all that has changed so far, and notes what to come back for."""
+        layout = self._layout(job)
+        if job is None:
             self._changes = self._retry_at = None
             self._unsettled = {g.profile.job for g in layout.chosen() if g.stays == UNSETTLED}
         if layout.retry_at is not None:
             self._retry_at = _now() + (layout.retry_at - self._world.now()) / SECOND
+        return layout
+
+    async def _plan(self, current: _Pass) -> bool:
+        layout = self._layout_for_pass(current.job)
         planned = await self._world.compute(partial(plan_moves, layout))
         current.extend(planned, list(describe_all(layout, planned)))
         if planned:
@@ -223,6 +229,8 @@ class Rebalancer:
             if isinstance(new, Node):
                 if not isinstance(old, Node) or _offer(old) != _offer(new):
                     self.nudge()
+            elif isinstance(new, Settings):
+                self.nudge()
             elif (
                 isinstance(new, Allocation)
                 and new.job in self._unsettled

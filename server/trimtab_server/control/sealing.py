@@ -1,4 +1,4 @@
-"""Variables at rest: AES-256-GCM, bound to the namespace and the path that they are stored under."""
+"""Variables at rest: AES-256-GCM, bound to their namespace and their path."""
 
 import secrets
 

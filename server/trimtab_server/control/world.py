@@ -19,6 +19,10 @@ class World:
     def now(self) -> int:
         return time.time_ns()
 
+    def monotonic(self) -> int:
+        """Unlike the event loop's clock, it goes on while a callback runs."""
+        return time.monotonic_ns()
+
     def seed(self) -> int:
         return secrets.randbits(128)
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from trimtab_server.control.alarms import Alarms
+from trimtab_server.control.clock import StepDetector, shift_deadlines
 from trimtab_server.control.world import World
 from trimtab_server.scheduler.schedule import schedule
 from trimtab_server.state.cluster import State
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 Listener = Callable[[Plan], None]
 
 RETRY_SECONDS = 1.0
+# Alarms are wall-clock times, and that clock may be stepped while we sleep.
+CLOCK_CHECK_SECONDS = 5.0
 # Bounds how long one batch keeps the event loop from heartbeats and reads.
 BATCH_STEPS = 5_000
 
@@ -76,32 +79,42 @@ class Writer:
         return partial(self._listeners.remove, listener)
 
     async def run(self) -> None:
-        # Alarms are not stored: one look at everything sets them all again.
-        self._alarms.set(dict.fromkeys([*self._state.jobs, *self._state.draining], 0))
+        clock = StepDetector(self._world, self._state.header.time)
+        self._wake_all()  # alarms are not stored
         batch: list[_Queued] = []
         try:
             while True:
-                await self._until_work()
+                await self._until_work(clock)
                 batch, self._queue = self._queue, []
-                await self._commit(batch)
+                await self._commit(batch, clock)
         finally:
             self._stopped = True
             _fail([*batch, *self._queue], Unavailable("the server is stopping"))
 
-    async def _until_work(self) -> None:
+    def _wake_all(self) -> None:
+        """One look at everything sets every alarm anew."""
+        self._alarms.set(dict.fromkeys([*self._state.jobs, *self._state.draining], 0))
+
+    async def _until_work(self, clock: StepDetector) -> None:
         await asyncio.sleep(0)  # a batch with nothing to store must still let others run
         while not self._queue and (wait := self._alarms.wait(self._world.now())) > 0:
             self._work.clear()
-            # Alarms are wall-clock times, and that clock may be stepped while we sleep.
-            timer = asyncio.get_running_loop().call_later(min(wait / SECOND, 5), self._work.set)
+            nap = min(wait / SECOND, CLOCK_CHECK_SECONDS)
+            timer = asyncio.get_running_loop().call_later(nap, self._work.set)
             await self._work.wait()
             timer.cancel()
+            if clock.step():
+                return
 
-    async def _commit(self, batch: list[_Queued]) -> None:
+    async def _commit(self, batch: list[_Queued], clock: StepDetector) -> None:
         moment = self._moment()
+        if step := clock.step():
+            self._wake_all()
         due = self._alarms.take(moment.now)
         try:
             with drafting(self._state, moment) as draft:
+                if step:
+                    shift_deadlines(draft, step)
                 answers = self._run_commands(draft, batch)
                 schedule(draft, due, on_error=_log_scheduling_error)
                 plan = draft.plan()
@@ -115,6 +128,9 @@ class Writer:
             self._alarms.set(dict.fromkeys(due, moment.now + int(RETRY_SECONDS * SECOND)))
             _fail(batch, Unavailable(f"the change was not stored: {error}"))
             return
+        if step:
+            log.warning("the clock jumped by %+.0f s: deadlines were moved along", step / SECOND)
+            clock.accept(step)
         plan.apply(self._state)
         self._alarms.set(plan.wakes)
         if plan.steps:

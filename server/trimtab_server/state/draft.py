@@ -114,7 +114,7 @@ class Draft:
 
     def plan(self) -> Plan:
         if self.steps:
-            self.update(self.state.header, next_key=self._next_key)
+            self.update(self.state.header, next_key=self._next_key, time=self.now)
         return Plan(list(self.steps), list(self.ended_moves), dict(self.wakes))
 
     def _step(self, old: Record | None, new: Record | None) -> None:

@@ -18,6 +18,7 @@ class Header(Record, frozen=True, kw_only=True):
 
     id: str = ""  # changes when the server is wiped or restored
     next_key: int = SETTINGS_KEY + 1
+    time: int = 0
 
 
 class Settings(Record, frozen=True, kw_only=True):

@@ -1,0 +1,60 @@
+"""Steps of the wall clock. Stored deadlines are dates, so they are moved along with it."""
+
+from msgspec.structs import replace
+
+from trimtab_server.control.world import World
+from trimtab_server.state.draft import Draft
+from trimtab_shared.model.base import SECOND
+
+# Less than this is drift, or the time between reading one clock and the other.
+SMALLEST_STEP = 5 * SECOND
+
+
+class StepDetector:
+    """Compares the wall clock with the monotonic one."""
+
+    def __init__(self, world: World, last_commit: int) -> None:
+        self._world = world
+        # Time cannot have run backwards while the server was away.
+        self._offset = max(last_commit, world.now()) - world.monotonic()
+
+    def step(self) -> int:
+        """How far the wall clock has jumped since the deadlines were last moved."""
+        difference = self._world.now() - self._world.monotonic() - self._offset
+        if abs(difference) < SMALLEST_STEP:
+            self._offset += difference
+            return 0
+        return difference
+
+    def accept(self, step: int) -> None:
+        self._offset += step
+
+
+def shift_deadlines(draft: Draft, step: int) -> None:
+    """Each wait that is under way keeps the time that it had left."""
+    state = draft.state
+
+    def shifted(time: int) -> int:
+        return time and time + step
+
+    for node in [state.nodes[key] for key in state.down | state.draining]:
+        drain = node.drain and replace(node.drain, force_at=shifted(node.drain.force_at))
+        draft.update(node, drain=drain, status_since=shifted(node.status_since))
+    for deployment in [d for d in state.deployments.values() if d.active]:
+        groups = {
+            name: replace(rollout, progress_due=shifted(rollout.progress_due))
+            for name, rollout in deployment.groups.items()
+        }
+        draft.update(deployment, groups=groups)
+    for claim in list(state.claims.values()):
+        draft.update(claim, since=shifted(claim.since))
+    for backoff in list(state.backoffs.values()):
+        draft.update(backoff, failed_at=shifted(backoff.failed_at))
+    for alloc in [a for a in state.allocs.values() if a.desired == "run"]:
+        if alloc.ended_at or alloc.moved_at or alloc.failures:
+            draft.update(
+                alloc,
+                ended_at=shifted(alloc.ended_at),
+                moved_at=shifted(alloc.moved_at),
+                failures=tuple(replace(f, time=shifted(f.time)) for f in alloc.failures),
+            )

@@ -1,0 +1,24 @@
+"""Replays seeds: `python -m tests.simulation FIRST [LAST] [--no-faults]`."""
+
+import argparse
+import sys
+
+from tests.simulation.scenario import play
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("first", type=int)
+parser.add_argument("last", type=int, nargs="?")
+parser.add_argument("--no-faults", action="store_true", help="a server and links that never fail")
+options = parser.parse_args()
+
+seeds = range(options.first, (options.last or options.first) + 1)
+failed = 0
+for seed in seeds:
+    try:
+        play(seed, faults=not options.no_faults)
+    except AssertionError as error:
+        failed += 1
+        story = "\n".join([str(error), *error.__notes__])
+        print(f"seed {seed}: {story if len(seeds) == 1 else story.splitlines()[0]}", flush=True)
+print(f"{len(seeds) - failed} of {len(seeds)} seeds passed")
+sys.exit(bool(failed))

@@ -1,0 +1,51 @@
+"""The one cost of a whole layout, counted the slow and obvious way."""
+
+from collections import Counter
+from fractions import Fraction
+from typing import NamedTuple
+
+
+class Cost(NamedTuple):
+    misplaced: int
+    one_host: int
+    wishes: Fraction
+    datacenters: int
+    hosts: int
+    load: Fraction
+
+
+def meets(node, test):
+    """Simulated jobs only ask for `${meta.KEY}` to equal a value."""
+    return node.meta.get(test.left.removeprefix("${meta.").removesuffix("}")) == test.right
+
+
+def cost_of(layout):
+    misplaced = one_host = wishes = datacenters = hosts = 0
+    for group in layout.chosen():
+        spec = group.profile.group
+        nodes = [layout.fleet.node(layout.row_of(group, alloc)) for alloc in group.copies]
+        on_host = Counter(node.key for node in nodes)
+        in_datacenter = Counter(node.info.datacenter for node in nodes)
+        misplaced += _misplaced(spec, nodes)
+        one_host += len(nodes) > 1 and len(on_host) == 1
+        wishes += sum(a.weight for a in spec.affinities for node in nodes if not meets(node, a))
+        wishes += sum(_spread(s, spec.count, in_datacenter) for s in spec.spreads)
+        datacenters += sum(count**2 for count in in_datacenter.values())
+        hosts += 0 if layout.binpack else sum(count**2 for count in on_host.values())
+    used, capacity = layout.load.used[:2].ravel().tolist(), layout.load.capacity[:2].ravel()
+    load = sum(Fraction(u * u, c) for u, c in zip(used, capacity.tolist(), strict=True) if c)
+    return Cost(misplaced, one_host, wishes, datacenters, hosts, load)
+
+
+def _misplaced(spec, nodes):
+    tests = [c for c in spec.constraints if c.operand == "="]
+    suited = [node.key for node in nodes if all(meets(node, test) for test in tests)]
+    distinct = any(c.operand == "distinct_hosts" for c in spec.constraints)
+    return len(nodes) - len(set(suited) if distinct else suited)
+
+
+def _spread(spread, count, in_datacenter):
+    return sum(
+        Fraction(spread.weight * in_datacenter[t.value] ** 2 * 100, 2 * t.percent * count)
+        for t in spread.targets
+    )

@@ -1,0 +1,185 @@
+"""A machine, and the agent process on it."""
+
+import asyncio
+from random import Random
+
+from msgspec.structs import replace
+
+from tests.simulation.clock import WallClock, now
+from tests.simulation.link import Link
+from tests.simulation.runtime import Engine, NoFiles, Records
+from trimtab_agent.core.runtime import Runtime
+from trimtab_agent.core.supervisor import Supervisor
+from trimtab_shared.link import messages
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.node import DriverInfo, HostNetwork, NodeInfo
+
+MISSED_HEARTBEATS = 3
+
+
+class Host:
+    def __init__(self, sim, name, cpu=4000, memory=4000, **info):
+        self.sim = sim
+        self.name = name
+        self.info = NodeInfo(
+            id=f"id-{name}",
+            name=name,
+            cpu=cpu,
+            memory_mb=memory,
+            disk_mb=100_000,
+            drivers={"raw_exec": DriverInfo()},
+            networks={"default": HostNetwork("127.0.0.1")},
+            **info,
+        )
+        self.clock = WallClock()
+        self.engine = Engine(self)
+        self.disk = {}
+        self.agent = None
+        self.links = []
+        self.cut_off = False
+        self.echoes = False  # whether messages arrive twice
+        self.lag = 0.0
+        self.booted = now()
+        self.disturbed = now()  # when anything last kept its heartbeats from a listening server
+
+    def __repr__(self):
+        return self.name
+
+    @property
+    def node(self):
+        return self.sim.state.nodes.find(self.info.id)
+
+    @property
+    def reachable(self):
+        return self.agent is not None and not self.cut_off
+
+    def latency(self):
+        return 0.001 + (self.lag and self.sim.random.uniform(0, self.lag))
+
+    def start(self):
+        if self.agent is None:
+            self.disturbed = now()
+            self.agent = Agent(self)
+
+    def kill_agent(self):
+        if self.agent is not None:
+            self.agent.kill()
+            self.agent = None
+
+    def lose_power(self):
+        self.kill_agent()
+        for process in self.engine.live:
+            self.engine.end(process, 137)
+        self.booted = now()
+
+    def partition(self):
+        self.cut_off = True
+
+    def heal(self):
+        if self.cut_off or self.lag:
+            self.disturbed = now()
+        self.cut_off, self.echoes, self.lag = False, False, 0.0
+        for link in self.links:
+            link.flow()
+        del self.links[:-1]
+
+    def change(self, **info):
+        self.info = replace(self.info, **info)
+        if self.agent is not None:
+            self.agent.refingerprint()
+
+
+class Agent:
+    """The supervisor, behind the least that a link client must do."""
+
+    def __init__(self, host):
+        self._host = host
+        self._records = Records(host.disk)
+        self._process = f"{host.sim.random.getrandbits(64):x}"
+        self._link = None
+        self.supervisor = Supervisor(
+            Runtime(
+                node=host.info,
+                drivers={"raw_exec": host.engine},
+                sandboxes=None,
+                store=self._records,
+                workspace=NoFiles(),
+                prober=host.engine,
+                ask_server=None,
+                now=host.clock,
+                random=Random(host.sim.random.getrandbits(32)),
+            )
+        )
+        self._task = host.sim.spawn(self._run())
+
+    def kill(self):
+        self._records.cut()
+        self._hang_up()
+        self._task.cancel()
+
+    def refingerprint(self):
+        self.supervisor.runtime.node = self._host.info
+        if self._link:
+            self._link.up.send(messages.Fingerprint(self._host.info))
+
+    async def _run(self):
+        host = self._host
+        try:
+            await self.supervisor.start()
+            while True:
+                if host.sim.server.listening and not host.cut_off:
+                    await self._converse()
+                await asyncio.sleep(host.sim.random.uniform(0.5, 2))
+        finally:
+            await self.supervisor.close()
+
+    async def _converse(self):
+        host, supervisor = self._host, self.supervisor
+        link = self._link = Link(host)
+        host.links.append(link)
+        ended = asyncio.get_running_loop().create_future()
+        heard, interval, welcomed = now(), 5.0, False
+
+        def receive(message):
+            nonlocal heard, interval, welcomed
+            if self._link is not link or ended.done():
+                return
+            heard = now()
+            match message:
+                case messages.Welcome():
+                    interval, welcomed = message.heartbeat_interval / SECOND, True
+                    supervisor.connected(message.cluster, link.up.send)
+                case messages.Assign():
+                    supervisor.assign(message)
+                case messages.Refusal() | None:
+                    ended.set_result(None)
+
+        def beat():
+            if self._link is link and not ended.done():
+                if now() - heard > MISSED_HEARTBEATS * interval:
+                    ended.set_result(None)
+                    return
+                link.up.send(messages.Heartbeat())
+                asyncio.get_running_loop().call_later(interval, beat)
+
+        link.down.deliver = receive
+        host.sim.server.accept(link)
+        link.up.send(
+            messages.Hello(
+                protocol=messages.PROTOCOL_VERSION,
+                node=host.info,
+                secret=f"secret-{host.name}",
+                process=self._process,
+                running=supervisor.running(),
+            )
+        )
+        asyncio.get_running_loop().call_later(interval, beat)
+        await ended
+        self._hang_up()
+        if welcomed:
+            supervisor.disconnected(int((now() - heard) * SECOND))
+
+    def _hang_up(self):
+        if self._link:
+            self._link.up.close()
+            self._link = None

@@ -1,0 +1,92 @@
+"""Jobs for simulated clusters, read by the real parser."""
+
+from functools import lru_cache
+
+from trimtab_shared.jobspec import read_job
+
+_JOB = """
+job "{name}" {{
+  type     = "{type}"
+  priority = {priority}
+  {job}
+  group "main" {{
+    {count}
+    {group}
+    restart {{
+      attempts = 0
+      mode     = "fail"
+    }}
+    task "main" {{
+      driver = "raw_exec"
+      config {{ command = "/bin/true" }}
+      env {{
+        {env}
+      }}
+      resources {{
+        cpu    = {cpu}
+        memory = {memory}
+      }}
+    }}
+  }}
+}}
+"""
+
+STICKY = "ephemeral_disk { sticky = true }\n"
+STOP_FIRST = 'meta { trimtab_move = "stop_first" }\n'
+ALONE = 'disconnect {\n lost_after = "1h"\n replace = false\n }\n'
+DISTINCT = "constraint { distinct_hosts = true }\n"
+CHECKED = """
+network {
+  port "http" {}
+}
+service {
+  provider = "nomad"
+  port     = "http"
+  check {
+    type     = "tcp"
+    interval = "5s"
+    timeout  = "1s"
+  }
+}
+"""
+
+
+def block(name, /, **values):
+    """An HCL block. Text is quoted."""
+    lines = (
+        f'{key} = "{value}"' if isinstance(value, str) else f"{key} = {str(value).lower()}"
+        for key, value in values.items()
+    )
+    return "\n".join((f"{name} {{", *lines, "}\n"))
+
+
+def static_port(number):
+    return "network {\n" + block('port "fixed"', static=number) + "}\n"
+
+
+def on_meta(key, value):
+    return block("constraint", attribute=f"${{meta.{key}}}", value=value)
+
+
+def job(
+    name, count=None, *, type="service", priority=50, cpu=100, memory=100, job="", group="", **env
+):
+    """Other keywords are the task's environment: see `runtime.Process`."""
+    return _load(
+        _JOB.format(
+            name=name,
+            type=type,
+            priority=priority,
+            job=job,
+            count="" if count is None else f"count = {count}",
+            group=group,
+            env="\n".join(f'{key} = "{value}"' for key, value in env.items()),
+            cpu=cpu,
+            memory=memory,
+        )
+    )
+
+
+@lru_cache(maxsize=4096)
+def _load(text):
+    return read_job(text, "job.hcl").check().job

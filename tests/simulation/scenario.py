@@ -1,0 +1,336 @@
+"""A cluster's eventful life, drawn from a seed: what operators do, and what goes wrong."""
+
+import asyncio
+
+from tests.simulation import jobs as parts
+from tests.simulation.clock import now
+from tests.simulation.jobs import block, job
+from tests.simulation.simulation import Simulation
+from trimtab_server.control import deployments, jobs, nodes
+from trimtab_server.state.errors import Refused
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.settings import ControlSettings, RebalanceSettings
+
+# Shorter than the defaults, so that little time is spent on heartbeats alone.
+SETTINGS = ControlSettings(
+    rebalance=RebalanceSettings(
+        interval=30 * SECOND, settle=5 * SECOND, cooldown=30 * SECOND, max_parallel=4
+    )
+)
+EVENTS = 25
+PAUSES = (0, 0, 0.003, 0.05, 1, 4, 9, 20)
+RETRY = block("reschedule", delay="10s", delay_function="constant", unlimited=True)
+QUICK = {"min_healthy_time": "2s", "healthy_deadline": "30s"}
+
+
+def play(seed, *, faults):
+    """Raises when a rule is broken. Returns the rules' record of what happened."""
+    with Simulation(seed, SETTINGS) as sim:
+        life = (Faults if faults else Life)(sim)
+        try:
+            life.run()
+        except AssertionError as error:
+            command = f"python -m tests.simulation {seed}{' --no-faults' * (not faults)}"
+            error.add_note("\n".join([*life.story, f"replay it with: {command}"]))
+            raise
+        return sim.rules
+
+
+class Life:
+    """Joins, losses, drains, updates and failing moves, under a server that is always there."""
+
+    def __init__(self, sim):
+        self.sim = sim
+        self.random = sim.random
+        self.story = []
+        self.specs = {}  # the arguments of `job`, by name
+        self.acknowledged = set()
+        self.dead = set()  # hosts that never come back
+
+    def events(self):
+        return {
+            self.join: 4,
+            self.add_job: 3,
+            self.update_job: 3,
+            self.scale_job: 2,
+            self.stop_job: 0.5,
+            self.stop_allocation: 1,
+            self.promote: 1,
+            self.drain: 3,
+            self.reopen: 1.5,
+            self.close: 0.5,
+            self.change_meta: 1.5,
+            self.lose_host: 1,
+            self.break_job_on_host: 2,
+            self.crash_task: 1,
+        }
+
+    def run(self):
+        for _ in range(self.random.randint(1, 3)):
+            self.happen(self.join)
+        for _ in range(self.random.randint(2, 4)):
+            self.happen(self.add_job)
+        self.sim.wait(12)
+        events = self.events()
+        for event in self.random.choices(list(events), list(events.values()), k=EVENTS):
+            self.happen(event)
+            self.sim.wait(self.random.choice(PAUSES))
+        self.happen(self.mend)
+        self.sim.rest()
+        for name in self.acknowledged:
+            self.sim.rules.require(7, self.sim.job(name), f"job {name} was acknowledged, and lost")
+        self.sim.rules.raise_first()
+
+    def happen(self, event):
+        self.story.append(f"{now():8.3f} s  {event.__name__} {event() or ''}")
+
+    def ask(self, command, *args, then=None, **options):
+        """Nobody waits for the answer, so that commands overlap with each other and with faults."""
+
+        def answered(future):
+            error = future.exception()
+            if error is None and then:
+                then()
+            elif error is not None and not isinstance(error, Refused):
+                self.sim.rules.fault({"message": "a command failed", "exception": error})
+
+        if self.sim.server.listening:
+            self.sim.server.plane.submit(command, *args, **options).add_done_callback(answered)
+
+    def host(self):
+        return self.random.choice([h for h in self.sim.hosts if h not in self.dead])
+
+    def name(self):
+        return self.random.choice(list(self.specs))
+
+    def mend(self):
+        for host in self.sim.hosts:
+            host.engine.broken.clear()
+
+    # Jobs.
+
+    def add_job(self):
+        pick, chance = self.random.choice, lambda share: self.random.random() < share
+        kind = self.random.choices(("service", "system", "batch"), (7, 1.5, 1.5))[0]
+        spec = {
+            "type": kind,
+            "priority": pick((20, 50, 50, 50, 90)),
+            "cpu": pick((100, 100, 300)),
+            "memory": pick((100, 200) if kind == "system" else (100, 200, 300, 600)),
+            "START": pick((0, 0, 3, 12)),
+            "STOP": pick((0, 0, 2, 15)),
+        }
+        group = [
+            parts.static_port(pick((80, 81))) * chance(0.15),
+            parts.on_meta("tier", pick("ab")) * chance(0.2),
+        ]
+        if kind != "system":
+            spec["count"] = pick((1, 1, 2, 3, 4, 6))
+            group += [RETRY, parts.DISTINCT * chance(0.1)]
+            group.append(block("affinity", attribute="${meta.tier}", value="a") * chance(0.1))
+        if kind == "batch":
+            spec["EXIT_AFTER"] = pick((1, 20, 60))
+        else:
+            group[0] = group[0] or parts.CHECKED * chance(0.3)
+            update = {"max_parallel": pick((0, 1, 1, 2)), "progress_deadline": "60s", **QUICK}
+            if kind == "service" and update["max_parallel"]:
+                update |= {"canary": pick((0, 0, 1, 2)), "auto_revert": chance(0.5)}
+                update["auto_promote"] = bool(update["canary"]) and chance(0.6)
+            group.append(block("update", **update))
+        if kind == "service":
+            group.append(block("migrate", max_parallel=pick((1, 1, 2)), **QUICK))
+            patient = block("disconnect", lost_after="40s")
+            group.append(pick(("",) * 6 + (parts.STOP_FIRST, parts.ALONE, parts.STICKY, patient)))
+        name = f"j{len(self.specs)}"
+        self.specs[name] = spec | {"group": "".join(group)}
+        return self.submit(name), " ".join(str(self.specs[name]).split("\\n"))
+
+    def submit(self, name):
+        spec = job(name, **self.specs[name])
+        self.ask(jobs.register, spec, then=lambda: self.acknowledged.add(name))
+        return name
+
+    def update_job(self):
+        spec = self.specs[name := self.name()]
+        spec["V"] = spec.get("V", 0) + 1
+        if self.random.random() < 0.3:
+            spec["memory"] = self.random.choice((100, 200, 400))
+        if "count" in spec and self.random.random() < 0.3:
+            spec["count"] = self.random.randint(1, 6)
+        return self.submit(name), spec["memory"], spec.get("count")
+
+    def scale_job(self):
+        spec = self.specs[name := self.name()]
+        if "count" in spec:
+            spec["count"] = self.random.randint(0, 7)
+        return self.submit(name), spec.get("count")
+
+    def stop_job(self):
+        self.ask(jobs.deregister, "default", name := self.name())
+        return name
+
+    def stop_allocation(self):
+        if running := self.sim.processes():
+            host, process = self.random.choice(running)
+            self.ask(jobs.stop_allocation, process.spec.id)
+            return process.name, host
+
+    def promote(self):
+        for deployment in list(self.sim.state.deployments.values()):
+            if deployment.active:
+                self.ask(deployments.promote, deployment.id)
+
+    # Nodes.
+
+    def join(self):
+        pick = self.random.choice
+        host = self.sim.join(
+            wait=False,
+            cpu=2000,
+            memory=pick((800, 1000, 1000, 2000)),
+            datacenter=pick(("dc1", "dc1", "dc2")),
+            meta={"tier": pick("ab")},
+        )
+        return host, host.info.memory_mb, host.info.datacenter, host.info.meta
+
+    def drain(self):
+        host, deadline = self.host(), self.random.choice((0, 0, 40, -1))
+        self.ask(nodes.start_drain, host.info.id, deadline * SECOND)
+        return host, deadline
+
+    def reopen(self):
+        closed = [host for host in self.sim.hosts if host.node and not host.node.eligible]
+        host = self.random.choice(closed or self.sim.hosts)
+        self.ask(nodes.cancel_drain, host.info.id, eligible=True)
+        return host
+
+    def close(self):
+        self.ask(nodes.set_eligibility, (host := self.host()).info.id, False)
+        return host
+
+    def change_meta(self):
+        host = self.host()
+        host.change(meta={"tier": "b" if host.info.meta["tier"] == "a" else "a"})
+        return host
+
+    def lose_host(self):
+        if len(self.sim.hosts) - len(self.dead) > 1:
+            self.dead.add(host := self.host())
+            host.lose_power()
+            return host
+
+    def break_job_on_host(self):
+        host, name = self.random.choice((self.host(), self.sim.hosts[-1])), self.name()
+        host.engine.broken.add(name)
+        return name, host
+
+    def crash_task(self):
+        if running := self.sim.processes():
+            host, process = self.random.choice(running)
+            host.engine.end(process, 1)
+            return process.name, host
+
+
+class Faults(Life):
+    """The same life, while the server, the agents, the network and the clocks misbehave."""
+
+    def __init__(self, sim):
+        super().__init__(sim)
+        self.snapshot = []
+        self.repairs = []
+
+    def events(self):
+        return super().events() | {
+            self.kill_server: 1.5,
+            self.crash_in_commit: 3,
+            self.fill_disk: 1,
+            self.kill_agent: 2,
+            self.reboot_host: 1,
+            self.partition: 2,
+            self.flap: 1,
+            self.lose_half: 1,
+            self.garble_link: 1.5,
+            self.step_clock: 1.5,
+            self.take_snapshot: 1,
+            self.replace_server: 0.3,
+        }
+
+    def after(self, durations, repair):
+        seconds = self.random.choice(durations)
+        self.repairs.append(asyncio.get_running_loop().call_later(seconds, repair))
+        return seconds
+
+    def revive(self, host):
+        if host not in self.dead:
+            host.start()
+
+    def mend(self):
+        super().mend()
+        for timer in self.repairs:
+            timer.cancel()
+        self.mend_disk()
+        self.restart_server()
+        for host in self.sim.hosts:
+            host.heal()
+            self.revive(host)
+
+    def mend_disk(self):
+        self.sim.server.disk_is_full = False
+
+    def restart_server(self):
+        self.sim.server.crash_point = None
+        self.sim.server.start()
+
+    def kill_server(self):
+        self.sim.server.kill()
+        return self.after((0.5, 5, 40), self.restart_server)
+
+    def crash_in_commit(self):
+        self.sim.server.crash_point = point = self.random.choice(("before", "after"))
+        return point, self.after((3, 12), self.restart_server)
+
+    def fill_disk(self):
+        self.sim.server.disk_is_full = True
+        return self.after((2, 30), self.mend_disk)
+
+    def kill_agent(self):
+        (host := self.host()).kill_agent()
+        return host, self.after((0.1, 3, 30), lambda: self.revive(host))
+
+    def reboot_host(self):
+        (host := self.host()).lose_power()
+        return host, self.after((3, 30), lambda: self.revive(host))
+
+    def partition(self, host=None, durations=(4, 14, 17, 60)):
+        (host := host or self.host()).partition()
+        return host, self.after(durations, host.heal)
+
+    def flap(self):
+        host = self.host()
+        for start in (0, 20, 40):
+            self.after((start,), lambda: self.partition(host, (12, 16, 18)))
+        return host
+
+    def lose_half(self):
+        hosts = self.random.sample(self.sim.hosts, len(self.sim.hosts) // 2 + 1)
+        seconds = self.random.choice((20, 50))
+        return [self.partition(host, (seconds,)) for host in hosts]
+
+    def garble_link(self):
+        host = self.host()
+        host.echoes, host.lag = True, self.random.choice((0.2, 3, 12))
+        return host, host.lag, self.after((10, 50), host.heal)
+
+    def step_clock(self):
+        machine = self.random.choice((self.sim.server, self.host()))
+        machine.clock.step(seconds := self.random.choice((-1, 1)) * self.random.choice((30, 6e7)))
+        return machine, seconds
+
+    def take_snapshot(self):
+        self.snapshot = self.sim.server.snapshot()
+
+    def replace_server(self):
+        """From the last snapshot, or with nothing."""
+        self.sim.server.replace_store(self.snapshot)
+        self.acknowledged.clear()
+        return f"{len(self.snapshot)} records"

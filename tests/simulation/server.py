@@ -1,0 +1,127 @@
+"""The server's machine: a disk that can fail, and a process that can die at any point."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from tests.simulation.clock import WallClock, now
+from trimtab_server.control.plane import ControlPlane
+from trimtab_server.scheduler.rebalance import plan_moves
+from trimtab_server.state.codec import decode_state, encode_record
+from trimtab_server.state.errors import Refused
+from trimtab_server.store import MemoryStore, StoreError
+from trimtab_shared.link.messages import Refusal
+
+COMMIT_SECONDS = 0.002
+
+
+class Server:
+    def __init__(self, sim, settings):
+        self.sim = sim
+        self.settings = settings
+        self.clock = WallClock()
+        self.store = MemoryStore()
+        self.plane = None
+        self.running = False
+        self.disk_is_full = False
+        self.crash_point = None  # "before" or "after" the next commit reaches the disk
+        self._tasks = []
+        self._links = []
+
+    def __repr__(self):
+        return "server"
+
+    @property
+    def listening(self):
+        return self.running and self.plane.ready.is_set()
+
+    def start(self):
+        if not self.running:
+            self.running = True
+            self.plane = ControlPlane(self.store, self.settings, b"k" * 32, _World(self))
+            self.plane.subscribe(self.sim.rules.committed)
+            self._tasks = [self.sim.spawn(self.plane.run())]
+
+    def kill(self):
+        self.running, self.crash_point = False, None
+        for link in self._links:
+            link.down.close()
+            link.up.deliver = lambda message: None
+        for task in self._tasks:
+            task.cancel()
+        self._links, self._tasks = [], []
+
+    def snapshot(self):
+        return list(self.store.load())
+
+    def overwrite(self, record):
+        """Change what is on its disk, behind its back."""
+        self.store.commit([encode_record(record)], [])
+
+    def replace_store(self, rows):
+        """Wipe it, or restore a snapshot. Either way it starts as another cluster."""
+        self.kill()
+        self.store = MemoryStore()
+        self.store.commit(rows, [])
+        self.overwrite(replace(decode_state(rows).header, id=""))
+        self.start()
+        self.sim.rules.server_was_replaced()
+
+    def accept(self, link):
+        sessions, backlog = self.plane.sessions, []
+
+        async def greet(hello):
+            try:
+                session = await sessions.open(hello, link.down, serve=None)
+            except Refused as error:
+                link.down.send(Refusal(str(error)))
+                link.down.close()
+                return
+
+            def receive(message):
+                sessions.receive(session, message) if message else sessions.close(session)
+
+            link.up.deliver = receive
+            for message in backlog:
+                receive(message)
+
+        def first(hello):
+            link.up.deliver = backlog.append
+            self._tasks.append(self.sim.spawn(greet(hello)))
+
+        link.up.deliver = first
+        self._links.append(link)
+
+
+class _World:
+    def __init__(self, server):
+        self._server = server
+        self.now = server.clock
+
+    def monotonic(self):
+        return round(now() * 10**9)
+
+    def seed(self):
+        return self._server.sim.random.getrandbits(64)
+
+    async def store(self, call):
+        server = self._server
+        await asyncio.sleep(COMMIT_SECONDS)
+        if server.disk_is_full:
+            raise StoreError("the disk is full")
+        await self._crash_if("before")
+        result = call()
+        await self._crash_if("after")
+        return result
+
+    async def compute(self, call):
+        await asyncio.sleep(0.05)  # the cluster moves on while a plan is made
+        return self._server.sim.rules.planned(call) if call.func is plan_moves else call()
+
+    def close(self):
+        pass
+
+    async def _crash_if(self, point):
+        if self._server.crash_point == point:
+            self._server.kill()
+            await asyncio.Future()
