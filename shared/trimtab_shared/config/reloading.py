@@ -24,6 +24,8 @@ FIXED_KEYS = (
     "client.enabled",
     "client.state_dir",
     "client.alloc_dir",
+    "plugin.docker.config.endpoint",
+    "plugin.docker.config.tls",
 )
 
 

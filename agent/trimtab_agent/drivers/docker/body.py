@@ -1,0 +1,178 @@
+"""A task as the body of the engine's request to create a container."""
+
+import os
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+
+from trimtab_agent.confine import Confined, describe
+from trimtab_agent.core.driver import Launch, TaskError
+from trimtab_agent.core.environment import port_variable
+from trimtab_agent.drivers.docker import consent
+from trimtab_agent.drivers.docker.containers import RUN_LABEL, RunLabel
+from trimtab_agent.drivers.docker.engine import Json
+from trimtab_agent.drivers.docker.mounts import host_path, mounts_of
+from trimtab_agent.drivers.docker.networks import holder_of, network_of
+from trimtab_shared.config.plugins import DockerConfig as Settings
+from trimtab_shared.model.drivers import DockerConfig
+from trimtab_shared.model.node import NodeInfo
+
+_MB = 1 << 20
+_MIN_SHARES, _MAX_SHARES = 2, 262_144  # the kernel's
+_MIN_QUOTA = 1000  # microseconds
+_MAX_PROFILE = _MB
+# Where output waits for the agent to copy it, so also how much survives the agent's absence.
+_DEFAULT_LOGGING = {"Type": "json-file", "Config": {"max-file": "2", "max-size": "20m"}}
+
+
+def container_body(
+    launch: Launch, config: DockerConfig, settings: Settings, node: NodeInfo
+) -> Json:
+    """Raises `TaskError`. It reads the disk."""
+    consent.check(config, settings)
+    body = network_of(launch, config)
+    body["HostConfig"] |= {
+        **mounts_of(launch, config, settings.volumes),
+        **_memory(launch, config),
+        **_cpu(launch, config, node),
+        **_privileges(launch, config, settings),
+        "VolumeDriver": config.volume_driver,
+        "StorageOpt": config.storage_opt,
+        "ShmSize": config.shm_size,
+        "PidsLimit": config.pids_limit if config.pids_limit > 0 else settings.pids_limit or None,
+        "OomScoreAdj": config.oom_score_adj,
+        "Ulimits": [_ulimit(name, text) for name, text in config.ulimit.items()],
+        "Init": config.init or None,
+        "LogConfig": _logging(config, settings),
+    }
+    mapped = {port_variable(label): str(port) for label, port in config.port_map.items()}
+    no_healthchecks = config.healthchecks and config.healthchecks.disable
+    return body | {
+        "Image": image_name(config),
+        "Entrypoint": config.entrypoint or None,
+        "Cmd": ((config.command, *config.args) if config.command else config.args) or None,
+        "Env": [f"{name}={value}" for name, value in {**launch.env, **mapped}.items()],
+        "User": launch.user,
+        "WorkingDir": config.work_dir,
+        "Tty": config.tty,
+        "OpenStdin": config.interactive,
+        "Healthcheck": {"Test": ["NONE"]} if no_healthchecks else None,
+        "Labels": _labels(launch, config, settings, node),
+    }
+
+
+def image_name(config: DockerConfig) -> str:
+    return config.image.removeprefix("https://")
+
+
+def _memory(launch: Launch, config: DockerConfig) -> Json:
+    resources = launch.task.resources
+    most = resources.memory_max_mb if launch.spec.assignment.oversubscribe else 0
+    limit = 0 if most < 0 else max(resources.memory_mb, most, config.memory_hard_limit)
+    return {
+        "Memory": limit * _MB,
+        "MemorySwap": limit * _MB,  # memory and swap together, so no swap
+        "MemoryReservation": 0 if limit == resources.memory_mb else resources.memory_mb * _MB,
+    }
+
+
+def _cpu(launch: Launch, config: DockerConfig, node: NodeInfo) -> Json:
+    mhz = launch.task.resources.cpu
+    limits = {
+        "CpuShares": min(max(mhz, _MIN_SHARES), _MAX_SHARES),
+        "CpusetCpus": config.cpuset_cpus,
+    }
+    if config.cpu_hard_limit:
+        period = config.cpu_cfs_period
+        quota = period * mhz * node.cores // max(node.cpu, 1)
+        limits |= {"CpuPeriod": period, "CpuQuota": max(quota, _MIN_QUOTA)}
+    return limits
+
+
+def _privileges(launch: Launch, config: DockerConfig, settings: Settings) -> Json:
+    added, dropped = consent.capabilities(config, settings)
+    return {
+        "Privileged": config.privileged,
+        "CapAdd": added,
+        "CapDrop": dropped,
+        "SecurityOpt": [_security(text, launch, settings) for text in config.security_opt],
+        "ReadonlyRootfs": config.readonly_rootfs,
+        "GroupAdd": config.group_add,
+        "PidMode": config.pid_mode,
+        "IpcMode": config.ipc_mode,
+        "UTSMode": config.uts_mode,
+        "UsernsMode": config.userns_mode,
+        "CgroupnsMode": config.cgroupns,
+        "Sysctls": config.sysctl,
+        "Runtime": config.runtime,
+        "Devices": [
+            {
+                "PathOnHost": device.host_path,
+                "PathInContainer": device.container_path or device.host_path,
+                "CgroupPermissions": device.cgroup_permissions or "rwm",
+            }
+            for device in config.devices
+        ],
+    }
+
+
+def _security(option: str, launch: Launch, settings: Settings) -> str:
+    """A job names a seccomp profile's file, and the engine wants its text."""
+    written = option[len("seccomp=") :]
+    if not option.startswith(("seccomp=", "seccomp:")) or written in ("unconfined", "builtin"):
+        return option
+    path = Path(os.path.realpath(host_path(written, launch.task_dir, settings.volumes)))
+    root = Path("/") if settings.volumes.enabled else launch.task_dir.parent.resolve()
+    try:
+        profile = Confined(root).read(os.path.relpath(path, root), _MAX_PROFILE)
+    except OSError as error:
+        raise TaskError(f"Cannot read the seccomp profile: {describe(error)}") from error
+    return f"seccomp={profile.decode(errors='replace')}"
+
+
+def _ulimit(name: str, text: str) -> Json:
+    soft, _, hard = text.partition(":")
+    try:
+        return {"Name": name, "Soft": int(soft), "Hard": int(hard or soft)}
+    except ValueError:
+        raise TaskError(f'The ulimit {name} must be a number or SOFT:HARD, not "{text}"') from None
+
+
+def _logging(config: DockerConfig, settings: Settings) -> Json:
+    if (own := config.logging) and (own.type or own.driver or own.config):
+        return {"Type": own.type or own.driver or "json-file", "Config": own.config}
+    if settings.logging.type or settings.logging.config:
+        return {"Type": settings.logging.type or "json-file", "Config": settings.logging.config}
+    return _DEFAULT_LOGGING
+
+
+def _labels(
+    launch: Launch, config: DockerConfig, settings: Settings, node: NodeInfo
+) -> dict[str, str]:
+    job = launch.spec.job
+    offered = {
+        "job_name": job.name or job.id,
+        "job_id": job.id,
+        "parent_job_id": job.parent_id,
+        "task_group_name": launch.spec.group.name,
+        "task_name": launch.key.task,
+        "namespace": job.namespace,
+        "node_name": node.name,
+        "node_id": node.id,
+    }
+    extra = {
+        f"com.hashicorp.nomad.{name}": value  # the names that log shippers are set up for
+        for name, value in offered.items()
+        if value and any(fnmatchcase(name, pattern) for pattern in settings.extra_labels)
+    }
+    run = RunLabel(
+        number=launch.number,
+        footprint=launch.spec.footprint,
+        task_dir=str(launch.task_dir.absolute()),
+        logs=launch.task.logs,
+        port_map=config.port_map,
+        ipv6=config.advertise_ipv6_address,
+        holder=holder_of(launch, config),
+    )
+    return config.labels | extra | {RUN_LABEL: msgspec.json.encode(run).decode()}

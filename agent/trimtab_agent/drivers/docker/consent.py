@@ -1,0 +1,47 @@
+"""What a task may have only if the agent's configuration allows it."""
+
+from collections.abc import Iterable
+
+from trimtab_agent.core.driver import TaskError
+from trimtab_shared.config.plugins import DockerConfig as Settings
+from trimtab_shared.model.drivers import DockerConfig
+
+# What Docker gives a container unasked.
+_DEFAULT_CAPABILITIES = (*Settings().allow_caps, "net_raw")
+_NAMESPACE_KEYS = ("pid_mode", "ipc_mode", "uts_mode", "userns_mode", "cgroupns")
+
+
+def refusal(what: str, setting: str) -> TaskError:
+    return TaskError(f'This node does not allow {what}. Its plugin "docker" block needs {setting}')
+
+
+def check(config: DockerConfig, settings: Settings) -> None:
+    """Raises `TaskError`. Paths are judged where they are resolved, in `mounts`."""
+    if not settings.allow_privileged:
+        if config.privileged:
+            raise refusal("privileged containers", "allow_privileged = true")
+        for key in _NAMESPACE_KEYS:
+            mode = getattr(config, key)
+            if mode == "host" or mode.startswith("container:"):
+                raise refusal(f'{key} = "{mode}"', "allow_privileged = true")
+        if config.devices and not settings.volumes.enabled:
+            raise refusal("the host's devices", "volumes { enabled = true } or allow_privileged")
+    allowed = _names(settings.allow_caps)
+    if "ALL" not in allowed and (beyond := _names(config.cap_add) - allowed):
+        raise refusal(f"the capabilities {', '.join(sorted(beyond)).lower()}", "them in allow_caps")
+    if config.runtime and config.runtime not in settings.allow_runtimes:
+        raise refusal(f'the runtime "{config.runtime}"', "it in allow_runtimes")
+    if 0 < settings.pids_limit < config.pids_limit:
+        raise refusal(f"pids_limit = {config.pids_limit}", "a higher pids_limit")
+
+
+def capabilities(config: DockerConfig, settings: Settings) -> tuple[list[str], list[str]]:
+    """Those to add and those to drop. What the agent does not allow is dropped, default or not."""
+    allowed, dropped = _names(settings.allow_caps), _names(config.cap_drop)
+    if not {"ALL"} & (allowed | dropped):
+        dropped |= _names(_DEFAULT_CAPABILITIES) - allowed
+    return sorted(_names(config.cap_add)), sorted(dropped)
+
+
+def _names(capabilities: Iterable[str]) -> set[str]:
+    return {name.upper().removeprefix("CAP_") for name in capabilities}

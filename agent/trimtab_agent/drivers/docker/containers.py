@@ -1,0 +1,210 @@
+"""Naming, finding and ending the containers of one agent, and no others."""
+
+import asyncio
+import hashlib
+import logging
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+import tenacity
+from docker.errors import NotFound
+
+from trimtab_agent.core.driver import Exit, Run, TaskError, TaskKey
+from trimtab_agent.core.records import Endpoint
+from trimtab_agent.drivers.docker.engine import PAUSE, Client, Engine, Json, Refused
+from trimtab_shared.model.allocation import Footprint
+from trimtab_shared.model.task import LogConfig
+
+log = logging.getLogger(__name__)
+
+# Stored in containers, which outlive an upgrade of the agent: never change these.
+NODE_LABEL = "trimtab.node"
+ALLOC_LABEL = "trimtab.alloc"
+TASK_LABEL = "trimtab.task"
+RUN_LABEL = "trimtab.run"
+HOLDER = ""  # in place of a task's name, for the container that holds a group's network
+
+_KILL_AGAIN_AFTER = 10  # seconds
+
+
+class RunLabel(msgspec.Struct, frozen=True):
+    """What an agent that has lost its records needs to take a container over. Only add fields."""
+
+    number: int
+    footprint: Footprint
+    task_dir: str
+    logs: LogConfig
+    port_map: dict[str, int] = {}
+    ipv6: bool = False  # services are to be given its IPv6 address
+    holder: str = ""  # the container whose network it shares
+
+
+def container_name(key: TaskKey) -> str:
+    """Not Nomad's TASK-ALLOC: a Nomad agent on the same host may remove containers so named."""
+    if key.task == HOLDER:
+        return f"network_{key.alloc}"
+    plain = re.sub(r"[^A-Za-z0-9_.-]", "_", key.task).lstrip("_.-")
+    if plain != key.task:
+        plain += hashlib.sha256(key.task.encode()).hexdigest()[:8]
+    return f"{plain}.{key.alloc}"
+
+
+def key_of(labels: dict[str, str]) -> TaskKey:
+    return TaskKey(labels.get(ALLOC_LABEL, ""), labels.get(TASK_LABEL, HOLDER))
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    """One inspection."""
+
+    details: Json
+
+    @property
+    def id(self) -> str:
+        return str(self.details["Id"])
+
+    @property
+    def started(self) -> bool:
+        return _nanoseconds(self.details["State"]["StartedAt"]) > 0
+
+    @property
+    def running(self) -> bool:
+        return bool(self.details["State"]["Running"])
+
+    @property
+    def label(self) -> RunLabel:
+        return msgspec.json.decode(self.details["Config"]["Labels"][RUN_LABEL], type=RunLabel)
+
+    def address(self, *, ipv6: bool = False) -> str:
+        networks = (self.details["NetworkSettings"]["Networks"] or {}).values()
+        field = "GlobalIPv6Address" if ipv6 else "IPAddress"
+        return next((network[field] for network in networks if network.get(field)), "")
+
+    def run(self) -> Run:
+        label = self.label
+        address = self.address(ipv6=label.ipv6)
+        # Only a network of the operator's own making can be expected to reach beyond the host.
+        routed = self.details["HostConfig"]["NetworkMode"] not in ("default", "bridge")
+        return Run(
+            key=key_of(self.details["Config"]["Labels"]),
+            number=label.number,
+            started_at=_nanoseconds(self.details["State"]["StartedAt"]),
+            footprint=label.footprint,
+            running=self.running,
+            endpoint=Endpoint(address, bool(address) and (routed or label.ipv6), label.port_map),
+        )
+
+    def exit(self) -> Exit:
+        state = self.details["State"]
+        code = state["ExitCode"]
+        oom_killed = state["OOMKilled"] and code != 0  # a task may outlive a child's death
+        limit = self.details["HostConfig"]["Memory"] >> 20
+        cause = f"it reached its memory limit of {limit} MB" if limit else "the host ran out"
+        return Exit(
+            code=code,
+            at=_nanoseconds(state["FinishedAt"]),
+            oom_killed=oom_killed,
+            message=f"OOM Killed: {cause}" if oom_killed else state["Error"],
+        )
+
+
+def _nanoseconds(stamp: str) -> int:
+    return max(round(datetime.fromisoformat(stamp).timestamp() * 1e6) * 1000, 0)
+
+
+class Containers:
+    """Whatever here takes no `Client` keeps trying until the engine answers."""
+
+    def __init__(self, engine: Engine, node_id: str) -> None:
+        self._engine = engine
+        self._node_id = node_id
+
+    def labels(self, key: TaskKey) -> dict[str, str]:
+        return {NODE_LABEL: self._node_id, ALLOC_LABEL: key.alloc, TASK_LABEL: key.task}
+
+    def inspect(self, client: Client, name: str) -> Container | None:
+        try:
+            details = client.inspect_container(name)
+        except NotFound:
+            return None
+        ours = (details["Config"]["Labels"] or {}).get(NODE_LABEL) == self._node_id
+        return Container(details) if ours else None
+
+    def listed(self, client: Client) -> dict[TaskKey, Json]:
+        """A summary of each. The name counts too, as labels pass to an image made of one."""
+        found = client.containers(all=True, filters={"label": f"{NODE_LABEL}={self._node_id}"})
+        return {
+            key: summary
+            for summary in found
+            if f"/{container_name(key := key_of(summary['Labels']))}" in (summary["Names"] or ())
+        }
+
+    def launch(self, client: Client, key: TaskKey, body: Json) -> Container:
+        """Create and start a container, in place of any earlier one for the key."""
+        name = container_name(key)
+        if earlier := self.inspect(client, name):
+            client.remove_container(earlier.id, force=True, v=True)
+        body = body | {"Labels": body.get("Labels", {}) | self.labels(key)}
+        id = client.create_container_from_config(body, name)["Id"]
+        client.start(id)
+        return Container(client.inspect_container(id))
+
+    async def find(self, name: str) -> Container | None:
+        """By name or ID. Only the engine's own "no such container" gives None."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(Refused),
+            wait=tenacity.wait_random_exponential(0.1, max=10),
+            before_sleep=tenacity.before_sleep_log(log, logging.WARNING),
+        )
+        return await retrying(self._engine.insist, lambda client: self.inspect(client, name))
+
+    async def exited(self, id: str) -> Container | None:
+        """Wait until the container no longer runs. None if it is gone."""
+
+        def wait(client: Client) -> None:
+            # The SDK's `wait` could not be cut short. The answer is only a hint to look again.
+            with client.open_stream("POST", f"/containers/{id}/wait") as response:
+                response.raw.read()
+
+        while (found := await self.find(id)) and found.running:
+            try:
+                await self._engine.call(wait)
+            except TaskError:
+                await asyncio.sleep(PAUSE)
+        return found
+
+    async def signal(self, id: str, name: str) -> None:
+        """A refusal means that it has just exited, or else is logged."""
+        try:
+            await self._engine.insist(lambda client: client.kill(id, name))
+        except Refused as error:
+            if error.status not in (404, 409):
+                log.warning("cannot send %s to container %.12s: %s", name, id, error.reason)
+
+    async def kill(self, id: str) -> None:
+        while True:
+            await self.signal(id, "SIGKILL")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_KILL_AGAIN_AFTER):
+                    await self.exited(id)
+                    return
+
+    async def discard(self, container: Container, *, keep: bool = False) -> None:
+        """Free the container's name. One that is kept, or cannot be removed, is renamed."""
+        id = container.id
+        if container.running:
+            await self.kill(id)
+        if not keep:
+            try:
+                await self._engine.insist(lambda c: c.remove_container(id, force=True, v=True))
+                return
+            except Refused as error:
+                if error.status == 404:
+                    return
+                log.warning("cannot remove container %.12s: %s", id, error.reason)
+        name = f"{container.details['Name'].lstrip('/')}.ended-{id[:12]}"
+        with suppress(Refused):
+            await self._engine.insist(lambda client: client.rename(id, name))

@@ -1,0 +1,38 @@
+"""Who the agent says it is to a registry."""
+
+import json
+from pathlib import Path
+
+from docker import auth
+from docker.errors import DockerException
+
+from trimtab_agent.core.driver import TaskError
+from trimtab_agent.drivers.docker.engine import Json
+from trimtab_shared.config.plugins import DockerAuth
+from trimtab_shared.model.drivers import RegistryAuth
+
+
+def credentials_for(image: str, own: RegistryAuth | None, settings: DockerAuth) -> Json:
+    """The first that has any: the task, the agent's file, its helper, its user's Docker config.
+
+    They are looked up for each pull, so a renewed password needs no restart. Raises `TaskError`.
+    """
+    if own and (own.username or own.password):
+        return {
+            "username": own.username,
+            "password": own.password,
+            "email": own.email,
+            "serveraddress": own.server_address,
+        }
+    registry = auth.resolve_index_name(auth.split_repo_name(image)[0])
+    try:
+        found = None
+        if settings.config:
+            written = json.loads(Path(settings.config).read_bytes())
+            found = written and auth.load_config(None, written).resolve_authconfig(registry)
+        if not found and settings.helper:
+            found = auth.AuthConfig({"credsStore": settings.helper}).resolve_authconfig(registry)
+        return dict(found or auth.load_config().resolve_authconfig(registry) or {})
+    except (OSError, ValueError, LookupError, AttributeError, DockerException) as error:
+        message = f"cannot look up the credentials for {registry}: {error}"
+        raise TaskError(message, retryable=True) from error

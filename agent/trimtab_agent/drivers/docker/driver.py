@@ -1,0 +1,243 @@
+"""The driver's verbs."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from typing import TypeVar
+
+from docker.utils import version_gte
+
+from trimtab_agent.core.changes import cancel
+from trimtab_agent.core.driver import Exit, Launch, Run, Session, TaskError, TaskKey, Usage
+from trimtab_agent.drivers.base import DriverFingerprint
+from trimtab_agent.drivers.docker import consent
+from trimtab_agent.drivers.docker.body import container_body, image_name
+from trimtab_agent.drivers.docker.containers import HOLDER, Container, Containers, container_name
+from trimtab_agent.drivers.docker.engine import Client, Engine, Json, Unreachable
+from trimtab_agent.drivers.docker.images import Images, Wanted
+from trimtab_agent.drivers.docker.networks import Holders
+from trimtab_agent.drivers.docker.output import Output
+from trimtab_agent.drivers.docker.sessions import session_in
+from trimtab_shared.config import Config
+from trimtab_shared.durations import parse_duration
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.drivers import DockerConfig
+from trimtab_shared.model.node import DriverInfo, NodeInfo
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_SURVEY_TIMEOUT = 10  # seconds, for the calls that an agent's start waits on
+_STARTS_AT_ONCE = 8  # more only make the engine slow enough for calls to time out
+
+
+class DockerDriver:
+    isolates_files = True
+
+    def __init__(
+        self,
+        config: Config,
+        node_id: str,
+        node: Callable[[], NodeInfo],
+        knows: Callable[[str], bool],
+    ) -> None:
+        """`knows` says whether the agent has a record of an allocation."""
+        self._settings = settings = config.plugin.docker.config
+        self._knows = knows
+        self._node = node
+        self._engine = Engine(settings)
+        self._containers = Containers(self._engine, node_id)
+        ledger = config.client_state_dir / "docker" / "images.json"
+        self._images = Images(self._engine, settings, ledger)
+        self.sandboxes = Holders(self._engine, self._containers, self._images, settings)
+        self._outputs: dict[TaskKey, Output] = {}
+        self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
+        self._detected = False
+        self._collecting = asyncio.create_task(self._keep_collecting(config.client.gc_interval))
+
+    def reload(self, config: Config) -> None:
+        """For what starts from now on. The engine stays the same: it has our containers."""
+        self._settings = config.plugin.docker.config
+        self._images.settings = self.sandboxes.settings = self._settings
+
+    def inherited_environment(self) -> Mapping[str, str]:
+        return {}
+
+    async def fingerprint(self) -> DriverFingerprint:
+        try:
+            info = await self._survey(lambda client: client.info())
+        except TaskError as error:
+            return DriverFingerprint(DriverInfo(self._detected, False, str(error)), {})
+        self._detected = True
+        attributes = {
+            "driver.docker": "1",
+            "driver.docker.version": info["ServerVersion"],
+            "driver.docker.os_type": info["OSType"],
+            "driver.docker.runtimes": ",".join(sorted(info.get("Runtimes") or ())),
+        }
+        if self._settings.allow_privileged:
+            attributes["driver.docker.privileged.enabled"] = "true"
+        if self._settings.volumes.enabled:
+            attributes["driver.docker.volumes.enabled"] = "true"
+        return DriverFingerprint(DriverInfo(description="Healthy"), attributes)
+
+    async def runs(self) -> list[Run]:
+        def inspect_all(client: Client) -> list[Run]:
+            listed = self._containers.listed(client)
+            ids = [summary["Id"] for key, summary in listed.items() if key.task != HOLDER]
+            found = [self._containers.inspect(client, id) for id in ids]
+            return [container.run() for container in found if container and container.started]
+
+        return await self._survey(inspect_all)
+
+    async def find(self, key: TaskKey) -> Run | None:
+        container = await self._containers.find(container_name(key))
+        return container.run() if container and container.started else None
+
+    async def prepare(self, launch: Launch, progress: Callable[[str], None]) -> None:
+        config = _config(launch)
+        consent.check(config, self._settings)  # before a pull that would be in vain
+        if config.load:
+            await self._images.load(launch.task_dir, config.load)
+            return
+        timeout = self._settings.image_pull_timeout
+        if config.image_pull_timeout:
+            try:
+                timeout = parse_duration(config.image_pull_timeout)
+            except ValueError as error:
+                raise TaskError(f"image_pull_timeout: {error}") from error
+        name = image_name(config)
+        wanted = Wanted(name, timeout, config.force_pull, config.auth, config.auth_soft_fail)
+        await self._images.ensure(wanted, progress)
+
+    async def start(self, launch: Launch) -> Run:
+        node = self._node()
+
+        def start(client: Client) -> Container:
+            earlier = self._containers.inspect(client, container_name(launch.key))
+            if earlier and earlier.started and earlier.label.number == launch.number:
+                return earlier
+            body = container_body(launch, _config(launch), self._settings, node)
+            return self._containers.launch(client, launch.key, body)
+
+        async with self._starting:
+            return (await self._engine.call(start)).run()
+
+    async def wait(self, key: TaskKey) -> Exit:
+        ended = None
+        cut_off = False
+        if container := await self._containers.find(container_name(key)):
+            output = self._output(key, container)
+            cut_off = container.running and await self._loses_network(container)
+            ended = await self._containers.exited(container.id)
+            if output:
+                await output.finish()
+        if ended is None:
+            return Exit(-1, time.time_ns(), message="Its container was removed from Docker")
+        if cut_off:
+            return replace(ended.exit(), message="Killed: the holder of its network had exited")
+        return ended.exit()
+
+    async def signal(self, key: TaskKey, name: str) -> None:
+        await self._engine.call(lambda client: client.kill(container_name(key), name.upper()))
+
+    async def stop(self, key: TaskKey, signal: str, timeout: int) -> None:
+        container = await self._containers.find(container_name(key))
+        if container is None or not container.running:
+            return
+        usual = container.details["Config"].get("StopSignal") or "SIGTERM"
+        await self._containers.signal(container.id, signal.upper() or usual)
+        try:
+            await asyncio.wait_for(self._containers.exited(container.id), timeout / SECOND)
+        except TimeoutError:
+            await self._containers.kill(container.id)
+
+    async def remove(self, key: TaskKey) -> None:
+        if container := await self._containers.find(container_name(key)):
+            self._images.used(container.details["Image"])
+            await self._containers.discard(container, keep=not self._settings.gc.container)
+        if output := self._outputs.pop(key, None):
+            await output.forget()
+
+    def exec(
+        self, launch: Launch, command: tuple[str, ...], tty: bool
+    ) -> AbstractAsyncContextManager[Session]:
+        return session_in(self._engine, container_name(launch.key), command, tty)
+
+    async def usage(self, key: TaskKey) -> Usage:
+        def read(client: Client) -> Json:
+            at_once = version_gte(client.api_version, "1.41") or None
+            return dict(client.stats(container_name(key), stream=False, one_shot=at_once))
+
+        stats = await self._engine.call(read)
+        memory = stats["memory_stats"]
+        # Without the file cache that the kernel would drop first, by its name in cgroup v1 and v2.
+        detail = memory.get("stats", {})
+        cache = detail.get("total_inactive_file", detail.get("inactive_file", 0))
+        cpu = stats["cpu_stats"]["cpu_usage"]["total_usage"]
+        return Usage(cpu / SECOND, max(memory.get("usage", 0) - cache, 0))
+
+    async def collect_garbage(self) -> None:
+        await self._collect(image_delay=0)
+
+    async def close(self) -> None:
+        await cancel(self._collecting)
+        while self._outputs:
+            await self._outputs.popitem()[1].close()
+        self._engine.close()
+
+    async def _keep_collecting(self, interval: int) -> None:
+        while True:
+            await asyncio.sleep(interval / SECOND)
+            await self._collect(self._settings.gc.image_delay)
+
+    async def _collect(self, image_delay: int) -> None:
+        """Remove unused images that we pulled, and what forgotten allocations have left."""
+        try:
+            listed = await self._engine.call(self._containers.listed)
+            # A task that has run is for the supervisor to judge, and so is its holder.
+            ran = {
+                key.alloc
+                for key, summary in listed.items()
+                if key.task != HOLDER and summary["State"] != "created"
+            }
+            for key in listed:
+                if key.alloc not in ran and not self._knows(key.alloc):
+                    await self.remove(key)
+            if self._settings.gc.image:
+                await self._images.collect(image_delay)
+        except TaskError as error:
+            log.debug("collecting later: %s", error)
+
+    async def _survey(self, work: Callable[[Client], T]) -> T:
+        try:
+            return await asyncio.wait_for(self._engine.call(work), _SURVEY_TIMEOUT)
+        except TimeoutError:
+            raise Unreachable(TimeoutError("timed out")) from None
+
+    async def _loses_network(self, container: Container) -> bool:
+        """Kill a task whose holder exits first: it would run on with no network, for good."""
+        if not (holder := container.label.holder):
+            return False
+        exits = [asyncio.create_task(self._containers.exited(id)) for id in (container.id, holder)]
+        try:
+            await asyncio.wait(exits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await cancel(*exits)
+        found = await self._containers.find(container.id)
+        if stranded := bool(found and found.running):
+            await self._containers.kill(container.id)
+        return stranded
+
+    def _output(self, key: TaskKey, container: Container) -> Output | None:
+        if key not in self._outputs and not container.label.logs.disabled:
+            self._outputs[key] = Output(self._engine, container)
+        return self._outputs.get(key)
+
+
+def _config(launch: Launch) -> DockerConfig:
+    assert isinstance(launch.config, DockerConfig)
+    return launch.config

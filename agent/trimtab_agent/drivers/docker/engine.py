@@ -1,0 +1,182 @@
+"""Calling the Docker SDK, which blocks, from the event loop."""
+
+import asyncio
+import os
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from http.client import HTTPException
+from typing import Any, TypeVar
+
+import docker
+import requests
+import tenacity
+import urllib3
+from docker.errors import APIError, DockerException
+from docker.utils import kwargs_from_env
+
+from trimtab_agent.core.driver import TaskError
+from trimtab_shared.config.plugins import DockerConfig
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+CALL_TIMEOUT = 60.0  # seconds
+PAUSE = 0.5  # before a stream that broke is opened again
+_IDLE_CLIENTS = 4
+# What a proxy in front of the engine answers when the engine is down.
+_GATEWAY_FAILURES = (502, 503, 504)
+
+
+class Unreachable(TaskError):
+    """No answer came. This says nothing about any container, or about whether the call was made."""
+
+    def __init__(self, cause: BaseException) -> None:
+        while deeper := cause.__cause__ or cause.__context__:
+            cause = deeper
+        super().__init__(f"The Docker engine does not answer: {cause}", retryable=True)
+        self.timed_out = isinstance(cause, TimeoutError)
+
+
+class Refused(TaskError):
+    """The engine answered with an error."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(f"Docker: {reason}", retryable=status != 400)
+        self.status = status
+        self.reason = reason
+
+
+class Client(docker.APIClient):
+    """The SDK's client, whose streams have a time limit and can be cut from another thread."""
+
+    stream_timeout: float | None = CALL_TIMEOUT  # for calls that the SDK would let wait for ever
+    _hung_up = False
+    _socket: socket.socket | None = None
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        if options.get("timeout") is None:
+            options["timeout"] = self.stream_timeout
+        response = super().send(request, **options)
+        if options.get("stream") and response.raw.connection:
+            self._socket = response.raw.connection.sock
+        if self._hung_up:
+            response.close()
+            raise ConnectionAbortedError
+        return response
+
+    def open_stream(self, method: str, path: str, **options: Any) -> requests.Response:
+        """A raw answer, for where the SDK's own reading of it loses something."""
+        url = f"{self.base_url}/v{self.api_version}{path}"
+        response = self.request(method, url, stream=True, **options)
+        try:
+            response.raise_for_status()
+        except requests.HTTPError as error:
+            docker.errors.create_api_error_from_http_exception(error)
+        return response
+
+    def hang_up(self) -> None:
+        self._hung_up = True
+        if self._socket:
+            shut_down(self._socket, socket.SHUT_RDWR)
+
+    @property
+    def reusable(self) -> bool:
+        return not self._hung_up and self._socket is None
+
+
+def shut_down(connection: socket.socket, how: int) -> None:
+    """Beneath any TLS, whose own `shutdown` would also end the reading of what is still to come."""
+    with suppress(OSError):
+        socket.socket.shutdown(connection, how)
+
+
+class Engine:
+    """Each call has a thread and a client to itself, since the SDK is not thread-safe."""
+
+    def __init__(self, settings: DockerConfig) -> None:
+        self._settings = settings
+        self._version: str | None = None
+        self._idle: list[Client] = []
+
+    async def call(self, work: Callable[[Client], T]) -> T:
+        """Raises `Unreachable` or `Refused`. Cancelling cuts a stream that `work` is reading."""
+        client = self._idle.pop() if self._idle else await off_loop(self._connect)
+        try:
+            return await off_loop(lambda: work(client))
+        except Unreachable:
+            self._version = None  # it may come back as another release
+            client.hang_up()
+            self.close()
+            raise
+        except asyncio.CancelledError:
+            client.hang_up()
+            raise
+        finally:
+            if client.reusable and len(self._idle) < _IDLE_CLIENTS:
+                client.stream_timeout = CALL_TIMEOUT
+                self._idle.append(client)
+            else:
+                client.close()
+
+    async def finish(self, work: Callable[[Client], T]) -> T:
+        """A call that is seen to its end even if it is cancelled."""
+        calling = asyncio.create_task(self.call(work))
+        try:
+            return await asyncio.shield(calling)
+        except asyncio.CancelledError:
+            await asyncio.gather(calling, return_exceptions=True)
+            raise
+
+    async def insist(self, work: Callable[[Client], T]) -> T:
+        """Call until the engine answers. `work` must be safe to repeat."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(Unreachable),
+            wait=tenacity.wait_random_exponential(0.1, max=3),
+        )
+        return await retrying(self.call, work)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _connect(self) -> Client:
+        # Not `from_env`, which also follows whatever context the docker command was last set to.
+        settings = self._settings
+        where: Json = {"base_url": settings.endpoint} if settings.endpoint else _from_environment()
+        if (tls := settings.tls).ca or tls.cert:
+            pair = (tls.cert, tls.key) if tls.cert else None
+            where["tls"] = docker.TLSConfig(pair, tls.ca or None, verify=True)
+        client = Client(version=self._version, timeout=int(CALL_TIMEOUT), **where)
+        client.trust_env = False  # an HTTP proxy is for the internet
+        self._version = client.api_version
+        return client
+
+
+def _from_environment() -> Json:
+    return dict(kwargs_from_env()) if os.environ.get("DOCKER_HOST") else {}
+
+
+async def off_loop(work: Callable[[], T]) -> T:
+    """Run a piece of the SDK in a daemon thread: a silent engine must not hold up our exit."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(_translated(error))
+
+    threading.Thread(target=run, name="docker", daemon=True).start()
+    return await asyncio.wrap_future(result)
+
+
+def _translated(error: Exception) -> Exception:
+    if isinstance(error, APIError) and error.status_code not in _GATEWAY_FAILURES:
+        return Refused(error.status_code or 500, str(error.explanation or error))
+    if isinstance(error, OSError | DockerException | HTTPException | urllib3.exceptions.HTTPError):
+        return Unreachable(error)
+    return error

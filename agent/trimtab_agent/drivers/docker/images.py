@@ -1,0 +1,168 @@
+"""Getting images, and removing those that we pulled once nothing uses them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from docker.errors import InvalidRepository, NotFound
+from docker.utils import parse_repository_tag
+
+from trimtab_agent.confine import describe, task_files
+from trimtab_agent.core.driver import TaskError
+from trimtab_agent.drivers.docker.credentials import credentials_for
+from trimtab_agent.drivers.docker.engine import Client, Engine, Json, Refused, Unreachable
+from trimtab_shared.config.plugins import DockerConfig as Settings
+from trimtab_shared.directories import write_private
+from trimtab_shared.durations import format_duration
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.drivers import RegistryAuth
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    name: str
+    timeout: int
+    force_pull: bool = False
+    auth: RegistryAuth | None = None
+    auth_soft_fail: bool = False
+
+
+class Images:
+    def __init__(self, engine: Engine, settings: Settings, ledger: Path) -> None:
+        self._engine = engine
+        self.settings = settings
+        self._ledger = ledger
+        self._pulled = self._read_ledger()  # for each image's ID, the names that we gave it
+        self._last_used = dict.fromkeys(self._pulled, time.monotonic_ns())
+
+    async def ensure(self, wanted: Wanted, progress: Callable[[str], None]) -> None:
+        """Pull the image, unless the host's copy will do. Raises `TaskError`."""
+        name = _with_tag(wanted.name)
+        before = await self._engine.call(lambda client: _inspect(client, name))
+        if before:
+            self.used(before["Id"])
+            # "latest" moves, unless it was built here and no registry has it.
+            if not (wanted.force_pull or (name.endswith(":latest") and before["RepoDigests"])):
+                return
+        progress(f"Downloading image {name}")
+        try:
+            async with asyncio.timeout(wanted.timeout / SECOND):
+                id = await self._engine.call(lambda client: self._pull(client, name, wanted))
+        except TimeoutError:
+            cause = f"it took longer than {format_duration(wanted.timeout)} (image_pull_timeout)"
+        except Unreachable as error:
+            silence = format_duration(self.settings.pull_activity_timeout)
+            stalled = f"it made no progress for {silence} (pull_activity_timeout)"
+            cause = stalled if error.timed_out else str(error)
+        except TaskError as error:
+            cause = error.reason if isinstance(error, Refused) else str(error)
+        else:
+            if not before or before["Id"] != id:
+                self._pulled.setdefault(id, set()).add(name)
+                self.used(id)
+                self._write_ledger()
+            return
+        raise TaskError(f"Cannot pull {name}: {cause}", retryable=True)
+
+    async def load(self, task_dir: Path, archive: str) -> None:
+        """Load an archive from a task's `local` directory. Raises `TaskError`."""
+
+        def load(client: Client) -> None:
+            try:
+                file = task_files(task_dir).open(f"{task_dir.name}/local/{archive}")
+            except OSError as error:
+                raise TaskError(f"Cannot load an image from {describe(error)}") from error
+            with file:
+                for line in client.load_image(file):
+                    if fault := _fault(line):
+                        raise TaskError(f"Cannot load an image from {archive}: {fault}")
+
+        await self._engine.call(load)
+
+    def used(self, id: str) -> None:
+        if id in self._pulled:
+            self._last_used[id] = time.monotonic_ns()
+
+    async def collect(self, delay: int) -> None:
+        """Remove our images that no container, ours or not, has used for `delay`."""
+        if not self._pulled:
+            return
+        now = time.monotonic_ns()
+        for container in await self._engine.call(lambda client: client.containers(all=True)):
+            self.used(container["ImageID"])
+        for id in list(self._pulled):
+            if id in self._pulled and self._last_used[id] + delay < now:
+                await self._remove(id, self._pulled[id].copy())
+
+    async def _remove(self, id: str, names: set[str]) -> None:
+        def remove(client: Client) -> None:
+            for name in names:
+                if (image := _inspect(client, name)) and image["Id"] == id:
+                    client.remove_image(name)
+            # Its name may have moved to a newer image. A name that is left is someone else's.
+            if (image := _inspect(client, id)) and not image["RepoTags"]:
+                client.remove_image(id)
+
+        try:
+            await self._engine.call(remove)
+        except Refused as error:
+            log.debug("keeping image %s: %s", min(names), error.reason)
+        else:
+            log.info("removed the unused image %s", ", ".join(sorted(names)))
+            self._pulled.pop(id, None)
+            self._last_used.pop(id, None)
+            self._write_ledger()
+
+    def _pull(self, client: Client, name: str, wanted: Wanted) -> str:
+        try:
+            credentials = credentials_for(name, wanted.auth, self.settings.auth)
+        except TaskError:
+            if not wanted.auth_soft_fail:
+                raise
+            credentials = {}
+        client.stream_timeout = self.settings.pull_activity_timeout / SECOND
+        try:
+            lines = client.pull(name, stream=True, decode=True, auth_config=credentials)
+        except InvalidRepository as error:
+            raise TaskError(str(error)) from error
+        for line in lines:  # a pull that fails midway has already answered 200
+            if fault := _fault(line):
+                raise TaskError(fault)
+        return str(client.inspect_image(name)["Id"])
+
+    def _read_ledger(self) -> dict[str, set[str]]:
+        try:
+            return msgspec.json.decode(self._ledger.read_bytes(), type=dict[str, set[str]])
+        except FileNotFoundError:
+            return {}
+        except (OSError, msgspec.DecodeError) as error:
+            log.warning("images pulled earlier will be kept: %s: %s", self._ledger, error)
+            return {}
+
+    def _write_ledger(self) -> None:
+        with suppress(OSError):  # the next change writes it all again
+            self._ledger.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_private(self._ledger, msgspec.json.encode(self._pulled))
+
+
+def _with_tag(name: str) -> str:
+    return name if parse_repository_tag(name)[1] else f"{name}:latest"
+
+
+def _inspect(client: Client, name: str) -> Json | None:
+    try:
+        image: Json = client.inspect_image(name)
+    except NotFound:
+        return None
+    return image
+
+
+def _fault(line: Json) -> str:
+    return str(line.get("errorDetail", {}).get("message") or line.get("error") or "")

@@ -1,0 +1,86 @@
+"""What a container sees of its host's files."""
+
+import os
+from pathlib import Path, PurePosixPath
+
+from trimtab_agent.core.driver import HostMount, Launch, TaskError
+from trimtab_agent.drivers.docker.consent import refusal
+from trimtab_agent.drivers.docker.engine import Json
+from trimtab_shared.config.plugins import DockerVolumes
+from trimtab_shared.model.drivers import DockerConfig, Mount
+
+_PROPAGATION = {"private": "rprivate", "host-to-task": "rslave", "bidirectional": "rshared"}
+_CONSENT = "volumes { enabled = true }"
+
+
+def mounts_of(launch: Launch, config: DockerConfig, settings: DockerVolumes) -> Json:
+    """The `Binds` and `Mounts` of a container. Raises `TaskError`."""
+    task_dir, label = launch.task_dir.absolute(), settings.selinuxlabel
+    own = [
+        HostMount(str(source), f"/{source.name}", False, "private", label)
+        for source in (task_dir.parent / "alloc", task_dir / "local", task_dir / "secrets")
+    ]
+    binds = [_volume(text, task_dir, config, settings) for text in config.volumes]
+    mounts = [_mount(mount, task_dir, settings) for mount in config.mount + config.mounts]
+    for mount in (*own, *launch.mounts):
+        target = str(PurePosixPath("/", mount.target))
+        propagation = _PROPAGATION.get(mount.propagation, "rprivate")
+        if mount.selinux_label:  # which only the short form can carry, as it cannot a colon
+            options = ["ro" if mount.read_only else "rw", mount.selinux_label, propagation]
+            binds.append(_bind(mount.source, target, options))
+        else:
+            bind = {"Type": "bind", "Source": mount.source, "Target": target}
+            # Left to itself, Docker picks the propagation that a mount of its own root needs.
+            asked = {} if propagation == "rprivate" else {"Propagation": propagation}
+            mounts.append(bind | {"ReadOnly": mount.read_only, "BindOptions": asked})
+    return {"Binds": binds, "Mounts": mounts}
+
+
+def host_path(written: str, task_dir: Path, settings: DockerVolumes) -> str:
+    """A relative path starts at the task's directory. Links count as where they lead."""
+    path = task_dir / written
+    if settings.enabled:
+        return os.path.normpath(path)
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(task_dir.parent.resolve()):
+        raise refusal(f'the path "{written}", which is outside the allocation', _CONSENT)
+    return str(real)
+
+
+def _volume(text: str, task_dir: Path, config: DockerConfig, settings: DockerVolumes) -> str:
+    parts = text.split(":")
+    if len(parts) not in (2, 3) or not all(parts):
+        raise TaskError(f'The volume "{text}" is not SOURCE:TARGET or SOURCE:TARGET:OPTIONS')
+    source, target, *options = parts
+    if not config.volume_driver:
+        source = host_path(source, task_dir, settings)
+    elif not settings.enabled:
+        raise refusal(f'the volume driver "{config.volume_driver}"', _CONSENT)
+    if settings.selinuxlabel and not {"z", "Z"} & set(",".join(options).split(",")):
+        options.append(settings.selinuxlabel)
+    return _bind(source, target, options)
+
+
+def _bind(source: str, target: str, options: list[str]) -> str:
+    if ":" in source + target:
+        raise TaskError(f'Docker cannot mount "{source}" at "{target}": a path has a colon')
+    return ":".join(filter(None, (source, target, ",".join(options))))
+
+
+def _mount(mount: Mount, task_dir: Path, settings: DockerVolumes) -> Json:
+    body: Json = {"Type": mount.type, "Target": mount.target, "ReadOnly": mount.readonly}
+    if mount.type == "bind":
+        body["Source"] = host_path(mount.source, task_dir, settings)
+    elif mount.type == "volume" and not settings.enabled:
+        raise refusal(f'the Docker volume at "{mount.target}"', _CONSENT)
+    else:
+        body["Source"] = mount.source
+    if bind := mount.bind_options:
+        body["BindOptions"] = {"Propagation": bind.propagation}
+    if tmpfs := mount.tmpfs_options:
+        body["TmpfsOptions"] = {"SizeBytes": tmpfs.size, "Mode": tmpfs.mode}
+    if volume := mount.volume_options:
+        body["VolumeOptions"] = {"NoCopy": volume.no_copy, "Labels": volume.labels}
+        if driver := volume.driver_config:
+            body["VolumeOptions"]["DriverConfig"] = {"Name": driver.name, "Options": driver.options}
+    return body

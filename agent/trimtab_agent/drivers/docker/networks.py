@@ -1,0 +1,143 @@
+"""A container's network: its own, the host's, or one that its group shares."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from weakref import WeakValueDictionary
+
+from trimtab_agent.core.driver import Launch, Sandbox, SandboxSpec, TaskError, TaskKey
+from trimtab_agent.core.environment import inner_port
+from trimtab_agent.core.launch import dns_for
+from trimtab_agent.drivers.docker.containers import HOLDER, Container, Containers, container_name
+from trimtab_agent.drivers.docker.engine import Client, Engine, Json
+from trimtab_agent.drivers.docker.images import Images, Wanted
+from trimtab_shared.config.plugins import DockerConfig as Settings
+from trimtab_shared.model.allocation import BoundPort
+from trimtab_shared.model.drivers import DockerConfig
+from trimtab_shared.model.network import Dns
+
+DEFAULT_INFRA_IMAGE = "registry.k8s.io/pause:3.10"
+
+
+def holder_of(launch: Launch, config: DockerConfig) -> str:
+    """The container whose network the task joins, unless it names a network itself."""
+    return launch.sandbox.container if launch.sandbox and not config.network_mode else ""
+
+
+def network_of(launch: Launch, config: DockerConfig) -> Json:
+    """The parts of a container's body that concern its network. Raises `TaskError`."""
+    if holder := holder_of(launch, config):
+        return {"HostConfig": {"NetworkMode": f"container:{holder}"}}
+    mode = config.network_mode or ("none" if launch.spec.network.mode == "none" else "default")
+    if mode.startswith("container:"):
+        return {"HostConfig": {"NetworkMode": mode}}
+    ports = [] if mode in ("host", "none") else _published(launch, config)
+    dns = dns_for(config, launch.dns)
+    body = _own_network(mode, config.hostname, dns, config.extra_hosts, ports, config.port_map)
+    if config.mac_address:
+        body["MacAddress"] = config.mac_address
+    endpoint: Json = {"Aliases": config.network_aliases} if config.network_aliases else {}
+    if config.ipv4_address or config.ipv6_address:
+        endpoint["IPAMConfig"] = {
+            "IPv4Address": config.ipv4_address,
+            "IPv6Address": config.ipv6_address,
+        }
+    if endpoint:
+        body["NetworkingConfig"] = {"EndpointsConfig": {mode: endpoint}}
+    return body
+
+
+def _published(launch: Launch, config: DockerConfig) -> list[BoundPort]:
+    named = {*config.ports, *config.port_map}
+    if unknown := named - {port.label for port in launch.ports}:
+        raise TaskError(f'No network block has a port "{min(unknown)}"')
+    # A port of the old `resources.network` needs no mention.
+    return [port for port in launch.ports if port.label in named or port.task]
+
+
+def _own_network(
+    mode: str,
+    hostname: str,
+    dns: Dns,
+    extra_hosts: Iterable[str],
+    ports: Iterable[BoundPort],
+    port_map: Mapping[str, int],
+) -> Json:
+    bindings = defaultdict(list)
+    for port in ports:
+        for protocol in ("tcp", "udp"):
+            inside = f"{port_map.get(port.label) or inner_port(port)}/{protocol}"
+            bindings[inside].append({"HostIp": port.address, "HostPort": str(port.number)})
+    return {
+        "Hostname": hostname,
+        "ExposedPorts": {inside: {} for inside in bindings},
+        "HostConfig": {
+            "NetworkMode": mode,
+            "PortBindings": bindings,
+            "Dns": dns.servers,
+            "DnsSearch": dns.searches,
+            "DnsOptions": dns.options,
+            "ExtraHosts": list(dict.fromkeys(extra_hosts)),
+        },
+    }
+
+
+class Holders:
+    """For each group in bridge mode, an idle container that owns its network and its ports."""
+
+    def __init__(
+        self, engine: Engine, containers: Containers, images: Images, settings: Settings
+    ) -> None:
+        self._engine = engine
+        self._containers = containers
+        self._images = images
+        self.settings = settings
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def ensure(self, spec: SandboxSpec) -> Sandbox:
+        key = TaskKey(spec.footprint.id, HOLDER)
+        async with self._turn(key):
+            name = container_name(key)
+            holder = await self._engine.call(lambda client: self._containers.inspect(client, name))
+            if not (holder and holder.running):
+                holder = await self._make(key, spec)
+        return Sandbox(holder.id, holder.details["State"]["Pid"], holder.address())
+
+    async def remove(self, alloc: str) -> None:
+        key = TaskKey(alloc, HOLDER)
+        async with self._turn(key):
+            if holder := await self._containers.find(container_name(key)):
+                await self._containers.discard(holder)
+
+    def _turn(self, key: TaskKey) -> asyncio.Lock:
+        return self._turns.setdefault(key.alloc, asyncio.Lock())
+
+    async def _make(self, key: TaskKey, spec: SandboxSpec) -> Container:
+        image = self.settings.infra_image or DEFAULT_INFRA_IMAGE
+        wanted = Wanted(image, self.settings.infra_image_pull_timeout)
+
+        def launch(client: Client) -> Container:
+            body = _holder_body(spec, image, client.inspect_image(image))
+            return self._containers.launch(client, key, body)
+
+        try:
+            await self._images.ensure(wanted, lambda _: None)
+            # A holder that came up after `remove` had looked would keep its ports.
+            holder = await self._engine.finish(launch)
+            if not holder.running:
+                raise TaskError(f"it exited at once, with code {holder.exit().code}")
+        except TaskError as error:
+            message = f"Cannot start the holder of the group's network (infra_image): {error}"
+            raise TaskError(message, retryable=error.retryable, event="Setup Failure") from error
+        return holder
+
+
+def _holder_body(spec: SandboxSpec, name: str, image: Json) -> Json:
+    ports = spec.footprint.ports
+    body = _own_network("default", spec.hostname, spec.dns, spec.extra_hosts, ports, {})
+    body["HostConfig"] |= {"CapDrop": ["ALL"], "LogConfig": {"Type": "none"}}
+    # Almost any image will do: a shell waits on its open input, and one with no command sleeps.
+    defaults = image.get("Config") or {}
+    if not (defaults.get("Cmd") or defaults.get("Entrypoint")):
+        body["Cmd"] = ["sleep", str(2**31 - 1)]
+    return body | {"Image": name, "OpenStdin": True}
