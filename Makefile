@@ -9,7 +9,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile -ra
 
-.PHONY: run test lint soak pins
+.PHONY: run test lint soak package pins
 
 ## A server and three agents on this machine, with an example job.
 run: $(VENV)/.run-ready
@@ -23,12 +23,16 @@ lint: $(VENV)/.test-ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/mypy scripts
+	$(BIN)/mypy scripts packaging
 	$(BIN)/lint-imports
 
 ## The long trials in full.
 soak: $(VENV)/.test-ready
 	TRIMTAB_SOAK=1 $(PYTEST) -m soak --timeout 0
+
+## The wheel and the Debian package, in dist/.
+package: $(BIN)/pip
+	$(BIN)/python packaging/build.py
 
 ## Pin the newest versions that pyproject.toml allows.
 pins:
