@@ -41,6 +41,7 @@ class Tour:
         self.cluster()
         self.submit()
         self.read()
+        self.on_the_node()
         self.mistakes()
         self.update()
         self.unplaced()
@@ -109,6 +110,19 @@ class Tour:
         self.ask("PUT /search", {"Prefix": "we", "Context": "all"})
         self.ask("PUT /search/fuzzy", {"Text": "we", "Context": "jobs"})
 
+    def on_the_node(self):
+        wait_for(lambda: self.api.get(f"/v1/client/allocation/{self.ids['alloc']}/stats")["Tasks"])
+        for path in (
+            *("/stats?node_id={node}", "/metadata?node_id={node}", "/allocation/{alloc}/stats"),
+            *("/allocation/{alloc}/checks", "/fs/ls/{alloc}?path=alloc"),
+            *("/fs/stat/{alloc}?path=alloc/logs/main.stdout.0", "/fs/stat/{alloc}?path=none"),
+            *("/fs/cat/{alloc}?path=alloc/logs/main.stdout.0", "/fs/cat/{alloc}?path=../.."),
+            *("/fs/logs/{alloc}?task=none&type=stdout", "/fs/ls/{unknown}"),
+        ):
+            self.ask(f"GET /client{path}")
+        self.ask("POST /client/metadata", {"NodeID": self.ids["node"], "Meta": {"rack": "r1"}})
+        self.ask("PUT /client/allocation/{alloc}/signal", {"Signal": "SIGCONT"})
+
     def mistakes(self):
         for path in (
             *("/job/none", "/job/none/summary", "/job/none/versions", "/job/none/allocations"),
@@ -118,7 +132,7 @@ class Tour:
             *("/evaluation/{unknown}/allocations", "/node/{unknown}/allocations"),
             *("/deployment/{unknown}", "/scaling/policy/{unknown}", "/service/none"),
             *("/jobs?wait=5", "/jobs?index=abc", "/jobs?filter=ID%20%3D", "/jobs?region=other"),
-            *("/jobs?filter=Nope%20%3D%3D%201", "/nothing", "/event/stream?topic=Nope"),
+            *("/jobs?filter=Nope%20%3D%3D%201", "/nothing"),
         ):
             self.ask(f"GET {path}")
         job = self.web()
@@ -168,7 +182,10 @@ class Tour:
         self.ask("GET /evaluation/{failed}?related=true")
 
     def children(self):
-        for name, block in (("task", "parameterized {}"), ("cron", 'periodic { cron = "@yearly" }')):
+        for name, block in (
+            ("task", "parameterized {}"),
+            ("cron", 'periodic { cron = "@yearly" }'),
+        ):
             job = self.parse(shell_job(name, "true", type="batch", job=block))
             self.ask("PUT /jobs", {"Job": job}, name)
         self.ids["child"] = self.ask("PUT /job/task/dispatch", {"JobID": "task"})["DispatchedJobID"]

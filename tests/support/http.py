@@ -35,7 +35,7 @@ class Http:
     tls: object = None  # an ssl.SSLContext, for an https URL
     timeout: float = 30
 
-    def request(self, method, path, body=None, headers=(), **query):
+    def request(self, method, path, /, body=None, headers=(), **query):
         """The response, whatever its status. A body that is not bytes is sent as JSON."""
         address = urlsplit(self.url)
         if address.scheme == "https":
@@ -54,13 +54,13 @@ class Http:
         finally:
             connection.close()
 
-    def checked(self, method, path, body=None, **query):
+    def checked(self, method, path, /, body=None, **query):
         response = self.request(method, path, body, **query)
         if response.status >= 400:
             raise HttpError(f"{method} {path}", response)
         return response
 
-    def get(self, path, **query):
+    def get(self, path, /, **query):
         return self.checked("GET", path, **query).json()
 
     def post(self, path, body=None, **query):

@@ -79,6 +79,10 @@ class Served(Http):
 
         self.command(as_its_agent)
 
+    def report_healthy(self, alloc):
+        epoch = self.plane.state.allocs.find(alloc["ID"]).health.epoch
+        self.report(alloc, "running", ready=True, healthy=True, health_epoch=epoch)
+
     def job(self, name, *script, **parts):
         return self.post("/v1/jobs/parse", {"JobHCL": shell_job(name, *script, **parts)})
 
@@ -88,7 +92,7 @@ class Served(Http):
     def index(self, path, **query):
         return int(self.request("GET", path, **query).headers["X-Nomad-Index"])
 
-    def refusal(self, method, path, body=None, **query):
+    def refusal(self, method, path, /, body=None, **query):
         response = self.request(method, path, body, **query)
         assert response.headers.get_content_type() == "text/plain", response.text
         return response.status, response.text

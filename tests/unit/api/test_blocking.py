@@ -11,7 +11,9 @@ def block(api):
     """Start a blocking query, and give its future once the server holds it."""
 
     def waiting():
-        return len({waiter for each in list(api.shared.watches._waiters.values()) for waiter in each})
+        return len(
+            {waiter for each in list(api.shared.watches._waiters.values()) for waiter in each}
+        )
 
     def start(path):
         before, index = waiting(), api.index(path)

@@ -69,7 +69,9 @@ def test_a_subscriber_resumes_at_an_index_even_after_the_records_are_collected(a
     api.run("before")
     index = api.run("web")["Index"]
     api.report(
-        api.get("/v1/job/web/allocations")[0], "running", services=(ServiceInstance("web", "h", 80),)
+        api.get("/v1/job/web/allocations")[0],
+        "running",
+        services=(ServiceInstance("web", "h", 80),),
     )
     api.delete("/v1/job/web", purge=True)
     api.put(f"/v1/node/{node}/purge")

@@ -86,7 +86,7 @@ def test_a_mistake_is_named(expression, message):
         parse_filter(expression)(ITEM)
 
 
-WORDS = [*ITEM, *"and or not in is nil empty any all as matches contains 1 1.5 x".split()]
+WORDS = [*ITEM, *"and or not in is nil empty any all as matches contains 1 1.5 x".split()]  # noqa: SIM905
 SIGNS = ["==", "!=", '"/"', '"a"', '"', "`", *"(){}[].,"]
 
 

@@ -64,7 +64,9 @@ def test_a_plan_says_what_would_change_and_changes_nothing(api):
     index = api.run("web", count=2)["JobModifyIndex"]
 
     def plan(*script, **parts):
-        answer = api.put("/v1/job/web/plan", {"Job": api.job("web", *script, **parts), "Diff": True})
+        answer = api.put(
+            "/v1/job/web/plan", {"Job": api.job("web", *script, **parts), "Diff": True}
+        )
         assert answer["JobModifyIndex"] == index
         return answer, answer["Diff"]["TaskGroups"][0]
 

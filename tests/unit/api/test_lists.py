@@ -13,7 +13,10 @@ def test_pages_follow_each_other_in_either_direction_and_through_a_filter(api):
     for name in ("e", "b", "café", "a", "d"):
         api.run(name, job=f"priority = {10 if name == 'b' else 50}")
     assert list(pages(api, "/v1/jobs", per_page=2)) == [["a", "b"], ["café", "d"], ["e"]]
-    assert list(pages(api, "/v1/jobs", per_page=3, reverse=True)) == [["e", "d", "café"], ["b", "a"]]
+    assert list(pages(api, "/v1/jobs", per_page=3, reverse=True)) == [
+        ["e", "d", "café"],
+        ["b", "a"],
+    ]
     filtered = pages(api, "/v1/jobs", per_page=2, filter="Priority == 50")
     assert list(filtered) == [["a", "café"], ["d", "e"]]
 

@@ -5,7 +5,9 @@ def test_a_request_changes_only_the_settings_that_it_carries(api):
     before = api.get(SETTINGS)["SchedulerConfig"]
     assert api.put(SETTINGS, {"preemptionconfig": {"batchSchedulerEnabled": False}})["Updated"]
     after = api.get(SETTINGS)["SchedulerConfig"]
-    assert after["PreemptionConfig"] == before["PreemptionConfig"] | {"BatchSchedulerEnabled": False}
+    assert after["PreemptionConfig"] == before["PreemptionConfig"] | {
+        "BatchSchedulerEnabled": False
+    }
     assert after["SchedulerAlgorithm"] == "spread"
     changed = [key for key, source in after["Sources"].items() if source != "default"]
     assert changed == ["preemption_config.batch_scheduler_enabled"]
@@ -43,9 +45,9 @@ def test_a_drain_with_nowhere_to_go_says_what_it_waits_for(api):
 
 def test_a_dry_run_of_rebalance_moves_nothing(api):
     api.add_node("old")
-    api.run("web", count=2, group="update { max_parallel = 0 }")
+    api.run("web", count=2)
     for alloc in api.get("/v1/allocations"):
-        api.report(alloc, "running", ready=True)
+        api.report_healthy(alloc)
     api.add_node("new")
     for body, query in (({"DryRun": True, "JobID": "web"}, {}), (None, {"dry_run": True})):
         (move,) = api.post("/v1/operator/rebalance", body, **query)["Moves"]
