@@ -1,0 +1,191 @@
+// Chooses the page for the address, and keeps it up to date.
+//
+// A page is a function that takes `{ draw, reload, go, closed }` and the parts of its address, and
+// returns `{ title, load, view }`. `load(cluster)` fetches what it needs beyond the overview, and
+// `view(cluster, loaded)` describes it.
+
+import { nextChange, pause, token } from "./api.js";
+import { hideTip } from "./bars.js";
+import { readCluster } from "./cluster.js";
+import { h, render } from "./dom.js";
+import { clusterPage } from "./pages/cluster.js";
+import { allocationPage, jobPage } from "./pages/job.js";
+import { jobsPage } from "./pages/jobs.js";
+import { nodePage } from "./pages/node.js";
+import { rebalancePage } from "./pages/rebalance.js";
+import { signIn } from "./pages/sign-in.js";
+import { empty, explain, heading } from "./parts.js";
+
+// Address, page, and the tab that it belongs to.
+const ROUTES = [
+  [/^(?:clients|topology)?$/, clusterPage, "Cluster"],
+  [/^clients\/([^/]+)$/, nodePage, "Cluster"],
+  [/^jobs$/, jobsPage, "Jobs"],
+  [/^jobs\/(.+?)(?:@([\w-]+))?$/, jobPage, "Jobs"],
+  [/^allocations\/([^/]+)$/, allocationPage, "Jobs"],
+  [/^rebalance$/, rebalancePage, "Rebalance"],
+];
+const TABS = { Cluster: "/ui/", Jobs: "/ui/jobs", Rebalance: "/ui/rebalance" };
+const THEMES = ["auto", "light", "dark"];
+const LEAST_PAUSE_MS = 400;
+const RETRY_MS = 2000;
+
+const main = document.getElementById("main");
+let cluster = null;
+let visit = null; // the open page, what it has loaded, and what went wrong
+let reading = new AbortController();
+let askingForToken = false;
+
+function choosePage() {
+  const address = location.pathname.replace(/^\/ui\/|\/$/g, "");
+  const context = { draw, reload, go, closed: visit.leave.signal };
+  for (const [pattern, page, tab] of ROUTES) {
+    const parts = pattern.exec(address)?.slice(1);
+    try {
+      if (parts) return { tab, ...page(context, ...parts.map((p) => p && decodeURIComponent(p))) };
+    } catch (error) {
+      if (!(error instanceof URIError)) throw error;
+    }
+  }
+  return { title: "Not found", view: () => failureView("Not found", "No page has this address.") };
+}
+
+function arrive() {
+  visit?.leave.abort();
+  visit = { leave: new AbortController() };
+  visit.page = choosePage();
+  hideTip();
+  document.getElementById("dialog").close();
+  render(main);
+  draw();
+  reload();
+}
+
+function go(address, { replace = false } = {}) {
+  history[replace ? "replaceState" : "pushState"](null, "", address);
+  askingForToken = false;
+  arrive();
+  scrollTo(0, 0);
+  main.focus({ preventScroll: true });
+}
+
+/** Read now, and again after each change. A hidden tab reads nothing. */
+async function reload() {
+  reading.abort();
+  const { signal } = (reading = new AbortController());
+  while (!signal.aborted && !document.hidden) {
+    const began = performance.now();
+    const outcome = await read(visit.page);
+    if (signal.aborted) return;
+    cluster = outcome.cluster ?? cluster;
+    Object.assign(visit, outcome);
+    draw();
+    if (visit.denied) return;
+    if (visit.offline) await pause(RETRY_MS, signal);
+    else {
+      // However busy and large the cluster, reading and drawing take a quarter of the time at most.
+      const rest = pause(Math.max(LEAST_PAUSE_MS, 3 * (performance.now() - began)), signal);
+      await Promise.all([rest, nextChange(cluster.index, signal)]);
+    }
+  }
+}
+
+async function read(page) {
+  const outcome = { denied: null, offline: null, failure: null };
+  try {
+    outcome.cluster = await readCluster();
+    outcome.loaded = (await page.load?.(outcome.cluster)) ?? {};
+  } catch (error) {
+    const refused = error.status < 500;
+    if (refused && outcome.cluster) outcome.failure = error;
+    else outcome[[401, 403].includes(error.status) ? "denied" : "offline"] = error;
+  }
+  return outcome;
+}
+
+function draw() {
+  const signingIn = visit.denied || askingForToken;
+  document.title = `${signingIn ? "Sign in" : visit.page.title} · trimtab`;
+  render(document.getElementById("header"), headerView());
+  render(main, signingIn ? signIn(visit.denied, useToken) : pageView());
+  if (signingIn && document.activeElement === document.body) main.querySelector("input").focus();
+}
+
+function pageView() {
+  const { page, loaded, failure, offline } = visit;
+  if (failure) return failureView(failure.status === 404 ? "Not found" : page.title, explain(failure));
+  const ready = cluster && (loaded || !page.load);
+  const stale = ready ? " This is how things last stood." : "";
+  return [
+    offline && h("p.notice.bad", { role: "alert" }, explain(offline), stale, " Trying again."),
+    ready ? page.view(cluster, loaded) : !offline && empty("Loading…"),
+  ];
+}
+
+function failureView(title, text) {
+  return [heading(title, text), h("p", h("a", { href: "/ui/" }, "Back to the cluster"))];
+}
+
+function headerView() {
+  const tab = ([name, href]) => h("a", { href, "aria-current": name === visit.page.tab && "page" }, name);
+  const [link, tone] = visit.offline ? ["Reconnecting", "bad"] : ["Live", "good"];
+  const account = token.get()
+    ? h("button.quiet", { onclick: () => useToken("") }, "Sign out")
+    : cluster?.acl && h("button.quiet", { onclick: askForToken }, "Sign in");
+  return [
+    h("a.brand", { href: "/ui/" }, h("img", { src: "/ui/static/icon.svg", alt: "" }), "trimtab"),
+    h("nav", { "aria-label": "Pages" }, Object.entries(TABS).map(tab)),
+    h(
+      ".tools",
+      !visit.denied && (cluster || visit.offline) && h("span.link", { role: "status", class: tone }, link),
+      h("button.quiet", { key: "theme", onclick: nextTheme }, `Theme: ${theme()}`),
+      account,
+    ),
+  ];
+}
+
+function askForToken() {
+  askingForToken = true;
+  draw();
+  main.querySelector("input").focus();
+}
+
+function useToken(secret) {
+  token.set(secret);
+  cluster = null; // it was read with another token
+  askingForToken = false;
+  arrive();
+}
+
+function theme() {
+  return document.documentElement.dataset.theme;
+}
+
+function nextTheme() {
+  const next = THEMES[(THEMES.indexOf(theme()) + 1) % THEMES.length];
+  localStorage.setItem("theme", (document.documentElement.dataset.theme = next));
+  draw();
+}
+
+document.addEventListener("click", (event) => {
+  const address = event.target.closest("a")?.getAttribute("href");
+  const modified = event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
+  if (!address || modified) return;
+  event.preventDefault();
+  if (address === "#main") main.focus();
+  else go(address);
+});
+
+document.addEventListener("keydown", (event) => {
+  const filter = main.querySelector("input[type=search]");
+  const typing = event.target.matches("input, select");
+  if (event.key === "/" && filter && !typing && !event.ctrlKey && !event.metaKey) {
+    event.preventDefault();
+    filter.focus();
+  }
+});
+
+document.addEventListener("visibilitychange", reload);
+addEventListener("popstate", arrive);
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "auto";
+arrive();

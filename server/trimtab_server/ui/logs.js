@@ -1,0 +1,71 @@
+// A task's log, followed as it grows.
+
+import { open, path, pause, textOf } from "./api.js";
+import { h, render } from "./dom.js";
+import { empty, explain } from "./parts.js";
+
+const TAIL_BYTES = 50_000;
+const KEPT_CHARACTERS = 200_000;
+const RETRY_MS = 3000;
+const DRAW_MS = 100; // a task that prints faster than this is read no faster
+const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
+
+export class Log {
+  #closed;
+  #source = "";
+  #stop = new AbortController();
+  #box;
+  #text = "";
+  #note = "";
+
+  constructor(closed) {
+    this.#closed = closed;
+  }
+
+  /** Drawing it with another allocation, task or type switches the log that is followed. */
+  view(id, task, type) {
+    const own = (box) => {
+      this.#box = box;
+      const source = JSON.stringify([id, task, type]);
+      if (source !== this.#source) {
+        this.#source = source;
+        this.#stop.abort();
+        this.#stop = new AbortController();
+        this.#follow(id, task, type, AbortSignal.any([this.#closed, this.#stop.signal]));
+      }
+      this.#draw();
+    };
+    return h(".log", { own, role: "log", "aria-live": "off", "aria-label": `${type} of ${task}`, tabindex: 0 });
+  }
+
+  async #follow(id, task, type, signal) {
+    const query = { task, type, follow: true, plain: true, origin: "end", offset: TAIL_BYTES };
+    [this.#text, this.#note] = ["", ""];
+    while (!signal.aborted) {
+      try {
+        const response = await open(path`/client/fs/logs/${id}`, query, { signal });
+        this.#note = "";
+        let text = ""; // each connection starts with the tail again
+        for await (const piece of textOf(response)) {
+          if (signal.aborted) return;
+          this.#text = text = (text + piece).slice(-KEPT_CHARACTERS);
+          this.#draw();
+          await pause(DRAW_MS, signal);
+        }
+      } catch (error) {
+        if (signal.aborted) return;
+        this.#note = explain(error);
+      }
+      if (!signal.aborted) this.#draw();
+      await pause(RETRY_MS, signal);
+    }
+  }
+
+  #draw() {
+    const box = this.#box;
+    const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 24;
+    const note = this.#note || (!this.#text && "Nothing has been written yet.");
+    render(box, h("pre", this.#text.replace(TERMINAL_CODES, "")), note && empty(note));
+    if (atEnd) box.scrollTop = box.scrollHeight;
+  }
+}
