@@ -1,11 +1,23 @@
-"""What a route needs from its caller, in the terms of Nomad's ACL policies."""
+"""What a route needs from its caller, in the terms of Nomad's ACL policies.
 
-from typing import Literal, NamedTuple, Protocol
+Each route names one `Need` where it is declared, and its handler runs only if the need is met.
+A list then leaves out each row that `Call.sees` denies.
+"""
+
+from typing import Literal, NamedTuple
 
 EVERY_NAMESPACE = "*"
 
 Scope = Literal[
-    "open", "token", "namespace", "variables", "node", "agent", "operator", "management"
+    "open",
+    "token",
+    "namespace",
+    "variables",
+    "host_volume",
+    "node",
+    "agent",
+    "operator",
+    "management",
 ]
 
 
@@ -42,19 +54,6 @@ def on_variables(*capabilities: str) -> Need:
     return Need("variables", capabilities, deferred=True)
 
 
-class Caller(Protocol):
-    @property
-    def is_management(self) -> bool:
-        """Whether it showed a management token."""
-
-    def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
-        """With `EVERY_NAMESPACE`, or with no path: whether it may in at least one."""
-
-
-class Anyone:
-    """The caller when ACLs are off."""
-
-    is_management = False
-
-    def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
-        return True
+def on_host_volume(*, read_only: bool) -> Need:
+    """For `Call.may`, with the volume's name as the path."""
+    return Need("host_volume", ("mount-readwrite", *["mount-readonly"] * read_only))

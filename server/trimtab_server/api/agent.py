@@ -1,6 +1,6 @@
 """What this process says about itself and its cluster."""
 
-from trimtab_server.api.access import AGENT_READ, NODE_READ, OPEN
+from trimtab_server.api.access import AGENT_READ, ANY_TOKEN, NODE_READ, OPEN
 from trimtab_server.api.call import Call
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json
@@ -15,12 +15,12 @@ async def leader(call: Call) -> object:
     return call.api.config.advertised("rpc")
 
 
-@routes.get("/v1/status/peers", OPEN)
+@routes.get("/v1/status/peers", ANY_TOKEN)
 async def peers(call: Call) -> object:
     return [call.api.config.advertised("rpc")]
 
 
-@routes.get("/v1/regions", OPEN)
+@routes.get("/v1/regions", ANY_TOKEN)
 async def regions(call: Call) -> object:
     return [call.plane.settings.region]
 

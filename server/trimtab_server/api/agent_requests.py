@@ -13,9 +13,10 @@ from trimtab_server.control.sealing import unseal
 from trimtab_server.control.sessions import Session
 from trimtab_server.state import catalogue
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
+from trimtab_server.state.records.acl import AclPolicy
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.cluster import Variable
-from trimtab_server.state.records.node import Node
+from trimtab_server.state.records.node import BY_NOTICE, Node
 from trimtab_shared.link.messages import encode
 from trimtab_shared.link.requests import (
     DrainSelf,
@@ -23,11 +24,13 @@ from trimtab_shared.link.requests import (
     ImportDisk,
     Input,
     Leave,
+    Reopen,
     Request,
     VariableValue,
     WatchInput,
 )
 from trimtab_shared.link.streams import Stream, StreamError
+from trimtab_shared.model.capacity import LEAVING_KEY
 
 # Changes that follow each other within this time reach a template as one.
 SPACING_SECONDS = 0.05
@@ -54,6 +57,8 @@ class AgentRequests:
                     await self._drain(session, request)
                 case Leave():
                     await self._leave(session)
+                case Reopen():
+                    await self._plane.submit(nodes.reopen, session.node)
                 case _:
                     raise Refused(f"an agent cannot ask the server for {type(request).__name__}")
         except Refused as error:
@@ -73,44 +78,49 @@ class AgentRequests:
     async def _watch_input(self, session: Session, request: WatchInput, stream: Stream) -> None:
         namespace = self._state.jobs[self._own(session, request.alloc).job].namespace
         subjects = {
-            "service": watch.service(namespace, request.name),
-            "services": watch.CATALOGUE,
-            "variable": watch.one(Variable, (namespace, request.name)),
-            "variables": watch.every(Variable),
+            "service": [watch.service(namespace, request.name)],
+            "services": [watch.CATALOGUE],
+            "variable": [watch.one(Variable, (namespace, request.name)), watch.every(AclPolicy)],
+            "variables": [watch.every(Variable), watch.every(AclPolicy)],
         }
         sent = None
-        async for index in self._changes(subjects[request.kind]):
+        async for index in self._changes(*subjects[request.kind]):
             answer = self._input(self._own(session, request.alloc), namespace, request, index)
             if answer != sent:
                 await stream.write(msgspec.Raw(answer))
             sent = answer
 
-    async def _changes(self, subject: watch.Subject) -> AsyncIterator[int]:
-        """The subject's index: now, and after each change or quiet spell."""
+    async def _changes(self, *subjects: watch.Subject) -> AsyncIterator[int]:
+        """The subjects' index: now, and after each change or quiet spell."""
         while True:
-            yield (index := self._watches.index([subject]))
+            yield (index := self._watches.index(subjects))
             await asyncio.sleep(SPACING_SECONDS)
-            await self._watches.wait([subject], index, QUIET_SECONDS)
+            await self._watches.wait(subjects, index, QUIET_SECONDS)
 
     def _input(self, alloc: Allocation, namespace: str, request: WatchInput, index: int) -> bytes:
         state = self._state
-        may_read = partial(variables.may_read, state, alloc, request.task, namespace)
+        if alloc.ended:
+            raise Forbidden(f"allocation {alloc.id} has ended, and reads nothing more")
         match request.kind:
             case "service":
                 return self._services(namespace, request.name, index)
             case "services":
                 return self._services(namespace, None, index)
             case "variable":
-                if not may_read(request.name):
-                    own = ", ".join(variables.own_paths(state, alloc, request.task))
-                    raise Forbidden(f'the task may not read "{request.name}", only {own}')
+                rights = variables.TaskRights(state, alloc, request.task)
+                if not rights.may("read", request.name):
+                    raise Forbidden(
+                        f'the task may not read "{request.name}", only '
+                        f"{', '.join(rights.own_paths)} and what its job's ACL policies allow"
+                    )
                 variable = state.variables.find((namespace, request.name))
                 if variable is None:
                     return encode(Input())
                 items = unseal(self._plane.encryption_key, variable)
                 return encode(Input(variables=(_value(variable, items),)))
             case "variables":
-                return self._listing(namespace, request.name, may_read)
+                rights = variables.TaskRights(state, alloc, request.task)
+                return self._listing(namespace, request.name, partial(rights.may, "list"))
 
     def _encode_services(self, namespace: str, name: str | None, index: int) -> bytes:
         """One service, or all. `index` is there to tell cached answers apart."""
@@ -119,13 +129,13 @@ class AgentRequests:
         found = (r for each in names for r in catalogue.instances(self._state, namespace, each))
         return encode(Input(services=tuple(registration.entry() for registration in found)))
 
-    def _listing(self, namespace: str, prefix: str, may_read: Callable[[str], bool]) -> bytes:
+    def _listing(self, namespace: str, prefix: str, may_list: Callable[[str], bool]) -> bytes:
         found = [
             _value(variable, {})
             for variable in self._state.variables.values()
             if variable.namespace == namespace
             and variable.path.startswith(prefix)
-            and may_read(variable.path)
+            and may_list(variable.path)
         ]
         return encode(Input(variables=tuple(sorted(found, key=lambda value: value.path))))
 
@@ -138,14 +148,18 @@ class AgentRequests:
                 await stream.write(piece)
 
     async def _drain(self, session: Session, request: DrainSelf) -> None:
+        meta = {"message": request.reason} if request.reason else {}
+        closed_by = session.process if request.until_restart else ""
+        if request.on_notice:
+            meta[LEAVING_KEY], closed_by = "true", BY_NOTICE
         await self._plane.submit(
             nodes.start_drain,
             self._node(session).id,
             request.deadline,
             ignore_system=request.ignore_system,
-            meta={"message": request.reason} if request.reason else None,
+            meta=meta,
             only_shorten=True,
-            closed_by=session.process if request.until_restart else "",
+            closed_by=closed_by,
         )
         async for _ in self._changes(watch.one(Node, self._node(session).id)):
             if (node := self._node(session)).drain is None:
@@ -154,11 +168,10 @@ class AgentRequests:
             raise Conflict("an operator cancelled the drain")
 
     async def _leave(self, session: Session) -> None:
-        node_id = self._node(session).id
-        # Forgetting a node closes its link, which still has to carry the answer.
+        # A node's leaving closes its link, which still has to carry the answer.
         self._plane.sessions.detach(session)
         try:
-            await self._plane.submit(nodes.forget, node_id)
+            await self._plane.submit(nodes.leave, session.node)
         except Refused:
             self._plane.sessions.close(session)
             raise

@@ -1,13 +1,16 @@
 """The HTTP application: every resource's routes, and what happens around each request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
 from trimtab_server.api import (
+    acl_policies,
+    acl_tokens,
     agent,
     allocations,
+    autoscaling,
     client,
     client_exec,
     client_files,
@@ -24,11 +27,12 @@ from trimtab_server.api import (
     scaling,
     search,
     services,
+    ui,
     variables,
 )
-from trimtab_server.api.access import EVERY_NAMESPACE, Anyone
 from trimtab_server.api.bodies import MAX_BODY_BYTES
-from trimtab_server.api.call import Api, Call
+from trimtab_server.api.call import Api, Call, denied
+from trimtab_server.api.callers import Callers, Holder, RightsChanged, Stranger
 from trimtab_server.api.history import History
 from trimtab_server.api.routes import Route
 from trimtab_server.api.watch import Watches
@@ -42,8 +46,11 @@ API = web.AppKey("api", Api)
 _PLAIN_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
 
 ROUTES: list[Route] = [
+    *acl_policies.routes,
+    *acl_tokens.routes,
     *agent.routes,
     *allocations.routes,
+    *autoscaling.routes,
     *client.routes,
     *client_exec.routes,
     *client_files.routes,
@@ -60,6 +67,7 @@ ROUTES: list[Route] = [
     *scaling.routes,
     *search.routes,
     *services.routes,
+    *ui.routes,
     *variables.routes,
 ]
 
@@ -68,12 +76,18 @@ def build_api(
     plane: ControlPlane, config: Config, node_id: Callable[[], str] = lambda: ""
 ) -> web.Application:
     """`node_id` names the agent in this process, if any. On a reload, set `app[API].config`."""
+    callers = Callers(plane, config.acl.enabled)
+    api = Api(plane, config, node_id, Watches(plane.state), History(plane.state), callers)
     app = web.Application(middlewares=[_plain_errors], client_max_size=MAX_BODY_BYTES)
-    api = app[API] = Api(plane, config, node_id, Watches(plane.state), History(plane.state))
+    app[API] = api
     # A job's ID may hold slashes, so `/job/{id}/summary` has to be tried before `/job/{id}`.
-    for route in sorted(ROUTES, key=lambda route: -route.literal_length):
-        for method in route.methods:
-            app.router.add_route(method, route.path, _serving(api, route))
+    declared = {
+        app.router.add_route(method, route.path, _serving(api, route)): route
+        for route in sorted(ROUTES, key=lambda route: -route.literal_length)
+        for method in route.methods
+    }
+    app.middlewares.append(_gate(api, declared))
+    plane.subscribe(callers.on_commit)
     plane.subscribe(api.watches.on_commit)
     plane.subscribe(api.history.on_commit)
 
@@ -90,13 +104,41 @@ def build_api(
     return app
 
 
+def _gate(api: Api, declared: Mapping[web.AbstractRoute, Route]) -> Middleware:
+    """Comes before any route: a stranger does not even learn which ones there are."""
+
+    @web.middleware
+    async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
+        route = declared.get(request.match_info.route)
+        if route is None and request.match_info.http_exception is None:
+            raise denied("the route does not say who may use it")
+        if route is None and isinstance(caller := api.callers.identify(request), Stranger):
+            raise denied(caller.reason)
+        return await handler(request)
+
+    return gate
+
+
 def _serving(api: Api, route: Route) -> Handler:
-    async def serve(request: web.Request) -> web.StreamResponse:
-        call = Call(api, request, route.need, Anyone())
-        call.admit(EVERY_NAMESPACE if route.need.deferred else call.namespace)
+    async def answer(call: Call) -> web.StreamResponse:
+        call.enter()
         _check_query(call)
-        answer = await route.handler(call)
-        return answer if isinstance(answer, web.StreamResponse) else call.reply(answer)
+        result = await route.handler(call)
+        return result if isinstance(result, web.StreamResponse) else call.reply(result)
+
+    async def serve(request: web.Request) -> web.StreamResponse:
+        call = Call(api, request, route.need, api.callers.identify(request))
+        if request.method != "GET" or not isinstance(call.caller, Holder):
+            return await answer(call)
+        # A read may last for hours. When its caller's rights change, a blocking query starts
+        # again under the new ones, and a stream or a WebSocket ends.
+        try:
+            async with api.callers.while_unchanged(request, call.caller):
+                return await answer(call)
+        except RightsChanged:
+            if request.writer.output_size or "Upgrade" in request.headers:
+                raise denied("the token's rights have changed") from None
+        return await serve(request)
 
     return serve
 

@@ -7,8 +7,9 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
-from trimtab_server.api.access import EVERY_NAMESPACE, Caller, Need
+from trimtab_server.api.access import EVERY_NAMESPACE, Need
 from trimtab_server.api.bodies import INTEGERS, MAX_BODY_BYTES, decode_body
+from trimtab_server.api.callers import Caller, Callers, Stranger
 from trimtab_server.api.history import History
 from trimtab_server.api.watch import Subject, Watches
 from trimtab_server.control.plane import ControlPlane
@@ -38,6 +39,11 @@ class Api:
     node_id: Callable[[], str]  # of the agent in this process; empty if there is none
     watches: Watches
     history: History
+    callers: Callers
+
+
+def denied(reason: str = "") -> Forbidden:
+    return Forbidden(f"Permission denied{reason and ': '}{reason}")  # clients match these words
 
 
 class Call:
@@ -88,12 +94,23 @@ class Call:
     async def body(self, kind: type[T]) -> T:
         try:
             if (self.request.content_length or 0) <= MAX_BODY_BYTES:
-                return decode_body(await self.request.read(), kind)
+                return decode_body(await self.read(), kind)
         except web.HTTPRequestEntityTooLarge:
             pass
         except web.RequestPayloadError:
             raise Refused("the request body is not encoded as its headers say") from None
         raise TooLarge(f"the request body is over the limit of {MAX_BODY_BYTES >> 20} MiB")
+
+    async def read(self) -> bytes:
+        """A caller may take its time over a body, and have lost its rights by the end."""
+        body = await self.request.read()
+        self.caller = self.api.callers.identify(self.request)
+        self.enter()
+        return body
+
+    def enter(self) -> None:
+        """Refuse the call unless the need is met, as far as the URL alone can tell."""
+        self.admit(EVERY_NAMESPACE if self.need.deferred else self.namespace)
 
     def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
         return self.caller.may(need, namespace, path)
@@ -101,7 +118,7 @@ class Call:
     def admit(self, namespace: str, path: str | None = None) -> None:
         """Refuse the call unless the route's need is met in this namespace."""
         if not self.may(self.need, namespace, path):
-            raise Forbidden("Permission denied")  # clients match these words
+            raise denied(self.caller.reason if isinstance(self.caller, Stranger) else "")
 
     def sees(self, namespace: str, path: str | None = None) -> bool:
         """Whether a list shows what is in this namespace: it was asked for, and is allowed."""

@@ -1,12 +1,13 @@
 """Changes to a job that is registered: stop, evaluate, revert, mark stable."""
 
-from trimtab_server.api.access import in_namespace
-from trimtab_server.api.call import Call
+from trimtab_server.api.access import in_namespace, on_host_volume
+from trimtab_server.api.call import Call, denied
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json
 from trimtab_server.control import jobs
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_shared.model.base import Spec
+from trimtab_shared.model.job import Job
 
 routes = Routes()
 
@@ -51,8 +52,16 @@ def receipt_json(receipt: jobs.Receipt) -> Json:
     }
 
 
-@routes.delete("/v1/job/{id:.+}", in_namespace("submit-job", "deregister-job"))
+def admit_volumes(call: Call, spec: Job) -> None:
+    for volume in (volume for group in spec.groups for volume in group.volumes.values()):
+        if not call.may(on_host_volume(read_only=volume.read_only), path=volume.source):
+            raise denied(f'the token may not mount the host volume "{volume.source}"')
+
+
+@routes.delete("/v1/job/{id:.+}", in_namespace("submit-job", "deregister-job", "purge-job"))
 async def stop(call: Call) -> object:
+    if call.flag("purge") and not call.may(in_namespace("submit-job", "purge-job"), call.namespace):
+        raise denied()
     try:
         receipt = await call.plane.submit(
             jobs.deregister,
@@ -78,6 +87,9 @@ async def evaluate(call: Call) -> object:
 @routes.put("/v1/job/{id:.+}/revert", in_namespace("submit-job", "revert-job"))
 async def revert(call: Call) -> object:
     body = await call.body(RevertBody)
+    for version in call.state.history(jobs.find_job(call.state, *body.name(call))):
+        if version.number == body.job_version:
+            admit_volumes(call, version.spec)
     receipt = await call.plane.submit(
         jobs.revert,
         *body.name(call),

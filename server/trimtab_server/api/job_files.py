@@ -6,7 +6,7 @@ import msgspec
 
 from trimtab_server.api.access import EVERY_NAMESPACE, in_its_namespace, in_namespace
 from trimtab_server.api.call import Call
-from trimtab_server.api.job_commands import receipt_json
+from trimtab_server.api.job_commands import admit_volumes, receipt_json
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json, timestamp
 from trimtab_server.api.views.plan import annotated_diff, outcome_json
@@ -93,6 +93,7 @@ async def validate(call: Call) -> object:
 async def plan(call: Call) -> object:
     body = await call.body(JobBody)
     checked = await _checked(call, body)
+    admit_volumes(call, checked.job)
     spec, state = checked.job, call.state
     job = state.job(spec.namespace, spec.id)
     old = state.current(job) if job else None
@@ -119,6 +120,7 @@ async def register(call: Call) -> object:
     if body.preserve_resources:
         raise Refused("trimtab has no PreserveResources: a job gets the resources that it asks for")
     checked = await _checked(call, body)
+    admit_volumes(call, checked.job)
     submission, warnings = _submission(body.submission), checked.warnings
     if submission and len(msgspec.msgpack.encode(submission)) > MAX_SOURCE_BYTES:
         limit = f"{MAX_SOURCE_BYTES >> 20} MiB"

@@ -30,10 +30,13 @@ async def dispatch_job(call: Call) -> object:
 @routes.put("/v1/job/{id:.+}/dispatch/payload", in_namespace("dispatch-job"))
 async def dispatch_payload(call: Call) -> object:
     """The body is the payload itself, as a webhook would send it."""
-    return await _dispatch(call, DispatchBody(payload=await call.request.read()))
+    return await _dispatch(call, DispatchBody(payload=await call.read()))
 
 
-@routes.put("/v1/job/{id:.+}/periodic/force", in_namespace("submit-job", "dispatch-job"))
+@routes.put(
+    "/v1/job/{id:.+}/periodic/force",
+    in_namespace("submit-job", "dispatch-job", "force-periodic-job"),
+)
 async def force_launch(call: Call) -> object:
     receipt = await call.plane.submit(periodic.force, call.namespace, call.path["id"])
     return {"EvalID": receipt.eval_id, "EvalCreateIndex": receipt.index, "Index": receipt.index}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from trimtab_server.control import nodes
+from trimtab_server.control import acl, nodes
 from trimtab_server.control.writer import Writer
 from trimtab_server.scheduler.history import spent_allocations, trim_versions
 from trimtab_server.scheduler.mobility import LONGEST_BACKOFF, backoff_ends
@@ -29,6 +29,7 @@ async def collect_periodically(writer: Writer) -> None:
 
 async def collect(writer: Writer, *, force: bool = False) -> None:
     """With `force`, age does not matter. It works in pieces, so that other commands get a turn."""
+    await writer.submit(acl.collect_tokens, force)
     jobs = await writer.submit(_collect_nodes, force)
     for start in range(0, len(jobs), JOBS_PER_COMMAND):
         await writer.submit(_collect_jobs, jobs[start : start + JOBS_PER_COMMAND], force)

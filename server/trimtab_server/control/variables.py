@@ -1,11 +1,14 @@
 """Commands on variables, and which of them a task may read."""
 
 import re
+from typing import Literal
 
+from trimtab_server.acl.permissions import permissions_of
 from trimtab_server.control.sealing import seal, try_unseal
 from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Conflict, Refused
+from trimtab_server.state.records.acl import Workload
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.cluster import Variable
 
@@ -61,19 +64,29 @@ def delete(draft: Draft, namespace: str, path: str, *, expected_index: int | Non
         draft.delete(current)
 
 
-def own_paths(state: State, alloc: Allocation, task: str) -> list[str]:
-    """A launched or dispatched job has the paths of the job that a user registered."""
-    spec = state.versions[alloc.version].spec
-    job_id = spec.parent_id or spec.id
-    if spec.parent_id and (parent := state.job(spec.namespace, spec.parent_id)):
-        job_id = state.current(parent).spec.parent_id or job_id  # dispatched, and then periodic
-    names = (JOBS_PATH, job_id, alloc.group, task) if task else (JOBS_PATH, job_id, alloc.group)
-    return ["/".join(names[: depth + 1]) for depth in range(len(names))]
+class TaskRights:
+    """The one place that decides what a task's templates get to see, in its own namespace."""
 
+    def __init__(self, state: State, alloc: Allocation, task: str) -> None:
+        spec = state.versions[alloc.version].spec
+        # A launched or dispatched job has the rights of the job that a user registered.
+        job_id = spec.parent_id or spec.id
+        if spec.parent_id and (parent := state.job(spec.namespace, spec.parent_id)):
+            job_id = state.current(parent).spec.parent_id or job_id  # dispatched, then periodic
+        names = [JOBS_PATH, job_id, alloc.group, *filter(None, [task])]
+        self.own_paths = ["/".join(names[: depth + 1]) for depth in range(len(names))]
+        self._namespace = spec.namespace
+        workload = Workload(spec.namespace, job_id, alloc.group, task)
+        self._permissions = permissions_of(
+            policy
+            for policy in state.policies.values()
+            if policy.workload and policy.workload.includes(workload)
+        )
 
-def may_read(state: State, alloc: Allocation, task: str, namespace: str, path: str) -> bool:
-    """The one place that decides what a task's templates get to see."""
-    return namespace == state.jobs[alloc.job].namespace and path in own_paths(state, alloc, task)
+    def may(self, capability: Literal["read", "list"], path: str) -> bool:
+        if path in self.own_paths:
+            return not self._permissions.denies_exactly("variables", self._namespace, path)
+        return self._permissions.allows("variables", [capability], self._namespace, path)
 
 
 def _checked(state: State, namespace: str, path: str, expected: int | None) -> Variable | None:

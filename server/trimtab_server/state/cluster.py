@@ -6,6 +6,7 @@ from typing import Any
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.record import R, Record, Table
+from trimtab_server.state.records.acl import AclBootstrap, AclPolicy, AclToken
 from trimtab_server.state.records.allocation import Allocation, Backoff, Claim, Move
 from trimtab_server.state.records.cluster import (
     HEADER_KEY,
@@ -16,7 +17,7 @@ from trimtab_server.state.records.cluster import (
     Variable,
 )
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord, JobVersion
-from trimtab_server.state.records.node import Node
+from trimtab_server.state.records.node import Node, NodeKind
 from trimtab_shared.model.settings import SchedulerSettings
 
 
@@ -37,7 +38,11 @@ class State:
         self.stored_settings = self._table(Settings)
         self.namespaces = self._table(Namespace)  # found by name
         self.variables = self._table(Variable)  # found by (namespace, path)
+        self.bootstraps = self._table(AclBootstrap)
+        self.policies = self._table(AclPolicy)  # found by name
+        self.tokens = self._table(AclToken)  # found by the hash of its secret
         self.nodes = self._table(Node)  # found by ID
+        self.node_kinds = self._table(NodeKind)  # found by `Kind`
         self.jobs = self._table(JobRecord)  # found by (namespace, ID); `of` a parent
         self.versions = self._table(JobVersion)  # `of` a job
         self.evals = self._table(Evaluation)  # found by ID; `of` a job
@@ -83,6 +88,10 @@ class State:
         """As users see it: a purged job is not there."""
         job = self.jobs.find((namespace, job_id))
         return None if job is None or job.purged else job
+
+    def members(self) -> Iterator[Node]:
+        """As users see them: a node that has left is not there."""
+        return (node for node in self.nodes.values() if not node.left)
 
     def current(self, job: JobRecord) -> JobVersion:
         return self.versions[job.version]

@@ -8,7 +8,7 @@ from trimtab_shared.config.root import Config
 from trimtab_shared.tls import TlsError, accepting
 
 # Each promises safety, so a warning that it has no effect would not be enough.
-UNSUPPORTED = ("acl.enabled", "server.store")
+UNSUPPORTED = ("server.store",)
 
 
 def find_gaps(config: Config) -> Iterator[str]:

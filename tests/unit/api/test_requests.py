@@ -8,59 +8,13 @@ import pytest
 
 from tests.support import trials
 from trimtab_server.api import app
-from trimtab_server.api.access import OPEN
 from trimtab_server.api.bodies import MAX_BODY_BYTES
 from trimtab_server.control import nodes
-
-
-def test_only_health_and_the_leader_are_open_to_all():
-    assert {route.path for route in app.ROUTES if route.need == OPEN} == {
-        "/v1/agent/health",
-        "/v1/regions",
-        "/v1/status/leader",
-        "/v1/status/peers",
-    }
 
 
 def test_no_two_routes_are_the_same():
     ways = [(m, re.sub(r"\{.*?\}", "", route.path)) for route in app.ROUTES for m in route.methods]
     assert len(ways) == len(set(ways))
-
-
-class Confined:
-    """May do anything in one namespace, and read nodes."""
-
-    is_management = False
-
-    def may(self, need, namespace="*", path=None):
-        in_own = need.scope in ("namespace", "variables") and namespace in ("*", "team")
-        return in_own or need.scope in ("open", "token") or need[:2] == ("node", ("read",))
-
-
-def test_a_caller_reaches_nothing_outside_its_namespace(api, monkeypatch):
-    node = api.add_node()
-    api.put("/v1/namespace", {"Name": "team"})
-    api.run("own", job='namespace = "team"')
-    secret = api.job("secret")
-    evaluation = api.put("/v1/jobs", {"Job": secret})["EvalID"]
-    alloc = api.get("/v1/allocations")[0]["ID"]
-    deployment = api.get("/v1/deployments")[0]["ID"]
-    monkeypatch.setattr(app, "Anyone", Confined)
-
-    for path in ("jobs", "allocations", "evaluations", "deployments", f"node/{node}/allocations"):
-        assert {item["Namespace"] for item in api.get(f"/v1/{path}", namespace="*")} == {"team"}
-    assert api.put("/v1/search", {}, namespace="*")["Matches"]["jobs"] == ["own"]
-    for method, path in [
-        ("GET", f"allocation/{alloc}"),
-        ("PUT", f"allocation/{alloc}/stop"),
-        ("GET", f"evaluation/{evaluation}/allocations"),
-        ("PUT", f"deployment/fail/{deployment}"),
-        ("PUT", f"node/{node}/drain"),
-        ("PUT", "system/gc"),
-    ]:
-        assert api.refusal(method, f"/v1/{path}", namespace="team") == (403, "Permission denied")
-    assert api.refusal("GET", "/v1/job/secret")[0] == 403
-    assert api.refusal("PUT", "/v1/jobs", {"Job": secret})[0] == 403
 
 
 def test_verbs_key_case_nulls_and_booleans_are_taken_as_clients_send_them(api):

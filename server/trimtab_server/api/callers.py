@@ -1,0 +1,151 @@
+"""Who is asking, and for how long that stays true."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from trimtab_server.acl.permissions import Permissions, permissions_of
+from trimtab_server.api.access import EVERY_NAMESPACE, Need
+from trimtab_server.control.acl import hash_secret
+from trimtab_server.control.plane import ControlPlane
+from trimtab_server.state.draft import Plan
+from trimtab_server.state.records.acl import AclPolicy, AclToken
+from trimtab_shared.model.base import SECOND
+
+ANONYMOUS = "anonymous"  # the policy of requests with no token
+
+
+class Anyone:
+    """The caller when ACLs are off."""
+
+    is_management = False
+
+    def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Stranger:
+    """Has no valid token, and no policy."""
+
+    reason: str = ""
+    is_management = False
+
+    def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
+        return need.scope == "open"
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Has a valid token, or else the anonymous policy."""
+
+    token: AclToken | None
+    policies: tuple[AclPolicy, ...]
+    permissions: Permissions
+
+    @property
+    def is_management(self) -> bool:
+        return self.token is not None and self.token.management
+
+    def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
+        """With `EVERY_NAMESPACE`, or with no path: whether it may in at least one."""
+        scope, wanted, permissions = need.scope, need.capabilities, self.permissions
+        if self.is_management or scope in ("open", "token"):
+            return True
+        name = None if namespace == EVERY_NAMESPACE else namespace
+        match scope:
+            case "management":
+                return False
+            case "node" | "agent" | "operator":
+                return permissions.allows(scope, wanted)
+            case "host_volume":
+                return permissions.allows(scope, wanted, path or "")
+            case "variables" if name is not None and path is not None:
+                return permissions.allows(scope, wanted, name, path)
+            case "namespace" if name is not None:
+                return permissions.allows(scope, wanted, name) or self._only_variables(need, name)
+            case _:
+                return permissions.allows_some(scope, wanted, name) or (
+                    self._only_variables(need, name)
+                )
+
+    def _only_variables(self, need: Need, name: str | None) -> bool:
+        """Rights to variables are enough where any capability in a namespace is."""
+        if need.capabilities or (name is not None and self.permissions.denies("namespace", name)):
+            return False
+        return self.permissions.allows_some("variables", (), name)
+
+
+Caller = Anyone | Stranger | Holder
+
+
+class RightsChanged(Exception):
+    pass
+
+
+def secret_of(request: web.BaseRequest) -> str:
+    """Never from the URL, which proxies log."""
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+    bearer = credentials if scheme.lower() == "bearer" else ""
+    return (request.headers.get("X-Nomad-Token") or bearer).strip()
+
+
+class Callers:
+    def __init__(self, plane: ControlPlane, acl_enabled: bool) -> None:
+        self._plane = plane
+        self._acl_enabled = acl_enabled
+        self._waiting: dict[asyncio.Timeout, tuple[web.BaseRequest, Holder]] = {}
+
+    def identify(self, request: web.BaseRequest) -> Caller:
+        if not self._acl_enabled:
+            return Anyone()
+        state, token = self._plane.state, None
+        if secret := secret_of(request):
+            if (token := state.tokens.find(hash_secret(secret))) is None:
+                return Stranger("ACL token not found")
+            if token.has_expired(self._plane.world.now()):
+                return Stranger("ACL token expired")
+        found = map(state.policies.find, token.policies if token else [ANONYMOUS])
+        policies = tuple(policy for policy in found if policy is not None)
+        if token is None and not policies:
+            return Stranger()
+        return Holder(token, policies, permissions_of(policies))
+
+    @asynccontextmanager
+    async def while_unchanged(
+        self, request: web.BaseRequest, holder: Holder
+    ) -> AsyncIterator[None]:
+        """Interrupts the block with `RightsChanged` when they do, or when the token expires."""
+        expires = holder.token.expires if holder.token else 0
+        seconds = (expires - self._plane.world.now()) / SECOND if expires else None
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                self._waiting[limit] = request, holder
+                try:
+                    yield
+                finally:
+                    del self._waiting[limit]
+        except TimeoutError:
+            if limit.expired():
+                raise RightsChanged from None
+            raise
+
+    def on_commit(self, plan: Plan) -> None:
+        if self._waiting and any(isinstance(new or old, _ACL) for old, new in plan.changes):
+            for limit, (request, holder) in self._waiting.items():
+                if not (limit.expired() or _same_rights(holder, self.identify(request))):
+                    limit.reschedule(0)
+
+
+_ACL = (AclToken, AclPolicy)
+
+
+def _same_rights(before: Holder, now: Caller) -> bool:
+    return (
+        isinstance(now, Holder)
+        and now.is_management == before.is_management
+        and now.permissions.rules == before.permissions.rules
+    )
