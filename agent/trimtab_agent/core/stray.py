@@ -14,9 +14,7 @@ KILL_TIMEOUT = 5 * SECOND  # the job's own was lost with the record
 class Stray:
     """It is left alone until the server assigns it again, or disowns it."""
 
-    def __init__(
-        self, footprint: Footprint, listener: Callable[[], None]
-    ) -> None:
+    def __init__(self, footprint: Footprint, listener: Callable[[], None]) -> None:
         self.footprint = footprint
         self.ended = False
         self._listener = listener

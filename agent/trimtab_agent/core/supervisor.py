@@ -88,7 +88,9 @@ class Supervisor:
             for run in await driver.runs():
                 alloc = run.key.alloc
                 if alloc not in self._allocs and alloc not in known:
-                    log.warning("found allocation %s (%s) with no record", alloc, run.footprint.name)
+                    log.warning(
+                        "found allocation %s (%s) with no record", alloc, run.footprint.name
+                    )
                     self._add(Stray(run.footprint, self._listener(alloc)))
                     found = True
                 if isinstance(stray := self._allocs.get(alloc), Stray):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from trimtab_cli.errors import CliError
@@ -33,15 +33,16 @@ def server_role(config: Config, node_id: Callable[[], str], *, durable: bool) ->
 @contextmanager
 def agent_role(config: Config, *, dev: bool) -> Iterator[Role]:
     from trimtab_agent.agent import Agent
+    from trimtab_agent.fingerprint import FingerprintError
 
-    try:
-        lock = lock_directory(config.client_state_dir)
-    except DirectoryInUse as error:
-        raise CliError(str(error)) from None
-    except OSError as error:
-        raise CliError(f"Cannot open {error.filename}: {error.strerror}.") from None
-    with lock:
-        agent = Agent(config)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(lock_directory(config.client_state_dir))
+            agent = Agent(config)
+        except (DirectoryInUse, FingerprintError) as error:
+            raise CliError(str(error)) from None
+        except OSError as error:
+            raise CliError(f"Cannot open {error.filename}: {error.strerror}.") from None
 
         async def reload(config: Config) -> None:
             agent.reload(config)
@@ -49,6 +50,7 @@ def agent_role(config: Config, *, dev: bool) -> Iterator[Role]:
         yield Role(
             agent.run,
             reload,
+            ready=agent.ready.wait,
             leave=agent.stop_all_tasks if dev else None,
             node_id=lambda: agent.node_id,
         )

@@ -1,0 +1,131 @@
+"""The agent's answers to what the server asks of it over the link."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from trimtab_agent import files, usage
+from trimtab_agent.core.allocation import AllocRunner
+from trimtab_agent.core.changes import cancel
+from trimtab_agent.core.driver import Session, TaskError
+from trimtab_agent.core.supervisor import Supervisor
+from trimtab_agent.core.task import TaskRunner
+from trimtab_agent.workspace import Directories
+from trimtab_shared.link import requests
+from trimtab_shared.link.requests import ExecInput, ExecOutput, Request
+from trimtab_shared.link.streams import Stream, StreamError
+
+_BY_HAND = "An operator asked for it"
+
+
+class Answers:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        directories: Directories,
+        collect_garbage: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._supervisor = supervisor
+        self._directories = directories
+        self._collect_garbage = collect_garbage
+
+    async def answer(self, request: Request, stream: Stream) -> None:
+        try:
+            await self._answer(request, stream)
+        except TaskError as error:
+            raise StreamError(400, str(error)) from error
+
+    async def _answer(self, request: Request, stream: Stream) -> None:
+        node = self._supervisor.runtime.node
+        match request:
+            case (
+                requests.ReadLogs()
+                | requests.ReadFile()
+                | requests.ListFiles()
+                | requests.StatFile()
+            ):
+                runner = self._runner(request.alloc)
+                directory = self._files(runner)
+                await files.serve(request, directory, stream, lambda name: _task(runner, name).dead)
+            case requests.ExportDisk():
+                runner = self._runner(request.alloc)
+                await self._supervisor.changes.until(lambda: runner.ended)
+                await files.export_disk(self._files(runner), stream)
+            case requests.Exec():
+                await self._exec(request, stream)
+            case requests.Restart():
+                self._restart(request)
+            case requests.Signal():
+                for task in _running_tasks(self._runner(request.alloc), request.task):
+                    await task.signal(request.signal, _BY_HAND)
+            case requests.ReadChecks():
+                await stream.write(self._runner(request.alloc).services.results())
+            case requests.ReadAllocUsage():
+                await stream.write(await usage.alloc_usage(self._runner(request.alloc), node))
+            case requests.ReadHostUsage():
+                await stream.write(await usage.host_usage(node, self._directories.root))
+            case requests.StopOrphans():
+                self._supervisor.stop_orphans()
+            case requests.CollectGarbage():
+                await self._collect_garbage()
+            case _:
+                raise StreamError(400, f"an agent does not answer {type(request).__name__}")
+
+    def _runner(self, alloc: str) -> AllocRunner:
+        if runner := self._supervisor.runner(alloc):
+            return runner
+        raise StreamError(404, f"allocation {alloc[:8]} and its files are not on its node")
+
+    def _files(self, runner: AllocRunner) -> Path:
+        if runner.record.collected:
+            raise StreamError(404, f"the files of allocation {runner.spec.id[:8]} were deleted")
+        if not runner.record.prepared:
+            raise StreamError(404, f"allocation {runner.spec.id[:8]} has not started")
+        return self._directories.alloc_dir(runner.spec.id)
+
+    def _restart(self, request: requests.Restart) -> None:
+        runner = self._runner(request.alloc)
+        tasks = _running_tasks(runner, request.task)
+        if runner.record.leaving:
+            raise StreamError(400, f"allocation {request.alloc[:8]} is stopping")
+        if request.all_tasks:
+            runner.restart_all()
+        else:
+            for task in tasks:
+                task.restart(_BY_HAND)
+
+    async def _exec(self, request: requests.Exec, stream: Stream) -> None:
+        if self._directories.settings.disable_remote_exec:
+            raise StreamError(403, "this node's config has disable_remote_exec")
+        task = _task(self._runner(request.alloc), request.task)
+        async with task.exec(request.command, request.tty) as session:
+            typing = asyncio.create_task(_pass_input(stream, session))
+            try:
+                output = ExecOutput()
+                await stream.write(output)
+                while output.exit_code is None:
+                    await stream.write(output := await session.read())
+            finally:
+                await cancel(typing)
+
+
+async def _pass_input(stream: Stream, session: Session) -> None:
+    try:
+        async for given in stream.values(ExecInput):
+            await session.write(given)
+    except (StreamError, TaskError):
+        pass  # the side that reads meets the same end, and reports it
+
+
+def _task(runner: AllocRunner, name: str) -> TaskRunner:
+    if name not in runner.tasks:
+        raise StreamError(404, f'the allocation has no task "{name}"')
+    return runner.tasks[name]
+
+
+def _running_tasks(runner: AllocRunner, name: str) -> list[TaskRunner]:
+    """The task of that name or, with none, all that run."""
+    named = [_task(runner, name)] if name else runner.tasks.values()
+    if running := [task for task in named if task.running]:
+        return running
+    raise StreamError(400, f'task "{name}" is not running' if name else "no task is running")

@@ -1,0 +1,46 @@
+"""The CPU and memory that this process's control groups allow it, in either version of them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+
+class Limits(NamedTuple):
+    cores: float = math.inf
+    memory: float = math.inf  # bytes
+
+
+def own_limits(
+    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> Limits:
+    """The tightest on the way from its own groups up to the root."""
+    cores = memory = math.inf
+    for group in _groups(membership, root):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            memory = min([memory, *_numbers(group / name)])
+        quota = _numbers(group / "cpu.max") or [
+            *_numbers(group / "cpu.cfs_quota_us"),
+            *_numbers(group / "cpu.cfs_period_us"),
+        ]
+        if len(quota) == 2:
+            cores = min(cores, quota[0] / quota[1])
+    return Limits(cores, memory)
+
+
+def _groups(membership: Path, root: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if {"", "cpu", "memory"} & set(controllers.split(",")):
+                own = PurePosixPath(path.lstrip("/"))
+                yield from (root / controllers / group for group in (own, *own.parents))
+
+
+def _numbers(path: Path) -> list[int]:
+    """No limit is written "max" or -1, and so gives no number."""
+    try:
+        return [int(word) for word in path.read_text().split() if word.isdecimal()]
+    except OSError:
+        return []

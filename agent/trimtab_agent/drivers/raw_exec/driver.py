@@ -1,0 +1,154 @@
+"""The raw_exec driver: a directory and a `ProcessRun` for each task that has a run."""
+
+import asyncio
+import logging
+import shutil
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from hashlib import blake2b
+from pathlib import Path
+
+import psutil
+
+from trimtab_agent.confine import describe
+from trimtab_agent.core.driver import Exit, Launch, Run, Session, TaskError, TaskKey, Usage
+from trimtab_agent.drivers.base import DriverFingerprint
+from trimtab_agent.drivers.raw_exec import processes
+from trimtab_agent.drivers.raw_exec.command import host_environment, surroundings_of
+from trimtab_agent.drivers.raw_exec.run import ProcessRun
+from trimtab_agent.drivers.raw_exec.session import run_beside
+from trimtab_agent.logs.stand_in import PipeDuty
+from trimtab_shared.config import Config
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.node import DriverInfo
+
+log = logging.getLogger(__name__)
+
+
+class RawExecDriver:
+    """Call `open` first. While it is not enabled it starts nothing, but still tends what runs."""
+
+    isolates_files = False
+
+    def __init__(self, config: Config) -> None:
+        self._settings = config.raw_exec
+        # Not in the state directory: runs must be found again even when that is lost.
+        self._root = config.alloc_dir / ".raw_exec"
+        self._duty = PipeDuty(self._root)
+        self._runs: dict[TaskKey, ProcessRun] = {}
+
+    async def open(self) -> None:
+        self._root.mkdir(mode=0o700, exist_ok=True)
+        await self._duty.take()
+        for directory in filter(Path.is_dir, self._root.iterdir()):
+            try:
+                run = ProcessRun.adopt(directory)
+            except (OSError, ValueError) as error:
+                log.warning("cannot adopt the run in %s: %s", directory, error)
+            else:
+                self._runs[run.key] = run
+        if self._runs:
+            self._duty.post_stand_in()
+
+    async def close(self) -> None:
+        needed = any(run.describe().running for run in self._runs.values())
+        for run in self._runs.values():
+            run.let_go()
+        self._duty.hand_over(needed=needed)
+
+    async def fingerprint(self) -> DriverFingerprint:
+        if self._settings.enabled:
+            return DriverFingerprint(DriverInfo(description="Healthy"), {"driver.raw_exec": "1"})
+        return DriverFingerprint(DriverInfo(False, False, "not enabled"), {})
+
+    def reload(self, config: Config) -> None:
+        self._settings = config.raw_exec
+
+    async def collect_garbage(self) -> None:
+        """A run leaves nothing behind."""
+
+    def inherited_environment(self) -> Mapping[str, str]:
+        return host_environment(self._settings.denied_envvars)
+
+    async def runs(self) -> list[Run]:
+        return [run.describe() for run in self._runs.values()]
+
+    async def find(self, key: TaskKey) -> Run | None:
+        if run := self._runs.get(key):
+            return run.describe()
+        await self.remove(key)  # a run that could not be adopted must not run beside the next
+        return None
+
+    async def prepare(self, launch: Launch, progress: Callable[[str], None]) -> None:
+        if not self._settings.enabled:
+            raise TaskError("raw_exec is not enabled on this node")
+        if launch.mounts:
+            raise TaskError("A raw_exec task cannot mount a volume: it sees the host's own paths")
+
+    async def start(self, launch: Launch) -> Run:
+        run = self._runs.get(launch.key)
+        if run is None or run.record.number != launch.number:
+            await self.remove(launch.key)
+            network_of = launch.sandbox.pid if launch.sandbox else 0
+            surroundings = surroundings_of(launch, self._settings.denied_envvars, network_of)
+            try:
+                self._duty.post_stand_in()
+                run = ProcessRun.start(self._directory(launch.key), launch, surroundings)
+            except OSError as error:
+                raise TaskError(f"Cannot start: {describe(error)}", retryable=True) from error
+            except ValueError as error:
+                raise TaskError(f"Cannot start: {error}") from error
+            self._runs[launch.key] = run
+            await run.started.wait()
+        return run.describe()
+
+    async def wait(self, key: TaskKey) -> Exit:
+        return await asyncio.shield(self._run(key).ended)
+
+    async def signal(self, key: TaskKey, name: str) -> None:
+        try:
+            self._run(key).signal(_signal_number(name))
+        except psutil.AccessDenied:
+            raise TaskError("the agent may not signal the task's process") from None
+
+    async def stop(self, key: TaskKey, signal: str, timeout: int) -> None:
+        if run := self._runs.get(key):
+            with suppress(TaskError):
+                await self.signal(key, signal or "SIGINT")
+            await asyncio.wait([run.ended], timeout=timeout / SECOND)
+            await run.kill()
+
+    async def remove(self, key: TaskKey) -> None:
+        directory = self._directory(key)
+        if run := self._runs.get(key):
+            await run.kill()
+            self._runs.pop(key, None)
+        elif directory.exists():
+            await asyncio.to_thread(processes.kill_all, key, None)
+        shutil.rmtree(directory, ignore_errors=True)
+
+    def exec(
+        self, launch: Launch, command: tuple[str, ...], tty: bool
+    ) -> AbstractAsyncContextManager[Session]:
+        network_of = self._run(launch.key).record.network_of
+        surroundings = surroundings_of(launch, self._settings.denied_envvars, network_of)
+        return run_beside(surroundings, command, tty)
+
+    async def usage(self, key: TaskKey) -> Usage:
+        return await self._run(key).usage()
+
+    def _run(self, key: TaskKey) -> ProcessRun:
+        if key not in self._runs:
+            raise TaskError(f'task "{key.task}" is not running')
+        return self._runs[key]
+
+    def _directory(self, key: TaskKey) -> Path:
+        # A task's name may already be as long as a file's can be.
+        return self._root / f"{key.alloc}.{blake2b(key.task.encode(), digest_size=8).hexdigest()}"
+
+
+def _signal_number(name: str) -> int:
+    if name.upper() not in signal.Signals.__members__:
+        raise TaskError(f'there is no signal "{name}"')
+    return signal.Signals[name.upper()]

@@ -1,0 +1,168 @@
+"""What this host has, under Nomad's attribute names."""
+
+import os
+import platform
+import shutil
+import signal
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from ipaddress import ip_network
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from trimtab_agent.cgroups import own_limits
+from trimtab_agent.drivers.base import DriverFingerprint
+from trimtab_shared import __version__
+from trimtab_shared.config import ClientConfig, Config
+from trimtab_shared.config.sockaddr import HostAddress, host_addresses
+from trimtab_shared.model.node import HostNetwork, HostVolume, NodeInfo
+
+# Job files test ${attr.nomad.version} to learn which features they may use.
+NOMAD_VERSION = "1.11.0"
+_ASSUMED_MHZ = 1_000  # many ARM hosts do not tell
+_GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "386", "armv7l": "arm"}
+
+
+class FingerprintError(Exception):
+    """The config names something that this host lacks."""
+
+
+class Steady(NamedTuple):
+    """Read once. These drift as tasks run, and the room that the node offers must not."""
+
+    mhz: int
+    model: str
+    disk_total: int
+    disk_free: int
+
+
+def measure_steady(alloc_dir: Path) -> Steady:
+    mhz, model = 0, ""
+    with suppress(OSError, NotImplementedError, AttributeError):
+        if frequency := psutil.cpu_freq():
+            mhz = round(frequency.max or frequency.current)
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        named = (line.partition(":")[2] for line in lines if line.startswith("model name"))
+        model = next(named, "").strip()
+    disk = shutil.disk_usage(alloc_dir)
+    return Steady(mhz or _ASSUMED_MHZ, model, disk.total, disk.free)
+
+
+def fingerprint(
+    node_id: str, config: Config, steady: Steady, drivers: Mapping[str, DriverFingerprint]
+) -> NodeInfo:
+    """Raises `FingerprintError`."""
+    client, limits = config.client, own_limits()
+    cores = min(_usable_cores(), limits.cores)
+    whole_cores = max(round(cores), 1)
+    cpu = client.cpu_total_compute or round(cores * steady.mhz)
+    memory = client.memory_total_mb << 20 or int(min(psutil.virtual_memory().total, limits.memory))
+    disk_total = client.disk_total_mb << 20 or steady.disk_total
+    disk_free = client.disk_free_mb << 20 or min(steady.disk_free, disk_total)
+    networks = _networks(client, host_addresses())
+    attributes = {
+        **_system(),
+        "cpu.frequency": str(steady.mhz),
+        "cpu.modelname": steady.model,
+        "cpu.numcores": str(whole_cores),
+        "cpu.reservablecores": str(whole_cores),
+        "cpu.totalcompute": str(cpu),
+        "cpu.usablecompute": str(cpu - client.reserved.cpu),
+        "memory.totalbytes": str(memory),
+        "unique.advertise.address": config.advertised("http"),
+        "unique.network.ip-address": networks["default"].address,
+        "unique.storage.bytesfree": str(disk_free),
+        "unique.storage.bytestotal": str(disk_total),
+        **{name: value for _, said in drivers.values() for name, value in said.items()},
+    }
+    return NodeInfo(
+        id=node_id,
+        name=config.node_name,
+        datacenter=config.datacenter,
+        node_class=client.node_class,
+        node_pool=client.node_pool,
+        attributes={name: value for name, value in attributes.items() if value},
+        meta=client.meta,
+        drivers={name: info for name, (info, _) in drivers.items()},
+        cpu=cpu,
+        cores=whole_cores,
+        memory_mb=memory >> 20,
+        disk_mb=disk_free >> 20,
+        reserved_cpu=client.reserved.cpu,
+        reserved_memory_mb=client.reserved.memory,
+        reserved_disk_mb=client.reserved.disk,
+        reserved_ports=client.reserved.reserved_ports,
+        min_dynamic_port=client.min_dynamic_port,
+        max_dynamic_port=client.max_dynamic_port,
+        networks=networks,
+        host_volumes=dict(_host_volumes(client)),
+    )
+
+
+def doubts(node: NodeInfo, client: ClientConfig) -> Iterator[str]:
+    """What the operator should hear about a node that works, but not as configured."""
+    for name in client.host_network.keys() - node.networks.keys():
+        yield f'host_network "{name}" matches no address of this host, so it is not offered'
+    for name in client.host_volume.keys() - node.host_volumes.keys():
+        yield f'host_volume "{name}" is not offered: there is no {client.host_volume[name].path}'
+    with suppress(OSError, ValueError):
+        low, high = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
+        if low <= node.max_dynamic_port and node.min_dynamic_port <= high:
+            yield (
+                f"the dynamic ports overlap the kernel's ephemeral range, {low}-{high}, "
+                "so an outgoing connection may take a task's port"
+            )
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _system() -> dict[str, str]:
+    host, release = os.uname(), {}
+    with suppress(OSError):
+        release = platform.freedesktop_os_release()
+    return {
+        "cpu.arch": _GO_ARCHITECTURES.get(host.machine, host.machine),
+        "kernel.arch": host.machine,
+        "kernel.name": host.sysname.lower(),
+        "kernel.version": host.release,
+        "os.name": release.get("ID", host.sysname.lower()),
+        "os.version": release.get("VERSION_ID", ""),
+        "os.signals": ",".join(signal.Signals.__members__),
+        "nomad.version": NOMAD_VERSION,
+        "nomad.service_discovery": "true",
+        "trimtab.version": __version__,
+        "unique.hostname": socket.gethostname(),
+    }
+
+
+def _networks(client: ClientConfig, addresses: list[HostAddress]) -> dict[str, HostNetwork]:
+    best_first = sorted(
+        (one for one in addresses if one.up),
+        key=lambda one: (not one.default, "forwardable" not in one.flags, one.interface.version),
+    )
+    wanted = client.network_interface
+    default = next((one for one in best_first if wanted in ("", one.name)), None)
+    if default is None:
+        names = ", ".join(dict.fromkeys(one.name for one in best_first)) or "none"
+        raise FingerprintError(
+            f'network_interface "{wanted}" is not up with an address. These are: {names}.'
+        )
+    networks = {"default": HostNetwork(default.address, default.name)}
+    for name, asked in client.host_network.items():
+        for one in best_first:
+            inside = not asked.cidr or one.interface.ip in ip_network(asked.cidr, strict=False)
+            if inside and asked.interface in ("", one.name):
+                networks[name] = HostNetwork(one.address, one.name, asked.reserved_ports)
+                break
+    return networks
+
+
+def _host_volumes(client: ClientConfig) -> Iterator[tuple[str, HostVolume]]:
+    for name, volume in client.host_volume.items():
+        if os.path.exists(volume.path):  # noqa: PTH110 (it never raises)
+            yield name, HostVolume(str(Path(volume.path).absolute()), volume.read_only)

@@ -1,0 +1,204 @@
+"""The agent's end of the link: it dials for ever, and carries messages while it is through."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import aiohttp
+import msgspec
+import tenacity
+
+from trimtab_agent.core.changes import Changes, cancel
+from trimtab_agent.prober import cause_of
+from trimtab_agent.servers import Servers
+from trimtab_shared.config import Config
+from trimtab_shared.link import messages
+from trimtab_shared.link.messages import Assign, Heartbeat, Hello, Refusal, ToServer, Welcome
+from trimtab_shared.link.requests import Request
+from trimtab_shared.link.streams import Stream, StreamError, Streams
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.tls import dialling
+
+log = logging.getLogger(__name__)
+
+# A frozen server accepts connections and says nothing. These are short enough for an agent to
+# reach the next one within the grace period that a new leader gives it.
+DIAL_SECONDS = 3
+ANSWER_SECONDS = 5
+LONGEST_PAUSE_SECONDS = 2
+
+_FAILURES = (aiohttp.ClientError, OSError, msgspec.DecodeError)
+
+
+class LinkOwner(Protocol):
+    def hello(self) -> Hello: ...
+
+    def connected(self, welcome: Welcome) -> None: ...
+
+    def assign(self, message: Assign) -> None: ...
+
+    async def answer(self, request: Request, stream: Stream) -> None: ...
+
+    def disconnected(self, silent_for: int) -> None: ...
+
+
+class Link:
+    def __init__(self, owner: LinkOwner, config: Callable[[], Config]) -> None:
+        self.servers = Servers(config().client_state_dir / "servers.json")
+        self.welcome: Welcome | None = None  # the latest, kept while the link is down
+        self.address = ""  # of the server that sent it
+        self.changes = Changes()
+        self._owner = owner
+        self._config = config
+        self._outbox: asyncio.Queue[ToServer] = asyncio.Queue()
+        self._streams: Streams | None = None
+        self._heard_at = 0.0
+        self._unwanted = asyncio.Event()
+        self._problems: dict[str, str] = {}
+
+    @property
+    def up(self) -> bool:
+        return self._streams is not None
+
+    def send(self, message: ToServer) -> None:
+        """While the link is down it is dropped: the next connection says everything again."""
+        if self.up:
+            self._outbox.put_nowait(message)
+
+    def open(self, request: Request) -> AbstractContextManager[Stream]:
+        if self._streams is None:
+            raise StreamError(503, "the agent is not connected to a server")
+        return self._streams.open(request)
+
+    def start_over(self) -> None:
+        self._unwanted.set()
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as http:
+            while True:
+                retrying = tenacity.AsyncRetrying(
+                    retry=tenacity.retry_if_exception_type(_FAILURES),
+                    wait=tenacity.wait_random_exponential(0.1, LONGEST_PAUSE_SECONDS),
+                )
+                await retrying(self._try_each_server, http)
+
+    async def _try_each_server(self, http: aiohttp.ClientSession) -> None:
+        """Returns once a link that worked has ended."""
+        configured = self._config().server_addresses()
+        for _ in self.servers.known(configured):
+            address = self.servers.next(configured)
+            try:
+                async with asyncio.timeout(DIAL_SECONDS):
+                    socket, welcome = await self._dial(http, address)
+            except _FAILURES as error:
+                self._complain(address, error)
+                continue
+            self._problems.clear()
+            self.servers.learn(configured, welcome.servers)
+            self.welcome, self.address = welcome, address
+            joined_at = _now()
+            await self._stay(socket, welcome)
+            if _now() - joined_at > LONGEST_PAUSE_SECONDS:  # else it must not turn into a spin
+                return
+        raise ConnectionError("no server took the agent")
+
+    async def _dial(
+        self, http: aiohttp.ClientSession, address: str
+    ) -> tuple[aiohttp.ClientWebSocketResponse, Welcome]:
+        how = dialling(self._config(), "rpc")
+        socket = await http.ws_connect(
+            f"{how.scheme}://{address}{messages.PATH}",
+            ssl=how.ssl,
+            server_hostname=how.server_hostname,
+            max_msg_size=messages.MAX_MESSAGE_BYTES,
+            timeout=aiohttp.ClientWSTimeout(ws_close=0.1),
+        )
+        try:
+            self._unwanted.clear()
+            await socket.send_bytes(messages.encode(self._owner.hello()))
+            answer = await _receive(socket)
+            if not isinstance(answer, Welcome):
+                reason = answer.reason if isinstance(answer, Refusal) else "it sent no welcome"
+                raise ConnectionError(f"refused: {reason}")
+        except BaseException:
+            await socket.close()
+            raise
+        return socket, answer
+
+    async def _stay(self, socket: aiohttp.ClientWebSocketResponse, welcome: Welcome) -> None:
+        log.info("joined the server at %s", self.address)
+        outbox = self._outbox = asyncio.Queue()
+        streams = self._streams = Streams(outbox.put_nowait, self._owner.answer, dialled=True)
+        self._heard_at = _now()
+        self._owner.connected(welcome)
+        self.changes.notify()
+        sides: list[asyncio.Task[object]] = [
+            asyncio.create_task(self._unwanted.wait()),
+            asyncio.create_task(self._read(socket, streams)),
+            asyncio.create_task(self._write(socket)),
+            asyncio.create_task(self._beat(welcome.heartbeat_interval / SECOND)),
+        ]
+        try:
+            ended, _ = await asyncio.wait(sides, return_when=asyncio.FIRST_COMPLETED)
+            for error in filter(None, [side.exception() for side in ended]):
+                fault = None if isinstance(error, _FAILURES) else error
+                cause = cause_of(error)
+                log.warning("lost the server at %s: %s", self.address, cause, exc_info=fault)
+        finally:
+            self._streams = None
+            streams.abort()
+            self._owner.disconnected(int((_now() - self._heard_at) * SECOND))
+            self.changes.notify()
+            await cancel(*sides)
+            await socket.close()
+
+    async def _read(self, socket: aiohttp.ClientWebSocketResponse, streams: Streams) -> None:
+        while True:
+            message = await _receive(socket)
+            self._heard_at = _now()
+            if isinstance(message, Assign):
+                self._owner.assign(message)
+            elif isinstance(message, Refusal):
+                raise ConnectionError(message.reason)
+            elif not isinstance(message, Heartbeat | Welcome):
+                streams.receive(message)
+
+    async def _write(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        while True:
+            await socket.send_bytes(messages.encode(await self._outbox.get()))
+
+    async def _beat(self, interval: float) -> None:
+        """Silence is counted in pauses, so that a stall of this process is not the server's."""
+        pause = min(interval, 1.0)
+        due, asked_at, silence = _now() + interval, 0.0, 0.0
+        while silence < ANSWER_SECONDS:
+            await asyncio.sleep(pause)
+            silence = silence + pause if self._heard_at < asked_at else 0
+            if _now() + pause / 2 >= due:
+                asked_at, due = _now(), _now() + interval
+                self.send(Heartbeat())
+        raise ConnectionError(f"no answer to a heartbeat within {ANSWER_SECONDS}s")
+
+    def _complain(self, address: str, error: Exception) -> None:
+        """Each cause is logged once, however long it lasts."""
+        if isinstance(error, aiohttp.WSServerHandshakeError):
+            cause = f"it answered {error.status}; is that the rpc port of a server that leads?"
+        else:
+            cause = "no answer" if isinstance(error, TimeoutError) else cause_of(error)
+        if self._problems.get(address) != cause:
+            self._problems[address] = cause
+            log.warning("cannot join the server at %s, and will keep trying: %s", address, cause)
+
+
+async def _receive(socket: aiohttp.ClientWebSocketResponse) -> messages.ToAgent:
+    frame = await socket.receive()
+    if frame.type is not aiohttp.WSMsgType.BINARY:
+        raise ConnectionError("the connection was closed")
+    return messages.to_agent.decode(frame.data)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -1,0 +1,78 @@
+"""Output that a process writes into named pipes.
+
+A task holds its pipes open for reading too, so it never gets SIGPIPE, and whoever opens them next
+finds what was written meanwhile. Plain files would not do: `echo > /dev/stderr` empties one.
+"""
+
+import asyncio
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from trimtab_agent.logs.rotation import RotatingLog
+from trimtab_shared.model.task import LogConfig
+
+KINDS = ("stdout", "stderr")
+# Room for the moment in which the agent and its stand-in change places.
+PIPE_BYTES = 256 << 10
+_DESTINATION = "destination.json"
+
+
+class Destination(msgspec.Struct, frozen=True):
+    task_dir: str
+    config: LogConfig
+
+
+def make_pipes(directory: Path, destination: Destination) -> None:
+    (directory / _DESTINATION).write_bytes(msgspec.json.encode(destination))
+    for kind in KINDS:
+        os.mkfifo(directory / kind, 0o600)
+
+
+def open_for_task(pipe: Path) -> int:
+    descriptor = os.open(pipe, os.O_RDWR)
+    with suppress(AttributeError, OSError):  # not Linux, or this user's pipes have had their share
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    return descriptor
+
+
+class Pump:
+    """Copies one pipe into its log, for as long as the pipe has a writer."""
+
+    def __init__(self, pipe: Path, log: RotatingLog) -> None:
+        self._descriptor = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+        self._log = log
+        self.closed = asyncio.Event()
+        log.open()
+        asyncio.get_running_loop().add_reader(self._descriptor, self._copy)
+        self._copy()  # a pipe that has no writer left never turns readable
+
+    def close(self) -> None:
+        """What the pipe holds now is copied first."""
+        if not self.closed.is_set():
+            self._copy()
+            self._close()
+
+    def _copy(self) -> None:
+        with suppress(BlockingIOError):
+            if data := os.read(self._descriptor, PIPE_BYTES):
+                self._log.write(data)
+            else:
+                self._close()
+
+    def _close(self) -> None:
+        if not self.closed.is_set():
+            asyncio.get_running_loop().remove_reader(self._descriptor)
+            os.close(self._descriptor)
+            self._log.close()
+            self.closed.set()
+
+
+def start_pumps(directory: Path) -> list[Pump]:
+    """Raises `OSError` or `msgspec.DecodeError`."""
+    to = msgspec.json.decode((directory / _DESTINATION).read_bytes(), type=Destination)
+    logs = {kind: RotatingLog(Path(to.task_dir), kind, to.config) for kind in KINDS}
+    return [Pump(directory / kind, log) for kind, log in logs.items()]

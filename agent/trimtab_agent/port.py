@@ -1,0 +1,52 @@
+"""The agent's own `http` port: its health, and the way to the server for everything else."""
+
+from collections.abc import AsyncIterator, Callable
+
+from aiohttp import ClientSession, web
+
+from trimtab_agent.link import Link
+from trimtab_shared.config import Config
+from trimtab_shared.proxy import NODE_HEADER, forward, proxy_session
+from trimtab_shared.tls import TlsError, dialling
+
+_SESSION = web.AppKey("session", ClientSession)
+_NOT_JOINED = "the agent is not connected to a server"
+
+
+def build_port(node_id: str, link: Link, config: Callable[[], Config]) -> web.Application:
+    async def health(request: web.Request) -> web.Response:
+        problems = {"client": "" if link.up else _NOT_JOINED}
+        asked = request.query.getall("type", None) or problems
+        problems = {role: problems.get(role, f"{role} not enabled") for role in asked}
+        return web.json_response(
+            {role: {"ok": not text, "message": text or "ok"} for role, text in problems.items()},
+            status=503 if any(problems.values()) else 200,
+        )
+
+    async def to_server(request: web.Request) -> web.StreamResponse:
+        if link.welcome is None:
+            return web.Response(status=503, text=_NOT_JOINED)
+        url = link.welcome.http_address
+        if request.headers.get(NODE_HEADER) == node_id:
+            text = f"the server advertises {url}, which from here is this agent: set advertise.http"
+            return web.Response(status=502, text=text)
+        try:
+            how = dialling(config(), "http")
+        except TlsError as error:
+            return web.Response(status=503, text=str(error))
+        return await forward(request, request.app[_SESSION], url, how, {NODE_HEADER: node_id})
+
+    async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(config().http_api_response_headers)
+
+    app = web.Application()
+    app.router.add_get("/v1/agent/health", health)
+    app.router.add_route("*", "/{path:.*}", to_server)
+    app.on_response_prepare.append(add_headers)
+    app.cleanup_ctx.append(_with_session)
+    return app
+
+
+async def _with_session(app: web.Application) -> AsyncIterator[None]:
+    async with proxy_session() as app[_SESSION]:
+        yield

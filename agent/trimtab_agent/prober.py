@@ -1,0 +1,58 @@
+"""One try of an http or a tcp check."""
+
+import asyncio
+import os
+
+import aiohttp
+
+from trimtab_agent.core.environment import host_and_port
+from trimtab_agent.core.runtime import Outcome
+from trimtab_shared.model.service import Check
+
+MAX_OUTPUT_BYTES = 3 << 10
+_TOO_MANY_REQUESTS = 429  # a warning, to Consul
+
+
+class NetworkProber:
+    async def probe(self, check: Check, address: str, port: int) -> Outcome:
+        try:
+            if check.type == "http":
+                return await _get(check, address, port)
+            transport, _ = await asyncio.get_running_loop().create_connection(
+                asyncio.Protocol, address, port
+            )
+            transport.close()
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return Outcome(False, f"{host_and_port(address, port)}: {cause_of(error)}")
+        return Outcome(True, "connected")
+
+
+def cause_of(error: BaseException) -> str:
+    """Why a connection failed, without what the libraries add."""
+    if isinstance(error, aiohttp.ClientSSLError):
+        return str(error.__cause__ or error)
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno) if error.errno > 0 else str(error.strerror)
+    return str(error) or type(error).__name__
+
+
+async def _get(check: Check, address: str, port: int) -> Outcome:
+    """A new connection each time: an old one says nothing about whether the task takes more."""
+    secure = check.protocol == "https"
+    origin = f"{'https' if secure else 'http'}://{host_and_port(address, port)}"
+    async with (
+        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as http,
+        http.request(
+            check.method or "GET",
+            f"{origin}/{check.path.removeprefix('/')}",
+            headers=[(name, value) for name, values in check.header.items() for value in values],
+            data=check.body.encode() or None,
+            skip_auto_headers=("Content-Type",),
+            ssl=not check.tls_skip_verify,
+            server_hostname=(secure and check.tls_server_name) or None,
+        ) as response,
+    ):
+        if response.status < 400:
+            return Outcome(True, f"status {response.status}", response.status)
+        body = (await response.content.read(MAX_OUTPUT_BYTES)).decode(errors="replace")
+        return Outcome(False, body, response.status, response.status == _TOO_MANY_REQUESTS)

@@ -1,0 +1,78 @@
+"""The agent's records: a file for each allocation, so that damage to one spares the others.
+
+A file is replaced whole but not synced. That survives any end of the agent, and what a power cut
+takes, the server still knows.
+"""
+
+import logging
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from trimtab_agent.confine import describe
+from trimtab_agent.core.records import AllocRecord
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+class _Envelope(msgspec.Struct, frozen=True):
+    version: int
+    checksum: int
+    record: bytes
+
+
+class FileStore:
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._failing = False
+
+    def load(self) -> list[AllocRecord]:
+        """An unreadable record is dropped. Its tasks are adopted once the server has spoken."""
+        records = []
+        for path in sorted(self._directory.glob("*.record")):
+            try:
+                records.append(_decode(path.read_bytes()))
+            except (OSError, ValueError) as error:
+                log.warning("ignoring %s: %s", path, error)
+                with suppress(OSError):
+                    path.unlink()
+        return records
+
+    def save(self, record: AllocRecord) -> None:
+        encoded = msgspec.msgpack.encode(record)
+        content = msgspec.msgpack.encode(_Envelope(FORMAT_VERSION, zlib.crc32(encoded), encoded))
+        draft = self._directory / "draft"
+        try:
+            self._directory.mkdir(mode=0o700, exist_ok=True)
+            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(content)
+            draft.replace(self._path(record.spec.id))
+        except OSError as error:
+            if not self._failing:
+                log.error("cannot save the agent's state; tasks run on: %s", describe(error))
+            self._failing = True
+        else:
+            self._failing = False
+
+    def delete(self, alloc: str) -> None:
+        with suppress(OSError):
+            self._path(alloc).unlink()
+
+    def _path(self, alloc: str) -> Path:
+        return self._directory / f"{alloc}.record"
+
+
+def _decode(content: bytes) -> AllocRecord:
+    envelope = msgspec.msgpack.decode(content, type=_Envelope)
+    if envelope.version > FORMAT_VERSION:
+        raise ValueError(f"its format, {envelope.version}, is from a newer release")
+    if zlib.crc32(envelope.record) != envelope.checksum:
+        raise ValueError("its checksum is wrong")
+    record = msgspec.msgpack.decode(envelope.record, type=AllocRecord)
+    _ = record.spec.footprint  # which reads the job
+    return record

@@ -1,0 +1,204 @@
+"""The directories of allocations, and what is put into them before a task starts."""
+
+import asyncio
+import logging
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+import tenacity
+
+from trimtab_agent.accounts import find_account
+from trimtab_agent.confine import Confined, Owner, describe, task_files, task_path
+from trimtab_agent.core.driver import TaskError
+from trimtab_agent.core.records import AllocSpec
+from trimtab_agent.core.runtime import TemplateOwner, Templates
+from trimtab_agent.files import import_disk, take_over_disk
+from trimtab_agent.templates import Renderer, TaskTemplates, TemplateError, Waiting
+from trimtab_shared.config import ClientConfig
+from trimtab_shared.link.requests import ImportDisk, Request
+from trimtab_shared.link.streams import Stream, StreamError
+from trimtab_shared.model.task import Task
+
+log = logging.getLogger(__name__)
+
+# How long a disk is awaited from a node, or through a server, that is out of reach.
+MIGRATION_PATIENCE_SECONDS = 30
+# A container's user may be anyone. The directories above these keep the host's users out.
+_SHARED = 0o777
+
+
+class Directories:
+    def __init__(
+        self,
+        root: Path,
+        settings: ClientConfig,
+        ask_server: Callable[[Request], AbstractContextManager[Stream]],
+    ) -> None:
+        self.root = root
+        self.settings = settings
+        self._ask_server = ask_server
+        self._renderer = Renderer()
+        self._deleting = asyncio.Semaphore(settings.gc_parallel_destroys)
+
+    async def close(self) -> None:
+        await self._renderer.close()
+
+    def alloc_dir(self, alloc: str) -> Path:
+        return self.root / alloc
+
+    def task_dir(self, alloc: str, task: str) -> Path:
+        return self.root / alloc / task
+
+    async def create(self, spec: AllocSpec, note: Callable[[str], None]) -> None:
+        with _as_setup_failure("make the allocation's directory"):
+            self._make(spec)
+            if spec.assignment.inherits:
+                await self._inherit(spec, note)
+
+    async def provision(
+        self, spec: AllocSpec, task: Task, interpolate: Callable[[str], str]
+    ) -> None:
+        task_dir, owner = self.task_dir(spec.id, task.name), _owner(interpolate(task.user))
+        with _as_setup_failure("prepare the task's directory"):
+            if owner and task.driver == "raw_exec":
+                os.chown(task_dir, *owner)
+            if task.dispatch_payload and spec.job.payload is not None:
+                path = task_path(f"local/{task.dispatch_payload.file}", task_dir, interpolate)
+                task_files(task_dir).write(path, spec.job.payload, owner=owner)
+        for artifact in task.artifacts:
+            from trimtab_agent.artifacts import ArtifactError, fetch  # few agents need it
+
+            try:
+                limits = self.settings.artifact
+                await fetch(artifact, task_dir, task_dir.parent, interpolate, limits, owner)
+            except ArtifactError as error:
+                event = "Failed Artifact Download"
+                raise TaskError(str(error), retryable=error.retryable, event=event) from error
+
+    def templates(self, spec: AllocSpec, task: Task, owner: TemplateOwner) -> Templates:
+        task_dir, user = self.task_dir(spec.id, task.name), _owner(owner.interpolate(task.user))
+        return _Templates(
+            TaskTemplates(task.templates, spec.id, task_dir, owner, self._renderer, user)
+        )
+
+    async def delete(self, alloc: str) -> None:
+        async with self._deleting:
+            try:
+                await asyncio.to_thread(_delete_tree, self.alloc_dir(alloc))
+            except (OSError, RecursionError) as error:
+                log.warning("cannot delete all of %s: %s", self.alloc_dir(alloc), error)
+
+    def _make(self, spec: AllocSpec) -> None:
+        tasks = spec.group.tasks
+        other_users = any(task.driver == "raw_exec" and task.user for task in tasks)
+        Confined(self.root).make_directory(spec.id, 0o711 if other_users else 0o700)
+        files = Confined(self.alloc_dir(spec.id))
+        for path in ("alloc", "alloc/data", "alloc/logs", "alloc/tmp"):
+            files.make_directory(path, _SHARED)
+        for task in tasks:
+            files.make_directory(task.name, 0o700)
+            files.make_directory(f"{task.name}/private", 0o700)
+            for name in ("local", "secrets", "tmp"):
+                files.make_directory(f"{task.name}/{name}", _SHARED)
+
+    async def _inherit(self, spec: AllocSpec, note: Callable[[str], None]) -> None:
+        previous = spec.assignment.inherits
+        if self.alloc_dir(previous).exists():
+            await take_over_disk(self.alloc_dir(previous), self.alloc_dir(spec.id))
+            return
+        try:
+            if not spec.group.ephemeral_disk.migrate:
+                raise StreamError(404, "it is not on this node")
+            note(f"Fetching the disk of allocation {previous[:8]}")
+            await self._import(spec.id)
+        except StreamError as error:
+            message = f"Starting with an empty disk, not that of allocation {previous[:8]}: {error}"
+            log.warning("allocation %s: %s", spec.id, message)
+            note(message)
+
+    async def _import(self, alloc: str) -> None:
+        first_failure = None
+
+        def out_of_patience(_: tenacity.RetryCallState) -> bool:
+            nonlocal first_failure
+            now = asyncio.get_running_loop().time()
+            first_failure = first_failure or now
+            return now - first_failure > MIGRATION_PATIENCE_SECONDS
+
+        async for attempt in tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(
+                lambda error: isinstance(error, StreamError) and error.status >= 500
+            ),
+            wait=tenacity.wait_random_exponential(multiplier=0.2, max=5),
+            stop=out_of_patience,
+            reraise=True,
+        ):
+            with attempt, self._ask_server(ImportDisk(alloc)) as stream:
+                await import_disk(self.alloc_dir(alloc), stream)
+
+
+class _Templates:
+    """`TaskTemplates` in the core's terms."""
+
+    def __init__(self, templates: TaskTemplates) -> None:
+        self._templates = templates
+
+    async def render(self, awaits_service: Callable[[], None]) -> None:
+        def on_wait(waiting: Waiting) -> None:
+            if waiting.for_service:
+                awaits_service()
+
+        with _as_template_failure():
+            await self._templates.render(on_wait)
+
+    def variables(self) -> Mapping[str, str]:
+        with _as_template_failure():
+            return self._templates.variables()
+
+    async def watch(self) -> None:
+        with _as_template_failure():
+            await self._templates.watch()
+
+    async def close(self) -> None:
+        await self._templates.close()
+
+
+@contextmanager
+def _as_template_failure() -> Iterator[None]:
+    try:
+        yield
+    except TemplateError as error:
+        raise TaskError(str(error), event="Template") from error
+
+
+@contextmanager
+def _as_setup_failure(step: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TaskError(f"Cannot {step}: {describe(error)}", event="Setup Failure") from error
+
+
+def _owner(user: str) -> Owner | None:
+    """Who gets a task's files. Only root can give them away."""
+    account = find_account(user) if user and os.geteuid() == 0 else None
+    return (account.uid, account.gid) if account else None
+
+
+def _delete_tree(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        try:
+            shutil.rmtree(path)
+        except PermissionError:
+            if os.geteuid() == 0:
+                raise
+            # Some tools, Go's among them, leave directories that their owner may not write to.
+            for parent, names, _ in os.walk(path):
+                for directory in (Path(parent, name) for name in names):
+                    if not directory.is_symlink():
+                        directory.chmod(stat.S_IRWXU)
+            shutil.rmtree(path)

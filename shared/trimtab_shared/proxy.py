@@ -1,0 +1,115 @@
+"""Passing an HTTP request on to a server, and its answer back: streams and WebSockets too."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import WSCloseCode, WSMsgType, web
+from multidict import CIMultiDict, CIMultiDictProxy
+from yarl import URL
+
+from trimtab_shared.tls import Dialling
+
+# The node whose agent the caller asked: what "this node" means to the server.
+NODE_HEADER = "X-Trimtab-Node"
+CONNECT_SECONDS = 5
+
+# These are about one connection, or were checked by the port that the caller reached.
+_NOT_PASSED_ON = frozenset(
+    ("connection", "expect", "host", "keep-alive", "origin", "te", "transfer-encoding", "upgrade")
+)
+_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+def proxy_session() -> aiohttp.ClientSession:
+    """For `forward`: it leaves bodies as they are, and lets any number of requests wait."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+    )
+
+
+async def forward(
+    request: web.Request,
+    session: aiohttp.ClientSession,
+    url: str,
+    how: Dialling,
+    headers: Mapping[str, str] | None = None,
+) -> web.StreamResponse:
+    """`url` is the server's, with no path. `headers` replace the caller's. It answers 503 when
+    the server cannot be reached."""
+    target = URL(url + request.rel_url.raw_path_qs, encoded=True)
+    passed = _end_to_end(request.headers)
+    passed.update(headers or {})
+    try:
+        if request.headers.get("Upgrade", "").lower() == "websocket":
+            # A refusal's text is lost to the handshake, so a plain request fetches it below.
+            with suppress(aiohttp.WSServerHandshakeError):
+                return await _forward_socket(request, session, target, how, passed)
+        async with session.request(
+            request.method,
+            target,
+            headers=passed,
+            data=request.content if request.body_exists else None,
+            allow_redirects=False,
+            ssl=how.ssl,
+            server_hostname=how.server_hostname,
+        ) as answer:
+            return await _relay(request, answer)
+    except (aiohttp.ClientError, OSError) as error:
+        cause = str(error) or "no answer"
+        return web.Response(status=503, text=f"cannot reach the server at {url}: {cause}")
+
+
+async def _relay(request: web.Request, answer: aiohttp.ClientResponse) -> web.StreamResponse:
+    response = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
+    try:
+        await response.prepare(request)
+        async for piece in answer.content.iter_any():
+            await response.write(piece)
+    except (aiohttp.ClientError, OSError):
+        if request.transport:  # only a broken connection tells a reader that a reply is not whole
+            request.transport.close()
+    return response
+
+
+async def _forward_socket(
+    request: web.Request,
+    session: aiohttp.ClientSession,
+    target: URL,
+    how: Dialling,
+    headers: CIMultiDict[str],
+) -> web.StreamResponse:
+    async with session.ws_connect(
+        target, headers=headers, ssl=how.ssl, server_hostname=how.server_hostname
+    ) as server:
+        caller = web.WebSocketResponse(compress=False)
+        await caller.prepare(request)
+        async with asyncio.TaskGroup() as sides:
+            sides.create_task(_copy(caller, server))
+            sides.create_task(_copy(server, caller))
+        return caller
+
+
+async def _copy(source: _Socket, sink: _Socket) -> None:
+    with suppress(ConnectionError):
+        while (frame := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+            await (sink.send_str if frame.type is WSMsgType.TEXT else sink.send_bytes)(frame.data)
+        if frame.type is WSMsgType.CLOSE:
+            await sink.close(
+                code=frame.data or WSCloseCode.OK, message=(frame.extra or "").encode()
+            )
+        elif frame.type is not WSMsgType.CLOSING:  # which means that the other copy has ended it
+            await sink.close(code=WSCloseCode.INTERNAL_ERROR, message=b"the connection was lost")
+
+
+def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    return CIMultiDict(
+        (name, value)
+        for name, value in headers.items()
+        if name.lower() not in _NOT_PASSED_ON and not name.lower().startswith("sec-websocket-")
+    )
