@@ -27,6 +27,7 @@ from trimtab_server.api import (
     scaling,
     search,
     services,
+    snapshots,
     ui,
     variables,
 )
@@ -67,6 +68,7 @@ ROUTES: list[Route] = [
     *scaling.routes,
     *search.routes,
     *services.routes,
+    *snapshots.routes,
     *ui.routes,
     *variables.routes,
 ]

@@ -157,7 +157,7 @@ def _owned(call: Call, records: Callable[[int], Iterable[Owned]]) -> list[Owned]
 
 def _named_node(state: State, name: str) -> Node:
     """By its name, or else by the start of its ID. A name may also be left on dead nodes."""
-    nodes = state.nodes.values()
+    nodes = list(state.members())
     named = [node for node in nodes if node.name == name]
     found = [node for node in named if node.status == "ready"] or named
     found = found or [node for node in nodes if node.id.startswith(name)]

@@ -46,7 +46,7 @@ class DrainBody(Spec, frozen=True, kw_only=True):
 async def list_nodes(call: Call) -> object:
     await call.watch(watch.every(Node))
     prefix = call.text("prefix").lower()
-    return await _listing(call, (n for n in call.state.nodes.values() if n.id.startswith(prefix)))
+    return await _listing(call, (n for n in call.state.members() if n.id.startswith(prefix)))
 
 
 @routes.get("/v1/node/{id}", NODE_READ)
@@ -130,7 +130,7 @@ async def read_pool(call: Call) -> object:
 @routes.get("/v1/node/pool/{name}/nodes", NODE_READ)
 async def list_pool_nodes(call: Call) -> object:
     await call.watch(watch.every(Node))
-    pool, every = _find_pool(call), call.state.nodes.values()
+    pool, every = _find_pool(call), call.state.members()
     return await _listing(call, (n for n in every if pool in (ALL_POOLS, n.info.node_pool)))
 
 
@@ -148,7 +148,7 @@ async def list_pool_jobs(call: Call) -> object:
 
 def pools(state: State) -> set[str]:
     """No pool is stored: one exists while some node names it."""
-    return {ALL_POOLS, "default", *(node.info.node_pool for node in state.nodes.values())}
+    return {ALL_POOLS, "default", *(node.info.node_pool for node in state.members())}
 
 
 def _find_pool(call: Call) -> str:

@@ -40,7 +40,7 @@ _IDS: dict[str, Callable[[Call], Iterable[str]]] = {
     "allocs": lambda call: _owned_ids(call, call.state.allocs),
     "evals": lambda call: _owned_ids(call, call.state.evals),
     "deployment": lambda call: _owned_ids(call, call.state.deployments),
-    "nodes": lambda call: (node.id for node in call.state.nodes.values() if call.may(NODE_READ)),
+    "nodes": lambda call: (node.id for node in call.state.members() if call.may(NODE_READ)),
     "node_pools": lambda call: pools(call.state) if call.may(NODE_READ) else (),
     "namespaces": lambda call: (
         each.name
@@ -121,7 +121,7 @@ def _names(call: Call, context: str, text: str) -> Iterator[tuple[str, Match]]:
             for alloc in state.allocs_of_job(job.key):
                 yield context, Match(state.name_of(alloc), (job.namespace, alloc.id))
     elif context == "nodes":
-        for node in state.nodes.values() if call.may(NODE_READ) else ():
+        for node in state.members() if call.may(NODE_READ) else ():
             yield context, Match(node.name, (node.id,))
     elif context in ("evals", "deployment", "scaling_policy"):  # these have only an ID
         yield from ((context, Match(each)) for each in _starting(call, context, text))

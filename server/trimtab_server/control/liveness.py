@@ -107,7 +107,7 @@ class Liveness:
         silent = quiet | {k for k in state.down if state.nodes[k].spared or k in self._went_down}
         sites: dict[str, list[bool]] = {}
         for key, node in state.nodes.items():
-            if key in silent or node.status == "ready":
+            if (key in silent or node.status == "ready") and not node.leaving:
                 sites.setdefault(node.info.datacenter, []).append(key in silent)
         if _is_outage([flag for flags in sites.values() for flag in flags]):
             return set(sites)
@@ -118,9 +118,12 @@ class Liveness:
             node = draft.state.nodes.get(key)
             # It may have spoken, or registered again, while this command waited.
             if node and self._heard.get(key, 0) < judged_at and node.modify_index < draft.index:
-                log.warning("node %s is silent%s", node.name, ", like many others" * spared)
                 nodes.mark_down(draft, key, spared=spared)
-                self._went_down[key] = judged_at
+                if node.leaving:
+                    log.info("node %s has left", node.name)
+                else:
+                    log.warning("node %s is silent%s", node.name, ", like many others" * spared)
+                    self._went_down[key] = judged_at
 
 
 def _is_outage(silent: list[bool]) -> bool:

@@ -11,15 +11,18 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.records.node import Drain, LastDrain, Node
+from trimtab_server.state.records.node import BY_NOTICE, Drain, LastDrain, Node, NodeKind, kind_of
 from trimtab_shared.link.messages import Hello
 from trimtab_shared.model.allocation import AllocReport
+from trimtab_shared.model.capacity import LEAVING_KEY
 from trimtab_shared.model.node import NodeInfo
 
+KINDS_KEPT = 100
 
-def find_node(state: State, node_id: str) -> Node:
+
+def find_node(state: State, node_id: str, *, even_if_left: bool = False) -> Node:
     node = state.nodes.find(node_id)
-    if node is None:
+    if node is None or (node.left and not even_if_left):
         raise NotFound("node not found")
     return node
 
@@ -44,7 +47,11 @@ def join(draft: Draft, hello: Hello) -> int:
             key=draft.new_key(), info=hello.node, secret_hash=secret, status_since=draft.now
         )
         node = note(draft, draft.add(node), "Cluster", "Node registered")
-    if node.closed_by and node.closed_by != hello.process:
+    if node.left:
+        # One that is still closed for a notice has only been out of touch.
+        draft.update(node, leaving=node.closed_by == BY_NOTICE)
+    mark_up(draft, node.key)
+    if node.closed_by not in ("", BY_NOTICE, hello.process):
         node = cancel_drain(draft, node.id, eligible=True)
     orphans = tuple(
         running
@@ -55,7 +62,6 @@ def join(draft: Draft, hello: Hello) -> int:
         message = f"Runs {len(orphans)} allocations that this cluster does not know"
         note(draft, node, "Cluster", message, orphans=orphans)
     refingerprint(draft, node.key, hello.node)
-    mark_up(draft, node.key)
     return node.key
 
 
@@ -81,11 +87,28 @@ def mark_down(draft: Draft, key: int, *, spared: bool) -> None:
     node = draft.state.nodes.get(key)
     if node is None:
         return
-    if node.status == "ready":
+    if node.leaving:
+        leave(draft, key)
+    elif node.status == "ready":
         message = "Node went silent" + (", with many others: its work waits" if spared else "")
         note(draft, node, "Cluster", message, status="down", spared=spared, status_since=draft.now)
     elif node.spared and not spared:
         note(draft, node, "Cluster", "Node is still silent: its work is replaced", spared=False)
+
+
+def leave(draft: Draft, key: int) -> None:
+    """Its host has gone on purpose."""
+    node = draft.state.nodes.get(key)
+    if node is not None and not node.left:
+        gone = {"leaving": True, "status": "down", "spared": False, "status_since": draft.now}
+        note(draft, node, "Cluster", "Node left", **gone)
+
+
+def reopen(draft: Draft, key: int) -> None:
+    """The cloud's notice is over, and the host is still there."""
+    node = draft.state.nodes.get(key)
+    if node is not None and node.closed_by == BY_NOTICE:
+        cancel_drain(draft, node.id, eligible=True)
 
 
 def report(draft: Draft, key: int, reports: Iterable[AllocReport]) -> None:
@@ -141,7 +164,8 @@ def set_eligibility(draft: Draft, node_id: str, eligible: bool) -> Node:
     if node.eligible == eligible and not node.closed_by:
         return node
     message = f"Node marked {'eligible' if eligible else 'ineligible'}"
-    return note(draft, node, "Cluster", message, eligible=eligible, closed_by="")
+    leaving = node.leaving and not eligible
+    return note(draft, node, "Cluster", message, eligible=eligible, closed_by="", leaving=leaving)
 
 
 def start_drain(
@@ -168,7 +192,8 @@ def start_drain(
     drain = Drain(
         started=started, deadline=deadline, force_at=force_at, ignore_system=ignore_system
     )
-    if drain == running and closed_by == node.closed_by:
+    leaving = node.leaving or (meta or {}).get(LEAVING_KEY) == "true"
+    if (drain, closed_by, leaving) == (running, node.closed_by, node.leaving):
         return node
     return note(
         draft,
@@ -177,6 +202,7 @@ def start_drain(
         "Drain changed" if running else "Drain started",
         eligible=False,
         closed_by=closed_by,
+        leaving=leaving,
         drain=drain,
         last_drain=LastDrain(
             started=started, updated=draft.now, status="draining", meta=dict(meta or {})
@@ -213,13 +239,25 @@ def reevaluate(draft: Draft, node_id: str) -> list[str]:
 def forget(draft: Draft, node_id: str) -> None:
     """Delete a node, with all that ran on it. What it still held is placed again."""
     state = draft.state
-    node = find_node(state, node_id)
+    node = find_node(state, node_id, even_if_left=True)
+    _remember_kind(draft, node)
     for record in [*state.claims.values(), *state.backoffs.values()]:
         if getattr(record, "node", None) == node.key:
             draft.delete(record)
     for alloc in list(state.allocs.of(node.key).values()):
         draft.delete(alloc)
     draft.delete(node)
+
+
+def _remember_kind(draft: Draft, node: Node) -> None:
+    kinds = draft.state.node_kinds
+    known = kinds.find(kind_of(node.info))
+    if known is None:
+        if len(kinds) >= KINDS_KEPT:
+            draft.delete(min(kinds.values(), key=lambda kind: kind.joined))
+        draft.add(NodeKind(key=draft.new_key(), info=node.info, joined=node.create_index))
+    elif known.joined < node.create_index:
+        draft.update(known, info=node.info, joined=node.create_index)
 
 
 def _owns(state: State, node: int, alloc_id: str) -> bool:

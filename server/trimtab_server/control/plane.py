@@ -4,7 +4,9 @@ import asyncio
 from contextlib import AbstractContextManager
 
 from trimtab_server.control import settings as settings_commands
+from trimtab_server.control.capacity import CapacityAdvisor
 from trimtab_server.control.collect import collect_periodically
+from trimtab_server.control.counters import Counters
 from trimtab_server.control.liveness import Liveness
 from trimtab_server.control.periodic import launch_periodically
 from trimtab_server.control.rebalancer import Rebalancer
@@ -37,6 +39,9 @@ class ControlPlane:
         self.liveness = Liveness(self.state, self.writer, lambda: self.settings)
         self.sessions = Sessions(self.state, self.writer, self.liveness, lambda: self.settings)
         self.rebalancer = Rebalancer(self.state, self.writer, self.world, self.moment)
+        self.capacity = CapacityAdvisor(self.state, self.world, self.moment)
+        self.counters = Counters()
+        self.subscribe(self.counters.on_commit)
         self.ready = asyncio.Event()  # set once the file's settings are in force
 
     def moment(self) -> Moment:
@@ -56,6 +61,7 @@ class ControlPlane:
                 tasks.create_task(self.liveness.run())
                 tasks.create_task(self.sessions.run())
                 tasks.create_task(self.rebalancer.run())
+                tasks.create_task(self.capacity.run())
                 tasks.create_task(collect_periodically(self.writer))
                 tasks.create_task(launch_periodically(self.state, self.writer, self.world))
         finally:

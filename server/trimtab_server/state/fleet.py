@@ -83,8 +83,13 @@ class Fleet:
             self.rows[node.key] = self._spare_row()
         row = self.rows[node.key]
         old, self.nodes[row] = self.nodes[row], node
-        self.present[row], self.open[row] = True, node.is_open
-        if old is None or old.info is not node.info or old.dynamic_meta is not node.dynamic_meta:
+        self.present[row], self.open[row] = not node.left, node.is_open
+        if (
+            old is None
+            or old.info is not node.info
+            or old.dynamic_meta is not node.dynamic_meta
+            or old.left != node.left
+        ):
             self.room.capacity[:, row] = capacity_of(node.info)
             self._masks.clear()
             for target, column in self._columns.items():

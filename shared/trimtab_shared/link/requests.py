@@ -147,6 +147,10 @@ class HostUsage(msgspec.Struct, frozen=True):
     uptime_seconds: int
 
 
+class ReadMetrics(Ask, frozen=True):
+    """Answered with a list of `Metric`."""
+
+
 class StopOrphans(Ask, frozen=True):
     pass
 
@@ -211,10 +215,16 @@ class DrainSelf(Ask, frozen=True):
     reason: str = ""
     # Take work again when the agent next starts, as after a reboot.
     until_restart: bool = False
+    # The cloud has given notice. The node stays closed until `Reopen`, and may go silent.
+    on_notice: bool = False
 
 
 class Leave(Ask, frozen=True):
-    """The host is going away for good: forget the node, and raise no alarm."""
+    """The agent is about to exit: forget the node until it returns, and raise no alarm."""
+
+
+class Reopen(Ask, frozen=True):
+    """The cloud gives no notice now: if the node was closed for one, let it take work again."""
 
 
 Request = (
@@ -235,4 +245,6 @@ Request = (
     | WatchInput
     | DrainSelf
     | Leave
+    | Reopen
+    | ReadMetrics
 )

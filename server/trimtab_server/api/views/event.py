@@ -106,7 +106,7 @@ def _deployment_change(old: Record | None, new: Deployment) -> str:
 
 
 def _node_change(old: Record | None, new: Record | None) -> str:
-    if new is None:
+    if new is None or (isinstance(new, Node) and new.left):
         return "NodeDeregistration"
     if isinstance(old, Node) and isinstance(new, Node):
         if old.drain != new.drain:

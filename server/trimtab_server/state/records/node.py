@@ -1,13 +1,15 @@
 """A host, as the server knows it."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from trimtab_server.state.record import Record
 from trimtab_shared.model.allocation import Footprint
 from trimtab_shared.model.node import NodeInfo
+
+BY_NOTICE = "notice"
 
 
 class Drain(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,10 +45,12 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
     drain: Drain | None = None
     last_drain: LastDrain | None = None
     # The agent process that drained the node to shut it down. The next one takes work again.
+    # Or `BY_NOTICE`, which lasts until an agent says that the cloud's notice is over.
     closed_by: str = ""
     dynamic_meta: dict[str, str | None] = {}  # None hides a key of the agent's
     orphans: tuple[Footprint, ...] = ()
     events: tuple[NodeEvent, ...] = ()
+    leaving: bool = False  # its host is going away, so its silence will be no failure
 
     @property
     def identity(self) -> str:
@@ -65,7 +69,37 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
         """Whether it takes new work. A draining node is never eligible."""
         return self.status == "ready" and self.eligible
 
+    @property
+    def left(self) -> bool:
+        """Hidden from users. It is kept for a while, for its finished work and for its return."""
+        return self.leaving and self.status == "down"
+
     @cached_property
     def meta(self) -> dict[str, str]:
         merged = {**self.info.meta, **self.dynamic_meta}
         return {key: value for key, value in merged.items() if value is not None}
+
+
+class Kind(NamedTuple):
+    """All that tells the nodes of one autoscaling group from those of another."""
+
+    pool: str
+    node_class: str
+    datacenter: str
+
+
+def kind_of(info: NodeInfo) -> Kind:
+    return Kind(info.node_pool, info.node_class, info.datacenter)
+
+
+class NodeKind(Record, frozen=True, kw_only=True):
+    """The newest deleted node of a kind, so that a group at zero can still be asked to grow."""
+
+    KIND = 30
+
+    info: NodeInfo
+    joined: int  # the node's `create_index`
+
+    @property
+    def identity(self) -> Kind:
+        return kind_of(self.info)

@@ -1,0 +1,49 @@
+"""`trimtab capacity`."""
+
+from trimtab_cli.api import Api
+from trimtab_cli.command import command
+from trimtab_cli.moves import qualified
+from trimtab_cli.output import say, section
+from trimtab_cli.units import count
+from trimtab_cli.view import View, viewed
+
+
+@command("trimtab capacity", "trimtab capacity -t '{{range .Removable}}{{.InstanceID}} {{end}}'")
+@viewed
+def capacity(api: Api, view: View) -> None:
+    """Say how many nodes to add, and which ones can go."""
+    answer = api.get("/operator/capacity")
+    if view.dump(answer):
+        return
+    say(f"{count(answer['Needed'], 'node')} needed, {len(answer['Removable'])} removable")
+    section(
+        "Classes",
+        ("Class", "DC", "Nodes", "Needed", "Removable"),
+        (
+            (row["NodeClass"], row["Datacenter"], row["Nodes"], row["Needed"], row["Removable"])
+            for row in answer["Classes"]
+        ),
+    )
+    section(
+        "Removable together, cheapest first",
+        ("ID", "Name", "Class", "DC", "Instance", "Allocs to Move"),
+        (
+            (
+                view.id(node["ID"]),
+                node["Name"],
+                node["NodeClass"],
+                node["Datacenter"],
+                node["InstanceID"],
+                node["Allocations"],
+            )
+            for node in answer["Removable"]
+        ),
+    )
+    section(
+        "Waiting, and more nodes would not help",
+        ("Job", "Group", "Count", "Why"),
+        (
+            (qualified(work["Namespace"], work["JobID"]), work["Group"], work["Count"], work["Why"])
+            for work in answer["Unplaceable"]
+        ),
+    )

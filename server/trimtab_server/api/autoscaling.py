@@ -1,0 +1,58 @@
+"""What an autoscaler reads: capacity, and metrics."""
+
+import asyncio
+from contextlib import suppress
+from itertools import chain
+
+from aiohttp import web
+
+from trimtab_server.api.access import AGENT_READ, OPERATOR_READ
+from trimtab_server.api.call import Call
+from trimtab_server.api.routes import Routes
+from trimtab_server.api.views.metrics import capacity_metrics, server_metrics
+from trimtab_server.state.errors import Unavailable
+from trimtab_shared.link.requests import ReadMetrics
+from trimtab_shared.link.streams import StreamError
+from trimtab_shared.metrics import FormatError, Metric, check_format, render
+
+routes = Routes()
+
+CAPACITY_PATIENCE_SECONDS = 10.0
+# Prometheus gives a scrape ten seconds.
+SCRAPE_PATIENCE_SECONDS = 3.0
+
+
+@routes.get("/v1/operator/capacity", OPERATOR_READ)
+async def read_capacity(call: Call) -> object:
+    capacity = await call.plane.capacity.read(CAPACITY_PATIENCE_SECONDS)
+    call.index = capacity.index
+    return capacity
+
+
+@routes.get("/v1/metrics", AGENT_READ)
+async def read_metrics(call: Call) -> object:
+    config, format = call.api.config, call.text("format")
+    try:
+        check_format(format, prometheus_enabled=config.telemetry.prometheus_metrics)
+    except FormatError as error:
+        return web.Response(status=error.status, text=str(error))
+    parts = await asyncio.gather(_of_capacity(call), _of_own_agent(call))
+    metrics = chain(server_metrics(call.state, call.plane.counters, config.node_name), *parts)
+    page = await call.plane.world.compute(lambda: render(metrics, format))
+    return web.Response(body=page.body, headers={"Content-Type": page.content_type})
+
+
+async def _of_capacity(call: Call) -> list[Metric]:
+    """Left out while unknown: to an autoscaler, a zero would be an answer."""
+    with suppress(Unavailable):
+        return capacity_metrics(await call.plane.capacity.read(SCRAPE_PATIENCE_SECONDS))
+    return []
+
+
+async def _of_own_agent(call: Call) -> list[Metric]:
+    """An agent in the server's process has no port of its own."""
+    if node := call.state.nodes.find(call.api.node_id()):
+        with suppress(Unavailable, StreamError, TimeoutError):
+            async with asyncio.timeout(2 * SCRAPE_PATIENCE_SECONDS):
+                return await call.plane.sessions.streams(node.key).ask(ReadMetrics(), list[Metric])
+    return []

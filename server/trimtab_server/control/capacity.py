@@ -1,0 +1,75 @@
+"""Capacity is worked out on demand, on another thread, and for a bounded share of the time."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from trimtab_server.control.world import World
+from trimtab_server.scheduler.capacity import assess, records_to_assess
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Moment
+from trimtab_server.state.errors import Unavailable
+from trimtab_shared.model.capacity import Capacity
+
+log = logging.getLogger(__name__)
+
+# After working for a second, rest for this many.
+REST_RATIO = 9
+LONGEST_REST_SECONDS = 60.0
+# Backoffs end without a commit, so even an answer for an unchanged state grows old.
+FRESH_SECONDS = 60.0
+USABLE_SECONDS = 300.0
+
+
+class CapacityAdvisor:
+    def __init__(self, state: State, world: World, moment: Callable[[], Moment]) -> None:
+        self._state = state
+        self._world = world
+        self._moment = moment
+        self._last: Capacity | None = None
+        self._last_at = 0.0
+        self._wanted = asyncio.Event()
+        self._done = asyncio.Condition()
+
+    async def read(self, patience: float) -> Capacity:
+        """An answer for the state as it is now or, after `patience` seconds, a recent one."""
+        index = self._state.index
+
+        def is_fresh() -> bool:
+            last = self._younger_than(FRESH_SECONDS)
+            return last is not None and last.index >= index
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience), self._done:
+                while not is_fresh():
+                    self._wanted.set()
+                    await self._done.wait()
+        if (last := self._younger_than(USABLE_SECONDS)) is None:
+            raise Unavailable("capacity is still being worked out: ask again in a moment")
+        return last
+
+    async def run(self) -> None:
+        while await self._wanted.wait():
+            started = _now()
+            # One seed, so that one state has one answer.
+            work = partial(assess, records_to_assess(self._state), self._moment()._replace(seed=0))
+            try:
+                self._last = await self._world.compute(work)
+                self._last_at, rest = _now(), (_now() - started) * REST_RATIO
+            except Exception:
+                log.exception("could not work out capacity")
+                self._last, rest = None, LONGEST_REST_SECONDS
+            del work  # it holds every record as it was
+            self._wanted.clear()
+            async with self._done:
+                self._done.notify_all()
+            await asyncio.sleep(min(rest, LONGEST_REST_SECONDS))
+
+    def _younger_than(self, seconds: float) -> Capacity | None:
+        return self._last if _now() - self._last_at < seconds else None
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -1,0 +1,169 @@
+"""Nodes needed: add copies of known nodes, run the scheduler, and keep those that it uses."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple
+
+from trimtab_server.scheduler.capacity.kinds import Kinds, Sample, add_twin
+from trimtab_server.scheduler.rules import constraints_of
+from trimtab_server.scheduler.schedule import schedule
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.node import Node, kind_of
+from trimtab_shared.model.capacity import Unplaceable
+from trimtab_shared.model.node import NodeInfo
+
+# These bound the time that one answer takes. The next answer asks for the rest.
+MOST_NODES = 1_000
+MOST_ROUNDS = 50
+
+Demand = Mapping[Profile, int]  # how many copies of each group have no place
+
+
+class Growth(NamedTuple):
+    added: list[NodeInfo]
+    unplaceable: list[Unplaceable]
+
+
+def grow(draft: Draft) -> Growth:
+    return _Grower(draft).run() if _demand(draft.state) else Growth([], [])
+
+
+class _Grower:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._state = state = draft.state
+        # Nodes join one by one, and waiting work fills each as it comes.
+        packing = state.settings.from_api | {"scheduler_algorithm": "binpack"}
+        draft.update(state.settings, from_api=packing)
+        # A sysbatch job has a new node's room only for a while.
+        state.everywhere = {
+            job for job in state.everywhere if state.current(state.jobs[job]).spec.type == "system"
+        }
+        self._kinds = Kinds(draft)
+        self._options: dict[Profile, tuple[Sample, ...]] = {}
+        self._added: list[NodeInfo] = []
+
+    def run(self) -> Growth:
+        # Told before the copies come, on which system jobs may not fit either.
+        first = _demand(self._state).items()
+        hopeless = [self._unplaceable(p, count) for p, count in first if p.spec.runs_everywhere]
+        for _ in range(MOST_ROUNDS):
+            by_options: dict[tuple[Sample, ...], dict[Profile, int]] = defaultdict(dict)
+            for profile, count in _demand(self._state).items():
+                if options := self._options_of(profile):
+                    by_options[options][profile] = count
+            if not by_options or len(self._added) >= MOST_NODES:
+                break
+            # The choosiest work first: the rest may fit beside it.
+            options = min(by_options, key=len)
+            self._try(self._best_class(options), by_options[options])
+        hopeless += [
+            self._unplaceable(profile, count)
+            for profile, count in _demand(self._state).items()
+            if not profile.spec.runs_everywhere and not self._options_of(profile)
+        ]
+        return Growth(self._added, hopeless)
+
+    def _options_of(self, profile: Profile) -> tuple[Sample, ...]:
+        if profile.spec.runs_everywhere:
+            return ()
+        if profile not in self._options:
+            evals = self._state.evals.of(profile.job).values()
+            since = min((e.create_index for e in evals if e.status == "blocked"), default=0)
+            self._options[profile] = self._kinds.samples(profile, since)
+        return self._options[profile]
+
+    def _best_class(self, options: tuple[Sample, ...]) -> list[Sample]:
+        """The class with the most nodes, in each of its datacenters: it is the everyday one."""
+        classes: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+        for sample in options:
+            classes[sample.kind.pool, sample.kind.node_class].append(sample)
+        return max(classes.values(), key=lambda c: sum(self._kinds.sizes[s.kind] for s in c))
+
+    def _try(self, samples: list[Sample], wanted: Demand) -> None:
+        """Add as many nodes as `wanted` needs at the least. If that is no help, it never is."""
+        draft, state = self._draft, self._state
+        sizes = self._kinds.sizes + Counter(map(kind_of, self._added))
+        before, missing = draft.savepoint(), _missing(state)
+        twins: dict[int, Sample] = {}
+        for _ in range(min(_fewest_nodes(wanted, samples), MOST_NODES - len(self._added))):
+            sample = min(samples, key=lambda each: (sizes[each.kind], each.kind))
+            sizes[sample.kind] += 1
+            twins[add_twin(draft, state.nodes[sample.node].info).key] = sample
+        schedule(draft, since=before.steps)
+        if _missing(state) >= missing:
+            draft.roll_back(before)
+            tried = set(twins.values())
+            for profile in wanted:
+                self._options[profile] = tuple(s for s in self._options[profile] if s not in tried)
+            return
+        for key in twins:
+            if _is_used(state, twin := state.nodes[key]):
+                self._added.append(twin.info)
+            else:
+                draft.update(twin, eligible=False)
+
+    def _unplaceable(self, profile: Profile, count: int) -> Unplaceable:
+        spec, name = profile.spec, profile.group.name
+        why = (
+            "it must fit on nodes that are there already"
+            if spec.runs_everywhere
+            else "no new node of a known kind would take it"
+        )
+        summary = self._state.jobs[profile.job].unplaced[name].summary
+        return Unplaceable(
+            namespace=spec.namespace,
+            job_id=spec.id,
+            group=name,
+            count=count,
+            why=f"{why}: {summary}",
+        )
+
+
+def _demand(state: State) -> Demand:
+    """Without the copies for which moves are making room."""
+    demand = {}
+    for key in sorted(state.waiting):
+        job = state.jobs[key]
+        profiles = state.current(job).profiles
+        claimed = Counter(claim.group for claim in state.claims.of(key).values())
+        for name, shortfall in job.unplaced.items():
+            if name in profiles and shortfall.count > claimed[name]:
+                demand[profiles[name]] = shortfall.count - claimed[name]
+    return demand
+
+
+def _missing(state: State) -> int:
+    """A system job that fits on no node of a kind misses one more copy with each that is added."""
+    return sum(n for profile, n in _demand(state).items() if not profile.spec.runs_everywhere)
+
+
+def _fewest_nodes(wanted: Demand, samples: list[Sample]) -> int:
+    largest = [max(amounts) for amounts in zip(*(sample.room for sample in samples), strict=True)]
+    shares: dict[Hashable, float] = defaultdict(float)
+    for profile, count in wanted.items():
+        for resource, share in _shares(profile, largest):
+            shares[resource] += count * share
+    return max(1, math.ceil(max(shares.values(), default=0) - 1e-6))
+
+
+def _shares(profile: Profile, room: list[int]) -> Iterator[tuple[Hashable, float]]:
+    """How much one copy takes of each thing that a node has."""
+    for dimension, (need, amount) in enumerate(zip(profile.size, room, strict=True)):
+        if need:
+            yield dimension, need / amount
+    for port, _ in profile.static_ports:
+        if not port.ignore_collision:
+            yield (port.host_network, port.value), 1
+    for constraint in set(constraints_of(profile)):
+        if constraint.operand.startswith("distinct_") and constraint.right != "false":
+            most = 1 if constraint.operand == "distinct_hosts" else int(constraint.right or 1)
+            yield (profile, constraint), 1 / most
+
+
+def _is_used(state: State, node: Node) -> bool:
+    allocs = state.allocs.of(node.key).values()
+    return any(not state.profile(alloc).spec.runs_everywhere for alloc in allocs)

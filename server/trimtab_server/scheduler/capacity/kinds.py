@@ -1,0 +1,102 @@
+"""Which new nodes could be had, and which of them could hold a group."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from trimtab_server.scheduler.ranking import live_fit
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.node import Kind, Node, kind_of
+from trimtab_server.state.room import Ints
+from trimtab_shared.model.capacity import INSTANCE_KEY
+from trimtab_shared.model.node import NodeInfo
+
+
+class Sample(NamedTuple):
+    """A node that new ones of its kind are taken to be like."""
+
+    node: int
+    kind: Kind
+    room: tuple[int, ...]  # a `Size`: what its system jobs leave
+
+
+class Kinds:
+    def __init__(self, draft: Draft) -> None:
+        self._state = state = draft.state
+        # The newest first, for they are most like the next. Stand-ins for those that are gone last.
+        present = [node for _, node in sorted(state.nodes.items(), reverse=True) if not node.left]
+        departed = self._departed(present)
+        self.sizes = Counter(kind_of(node.info) for node in present)
+        self._nodes = present + [add_twin(draft, info, eligible=False) for _, info in departed]
+        numbers: dict[Kind, int] = {}
+        kinds = [numbers.setdefault(kind_of(node.info), len(numbers)) for node in self._nodes]
+        self._kinds = np.array(kinds, np.int64)
+        self._rows = np.array([state.fleet.rows[node.key] for node in self._nodes], np.int64)
+        joined = [node.create_index for node in present] + [index for index, _ in departed]
+        self._joined = np.array(joined, np.int64)
+        self._room = self._room_beside_system_jobs()[:, self._rows]
+
+    def samples(self, profile: Profile, waiting_since: int) -> tuple[Sample, ...]:
+        """For each kind, the newest node that could hold a copy if it were empty.
+
+        Nodes that joined while the work waited show what their kind now launches, so older ones
+        no longer speak for it. Otherwise a group that launches the wrong thing would never stop.
+        """
+        holds = live_fit(self._state, profile).capable[self._rows]
+        holds &= (profile.size <= self._room.T).all(axis=1)
+        recent = self._joined > waiting_since
+        holds &= recent | ~np.isin(self._kinds, self._kinds[recent])
+        positions = np.flatnonzero(holds)
+        _, firsts = np.unique(self._kinds[positions], return_index=True)
+        return tuple(map(self._sample, sorted(positions[firsts].tolist())))
+
+    def _sample(self, position: int) -> Sample:
+        node = self._nodes[position]
+        return Sample(node.key, kind_of(node.info), tuple(self._room[:, position].tolist()))
+
+    def _departed(self, present: list[Node]) -> list[tuple[int, NodeInfo]]:
+        """Each kind whose newest node is gone: when that node joined, and what it was like."""
+        state = self._state
+        gone = [(node.create_index, node.info) for node in state.nodes.values() if node.left]
+        gone += [(kind.joined, kind.info) for kind in state.node_kinds.values()]
+        newest = {kind_of(node.info): node.create_index for node in reversed(present)}
+        departed = []
+        for joined, info in sorted(gone, key=lambda each: -each[0]):
+            if joined > newest.get(kind_of(info), -1):
+                newest[kind_of(info)] = joined
+                departed.append((joined, info))
+        return departed
+
+    def _room_beside_system_jobs(self) -> Ints:
+        state = self._state
+        room = state.fleet.room.capacity.copy()
+        versions = (state.current(state.jobs[job]) for job in state.everywhere)
+        for version in sorted(versions, key=lambda each: (-each.spec.priority, each.job)):
+            for profile in () if version.stopped else version.profiles.values():
+                size = np.array(profile.size)[:, np.newaxis]
+                fits = live_fit(state, profile).capable & (size <= room).all(axis=0)
+                room -= size * (fits & (profile.group.count > 0))
+        return room
+
+
+def add_twin(draft: Draft, info: NodeInfo, *, eligible: bool = True) -> Node:
+    """A new node like this one, but for its identity and for meta that was applied by hand."""
+    key = draft.new_key()
+
+    def own(values: dict[str, str]) -> dict[str, str]:
+        return {
+            name: f"{value}-{key}" if name.startswith("unique.") or name == INSTANCE_KEY else value
+            for name, value in values.items()
+        }
+
+    twin = replace(
+        info,
+        id=draft.new_id(),
+        name=f"{info.name}-{key}",
+        attributes=own(info.attributes),
+        meta=own(info.meta),
+    )
+    return draft.add(Node(key=key, info=twin, eligible=eligible))

@@ -1,0 +1,109 @@
+"""Nodes removable: close them, and place their work on those that remain, without harm to any."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from trimtab_server.scheduler.allocate import Allocator, bind_ports
+from trimtab_server.scheduler.mobility import barred_rows
+from trimtab_server.scheduler.ranking import Ranking
+from trimtab_server.scheduler.reschedule import reschedule_time
+from trimtab_server.state.changes import stop
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.node import Node
+
+# These bound the time that one answer takes: the allocations on the nodes of one set, and on those
+# of all trials together. A large cluster is told to shrink in several steps.
+MOST_MOVES = 1_000
+MOST_TRIED = 10_000
+
+
+class Spare(NamedTuple):
+    node: Node
+    tenants: list[Allocation]  # the work that would have to move
+
+
+def shrink(draft: Draft, candidates: Iterable[Node]) -> list[Spare]:
+    """Nodes that can all be drained together, cheapest first."""
+    state = draft.state
+    # Room is about to be asked for, by moves that have not started or by work on silent nodes.
+    if state.claims or any(state.nodes[key].spared for key in state.down):
+        return []
+    movable = [spare for node in candidates if (spare := _as_spare(state, node))]
+    movable.sort(key=lambda spare: _price(state, spare))
+    empty = [spare for spare in movable if not spare.tenants]
+    for spare in empty:
+        draft.update(spare.node, eligible=False)
+    return empty + _search(draft, movable[len(empty) :])
+
+
+def _as_spare(state: State, node: Node) -> Spare | None:
+    """None if it holds work that may not move, or that will soon want its room back."""
+    tenants = []
+    for alloc in state.allocs.of(node.key).values():
+        profile = state.profile(alloc)
+        if profile.spec.type == "system":
+            continue
+        if alloc.wanted:
+            if profile.mobility == "never" or profile.migrate.max_parallel < 1 or alloc.canary:
+                return None
+            tenants.append(alloc)
+        elif reschedule_time(state, alloc) is not None:
+            return None
+    return None if node.orphans else Spare(node, tenants)
+
+
+def _price(state: State, spare: Spare) -> tuple[int, ...]:
+    sizes = [state.profile(alloc).size for alloc in spare.tenants]
+    bulk = sum(size.cpu + size.memory for size in sizes)
+    return len(sizes), bulk, spare.node.eligible, -spare.node.key
+
+
+def _search(draft: Draft, rest: list[Spare]) -> list[Spare]:
+    """Take them in runs that double while they succeed, and halve until one node is to blame."""
+    chosen: list[Spare] = []
+    step, tried = 1, 0
+    while rest and tried < MOST_TRIED:
+        trial = chosen + rest[:step]
+        moves = sum(len(spare.tenants) for spare in trial)
+        allowed = moves <= MOST_MOVES or len(trial) == 1
+        tried += moves
+        if allowed and _can_drain(draft, trial):
+            chosen, rest, step = trial, rest[step:], 2 * step
+        elif step > 1:
+            step //= 2
+        else:
+            rest = rest[1:]
+    return chosen
+
+
+def _can_drain(draft: Draft, spares: list[Spare]) -> bool:
+    state, before = draft.state, draft.savepoint()
+    groups: dict[Profile, list[Allocation]] = defaultdict(list)
+    for node, tenants in spares:
+        draft.update(node, eligible=False)
+        for alloc in tenants:
+            groups[state.profile(alloc)].append(alloc)
+    # In the order in which the scheduler would take them.
+    order = sorted(groups, key=lambda profile: (-profile.spec.priority, profile.job))
+    placed = all(_place_again(draft, profile, groups[profile]) for profile in order)
+    draft.roll_back(before)
+    return placed
+
+
+def _place_again(draft: Draft, profile: Profile, allocs: list[Allocation]) -> bool:
+    fleet = draft.state.fleet
+    ranking, allocator = Ranking(draft.state, profile), Allocator(draft, profile)
+    barred = barred_rows(draft, profile, profile.job)
+    for alloc in allocs:
+        stop(draft, alloc, "its node is removed")
+        ranking.count(fleet.rows[alloc.node], -1)
+        row = ranking.best(barred)
+        if row is None or (ports := bind_ports(ranking.fit, row, draft.random)) is None:
+            return False
+        allocator.create(fleet.node(row).key, alloc.index, ports, "node-drain")
+        ranking.count(row, 1)
+    return True

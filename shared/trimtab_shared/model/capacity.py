@@ -1,0 +1,46 @@
+"""What an autoscaler is told, and what it tells us. These names are public."""
+
+from trimtab_shared.model.base import Spec
+
+# The key of a node's meta that holds its cloud instance's ID.
+INSTANCE_KEY = "instance_id"
+# Set to "true" in a drain's meta: the host is going away, so its silence will be no failure.
+LEAVING_KEY = "trimtab_leaving"
+
+
+class ClassCapacity(Spec, frozen=True, kw_only=True):
+    node_class: str
+    datacenter: str
+    nodes: int  # ready, and not draining
+    needed: int
+    removable: int
+
+
+class RemovableNode(Spec, frozen=True, kw_only=True):
+    id: str
+    name: str
+    node_class: str
+    datacenter: str
+    instance_id: str
+    allocations: int  # that would move
+
+
+class Unplaceable(Spec, frozen=True, kw_only=True):
+    """Work that waits, and that no new node of a known kind would take."""
+
+    namespace: str
+    job_id: str
+    group: str
+    count: int
+    why: str
+
+
+class Capacity(Spec, frozen=True, kw_only=True):
+    """`GET /v1/operator/capacity`."""
+
+    needed: int
+    classes: tuple[ClassCapacity, ...]
+    removable: tuple[RemovableNode, ...]  # cheapest first; all can go together
+    unplaceable: tuple[Unplaceable, ...]
+    index: int  # of the state that it was worked out from
+    time: int
