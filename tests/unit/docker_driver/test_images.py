@@ -1,0 +1,142 @@
+"""Pulls by the real engine from a registry on loopback, and the removal of what we pulled."""
+
+import base64
+import json
+import os
+from contextlib import closing, suppress
+
+import docker
+import pytest
+
+from tests.support.registry import Registry
+from trimtab_agent.core.driver import TaskError
+
+
+@pytest.fixture
+def registry(host):
+    with closing(Registry()) as registry:
+        yield registry
+    for id in registry.images:
+        with suppress(docker.errors.NotFound):
+            host.engine.api.remove_image(id, force=True)
+
+
+def present(host, registry):
+    """For each image that was published, whether the engine has it."""
+    held = host.engine.api.images(quiet=True)
+    return [id in held for id in registry.images]
+
+
+def test_when_an_image_is_pulled(host, registry):
+    fixed, latest = registry.publish("1"), registry.publish("latest").removesuffix(":latest")
+    assert host.get_image(image=fixed) == [f"Downloading image {fixed}"]
+    assert host.get_image(image=fixed) == []
+    assert host.get_image(image=fixed, config="force_pull = true")
+    assert host.get_image(image=latest)
+    registry.publish("latest")
+    assert host.get_image(image=latest)
+    assert present(host, registry) == [True] * 3
+
+
+def test_a_latest_that_was_built_here_is_not_pulled(host, registry):
+    name = f"{registry.address}/built"
+    host.engine.api.tag(host.image, name)
+    try:
+        assert host.get_image(image=name) == []
+    finally:
+        host.engine.api.remove_image(name)
+
+
+def test_a_pull_that_fails_midway_never_passes_for_the_stale_image(host, registry):
+    host.get_image(image=registry.publish("latest"))
+    registry.fault = "corrupt"
+    with pytest.raises(TaskError, match=r"Cannot pull .*app:latest: .*verification failed"):
+        host.get_image(image=registry.publish("latest"))
+    with pytest.raises(TaskError, match=r"Cannot pull .*app:absent: .*manifest unknown"):
+        host.get_image(image=f"{registry.address}/app:absent")
+
+
+def test_a_pull_that_stalls_ends(host, registry):
+    registry.fault = "stall"
+    with pytest.raises(TaskError, match=r"longer than 500ms \(image_pull_timeout\)") as raised:
+        host.get_image(image=registry.publish(), config='image_pull_timeout = "500ms"')
+    assert raised.value.retryable
+    host.boot('pull_activity_timeout = "500ms"')
+    with pytest.raises(TaskError, match=r"no progress for 500ms \(pull_activity_timeout\)"):
+        host.get_image(image=registry.publish())
+
+
+def test_each_source_of_credentials(host, registry, monkeypatch):
+    def pull(config=""):
+        host.get_image(image=registry.publish(), config=f"force_pull = true\n{config}")
+
+    registry.login = "robot:sesame"
+    with pytest.raises(TaskError, match="no basic auth credentials"):
+        pull()
+    with pytest.raises(TaskError, match="unauthorized") as raised:
+        pull('auth {\n username = "robot"\n password = "mistaken"\n }')
+    assert "mistaken" not in str(raised.value)
+    pull('auth {\n username = "robot"\n password = "sesame"\n }')
+
+    helper = host.directory / "docker-credential-test"
+    helper.write_text(
+        """#!/bin/sh\ncat >/dev/null; echo '{"Username":"robot","Secret":"sesame"}'"""
+    )
+    helper.chmod(0o755)
+    monkeypatch.setenv("PATH", str(host.directory), prepend=os.pathsep)
+    host.boot('auth { helper = "test" }')
+    pull()
+
+    file = host.directory / "auth.json"
+    host.boot(f'auth {{ config = "{file}" }}')
+    with pytest.raises(TaskError, match=r"cannot look up the credentials .*auth\.json"):
+        pull()
+    with pytest.raises(TaskError, match="no basic auth credentials"):
+        pull("auth_soft_fail = true")
+    login = {"auth": base64.b64encode(b"robot:sesame").decode()}
+    file.write_text(json.dumps({"auths": {registry.address: login}}))
+    pull()
+
+    file.rename(host.directory / "config.json")  # where `docker login` keeps them
+    host.boot()
+    pull()
+    assert present(host, registry) == [False, False, True, True, False, False, True, True]
+
+
+def test_only_images_that_we_pulled_and_nothing_uses_are_removed(host, registry):
+    theirs = registry.publish("theirs")
+    host.engine.api.pull(theirs)
+    host.get_image(image=theirs, config="force_pull = true")
+    used = registry.publish("used")
+    host.get_image(image=used)
+    for _ in range(2):  # the first loses its name to the second
+        host.get_image(image=registry.publish("latest"))
+    user = host.engine.containers.create(used, "true")
+    try:
+        host.boot("gc { image = false }")
+        host.collect_garbage()
+        host.boot()
+        host.do(host.driver._collect(image_delay=600 * 10**9))
+        assert present(host, registry) == [True] * 4
+        host.collect_garbage()
+        assert present(host, registry) == [True, True, False, False]
+    finally:
+        user.remove()
+    host.collect_garbage()
+    assert present(host, registry) == [True, False, False, False]
+
+
+def test_an_archive_is_loaded(host, registry):
+    name = registry.publish()
+    launch = host.plan(image=name, config='load = "image.tar"')
+    archive = launch.task_dir / "local/image.tar"
+    with pytest.raises(TaskError, match=r"image\.tar: No such file"):
+        host.prepare(launch, print)
+    archive.write_bytes(b"no archive" * 100)
+    with pytest.raises(TaskError, match="tar"):
+        host.prepare(launch, print)
+    host.engine.api.pull(name)
+    archive.write_bytes(b"".join(host.engine.api.get_image(name)))
+    host.engine.api.remove_image(name)
+    host.prepare(launch, print)
+    assert present(host, registry) == [True]
