@@ -86,3 +86,12 @@ def busybox(docker_engine):
     from tests.support.images import busybox_image
 
     return busybox_image(docker_engine)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A running PostgreSQL server. Take a `new_database()` of it."""
+    from tests.support.postgres import Postgres
+
+    with closing(Postgres()) as server:
+        yield server

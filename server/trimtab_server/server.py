@@ -1,64 +1,108 @@
-"""The server role: a store, the control plane on it, and the two ports in front."""
+"""The server role: a database, a seat among the servers on it, and the two ports in front."""
 
 import asyncio
+import hmac
 import resource
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, closing, contextmanager, suppress
+from functools import partial
 
-from trimtab_server.api.app import API, build_api
-from trimtab_server.api.link import build_link
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.control.sealing import check_key
-from trimtab_server.state.codec import UnreadableRecord
-from trimtab_server.store import MemoryStore, SqliteStore, StoreError, load_encryption_key
+from trimtab_server.control.snapshots import read_state, readable
+from trimtab_server.leadership.forwarding import Forwarder
+from trimtab_server.leadership.front import Front
+from trimtab_server.leadership.seat import Seat
+from trimtab_server.store import MemoryStore, SqliteStore, Store, StoreError, load_encryption_key
+from trimtab_server.store.election import Election, Member, Unopposed
 from trimtab_server.store.keys import KEY_BYTES
+from trimtab_shared import __version__
 from trimtab_shared.config import Config
 from trimtab_shared.listening import listening
 
 
 class Server:
-    def __init__(self, plane: ControlPlane, config: Config, node_id: Callable[[], str]) -> None:
-        self._plane = plane
-        self._config = config
-        self._api = build_api(plane, config, node_id)
-        self.ready = asyncio.Event()  # set once both ports answer
+    def __init__(self, seat: Seat, node_id: Callable[[], str]) -> None:
+        self._seat = seat
+        self._node_id = node_id
+        self.reload = seat.reload
+        # Set once both ports answer, and it leads, follows, or has found the database away.
+        self.ready = asyncio.Event()
 
     async def run(self) -> None:
-        """Until cancelled. Raises ListenError, in an exception group."""
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._plane.run())
-            await self._plane.ready.wait()
-            async with (
-                listening(self._api, lambda: self._config, "http"),
-                listening(build_link(self._api[API]), lambda: self._config, "rpc"),
-            ):
-                self.ready.set()
-                await asyncio.Future()
-
-    async def reload(self, config: Config) -> None:
-        self._config = self._api[API].config = config
-        await self._plane.reload(config.control_settings())
+        """Until cancelled. Raises StoreError and ListenError."""
+        seat = self._seat
+        async with aclosing(Forwarder(seat, self._node_id)) as forwarder:
+            front = Front(seat, forwarder)
+            try:
+                async with (
+                    listening(front.http, lambda: seat.config, "http"),
+                    listening(front.rpc, lambda: seat.config, "rpc"),
+                    asyncio.TaskGroup() as tasks,
+                ):
+                    tasks.create_task(seat.run())
+                    tasks.create_task(forwarder.run())
+                    await seat.until(lambda: seat.settled)
+                    self.ready.set()
+            except* StoreError as errors:
+                cause: BaseException = errors
+                while isinstance(cause, BaseExceptionGroup):
+                    cause = cause.exceptions[0]
+                raise cause from None
 
 
 @contextmanager
 def open_server(
     config: Config, environ: Mapping[str, str], node_id: Callable[[], str], *, durable: bool
 ) -> Iterator[Server]:
-    """Lock and load the store, which is in memory unless `durable`. Raises StoreError.
+    """Its own store is in memory unless `durable`. Raises StoreError.
 
     `node_id` names the agent in the same process, and is empty if there is none.
     """
     _allow_many_connections()
-    directory = config.server_dir
-    with closing(SqliteStore(directory) if durable else MemoryStore()) as store:
-        key = load_encryption_key(directory, environ) if durable else secrets.token_bytes(KEY_BYTES)
-        try:
-            plane = ControlPlane(store, config.control_settings(), key)
-        except UnreadableRecord as error:
-            raise StoreError(f"Cannot load {directory}: {error}") from error
-        check_key(plane.state, key)
-        yield Server(plane, config, node_id)
+    election: Election
+    if config.server.store:
+        key = load_encryption_key(config.server_dir, environ)
+        election = _shared_election(config, key)
+    elif durable:
+        election = Unopposed(SqliteStore(config.server_dir))
+        key = load_encryption_key(config.server_dir, environ)
+    else:
+        election, key = Unopposed(MemoryStore()), secrets.token_bytes(KEY_BYTES)
+    with closing(election), ThreadPoolExecutor(2, thread_name_prefix="seat") as threads:
+        yield Server(Seat(election, partial(_load, key), threads, config, node_id), node_id)
+
+
+def _shared_election(config: Config, key: bytes) -> Election:
+    try:
+        from trimtab_server.store.postgres import PostgresElection
+    except ImportError as error:
+        raise StoreError(
+            f"server.store needs psycopg ({error}). Install trimtab with its `postgres` extra."
+        ) from None
+    member = Member(
+        name=config.node_name,
+        datacenter=config.datacenter,
+        version=__version__,
+        http=config.advertised("http"),
+        rpc=config.advertised("rpc"),
+        key_id=hmac.digest(key, b"key id", "sha256")[:8].hex(),
+    )
+    vet = partial(read_state, encryption_key=key, source=_source(config))
+    return PostgresElection(config.server.store, member, vet)
+
+
+def _load(key: bytes, store: Store, config: Config) -> ControlPlane:
+    with readable(_source(config)):
+        plane = ControlPlane(store, config.control_settings(), key)
+    check_key(plane.state, key)
+    return plane
+
+
+def _source(config: Config) -> str:
+    return "the PostgreSQL database" if config.server.store else str(config.server_dir)
 
 
 def _allow_many_connections() -> None:

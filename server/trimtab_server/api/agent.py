@@ -4,6 +4,7 @@ from trimtab_server.api.access import AGENT_READ, ANY_TOKEN, NODE_READ, OPEN
 from trimtab_server.api.call import Call
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json
+from trimtab_server.store.election import Peer
 from trimtab_shared import __version__
 from trimtab_shared.config import Config
 
@@ -17,7 +18,7 @@ async def leader(call: Call) -> object:
 
 @routes.get("/v1/status/peers", ANY_TOKEN)
 async def peers(call: Call) -> object:
-    return [call.api.config.advertised("rpc")]
+    return call.api.link_addresses()
 
 
 @routes.get("/v1/regions", ANY_TOKEN)
@@ -29,8 +30,8 @@ async def regions(call: Call) -> object:
 async def health(call: Call) -> object:
     """Anyone may ask, so the cause of a failure is left to the log."""
     problems = {"server": "changes cannot be stored" if call.plane.writer.failure else ""}
-    if call.api.config.client.enabled:
-        node = call.state.nodes.find(call.api.node_id())
+    if call.node_id:
+        node = call.state.nodes.find(call.node_id)
         problems["client"] = "" if node and node.status == "ready" else "its node is not ready"
     asked = call.request.query.getall("type", None) or problems
     problems = {role: problems.get(role, f"{role} not enabled") for role in asked}
@@ -45,7 +46,7 @@ async def members(call: Call) -> object:
         "ServerName": config.node_name,
         "ServerRegion": config.region,
         "ServerDC": config.datacenter,
-        "Members": [_member(config)],
+        "Members": [_own_member(config), *(_peer_member(config, p) for p in call.api.peers())],
     }
 
 
@@ -59,9 +60,9 @@ async def describe(call: Call) -> object:
     config = call.api.config
     server = {"server": "true", "leader": "true", "leader_addr": config.advertised("rpc")}
     stats = {"nomad": server}
-    if node_id := call.api.node_id():
+    if node_id := call.node_id:
         stats["client"] = {"node_id": node_id, "known_servers": ",".join(config.server_addresses())}
-    return {"config": _public_config(config), "member": _member(config), "stats": stats}
+    return {"config": _public_config(config), "member": _own_member(config), "stats": stats}
 
 
 def _public_config(config: Config) -> Json:
@@ -84,19 +85,29 @@ def _public_config(config: Config) -> Json:
     }
 
 
-def _member(config: Config) -> Json:
-    host, _, port = config.advertised("rpc").rpartition(":")
+def _own_member(config: Config) -> Json:
+    address = config.advertised("rpc")
+    return _member(config, config.node_name, config.datacenter, __version__, address, "alive")
+
+
+def _peer_member(config: Config, peer: Peer) -> Json:
+    member, status = peer.member, "alive" if peer.alive else "failed"
+    return _member(config, member.name, member.datacenter, member.version, member.rpc, status)
+
+
+def _member(config: Config, name: str, dc: str, build: str, address: str, status: str) -> Json:
+    host, _, port = address.rpartition(":")
     host = host.strip("[]")
     return {
-        "Name": f"{config.node_name}.{config.region}",
+        "Name": f"{name}.{config.region}",
         "Addr": host,
         "Port": int(port),
-        "Status": "alive",
+        "Status": status,
         "Tags": {
             "role": "nomad",
             "region": config.region,
-            "dc": config.datacenter,
-            "build": __version__,
+            "dc": dc,
+            "build": build,
             "rpc_addr": host,
             "port": port,
         },

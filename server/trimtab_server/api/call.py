@@ -1,6 +1,6 @@
 """One request, as a handler sees it."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,10 +13,13 @@ from trimtab_server.api.callers import Caller, Callers, Stranger
 from trimtab_server.api.history import History
 from trimtab_server.api.watch import Subject, Watches
 from trimtab_server.control.plane import ControlPlane
+from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Forbidden, Refused
+from trimtab_server.store.election import Peer
 from trimtab_shared.config import Config
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.model.base import MINUTE, SECOND
+from trimtab_shared.proxy import NODE_HEADER
 
 T = TypeVar("T")
 
@@ -40,6 +43,14 @@ class Api:
     watches: Watches
     history: History
     callers: Callers
+    # A server's seat sets these two.
+    peers: Callable[[], Sequence[Peer]] = tuple  # the other servers
+    restore: Callable[[State], Awaitable[None]] | None = None
+
+    def link_addresses(self) -> tuple[str, ...]:
+        """Of every live server, this one first."""
+        others = (peer.member.rpc for peer in self.peers() if peer.alive)
+        return self.config.advertised("rpc"), *others
 
 
 def denied(reason: str = "") -> Forbidden:
@@ -63,6 +74,11 @@ class Call:
     @property
     def namespace(self) -> str:
         return self.text("namespace") or "default"
+
+    @property
+    def node_id(self) -> str:
+        """Of the host that the caller asked, which may have passed the call on. It may be empty."""
+        return self.request.headers.get(NODE_HEADER, self.api.node_id())
 
     def text(self, name: str, default: str = "") -> str:
         return self.request.query.get(name, default)

@@ -170,7 +170,7 @@ async def stop_orphans(call: Call) -> object:
 
 
 def _node(call: Call, named: str = "") -> Node:
-    node_id = named or call.text("node_id") or call.api.node_id()
+    node_id = named or call.text("node_id") or call.node_id
     if not node_id:
         raise Refused("this server runs no agent, so name a node with node_id")
     return nodes.find_node(call.state, node_id)

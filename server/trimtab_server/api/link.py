@@ -151,7 +151,7 @@ class _Listener:
             raise Forbidden(f"client.join_token {problem}")
         http_address = f"{'https' if config.tls.http else 'http'}://{config.advertised('http')}"
         return await self._sessions.open(
-            hello, connection, self._requests.serve, http_address, (config.advertised("rpc"),)
+            hello, connection, self._requests.serve, http_address, self._api.link_addresses()
         )
 
 

@@ -19,5 +19,8 @@ class MemoryStore:
         for key in deletes:
             self._rows.pop(key, None)
 
+    def replace(self, rows: Sequence[Row]) -> None:
+        self._rows = {row[0]: row for row in rows}
+
     def close(self) -> None:
         pass

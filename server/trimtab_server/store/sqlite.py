@@ -37,18 +37,19 @@ class SqliteStore:
 
     def __init__(self, directory: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
         self.path = directory.absolute() / FILE_NAME
+        self._version = newest_version(migrations)
         with self._explained("open"), ExitStack() as held:
             held.enter_context(lock_directory(directory))
             if not self.path.exists():
-                write_private(self.path, _empty_database(newest_version(migrations)))
+                write_private(self.path, _empty_database(self._version))
             version = _inspect(self.path, migrations)
             self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
             held.callback(self._db.close)
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
-            if version < newest_version(migrations):
-                self._replace(migrate(self.load(), version, migrations), newest_version(migrations))
+            if version < self._version:
+                self.replace(migrate(self.load(), version, migrations))
             self._held = held.pop_all()
 
     def load(self) -> Iterator[Row]:
@@ -60,14 +61,14 @@ class SqliteStore:
             self._put(puts)
             self._db.executemany("DELETE FROM records WHERE key = ?", zip(deletes))
 
-    def close(self) -> None:
-        self._held.close()
-
-    def _replace(self, rows: Sequence[Row], version: int) -> None:
+    def replace(self, rows: Sequence[Row]) -> None:
         with self._transaction():
             self._db.execute("DELETE FROM records")
             self._put(rows)
-            self._db.execute(f"PRAGMA user_version = {version}")
+            self._db.execute(f"PRAGMA user_version = {self._version}")
+
+    def close(self) -> None:
+        self._held.close()
 
     def _put(self, rows: Sequence[Row]) -> None:
         self._db.executemany(_PUT, ((key, kind, crc32(body), body) for key, kind, body in rows))
@@ -125,6 +126,6 @@ def _inspect(path: Path, migrations: Sequence[Migration]) -> int:
 
 def _damaged(path: Path, detail: str) -> StoreError:
     return StoreError(
-        f"{path} is damaged ({detail}). Nothing was changed. Restore a backup, or move the "
-        "directory away to start an empty cluster; running tasks are kept either way."
+        f"{path} is damaged ({detail}). Nothing was changed. Move the {FILE_NAME}* files away to "
+        "start an empty cluster, and restore a snapshot into it. Running tasks are kept."
     )

@@ -1,14 +1,10 @@
 """Checks that span several keys, made after all files are merged."""
 
 from collections.abc import Iterator
-from operator import attrgetter
 
 from trimtab_shared.config.exposure import find_exposures, open_doors
 from trimtab_shared.config.root import Config
 from trimtab_shared.tls import TlsError, accepting
-
-# Each promises safety, so a warning that it has no effect would not be enough.
-UNSUPPORTED = ("server.store",)
 
 
 def find_gaps(config: Config) -> Iterator[str]:
@@ -26,9 +22,8 @@ def find_gaps(config: Config) -> Iterator[str]:
 
 
 def find_mistakes(config: Config) -> Iterator[str]:
-    for key in UNSUPPORTED:
-        if attrgetter(key)(config):
-            yield f"trimtab does not support {key}, and will not run as if it did."
+    if config.server.store and not config.server.store.startswith(("postgresql://", "postgres://")):
+        yield "server.store must be a postgresql:// URL. Leave it out for SQLite in data_dir."
     if config.server.enabled and config.ports.http == config.ports.rpc:
         yield f"ports.http and ports.rpc are both {config.ports.http}, and must differ."
     if config.client.enabled:
@@ -69,7 +64,7 @@ def find_doubts(config: Config) -> Iterator[str]:
     if config.server.enabled and config.server.bootstrap_expect > 1 and not config.server.store:
         yield (
             "server.bootstrap_expect has no effect in trimtab: a server with its own data_dir is a "
-            "whole cluster, so run just one"
+            "whole cluster, so run just one, or give them all the same server.store"
         )
     leaves = config.leave_on_interrupt or config.leave_on_terminate
     if config.client.drain_on_shutdown is not None and not leaves:

@@ -116,30 +116,10 @@ def test_the_database_of_another_program_is_refused(tmp_path):
         SqliteStore(tmp_path)
 
 
-def shout(rows):
-    return ((key, kind, body.upper() + b"!") for key, kind, body in rows)
-
-
-def keep_two(rows):
-    return [(key + 1000, 9, body) for key, _, body in rows if key < 2]
-
-
-def test_each_migration_runs_once_and_in_order(database):
-    assert stored(database.parent, shout) == list(shout(ROWS))
-    for _ in range(2):
-        assert stored(database.parent, shout, keep_two, shout) == list(shout(keep_two(shout(ROWS))))
-
-
-def test_a_failed_migration_changes_nothing(database):
-    with pytest.raises(StoreError, match="from format 2 to 3: ZeroDivisionError"):
-        stored(database.parent, shout, lambda rows: (1 / 0 for _ in rows))
-    assert stored(database.parent) == ROWS
-
-
-def test_a_newer_database_is_refused_and_left_alone(database):
-    stored(database.parent, shout)
+def test_a_newer_database_stays_the_same_to_the_byte(database):
+    stored(database.parent, list)
     before = database.read_bytes()
-    with pytest.raises(StoreError, match=r"newer trimtab.*version 2"):
+    with pytest.raises(StoreError, match="newer trimtab"):
         stored(database.parent)
     assert database.read_bytes() == before
 

@@ -1,0 +1,52 @@
+"""Saving and restoring the whole state."""
+
+from base64 import b64encode
+from hashlib import sha256
+
+from aiohttp import web
+
+from trimtab_server.api.access import MANAGEMENT
+from trimtab_server.api.call import Call, TooLarge
+from trimtab_server.api.routes import Routes
+from trimtab_server.control import snapshots
+from trimtab_server.state.errors import Refused
+from trimtab_server.store import StoreError
+from trimtab_server.store.snapshot import MAX_BYTES
+
+routes = Routes()
+
+
+@routes.get("/v1/operator/snapshot", MANAGEMENT)
+async def save(call: Call) -> object:
+    headers = call.headers() | {"Content-Type": "application/gzip"}
+    packed = await snapshots.save(call.plane)
+    digest = b64encode(sha256(packed).digest()).decode()
+    return web.Response(body=packed, headers=headers | {"Digest": f"sha-256={digest}"})
+
+
+@routes.put("/v1/operator/snapshot", MANAGEMENT)
+async def restore(call: Call) -> object:
+    plane = call.plane
+    if call.api.restore is None:
+        raise Refused("this server has no store to restore into")
+    packed, moment = await _upload(call.request), plane.moment()
+    try:
+        state = await plane.world.compute(
+            lambda: snapshots.prepare(packed, plane.encryption_key, moment)
+        )
+    except StoreError as error:
+        raise Refused(str(error)) from None
+    await call.api.restore(state)
+    return None
+
+
+async def _upload(request: web.Request) -> bytes:
+    packed = bytearray()
+    try:
+        while max(len(packed), request.content_length or 0) <= MAX_BYTES:
+            if not (piece := await request.content.readany()):
+                return bytes(packed)
+            packed += piece
+    except web.RequestPayloadError:
+        raise Refused("the request body is not encoded as its headers say") from None
+    raise TooLarge(f"the snapshot is over the limit of {MAX_BYTES >> 20} MiB")

@@ -1,0 +1,63 @@
+"""One spell of leading: a control plane on the state as it was loaded, and its two applications."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from aiohttp import web
+
+from trimtab_server.api.app import API, build_api
+from trimtab_server.api.link import build_link
+from trimtab_server.control.plane import ControlPlane
+from trimtab_shared.config import Config
+from trimtab_shared.config.root import Listener
+
+
+class Term:
+    """It listens on no port: the server's front hands it requests."""
+
+    def __init__(self, plane: ControlPlane, config: Config, node_id: Callable[[], str]) -> None:
+        app = build_api(plane, config, node_id)
+        app.on_response_prepare.append(self._admit_staleness)
+        self.api = app[API]
+        self._runners = {"http": web.AppRunner(app), "rpc": web.AppRunner(build_link(self.api))}
+        self._stopped = False
+
+    @property
+    def active(self) -> bool:
+        return self.api.plane.ready.is_set() and not self._stopped
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Afterwards no commit is under way and no agent is linked, but reads are answered."""
+        for runner in self._runners.values():
+            await runner.setup()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                plane = tasks.create_task(self.api.plane.run())
+                yield
+                self._stopped = True
+                plane.cancel()
+        finally:
+            self._stopped = True
+            await self._runners["rpc"].cleanup()
+
+    async def close(self) -> None:
+        """Ends blocking queries and event streams, whose clients then ask the next leader."""
+        await self._runners["http"].cleanup()
+
+    async def handle(self, listener: Listener, request: web.Request) -> web.StreamResponse:
+        server = self._runners[listener].server
+        assert server is not None
+        request = request.clone()  # the original remembers that it was routed to the front
+        try:
+            response = await server.request_handler(request)
+        except web.HTTPException as error:
+            response = web.Response(status=error.status, text=error.text, headers=error.headers)
+        with suppress(ConnectionError):
+            await response.prepare(request)  # with the headers that this application adds
+        return response
+
+    async def _admit_staleness(self, request: web.Request, response: web.StreamResponse) -> None:
+        if self._stopped:
+            response.headers["X-Nomad-KnownLeader"] = "false"

@@ -1,0 +1,187 @@
+"""The lease: one row, whose epoch grows at each takeover and whose beat says that it is held."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from trimtab_server.store.base import Row, StoreAway, StoreError
+from trimtab_server.store.election import LEASE_SECONDS, Member, Peer, Standing
+from trimtab_server.store.keys import KEY_VARIABLE
+from trimtab_server.store.migrations import (
+    MIGRATIONS,
+    Migration,
+    check_version,
+    migrate,
+    newest_version,
+)
+from trimtab_server.store.postgres.connection import Address, Connection, NotWelcome
+from trimtab_server.store.postgres.records import PostgresStore, damaged, read_rows
+
+_TABLES = ("trimtab_lease", "trimtab_records", "trimtab_servers")
+_COUNT_TABLES = "SELECT count(to_regclass(name)) FROM unnest(%(names)s::text[]) AS name"
+# Sent as one message, so it is one transaction. Its lock keeps two new servers from racing.
+_CREATE = """
+    SELECT pg_advisory_xact_lock(1953655149);
+    CREATE TABLE IF NOT EXISTS trimtab_lease (
+        format integer NOT NULL, epoch bigint NOT NULL, beat bigint NOT NULL, holder text NOT NULL
+    );
+    CREATE TABLE IF NOT EXISTS trimtab_records (
+        key bigint PRIMARY KEY, kind integer NOT NULL, checksum bigint NOT NULL, body bytea NOT NULL
+    );
+    CREATE TABLE IF NOT EXISTS trimtab_servers (
+        id text PRIMARY KEY, member text NOT NULL, seen timestamptz NOT NULL
+    );
+    INSERT INTO trimtab_lease SELECT 1, 0, 0, '' WHERE NOT EXISTS (SELECT FROM trimtab_lease)
+"""
+_READ = "SELECT format, epoch, beat, holder FROM trimtab_lease"
+_RENEW = "UPDATE trimtab_lease SET beat = beat + 1 WHERE epoch = %(epoch)s RETURNING 1"
+_TAKE = """
+    UPDATE trimtab_lease SET epoch = epoch + 1, holder = %(id)s
+    WHERE epoch = %(epoch)s AND beat = %(beat)s RETURNING epoch
+"""
+_ATTEND = """
+    WITH present AS (
+        INSERT INTO trimtab_servers VALUES (%(id)s, %(member)s, now())
+        ON CONFLICT (id) DO UPDATE SET member = excluded.member, seen = excluded.seen
+    ), forgotten AS (
+        DELETE FROM trimtab_servers WHERE id <> %(id)s AND seen < now() - interval '1 day'
+    )
+    SELECT id, member, seen > now() - interval '10 seconds'
+    FROM trimtab_servers WHERE id <> %(id)s ORDER BY id
+"""
+_LEAVE = """
+    WITH gone AS (DELETE FROM trimtab_servers WHERE id = %(id)s)
+    UPDATE trimtab_lease SET epoch = epoch + 1, holder = '' WHERE epoch = %(epoch)s
+"""
+
+
+class _Lease(NamedTuple):
+    format: int  # the version of the records
+    epoch: int
+    beat: int
+    holder: str
+
+
+class PostgresElection:
+    """`vet` sees the records before this server first writes, and refuses them by StoreError.
+
+    An epoch ends with its connection: what became of a write that was under way cannot be known,
+    so the leader takes the lease anew, which fences that write, and reads everything again.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        member: Member,
+        vet: Callable[[list[Row]], object],
+        migrations: Sequence[Migration] = MIGRATIONS,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._address = Address(url)
+        self._member = member
+        self._id = f"{member.name} {member.rpc}"
+        self._vet = vet
+        self._migrations = migrations
+        self._version = newest_version(migrations)
+        self._clock = clock
+        self._connection: Connection | None = None
+        self._store: PostgresStore | None = None
+        self._admitted = False
+        self._watched: tuple[_Lease, float] | None = None  # and since when it has been so
+
+    def poll(self) -> Standing:
+        try:
+            connection = self._connection = self._connection or Connection(self._address)
+            if not self._admitted:
+                self._admit(connection)
+                self._admitted = True
+            return self._stand(connection)
+        except StoreError as error:
+            self._disconnect()
+            # What keeps a server from starting must not stop one that runs.
+            if self._admitted:
+                raise StoreAway(str(error)) from error
+            if isinstance(error, NotWelcome):
+                raise StoreError(str(error)) from error
+            raise
+
+    def close(self) -> None:
+        if self._connection:
+            with suppress(StoreError):
+                self._leave(self._connection)
+        self._disconnect()
+
+    def _admit(self, connection: Connection) -> None:
+        ((tables,),) = connection.run(_COUNT_TABLES, {"names": list(_TABLES)})
+        if tables == 0:
+            connection.run(_CREATE)
+        elif tables < len(_TABLES):
+            raise damaged(connection, f"it lacks one of the tables {', '.join(_TABLES)}")
+        version = _read_lease(connection).format
+        check_version(version, f"The data in {self._address}", self._migrations)
+        self._vet(migrate(read_rows(connection), version, self._migrations))
+        self._attend(connection)  # first by itself, so that of two that start together one sees
+        for member, alive in self._attend(connection).values():
+            if alive and member.key_id != self._member.key_id:
+                self._leave(connection)
+                raise StoreError(
+                    f"The server {member.name} uses {self._address} with another encryption key. "
+                    f"Give every server the same {KEY_VARIABLE}."
+                )
+
+    def _stand(self, connection: Connection) -> Standing:
+        if self._store and not connection.run(_RENEW, {"epoch": self._store.epoch}):
+            self._store = None
+        holder = self._id
+        if self._store is None:
+            lease = _read_lease(connection)
+            holder = lease.holder
+            if self._is_free(lease):
+                self._store = self._take(connection, lease)
+        peers = self._attend(connection)
+        leader = peers[holder].member if holder in peers and not self._store else None
+        return Standing(self._store, leader, tuple(peers.values()))
+
+    def _is_free(self, lease: _Lease) -> bool:
+        # A server that starts or reconnects and finds its own name there need not wait.
+        unheld = ("", self._id) if self._watched is None else ("",)
+        if self._watched is None or self._watched[0] != lease:
+            self._watched = lease, self._clock()
+        lapsed = self._clock() - self._watched[1] >= LEASE_SECONDS
+        return lease.format <= self._version and (lapsed or lease.holder in unheld)
+
+    def _take(self, connection: Connection, lease: _Lease) -> PostgresStore | None:
+        taken = connection.run(_TAKE, {"id": self._id, "epoch": lease.epoch, "beat": lease.beat})
+        if not taken:
+            return None
+        store = PostgresStore(connection, taken[0][0], self._version)
+        if lease.format < self._version:
+            store.replace(migrate(store.load(), lease.format, self._migrations))
+        return store
+
+    def _attend(self, connection: Connection) -> dict[str, Peer]:
+        """Say that this server is there, and learn of the others."""
+        values = {"id": self._id, "member": msgspec.json.encode(self._member).decode()}
+        return {
+            name: Peer(msgspec.json.decode(member, type=Member), alive)
+            for name, member, alive in connection.run(_ATTEND, values)
+        }
+
+    def _leave(self, connection: Connection) -> None:
+        connection.run(_LEAVE, {"id": self._id, "epoch": self._store.epoch if self._store else -1})
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        # Time in which we could not look proves nothing about the leader.
+        self._connection = self._store = self._watched = None
+
+
+def _read_lease(connection: Connection) -> _Lease:
+    rows = connection.run(_READ)
+    if len(rows) != 1 or rows[0][0] < 1:
+        raise damaged(connection, "trimtab_lease does not hold its one row")
+    return _Lease(*rows[0])

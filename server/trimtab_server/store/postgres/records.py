@@ -1,0 +1,91 @@
+"""The cluster's records in PostgreSQL, where each write is fenced by its leader's epoch."""
+
+from collections.abc import Iterator, Sequence
+from typing import LiteralString
+from zlib import crc32
+
+from trimtab_server.store.base import Row, StoreAway, StoreError
+from trimtab_server.store.postgres.connection import ANSWER_SECONDS, Connection
+
+_BULK_SECONDS = 120.0  # for reading or replacing every record
+_SLOWEST_BYTES_A_SECOND = 1 << 20
+_ROW_BYTES = 100  # what a row costs beside its body
+
+# The fence locks the lease's row, so a takeover comes wholly before the write, which then matches
+# no row and does nothing, or wholly after it, and then the new leader reads it.
+_WRITE: LiteralString = """
+    WITH fence AS (
+        UPDATE trimtab_lease SET beat = beat + 1, format = %(format)s
+        WHERE epoch = %(epoch)s RETURNING 1
+    ), put AS (
+        INSERT INTO trimtab_records
+        SELECT * FROM unnest(
+            %(keys)b::bigint[], %(kinds)b::integer[], %(checksums)b::bigint[], %(bodies)b::bytea[]
+        ) WHERE EXISTS (SELECT FROM fence)
+        ON CONFLICT (key) DO UPDATE
+        SET kind = excluded.kind, checksum = excluded.checksum, body = excluded.body
+    ), gone AS (
+        DELETE FROM trimtab_records WHERE {doomed} AND EXISTS (SELECT FROM fence)
+    )
+    SELECT 1 FROM fence
+"""
+_COMMIT = _WRITE.format(doomed="key = ANY(%(deletes)b::bigint[])")
+_REPLACE = _WRITE.format(
+    doomed="NOT EXISTS (SELECT FROM unnest(%(keys)b::bigint[]) AS kept WHERE kept = key)"
+)
+
+
+class PostgresStore:
+    """What one leader writes through, for one epoch and on one connection."""
+
+    def __init__(self, connection: Connection, epoch: int, version: int) -> None:
+        self.epoch = epoch
+        self._connection = connection
+        self._version = version
+
+    def load(self) -> Iterator[Row]:
+        return read_rows(self._connection)
+
+    def commit(self, puts: Sequence[Row], deletes: Sequence[int]) -> None:
+        size = sum(len(body) for _, _, body in puts) + _ROW_BYTES * (len(puts) + len(deletes))
+        self._write(_COMMIT, puts, deletes, ANSWER_SECONDS + size / _SLOWEST_BYTES_A_SECOND)
+
+    def replace(self, rows: Sequence[Row]) -> None:
+        self._write(_REPLACE, rows, (), _BULK_SECONDS)
+
+    def close(self) -> None:
+        """The connection is the election's."""
+
+    def _write(
+        self, statement: LiteralString, puts: Sequence[Row], deletes: Sequence[int], seconds: float
+    ) -> None:
+        # One statement may touch a row only once.
+        latest = {row[0]: row for row in puts}
+        for key in deletes:
+            latest.pop(key, None)
+        values = {
+            "epoch": self.epoch,
+            "format": self._version,
+            "keys": list(latest),
+            "kinds": [kind for _, kind, _ in latest.values()],
+            "checksums": [crc32(body) for _, _, body in latest.values()],
+            "bodies": [body for _, _, body in latest.values()],
+            "deletes": list(deletes),
+        }
+        if not self._connection.run(statement, values, seconds):
+            raise StoreAway("This server no longer leads.")
+
+
+def read_rows(connection: Connection) -> Iterator[Row]:
+    query = "SELECT key, kind, checksum, body FROM trimtab_records ORDER BY key"
+    for key, kind, checksum, body in connection.run(query, {}, _BULK_SECONDS):
+        if crc32(body) != checksum:
+            raise damaged(connection, f"record {key} does not match its checksum")
+        yield key, kind, body
+
+
+def damaged(connection: Connection, detail: str) -> StoreError:
+    return StoreError(
+        f"The data in {connection.address} is damaged ({detail}). Nothing was changed. Start on "
+        "an empty database, and restore a snapshot into it. Running tasks are kept."
+    )
