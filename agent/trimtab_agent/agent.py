@@ -83,8 +83,10 @@ class Agent:
             if not self.config.server.enabled:
                 port = build_port(self.node_id, self.link, lambda: self.config)
                 await stack.enter_async_context(listening(port, lambda: self.config, "http"))
-            for part in (self._directories, *self._drivers.values(), self.supervisor):
-                stack.push_async_callback(part.close)
+            stack.push_async_callback(self._directories.close)
+            for driver in self._drivers.values():
+                stack.push_async_callback(driver.close)
+            stack.push_async_callback(self.supervisor.close)
             await self._raw_exec.open()
             await self._look_at_host()
             await self.supervisor.start()

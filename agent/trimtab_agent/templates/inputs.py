@@ -49,7 +49,7 @@ class Inputs:
             while True:
                 self._set(key, await asyncio.to_thread(self._read_file, key.name))
                 await asyncio.sleep(FILE_POLL_SECONDS)
-        request = WatchInput(self._alloc_id, key.kind, key.name)
+        request = WatchInput(self._alloc_id, key.kind, key.name, self._task_dir.name)
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(StreamError),
             wait=tenacity.wait_random_exponential(multiplier=0.1, max=5),

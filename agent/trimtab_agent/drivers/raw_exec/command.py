@@ -48,7 +48,7 @@ class Surroundings:
             words = [nsenter, f"--net=/proc/{self.network_of}/ns/net", *become, "--", *words]
         elif account:
             options |= {"user": account.uid, "group": account.gid, "extra_groups": account.groups}
-        options = {"env": self.env, "cwd": self.directory} | options
+        options = {"env": self.env, "cwd": self.directory, **options}
         return subprocess.Popen(words, start_new_session=True, **options)
 
 

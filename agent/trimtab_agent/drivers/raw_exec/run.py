@@ -112,8 +112,8 @@ class ProcessRun:
         await asyncio.shield(self.ended)
 
     async def usage(self) -> Usage:
-        main = self._main()
-        return await asyncio.to_thread(processes.measure, self.record.keeper, main and main.pid)
+        pid = main.pid if (main := self._main()) else None
+        return await asyncio.to_thread(processes.measure, self.record.keeper, pid)
 
     def let_go(self) -> None:
         """Stop watching. The task runs on."""
