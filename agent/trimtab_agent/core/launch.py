@@ -92,8 +92,6 @@ def _host_mount(alloc: AllocContext, mount: VolumeMount, environment: Environmen
     if request is None:
         raise TaskError(f'The group has no volume "{mount.volume}"', event="Setup Failure")
     source = environment.interpolate(request.source)
-    if request.per_alloc:
-        source += f"[{alloc.spec.assignment.index}]"
     volume = alloc.runtime.node.host_volumes.get(source)
     if volume is None:
         raise TaskError(f'This node has no host volume "{source}"', event="Setup Failure")

@@ -80,13 +80,13 @@ def _group(job: Document, group: Document, report: Report) -> None:
         group["EphemeralDisk"]["Sticky"] = True
     _networks(group, report)
     names = {"JOB": job["Name"][:_TOO_LONG], "TASKGROUP": group["Name"][:_TOO_LONG]}
-    for service in group.get("Services", ()):
-        _service(service, names)
+    for service, place in report.each("Services", group.get("Services", ())):
+        _service(service, names, place)
     for task, part in report.each("Tasks", group.get("Tasks", ())):
         task.setdefault("Name", "")
         task["RestartPolicy"] = group["RestartPolicy"] | task.get("RestartPolicy", {})
-        for service in task.get("Services", ()):
-            _service(service, names | {"TASK": task["Name"][:_TOO_LONG]})
+        for service, place in part.each("Services", task.get("Services", ())):
+            _service(service, names | {"TASK": task["Name"][:_TOO_LONG]}, place)
         _task(task, part)
 
 
@@ -121,7 +121,7 @@ def _networks(holder: Document, report: Report) -> None:
             _warn_dropped(network, key, key.lower(), part)
 
 
-def _service(service: Document, names: dict[str, str]) -> None:
+def _service(service: Document, names: dict[str, str], report: Report) -> None:
     name = service.get("Name", "-".join(names.values()))
     words = names | {"TASK": names.get("TASK", "group")}
     for word, value in (words | {"BASE": "-".join(words.values())}).items():
@@ -129,7 +129,8 @@ def _service(service: Document, names: dict[str, str]) -> None:
     name = service["Name"] = name[:_TOO_LONG]
     if "TASK" in names:
         service.setdefault("TaskName", names["TASK"])
-    for check in service.get("Checks", ()):
+    for check, part in report.each("Checks", service.get("Checks", ())):
+        _warn_dropped(check, "Advertise", "advertise", part)
         check.setdefault("Name", f'service: "{name}" check')
         if "Type" in check:
             check["Type"] = check["Type"].lower()

@@ -203,8 +203,8 @@ def test_host_paths_volumes_and_devices_with_consent(host):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ('volumes = ["local"]', "is not SOURCE:TARGET"),
-        ('ulimit { nofile = "many" }', "must be a number or SOFT:HARD"),
+        ('volumes = ["${NOMAD_TASK_NAME}"]', "is not SOURCE:TARGET"),
+        ('ulimit { nofile = "${NOMAD_TASK_NAME}" }', "must be a number or SOFT:HARD"),
         ('security_opt = ["seccomp=local/absent"]', "absent: No such file"),
         ('ports = ["${NOMAD_TASK_NAME}"]', 'has a port "main"'),
         ('image_pull_timeout = "${NOMAD_TASK_NAME}"', "image_pull_timeout"),

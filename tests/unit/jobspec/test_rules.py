@@ -6,10 +6,20 @@ from trimtab_shared.jobspec import JobError, read_job
 PORT = 'network { port "http" {} };'
 TIMES = 'interval = "5s"; timeout = "1s"'
 BATCH = 'type = "batch";'
+BRIDGE = 'network { mode = "bridge"; port "http" {} };'
+VOLUME = 'volume "v" { type = "host"; source = "v" };'
+
+
+def docker(config):
+    return f'task "d" {{ driver = "docker"; config {{ image = "a"; {config} }} }}'
+
+
+def raw_exec(more=""):
+    return f'task "r" {{ driver = "raw_exec"; config {{ command = "a" }}; {more} }}'
 
 
 def check(keys):
-    return PORT + f'service {{ port = "http"; check {{ {TIMES}; {keys} }} }}'
+    return PORT + f'service {{ provider = "nomad"; port = "http"; check {{ {TIMES}; {keys} }} }}'
 
 
 def template(keys):
@@ -67,10 +77,21 @@ def template(keys):
         ("task", 'dispatch_payload { file = "../../a" }', "outside"),
         ("config", 'ports = ["http"]', 'no network block has a port "http"'),
         ("config", 'image_pull_timeout = "10"', "has no unit"),
+        ("config", 'ulimit { nofile = "many" }', "SOFT:HARD"),
+        ("config", 'volumes = ["data"]', "SOURCE:TARGET"),
+        ("config", "cpu_cfs_period = 1", "from 1,000"),
+        ("group", BRIDGE + docker("port_map { http = 80 }"), 'with its "to"'),
+        (
+            "group",
+            VOLUME + raw_exec('volume_mount { volume = "v"; destination = "/" }'),
+            "raw_exec",
+        ),
+        ("group", 'network { mode = "none" };' + raw_exec(), 'mode "none"'),
         # What trimtab does not run is refused by name.
         ("job", "multiregion {}", "multiregion"),
         ("job", 'task "x" { driver = "exec" }', 'the driver "exec"'),
         ("group", 'volume "v" { type = "csi"; source = "v" }', "CSI volumes"),
+        ("group", VOLUME.replace("}", "; per_alloc = true }"), "per_alloc"),
         ("group", 'network { mode = "cni/a" }', "CNI"),
         ("group", "service { connect { sidecar_service {} } }", "Consul Connect"),
         ("group", check('type = "grpc"'), "gRPC"),
@@ -105,6 +126,21 @@ def test_a_job_is_refused_with_its_cause(level, text, cause):
         ("task", "resources { disk = 10 }", "ephemeral_disk"),
         ("task", 'action "a" { command = "b" }', "alloc exec"),
         ("task", template('change_signal = "SIGHUP"'), "change_signal"),
+        ("job", 'update { stagger = "1m" }', "stagger"),
+        ("group", "restart { render_templates = true }", "render_templates"),
+        ("group", check('type = "tcp"; notes = "a"'), "notes"),
+        ("group", check('type = "tcp"; advertise = "a"'), "advertise"),
+        ("group", check('type = "tcp"; failures_before_warning = 1'), "failures_before_warning"),
+        ("group", check('type = "tcp"; path = "/"'), "path has no effect: it is for a check of"),
+        ("group", check('type = "tcp"; grpc_use_tls = true'), "grpc_use_tls"),
+        ("group", PORT + 'network { dns { options = ["a"] } }', "a further network block"),
+        ("task", 'resources { network { mode = "bridge" } }', "a task's network block"),
+        ("group", 'network { dns { options = ["a"] } };' + raw_exec(), "on a raw_exec task"),
+        ("group", BRIDGE + docker('network_aliases = ["a"]'), "no effect in bridge mode"),
+        ("group", BRIDGE + docker('network_mode = "host"'), "out of its group's network"),
+        ("config", 'network_mode = "container:a"; hostname = "b"', "hostname"),
+        ("config", 'load = "a.tar"; force_pull = true', "force_pull"),
+        ("config", "cpu_cfs_period = 5000", "without cpu_hard_limit"),
     ],
 )
 def test_a_setting_with_no_effect_gets_one_warning(level, text, cause):

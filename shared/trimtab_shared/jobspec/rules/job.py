@@ -108,7 +108,7 @@ def _check_group(job: Job, group: Group, report: Report) -> None:
     check_placement(job, group, report)
     check_policies(job, group, report)
     _check_scaling(group, report.at("Scaling"))
-    _check_volumes(job, group, report)
+    _check_volumes(group, report)
     unsupported.check_group(group, report)
     if not 1 <= len(group.tasks) <= MAX_TASKS:
         report.refuse(f"a group needs from 1 to {MAX_TASKS} tasks, not {len(group.tasks):,}")
@@ -137,13 +137,9 @@ def _check_scaling(group: Group, report: Report) -> None:
         report.refuse(f"the group's count ({group.count}) must lie between {bounds}")
 
 
-def _check_volumes(job: Job, group: Group, report: Report) -> None:
+def _check_volumes(group: Group, report: Report) -> None:
     for name, volume in group.volumes.items():
         part = report.at("Volumes", name)
         unsupported.check_volume(volume, part)
         if not volume.source:
             part.refuse("source is required")
-        if volume.per_alloc and job.runs_everywhere:
-            part.refuse(f"a {job.type} job cannot use per_alloc", "PerAlloc")
-        if volume.per_alloc and group.update and group.update.canary:
-            part.refuse("a group with canaries cannot use per_alloc", "PerAlloc")

@@ -2,6 +2,8 @@
 
 import ipaddress
 
+from msgspec.structs import replace
+
 from trimtab_shared.jobspec.report import Report
 from trimtab_shared.jobspec.rules import unsupported
 from trimtab_shared.jobspec.rules.names import check_distinct, check_name
@@ -16,11 +18,15 @@ PortLabels = dict[str | None, frozenset[str]]
 
 def check_networks(group: Group, report: Report) -> PortLabels:
     shared = _check_holder(group.networks, report)
+    for network, part in list(report.each("Networks", group.networks))[1:]:
+        _warn_beyond_ports(replace(network, mode=""), "a further network block", part)
     labels: PortLabels = {None: frozenset(port.label for port, _ in shared)}
     every = list(shared)
     for task, part in report.each("Tasks", group.tasks):
         own = _check_holder(task.resources.networks, part.at("Resources"))
         every += own
+        for network, place in part.at("Resources").each("Networks", task.resources.networks):
+            _warn_beyond_ports(network, "a task's network block", place)
         labels[task.name] = labels[None].union(port.label for port, _ in own)
         for port, place in own:
             if port.label in labels[None]:
@@ -55,6 +61,13 @@ def _check_holder(networks: tuple[Network, ...], report: Report) -> list[tuple[P
         part.within("To", "to", port.to, -1, MAX_PORT)
     check_distinct("port", ((port.label, part) for port, part in ports))
     return ports
+
+
+def _warn_beyond_ports(network: Network, block: str, report: Report) -> None:
+    mode = network.mode not in ("", "host")
+    for key, used in (("Mode", mode), ("DNS", network.dns), ("Hostname", network.hostname)):
+        if used:
+            report.warn(f"{key.lower()} has no effect in {block}, only in the group's first", key)
 
 
 def _is_address(text: str) -> bool:

@@ -2,21 +2,19 @@
 
 import re
 
-from trimtab_shared.durations import parse_duration
 from trimtab_shared.jobspec.report import Report
 from trimtab_shared.jobspec.rules import unsupported
+from trimtab_shared.jobspec.rules.driver import check_driver
 from trimtab_shared.jobspec.rules.files import check_files, check_signal
 from trimtab_shared.jobspec.rules.names import check_name
-from trimtab_shared.jobspec.rules.network import PortLabels, check_port_label
+from trimtab_shared.jobspec.rules.network import PortLabels
 from trimtab_shared.jobspec.rules.placement import check_placement
 from trimtab_shared.jobspec.rules.policy import check_restart
 from trimtab_shared.model.drivers import (
     DRIVERS,
-    DockerConfig,
-    DriverConfigError,
-    decode_driver_config,
 )
 from trimtab_shared.model.job import Group, Job
+from trimtab_shared.model.network import Network
 from trimtab_shared.model.task import Resources, Task
 
 # Sums over a node's allocations must stay exact in the scheduler's arrays.
@@ -29,7 +27,8 @@ def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: Re
         report.refuse('a task is not named ".", ".." or "alloc", and has no slash in its name')
     unsupported.check_task(task, report)
     if task.driver in DRIVERS:
-        _check_config(task, ports[task.name], report.at("Config"))
+        network = group.networks[0] if group.networks else Network()
+        check_driver(task, network, ports[task.name], report)
     _check_resources(task.resources, report.at("Resources"))
     check_placement(job, task, report)
     if task.restart != group.restart:
@@ -47,24 +46,6 @@ def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: Re
     _check_logs(group, task, report.at("LogConfig"))
     _check_mounts(group, task, report)
     check_files(task, report)
-
-
-def _check_config(task: Task, ports: frozenset[str], report: Report) -> None:
-    try:
-        config = decode_driver_config(task.driver, task.config)
-    except DriverConfigError as error:
-        report.refuse(str(error), *filter(None, error.key.split(".")))
-        return
-    if not isinstance(config, DockerConfig):
-        return
-    for key, labels in (("ports", config.ports), ("port_map", config.port_map)):
-        for label in labels:
-            check_port_label(key, label, ports, report)
-    if config.image_pull_timeout and "${" not in config.image_pull_timeout:
-        try:
-            parse_duration(config.image_pull_timeout)
-        except ValueError as error:
-            report.refuse(f"image_pull_timeout: {error}", "image_pull_timeout")
 
 
 def _check_resources(resources: Resources, report: Report) -> None:

@@ -3,14 +3,21 @@
 import re
 
 from trimtab_shared.jobspec.report import Report
+from trimtab_shared.model.base import wire_name
 from trimtab_shared.model.drivers import DRIVERS
 from trimtab_shared.model.job import Group, Job, VolumeRequest
 from trimtab_shared.model.network import Network
+from trimtab_shared.model.policy import UpdatePolicy
 from trimtab_shared.model.service import Check, Service
 from trimtab_shared.model.task import Artifact, Task, Template
 from trimtab_shared.template_functions import unsupported_functions
 
 _FOREIGN_SOURCE = re.compile(r"(s3|gcs|gs|hg|file|smb|ftp)(?:::|://)")
+_CHECK_FIELDS = {
+    "http": ("path", "protocol", "method", "header", "body", "tls_server_name", "tls_skip_verify"),
+    "script": ("command", "args"),
+    "grpc": ("grpc_service", "grpc_use_tls"),
+}
 
 
 def _lacks(report: Report, key: str, used: object, what: str) -> None:
@@ -31,6 +38,8 @@ def check_job(job: Job, report: Report) -> None:
 
 def check_group(group: Group, report: Report) -> None:
     _idle(report, "Consul", group.consul, "the consul block", "trimtab does not use Consul")
+    if group.update is not None and group.update.stagger != UpdatePolicy().stagger:
+        _idle(report.at("Update"), "Stagger", True, "stagger", "min_healthy_time sets the pace")
     if group.scaling is not None and group.scaling.policy:
         message = "trimtab does not act on a scaling policy; it serves it to an outside autoscaler"
         report.warn(message, "Scaling", "Policy")
@@ -41,6 +50,7 @@ def check_volume(volume: VolumeRequest, report: Report) -> None:
     if volume.type != "csi":
         report.one_of("Type", "type", volume.type, ("host",))
         _lacks(report, "Sticky", volume.sticky, "sticky volumes")
+        _lacks(report, "PerAlloc", volume.per_alloc, "per_alloc; give each volume its own group")
         _idle(report, "AccessMode", volume.access_mode, "access_mode")
         _idle(report, "AttachmentMode", volume.attachment_mode, "attachment_mode")
         _idle(report, "MountOptions", volume.mount_options, "mount_options")
@@ -78,6 +88,12 @@ def check_check(check: Check, report: Report) -> None:
     if check.type != "grpc":
         report.one_of("Type", "type", check.type, ("http", "tcp", "script"))
     _lacks(report, "Expose", check.expose, "exposing a check through Consul Connect")
+    _idle(report, "Notes", check.notes, "notes")
+    _idle(report, "FailuresBeforeWarning", check.failures_before_warning, "failures_before_warning")
+    for kind, fields in _CHECK_FIELDS.items():
+        for field in fields if check.type != kind else ():
+            used, reason = getattr(check, field), f'it is for a check of type "{kind}"'
+            _idle(report, wire_name(field), used, field, reason)
 
 
 def check_task(task: Task, report: Report) -> None:
@@ -98,6 +114,13 @@ def check_task(task: Task, report: Report) -> None:
     _idle(report, "Consul", task.consul, "the consul block", "trimtab does not use Consul")
     _idle(report, "Actions", task.actions, "action", "use alloc exec")
     _idle(report, "ScalingPolicies", task.scaling_policies, "a task's scaling block")
+    _idle(
+        report.at("RestartPolicy"),
+        "RenderTemplates",
+        task.restart.render_templates,
+        "render_templates",
+        "a template is rendered again whenever its inputs change",
+    )
     resources, part = task.resources, report.at("Resources")
     _lacks(part, "Cores", resources.cores, "reserving cores; use cpu")
     _lacks(part, "Devices", resources.devices, "scheduling devices")
