@@ -161,6 +161,8 @@ class Link:
             self._heard_at = _now()
             if isinstance(message, Assign):
                 self._owner.assign(message)
+            elif isinstance(message, messages.KnownServers):
+                self.servers.learn(self._config().server_addresses(), message.servers)
             elif isinstance(message, Refusal):
                 raise ConnectionError(message.reason)
             elif not isinstance(message, Heartbeat | Welcome):

@@ -15,6 +15,7 @@ from aiohttp.http import HttpProcessingError
 from trimtab_shared.browsers import refusing_foreign_pages
 from trimtab_shared.config.kinds import with_port
 from trimtab_shared.config.root import Config, Listener
+from trimtab_shared.connections import ConnectionLimit
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.tls import Renewing, TlsError, accepting
 
@@ -46,13 +47,15 @@ async def listening(
     async with AsyncExitStack() as stack:
         stack.push_async_callback(runner.cleanup)
         assert runner.server is not None
+        key = f"{listener}_max_conns_per_client"
+        limited = ConnectionLimit(runner.server, key, lambda: getattr(config().limits, key))
         tls = _tls_options(config, listener)
         hosts, port = config().bind(listener)
         for host in hosts:
             address = with_port(host, port)
             try:
                 server = await asyncio.get_running_loop().create_server(
-                    runner.server, host, port, backlog=_BACKLOG, **tls
+                    limited, host, port, backlog=_BACKLOG, **tls
                 )
             except OSError as error:
                 raise ListenError(

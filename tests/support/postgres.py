@@ -78,3 +78,10 @@ def sql(url, statement, *values):
     with psycopg.connect(url, autocommit=True) as db:
         cursor = db.execute(statement, values or None)
         return cursor.fetchall() if cursor.description else None
+
+
+def add_server_on(cluster, url, hcl="", *, start=True, **options):
+    """A server of `cluster` whose store is at `url`, or in SQLite if that is empty."""
+    server = cluster.add_server(f'server {{ store = "{url}" }}\n{hcl}', start=False, **options)
+    server.env |= SHARED_KEY
+    return cluster.start(server) if start else server

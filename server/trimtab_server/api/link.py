@@ -4,7 +4,6 @@ import asyncio
 import hmac
 import logging
 import struct
-from collections import Counter
 
 import msgspec
 from aiohttp import WSMessage, WSMsgType, web
@@ -13,6 +12,7 @@ from trimtab_server.api.agent_requests import AgentRequests
 from trimtab_server.api.call import Api
 from trimtab_server.control.sessions import Session
 from trimtab_server.state.errors import Forbidden, Refused
+from trimtab_shared.config import Config
 from trimtab_shared.link import messages
 from trimtab_shared.link.messages import Hello, Refusal, ToAgent, ToServer
 from trimtab_shared.model.base import SECOND
@@ -75,22 +75,17 @@ class _Listener:
         self._sessions = api.plane.sessions
         self._requests = AgentRequests(api.plane, api.watches)
         self._connections: set[_Connection] = set()
-        self._per_peer: Counter[str] = Counter()
 
     async def accept(self, request: web.Request) -> web.StreamResponse:
         peer = request.remote or ""
         # Any web page may open a WebSocket to this host, and only browsers send this header.
         if "Origin" in request.headers:
             raise web.HTTPForbidden(text="this port is for agents, not for browsers")
-        self._check_role(request)
-        if 0 < self._api.config.limits.rpc_max_conns_per_client <= self._per_peer[peer]:
-            raise web.HTTPTooManyRequests(text="rpc_max_conns_per_client has been reached")
         socket = web.WebSocketResponse(compress=False, max_msg_size=messages.MAX_MESSAGE_BYTES)
         if request.transport is None:
             raise web.HTTPBadRequest(text="the connection is closed")
         connection = _Connection(request.transport, peer)
         self._connections.add(connection)
-        self._per_peer[peer] += 1
         try:
             await socket.prepare(request)
             await self._converse(socket, connection)
@@ -98,24 +93,11 @@ class _Listener:
             pass
         finally:
             self._connections.remove(connection)
-            self._per_peer[peer] -= 1
-            if not self._per_peer[peer]:
-                del self._per_peer[peer]
         return socket
 
     async def hang_up(self, app: web.Application) -> None:
         for connection in self._connections:
             connection.close()
-
-    def _check_role(self, request: web.Request) -> None:
-        """The authority also signs certificates for people, which must not open a link."""
-        config = self._api.config
-        if config.tls.rpc and config.tls.verify_server_hostname:
-            wanted = (role_name("client", config.region), role_name("server", config.region))
-            if names_in(request.get_extra_info("peercert")).isdisjoint(wanted):
-                problem = f"its certificate does not name {wanted[0]}"
-                log.warning("refused the agent at %s: %s", request.remote, problem)
-                raise web.HTTPForbidden(text=problem)
 
     async def _converse(self, socket: web.WebSocketResponse, connection: _Connection) -> None:
         session = None
@@ -145,14 +127,23 @@ class _Listener:
             return None
         if not isinstance(hello, Hello):
             raise Refused(f"a link opens with Hello, not with {type(hello).__name__}")
-        token = config.server.join_token.encode()
-        if token and not hmac.compare_digest(hello.join_token.encode(), token):
-            problem = "is not the server's" if hello.join_token else "is required by this server"
-            raise Forbidden(f"client.join_token {problem}")
+        _check_membership(config, hello, names_in(socket.get_extra_info("peercert")))
         http_address = f"{'https' if config.tls.http else 'http'}://{config.advertised('http')}"
         return await self._sessions.open(
             hello, connection, self._requests.serve, http_address, self._api.link_addresses()
         )
+
+
+def _check_membership(config: Config, hello: Hello, certified: set[str]) -> None:
+    """That it belongs to the cluster. Which node it is, the node's own secret proves."""
+    # The authority also signs certificates for people, which must not open a link.
+    roles = (role_name("client", config.region), role_name("server", config.region))
+    if config.tls.rpc and config.tls.verify_server_hostname and certified.isdisjoint(roles):
+        raise Forbidden(f"tls.cert_file does not name {roles[0]}")
+    token = config.server.join_token.encode()
+    if token and not hmac.compare_digest(hello.join_token.encode(), token):
+        problem = "is not the server's" if hello.join_token else "is required by this server"
+        raise Forbidden(f"client.join_token {problem}")
 
 
 def _decode(frame: WSMessage) -> ToServer | None:

@@ -83,6 +83,8 @@ class Sessions:
     ) -> Session:
         """Registers the node and sends it its work, or raises `Refused`."""
         self._admit(hello)
+        if known := self._state.nodes.find(hello.node.id):
+            self._liveness.heard(known.key)  # it lives, even if a full disk turns it away now
         key = await self._writer.submit(nodes.join, hello)
         if key not in self._state.nodes:
             raise Unavailable("the node was removed while it registered")
@@ -121,6 +123,10 @@ class Sessions:
                 session.streams.receive(message)
             except ProtocolError as error:
                 raise Refused(str(error)) from None
+
+    def broadcast(self, message: ToAgent) -> None:
+        for session in list(self._sessions.values()):
+            session.connection.send(message)
 
     def detach(self, session: Session) -> None:
         """Stop speaking and listening to the node. Requests under way are still answered."""

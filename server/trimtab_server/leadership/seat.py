@@ -14,6 +14,7 @@ from trimtab_server.state.errors import Conflict, Unavailable
 from trimtab_server.store import Store, StoreAway, StoreError
 from trimtab_server.store.election import LEASE_SECONDS, POLL_SECONDS, Election, Standing
 from trimtab_shared.config import Config
+from trimtab_shared.link.messages import KnownServers
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -91,6 +92,9 @@ class Seat:
                 self.standing, self.trouble = before._replace(store=None), str(error)
             if (leader := self.standing.leader) and leader != before.leader:
                 log.info("following %s at %s", leader.name, leader.http)
+            if self.term and self.standing.peers != before.peers:
+                api = self.term.api
+                api.plane.sessions.broadcast(KnownServers(api.link_addresses()))
             self._asked_at = asked_at
             self._announce()
             await asyncio.sleep(asked_at + POLL_SECONDS - loop.time())

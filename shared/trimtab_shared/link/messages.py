@@ -37,6 +37,12 @@ class Welcome(Message, frozen=True, kw_only=True):
     servers: tuple[str, ...] = ()  # link addresses of every known server
 
 
+class KnownServers(Message, frozen=True):
+    """`Welcome.servers` has changed."""
+
+    servers: tuple[str, ...]
+
+
 class Refusal(Message, frozen=True):
     reason: str
 
@@ -121,7 +127,7 @@ class Close(Message, frozen=True):
 
 Frame = Open | Data | Credit | Close
 ToServer = Hello | Heartbeat | Fingerprint | Report | Frame
-ToAgent = Welcome | Refusal | Heartbeat | Assign | Frame
+ToAgent = Welcome | KnownServers | Refusal | Heartbeat | Assign | Frame
 
 encode = msgspec.msgpack.Encoder().encode
 to_server: msgspec.msgpack.Decoder[ToServer] = msgspec.msgpack.Decoder(ToServer)
