@@ -220,7 +220,8 @@ class TaskRunner:
             self.event("Task Setup", "Building the task's directory")
             if self.task.artifacts:
                 self.event("Downloading Artifacts", "Fetching the task's artifacts")
-            await runtime.workspace.provision(alloc.spec, self.task, self.environment().interpolate)
+            interpolate = self.environment(rendered=False).interpolate
+            await runtime.workspace.provision(alloc.spec, self.task, interpolate)
             self._set(provisioned=True)
         if self._templates:
             await self._templates.render(self._stall)
