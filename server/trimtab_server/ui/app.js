@@ -112,8 +112,17 @@ function draw() {
 }
 
 function pageView() {
-  const { page, loaded, failure, offline } = visit;
-  if (failure) return failureView(failure.status === 404 ? "Not found" : page.title, explain(failure));
+  try {
+    return currentView(visit);
+  } catch (error) {
+    reportError(error); // and go on reading: a frozen page would still say "Live"
+    return failureView("This page cannot be shown", String(error));
+  }
+}
+
+function currentView({ page, loaded, failure, offline }) {
+  if (failure)
+    return failureView(failure.status === 404 ? "Not found" : page.title, explain(failure));
   const ready = cluster && (loaded || !page.load);
   const stale = ready ? " This is how things last stood." : "";
   return [
@@ -127,7 +136,8 @@ function failureView(title, text) {
 }
 
 function headerView() {
-  const tab = ([name, href]) => h("a", { href, "aria-current": name === visit.page.tab && "page" }, name);
+  const tab = ([name, href]) =>
+    h("a", { href, "aria-current": name === visit.page.tab && "page" }, name);
   const [link, tone] = visit.offline ? ["Reconnecting", "bad"] : ["Live", "good"];
   const account = token.get()
     ? h("button.quiet", { onclick: () => useToken("") }, "Sign out")
@@ -137,7 +147,9 @@ function headerView() {
     h("nav", { "aria-label": "Pages" }, Object.entries(TABS).map(tab)),
     h(
       ".tools",
-      !visit.denied && (cluster || visit.offline) && h("span.link", { role: "status", class: tone }, link),
+      !visit.denied &&
+        (cluster || visit.offline) &&
+        h("span.link", { role: "status", class: tone }, link),
       h("button.quiet", { key: "theme", onclick: nextTheme }, `Theme: ${theme()}`),
       account,
     ),

@@ -16,20 +16,32 @@ export function usage([used, total], resource) {
   return `${AMOUNT[resource](used)} of ${AMOUNT[resource](total)}`;
 }
 
-/** With a `lit` job, all others fade. */
-export function bar(node, resource, lit) {
+/** What fills a node, each piece with its share of the whole. With a `lit` job, the others fade. */
+function pieces(node, resource, lit) {
   const [used, total] = node[resource];
-  const piece = (key, amount, classes, vars) =>
-    h("i", { key, class: classes, vars: { ...vars, share: amount / total } });
-  const pieces = node.shares.map((share) => {
-    const { job, phase, copies } = share;
-    const classes = lit && job.Key !== lit ? `${phase} faded` : phase;
-    const key = `${job.Key} ${phase} ${share.CPU} ${share.Memory}`;
-    return piece(key, copies * share[resource], classes, { colour: job.colour, copies });
-  });
+  const known = node.shares.map((each) => ({
+    key: `${each.job.Key} ${each.phase} ${each.CPU} ${each.Memory}`,
+    phase: each.phase,
+    copies: each.copies,
+    share: (each.copies * each[resource]) / total,
+    colour: lit && each.job.Key !== lit ? "var(--line)" : each.job.colour,
+  }));
   // Orphans, room that is being cleared, and jobs that the token cannot read.
-  const other = used - sum(node.shares, (share) => share.copies * share[resource]);
-  return h("span.bar", pieces, other > 0 && piece("other", other, "other"));
+  const share = (used - sum(node.shares, (each) => each.copies * each[resource])) / total;
+  return share > 0 ? [...known, { key: "other", share, colour: "var(--other)" }] : known;
+}
+
+export function bar(node, resource, lit) {
+  const piece = ({ key, phase, ...vars }) => h("i", { key, class: phase, vars });
+  return h("span.bar", pieces(node, resource, lit).map(piece));
+}
+
+/** The same as one image: an element for each piece of 1,000 nodes makes the page sluggish. */
+function gradient(node, resource, lit) {
+  let end = 0;
+  const stop = ({ colour, share }) => `${colour} 0 ${((end += share * 100)).toFixed(1)}%`;
+  const stops = [...pieces(node, resource, lit).map(stop), "transparent 0 100%"];
+  return `linear-gradient(to top, ${stops})`;
 }
 
 /** One stop for the tab key; the arrow keys move within it. */
@@ -53,7 +65,7 @@ export function nodeMap(nodes, { resource, lit, current, visit }) {
       onblur: hideTip,
       onpointerleave: hideTip,
     };
-    if (dense) return h("a.node", props, bar(node, resource, lit));
+    if (dense) return h("a.node", { ...props, vars: { fill: gradient(node, resource, lit) } });
     const name = h("span.name", h("span", node.Name), node.State !== "ready" && badge(node.State));
     return h("a.node", props, name, h("span.share", share), bar(node, resource, lit));
   };
@@ -71,8 +83,18 @@ export function nodeMap(nodes, { resource, lit, current, visit }) {
 function legend(dense) {
   const piece = (phase) => h("span.bar", h("i", { class: phase }));
   const marks = dense
-    ? { moving: h("span.mark"), draining: h("span.mark.warn"), ineligible: h("span.mark.warn.dotted"), down: h("span.mark.bad") }
-    : { running: piece("running"), starting: piece("pending"), "moving in": piece("arriving"), "moving out": piece("leaving") };
+    ? {
+        moving: h("span.mark"),
+        draining: h("span.mark.warn"),
+        ineligible: h("span.mark.warn.dotted"),
+        down: h("span.mark.bad"),
+      }
+    : {
+        running: piece("running"),
+        starting: piece("pending"),
+        arriving: piece("arriving"),
+        leaving: piece("leaving"),
+      };
   const entries = Object.entries(marks).map(([text, mark]) => h("li", mark, text));
   return h("ul.legend", { "aria-hidden": "true" }, entries);
 }
@@ -111,13 +133,25 @@ function nearest(from, links, [dx, dy]) {
 function showTip(anchor, node) {
   const tip = document.getElementById("tip");
   const line = ({ job, phase, copies }) =>
-    h("li", swatch(job), h("span", job.label), phase !== "running" && h("em", phase), h("b", `×${copies}`));
+    h(
+      "li",
+      swatch(job),
+      h("span", job.label),
+      phase !== "running" && h("em", phase),
+      h("b", `×${copies}`),
+    );
   const rest = node.shares.length - TIP_LINES;
   render(
     tip,
     h("p.tip-top", h("strong", node.Name), badge(node.State)),
-    Object.keys(AMOUNT).map((resource) => h("p.detail", `${resource} ${usage(node[resource], resource)}`)),
-    h("ul", node.shares.slice(0, TIP_LINES).map(line), rest > 0 && h("li.detail", `and ${rest} more`)),
+    Object.keys(AMOUNT).map((resource) =>
+      h("p.detail", `${resource} ${usage(node[resource], resource)}`),
+    ),
+    h(
+      "ul",
+      node.shares.slice(0, TIP_LINES).map(line),
+      rest > 0 && h("li.detail", `and ${rest} more`),
+    ),
   );
   tip.hidden = false;
   const box = anchor.getBoundingClientRect();

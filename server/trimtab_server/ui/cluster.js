@@ -14,18 +14,30 @@ export async function readCluster() {
   paint(jobs);
   for (const job of Jobs) job.label = qualified(job.Namespace, job.ID);
   for (const node of Nodes ?? []) {
-    node.shares = node.Shares.map(([key, phase, copies, CPU, Memory]) => (
-      { job: jobs.get(key), phase, copies, CPU, Memory }
-    ));
+    node.shares = node.Shares.map(([key, phase, copies, CPU, Memory]) => ({
+      job: jobs.get(key),
+      phase,
+      copies,
+      CPU,
+      Memory,
+    }));
   }
   return {
     index: indexOf(response),
     region: Region,
     acl: ACL,
     seesNodes: Nodes !== null,
-    nodes: (Nodes ?? []).sort((a, b) => byName(a.Datacenter, b.Datacenter) || byName(a.Name, b.Name)),
+    nodes: (Nodes ?? []).sort(
+      (a, b) => byName(a.Datacenter, b.Datacenter) || byName(a.Name, b.Name),
+    ),
     jobs: Jobs.sort((a, b) => byName(a.label, b.label)),
     moves: Moves.map((move) => ({ ...move, job: jobs.get(move.Job) })),
+    phases: new Map(
+      Moves.flatMap((move) => [
+        [move.SourceID, "leaving"],
+        [move.CopyID, "arriving"],
+      ]),
+    ),
     findJob: (namespace, id) => Jobs.find((job) => job.Namespace === namespace && job.ID === id),
   };
 }

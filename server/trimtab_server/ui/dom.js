@@ -34,7 +34,10 @@ function kindOf(view) {
 }
 
 function patchChildren(parent, views) {
-  const spare = Map.groupBy(parent.childNodes, (node) => drawn.has(node) && kindOf(drawn.get(node)));
+  const spare = Map.groupBy(
+    parent.childNodes,
+    (node) => drawn.has(node) && kindOf(drawn.get(node)),
+  );
   const nodes = views.map((view) => patch(spare.get(kindOf(view))?.shift() ?? create(view), view));
   for (const unused of spare.values()) unused.forEach((node) => node.remove());
   let place = parent.firstChild;

@@ -13,7 +13,9 @@ export const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 function scaled(amount, step, units) {
   const bigger = amount >= step && units.length > 1;
-  return bigger ? scaled(amount / step, step, units.slice(1)) : `${short.format(amount)} ${units[0]}`;
+  return bigger
+    ? scaled(amount / step, step, units.slice(1))
+    : `${short.format(amount)} ${units[0]}`;
 }
 
 export const megabytes = (mb) => scaled(mb, 1024, ["MiB", "GiB", "TiB"]);
@@ -24,19 +26,27 @@ export const dateOf = (time) => new Date(typeof time === "string" ? time : time 
 
 export function relative(date) {
   const seconds = (date - Date.now()) / 1000;
-  const units = [["d", 86400], ["h", 3600], ["min", 60]];
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ];
   const [unit, size] = units.find(([, size]) => Math.abs(seconds) >= size) ?? [];
   if (!unit) return seconds > 5 ? "in under a minute" : "just now";
   const span = `${Math.floor(Math.abs(seconds) / size)} ${unit}`;
   return seconds > 0 ? `in ${span}` : `${span} ago`;
 }
 
-export const qualified = (namespace, name) => (namespace === "default" ? name : `${namespace}/${name}`);
+export const qualified = (namespace, name) =>
+  namespace === "default" ? name : `${namespace}/${name}`;
 
 /** Whether `text` has every word of `filter`. */
 export function matches(filter, text) {
   const lower = text.toLowerCase();
-  return filter.toLowerCase().split(/\s+/).every((word) => lower.includes(word));
+  return filter
+    .toLowerCase()
+    .split(/\s+/)
+    .every((word) => lower.includes(word));
 }
 
 // These are Nomad's addresses, so that the links which its CLI prints lead somewhere.

@@ -20,6 +20,12 @@ export class Log {
 
   constructor(closed) {
     this.#closed = closed;
+    // A browser opens six connections to a server at most, so a hidden tab gives its own up.
+    const letGo = () => {
+      this.#stop.abort();
+      this.#source = "";
+    };
+    document.addEventListener("visibilitychange", letGo, { signal: closed });
   }
 
   /** Drawing it with another allocation, task or type switches the log that is followed. */
@@ -27,7 +33,7 @@ export class Log {
     const own = (box) => {
       this.#box = box;
       const source = JSON.stringify([id, task, type]);
-      if (source !== this.#source) {
+      if (source !== this.#source && !document.hidden) {
         this.#source = source;
         this.#stop.abort();
         this.#stop = new AbortController();
@@ -35,7 +41,13 @@ export class Log {
       }
       this.#draw();
     };
-    return h(".log", { own, role: "log", "aria-live": "off", "aria-label": `${type} of ${task}`, tabindex: 0 });
+    return h(".log", {
+      own,
+      role: "log",
+      "aria-live": "off",
+      "aria-label": `${type} of ${task}`,
+      tabindex: 0,
+    });
   }
 
   async #follow(id, task, type, signal) {

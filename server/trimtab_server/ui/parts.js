@@ -5,8 +5,8 @@ import { dateOf, jobAddress, number, relative } from "./format.js";
 
 const TONES = Object.entries({
   good: "ready running successful healthy done eligible fits",
-  busy: "deploying moving canary",
-  warn: "pending draining ineligible paused unknown waiting stopping",
+  busy: "deploying moving arriving leaving canary",
+  warn: "pending draining ineligible paused unknown unplaced stopping",
   bad: "down failed lost unhealthy",
 }).flatMap(([tone, words]) => words.split(" ").map((word) => [word, tone]));
 const toneOf = new Map(TONES);
@@ -27,15 +27,16 @@ export function jobLink(job, text = job.label) {
 }
 
 export function jobState(job) {
-  if (job.Unplaced) return "waiting";
+  if (job.Unplaced) return "unplaced";
   return job.Deploying ? "deploying" : job.Status;
 }
 
-export function allocationState(alloc) {
+export function allocationState(alloc, { phases }) {
   const live = ["pending", "running"].includes(alloc.ClientStatus);
   const { Healthy, Canary } = (live && alloc.DeploymentStatus) || {};
   return [
     badge(live && alloc.DesiredStatus !== "run" ? "stopping" : alloc.ClientStatus),
+    phases.has(alloc.ID) && badge(phases.get(alloc.ID)),
     Canary && badge("canary"),
     Healthy === false && badge("unhealthy"),
   ];
@@ -66,13 +67,20 @@ export function meter(share, tone) {
 /** Columns are [title, cell of an item, class]. `key` ties a row to its item across updates. */
 export function table(items, columns, key = () => null) {
   const row = (item) =>
-    h("tr", { key: key(item) }, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))));
+    h(
+      "tr",
+      { key: key(item) },
+      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))),
+    );
   const titles = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));
   return h(".scroll", h("table", h("thead", h("tr", titles)), h("tbody", items.map(row))));
 }
 
 export function facts(pairs) {
-  return h("dl.facts", pairs.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    pairs.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 /** How much of a long list is shown, and the button that shows more. */
@@ -98,13 +106,22 @@ export class Shown {
 /** The key "/" leads to the first of these on a page. */
 export function filterBox(label, value, changed) {
   const oninput = (event) => changed(event.target.value);
-  const props = { type: "search", placeholder: label, "aria-label": label, "aria-keyshortcuts": "/" };
+  const props = {
+    type: "search",
+    placeholder: label,
+    "aria-label": label,
+    "aria-keyshortcuts": "/",
+  };
   return h("input", { ...props, value, oninput });
 }
 
 export function choice(label, options, chosen, choose) {
   const button = (option) =>
-    h("button", { "aria-pressed": String(option === chosen), onclick: () => choose(option) }, option);
+    h(
+      "button",
+      { "aria-pressed": String(option === chosen), onclick: () => choose(option) },
+      option,
+    );
   return h(".choice", { role: "group", "aria-label": label }, options.map(button));
 }
 
@@ -117,13 +134,20 @@ export function confirm({ title, body, verb, act }) {
     if (busy) return;
     busy = true;
     draw();
-    const failure = await act(new FormData(event.target)).then(() => dialog.close(), (error) => error);
+    const failure = await act(new FormData(event.target)).then(
+      () => dialog.close(),
+      (error) => error,
+    );
     busy = false;
     if (failure) draw(failure);
   };
   const draw = (failure) => {
     const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
-    const buttons = h(".tools", cancel, h("button.primary", { "aria-disabled": String(busy) }, verb));
+    const buttons = h(
+      ".tools",
+      cancel,
+      h("button.primary", { "aria-disabled": String(busy) }, verb),
+    );
     const top = h("h2", { id: "dialog-title" }, title);
     render(dialog, h("form", { onsubmit }, top, body, problem(failure), buttons));
   };

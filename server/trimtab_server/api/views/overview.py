@@ -56,7 +56,8 @@ def job_line(state: State, job: JobRecord) -> Json:
 def move_line(state: State, move: Move) -> Json:
     source, copy = state.allocs[move.source], state.allocs[move.copy]
     return {
-        "ID": copy.id,
+        "SourceID": source.id,
+        "CopyID": copy.id,
         "Job": move.job,
         "Name": state.name_of(source),
         "Source": state.nodes[source.node].name,

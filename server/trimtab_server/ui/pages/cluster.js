@@ -4,7 +4,18 @@ import { AMOUNT, nodeMap, usage } from "../bars.js";
 import { h } from "../dom.js";
 import { count, matches, number, percent, sum } from "../format.js";
 import {
-  Shown, arrow, badge, card, choice, empty, filterBox, heading, jobLink, jobState, meter, stat,
+  Shown,
+  arrow,
+  badge,
+  card,
+  choice,
+  empty,
+  filterBox,
+  heading,
+  jobLink,
+  jobState,
+  meter,
+  stat,
 } from "../parts.js";
 
 const NOTICES_SHOWN = 3;
@@ -14,8 +25,9 @@ const settings = { resource: "Memory", filter: "", current: null };
 
 export function clusterPage({ draw }) {
   const jobsShown = new Shown(20, draw);
-  const movesShown = new Shown(10, draw);
+  const movesShown = new Shown(6, draw);
   let lit = null;
+  let frame;
 
   const set = (name) => (value) => {
     settings[name] = value;
@@ -23,7 +35,8 @@ export function clusterPage({ draw }) {
   };
   const light = (key) => () => {
     lit = key;
-    draw();
+    cancelAnimationFrame(frame); // leaving one job and entering the next is one drawing
+    frame = requestAnimationFrame(draw);
   };
 
   function nodesCard({ nodes, seesNodes }) {
@@ -63,7 +76,7 @@ export function clusterPage({ draw }) {
     const line = (move) =>
       h(
         "li",
-        { key: move.ID, title: move.Detail },
+        { key: move.CopyID, title: move.Detail },
         jobLink(move.job, move.Name),
         h("span.badge", move.Reason),
         h("span.route", move.Source, arrow(), move.Destination),
@@ -78,7 +91,10 @@ export function clusterPage({ draw }) {
       const side = h(".stack", jobsCard(cluster), movesCard(cluster));
       const datacenters = new Set(cluster.nodes.map((node) => node.Datacenter)).size;
       return [
-        heading("Cluster", [`Region ${cluster.region}`, cluster.seesNodes && ` · ${count(datacenters, "datacenter")}`]),
+        heading("Cluster", [
+          `Region ${cluster.region}`,
+          cluster.seesNodes && ` · ${count(datacenters, "datacenter")}`,
+        ]),
         stats(cluster),
         notices(cluster.jobs.filter((job) => job.Trouble)),
         h(".with-side", nodesCard(cluster), side),
@@ -94,10 +110,14 @@ function searchText(node) {
 
 function stats({ nodes, jobs, moves, seesNodes }) {
   const listed = (counts, otherwise) =>
-    counts.filter(([n]) => n).map(([n, word]) => `${number(n)} ${word}`).join(" · ") || otherwise;
-  const states = ["draining", "ineligible", "down"].map((state) => (
-    [nodes.filter((node) => node.State === state).length, state]
-  ));
+    counts
+      .filter(([n]) => n)
+      .map(([n, word]) => `${number(n)} ${word}`)
+      .join(" · ") || otherwise;
+  const states = ["draining", "ineligible", "down"].map((state) => [
+    nodes.filter((node) => node.State === state).length,
+    state,
+  ]);
   const work = [
     [sum(jobs, (job) => job.Starting), "starting"],
     [moves.length, "moving"],
@@ -111,20 +131,32 @@ function stats({ nodes, jobs, moves, seesNodes }) {
   };
   return h(
     "dl.stats",
-    seesNodes && stat("Nodes", number(nodes.length), listed(states, nodes.length ? "all ready" : "")),
-    stat("Allocations running", number(sum(jobs, (job) => job.Running)), listed(work, "nothing waits")),
+    seesNodes &&
+      stat("Nodes", number(nodes.length), listed(states, nodes.length ? "all ready" : "")),
+    stat(
+      "Allocations running",
+      number(sum(jobs, (job) => job.Running)),
+      listed(work, "nothing waits"),
+    ),
     seesNodes && Object.keys(AMOUNT).map(reserved),
   );
 }
 
 function notices(troubled) {
   const notice = (job) => {
-    const what = job.Unplaced ? `has ${count(job.Unplaced, "allocation")} unplaced` : "holds up a drain";
-    return h("p.notice.warn", { key: job.Key }, jobLink(job), ` ${what}: ${job.Trouble}`);
+    const what = job.Unplaced
+      ? `has ${count(job.Unplaced, "allocation")} unplaced`
+      : "holds up a drain";
+    return h("p.notice.warn", { key: job.Key }, jobLink(job), ` ${what} · ${job.Trouble}`);
   };
   const rest = troubled.length - NOTICES_SHOWN;
   return [
     troubled.slice(0, NOTICES_SHOWN).map(notice),
-    rest > 0 && h("p.notice.warn", h("a", { href: "/ui/jobs" }, count(rest, "more job")), " in the same state"),
+    rest > 0 &&
+      h(
+        "p.notice.warn",
+        h("a", { href: "/ui/jobs" }, count(rest, "more job")),
+        " in the same state",
+      ),
   ];
 }

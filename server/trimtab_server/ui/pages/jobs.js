@@ -2,7 +2,17 @@
 
 import { h } from "../dom.js";
 import { count, matches, number } from "../format.js";
-import { Shown, badge, empty, filterBox, heading, jobLink, jobState, table, time } from "../parts.js";
+import {
+  Shown,
+  badge,
+  empty,
+  filterBox,
+  heading,
+  jobLink,
+  jobState,
+  table,
+  time,
+} from "../parts.js";
 
 export function jobsPage({ draw }) {
   const shown = new Shown(100, draw);
@@ -19,8 +29,15 @@ export function jobsPage({ draw }) {
         .sort((a, b) => !a.Trouble - !b.Trouble);
       const list = [jobTable(shown.of(found)), shown.more(found.length)];
       return [
-        heading("Jobs", count(jobs.length, "job"), filterBox("Filter by name, type or state", filter, setFilter)),
-        h("section.card", found.length ? list : empty(jobs.length ? "No job matches." : "There are no jobs.")),
+        heading(
+          "Jobs",
+          count(jobs.length, "job"),
+          filterBox("Filter by name, type or state", filter, setFilter),
+        ),
+        h(
+          "section.card",
+          found.length ? list : empty(jobs.length ? "No job matches." : "There are no jobs."),
+        ),
       ];
     },
   };

@@ -3,13 +3,38 @@
 import { get, path, post } from "../api.js";
 import { AMOUNT, bar, load, usage } from "../bars.js";
 import { h } from "../dom.js";
-import { allocationAddress, byName, count, matches, megabytes, megahertz, percent, qualified } from "../format.js";
 import {
-  Shown, allocationState, badge, card, confirm, empty, facts, filterBox, heading, swatch, table, time,
+  allocationAddress,
+  byName,
+  count,
+  matches,
+  megabytes,
+  megahertz,
+  percent,
+  qualified,
+} from "../format.js";
+import {
+  Shown,
+  allocationState,
+  badge,
+  card,
+  confirm,
+  empty,
+  facts,
+  filterBox,
+  heading,
+  swatch,
+  table,
+  time,
 } from "../parts.js";
 
 const MINUTE = 60e9;
-const DEADLINES = { "1 hour": 60 * MINUTE, "10 minutes": 10 * MINUTE, "No deadline": 0, "Stop everything now": -1 };
+const DEADLINES = {
+  "1 hour": 60 * MINUTE,
+  "10 minutes": 10 * MINUTE,
+  "No deadline": 0,
+  "Stop everything now": -1,
+};
 
 export function nodePage({ draw, reload }, id) {
   const shown = new Shown(25, draw);
@@ -22,16 +47,26 @@ export function nodePage({ draw, reload }, id) {
 
   function attributesCard(node) {
     const meta = Object.entries(node.Meta ?? {}).map(([key, value]) => [`meta.${key}`, value]);
-    const attributes = Object.entries(node.Attributes ?? {}).map(([key, value]) => [`attr.${key}`, value]);
+    const attributes = Object.entries(node.Attributes ?? {}).map(([key, value]) => [
+      `attr.${key}`,
+      value,
+    ]);
     const sorted = (pairs) => pairs.sort(([a], [b]) => byName(a, b));
-    const found = [...sorted(meta), ...sorted(attributes)].filter((pair) => matches(filter, pair.join(" ")));
+    const found = [...sorted(meta), ...sorted(attributes)].filter((pair) =>
+      matches(filter, pair.join(" ")),
+    );
     const box = filterBox("Filter attributes", filter, setFilter);
     return card("Attributes", box, found.length ? facts(found) : empty("No attribute matches."));
   }
 
   function view(cluster, { node, allocs }) {
     const outline = cluster.nodes.find((each) => each.ID === id);
-    const place = [node.Datacenter, node.NodeClass && `class ${node.NodeClass}`, `pool ${node.NodePool}`, node.Address];
+    const place = [
+      node.Datacenter,
+      node.NodeClass && `class ${node.NodeClass}`,
+      `pool ${node.NodePool}`,
+      node.Address,
+    ];
     return [
       heading(
         [node.Name, badge(outline?.State ?? node.Status)],
@@ -49,7 +84,10 @@ export function nodePage({ draw, reload }, id) {
   return {
     title: "Node",
     async load() {
-      const [node, allocs] = await Promise.all([get(path`/node/${id}`), get(path`/node/${id}/allocations`)]);
+      const [node, allocs] = await Promise.all([
+        get(path`/node/${id}`),
+        get(path`/node/${id}/allocations`),
+      ]);
       this.title = node.Name;
       return { node, allocs };
     },
@@ -59,7 +97,8 @@ export function nodePage({ draw, reload }, id) {
 
 function buttons(node, change) {
   // Keyed by place, so that the focus stays when a button turns into its opposite.
-  const button = (key, text, question) => h("button", { key, onclick: () => confirm(question) }, text);
+  const button = (key, text, question) =>
+    h("button", { key, onclick: () => confirm(question) }, text);
   if (node.Drain) {
     return button("drain", "Stop draining…", {
       title: `Stop draining ${node.Name}?`,
@@ -81,21 +120,44 @@ function buttons(node, change) {
     button("drain", "Drain…", {
       title: `Drain ${node.Name}?`,
       body: [
-        h("p", "Its work moves to other nodes, and it takes no more. At the deadline, whatever is left is stopped."),
+        h(
+          "p",
+          "Its work moves to other nodes, and it takes no more. At the deadline, whatever is left is stopped.",
+        ),
         h("label", "Deadline", h("select", { name: "deadline" }, deadlines)),
-        h("label.check", h("input", { type: "checkbox", name: "system" }), "Leave system jobs running"),
+        h(
+          "label.check",
+          h("input", { type: "checkbox", name: "system" }),
+          "Leave system jobs running",
+        ),
       ],
       verb: "Drain",
       act: (form) =>
-        change("drain", { DrainSpec: { Deadline: Number(form.get("deadline")), IgnoreSystemJobs: form.has("system") } }),
+        change("drain", {
+          DrainSpec: {
+            Deadline: Number(form.get("deadline")),
+            IgnoreSystemJobs: form.has("system"),
+          },
+        }),
     }),
   ];
 }
 
 function drainNotice({ DrainStrategy: drain, DrainBlockers: blockers }) {
-  const deadline = drain.ForceDeadline ? ["Its deadline is ", time(drain.ForceDeadline), "."] : "It has no deadline.";
-  const waits = h("ul", blockers.map((text) => h("li", text)));
-  return h(".notice.warn", { key: "drain" }, h("strong", "A drain began ", time(drain.StartedAt), ". "), deadline, waits);
+  const deadline = drain.ForceDeadline
+    ? ["Its deadline is ", time(drain.ForceDeadline), "."]
+    : "It has no deadline.";
+  const waits = h(
+    "ul",
+    blockers.map((text) => h("li", text)),
+  );
+  return h(
+    ".notice.warn",
+    { key: "drain" },
+    h("strong", "A drain began ", time(drain.StartedAt), ". "),
+    deadline,
+    waits,
+  );
 }
 
 function orphansNotice({ Orphans: orphans }) {
@@ -108,11 +170,22 @@ function resourcesCard(outline, { NodeResources: resources }) {
   const gauge = (resource) =>
     h(
       ".gauge",
-      h("h3", resource, h("span.detail", `${usage(outline[resource], resource)} · ${percent(load(outline, resource))}`)),
+      h(
+        "h3",
+        resource,
+        h(
+          "span.detail",
+          `${usage(outline[resource], resource)} · ${percent(load(outline, resource))}`,
+        ),
+      ),
       bar(outline, resource),
     );
   const hardware = `${count(resources.Cpu.TotalCpuCores, "core")} · ${megabytes(resources.Disk.DiskMB)} of disk`;
-  return card("Resources", h("span.detail", hardware), h(".gauges", Object.keys(AMOUNT).map(gauge)));
+  return card(
+    "Resources",
+    h("span.detail", hardware),
+    h(".gauges", Object.keys(AMOUNT).map(gauge)),
+  );
 }
 
 function allocationsCard(cluster, allocs, shown) {
@@ -128,7 +201,7 @@ function allocationsCard(cluster, allocs, shown) {
   const columns = [
     ["Name", link],
     ["ID", (alloc) => h("code", { title: alloc.ID }, alloc.ID.slice(0, 8))],
-    ["State", allocationState],
+    ["State", (alloc) => allocationState(alloc, cluster)],
     ["Memory", (alloc) => megabytes(alloc.Resources.MemoryMB), "figure"],
     ["CPU", (alloc) => megahertz(alloc.Resources.CPU), "figure"],
     ["Created", (alloc) => time(alloc.CreateTime), "figure"],
@@ -138,7 +211,8 @@ function allocationsCard(cluster, allocs, shown) {
 }
 
 function driversCard({ Drivers: drivers }) {
-  const state = (driver) => (driver.Detected ? (driver.Healthy ? "healthy" : "unhealthy") : "absent");
+  const state = (driver) =>
+    driver.Detected ? (driver.Healthy ? "healthy" : "unhealthy") : "absent";
   const columns = [
     ["Driver", ([name]) => name],
     ["State", ([, driver]) => badge(state(driver))],
@@ -148,6 +222,9 @@ function driversCard({ Drivers: drivers }) {
 }
 
 function eventsCard({ Events: events }) {
-  const columns = [["When", (event) => time(event.Timestamp)], ["Message", (event) => event.Message, "wide"]];
+  const columns = [
+    ["When", (event) => time(event.Timestamp)],
+    ["Message", (event) => event.Message, "wide"],
+  ];
   return card("Events", null, table(events.toReversed(), columns));
 }

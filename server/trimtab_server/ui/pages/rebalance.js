@@ -5,7 +5,19 @@ import { AMOUNT } from "../bars.js";
 import { h } from "../dom.js";
 import { count, jobAddress, nodeAddress, number, percent, qualified, sum } from "../format.js";
 import {
-  Shown, arrow, badge, card, choice, confirm, empty, heading, jobLink, meter, problem, table, time,
+  Shown,
+  arrow,
+  badge,
+  card,
+  choice,
+  confirm,
+  empty,
+  heading,
+  jobLink,
+  meter,
+  problem,
+  table,
+  time,
 } from "../parts.js";
 
 const ROUTE = "/operator/rebalance";
@@ -42,7 +54,10 @@ export function rebalancePage(page) {
     const moves = count(plan.answer.Moves.length, "move");
     confirm({
       title: "Rebalance now?",
-      body: h("p", `The preview has ${moves}. The server plans again from how things stand, and moves a few allocations at a time.`),
+      body: h(
+        "p",
+        `The preview has ${moves}. The server plans again from how things stand, and moves a few allocations at a time.`,
+      ),
       verb: "Rebalance",
       act: () => post(ROUTE, {}).then(page.reload),
     });
@@ -74,7 +89,11 @@ export function rebalancePage(page) {
 
   function changesCard({ Moves, Nodes }) {
     const touched = new Set(Moves.flatMap((move) => [move.Source, move.Destination]));
-    const both = (name, show) => (node) => [show(node[`${name}Before`]), arrow(), h("b", show(node[`${name}After`]))];
+    const both = (name, show) => (node) => [
+      show(node[`${name}Before`]),
+      arrow(),
+      h("b", show(node[`${name}After`])),
+    ];
     const columns = [
       ["Node", (node) => h("a", { href: nodeAddress(node.ID) }, node.Name)],
       ["Datacenter", (node) => node.Datacenter],
@@ -83,7 +102,9 @@ export function rebalancePage(page) {
       ["CPU", both("CPU", percent), "figure"],
     ];
     const changed = Nodes.filter((node) => touched.has(node.Name));
-    return changed.length > 0 && card("Nodes that change", null, longTable("nodes", changed, columns));
+    return (
+      changed.length > 0 && card("Nodes that change", null, longTable("nodes", changed, columns))
+    );
   }
 
   function staysCard(cluster, { Stays }) {
@@ -111,42 +132,69 @@ export function rebalancePage(page) {
   }
 
   function capacityCard(cluster) {
-    if (!capacity.answer) return card("Capacity", null, problem(capacity.error) || empty("Working it out…"));
+    if (!capacity.answer)
+      return card("Capacity", null, problem(capacity.error) || empty("Working it out…"));
     const { Needed, Classes, Removable, Unplaceable } = capacity.answer;
     const advice = [
       Needed > 0 && `Add ${count(Needed, "node")} to place the work that waits.`,
-      Removable.length > 0 && `${count(Removable.length, "node")} can go: the others have room for the work.`,
+      Removable.length > 0 &&
+        `${count(Removable.length, "node")} can go: the others have room for the work.`,
     ].filter(Boolean);
-    const place = [["Datacenter", (each) => each.Datacenter], ["Class", (each) => each.NodeClass || "none"]];
+    const place = [
+      ["Datacenter", (each) => each.Datacenter],
+      ["Class", (each) => each.NodeClass || "none"],
+    ];
     const figure = (title, field) => [title, (each) => number(each[field]), "figure"];
-    const removable = [["Node that can go", (node) => h("a", { href: nodeAddress(node.ID) }, node.Name)], ...place];
+    const removable = [
+      ["Node that can go", (node) => h("a", { href: nodeAddress(node.ID) }, node.Name)],
+      ...place,
+    ];
     const hopeless = (work) =>
-      h("p.notice.warn", "No new node would help ", linkToJob(cluster, work), `, group ${work.Group}: ${work.Why}`);
+      h("p.notice.warn", linkToJob(cluster, work), `, group ${work.Group} · ${work.Why}`);
     return card(
       "Capacity",
       null,
-      h("p.advice", advice.join(" ") || "There is no node to add, and none to spare."),
+      h("p.advice", advice.join(" ") || "No node is worth adding, and none can go."),
       Unplaceable.map(hopeless),
       h(
         ".halves",
-        h("div", longTable("classes", Classes, [...place, figure("Nodes", "Nodes"), figure("To add", "Needed"), figure("Can go", "Removable")])),
-        h("div", longTable("removable", Removable, [...removable, figure("Allocations", "Allocations")])),
+        h(
+          ".stack",
+          longTable("classes", Classes, [
+            ...place,
+            figure("Nodes", "Nodes"),
+            figure("To add", "Needed"),
+            figure("Can go", "Removable"),
+          ]),
+        ),
+        h(
+          ".stack",
+          longTable("removable", Removable, [...removable, figure("Allocations", "Allocations")]),
+        ),
       ),
     );
   }
 
   function view(cluster, { pass }) {
     const ready = !pass.Running && plan.answer?.Moves.length > 0;
-    const detail = pass.Enabled ? "Passes also run by themselves." : "Automatic passes are turned off.";
+    const detail = pass.Enabled
+      ? "Passes also run by themselves."
+      : "Automatic passes are turned off.";
     return [
       heading(
         "Rebalance",
         `Move work to where it is better placed. ${detail}`,
-        h("button.primary", { onclick: ready ? run : null, "aria-disabled": String(!ready) }, "Rebalance…"),
+        h(
+          "button.primary",
+          { onclick: ready ? run : null, "aria-disabled": String(!ready) },
+          "Rebalance…",
+        ),
       ),
       pass.Paused && h("p.notice.warn", `No move starts now: ${pass.Paused}.`),
       pass.Running ? passCard(cluster, pass) : previewCard(cluster),
-      !pass.Running && plan.answer && h(".halves", changesCard(plan.answer), staysCard(cluster, plan.answer)),
+      !pass.Running &&
+        plan.answer &&
+        h(".halves", changesCard(plan.answer), staysCard(cluster, plan.answer)),
       capacityCard(cluster),
       !pass.Running && pass.Moves.length > 0 && passCard(cluster, pass),
     ];
@@ -169,7 +217,11 @@ function profile(title, loads, top) {
     "figure.profile",
     { key: title, class: title.toLowerCase() },
     h("figcaption", h("b", title), h("span.detail", range)),
-    h(".columns", { "aria-hidden": "true", vars: { mean: mean / top } }, Array.from({ length: columns }, column)),
+    h(
+      ".columns",
+      { "aria-hidden": "true", vars: { mean: mean / top } },
+      Array.from({ length: columns }, column),
+    ),
     h("p.axis", h("span", "fullest node"), h("span", "emptiest")),
   );
 }

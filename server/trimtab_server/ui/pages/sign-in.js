@@ -8,7 +8,13 @@ export function signIn(denied, useToken) {
     useToken(event.target.elements.secret.value.trim());
   };
   // A header cannot carry more than printable ASCII.
-  const field = { name: "secret", type: "password", autocomplete: "off", required: true, pattern: "[ -~]+" };
+  const field = {
+    name: "secret",
+    type: "password",
+    autocomplete: "off",
+    required: true,
+    pattern: "[ -~]+",
+  };
   const refusal = denied && token.get() && `The server refused this token: ${denied.message}`;
   return h(
     "form.card.sign-in",
