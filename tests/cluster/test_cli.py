@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import signal
 
 import pytest
@@ -196,6 +197,17 @@ def test_following_sees_a_signals_effect_and_ends_on_ctrl_c(shared, talker):
         assert (logs.wait(), logs.stderr.read()) == (130, b"\n")
 
 
+def test_following_from_no_lines_back_shows_only_what_is_new(shared, talker):
+    def prints_after_a_signal():
+        shared.api.put(f"/v1/client/allocation/{alloc['ID']}/signal", {"Signal": "SIGHUP"})
+        return select.select([logs.stdout], [], [], 0.2)[0]
+
+    (alloc,) = shared.wait_running("talker")
+    with started(shared, "logs", "-f", "-n=0", talker) as logs:
+        wait_for(prints_after_a_signal)
+        assert logs.stdout.readline() == b"hup\n"
+
+
 def test_exec_carries_input_output_and_the_exit_code(shared, talker):
     text = "é\n" * 100_000
     ran = shared.cli("exec", talker, "sh", "-c", "cat; echo -n e >&2; exit 3", input=text, code=3)
@@ -227,7 +239,7 @@ def test_variables_and_namespaces(shared):
     assert "-force" in cli("var", "put", "shop/db", "a=b", code=1, **staging).stderr
     for form in ("hcl", "json"):
         written = cli("var", "get", f"-out={form}", "shop/db", **staging).stdout
-        cli("var", "put", "-", input=written)
+        cli("var", "put", "-", f"form={form}", input=written)
         cli("var", "put", "-", input=written, code=1)
     assert cli("var", "get", "-item=password", "shop/db", **staging).stdout == value
     assert "user     = @shop" in cli("var", "get", "-out=table", "shop/db", **staging).stdout

@@ -25,7 +25,7 @@ def read(cluster, *args):
 
 @contextmanager
 def started(cluster, *args, **streams):
-    env = clean_environment() | {"TRIMTAB_ADDR": cluster.api.url, "TERM": "xterm"}
+    env = clean_environment() | {"TRIMTAB_ADDR": cluster.api.url, "TERM": "xterm"} | cluster.env
     streams = streams or {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*cluster.program, *map(str, args)], env=env, **streams) as process:
         try:

@@ -17,6 +17,7 @@ from trimtab_cli.output import table
 from trimtab_cli.view import Function, View, verbose_flag, viewed
 
 _DEFAULT_LINES = 10
+_PAST_THE_END = 1 << 62
 
 
 class Extent(NamedTuple):
@@ -89,6 +90,9 @@ def _log(api: Api, alloc_id: str, task: str, extent: Extent, stream: str) -> Ite
     tail = extent.tail(lambda size: b"".join(read(origin="end", offset=size)))
     if tail is None:
         yield from read(origin="start", offset=0, follow=extent.follow)
+    elif extent.follow and 0 in (extent.lines, extent.size):
+        # To the API, no bytes before the end means the whole of the newest file.
+        yield from read(origin="start", offset=_PAST_THE_END, follow=True)
     elif extent.follow:
         yield from read(origin="end", offset=len(tail), follow=True)
     else:
