@@ -13,6 +13,8 @@ from trimtab_shared.tls import Dialling
 
 # The node whose agent the caller asked: what "this node" means to the server.
 NODE_HEADER = "X-Trimtab-Node"
+# A port with ACLs on may face a network, so must not lead to a server that has them off.
+EXPECTS_ACLS_HEADER = "X-Trimtab-Expects-ACLs"
 CONNECT_SECONDS = 5
 
 # These are about one connection, or were checked by the port that the caller reached.
@@ -22,6 +24,11 @@ _NOT_PASSED_ON = frozenset(
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
+class _SocketRefused(Exception):
+    def __init__(self, response: web.Response) -> None:
+        self.response = response
+
+
 def proxy_session() -> aiohttp.ClientSession:
     """For `forward`: it leaves bodies as they are, and lets any number of requests wait."""
     return aiohttp.ClientSession(
@@ -29,6 +36,7 @@ def proxy_session() -> aiohttp.ClientSession:
         timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
+        raise_for_status=_keep_refusal,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
     )
 
@@ -45,11 +53,11 @@ async def forward(
     target = URL(url + request.rel_url.raw_path_qs, encoded=True)
     passed = _end_to_end(request.headers)
     passed.update(headers or {})
+    if how.expects_acls:
+        passed[EXPECTS_ACLS_HEADER] = "true"
     try:
         if request.headers.get("Upgrade", "").lower() == "websocket":
-            # A refusal's text is lost to the handshake, so a plain request fetches it below.
-            with suppress(aiohttp.WSServerHandshakeError):
-                return await _forward_socket(request, session, target, how, passed)
+            return await _forward_socket(request, session, target, how, passed)
         async with session.request(
             request.method,
             target,
@@ -60,6 +68,8 @@ async def forward(
             server_hostname=how.server_hostname,
         ) as answer:
             return await _relay(request, answer)
+    except _SocketRefused as refusal:
+        return refusal.response
     except (aiohttp.ClientError, OSError) as error:
         cause = str(error) or "no answer"
         return web.Response(status=503, text=f"cannot reach the server at {url}: {cause}")
@@ -93,6 +103,13 @@ async def _forward_socket(
             sides.create_task(_copy(caller, server))
             sides.create_task(_copy(server, caller))
         return caller
+
+
+async def _keep_refusal(answer: aiohttp.ClientResponse) -> None:
+    """aiohttp would throw away the text with which a server refuses a WebSocket."""
+    if "Upgrade" in answer.request_info.headers and answer.status >= 400:
+        headers, body = _end_to_end(answer.headers), await answer.read()
+        raise _SocketRefused(web.Response(status=answer.status, headers=headers, body=body))
 
 
 async def _copy(source: _Socket, sink: _Socket) -> None:

@@ -2,7 +2,8 @@
 
 import ssl
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,11 +17,12 @@ class TlsError(OSError):
 
 
 class Dialling(NamedTuple):
-    """How to reach a server's port. The last two are aiohttp's arguments of the same names."""
+    """How to reach a server's port. `ssl` and `server_hostname` are aiohttp's arguments."""
 
     scheme: str
     ssl: ssl.SSLContext | bool
     server_hostname: str | None
+    expects_acls: bool  # a proxy with ACLs on leaves its callers' tokens to the server to check
 
 
 def role_name(role: Role, region: str) -> str:
@@ -32,13 +34,13 @@ def dialling(config: Config, listener: Listener) -> Dialling:
     """Reads the files, so it gives the certificates of today. Raises TlsError."""
     tls = config.tls
     if not getattr(tls, listener):
-        return Dialling("http", True, None)
+        return Dialling("http", True, None, config.acl.enabled)
     context = _context(ssl.PROTOCOL_TLS_CLIENT, tls)
     context.check_hostname = tls.verify_server_hostname
     # A proxy must not lend its certificate to callers who were asked for none.
     if tls.verifies_callers(listener):
         _show_certificate(context, tls)
-    return Dialling("https", context, role_name("server", config.region))
+    return Dialling("https", context, role_name("server", config.region), config.acl.enabled)
 
 
 def accepting(tls: TlsConfig, listener: Listener) -> ssl.SSLContext:
@@ -57,6 +59,15 @@ class Renewing(ssl.SSLContext):
 
     def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
         return self.current().wrap_bio(*args, **kwargs)
+
+
+def expiry_of(cert_file: str) -> datetime | None:
+    """None for a file that cannot be read, which `accepting` reports."""
+    from cryptography import x509
+
+    with suppress(OSError, ValueError):
+        return x509.load_pem_x509_certificate(Path(cert_file).read_bytes()).not_valid_after_utc
+    return None
 
 
 def names_in(certificate: dict[str, Any] | None) -> set[str]:

@@ -66,6 +66,8 @@ def configure_logging(config: Config, *, for_journal: bool = False) -> None:
     level = _LEVELS[config.log_level]
     libraries = level if config.log_level == "TRACE" else max(level, logging.WARNING)
     logging.basicConfig(handlers=[handler], level=libraries, force=True)
+    # Its debug lines hold whole requests, with their credentials.
+    logging.getLogger("botocore").setLevel(max(libraries, logging.INFO))
     logging.captureWarnings(True)
     for package in _PACKAGES:
         logging.getLogger(package).setLevel(level)

@@ -1,5 +1,6 @@
 """Where a process takes its config from, at its start and again on SIGHUP."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,7 +33,10 @@ class ConfigSources:
         try:
             loaded = load_config(self._paths, defaults=self._defaults, flags=self._flags)
         except ConfigError as error:
-            raise CliError(str(error)) from None
+            # A string in the quoted line may be a secret, which a log must not get.
+            cause, _, quoted = str(error).partition("\n")
+            shown = sys.stderr.isatty() or '"' not in quoted
+            raise CliError(str(error) if shown else cause) from None
         if whole and (gaps := list(find_gaps(loaded.config))):
             raise CliError(" ".join(gaps))
         return loaded

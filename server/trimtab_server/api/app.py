@@ -42,6 +42,7 @@ from trimtab_server.state.errors import Refused
 from trimtab_shared.config import Config
 from trimtab_shared.jobspec import JobError
 from trimtab_shared.link.streams import StreamError
+from trimtab_shared.proxy import EXPECTS_ACLS_HEADER
 
 API = web.AppKey("api", Api)
 _PLAIN_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
@@ -111,6 +112,8 @@ def _gate(api: Api, declared: Mapping[web.AbstractRoute, Route]) -> Middleware:
 
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if EXPECTS_ACLS_HEADER in request.headers and not api.config.acl.enabled:
+            raise denied("acl.enabled is set where this request came in, but not on the server")
         route = declared.get(request.match_info.route)
         if route is None and request.match_info.http_exception is None:
             raise denied("the route does not say who may use it")

@@ -1,10 +1,13 @@
 """Checks that span several keys, made after all files are merged."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 
 from trimtab_shared.config.exposure import find_exposures, open_doors
 from trimtab_shared.config.root import Config
-from trimtab_shared.tls import TlsError, accepting
+from trimtab_shared.tls import TlsError, accepting, expiry_of
+
+RENEWAL_NOTICE = timedelta(days=30)
 
 
 def find_gaps(config: Config) -> Iterator[str]:
@@ -79,3 +82,6 @@ def find_doubts(config: Config) -> Iterator[str]:
         yield "without tls.verify_server_hostname, any agent's certificate can pose as a server"
     if config.tls.tls_min_version in ("tls10", "tls11"):
         yield "tls.tls_min_version has no effect below tls12, the oldest that trimtab speaks"
+    expiry = (config.tls.http or config.tls.rpc) and expiry_of(config.tls.cert_file)
+    if expiry and expiry - datetime.now(UTC) < RENEWAL_NOTICE:
+        yield f"tls.cert_file is valid only until {expiry:%Y-%m-%d %H:%M} UTC: renew it"

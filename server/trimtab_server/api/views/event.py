@@ -8,7 +8,7 @@ from trimtab_server.api.views.allocation import alloc_event_json
 from trimtab_server.api.views.base import Json, Records
 from trimtab_server.api.views.deployment import deployment_json
 from trimtab_server.api.views.evaluation import eval_json
-from trimtab_server.api.views.job import job_json
+from trimtab_server.api.views.job import job_event_json
 from trimtab_server.api.views.node import node_json
 from trimtab_server.state.record import Record
 from trimtab_server.state.records.allocation import Allocation
@@ -87,7 +87,7 @@ def _job_event(
         kind = "JobDeregistered" if version.stopped else "JobRegistered"
     else:
         kind = "EvaluationUpdated"  # as Nomad calls a change of a job's status
-    return Event("Job", kind, job.id, job.namespace, (), partial(job_json, job, version))
+    return Event("Job", kind, job.id, job.namespace, (), partial(job_event_json, job, version))
 
 
 def _alloc_change(old: Record | None, new: Allocation) -> str:

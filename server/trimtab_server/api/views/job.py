@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from trimtab_server.api.views.base import Json
+from trimtab_server.api.views.credentials import without_credentials
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.job import JobRecord, JobVersion
 from trimtab_shared.model.advice import Unplaced
@@ -27,6 +28,10 @@ def job_json(job: JobRecord, version: JobVersion) -> Json:
         "ConsulNamespace": "",
         "VaultNamespace": "",
     }
+
+
+def job_event_json(job: JobRecord, version: JobVersion) -> Json:
+    return job_json(job, replace(version, spec=without_credentials(version.spec)))
 
 
 def job_stub(state: State, job: JobRecord) -> Json:
