@@ -204,7 +204,7 @@ class TaskRunner:
             self.event(error.event, str(error), {"driver_error": str(error)})
             if error.retryable:
                 return self._plan_restart(self._alloc.runtime.now())
-            self.event("Not Restarting", "Trying again would not help", fails_task=True)
+            self.event("Not Restarting", f"Trying again would not help: {error}", fails_task=True)
             return False
         self._watch_templates()
         return await self._see_out()

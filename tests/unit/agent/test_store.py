@@ -1,0 +1,91 @@
+"""The agent's files of state. Those in `format-1` are as its first release wrote them."""
+
+import shutil
+import stat
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from trimtab_agent.drivers.raw_exec.run import RunRecord
+from trimtab_agent.identity import load_identity
+from trimtab_agent.servers import Servers
+from trimtab_agent.store import FileStore
+
+KEPT = Path(__file__).with_name("format-1")
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return shutil.copytree(KEPT, tmp_path / "state")
+
+
+def test_format_1_is_still_read(directory):
+    (record,) = FileStore(directory).load()
+    assert record.spec.footprint.name == "web.main[0]"
+    assert [port.label for port in record.spec.assignment.ports] == ["http"]
+    assert record.spec.group.tasks[0].config["command"] == "/bin/sh"
+    task = record.tasks["main"]
+    assert (record.prepared, task.state.state, task.run, task.restarts.count) == (
+        True,
+        "running",
+        1,
+        1,
+    )
+    run = msgspec.json.decode((directory / "run.json").read_bytes(), type=RunRecord)
+    assert (run.footprint, run.number) == (record.spec.footprint, 1)
+    identity = load_identity([directory / "node.json"])
+    assert (identity.id, identity.secret) == ("0b5c8f0e-1111-4222-8333-444455556666", "an example")
+
+
+def test_a_record_is_saved_in_private_and_deleted(directory, tmp_path):
+    (record,) = FileStore(directory).load()
+    store = FileStore(tmp_path / "new")
+    store.save(record)
+    assert store.load() == [record]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "new").iterdir()] == [0o600]
+    store.delete(record.spec.id)
+    assert store.load() == []
+
+
+def test_no_damage_to_a_record_is_believed_or_harms_another(directory):
+    (record,) = FileStore(directory).load()
+    (path,) = directory.glob("*.record")
+    sound = path.read_bytes()
+    for at in range(0, len(sound), 7):
+        for damaged in (sound[:at], sound[:at] + bytes([sound[at] ^ 0x55]) + sound[at + 1 :]):
+            (directory / "other.record").write_bytes(damaged)
+            assert FileStore(directory).load() == [record]
+
+
+def test_a_newer_format_is_not_guessed_at(directory, caplog):
+    (path,) = directory.glob("*.record")
+    path.write_bytes(
+        msgspec.msgpack.encode(msgspec.msgpack.decode(path.read_bytes()) | {"version": 2})
+    )
+    assert FileStore(directory).load() == []
+    assert "newer release" in caplog.text
+
+
+def test_a_store_that_cannot_be_written_says_so_once(directory, caplog):
+    (record,) = FileStore(directory).load()
+    store = FileStore(directory / "node.json" / "below")
+    store.save(record)
+    store.save(record)
+    assert caplog.text.count("cannot save") == 1
+
+
+def test_either_copy_of_the_identity_mends_the_other(tmp_path):
+    copies = [tmp_path / "a", tmp_path / "b"]
+    identity = load_identity(copies)
+    for copy in copies:
+        copy.write_text("{}")
+        assert load_identity(copies) == identity
+    assert load_identity([tmp_path / "c"]) != identity
+
+
+def test_learned_servers_last_until_the_agent_is_pointed_elsewhere(tmp_path):
+    Servers(tmp_path / "servers").learn(["a:1"], ["b:1", "a:1", "c:1"])
+    servers = Servers(tmp_path / "servers")
+    assert [servers.next(["a:1"]) for _ in range(4)] == ["a:1", "b:1", "c:1", "a:1"]
+    assert servers.known(["other:1"]) == ["other:1"]
