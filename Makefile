@@ -8,6 +8,8 @@ EXTRAS := dev,postgres,aws
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile -ra
+# Without cached bytecode, every process that a test starts would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint soak package pins
 

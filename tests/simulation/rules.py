@@ -23,8 +23,10 @@ class Rules:
     def __init__(self, sim):
         self._sim = sim
         self._broken = []
-        self._given_up = set()  # allocations whose node went silent, or whose server was replaced
+        self.given_up = set()  # allocations whose node went silent, or whose server was replaced
         self._dismissed = set()  # allocations that a commit has stopped or deleted
+        self._placed = set()
+        self.waived = set()  # those that an operator has said not to wait for
         self.last_change = 0.0
         self.moves = []  # every one that has ended, with its outcome
         self.evicted = []
@@ -50,11 +52,18 @@ class Rules:
             cause = {"exception": record.exc_info[1]} if record.exc_info else {}
             self.fault({"message": record.getMessage(), **cause})
 
+    def server_started(self):
+        """Its last commit may have reached the disk, and nobody else."""
+        stored = self._sim.state.allocs
+        self._dismissed |= {id for id in self._placed if stored.find(id) is None}
+        for alloc in stored.values():
+            self._note(alloc)
+
     def server_was_replaced(self):
         """What ran before is beyond its promises, but for the one that no task stops."""
         hosts = self._sim.hosts
-        self._given_up.update(id for host in hosts for id in host.disk)
-        self._given_up.update(alloc.id for alloc in self._sim.state.allocs.values())
+        self.given_up.update(self._placed, (id for host in hosts for id in host.disk))
+        self._placed.clear()
 
     # The server's decisions.
 
@@ -87,13 +96,20 @@ class Rules:
         self.require(6, not moves or after < before, f"a plan takes {before} to {after}")
         return moves
 
+    def _note(self, alloc):
+        state = self._sim.state
+        self._placed.add(alloc.id)
+        if alloc.silent:
+            self.given_up.add(alloc.id)
+        if alloc.desired != "run":
+            self._dismissed.add(alloc.id)
+        if alloc.status == "lost" and state.current(state.jobs[alloc.job]).stopped:
+            self.waived.add(alloc.id)
+
     def _allocation_changed(self, old, new):
         state = self._sim.state
         name, profile = state.name_of(new), state.profile(new)
-        if new.silent:
-            self._given_up.add(new.id)
-        if new.desired != "run":
-            self._dismissed.add(new.id)
+        self._note(new)
         if old is None or old.desired != "run" or new.desired == "run":
             return
         if new.desired == "evict":
@@ -105,7 +121,7 @@ class Rules:
                 allowed = theirs.priority - mine.priority >= gap
                 allowed &= theirs.type == "system" or mine.type != "system"
                 self.require(2, allowed, f"{theirs.id} may not evict {name}")
-        elif new.reason.startswith("moved to") and not new.keeps_room and old.ready:
+        elif new.reason.startswith("moved to") and not new.keeps_room and new.ready:
             copy = state.allocs.find(new.next)
             served = profile.mobility != "start_first" or (copy.ready and copy.healthy)
             self.require(4, served, f"{name} was stopped before its copy was healthy")
@@ -169,7 +185,7 @@ class Rules:
         self.last_change = now()
         self.starts.append((host, process))
         here = [process, *host.engine.live]
-        if not any(other.spec.id in self._given_up for other in here):
+        if not any(other.spec.id in self.given_up for other in here):
             footprints = [other.spec.footprint for other in here]
             self._check_fit(host.info, footprints, footprints, "runs")
         if process.spec.job.type != "system":
@@ -185,28 +201,26 @@ class Rules:
         if not alone and group.meta.get("trimtab_move") != "stop_first":
             return True
         replaced = process.spec.cluster != other.spec.cluster
-        given_up = not alone and process.spec.id in self._given_up
+        given_up = process.spec.id in (self.waived if alone else self.given_up)
         return replaced or given_up or process.spec.assignment.canary
 
     def _check_system_jobs_are_up(self, host, process):
-        first = not any(
-            earlier.spec.job.type != "system" and earlier.since >= host.booted
-            for place, earlier in self.starts[:-1]
-            if place is host
-        )
-        for runner in host.agent.supervisor.runners() if first else ():
-            if runner.spec.job.type == "system" and not runner.ended and not runner.record.leaving:
-                own = [
-                    p for place, p in self.starts if place is host and p.spec.id == runner.spec.id
-                ]
-                failed = any(p.exit and p.since >= host.booted for p in own)
-                up = any(not p.exit and p.answers for p in own)
-                late = (
-                    now() - host.booted
-                    > runner.context.runtime.settings.system_first_timeout / SECOND
-                )
+        since_boot = [
+            p for place, p in self.starts[:-1] if place is host and p.since >= host.booted
+        ]
+        supervisor, stored = host.agent.supervisor, self._sim.state.allocs
+        late = now() - host.booted > supervisor.runtime.settings.system_first_timeout / SECOND
+        if late or any(earlier.spec.job.type != "system" for earlier in since_boot):
+            return
+        placed = stored.find(process.spec.id)
+        for runner in supervisor.runners():
+            if runner.spec.job.type != "system" or runner.ended or runner.record.leaving:
+                continue
+            alloc = stored.find(runner.spec.id)
+            if placed and alloc and alloc.create_index <= placed.create_index:
+                settled = any(p.spec.id == alloc.id and (p.is_up or p.exit) for p in since_boot)
                 name = runner.footprint.name
-                self.require(2, up or failed or late, f"{process.name} starts before {name} is up")
+                self.require(2, settled, f"{process.name} starts before {name} is up")
 
     def task_is_stopped(self, host, process):
         self.last_change = now()
@@ -222,7 +236,7 @@ class Rules:
             others = [
                 other.name
                 for other in host.engine.live
-                if other.spec.job.type != "system" and other.spec.id not in self._given_up
+                if other.spec.job.type != "system" and other.spec.id not in self.given_up
             ]
             last = not others or node.eligible
             self.require(2, last, f"{process.name} stops before {others} on {host}")

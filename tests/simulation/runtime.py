@@ -35,6 +35,11 @@ class Process:
     def answers(self):
         return not self.stopping and now() >= self.since + self.seconds("START")
 
+    @property
+    def is_up(self):
+        """Its checks pass; without checks, it has run for a second."""
+        return self.answers if self.spec.group.services else now() > self.since + 0.999
+
     def seconds(self, key):
         return float(self.launch.env.get(key, 0))
 

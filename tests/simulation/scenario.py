@@ -19,7 +19,7 @@ SETTINGS = ControlSettings(
 )
 EVENTS = 25
 PAUSES = (0, 0, 0.003, 0.05, 1, 4, 9, 20)
-RETRY = block("reschedule", delay="10s", delay_function="constant", unlimited=True)
+RETRY = block("reschedule", delay="10s", delay_function="constant", attempts=0, unlimited=True)
 QUICK = {"min_healthy_time": "2s", "healthy_deadline": "30s"}
 
 
@@ -45,6 +45,7 @@ class Life:
         self.story = []
         self.specs = {}  # the arguments of `job`, by name
         self.acknowledged = set()
+        self.finite = set()  # jobs that may end, and then be collected
         self.dead = set()  # hosts that never come back
 
     def events(self):
@@ -77,7 +78,7 @@ class Life:
             self.sim.wait(self.random.choice(PAUSES))
         self.happen(self.mend)
         self.sim.rest()
-        for name in self.acknowledged:
+        for name in sorted(self.acknowledged - self.finite):
             self.sim.rules.require(7, self.sim.job(name), f"job {name} was acknowledged, and lost")
         self.sim.rules.raise_first()
 
@@ -142,8 +143,10 @@ class Life:
             patient = block("disconnect", lost_after="40s")
             group.append(pick(("",) * 6 + (parts.STOP_FIRST, parts.ALONE, parts.STICKY, patient)))
         name = f"j{len(self.specs)}"
+        if kind == "batch":
+            self.finite.add(name)
         self.specs[name] = spec | {"group": "".join(group)}
-        return self.submit(name), " ".join(str(self.specs[name]).split("\\n"))
+        return self.submit(name), spec, " ".join("".join(group).split())
 
     def submit(self, name):
         spec = job(name, **self.specs[name])
@@ -167,11 +170,14 @@ class Life:
 
     def stop_job(self):
         self.ask(jobs.deregister, "default", name := self.name())
+        self.finite.add(name)
         return name
 
     def stop_allocation(self):
         if running := self.sim.processes():
             host, process = self.random.choice(running)
+            if not host.reachable or host.lag or process.spec.id in self.sim.rules.given_up:
+                self.sim.rules.waived.add(process.spec.id)
             self.ask(jobs.stop_allocation, process.spec.id)
             return process.name, host
 

@@ -40,6 +40,7 @@ class Server:
             self.running = True
             self.plane = ControlPlane(self.store, self.settings, b"k" * 32, _World(self))
             self.plane.subscribe(self.sim.rules.committed)
+            self.sim.rules.server_started()
             self._tasks = [self.sim.spawn(self.plane.run())]
 
     def kill(self):
@@ -64,8 +65,8 @@ class Server:
         self.store = MemoryStore()
         self.store.commit(rows, [])
         self.overwrite(replace(decode_state(rows).header, id=""))
-        self.start()
         self.sim.rules.server_was_replaced()
+        self.start()
 
     def accept(self, link):
         sessions, backlog = self.plane.sessions, []

@@ -96,6 +96,8 @@ class GroupCost:
         return np.where(among, score if self._binpack else score + self._hosts, np.inf)
 
     def cheapest(self, scores: Floats) -> int | None:
+        if not len(scores):
+            return None
         total = scores + self._datacenters
         only_host = self._only_host()
         fallback = None
@@ -104,8 +106,8 @@ class GroupCost:
         if self._wishes:
             added = np.where(total < np.inf, self._wishes.added, np.iinfo(np.int64).max)
             total[added != added.min()] = np.inf
-        row = int(total.argmin()) if len(total) else None
-        return row if row is not None and total[row] < np.inf else fallback
+        row = int(total.argmin())
+        return row if total[row] < np.inf else fallback
 
     def dearest(self, scores: Floats) -> int | None:
         """Given `scores(removing=True)`: the node whose copy adds the most."""

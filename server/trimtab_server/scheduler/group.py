@@ -167,11 +167,13 @@ class GroupPass:
         slots, target = self._slots, self._incumbent
         for slot in self._needed:
             owner = slots.owners.get(slot)
+            if owner and (owner.status in ("running", "pending") or slot in slots.moving):
+                continue
+            if not self._may_start_on(slot):
+                continue
             if owner is None:
                 yield target, Want(slot, "fill", slots.last.get(slot))
-            elif owner.status in ("running", "pending") or slot in slots.moving:
-                continue
-            elif self._is_due(owner, target) and self._may_start_on(slot):
+            elif self._is_due(owner, target):
                 canary = (
                     owner.canary
                     and owner.version == self._profile.version

@@ -5,6 +5,7 @@ stay wanted until a successor has a place, so a node that returns before then ha
 """
 
 from trimtab_server.state.changes import stop, touch
+from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
@@ -22,7 +23,7 @@ def mark(draft: Draft, alloc: Allocation) -> None:
         if not node.spared:
             stop(draft, alloc, "its node went silent before it could start")
         return
-    wait = _wait_until_lost(draft.state.profile(alloc)) if alloc.desired == "run" else 0
+    wait = _wait_until_lost(draft.state.profile(alloc)) if _is_awaited(draft.state, alloc) else 0
     lost = not node.spared and wait is not None and _waited(draft, alloc, wait)
     # While a whole site is silent the fault may well be ours, so its services stay listed.
     services = alloc.services if node.spared else ()
@@ -42,6 +43,14 @@ def is_to_be_replaced(draft: Draft, alloc: Allocation) -> bool:
         return alloc.status == "lost"
     # An agent that stops its tasks when cut off is given the time to have done so.
     return policy.replace and _waited(draft, alloc, policy.stop_on_client_after or 0)
+
+
+def _is_awaited(state: State, alloc: Allocation) -> bool:
+    """One that was told to stop may not have heard, so what must not overlap it waits as well."""
+    if alloc.desired == "run":
+        return True
+    profile, stopped = state.profile(alloc), state.current(state.jobs[alloc.job]).stopped
+    return profile.mobility != "start_first" and not profile.spec.runs_everywhere and not stopped
 
 
 def _wait_until_lost(profile: Profile) -> int | None:
