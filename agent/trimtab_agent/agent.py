@@ -7,6 +7,8 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 
+from msgspec.structs import replace
+
 from trimtab_agent import pruning
 from trimtab_agent.answers import Answers
 from trimtab_agent.core.runtime import Runtime, Settings
@@ -17,16 +19,21 @@ from trimtab_agent.drivers.raw_exec import RawExecDriver
 from trimtab_agent.fingerprint import FingerprintError, doubts, fingerprint, measure_steady
 from trimtab_agent.identity import load_identity
 from trimtab_agent.link import Link
+from trimtab_agent.metrics import agent_metrics
 from trimtab_agent.port import build_port
 from trimtab_agent.prober import NetworkProber
 from trimtab_agent.store import FileStore
+from trimtab_agent.termination.departure import Departure
+from trimtab_agent.termination.watch import Watch
 from trimtab_agent.workspace import Directories
-from trimtab_shared.config import Config
+from trimtab_shared.config import Config, DrainOnShutdown
 from trimtab_shared.link.messages import PROTOCOL_VERSION, Assign, Fingerprint, Hello, Welcome
-from trimtab_shared.link.requests import Request
+from trimtab_shared.link.requests import ReadMetrics, Request
 from trimtab_shared.link.streams import Stream
 from trimtab_shared.listening import listening
+from trimtab_shared.metrics import Metric
 from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.capacity import INSTANCE_KEY
 from trimtab_shared.model.node import NodeInfo
 
 log = logging.getLogger(__name__)
@@ -48,6 +55,7 @@ class Agent:
         self._steady = measure_steady(alloc_dir)
         self._found: dict[str, DriverFingerprint] = {}
         self._doubts: set[str] = set()
+        self._cloud_meta: dict[str, str] = {}
         self._synced = False
         self._look_again = asyncio.Event()
         self.link = Link(self, lambda: self.config)
@@ -72,6 +80,10 @@ class Agent:
             )
         )
         self._answers = Answers(self.supervisor, self._directories, self._collect_garbage)
+        self._watches = [
+            Watch(provider, settings, self.link, self.supervisor, self._identified)
+            for provider, settings in config.client.termination_watch.items()
+        ]
 
     @property
     def node(self) -> NodeInfo:
@@ -81,7 +93,7 @@ class Agent:
         """Until cancelled, which leaves every task running. Raises `ListenError`."""
         async with AsyncExitStack() as stack:
             if not self.config.server.enabled:
-                port = build_port(self.node_id, self.link, lambda: self.config)
+                port = build_port(self.node_id, self.link, lambda: self.config, self._metrics)
                 await stack.enter_async_context(listening(port, lambda: self.config, "http"))
             stack.push_async_callback(self._directories.close)
             for driver in self._drivers.values():
@@ -96,6 +108,8 @@ class Agent:
                 tasks.create_task(self.link.run())
                 tasks.create_task(self._watch_host())
                 tasks.create_task(self._keep_pruning())
+                for watch in self._watches:
+                    tasks.create_task(watch.run())
 
     def reload(self, config: Config) -> None:
         self.config = config
@@ -107,6 +121,17 @@ class Agent:
 
     async def stop_all_tasks(self) -> None:
         await self.supervisor.stop_all()
+
+    async def depart(self, policy: DrainOnShutdown | None) -> None:
+        """While `run` goes on: drain for a cloud's notice or else by the policy, and leave."""
+        departure = Departure(self.link, self.supervisor)
+        on_notice = any([await watch.see_out() for watch in self._watches])
+        if on_notice or (policy is not None and await departure.drain_for_shutdown(policy)):
+            await departure.leave()
+
+    async def _metrics(self) -> list[Metric]:
+        root, telemetry = self._directories.root, self.config.telemetry
+        return await agent_metrics(self.supervisor, root, telemetry, joined=self.link.up)
 
     # What the link calls.
 
@@ -130,7 +155,10 @@ class Agent:
         self._synced |= message.complete
 
     async def answer(self, request: Request, stream: Stream) -> None:
-        await self._answers.answer(request, stream)
+        if isinstance(request, ReadMetrics):
+            await stream.write(await self._metrics())
+        else:
+            await self._answers.answer(request, stream)
 
     def disconnected(self, silent_for: int) -> None:
         self._synced = False
@@ -167,7 +195,12 @@ class Agent:
             self.link.send(Fingerprint(node))
 
     def _fingerprint(self) -> NodeInfo:
-        return fingerprint(self.node_id, self.config, self._steady, self._found)
+        node = fingerprint(self.node_id, self.config, self._steady, self._found)
+        return replace(node, meta=self._cloud_meta | node.meta)
+
+    def _identified(self, instance_id: str) -> None:
+        self._cloud_meta[INSTANCE_KEY] = instance_id
+        self._look_again.set()
 
     def _doubt(self, doubts: set[str]) -> None:
         for new in sorted(doubts - self._doubts):

@@ -1,19 +1,29 @@
-"""The agent's own `http` port: its health, and the way to the server for everything else."""
+"""The agent's own `http` port: its health and metrics, and the way to the server for the rest."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import ClientSession, web
 
 from trimtab_agent.link import Link
+from trimtab_agent.scrapers import Scrapers
 from trimtab_shared.config import Config
+from trimtab_shared.metrics import FormatError, Metric, check_format, render
 from trimtab_shared.proxy import NODE_HEADER, forward, proxy_session
 from trimtab_shared.tls import TlsError, dialling
+from trimtab_shared.tokens import secret_of
 
 _SESSION = web.AppKey("session", ClientSession)
 _NOT_JOINED = "the agent is not connected to a server"
 
 
-def build_port(node_id: str, link: Link, config: Callable[[], Config]) -> web.Application:
+def build_port(
+    node_id: str,
+    link: Link,
+    config: Callable[[], Config],
+    measure: Callable[[], Awaitable[list[Metric]]],
+) -> web.Application:
+    scrapers = Scrapers(link, acl_enabled=config().acl.enabled)
+
     async def health(request: web.Request) -> web.Response:
         problems = {"client": "" if link.up else _NOT_JOINED}
         asked = request.query.getall("type", None) or problems
@@ -22,6 +32,17 @@ def build_port(node_id: str, link: Link, config: Callable[[], Config]) -> web.Ap
             {role: {"ok": not text, "message": text or "ok"} for role, text in problems.items()},
             status=503 if any(problems.values()) else 200,
         )
+
+    async def metrics(request: web.Request) -> web.Response:
+        if not await scrapers.admit(secret_of(request)):
+            return web.Response(status=403, text="Permission denied")
+        format = request.query.get("format", "")
+        try:
+            check_format(format, prometheus_enabled=config().telemetry.prometheus_metrics)
+        except FormatError as error:
+            return web.Response(status=error.status, text=str(error))
+        page = render(await measure(), format)
+        return web.Response(body=page.body, headers={"Content-Type": page.content_type})
 
     async def to_server(request: web.Request) -> web.StreamResponse:
         if link.welcome is None:
@@ -41,6 +62,7 @@ def build_port(node_id: str, link: Link, config: Callable[[], Config]) -> web.Ap
 
     app = web.Application()
     app.router.add_get("/v1/agent/health", health)
+    app.router.add_get("/v1/metrics", metrics)
     app.router.add_route("*", "/{path:.*}", to_server)
     app.on_response_prepare.append(add_headers)
     app.cleanup_ctx.append(_with_session)

@@ -82,6 +82,7 @@ COMMANDS = {
     "operator snapshot restore": "snapshots:restore",
     "operator snapshot inspect": "snapshots:inspect",
     "system gc": "system:gc",
+    "lifecycle aws-sqs": "lifecycle.aws_sqs:aws_sqs",
     "init": "secure.init:init",
     "agent": "daemon.commands:agent",
     "server": "daemon.commands:server",
@@ -126,6 +127,10 @@ GROUPS = {
     "operator snapshot": (
         "Back up and restore the cluster's state.",
         "trimtab operator snapshot save backup.snap",
+    ),
+    "lifecycle": (
+        "Drain nodes before a cloud terminates them.",
+        "trimtab lifecycle aws-sqs -queue-url=URL",
     ),
     "system": ("Tidy the cluster's state.", "trimtab system gc"),
 }

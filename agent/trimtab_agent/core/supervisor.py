@@ -188,6 +188,10 @@ class Supervisor:
             one.stop()
         await self.changes.until(lambda: not self.running())
 
+    def resume(self) -> None:
+        """After `stop_all`: the host stays after all, so new work may start."""
+        self._shutting_down = False
+
     async def collect(self, runner: AllocRunner) -> None:
         """Delete the files of an allocation that has ended."""
         runner.context.update(collected=True)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from trimtab_cli.errors import CliError
-from trimtab_shared.config import Config
+from trimtab_shared.config import Config, DrainOnShutdown
 from trimtab_shared.directories import DirectoryInUse, lock_directory
 
 
@@ -16,6 +16,8 @@ class Role(NamedTuple):
     ready: Callable[[], Coroutine[None, None, object]] | None = None  # before the next role runs
     leave: Callable[[], Awaitable[None]] | None = None  # before `run` is cancelled
     node_id: Callable[[], str] = str
+    # Drains the node and leaves, while `run` goes on. With None, only on a cloud's notice.
+    depart: Callable[[DrainOnShutdown | None], Awaitable[None]] | None = None
 
 
 @contextmanager
@@ -53,4 +55,5 @@ def agent_role(config: Config, *, dev: bool) -> Iterator[Role]:
             ready=agent.ready.wait,
             leave=agent.stop_all_tasks if dev else None,
             node_id=lambda: agent.node_id,
+            depart=agent.depart,
         )

@@ -11,7 +11,7 @@ import msgspec
 from trimtab_server.api import watch
 from trimtab_server.api.access import ANY_TOKEN, MANAGEMENT, OPEN
 from trimtab_server.api.call import Call, denied
-from trimtab_server.api.callers import Anyone, Holder, secret_of
+from trimtab_server.api.callers import Anyone, Holder
 from trimtab_server.api.lists import by_age, listing
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.acl import token_json, token_stub
@@ -20,6 +20,7 @@ from trimtab_server.state.errors import Refused
 from trimtab_server.state.records.acl import AclToken
 from trimtab_shared.durations import format_duration, parse_duration
 from trimtab_shared.model.base import SECOND, Spec
+from trimtab_shared.tokens import secret_of
 
 log = logging.getLogger(__name__)
 routes = Routes()

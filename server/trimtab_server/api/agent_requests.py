@@ -7,6 +7,8 @@ from functools import lru_cache, partial
 import msgspec
 
 from trimtab_server.api import watch
+from trimtab_server.api.access import AGENT_READ
+from trimtab_server.api.callers import Anyone, Callers
 from trimtab_server.control import nodes, variables
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.control.sealing import unseal
@@ -24,8 +26,10 @@ from trimtab_shared.link.requests import (
     ImportDisk,
     Input,
     Leave,
+    MayScrape,
     Reopen,
     Request,
+    ScrapeVerdict,
     VariableValue,
     WatchInput,
 )
@@ -39,7 +43,8 @@ ANSWERS_KEPT = 32
 
 
 class AgentRequests:
-    def __init__(self, plane: ControlPlane, watches: watch.Watches) -> None:
+    def __init__(self, plane: ControlPlane, watches: watch.Watches, callers: Callers) -> None:
+        self._callers = callers
         self._plane = plane
         self._state = plane.state
         self._watches = watches
@@ -59,6 +64,10 @@ class AgentRequests:
                     await self._leave(session)
                 case Reopen():
                     await self._plane.submit(nodes.reopen, session.node)
+                case MayScrape():
+                    caller = self._callers.with_secret(request.secret)
+                    guarded = not isinstance(caller, Anyone)
+                    await stream.write(ScrapeVerdict(caller.may(AGENT_READ), guarded))
                 case _:
                     raise Refused(f"an agent cannot ask the server for {type(request).__name__}")
         except Refused as error:

@@ -14,6 +14,7 @@ from trimtab_server.control.plane import ControlPlane
 from trimtab_server.state.draft import Plan
 from trimtab_server.state.records.acl import AclPolicy, AclToken
 from trimtab_shared.model.base import SECOND
+from trimtab_shared.tokens import secret_of
 
 ANONYMOUS = "anonymous"  # the policy of requests with no token
 
@@ -66,17 +67,9 @@ class Holder:
             case "variables" if name is not None and path is not None:
                 return permissions.allows(scope, wanted, name, path)
             case "namespace" if name is not None:
-                return permissions.allows(scope, wanted, name) or self._only_variables(need, name)
+                return permissions.allows(scope, wanted, name)
             case _:
-                return permissions.allows_some(scope, wanted, name) or (
-                    self._only_variables(need, name)
-                )
-
-    def _only_variables(self, need: Need, name: str | None) -> bool:
-        """Rights to variables are enough where any capability in a namespace is."""
-        if need.capabilities or (name is not None and self.permissions.denies("namespace", name)):
-            return False
-        return self.permissions.allows_some("variables", (), name)
+                return permissions.allows_some(scope, wanted, name)
 
 
 Caller = Anyone | Stranger | Holder
@@ -86,13 +79,6 @@ class RightsChanged(Exception):
     pass
 
 
-def secret_of(request: web.BaseRequest) -> str:
-    """Never from the URL, which proxies log."""
-    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
-    bearer = credentials if scheme.lower() == "bearer" else ""
-    return (request.headers.get("X-Nomad-Token") or bearer).strip()
-
-
 class Callers:
     def __init__(self, plane: ControlPlane, acl_enabled: bool) -> None:
         self._plane = plane
@@ -100,10 +86,13 @@ class Callers:
         self._waiting: dict[asyncio.Timeout, tuple[web.BaseRequest, Holder]] = {}
 
     def identify(self, request: web.BaseRequest) -> Caller:
+        return self.with_secret(secret_of(request))
+
+    def with_secret(self, secret: str) -> Caller:
         if not self._acl_enabled:
             return Anyone()
         state, token = self._plane.state, None
-        if secret := secret_of(request):
+        if secret:
             if (token := state.tokens.find(hash_secret(secret))) is None:
                 return Stranger("ACL token not found")
             if token.has_expired(self._plane.world.now()):

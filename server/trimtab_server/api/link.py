@@ -73,7 +73,7 @@ class _Listener:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._sessions = api.plane.sessions
-        self._requests = AgentRequests(api.plane, api.watches)
+        self._requests = AgentRequests(api.plane, api.watches, api.callers)
         self._connections: set[_Connection] = set()
 
     async def accept(self, request: web.Request) -> web.StreamResponse:

@@ -227,6 +227,17 @@ class Reopen(Ask, frozen=True):
     """The cloud gives no notice now: if the node was closed for one, let it take work again."""
 
 
+class MayScrape(Ask, frozen=True):
+    """Whether a token may read the agent's metrics. Answered with a `ScrapeVerdict`."""
+
+    secret: str
+
+
+class ScrapeVerdict(msgspec.Struct, frozen=True):
+    allowed: bool
+    acl_enabled: bool
+
+
 Request = (
     ReadLogs
     | ReadFile
@@ -247,4 +258,5 @@ Request = (
     | Leave
     | Reopen
     | ReadMetrics
+    | MayScrape
 )

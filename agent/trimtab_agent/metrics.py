@@ -1,0 +1,133 @@
+"""The agent's metrics, under Nomad's names. Nothing is measured until someone asks."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from trimtab_agent import usage
+from trimtab_agent.core.allocation import AllocRunner
+from trimtab_agent.core.supervisor import Supervisor
+from trimtab_shared.config import Telemetry
+from trimtab_shared.link.requests import HostUsage, TaskUsage
+from trimtab_shared.metrics import Labels, Metric, gauge
+from trimtab_shared.model.node import NodeInfo
+
+# A container engine that hangs costs a scrape its tasks' series, and no more.
+USAGE_SECONDS = 4.0
+
+_TASK_SERIES = {
+    "cpu_allocated": "MHz that a task was given.",
+    "cpu_total_percent": "A task's use of one core, in percent.",
+    "cpu_total_ticks": "MHz that a task uses.",
+    "memory_allocated": "Bytes that a task was given.",
+    "memory_usage": "Bytes that a task uses.",
+    "memory_rss": "The same as nomad_client_allocs_memory_usage.",
+}
+
+
+async def agent_metrics(
+    supervisor: Supervisor, alloc_dir: Path, telemetry: Telemetry, *, joined: bool
+) -> list[Metric]:
+    node = supervisor.runtime.node
+    live = [runner for runner in supervisor.runners() if not runner.ended]
+    measured = live if telemetry.publish_allocation_metrics else []
+    host, tasks = await asyncio.gather(
+        usage.host_usage(node, alloc_dir),
+        asyncio.gather(*(_usage_of(runner, node) for runner in measured)),
+    )
+    eligibility = "eligible" if supervisor.node_state.eligible else "ineligible"
+    labels = {
+        "datacenter": node.datacenter,
+        "host": node.name,
+        "node_class": node.node_class or "none",
+        "node_id": node.id,
+        "node_pool": node.node_pool,
+        "node_scheduling_eligibility": eligibility,
+        "node_status": "ready" if joined else "disconnected",
+    }
+    metrics = list(_allocations(supervisor, labels))
+    if telemetry.publish_node_metrics:
+        metrics += [*_resources(supervisor, labels), *_host(host, labels)]
+    return metrics + _tasks(list(zip(measured, tasks, strict=True)), node.name)
+
+
+async def _usage_of(runner: AllocRunner, node: NodeInfo) -> dict[str, TaskUsage]:
+    try:
+        return await asyncio.wait_for(usage.alloc_usage(runner, node), USAGE_SECONDS)
+    except TimeoutError:
+        return {}
+
+
+def _allocations(supervisor: Supervisor, labels: Labels) -> Iterator[Metric]:
+    counts = Counter(map(_phase, supervisor.runners()))
+    for phase in ("blocked", "migrating", "pending", "running", "terminal"):
+        name = f"nomad_client_allocations_{phase}"
+        yield gauge(name, f"Allocations that are {phase}.", counts[phase], labels)
+
+
+def _phase(runner: AllocRunner) -> str:
+    if runner.ended:
+        return "terminal"
+    if not runner.admitted:
+        return "blocked"
+    if runner.spec.assignment.inherits and not runner.record.prepared:
+        return "migrating"
+    return "running" if any(task.running for task in runner.tasks.values()) else "pending"
+
+
+def _resources(supervisor: Supervisor, labels: Labels) -> Iterator[Metric]:
+    node, running = supervisor.runtime.node, supervisor.running()
+    for name, unit, total, taken in (
+        ("cpu", "MHz", node.cpu - node.reserved_cpu, [each.cpu for each in running]),
+        ("memory", "MB", node.memory_mb - node.reserved_memory_mb, [e.memory_mb for e in running]),
+        ("disk", "MB", node.disk_mb - node.reserved_disk_mb, [each.disk_mb for each in running]),
+    ):
+        given, free = sum(taken), max(total - sum(taken), 0)
+        yield gauge(f"nomad_client_allocated_{name}", f"{unit} given to work.", given, labels)
+        yield gauge(f"nomad_client_unallocated_{name}", f"{unit} left for work.", free, labels)
+
+
+def _host(host: HostUsage, labels: Labels) -> Iterator[Metric]:
+    cores = [({**labels, "cpu": f"cpu{n}"}, busy) for n, busy in enumerate(host.cpu_percent)]
+    yield Metric("nomad_client_host_cpu_total_percent", "A core's busy time.", cores)
+    idle = [(core, 100 - busy) for core, busy in cores]
+    yield Metric("nomad_client_host_cpu_idle", "A core's idle time, in percent.", idle)
+    for name, help, value in (
+        ("host_memory_total", "Bytes of memory.", host.memory_total),
+        ("host_memory_available", "Bytes of memory to be had.", host.memory_available),
+        ("host_memory_used", "Bytes of memory in use.", host.memory_total - host.memory_available),
+        ("host_disk_size", "Bytes of the allocations' disk.", host.disk_total),
+        ("host_disk_available", "Free bytes of the allocations' disk.", host.disk_available),
+        ("uptime", "Seconds since the host booted.", host.uptime_seconds),
+    ):
+        yield gauge(f"nomad_client_{name}", help, value, labels)
+
+
+def _tasks(measured: list[tuple[AllocRunner, dict[str, TaskUsage]]], host: str) -> list[Metric]:
+    series = {
+        name: Metric(f"nomad_client_allocs_{name}", h, []) for name, h in _TASK_SERIES.items()
+    }
+    for runner, used_by in measured:
+        spec = runner.spec
+        for task in spec.group.tasks:
+            if (used := used_by.get(task.name)) is None:
+                continue
+            labels = {
+                "alloc_id": spec.id,
+                "host": host,
+                "job": spec.job.id,
+                "namespace": spec.job.namespace,
+                "task": task.name,
+                "task_group": spec.group.name,
+            }
+            for name, value in (
+                ("cpu_allocated", task.resources.cpu),
+                ("cpu_total_percent", used.cpu_percent),
+                ("cpu_total_ticks", used.cpu_mhz),
+                ("memory_allocated", task.resources.memory_mb << 20),
+                ("memory_usage", used.memory_bytes),
+                ("memory_rss", used.memory_bytes),
+            ):
+                series[name].samples.append((labels, value))
+    return list(series.values())

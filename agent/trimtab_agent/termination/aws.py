@@ -1,0 +1,158 @@
+"""EC2: scale-in and spot notices from IMDSv2, and the group's lifecycle hook."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from importlib.util import find_spec
+
+import aiohttp
+import msgspec
+import tenacity
+
+from trimtab_agent.termination.aws_hook import (
+    NEEDS_BOTO3,
+    SHORTEST_HOOK_SECONDS,
+    Action,
+    AutoScaling,
+    AwsError,
+    Hook,
+    NotWaiting,
+)
+from trimtab_agent.termination.cloud import CloudError, Metadata, Notice
+from trimtab_shared.config import TerminationWatch
+
+log = logging.getLogger(__name__)
+
+TOKEN_SECONDS = 21_600
+SPOT_SECONDS = 120
+# The hook's wait begins only when the load balancer has let the instance go, up to an hour later.
+COMPLETING_SECONDS = 3_900
+
+
+class _SpotAction(msgspec.Struct):
+    time: datetime
+
+
+class Aws:
+    def __init__(self, http: aiohttp.ClientSession, settings: TerminationWatch) -> None:
+        self._metadata = Metadata(http, settings.metadata_url or "http://169.254.169.254")
+        self._settings = settings
+        self._token = ""
+        if find_spec("boto3") is None:
+            log.warning("lifecycle hooks will be neither held nor completed: %s", NEEDS_BOTO3)
+
+    async def instance_id(self) -> str:
+        return await self._read("instance-id")
+
+    async def notices(self) -> list[Notice]:
+        notices = []
+        state = await self._find("autoscaling/target-lifecycle-state")
+        # An instance on its way to a warm pool passes the same hook, and must run no work there.
+        if state == "Terminated" or state.startswith("Warmed:"):
+            notices.append(Notice("group", f"its group moves it to {state}", holds_host=True))
+        if text := await self._find("spot/instance-action"):
+            notices.append(Notice("spot", "a spot interruption", _spot_seconds(text)))
+        return notices
+
+    async def hold(
+        self, notice: Notice, emptied: asyncio.Event, hurry: Callable[[float], None]
+    ) -> None:
+        began = time.monotonic()
+        try:
+            async for attempt in _retrying("find the lifecycle hook", 10):
+                with attempt:
+                    api, action, hook = await self._find_hook()
+        except LookupError as error:
+            log.warning("no lifecycle hook holds this instance: %s", error)
+            return
+        hurry(hook.longest - (time.monotonic() - began))
+        while not emptied.is_set():
+            try:
+                await asyncio.to_thread(api.heartbeat, action)
+            except NotWaiting:
+                log.debug("the instance does not wait on hook %s yet", hook.name)
+            except AwsError as error:
+                log.warning("cannot keep hook %s alive: %s", hook.name, error)
+                if error.code == "AccessDenied":
+                    hurry(hook.timeout - (time.monotonic() - began))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(emptied.wait(), hook.timeout / 4)
+        completing = _retrying(f"complete hook {hook.name}", min(hook.timeout / 4, 30))
+        await completing(asyncio.to_thread, api.complete, action)
+        log.info("completed the lifecycle hook %s", hook.name)
+
+    async def _find_hook(self) -> tuple[AutoScaling, Action, Hook]:
+        instance, region = await self.instance_id(), await self._read("placement/region")
+        api = await asyncio.to_thread(AutoScaling, region, self._settings.metadata_url)
+        group = self._settings.group_name or await asyncio.to_thread(api.group_of, instance)
+        if not group:
+            raise LookupError(f"{instance} is in no Auto Scaling group")
+        hook = await asyncio.to_thread(_choose_hook, api, group, self._settings.hook_name)
+        return api, Action(group, hook.name, instance), hook
+
+    async def _find(self, name: str) -> str:
+        """Empty if there is no such item."""
+        try:
+            return await self._read(name)
+        except CloudError as error:
+            if error.status == 404 and self._token:
+                return ""
+            raise
+
+    async def _read(self, name: str) -> str:
+        if self._token:
+            try:
+                return await self._get(name)
+            except CloudError as error:
+                if error.status != 401:
+                    raise
+        self._token = ""
+        lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": str(TOKEN_SECONDS)}
+        self._token = await self._metadata.call("PUT", "/latest/api/token", lifetime)
+        return await self._get(name)
+
+    async def _get(self, name: str) -> str:
+        headers = {"X-aws-ec2-metadata-token": self._token}
+        return await self._metadata.call("GET", f"/latest/meta-data/{name}", headers)
+
+
+def _spot_seconds(text: str) -> float:
+    """A notice that cannot be read is still a notice."""
+    try:
+        return msgspec.json.decode(text, type=_SpotAction).time.timestamp() - time.time()
+    except msgspec.DecodeError:
+        return SPOT_SECONDS
+
+
+def _choose_hook(api: AutoScaling, group: str, name: str) -> Hook:
+    try:
+        hooks = [hook for hook in api.termination_hooks(group) if name in ("", hook.name)]
+    except AwsError:
+        if not name:
+            raise
+        # We may not read its limits, so take the tightest that a hook can have.
+        return Hook(name, SHORTEST_HOOK_SECONDS, 100 * SHORTEST_HOOK_SECONDS)
+    if len(hooks) > 1:
+        names = ", ".join(hook.name for hook in hooks)
+        raise LookupError(f"group {group} has several ({names}): set hook_name to ours")
+    if not hooks:
+        raise LookupError(f"group {group} has no termination hook {name}".strip())
+    return hooks[0]
+
+
+def _retrying(what: str, longest_pause: float) -> tenacity.AsyncRetrying:
+    def complain(attempt: tenacity.RetryCallState) -> None:
+        assert attempt.outcome is not None
+        level = logging.WARNING if attempt.attempt_number == 1 else logging.DEBUG
+        log.log(level, "cannot %s, and will keep trying: %s", what, attempt.outcome.exception())
+
+    return tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type((AwsError, CloudError)),
+        wait=tenacity.wait_random_exponential(0.5, longest_pause),
+        stop=tenacity.stop_after_delay(COMPLETING_SECONDS),
+        before_sleep=complain,
+        reraise=True,
+    )

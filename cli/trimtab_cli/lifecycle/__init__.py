@@ -1,0 +1,1 @@
+"""`trimtab lifecycle`: draining nodes for an autoscaling group's hooks, from one place."""

@@ -1,0 +1,63 @@
+"""Emptying the nodes of one cloud instance, through the server's API."""
+
+import logging
+import threading
+import time
+
+from trimtab_cli.api import Api, Json, segment
+from trimtab_cli.units import epoch_seconds
+from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.capacity import INSTANCE_KEY, LEAVING_KEY
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 1.0
+
+
+def empty_instance(api: Api, instance: str, deadline: float, give_up: threading.Event) -> None:
+    """Returns when every task has exited. Raises `CliError`, and may be called again.
+
+    `deadline` is on the monotonic clock.
+    """
+    nodes = api.get("/nodes", filter=f'Meta["{INSTANCE_KEY}"] == "{instance}"')
+    if not nodes:
+        log.warning("%s: no node has this %s, so there is nothing to drain", instance, INSTANCE_KEY)
+    waiting = [f"/node/{segment(node['ID'])}" for node in nodes]
+    asked: set[str] = set()
+    while waiting := [path for path in waiting if not _advance(api, path, deadline, asked)]:
+        if give_up.wait(POLL_SECONDS):
+            return
+
+
+def _advance(api: Api, path: str, deadline: float, asked: set[str]) -> bool:
+    """True once there is nothing to wait for."""
+    node = api.find(path)
+    if node is None:
+        return True
+    # The host goes even if an operator cancels the drain.
+    if path not in asked or node["SchedulingEligibility"] == "eligible" or _was_cancelled(node):
+        api.put(f"{path}/drain", _drain_request(node, deadline - time.monotonic()))
+        log.info("%s: draining node %s", node["Meta"].get(INSTANCE_KEY), node["Name"])
+        asked.add(path)
+        return False
+    if node["Status"] == "down":
+        return True
+    if node["DrainStrategy"]:
+        return False
+    if node["Orphans"]:
+        api.delete(f"{path}/orphans")
+    return not node["Orphans"]
+
+
+def _was_cancelled(node: Json) -> bool:
+    return not node["DrainStrategy"] and (node["LastDrain"] or {}).get("Status") != "complete"
+
+
+def _drain_request(node: Json, seconds: float) -> Json:
+    """A drain that is under way, perhaps our own from before a restart, is never lengthened."""
+    if forced_at := epoch_seconds((node["DrainStrategy"] or {}).get("ForceDeadline")):
+        seconds = min(seconds, forced_at - time.time())
+    return {
+        "DrainSpec": {"Deadline": int(seconds * SECOND) or -1},
+        "Meta": {"message": "its instance is being terminated", LEAVING_KEY: "true"},
+    }

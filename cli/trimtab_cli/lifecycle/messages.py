@@ -1,0 +1,64 @@
+"""What a message on the queue means, whichever way it came: direct, by SNS or by EventBridge."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from trimtab_agent.termination.aws_hook import TERMINATING, Action
+
+_TEST = "autoscaling:TEST_NOTIFICATION"
+_SPOT = "EC2 Spot Instance Interruption Warning"
+_INSTANCE_ID = re.compile(r"[\w.-]+", re.ASCII)
+
+
+class Termination(NamedTuple):
+    instance: str
+    action: Action | None  # None for a spot interruption, which waits for nobody
+
+
+class NotOurs(ValueError):
+    """It may be meant for another reader of the queue."""
+
+
+def read_message(body: str) -> Termination | None:
+    """None for the test that AWS sends when a hook is added."""
+    fields = _object(body)
+    if isinstance(fields.get("Message"), str):
+        fields = _object(fields["Message"])
+    is_spot = fields.get("detail-type") == _SPOT
+    if isinstance(fields.get("detail"), dict):
+        fields = fields["detail"]
+    if is_spot:
+        return Termination(_instance(fields, "instance-id"), None)
+    transition = fields.get("LifecycleTransition")
+    if _TEST in (fields.get("Event"), transition):
+        return None
+    if transition != TERMINATING:
+        raise NotOurs("it is no notice of termination")
+    instance = _instance(fields, "EC2InstanceId")
+    group, hook = _text(fields, "AutoScalingGroupName"), _text(fields, "LifecycleHookName")
+    token = _text(fields, "LifecycleActionToken") if fields.get("LifecycleActionToken") else ""
+    return Termination(instance, Action(group, hook, instance, token))
+
+
+def _object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        raise NotOurs("it is not JSON") from None
+    if not isinstance(value, dict):
+        raise NotOurs("it is not a JSON object")
+    return value
+
+
+def _text(fields: dict[str, Any], name: str) -> str:
+    value = fields.get(name)
+    if not value or not isinstance(value, str):
+        raise NotOurs(f"it has no {name}")
+    return value
+
+
+def _instance(fields: dict[str, Any], name: str) -> str:
+    if not _INSTANCE_ID.fullmatch(value := _text(fields, name)):
+        raise NotOurs(f"its {name} is not an instance's ID")
+    return value
