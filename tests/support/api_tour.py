@@ -12,6 +12,8 @@ from tests.support.nomad_peer import nomad_agent
 from tests.support.waiting import wait_for
 
 UNKNOWN = "00000000-0000-0000-0000-000000000000"
+# Nomad reuses its answer to a heartbeat for some node routes. Only this much is about the request.
+_NODE_RECEIPT = ("EvalIDs", "EvalCreateIndex", "NodeModifyIndex", "Index")
 
 _WEB = """
 update {
@@ -51,11 +53,12 @@ class Tour:
         self.drain()
         return self.answers
 
-    def ask(self, request, body=None, case=""):
+    def ask(self, request, body=None, case="", keep=None):
         """`request` is a method and a path, in which `{name}` stands for one of `self.ids`."""
         method, path = request.split()
         response = self.api.request(method, "/v1" + path.format(**self.ids), body)
         document = response.json() if response.status in (200, 409) and _is_json(response) else None
+        document = {key: document[key] for key in keep} if keep else document
         step = f"{request} ({case})" if case else request
         assert step not in self.answers, step
         self.answers[step] = [response.status, document]
@@ -116,7 +119,7 @@ class Tour:
             *("/stats?node_id={node}", "/metadata?node_id={node}", "/allocation/{alloc}/stats"),
             *("/allocation/{alloc}/checks", "/fs/ls/{alloc}?path=alloc"),
             *("/fs/stat/{alloc}?path=alloc/logs/main.stdout.0", "/fs/stat/{alloc}?path=none"),
-            *("/fs/cat/{alloc}?path=alloc/logs/main.stdout.0", "/fs/cat/{alloc}?path=../.."),
+            *("/fs/cat/{alloc}?path=alloc/logs/main.stdout.0", "/fs/cat/{alloc}"),
             *("/fs/logs/{alloc}?task=none&type=stdout", "/fs/ls/{unknown}"),
         ):
             self.ask(f"GET /client{path}")
@@ -209,13 +212,13 @@ class Tour:
         self.ask("PUT /system/gc")
 
     def drain(self):
-        self.ask("PUT /node/{node}/evaluate")
+        self.ask("PUT /node/{node}/evaluate", keep=_NODE_RECEIPT)
         self.ask("PUT /node/{node}/eligibility", {"Eligibility": "ineligible"})
         self.ask("PUT /node/{node}/drain", {"DrainSpec": {"Deadline": 10**10}})
         wait_for(lambda: not self.api.get(f"/v1/node/{self.ids['node']}")["Drain"])
         self.ask("GET /node/{node}", case="drained")
         self.ask("PUT /node/{node}/drain", {"MarkEligible": True}, "disable")
-        self.ask("PUT /node/{node}/purge")
+        self.ask("PUT /node/{node}/purge", keep=_NODE_RECEIPT)
 
 
 def _is_json(response):

@@ -7,7 +7,7 @@ from trimtab_server.api.call import Call
 from trimtab_server.api.lookups import find_alloc
 from trimtab_server.api.routes import Routes
 from trimtab_server.control import nodes
-from trimtab_server.state.errors import NotFound, Refused
+from trimtab_server.state.errors import Refused
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import Node
 from trimtab_shared.link import requests
@@ -41,7 +41,7 @@ def find_task(call: Call, alloc: Allocation, name: str) -> Task:
     names = ", ".join(task.name for task in group.tasks)
     if not name:
         raise Refused(f"name a task; the allocation has: {names}")
-    raise NotFound(f'the allocation has no task "{name}"; it has: {names}')
+    raise Refused(f'the allocation has no task "{name}"; it has: {names}')
 
 
 @routes.put("/v1/client/allocation/{id}/restart", in_its_namespace("alloc-lifecycle"))
@@ -54,7 +54,7 @@ async def restart(call: Call) -> object:
             raise Refused("give TaskName or AllTasks, not both")
     request = requests.Restart(alloc.id, body.task_name, body.all_tasks)
     await call.plane.sessions.streams(alloc.node).tell(request)
-    return {}
+    return {"Index": call.state.index}
 
 
 @routes.put("/v1/client/allocation/{id}/signal", in_its_namespace("alloc-lifecycle"))
@@ -65,7 +65,7 @@ async def signal(call: Call) -> object:
         find_task(call, alloc, body.task)
     request = requests.Signal(alloc.id, body.signal or "SIGKILL", body.task)
     await call.plane.sessions.streams(alloc.node).tell(request)
-    return {}
+    return {"Index": call.state.index}
 
 
 @routes.get("/v1/allocation/{id}/checks", in_its_namespace("read-job"))
