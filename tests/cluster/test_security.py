@@ -179,6 +179,9 @@ def test_each_port_wants_a_certificate_of_this_cluster_and_the_api_a_token(secur
     for api in (secured.api, secured.agent.api):
         assert api.get("/v1/nodes")
         assert Http(api.url, tls=api.tls).request("GET", "/v1/nodes").status == 403
+        assert (
+            api.request("GET", "/v1/nodes", headers={"Origin": "https://a.example"}).status == 403
+        )
 
 
 @asynccontextmanager

@@ -17,27 +17,11 @@ def parse_policy(source: str) -> tuple[Rule, ...]:
     body = hcl.parse(source, "rules", lenient=True)
     scopes = [scope for scope in SCOPES if scope != "variables"]
     body.check_names(scopes)
-    rules = [rule for scope in scopes for block in _blocks(body, scope) for rule in _rules(block)]
+    blocks = [block for s in scopes for block in body.blocks_named(s, labels=int(s in _LABELLED))]
+    rules = [rule for block in blocks for rule in _rules(block)]
     if not rules:
         raise hcl.HclError("a policy needs at least one rule", body.position)
     return tuple(rules)
-
-
-def _blocks(body: hcl.Body, scope: str) -> list[hcl.Block]:
-    """A namespace block with no label is about the default namespace."""
-    blocks = [
-        hcl.Block(scope, ("default",), block.body, block.position)
-        if block.type == "namespace" and not block.labels and _holds_a_rule(block.body)
-        else block
-        for block in body.blocks
-        if block.type == scope
-    ]
-    labelled = hcl.Body(body.position, body.attributes, blocks)
-    return labelled.blocks_named(scope, labels=int(scope in _LABELLED))
-
-
-def _holds_a_rule(body: hcl.Body) -> bool:
-    return any(name in ("policy", "capabilities", "variables") for name, _ in body.names())
 
 
 def _rules(block: hcl.Block) -> Iterator[Rule]:

@@ -45,7 +45,7 @@ class Permissions:
         if (name, path) in rules:
             return rules[name, path]
         fitting = [each for each in rules if matches(each[0], name) and matches(each[1], path)]
-        return rules[min(fitting, key=_looseness)] if fitting else frozenset()
+        return rules[max(fitting, key=_closeness)] if fitting else frozenset()
 
 
 def permissions_of(policies: Iterable[AclPolicy]) -> Permissions:
@@ -68,9 +68,9 @@ def matches(pattern: str, text: str) -> bool:
     return text.startswith(first) and text[at:].endswith(last)
 
 
-def _looseness(pattern: _Pattern) -> tuple[int, _Pattern]:
-    """The pattern that spells out most is the closest, and then the first by the alphabet."""
-    return -len("".join(pattern).replace("*", "")), pattern
+def _closeness(pattern: _Pattern) -> tuple[int, _Pattern]:
+    """The pattern that spells out most is the closest, and then, as in Nomad, the last in order."""
+    return len("".join(pattern).replace("*", "")), pattern
 
 
 def _suffices(granted: frozenset[str], wanted: Collection[str]) -> bool:

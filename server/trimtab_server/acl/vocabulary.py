@@ -32,7 +32,7 @@ _SCALE_JOBS = """
 """
 _GRANTED_BY_NAME = """
     alloc-node-exec register-job deregister-job purge-job revert-job evaluate-job plan-job
-    validate-job stable-job tag-job-version gc-allocation pause-allocation force-periodic-job
+    stable-job tag-job-version gc-allocation pause-allocation force-periodic-job
     delete-service-registration promote-deployment fail-deployment pause-deployment
     unblock-deployment cancel-deployment set-alloc-health-deployment sentinel-override
     csi-register-plugin host-volume-register host-volume-write host-volume-delete

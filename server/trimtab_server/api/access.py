@@ -37,6 +37,7 @@ NODE_WRITE = Need("node", ("write",))
 AGENT_READ = Need("agent", ("read",))
 OPERATOR_READ = Need("operator", ("read",))
 OPERATOR_WRITE = Need("operator", ("write",))
+SNAPSHOT_SAVE = Need("operator", ("snapshot-save",))
 
 
 def in_namespace(*capabilities: str) -> Need:

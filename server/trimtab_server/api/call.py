@@ -118,11 +118,14 @@ class Call:
         raise TooLarge(f"the request body is over the limit of {MAX_BODY_BYTES >> 20} MiB")
 
     async def read(self) -> bytes:
-        """A caller may take its time over a body, and have lost its rights by the end."""
         body = await self.request.read()
+        self.enter_again()
+        return body
+
+    def enter_again(self) -> None:
+        """A caller may take its time over a body, and have lost its rights by the end."""
         self.caller = self.api.callers.identify(self.request)
         self.enter()
-        return body
 
     def enter(self) -> None:
         """Refuse the call unless the need is met, as far as the URL alone can tell."""

@@ -73,7 +73,7 @@ async def parse(call: Call) -> object:
         raise Refused(str(error)) from None
 
 
-@routes.put("/v1/validate/job", in_its_namespace("read-job", "validate-job"))
+@routes.put("/v1/validate/job", in_its_namespace("read-job"))
 async def validate(call: Call) -> object:
     problems: list[str] = []
     warnings: list[str] = []

@@ -93,7 +93,7 @@ async def scale_status(call: Call) -> object:
     }
 
 
-@routes.get("/v1/scaling/policies", in_namespace("list-scaling-policies", "list-jobs"))
+@routes.get("/v1/scaling/policies", in_namespace("list-scaling-policies", "read-job"))
 async def list_policies(call: Call) -> object:
     await call.watch(watch.every(JobVersion), watch.every(JobRecord))
     found = (

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from aiohttp import web
 
-from trimtab_server.api.access import MANAGEMENT
+from trimtab_server.api.access import MANAGEMENT, SNAPSHOT_SAVE
 from trimtab_server.api.call import Call, TooLarge
 from trimtab_server.api.routes import Routes
 from trimtab_server.control import snapshots
@@ -16,7 +16,7 @@ from trimtab_server.store.snapshot import MAX_BYTES
 routes = Routes()
 
 
-@routes.get("/v1/operator/snapshot", MANAGEMENT)
+@routes.get("/v1/operator/snapshot", SNAPSHOT_SAVE)
 async def save(call: Call) -> object:
     headers = call.headers() | {"Content-Type": "application/gzip"}
     packed = await snapshots.save(call.plane)
@@ -30,6 +30,7 @@ async def restore(call: Call) -> object:
     if call.api.restore is None:
         raise Refused("this server has no store to restore into")
     packed, moment = await _upload(call.request), plane.moment()
+    call.enter_again()
     try:
         state = await plane.world.compute(
             lambda: snapshots.prepare(packed, plane.encryption_key, moment)

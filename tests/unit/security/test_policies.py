@@ -28,6 +28,7 @@ def namespaces(rules):
         ([("*", "deny"), ("prod-api", "write")], True),
         ([("*", "write"), ("prod-*", "read")], False),
         ([("*-api", "deny"), ("prod-*", "write")], True),
+        ([("*i", "read"), ("p*", "write")], True),
         ([("prod", "write")], False),
     ],
 )
@@ -55,7 +56,6 @@ def test_a_denied_namespace_hides_its_variables():
 @pytest.mark.parametrize(
     "text",
     [
-        'namespace { policy = "read" }',
         'namespace default { policy = "read" }',
         '{"namespace": {"default": {"policy": "read"}}}',
         '{"namespace": [{"default": [{"policy": "read"}]}]}',
@@ -69,6 +69,7 @@ def test_each_spelling_gives_the_same_rules(text):
     ("text", "cause"),
     [
         ("", "at least one rule"),
+        ('namespace { policy = "read" }', "takes one label"),
         ("node {}", "needs a policy"),
         ('node { policy = "denied" }', 'rules:1:17: unknown policy "denied"'),
         ('node { policy = ["read"] }', "unknown policy"),

@@ -134,7 +134,6 @@ def test_variables_are_listed_read_and_written_by_path(api):
     assert shop.request("DELETE", "/v1/var/shop/keys/root").status == 403
     conflict = shop.request("PUT", "/v1/var/shop/keys/root", {"Items": {"a": "b"}}, cas=0)
     assert (conflict.status, conflict.json()["Items"]) == (409, None)
-    assert [each["Name"] for each in shop.get("/v1/namespaces")] == ["default"]
     assert shop.request("GET", "/v1/jobs").status == 403
 
 
@@ -157,6 +156,14 @@ def test_stopping_a_job_is_not_purging_it(api):
     stopper = api.holder('namespace "default" { capabilities = ["deregister-job"] }')
     assert stopper.request("DELETE", "/v1/job/web", purge=True).status == 403
     assert stopper.request("DELETE", "/v1/job/web").status == 200
+
+
+def test_a_snapshot_needs_its_own_capability_and_a_restore_management(api):
+    saver = api.holder('operator { capabilities = ["snapshot-save"] }')
+    writer = api.holder('operator { policy = "write" }')
+    path = "/v1/operator/snapshot"
+    assert [each.request("GET", path).status for each in (saver, writer)] == [200, 403]
+    assert [each.request("PUT", path).status for each in (saver, writer)] == [403, 403]
 
 
 def subscribe(client):
