@@ -64,6 +64,12 @@ class Postgres:
         sql(self._url("postgres"), f"CREATE DATABASE {name}")
         return self._url(name)
 
+    def dump(self, url):
+        """Plain SQL that makes the database's tables again."""
+        command = [self._bin / "pg_dump", "--inserts", "--no-owner", url]
+        lines = subprocess.check_output(command, text=True).splitlines(keepends=True)
+        return "".join(line for line in lines if not line.startswith(("--", "\\", "SET ")))
+
     def _url(self, name):
         return f"postgresql://trimtab:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
