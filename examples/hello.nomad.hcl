@@ -3,6 +3,10 @@ job "hello" {
   group "web" {
     count = 3
 
+    update {
+      min_healthy_time = "1s"
+    }
+
     network {
       port "http" {}
     }

@@ -34,11 +34,12 @@ from trimtab_shared.listening import listening
 from trimtab_shared.metrics import Metric
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.capacity import INSTANCE_KEY
-from trimtab_shared.model.node import NodeInfo
+from trimtab_shared.model.node import DriverInfo, NodeInfo
 
 log = logging.getLogger(__name__)
 
 FINGERPRINT_SECONDS = 5
+FIRST_ANSWER_SECONDS = 3
 
 
 class Agent:
@@ -54,12 +55,13 @@ class Agent:
         self._process = secrets.token_hex(16)
         self._steady = measure_steady(alloc_dir)
         self._found: dict[str, DriverFingerprint] = {}
+        self._silent: set[str] = set()  # the drivers that gave no answer at the start
         self._doubts: set[str] = set()
         self._cloud_meta: dict[str, str] = {}
         self._synced = False
         self._look_again = asyncio.Event()
         self.link = Link(self, lambda: self.config)
-        self._directories = Directories(alloc_dir, config.client, self.link.open)
+        self._directories = Directories(alloc_dir, config.client, self.link)
         node = self._fingerprint()
         self._raw_exec = RawExecDriver(config)
         docker = DockerDriver(
@@ -101,7 +103,7 @@ class Agent:
             stack.push_async_callback(self.supervisor.close)
             await self._raw_exec.open()
             await self._look_at_host()
-            await self.supervisor.start()
+            await self.supervisor.start(skip=self._silent)
             log.info("node %s has %d allocations", self.node_id, len(self.supervisor.running()))
             self.ready.set()
             async with asyncio.TaskGroup() as tasks:
@@ -176,7 +178,7 @@ class Agent:
 
     async def _look_at_host(self) -> None:
         for name, driver in self._drivers.items():
-            before, found = self._found.get(name), await driver.fingerprint()
+            before, found = self._found.get(name), await self._ask(name, driver)
             if before is None or before.info.healthy != found.info.healthy:
                 health = "healthy" if found.info.healthy else f"off: {found.info.description}"
                 level = logging.WARNING if before and before.info.healthy else logging.INFO
@@ -193,6 +195,16 @@ class Agent:
         if node != self.node:
             self.supervisor.runtime.node = node
             self.link.send(Fingerprint(node))
+
+    async def _ask(self, name: str, driver: HostDriver) -> DriverFingerprint:
+        """An engine that hangs must not keep a starting agent from its server, or the node would
+        be taken for dead."""
+        try:
+            async with asyncio.timeout(None if self.ready.is_set() else FIRST_ANSWER_SECONDS):
+                return await driver.fingerprint()
+        except TimeoutError:
+            self._silent.add(name)
+            return DriverFingerprint(DriverInfo(healthy=False, description="no answer yet"), {})
 
     def _fingerprint(self) -> NodeInfo:
         node = fingerprint(self.node_id, self.config, self._steady, self._found)

@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import tenacity
@@ -17,30 +17,26 @@ from trimtab_agent.core.driver import TaskError
 from trimtab_agent.core.records import AllocSpec
 from trimtab_agent.core.runtime import TemplateOwner, Templates
 from trimtab_agent.files import import_disk, take_over_disk
+from trimtab_agent.link import Link
 from trimtab_agent.templates import Renderer, TaskTemplates, TemplateError, Waiting
 from trimtab_shared.config import ClientConfig
-from trimtab_shared.link.requests import ImportDisk, Request
-from trimtab_shared.link.streams import Stream, StreamError
+from trimtab_shared.link.requests import ImportDisk
+from trimtab_shared.link.streams import StreamError
 from trimtab_shared.model.task import Task
 
 log = logging.getLogger(__name__)
 
-# How long a disk is awaited from a node, or through a server, that is out of reach.
-MIGRATION_PATIENCE_SECONDS = 30
+# About 30 s for a node that is out of reach. Time without a server does not count.
+MIGRATION_ATTEMPTS = 10
 # A container's user may be anyone. The directories above these keep the host's users out.
 _SHARED = 0o777
 
 
 class Directories:
-    def __init__(
-        self,
-        root: Path,
-        settings: ClientConfig,
-        ask_server: Callable[[Request], AbstractContextManager[Stream]],
-    ) -> None:
+    def __init__(self, root: Path, settings: ClientConfig, link: Link) -> None:
         self.root = root
         self.settings = settings
-        self._ask_server = ask_server
+        self._link = link
         self._renderer = Renderer()
         self._deleting = asyncio.Semaphore(settings.gc_parallel_destroys)
 
@@ -121,23 +117,16 @@ class Directories:
             note(message)
 
     async def _import(self, alloc: str) -> None:
-        first_failure = None
-
-        def out_of_patience(_: tenacity.RetryCallState) -> bool:
-            nonlocal first_failure
-            now = asyncio.get_running_loop().time()
-            first_failure = first_failure or now
-            return now - first_failure > MIGRATION_PATIENCE_SECONDS
-
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(
                 lambda error: isinstance(error, StreamError) and error.status >= 500
             ),
-            wait=tenacity.wait_random_exponential(multiplier=0.2, max=5),
-            stop=out_of_patience,
+            wait=tenacity.wait_exponential_jitter(initial=0.25, max=5, jitter=0.25),
+            stop=tenacity.stop_after_attempt(MIGRATION_ATTEMPTS),
             reraise=True,
         ):
-            with attempt, self._ask_server(ImportDisk(alloc)) as stream:
+            await self._link.changes.until(lambda: self._link.up)
+            with attempt, self._link.open(ImportDisk(alloc)) as stream:
                 await import_disk(self.alloc_dir(alloc), stream)
 
 

@@ -16,9 +16,12 @@ def settings(cluster):
     return {name: found[name] for name in names} | found["PreemptionConfig"]
 
 
-def nodes_used(cluster, job):
-    cluster.submit(shell_job(job, count=2))
-    return len({alloc["NodeID"] for alloc in cluster.wait_running(job, 2)})
+def nodes_used(cluster, name):
+    """By two jobs: the copies of one are kept apart under either algorithm."""
+    jobs = (f"{name}-1", f"{name}-2")
+    for job in jobs:
+        cluster.submit(shell_job(job))
+    return len({cluster.wait_running(job)[0]["NodeID"] for job in jobs})
 
 
 def test_an_algorithm_changed_in_the_file_applies_after_a_restart(cluster):
@@ -31,7 +34,7 @@ def test_an_algorithm_changed_in_the_file_applies_after_a_restart(cluster):
     cluster.start(server)
     assert settings(cluster)["SchedulerAlgorithm"] == "binpack"
     assert nodes_used(cluster, "after") == 1
-    cluster.wait_running("before", 2)
+    assert len(cluster.task_pids()) == 4
 
 
 def test_a_post_changes_one_key_and_holds_until_the_file_changes_that_key(cluster):

@@ -61,6 +61,23 @@ def test_a_task_waits_for_its_variable_and_restarts_when_it_changes(cluster):
     assert [each["ID"] for each in cluster.wait_running("words")] == [alloc["ID"]]
 
 
+def test_a_task_that_deletes_its_env_file_keeps_its_variables_for_its_checks(cluster):
+    check = """service {
+      name = "tidy"
+      check {
+        type     = "script"
+        command  = "/bin/sh"
+        args     = ["-c", "test $WORD = kept -a ! -e secrets/env"]
+        interval = "1s"
+        timeout  = "10s"
+      }
+    }"""
+    task = template("WORD=kept", "secrets/env", "env = true") + check
+    cluster.submit(shell_job("tidy", "rm secrets/env; exec sleep 3600", task=task))
+    wait_for(lambda: cluster.api.get("/v1/service/tidy"))
+    cluster.api.delete("/v1/job/tidy")
+
+
 @pytest.mark.parametrize("driver", ["raw_exec", "docker"])
 def test_signal_script_and_noop(cluster, request, driver):
     job = f"modes-{driver}"

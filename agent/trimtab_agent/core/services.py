@@ -65,7 +65,7 @@ class Services:
     def refresh(self) -> None:
         """Start and stop checks to match the tasks. It does nothing if they have not changed."""
         record = self._alloc.record
-        tasks = [(task.serving, task.dead, task.record.run) for task in self._tasks.values()]
+        tasks = [(t.serving, t.dead, t.record.run, t.rendered) for t in self._tasks.values()]
         made_from = (record.spec, record.leaving, record.sandbox_address, tasks)
         if made_from == self._made_from:
             return

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Container, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -52,11 +52,13 @@ class Supervisor:
         self._system_first: asyncio.Handle | None = None  # set while system jobs go first
         self._cut_off: list[asyncio.Handle] = []
 
-    async def start(self) -> None:
+    async def start(self, skip: Container[str] = ()) -> None:
+        """`skip` names the drivers that the caller will `survey` later."""
         for record in self.runtime.store.load():
             self._add_runner(record)
-        for driver in self.runtime.drivers.values():
-            await self.survey(driver)
+        for name, driver in self.runtime.drivers.items():
+            if name not in skip:
+                await self.survey(driver)
         self.disconnected()
 
     async def close(self) -> None:

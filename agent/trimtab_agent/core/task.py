@@ -40,6 +40,7 @@ class TaskRunner:
         self._alloc = alloc
         self.has_started = self.state.started_at > 0
         self.stalled = False  # it has gone wrong or awaits a service, so nothing should wait for it
+        self.rendered: Mapping[str, str] = {}  # what its templates set, as of its last start
         self._run: Run | None = None
         self._stop_asked = False
         self._restart_asked: _RestartOrder | None = None
@@ -97,8 +98,7 @@ class TaskRunner:
         return driver
 
     def environment(self, *, rendered: bool = True) -> Environment:
-        variables = self._templates.variables() if rendered and self._templates else {}
-        return environment_of(self._alloc, self.task, variables)
+        return environment_of(self._alloc, self.task, self.rendered if rendered else {})
 
     # Orders. Each returns at once; `live` carries it out.
 
@@ -175,6 +175,10 @@ class TaskRunner:
                 owner = TaskAsTemplateOwner(self, self._alloc.runtime)
                 workspace = self._alloc.runtime.workspace
                 self._templates = workspace.templates(self._alloc.spec, self.task, owner)
+                if self._run:
+                    with suppress(TaskError):  # a task may delete its secrets once it has read them
+                        self.rendered = self._templates.variables()
+                        self._alloc.changed()
             while await self._attempt(may_start):
                 pass
         except Exception as error:
@@ -225,6 +229,7 @@ class TaskRunner:
             self._set(provisioned=True)
         if self._templates:
             await self._templates.render(self._stall)
+            self.rendered = self._templates.variables()
             self._watch_templates()
         sandbox = None
         if alloc.spec.network.mode == "bridge":
@@ -333,10 +338,10 @@ class TaskRunner:
         *,
         fails_task: bool = False,
     ) -> None:
-        message = message[:MAX_EVENT_LENGTH]
+        message = _storable(message)
         level = logging.WARNING if fails_task else logging.DEBUG
         log.log(level, "task %s of allocation %s: %s: %s", self.name, self.key.alloc, type, message)
-        short = {key: value[:MAX_EVENT_LENGTH] for key, value in (details or {}).items()}
+        short = {key: _storable(value) for key, value in (details or {}).items()}
         event = TaskEvent(type, self._alloc.runtime.now(), message, short, fails_task)
         events = (*self.state.events, event)[-EVENTS_KEPT:]
         self._set_state(events=events, failed=self.state.failed or fails_task)
@@ -347,6 +352,11 @@ class TaskRunner:
     def _set(self, **fields: Any) -> None:
         changed = {self.name: replace(self.record, **fields)}
         self._alloc.update(tasks=self._alloc.record.tasks | changed)
+
+
+def _storable(text: str) -> str:
+    """A file's name or a host's variable need not be UTF-8, but a record must be."""
+    return text[:MAX_EVENT_LENGTH].encode(errors="replace").decode()
 
 
 def _describe(ended: Exit) -> str:

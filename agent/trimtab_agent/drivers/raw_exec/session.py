@@ -63,6 +63,7 @@ class ProcessSession:
 
     async def read(self) -> ExecOutput:
         loop = asyncio.get_running_loop()
+        await asyncio.sleep(0)  # a command that never pauses must not keep the loop to itself
         while True:
             # The exit ends the session, even if a child of the command keeps its output open.
             code = self._process.poll()
