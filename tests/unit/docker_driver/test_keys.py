@@ -22,6 +22,7 @@ def test_the_keys_that_a_process_can_see(host):
     config = """
         work_dir           = "/tmp"
         hostname           = "box-${NOMAD_ALLOC_INDEX}"
+        mac_address        = "02:00:00:00:00:06"
         dns_servers        = ["127.0.0.53"]
         dns_search_domains = ["corp.test"]
         extra_hosts        = ["db:127.0.0.9"]
@@ -41,6 +42,7 @@ def test_the_keys_that_a_process_can_see(host):
     seen = {
         "pwd": "/tmp",
         "hostname": "box-0",
+        "cat /sys/class/net/eth0/address": "02:00:00:00:00:06",
         "sort /etc/resolv.conf": "nameserver 127.0.0.53 options ndots:3 search corp.test",
         "grep -w db /etc/hosts": "127.0.0.9 db",
         "touch /file 2>&1": "touch: /file: Read-only file system",

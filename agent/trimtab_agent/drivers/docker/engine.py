@@ -14,7 +14,7 @@ import docker
 import requests
 import tenacity
 import urllib3
-from docker.errors import APIError, DockerException
+from docker.errors import APIError, DockerException, StreamParseError
 from docker.utils import kwargs_from_env
 
 from trimtab_agent.core.driver import TaskError
@@ -28,6 +28,13 @@ PAUSE = 0.5  # before a stream that broke is opened again
 _IDLE_CLIENTS = 4
 # What a proxy in front of the engine answers when the engine is down.
 _GATEWAY_FAILURES = (502, 503, 504)
+_NO_ANSWER = (
+    OSError,
+    DockerException,
+    StreamParseError,
+    HTTPException,
+    urllib3.exceptions.HTTPError,
+)
 
 
 class Unreachable(TaskError):
@@ -177,6 +184,4 @@ async def off_loop(work: Callable[[], T]) -> T:
 def _translated(error: Exception) -> Exception:
     if isinstance(error, APIError) and error.status_code not in _GATEWAY_FAILURES:
         return Refused(error.status_code or 500, str(error.explanation or error))
-    if isinstance(error, OSError | DockerException | HTTPException | urllib3.exceptions.HTTPError):
-        return Unreachable(error)
-    return error
+    return Unreachable(error) if isinstance(error, _NO_ANSWER) else error

@@ -34,9 +34,9 @@ def network_of(launch: Launch, config: DockerConfig) -> Json:
     ports = [] if mode in ("host", "none") else _published(launch, config)
     dns = dns_for(config, launch.dns)
     body = _own_network(mode, config.hostname, dns, config.extra_hosts, ports, config.port_map)
-    if config.mac_address:
-        body["MacAddress"] = config.mac_address
     endpoint: Json = {"Aliases": config.network_aliases} if config.network_aliases else {}
+    if config.mac_address:  # newer engines look for it on the endpoint
+        body["MacAddress"] = endpoint["MacAddress"] = config.mac_address
     if config.ipv4_address or config.ipv6_address:
         endpoint["IPAMConfig"] = {
             "IPv4Address": config.ipv4_address,
