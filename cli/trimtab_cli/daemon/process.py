@@ -19,12 +19,16 @@ from trimtab_cli.daemon.sources import ConfigSources, FlagSetting, dev_defaults
 from trimtab_cli.daemon.systemd import Systemd
 from trimtab_cli.errors import CliError
 from trimtab_shared import __version__
-from trimtab_shared.config import Config
+from trimtab_shared.config import Config, DrainOnShutdown
 from trimtab_shared.config.loader import ConfigError, Loaded
 from trimtab_shared.config.reloading import keep_fixed_keys
 from trimtab_shared.listening import ListenError
+from trimtab_shared.model.base import MINUTE
 
 log = logging.getLogger(__name__)
+
+# Work that fits nowhere else holds a shutdown up until the deadline, so the usual hour is too long.
+_HOST_SHUTDOWN_DRAIN = DrainOnShutdown(deadline=5 * MINUTE)
 
 
 def run_daemon(paths: Sequence[Path], flags: Sequence[FlagSetting], *, dev: bool) -> int:
@@ -65,7 +69,7 @@ class _Daemon:
     async def run(self) -> int:
         """Roles stop in reverse order, so that a server outlasts the agent beside it."""
         loop = asyncio.get_running_loop()
-        stop: asyncio.Future[None] = loop.create_future()
+        stop: asyncio.Future[signal.Signals] = loop.create_future()
         loop.add_signal_handler(signal.SIGHUP, self._hangup.set)
         for signum in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(signum, _on_stop_signal, stop, signum)
@@ -90,7 +94,7 @@ class _Daemon:
                 self._systemd.notify("READY=1")
                 await _first(spawn(self._reload_on_hangup()), *ends)
                 if stop.done():
-                    await self._leave()
+                    await self._leave(stop.result())
         log.info("stopped")
         return 0 if stop.done() else 1
 
@@ -104,12 +108,23 @@ class _Daemon:
     def _node_id(self) -> str:
         return self._roles[-1].node_id()
 
-    async def _leave(self) -> None:
+    async def _leave(self, signum: signal.Signals) -> None:
         self._systemd.notify("STOPPING=1")
         async with self._systemd.extending_timeout():
             for role in reversed(self._roles):
+                if role.depart:
+                    await role.depart(await self._drain_policy(signum))
                 if role.leave:
                     await role.leave()
+
+    async def _drain_policy(self, signum: signal.Signals) -> DrainOnShutdown | None:
+        """None to leave the tasks running, as a restart or an upgrade must."""
+        config = self._config
+        if await self._systemd.is_host_stopping():
+            log.info("the host is shutting down")
+            return config.client.drain_on_shutdown or _HOST_SHUTDOWN_DRAIN
+        leaves = config.leave_on_interrupt if signum == signal.SIGINT else config.leave_on_terminate
+        return config.client.drain_on_shutdown if leaves else None
 
     async def _reload_on_hangup(self) -> None:
         while await self._hangup.wait():
@@ -135,13 +150,13 @@ class _Daemon:
         return loaded.config
 
 
-def _on_stop_signal(stop: asyncio.Future[None], signum: signal.Signals) -> None:
+def _on_stop_signal(stop: asyncio.Future[signal.Signals], signum: signal.Signals) -> None:
     if stop.done():
         log.warning("%s again: exiting at once", signum.name)
         signal.signal(signum, signal.SIG_DFL)
         signal.raise_signal(signum)
     log.info("stopping on %s", signum.name)
-    stop.set_result(None)
+    stop.set_result(signum)
 
 
 async def _first(*futures: asyncio.Future[Any]) -> None:

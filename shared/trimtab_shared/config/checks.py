@@ -69,12 +69,6 @@ def find_doubts(config: Config) -> Iterator[str]:
             "server.bootstrap_expect has no effect in trimtab: a server with its own data_dir is a "
             "whole cluster, so run just one, or give them all the same server.store"
         )
-    leaves = config.leave_on_interrupt or config.leave_on_terminate
-    if config.client.drain_on_shutdown is not None and not leaves:
-        yield (
-            "client.drain_on_shutdown has no effect without leave_on_terminate or "
-            "leave_on_interrupt"
-        )
     if config.allow_unauthenticated:
         for listener, address in open_doors(config):
             yield f"allow_unauthenticated leaves {listener} on {address} open to all who reach it"
