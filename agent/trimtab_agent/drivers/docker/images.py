@@ -24,6 +24,9 @@ from trimtab_shared.model.drivers import RegistryAuth
 
 log = logging.getLogger(__name__)
 
+# The engine passes a registry's 401 and 403 on as a 500, so only the words tell.
+_NOT_LET_IN = ("unauthorized", "Unauthorized", "access denied", "denied:", "basic auth")
+
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
@@ -69,6 +72,8 @@ class Images:
                 self.used(id)
                 self._write_ledger()
             return
+        if any(words in cause for words in _NOT_LET_IN):
+            cause += "; check the credentials in the task's auth block, or else the agent's"
         raise TaskError(f"Cannot pull {name}: {cause}", retryable=True)
 
     async def load(self, task_dir: Path, archive: str) -> None:
