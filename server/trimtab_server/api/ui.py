@@ -107,7 +107,10 @@ async def overview(call: Call) -> object:
 async def job_activity(call: Call) -> object:
     """The first `limit` allocations that have every word of `match`, and the latest events."""
     state, words = call.state, call.text("match").lower().split()
-    allocs = list(state.allocs_of_job(find_job(call).key))
+    job = find_job(call)  # older allocations are those of a purged job of the same name
+    allocs = [
+        each for each in state.allocs_of_job(job.key) if each.create_index >= job.create_index
+    ]
 
     def matches(alloc: Allocation) -> bool:
         text = f"{alloc.id} {state.name_of(alloc)} {state.nodes[alloc.node].name} {alloc.status}"

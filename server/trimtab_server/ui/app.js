@@ -69,10 +69,14 @@ function go(address, { replace = false } = {}) {
   main.focus({ preventScroll: true });
 }
 
-/** Read now, and again after each change. A hidden tab reads nothing. */
-async function reload() {
+function reload() {
   reading.abort();
-  const { signal } = (reading = new AbortController());
+  reading = new AbortController();
+  keepReading(reading.signal);
+}
+
+/** Read now, and again after each change. A hidden tab reads nothing. */
+async function keepReading(signal) {
   while (!signal.aborted && !document.hidden) {
     const began = performance.now();
     const outcome = await read(visit.page);
@@ -175,7 +179,8 @@ function theme() {
 
 function nextTheme() {
   const next = THEMES[(THEMES.indexOf(theme()) + 1) % THEMES.length];
-  localStorage.setItem("theme", (document.documentElement.dataset.theme = next));
+  document.documentElement.dataset.theme = next;
+  localStorage.setItem("theme", next);
   draw();
 }
 

@@ -39,7 +39,7 @@ function patchChildren(parent, views) {
     (node) => drawn.has(node) && kindOf(drawn.get(node)),
   );
   const nodes = views.map((view) => patch(spare.get(kindOf(view))?.shift() ?? create(view), view));
-  for (const unused of spare.values()) unused.forEach((node) => node.remove());
+  for (const unused of [...spare.values()].flat()) unused.remove();
   let place = parent.firstChild;
   for (const node of nodes) {
     if (node === place) place = node.nextSibling;
