@@ -11,11 +11,15 @@ PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile -ra
 # Without cached bytecode, every process that a test starts would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint soak package pins
+.PHONY: run demo test lint soak package pins
 
 ## A server and three agents on this machine, with an example job.
 run: $(VENV)/.run-ready
 	@exec $(BIN)/python scripts/run.py --port $(PORT)
+
+## One node runs jobs, two more join and one is drained, with the layout shown as it changes.
+demo: $(VENV)/.run-ready
+	@exec $(BIN)/python scripts/demo.py --port $(PORT)
 
 ## Every check, and the tests with a seeded sample of the long trials.
 test: lint

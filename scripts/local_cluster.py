@@ -58,6 +58,9 @@ class LocalCluster:
     def get(self, path: str) -> Any:
         return self._api.get(path)
 
+    def post(self, path: str, body: object) -> Any:
+        return self._api.post(path, body)
+
     def trimtab(self, *args: str) -> None:
         """Run a command where the user sees it."""
         print(f"\n$ trimtab {' '.join(args)}", flush=True)

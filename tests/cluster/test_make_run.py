@@ -1,4 +1,4 @@
-"""`make run`, as a newcomer meets it."""
+"""`make run` and `make demo`, as a newcomer meets them."""
 
 import os
 import re
@@ -17,14 +17,14 @@ ROOT = Path(__file__).parents[2]
 
 
 @contextmanager
-def make_run(directory, port):
+def make_run(directory, port, target="run"):
     """In this environment, in a process group of its own as a terminal would start it."""
     scratch, output = directory / "tmp", directory / "output"
     scratch.mkdir()
     ready = f"--assume-old={sys.prefix}/.run-ready"
     with output.open("w") as file:
         make = psutil.Popen(
-            [require_program("make"), ready, "run", f"VENV={sys.prefix}", f"PORT={port}"],
+            [require_program("make"), ready, target, f"VENV={sys.prefix}", f"PORT={port}"],
             cwd=ROOT,
             env=os.environ | {"TMPDIR": str(scratch), "MAKEFLAGS": ""},
             stdin=subprocess.DEVNULL,
@@ -71,3 +71,12 @@ def test_it_says_so_when_another_server_has_its_port(cluster, tmp_path):
         assert make.wait(60) != 0
         assert "Address already in use" in output.read_text()
     assert other.api.get("/v1/nodes") == []
+
+
+def test_the_demo_spreads_its_jobs_and_empties_the_first_node(tmp_path, free_ports):
+    with make_run(tmp_path, free_ports[0], "demo") as (make, scratch, output):
+        assert make.wait(240) == 0
+        assert not task_processes(scratch)
+    ends = [re.findall(r"(?m)^  node-\d (.*)", act) for act in output.read_text().split("\n== ")]
+    assert [line.count("web") for line in ends[2][-3:]] == [2, 2, 2]
+    assert [line.count("web") for line in ends[3][-3:]] == [0, 3, 3]

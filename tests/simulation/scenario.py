@@ -180,6 +180,7 @@ class Life:
                 self.sim.rules.waived.add(process.spec.id)
             self.ask(jobs.stop_allocation, process.spec.id)
             return process.name, host
+        return None
 
     def promote(self):
         for deployment in list(self.sim.state.deployments.values()):
@@ -224,6 +225,7 @@ class Life:
             self.dead.add(host := self.host())
             host.lose_power()
             return host
+        return None
 
     def break_job_on_host(self):
         host, name = self.random.choice((self.host(), self.sim.hosts[-1])), self.name()
@@ -235,6 +237,7 @@ class Life:
             host, process = self.random.choice(running)
             host.engine.end(process, 1)
             return process.name, host
+        return None
 
 
 class Faults(Life):

@@ -55,3 +55,10 @@ def web_job(name, image, *, group="", **parts):
     )
     config = 'ports = ["http"]'
     return shell_job(name, script, image=image, config=config, group=HTTP_PORT + group, **parts)
+
+
+def span(alloc):
+    """When the task of a `shell_job` started, and when it was told to stop: infinity if not yet."""
+    events = alloc["TaskStates"]["main"]["Events"]
+    times = {event["Type"]: event["Time"] for event in events}
+    return times["Started"], times.get("Killing", float("inf"))

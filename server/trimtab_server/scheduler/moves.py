@@ -46,7 +46,8 @@ def start(
         moved_at=draft.now,
     )
     if stop_first:
-        stop(draft, source, _farewell(state, copy), keeps_room=True, next=copy.id)
+        # A source that never got to start is nothing to go back to.
+        stop(draft, source, _farewell(state, copy), keeps_room=not source.held, next=copy.id)
     if profile.mobility == "never":
         warning = f"Warning: {state.name_of(source)} is moved although {profile.why_immobile}"
         note(draft, origin, "Drain", warning)

@@ -85,7 +85,7 @@ def release(draft: Draft, job: int, group: str) -> None:
     slot_of = slot_finder(state.profile(held[0]).spec)
     exiting: dict[int, list[Allocation]] = defaultdict(list)
     for alloc in copies:
-        if alloc.desired != "run" and not alloc.gone:
+        if alloc.desired != "run" and not alloc.gone and not _is_overtaken(state, alloc):
             exiting[slot_of(alloc)].append(alloc)
     for alloc in held:
         alone = alloc.inherits or state.profile(alloc).mobility != "start_first"
@@ -94,6 +94,12 @@ def release(draft: Draft, job: int, group: str) -> None:
         )
         if not blocked and alloc.node not in state.down:
             touch(draft, alloc, held=False)
+
+
+def _is_overtaken(state: State, alloc: Allocation) -> bool:
+    """Silent, with a successor that has run already: waiting for it would protect nothing."""
+    successor = state.allocs.find(alloc.next) if alloc.silent else None
+    return successor is not None and not successor.held
 
 
 def _why_no_canary(state: State, alloc: Allocation, deployment: int, taken: bool) -> str:
