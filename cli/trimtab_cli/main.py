@@ -83,6 +83,7 @@ COMMANDS = {
     "operator snapshot inspect": "snapshots:inspect",
     "system gc": "system:gc",
     "lifecycle aws-sqs": "lifecycle.aws_sqs:aws_sqs",
+    "import": "importing.command:import_command",
     "init": "secure.init:init",
     "agent": "daemon.commands:agent",
     "server": "daemon.commands:server",

@@ -42,14 +42,17 @@ def run_isolated(module, *args, timeout=240):
 
 
 @contextmanager
-def nomad_agent(directory):
-    """A development agent with one ready node. Only for code under `run_isolated`."""
+def nomad_agent(directory, *flags):
+    """A development agent with one ready node. Only for code under `run_isolated`.
+
+    With the flag -acl-enabled, the client that it gives has the bootstrap token.
+    """
     interfaces = [name for name, stats in psutil.net_if_stats().items() if stats.isup]
     if interfaces != ["lo"]:
         raise RuntimeError(f"Nomad is started with loopback only, not with {interfaces}")
     with (directory / "nomad.log").open("wb") as log:
         process = subprocess.Popen(
-            ["nomad", "agent", "-dev", f"-config={_CONFIG}"],
+            ["nomad", "agent", "-dev", f"-config={_CONFIG}", *flags],
             env=clean_environment() | {"CHECKPOINT_DISABLE": "1"},
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -57,6 +60,8 @@ def nomad_agent(directory):
         )
     try:
         api = Http("http://127.0.0.1:4646")
+        if "-acl-enabled" in flags:
+            api.token = wait_for(lambda: api.put("/v1/acl/bootstrap"))["SecretID"]
         wait_for(lambda: api.get("/v1/nodes")[0]["Status"] == "ready", "Nomad's node")
         yield api
     finally:

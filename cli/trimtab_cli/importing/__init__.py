@@ -1,0 +1,1 @@
+"""`trimtab import`: from a running Nomad to this cluster."""

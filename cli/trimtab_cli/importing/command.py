@@ -1,0 +1,115 @@
+"""The command's flags and its report."""
+
+import sys
+from collections import Counter
+from typing import Any
+
+from trimtab_cli.api import Api, Connection, Json
+from trimtab_cli.command import command
+from trimtab_cli.errors import CliError, Refused
+from trimtab_cli.flags import flag, switch
+from trimtab_cli.importing.copier import Copier, Item, Outcome, inventory
+from trimtab_cli.importing.nomad import Nomad
+from trimtab_cli.moves import qualified
+from trimtab_cli.output import Styled, print_json, say, warn
+from trimtab_cli.progress import Bar, Progress
+
+_STYLES = {
+    "created": "green",
+    "replaced": "green",
+    "same": "dim",
+    "skipped": "dim",
+    "differs": "yellow",
+    "refused": "red",
+}
+SOME_LEFT_BEHIND = 2
+
+
+@command(
+    "trimtab import -from=http://nomad.internal:4646 -dry-run",
+    "trimtab import -from=https://nomad.internal:4646 -from-ca-cert=ca.pem -namespace=shop",
+)
+@flag(
+    "-from", "from_address", metavar="URL", required=True, help="The address of Nomad's HTTP API."
+)
+@flag(
+    "-from-token",
+    metavar="SECRET",
+    envvar="TRIMTAB_FROM_TOKEN",
+    help="A Nomad token. -token is never sent there. [TRIMTAB_FROM_TOKEN]",
+)
+@flag("-from-ca-cert", metavar="FILE", help="As -ca-cert, for Nomad.")
+@flag("-from-client-cert", metavar="FILE", help="As -client-cert, for Nomad.")
+@flag("-from-client-key", metavar="FILE", help="As -client-key, for Nomad.")
+@flag("-from-tls-server-name", metavar="NAME", help="As -tls-server-name, for Nomad.")
+@switch("-dry-run", help="Report what would be copied or refused, and write nothing.")
+@switch("-overwrite", help="Replace what is here already and differs.")
+@switch("-json", "as_json", help="Print the report as JSON.")
+def import_command(api: Api, dry_run: bool, overwrite: bool, as_json: bool, **source: Any) -> int:
+    """Copy namespaces, variables and jobs from a running Nomad.
+
+    The jobs start here at once, and Nomad is only read, so they run in both. It is safe to repeat.
+    Every namespace is copied unless -namespace names one.
+
+    Exits with 2 if something is refused or differs, and with 1 on any other failure.
+    """
+    _check_is_trimtab(api)
+    given = {name.removeprefix("from_"): value for name, value in source.items() if value}
+    nomad = Nomad(Connection(**given))
+    namespace = api.connection.namespace or "*"
+    items = list(inventory(nomad, namespace))
+    if not nomad.sees_everything():
+        warn("-from-token is no management token, so Nomad may hide things that are not reported.")
+    if namespace != "*":
+        if not items:
+            raise CliError(f'Nomad shows no namespace "{namespace}".')
+        warn(f"Only the namespace \"{namespace}\" is read; -namespace='*' reads all.")
+    copier = Copier(nomad, api, dry_run=dry_run, overwrite=overwrite)
+    if as_json:
+        outcomes = [copier.copy(item) for item in items]
+        print_json(list(map(_item_json, items, outcomes)))
+    else:
+        outcomes = _copy_aloud(copier, items, dry_run)
+    left = any(outcome.result in ("refused", "differs") for outcome in outcomes)
+    return SOME_LEFT_BEHIND if left else 0
+
+
+def _check_is_trimtab(api: Api) -> None:
+    """Someone who is switching has NOMAD_ADDR set, and would otherwise write to Nomad."""
+    try:
+        api.get("/operator/rebalance")
+    except Refused as error:
+        if error.status == 404:
+            raise CliError(
+                f"{api.address}, which would be written to, is not a trimtab server. Name one "
+                "with -address or TRIMTAB_ADDR; without them NOMAD_ADDR is used."
+            ) from None
+
+
+def _copy_aloud(copier: Copier, items: list[Item], dry_run: bool) -> list[Outcome]:
+    outcomes = []
+    with Progress("What was copied stays. Run the command again for the rest.") as progress:
+        for item in items:
+            outcomes.append(outcome := copier.copy(item))
+            name = item.name if item.kind == "namespace" else qualified(item.namespace, item.name)
+            result = Styled(f"{outcome.result:9}", _STYLES[outcome.result])
+            notes = (f"\n{'':21}{note}" for note in outcome.notes)
+            progress.event(result, f"{item.kind} ", Styled(name, "bold"), *notes)
+            if sys.stdout.isatty():  # a pipe has its line for each already
+                done, total = len(outcomes), len(items)
+                progress.bars([Bar("Import", done, total, f"{done} of {total}")])
+    tally = Counter[str](outcome.result for outcome in outcomes)
+    counts = ", ".join(f"{tally[result]} {result}" for result in _STYLES if tally[result])
+    lead = "Dry run, nothing was written" if dry_run else "Done"
+    say("\n", Styled(lead, "bold"), ": ", counts or "Nomad shows nothing to copy")
+    return outcomes
+
+
+def _item_json(item: Item, outcome: Outcome) -> Json:
+    return {
+        "Kind": item.kind,
+        "Namespace": item.namespace,
+        "Name": item.name,
+        "Result": outcome.result,
+        "Notes": list(outcome.notes),
+    }

@@ -1,0 +1,82 @@
+"""The Nomad that is copied from. It is only ever read."""
+
+import re
+from typing import Any
+
+from trimtab_cli.api import Api, Connection, Json, segment
+from trimtab_cli.errors import CliError, Refused
+
+# Nomad adds constraints on these to a job with Consul services or a bridge network. trimtab does
+# both by itself, so its nodes lack the attributes and such a job would never be placed.
+_FOREIGN_ATTRIBUTE = re.compile(
+    r"\$\{attr\.(consul\.([\w-]+\.)?version|plugins\.cni\.version\..+)\}"
+)
+
+
+class Nomad:
+    def __init__(self, connection: Connection) -> None:
+        self._api = Api(connection)
+
+    def sees_everything(self) -> bool:
+        """Nomad leaves out of its lists, with no error, what the token may not read."""
+        try:
+            token = self._api.get("/acl/token/self") or {}
+        except Refused as error:
+            return "ACL support disabled" in error.body
+        return token.get("Type") == "management" or token.get("AccessorID") == "acls-disabled"
+
+    def listed(self, kind: str, namespace: str) -> list[Json]:
+        try:
+            found = self._api.get(f"/{kind}", namespace=namespace)
+        except CliError as error:
+            raise _unreadable(f"list the {kind}", error) from None
+        if not isinstance(found, list | None):
+            raise CliError(f"{self._api.address} does not answer as Nomad does. Check -from.")
+        return found or []
+
+    def variable(self, stub: Json) -> Json:
+        return self._read(f"/var/{segment(stub['Path'])}", stub["Namespace"])
+
+    def job(self, stub: Json) -> Json:
+        return self._read(f"/job/{segment(stub['ID'])}", stub["Namespace"])
+
+    def submission(self, job: Json) -> Json | None:
+        """The file that the job came from, if Nomad kept it."""
+        path = f"/job/{segment(job['ID'])}/submission"
+        try:
+            return self._read(path, job["Namespace"], version=job["Version"])
+        except Refused as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def _read(self, path: str, namespace: str, **query: Any) -> Json:
+        """A refusal concerns this one record. Any other failure ends the import."""
+        try:
+            return dict(self._api.get(path, namespace=namespace, **query))
+        except Refused as error:
+            raise Refused(f"Nomad answered: {error.body}", error.status, error.body) from None
+        except CliError as error:
+            raise _unreadable(f"read {path}", error) from None
+
+
+def adapt(job: Json) -> list[str]:
+    """Take out of `job` what ties it to its Nomad, and give notes on that for the operator."""
+    job["Region"] = ""  # this cluster has one region, whatever its name
+    dropped = set()
+    for group in job["TaskGroups"]:
+        for part in (group, *group["Tasks"]):
+            given = part.get("Constraints") or []
+            foreign = {c["LTarget"] for c in given if _FOREIGN_ATTRIBUTE.fullmatch(c["LTarget"])}
+            part["Constraints"] = [each for each in given if each["LTarget"] not in foreign]
+            dropped |= foreign
+            for service in part.get("Services") or ():
+                service.pop("Namespace", None)  # Consul's, which Nomad fills in
+    return [f"left out: the constraints on {', '.join(sorted(dropped))}"] if dropped else []
+
+
+def _unreadable(what: str, error: CliError) -> CliError:
+    """The lines after an error's first name the flags of the other server."""
+    cause = error.message.partition("\n")[0]
+    flags = "-from-token" if isinstance(error, Refused) else "-from and its TLS flags"
+    return CliError(f"Cannot {what} in Nomad: {cause}\nCheck {flags}.")
