@@ -1,6 +1,8 @@
 """Two servers on one PostgreSQL database. The tests share them, and leave both running."""
 
 import json
+import re
+import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -8,7 +10,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from tests.support import wait_for
+from tests.support import Http, run_cli, wait_for
 from tests.support.jobs import shell_job
 from tests.support.load import WriteLoad
 from tests.support.postgres import PASSWORD, add_server_on
@@ -151,3 +153,29 @@ def test_a_leader_that_is_stopped_leaves_the_list_and_another_key_is_refused(pai
     assert "another encryption key" in old.log.splitlines()[-1]
     old.env = key
     pair.start(old)
+
+
+def test_with_tls_and_acls_a_follower_asks_in_its_callers_name_and_for_its_own_node(
+    cluster, postgres
+):
+    run_cli("init", "-server=127.0.0.1", cluster.directory / "keys")
+    keys, url = cluster.directory / "keys", postgres.new_database()
+    tls = ssl.create_default_context(cafile=keys / "ca/ca.pem")
+    tls.load_cert_chain(keys / "cli/cli.pem", keys / "cli/cli-key.pem")
+    hcl = (keys / "server/server.hcl").read_text().replace("/etc/trimtab.d", str(keys))
+    hcl = hcl.replace("0.0.0.0", "127.0.0.1")
+    leader = add_server_on(cluster, url, start=False)
+    follower = add_server_on(cluster, url, start=False, client=True)
+    follower.configure(f"client {{ {re.search('join_token.*', hcl)[0]} }}", "token")
+    for server in leader, follower:
+        server.configure(hcl, "secure")
+        server.api = Http(f"https://127.0.0.1:{server.http_port}", tls=tls)
+        server.start()
+        wait_for(lambda api=server.api: api.get("/v1/status/leader"))
+
+    token = follower.api.put("/v1/acl/bootstrap")["SecretID"]
+    assert follower.api.request("GET", "/v1/nodes").status == 403
+    leader.api.token = follower.api.token = token
+    (node,) = wait_for(lambda: follower.api.get("/v1/nodes"))
+    assert follower.api.get("/v1/agent/self")["stats"]["client"]["node_id"] == node["ID"]
+    assert "client" not in leader.api.get("/v1/agent/self")["stats"]

@@ -37,7 +37,9 @@ class ControlPlane:
         self.submit = self.writer.submit
         self.subscribe = self.writer.subscribe
         self.liveness = Liveness(self.state, self.writer, lambda: self.settings)
-        self.sessions = Sessions(self.state, self.writer, self.liveness, lambda: self.settings)
+        self.sessions = Sessions(
+            self.state, self.writer, self.liveness, lambda: self.settings, self.world.now()
+        )
         self.rebalancer = Rebalancer(self.state, self.writer, self.world, self.moment)
         self.capacity = CapacityAdvisor(self.state, self.world, self.moment)
         self.counters = Counters()

@@ -1,8 +1,11 @@
 """The server's side of each agent's link, whatever carries it."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from trimtab_server.control import nodes
 from trimtab_server.control.assignments import assign_all, assign_changes
@@ -13,12 +16,23 @@ from trimtab_server.state.draft import Draft, Plan
 from trimtab_server.state.errors import Conflict, Refused, Unavailable
 from trimtab_server.state.records.node import Node
 from trimtab_shared.link import messages
-from trimtab_shared.link.messages import Fingerprint, Heartbeat, Hello, Report, ToAgent, ToServer
+from trimtab_shared.link.messages import (
+    Assign,
+    Fingerprint,
+    Heartbeat,
+    Hello,
+    Report,
+    Stamp,
+    ToAgent,
+    ToServer,
+)
 from trimtab_shared.link.requests import Request
 from trimtab_shared.link.streams import ProtocolError, Stream, Streams
 from trimtab_shared.model.allocation import AllocReport
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.settings import ControlSettings
+
+log = logging.getLogger(__name__)
 
 # Reports that arrive within this time share a commit. A lone one is not kept waiting.
 REPORT_SPACING_SECONDS = 0.02
@@ -51,7 +65,9 @@ class Sessions:
         writer: Writer,
         liveness: Liveness,
         settings: Callable[[], ControlSettings],
+        now: int,
     ) -> None:
+        self._loaded = Stamp(state.header.id, now, state.index)
         self._state = state
         self._writer = writer
         self._liveness = liveness
@@ -85,7 +101,7 @@ class Sessions:
         self._admit(hello)
         if known := self._state.nodes.find(hello.node.id):
             self._liveness.heard(known.key)  # it lives, even if a full disk turns it away now
-        key = await self._writer.submit(nodes.join, hello)
+        key = await self._writer.submit(self._join, hello)
         if key not in self._state.nodes:
             raise Unavailable("the node was removed while it registered")
         if previous := self._sessions.get(key):
@@ -101,7 +117,7 @@ class Sessions:
                 servers=servers,
             )
         )
-        connection.send(assign_all(self._state, self._state.nodes[key]))
+        self._assign(session, assign_all(self._state, self._state.nodes[key]))
         return session
 
     def receive(self, session: Session, message: ToServer) -> None:
@@ -169,9 +185,31 @@ class Sessions:
                 "if this host is a clone, empty its data_dir"
             )
 
+    def _join(self, draft: Draft, hello: Hello) -> int:
+        """A store that was put back from a copy has lost changes, but not its ID. With a new one,
+        agents keep the tasks that those changes started."""
+        seen, loaded = hello.seen, self._loaded
+        if (
+            seen is not None
+            and seen.cluster == draft.state.header.id
+            and seen.loaded_at != loaded.loaded_at
+            and seen.index > loaded.index
+        ):
+            log.warning(
+                "the store has lost changes: it was at index %d, and node %s has seen %d. "
+                "The cluster gets a new ID, and tasks that it does not know become orphans",
+                *(loaded.index, hello.node.name, seen.index),
+            )
+            draft.update(draft.state.header, id=draft.new_id())
+        return nodes.join(draft, hello)
+
+    def _assign(self, session: Session, assign: Assign) -> None:
+        stamp = Stamp(self._state.header.id, self._loaded.loaded_at, self._state.index)
+        session.connection.send(replace(assign, stamp=stamp))
+
     def _on_commit(self, plan: Plan) -> None:
         for key, assign in assign_changes(self._state, plan.changes, self._sessions):
-            self._sessions[key].connection.send(assign)
+            self._assign(self._sessions[key], assign)
         for old, new in plan.changes:
             # An agent that is still there reconnects, and then says everything again.
             if isinstance(old, Node) and old.key in self._sessions:

@@ -1,5 +1,6 @@
 """The default store: one SQLite file in the data directory."""
 
+import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -29,6 +30,7 @@ _SCHEMA = """
     )
 """
 _PUT = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)"
+_LEAST_FREE_BYTES = 64 << 10
 _WAL_BYTES_KEPT = 16 << 20  # after a burst, the log shrinks back to this
 
 
@@ -92,7 +94,11 @@ class SqliteStore:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise _damaged(self.path, str(error)) from error
-            cause = "the disk is full" if code == sqlite3.SQLITE_FULL else error
+            # For the files beside the database, SQLite reports only an I/O error.
+            full = code == sqlite3.SQLITE_FULL or (
+                code == sqlite3.SQLITE_IOERR and _is_full(self.path)
+            )
+            cause = "the disk is full" if full else error
             raise StoreError(f"Cannot {action} {self.path}: {cause}.") from error
 
 
@@ -122,6 +128,13 @@ def _inspect(path: Path, migrations: Sequence[Migration]) -> int:
             if not isinstance(body, bytes) or crc32(body) != checksum:
                 raise _damaged(path, f"record {key} does not match its checksum")
     return version
+
+
+def _is_full(path: Path) -> bool:
+    try:
+        return shutil.disk_usage(path.parent).free < _LEAST_FREE_BYTES
+    except OSError:
+        return False
 
 
 def _damaged(path: Path, detail: str) -> StoreError:

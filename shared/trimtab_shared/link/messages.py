@@ -20,6 +20,14 @@ class Message(msgspec.Struct, frozen=True, tag=True):
     """Fields may be added with a default; a reader skips those that it does not know."""
 
 
+class Stamp(msgspec.Struct, frozen=True, array_like=True):
+    """A point in a cluster's history. It was on disk before any agent heard of it."""
+
+    cluster: str
+    loaded_at: int  # when that server read the store; only ever compared for equality
+    index: int
+
+
 class Hello(Message, frozen=True, kw_only=True):
     protocol: int
     node: NodeInfo
@@ -28,6 +36,7 @@ class Hello(Message, frozen=True, kw_only=True):
     region: str = "global"
     join_token: str = ""
     running: tuple[Footprint, ...] = ()  # every allocation that has not ended
+    seen: Stamp | None = None  # of the latest `Assign`, by which a server learns that it forgot
 
 
 class Welcome(Message, frozen=True, kw_only=True):
@@ -98,6 +107,7 @@ class Assign(Message, frozen=True, kw_only=True):
     allocations: tuple[Assignment, ...] = ()
     removed: tuple[str, ...] = ()  # forgotten by the server: stop them and delete their files
     node: NodeState | None = None
+    stamp: Stamp | None = None
 
 
 class Open(Message, frozen=True):
