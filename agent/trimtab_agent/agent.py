@@ -35,17 +35,21 @@ from trimtab_shared.metrics import Metric
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.capacity import INSTANCE_KEY
 from trimtab_shared.model.node import DriverInfo, NodeInfo
+from trimtab_shared.open_files import allow_open_files
 
 log = logging.getLogger(__name__)
 
 FINGERPRINT_SECONDS = 5
 FIRST_ANSWER_SECONDS = 3
+# Each task takes about five. No more than this, since raw_exec tasks inherit the limit.
+OPEN_FILES = 65_536
 
 
 class Agent:
     """Make it on the running loop. Raises `OSError` or `FingerprintError`."""
 
     def __init__(self, config: Config) -> None:
+        allow_open_files(OPEN_FILES)
         self.config = config
         self.ready = asyncio.Event()  # set once its port answers and its tasks are adopted
         state_dir, alloc_dir = config.client_state_dir, config.alloc_dir
@@ -127,7 +131,7 @@ class Agent:
     async def depart(self, policy: DrainOnShutdown | None) -> None:
         """While `run` goes on: drain for a cloud's notice or else by the policy, and leave."""
         departure = Departure(self.link, self.supervisor)
-        on_notice = any([await watch.see_out() for watch in self._watches])
+        on_notice = any([await watch.see_out(for_good=bool(policy)) for watch in self._watches])
         if on_notice or (policy is not None and await departure.drain_for_shutdown(policy)):
             await departure.leave()
 

@@ -2,11 +2,10 @@
 
 import asyncio
 import hmac
-import resource
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, closing, contextmanager, suppress
+from contextlib import aclosing, closing, contextmanager
 from functools import partial
 
 from trimtab_server.control.plane import ControlPlane
@@ -21,6 +20,7 @@ from trimtab_server.store.keys import KEY_BYTES
 from trimtab_shared import __version__
 from trimtab_shared.config import Config
 from trimtab_shared.listening import listening
+from trimtab_shared.open_files import allow_open_files
 
 
 class Server:
@@ -61,7 +61,7 @@ def open_server(
 
     `node_id` names the agent in the same process, and is empty if there is none.
     """
-    _allow_many_connections()
+    allow_open_files(1 << 20)  # each agent holds a socket
     election: Election
     if config.server.store:
         key = load_encryption_key(config.server_dir, environ)
@@ -103,10 +103,3 @@ def _load(key: bytes, store: Store, config: Config) -> ControlPlane:
 
 def _source(config: Config) -> str:
     return "the PostgreSQL database" if config.server.store else str(config.server_dir)
-
-
-def _allow_many_connections() -> None:
-    """Each agent holds a socket, and the usual soft limit is 1,024 open files."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
