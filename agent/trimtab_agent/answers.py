@@ -54,7 +54,7 @@ class Answers:
             case requests.Exec():
                 await self._exec(request, stream)
             case requests.Restart():
-                self._restart(request)
+                await self._restart(request)
             case requests.Signal():
                 for task in _running_tasks(self._runner(request.alloc), request.task):
                     await task.signal(request.signal, _BY_HAND)
@@ -83,16 +83,19 @@ class Answers:
             raise StreamError(404, f"allocation {runner.spec.id[:8]} has not started")
         return self._directories.alloc_dir(runner.spec.id)
 
-    def _restart(self, request: requests.Restart) -> None:
+    async def _restart(self, request: requests.Restart) -> None:
+        """Answers once the tasks are back, since `nomad job restart` then starts its next batch."""
         runner = self._runner(request.alloc)
         tasks = _running_tasks(runner, request.task)
         if runner.record.leaving:
             raise StreamError(400, f"allocation {request.alloc[:8]} is stopping")
+        runs = [(task, task.record.run) for task in tasks]
         if request.all_tasks:
             runner.restart_all()
         else:
             for task in tasks:
                 task.restart(_BY_HAND)
+        await self._supervisor.changes.until(lambda: all(_is_back(*each) for each in runs))
 
     async def _exec(self, request: requests.Exec, stream: Stream) -> None:
         if self._directories.settings.disable_remote_exec:
@@ -115,6 +118,11 @@ async def _pass_input(stream: Stream, session: Session) -> None:
             await session.write(given)
     except (StreamError, TaskError):
         pass  # the side that reads meets the same end, and reports it
+
+
+def _is_back(task: TaskRunner, old_run: int) -> bool:
+    """Or in trouble, which its events tell better than a request that never ends."""
+    return task.dead or (task.record.run > old_run and (task.has_process or task.stalled))
 
 
 def _task(runner: AllocRunner, name: str) -> TaskRunner:

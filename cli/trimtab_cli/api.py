@@ -68,6 +68,11 @@ class Api:
     def put(self, path: str, body: object = None, /, **query: object) -> Any:
         return self.request("PUT", path, body, **query).body
 
+    def put_and_wait(self, path: str, body: object, /) -> None:
+        """For a request that is answered when its work is done, however long that takes."""
+        with self.open("PUT", path, json.dumps(body).encode(), None):
+            pass
+
     def post(self, path: str, body: object = None, /, **query: object) -> Any:
         return self.request("POST", path, body, **query).body
 

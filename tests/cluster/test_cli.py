@@ -225,6 +225,22 @@ def test_exec_on_a_terminal_hangs_up_on_the_escape_sequence(shared, talker):
         assert process.wait(30) == 0
 
 
+def test_a_container_is_entered_signalled_restarted_and_followed(shared, busybox):
+    script = "trap 'echo hup' HUP; trap exit TERM; echo up; while :; do sleep 0.1; done"
+    shared.cli("run", shared.job_file(job("boxed", script, image=busybox)))
+    alloc = shared.wait_running("boxed")[0]["ID"]
+    shared.cli("exec", alloc, "sh", "-c", "cat > /local/note; exit 3", input="inside", code=3)
+    assert shared.cli("fs", alloc, "main/local/note").stdout == "inside"
+    with started(shared, "logs", "-f", alloc) as logs:
+        assert logs.stdout.readline() == b"up\n"
+        shared.cli("alloc", "signal", "-s=HUP", alloc)
+        assert logs.stdout.readline() == b"hup\n"
+        shared.cli("alloc", "restart", alloc)
+        assert logs.stdout.readline() == b"up\n"
+        shared.cli("stop", "-detach", "boxed")
+        assert logs.wait(60) == 0
+
+
 def test_variables_and_namespaces(shared):
     cli, value = shared.cli, 'two\n"${lines}" \\ é'
     cli("namespace", "apply", "-description=Before production", "staging")

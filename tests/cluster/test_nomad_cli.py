@@ -56,6 +56,7 @@ def test_a_job_from_plan_to_purge(nomad):
     shows(nomad, "job scaling-events shop", r"main +3 +2")
     shows(nomad, "job allocs shop", r"main +3 +run +running")
     shows(nomad, "job deployments shop", r"shop +2 +successful")
+    shows(nomad, "job tag unset -name=good shop", "no version tags", code=1)
     shows(nomad, "job eval shop", 'finished with status "complete"')
 
     evaluation = read(nomad, "eval", "list", "-job=shop")[0]["ID"]
@@ -112,6 +113,16 @@ def test_restarts_in_place_and_by_replacement(nomad):
     assert not {first, second} & {third, fourth}
     shows(nomad, f"alloc stop {third[:8]}", 'finished with status "complete"')
     shows(nomad, f"alloc status {third[:8]}", "Replacement Alloc ID")
+
+
+def test_a_restart_takes_one_copy_down_at_a_time(nomad, tmp_path):
+    journal = tmp_path / "journal"
+    script = f"exec >>{journal}; trap 'sleep 1; echo down; exit' INT; echo up; sleep 600 & wait"
+    shows(nomad, f"job run {nomad.job_file(job('turns', script, count=2))}")
+    wait_for(lambda: journal.read_text().split() == ["up", "up"])
+    shows(nomad, "job restart -yes -on-error=fail turns")
+    wait_for(lambda: journal.read_text().split() == ["up", "up", "down", "up", "down", "up"])
+    nomad.api.delete("/v1/job/turns")
 
 
 def test_dispatch_and_periodic_force(nomad):
@@ -202,6 +213,7 @@ def test_nodes_are_shown_labelled_and_drained(nomad, talker):
     node = agent.node_id[:8]
     shows(nomad, "node status", rf"{node} +default +dc1 +{agent.name} .* eligible +ready")
     usage = r"Allocated Resources.*Allocation Resource Utilization.*Host Resource Utilization"
+    usage += r"\s+CPU +Memory +Disk\s+\S+ MHz +[^/]+/[^/]+/\S+ [GT]iB\n"
     shows(nomad, f"node status -stats -verbose {node}", usage + f".*{talker}")
     shows(nomad, f"node status -self -address={agent.api.url}", rf"Name += {agent.name}")
     shows(nomad, "node pool list", "default")
@@ -240,3 +252,11 @@ def test_the_scheduler_and_the_servers(nomad):
 def test_a_snapshot_passes_its_checksum(nomad, tmp_path):
     shows(nomad, f"operator snapshot save {tmp_path}/backup", "State file written")
     assert (tmp_path / "backup").stat().st_size
+
+
+def test_acls_are_bootstrapped(cluster):
+    cluster.add_server("acl { enabled = true }")
+    nomad = with_nomad_cli(cluster)
+    assert "Permission denied" in nomad.cli("job", "status", code=1).stderr
+    nomad.env["NOMAD_TOKEN"] = read(nomad, "acl", "bootstrap")["SecretID"]
+    shows(nomad, "job status", "No running jobs")

@@ -45,7 +45,7 @@ def restart(
         raise click.UsageError("Name a task or give -all-tasks, not both.")
     api, alloc = find_alloc(api, typed)
     body = {"TaskName": choose_task(alloc, task) if task else "", "AllTasks": all_tasks}
-    api.put(f"/client/allocation/{alloc['ID']}/restart", body)
+    api.put_and_wait(f"/client/allocation/{alloc['ID']}/restart", body)
     say(f"Restarted {task or 'the tasks'} of {alloc['Name']} ({View(verbose).id(alloc['ID'])})")
 
 

@@ -19,7 +19,7 @@ from trimtab_cli.inputs import confirm
 from trimtab_cli.job.status import job_argument
 from trimtab_cli.lookup import find_job, job_path, one_of
 from trimtab_cli.monitor import last_trouble
-from trimtab_cli.output import Styled, say
+from trimtab_cli.output import Styled, say, warn
 from trimtab_cli.progress import Bar, Progress
 from trimtab_cli.tables import is_live, is_wanted, slot_order
 from trimtab_cli.units import SECOND, count
@@ -46,8 +46,7 @@ class Restart(NamedTuple):
                 return None
             for task in self._tasks_of(alloc) if self.tasks else [""]:
                 request = {"TaskName": task, "AllTasks": self.all_tasks}
-                path = f"/client/allocation/{alloc['ID']}/restart"
-                self.api.put(path, request, no_shutdown_delay=self.no_shutdown_delay)
+                self.api.put_and_wait(f"/client/allocation/{alloc['ID']}/restart", request)
         except CliError as error:
             return error
         return None
@@ -139,6 +138,8 @@ def restart(
     """Restart a job's allocations in batches, each after the last runs again."""
     if tasks and (all_tasks or reschedule):
         raise click.UsageError("-task does not go with -all-tasks or -reschedule.")
+    if no_shutdown_delay and not reschedule:
+        warn("-no-shutdown-delay has no effect without -reschedule.")
     if not re.fullmatch(r"[1-9][0-9]*%?", batch_size):
         raise click.UsageError("-batch-size takes a number above zero, such as 2 or 25%.")
     pause = None if batch_wait == "ask" else Duration().convert(batch_wait, None, None) / SECOND

@@ -18,7 +18,7 @@ from trimtab_cli.output import Styled, heading, print_json, say, section
 from trimtab_cli.view import View, verbose_flag
 
 eval_priority_flag = flag(
-    "-eval-priority", metavar="N", type=click.IntRange(1), help="The evaluation's priority."
+    "-eval-priority", metavar="N", type=click.IntRange(1), help="Accepted for Nomad's scripts."
 )
 check_index_flag = flag(
     "-check-index",

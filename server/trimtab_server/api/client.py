@@ -110,11 +110,12 @@ async def allocation_stats(call: Call) -> object:
 
 @routes.get("/v1/client/stats", NODE_READ)
 async def host_stats(call: Call) -> object:
-    streams = call.plane.sessions.streams(_node(call).key)
-    host = await streams.ask(requests.ReadHostUsage(), HostUsage)
+    node = _node(call)
+    host = await call.plane.sessions.streams(node.key).ask(requests.ReadHostUsage(), HostUsage)
     disk_used = host.disk_total - host.disk_available
     disk = {
-        "Device": "alloc_dir",
+        # Nomad's CLI shows the disk whose device this attribute names.
+        "Device": node.info.attributes.get("unique.storage.volume", ""),
         "Mountpoint": "",
         "Size": host.disk_total,
         "Used": disk_used,

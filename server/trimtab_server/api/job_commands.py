@@ -107,3 +107,10 @@ async def mark_stable(call: Call) -> object:
         jobs.set_stable, *body.name(call), body.job_version, body.stable
     )
     return {"Index": index}
+
+
+@routes.put("/v1/job/{id:.+}/versions/{tag}/tag", in_namespace("submit-job"))
+@routes.delete("/v1/job/{id:.+}/versions/{tag}/tag", in_namespace("submit-job"))
+async def refuse_tags(call: Call) -> object:
+    """Without this route the whole path would be read as a job's ID."""
+    raise Refused("trimtab has no version tags")

@@ -93,6 +93,8 @@ class ExecOutput(msgspec.Struct, frozen=True):
 
 
 class Restart(Ask, frozen=True):
+    """Answered once the tasks have stopped, and have started again or failed to."""
+
     alloc: str
     task: str = ""  # empty for every running task
     all_tasks: bool = False  # those that have finished too

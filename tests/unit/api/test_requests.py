@@ -115,7 +115,7 @@ def test_no_generated_request_gives_500_or_fails_a_commit(api):
         api.request("PUT", "/v1/jobs", {"Job": job})
         node = api.add_node()
         for route in routes:
-            kind = route.path.split("/")[2].replace("client", "allocation")
+            kind = route.path.removeprefix("/v1").split("/")[1].replace("client", "allocation")
             listed = kind in ("allocation", "evaluation", "deployment") and api.get(f"/v1/{kind}s")
             known = listed[-1]["ID"] if listed else node if kind == "node" else "web"
             name = chance.choice([known, known, known, "none", "%00%ff", "a%2Fb", "*"])
