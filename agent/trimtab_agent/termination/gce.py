@@ -16,7 +16,8 @@ MAINTENANCE_SECONDS = 60  # at the least
 class Gce:
     def __init__(self, http: aiohttp.ClientSession, settings: TerminationWatch) -> None:
         self._metadata = Metadata(http, settings.metadata_url or "http://metadata.google.internal")
-        self._late = settings.poll_interval / SECOND  # a notice may be this old when it is seen
+        # A notice may be this old when it is seen. After a longer pause, the shutdown tells first.
+        self._late = min(settings.poll_interval / SECOND, 10)
 
     async def instance_id(self) -> str:
         return await self._read("id")

@@ -53,7 +53,7 @@ class Watch:
         self._identified = identified
         self._known = False  # whether `identified` has been called
         self._tasks: dict[str, asyncio.Task[None]] = {}  # by notice
-        self._let_go: dict[str, asyncio.Event] = {}
+        self._let_go: dict[str, tuple[Notice, asyncio.Event]] = {}
         self._problem = ""
         self._look_now = asyncio.Event()
         self._looked = asyncio.Event()
@@ -65,7 +65,10 @@ class Watch:
             try:
                 while True:
                     self._look_now.clear()
-                    await self._look(cloud)
+                    try:
+                        await self._look(cloud)
+                    except Exception:
+                        log.exception("watching for termination hit a fault")
                     self._looked.set()
                     with suppress(TimeoutError):
                         async with asyncio.timeout(self._settings.poll_interval / SECOND):
@@ -73,15 +76,19 @@ class Watch:
             finally:
                 await cancel(*self._tasks.values())
 
-    async def see_out(self) -> bool:
-        """For a shutdown, which may be the first sign of a notice. False if there is none."""
+    async def see_out(self, *, for_good: bool) -> bool:
+        """For a shutdown, which may be the first sign of a notice. False if none was waited for.
+
+        If it may be a mere restart, a notice that holds the host is left to the next process.
+        """
         self._looked.clear()
         self._look_now.set()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._looked.wait(), LAST_LOOK_SECONDS)
-        for event in list(self._let_go.values()):
+        events = [e for notice, e in self._let_go.values() if for_good or not notice.holds_host]
+        for event in events:
             await event.wait()
-        return bool(self._let_go)
+        return bool(events and self._let_go)
 
     async def _look(self, cloud: Cloud) -> None:
         try:
@@ -98,15 +105,16 @@ class Watch:
         wanted = notices.keys() or {_NO_NOTICE}
         for id in self._tasks.keys() - wanted:
             await cancel(self._tasks.pop(id))
-            if event := self._let_go.pop(id, None):
-                log.info("a notice of termination is over")
-                event.set()
+            if id != _NO_NOTICE:
+                notice, let_go = self._let_go.pop(id)
+                log.info("the notice is over: %s", notice.reason)
+                let_go.set()
         for id in wanted - self._tasks.keys():
             if id == _NO_NOTICE:
                 self._tasks[id] = _spawn(self._departure.reopen())
             else:
-                self._let_go[id] = asyncio.Event()
-                self._tasks[id] = _spawn(self._follow(cloud, notices[id], self._let_go[id]))
+                self._let_go[id] = notices[id], asyncio.Event()
+                self._tasks[id] = _spawn(self._follow(cloud, *self._let_go[id]))
 
     async def _follow(self, cloud: Cloud, notice: Notice, let_go: asyncio.Event) -> None:
         deadline, emptied = Deadline(self._settings.deadline), asyncio.Event()

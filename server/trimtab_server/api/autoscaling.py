@@ -51,7 +51,7 @@ async def _of_capacity(call: Call) -> list[Metric]:
 
 async def _of_own_agent(call: Call) -> list[Metric]:
     """An agent in the server's process has no port of its own."""
-    if node := call.state.nodes.find(call.api.node_id()):
+    if node := call.state.nodes.find(call.node_id):
         with suppress(Unavailable, StreamError, TimeoutError):
             async with asyncio.timeout(2 * SCRAPE_PATIENCE_SECONDS):
                 return await call.plane.sessions.streams(node.key).ask(ReadMetrics(), list[Metric])

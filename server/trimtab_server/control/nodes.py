@@ -99,7 +99,7 @@ def mark_down(draft: Draft, key: int, *, spared: bool) -> None:
 def leave(draft: Draft, key: int) -> None:
     """Its host has gone on purpose."""
     node = draft.state.nodes.get(key)
-    if node is not None and not node.left:
+    if node is not None and (node.spared or not node.left):
         gone = {"leaving": True, "status": "down", "spared": False, "status_since": draft.now}
         note(draft, node, "Cluster", "Node left", **gone)
 
