@@ -40,6 +40,11 @@ soak: $(VENV)/.test-ready
 package: $(BIN)/pip
 	$(BIN)/python packaging/build.py
 
+## trimtab beside Nomad, with nothing but loopback in reach. It needs root, and `nomad` on the PATH.
+bench: $(VENV)/.test-ready
+	$(INSTALL) --constraint constraints.txt --editable '.[bench]'
+	unshare --net sh -c 'ip link set lo up && exec $(BIN)/python -m tests.benchmarks $(ARGS)'
+
 ## Pin the newest versions that pyproject.toml allows.
 pins:
 	$(PYTHON) -m venv --clear build/pins

@@ -16,7 +16,7 @@ from tests.support.programs import require_program
 from tests.support.waiting import wait_for
 
 _ROOT = Path(__file__).parents[2]
-_CONFIG = Path(__file__).with_suffix(".hcl")
+CONFIG = Path(__file__).with_suffix(".hcl")
 
 
 def run_isolated(module, *args, timeout=240):
@@ -41,18 +41,22 @@ def run_isolated(module, *args, timeout=240):
     return printed
 
 
+def require_isolation():
+    interfaces = [name for name, stats in psutil.net_if_stats().items() if stats.isup]
+    if interfaces != ["lo"]:
+        raise RuntimeError(f"Nomad is started with loopback only, not with {interfaces}")
+
+
 @contextmanager
 def nomad_agent(directory, *flags):
     """A development agent with one ready node. Only for code under `run_isolated`.
 
     With the flag -acl-enabled, the client that it gives has the bootstrap token.
     """
-    interfaces = [name for name, stats in psutil.net_if_stats().items() if stats.isup]
-    if interfaces != ["lo"]:
-        raise RuntimeError(f"Nomad is started with loopback only, not with {interfaces}")
+    require_isolation()
     with (directory / "nomad.log").open("wb") as log:
         process = subprocess.Popen(
-            ["nomad", "agent", "-dev", f"-config={_CONFIG}", *flags],
+            ["nomad", "agent", "-dev", f"-config={CONFIG}", *flags],
             env=clean_environment() | {"CHECKPOINT_DISABLE": "1"},
             stdin=subprocess.DEVNULL,
             stdout=log,

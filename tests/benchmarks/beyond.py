@@ -1,0 +1,89 @@
+"""The scenarios that trimtab runs alone, with heartbeats as in production."""
+
+import statistics
+import threading
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+
+from tests.benchmarks.products import NO_HEARTBEATS, SERVER, api
+from tests.benchmarks.usage import Meter, peak_mib, wait_for
+from tests.benchmarks.work import WORKLOADS, Workload, is_deployed, place
+
+ON_DEMAND = SERVER + "server {\n rebalance {\n enabled = false\n max_parallel = 500\n }\n}\n"
+NEW_NODES = 500
+SMALL_JOBS = 200
+
+
+def million(product, limit):
+    load = replace(WORKLOADS["W5"], jobs=1_000)
+    with product.server(NO_HEARTBEATS) as server, product.nodes(load.nodes, size=2):
+        return place(server, load, limit)
+
+
+def with_services(product, limit):
+    """Until every copy is reported healthy, which takes ten seconds by default."""
+    load = replace(WORKLOADS["W1"], serves=True)
+    with product.server(SERVER) as server, product.nodes(load.nodes, passive=False):
+        return place(server, load, limit, is_deployed)
+
+
+def growth(product, limit):
+    """W5 on nodes that report; a pass at rest; then new nodes join, and work moves to them."""
+    load = WORKLOADS["W5"]
+    with product.server(ON_DEMAND) as server, product.nodes(load.nodes, passive=False):
+        result = place(server, load, limit, is_deployed)
+        result["rest_cpu_s"], moves = _plan(server)
+        assert not moves, "placement left something for rebalance to do"
+        with _small_reads() as waits, product.nodes(NEW_NODES, passive=False):
+            result["plan_cpu_s"], result["moves"] = _plan(server)
+            api.put("/v1/operator/rebalance", {})
+            time.sleep(30)
+            nodes = api.get("/v1/nodes")
+        silent = (product.home / "server" / "log").read_text().count("is silent")
+        return result | {
+            "marked_down": silent + sum(node["Status"] != "ready" for node in nodes),
+            "read_p99_ms": 1000 * statistics.quantiles(waits, n=100)[-1],
+            "read_max_ms": 1000 * max(waits),
+            "peak_mib": peak_mib(server),
+        }
+
+
+def small_jobs(product, limit):
+    """The CPU for one more job of one copy, on the same nodes with little work and with much."""
+    result = {}
+    with product.server(NO_HEARTBEATS) as server, product.nodes(WORKLOADS["W5"].nodes):
+        for label, jobs in (("little", 1), ("much", 100)):
+            place(server, replace(WORKLOADS["W5"], jobs=jobs), limit)
+            meter = Meter(server)
+            for number in range(SMALL_JOBS):
+                api.put("/v1/jobs", Workload(1, 1, 1).job(f"{label}-{number}"))
+            result[f"{label}_ms"] = 1000 * meter.cpu / SMALL_JOBS
+    return result
+
+
+def _plan(server):
+    """The CPU includes the heartbeats that come in meanwhile."""
+    meter = Meter(server)
+    plan = api.put("/v1/operator/rebalance", {"DryRun": True})
+    return meter.cpu, len(plan["Moves"] or ())
+
+
+@contextmanager
+def _small_reads():
+    waits, over = [], threading.Event()
+
+    def read():
+        while not over.wait(0.02):
+            start = time.monotonic()
+            api.get("/v1/job/job-0/summary")
+            waits.append(time.monotonic() - start)
+
+    reader = threading.Thread(target=read)
+    reader.start()
+    try:
+        wait_for(lambda: waits)
+        yield waits
+    finally:
+        over.set()
+        reader.join()

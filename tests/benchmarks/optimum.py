@@ -1,0 +1,102 @@
+"""The exact best layout for lines 1 to 5 of the cost, and the fewest moves to it, by scipy's MILP.
+
+It asks only that the layout fits in the end, and not that each move has room on the way. So its
+optimum may be out of any scheduler's reach.
+"""
+
+from collections import Counter, defaultdict
+from itertools import count
+
+import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from tests.simulation.cost import meets
+
+LINES = ("misplaced", "one_host", "wishes", "datacenters", "hosts", "moves")
+
+
+class _Program:
+    """Integer variables, and linear sums as {variable: factor}."""
+
+    def __init__(self):
+        self.objectives = {line: defaultdict(float) for line in LINES}
+        self._bounds, self._rows, self._numbers = [], [], count()
+
+    def variable(self, low, high):
+        self._bounds.append((low, high))
+        return next(self._numbers)
+
+    def require(self, terms, low=-np.inf, high=np.inf):
+        self._rows.append((terms, low, high))
+
+    def square(self, variables, most):
+        """The square of their sum, as steps that cost 1, 3, 5..., of which the cheapest are used."""
+        steps = {self.variable(0, 1): 2 * step + 1 for step in range(most)}
+        self.require(dict.fromkeys(variables, 1) | dict.fromkeys(steps, -1), 0, 0)
+        return steps
+
+    def excess(self, variable, over, most):
+        excess = self.variable(0, most)
+        self.require({variable: 1, excess: -1}, high=over)
+        return {excess: 1}
+
+    def charge(self, line, terms, factor=1):
+        for variable, amount in terms.items():
+            self.objectives[line][variable] += amount * factor
+
+    def solve(self):
+        """Each line in turn, with the earlier ones held at their best."""
+        for objective in self.objectives.values():
+            terms, lows, highs = zip(*self._rows, strict=True)
+            best = milp(
+                self._dense(objective),
+                constraints=LinearConstraint([self._dense(row) for row in terms], lows, highs),
+                bounds=Bounds(*zip(*self._bounds, strict=True)),
+                integrality=1,
+                options={"mip_rel_gap": 0},
+            ).fun
+            self.require(objective, high=best + 1e-4)
+            yield best
+
+    def _dense(self, terms):
+        row = np.zeros(len(self._bounds))
+        row[list(terms)] = list(terms.values())
+        return row
+
+
+def optimum(layout):
+    """The values of `LINES`."""
+    program, fleet = _Program(), layout.fleet
+    nodes = dict(fleet.among(fleet.present))
+    copies_on = {group: _add_group(program, layout, group, nodes) for group in layout.chosen()}
+    for row in nodes:
+        for dimension in (0, 1):
+            sizes = {on[row]: group.profile.size[dimension] for group, on in copies_on.items()}
+            program.require(sizes, high=fleet.room.capacity[dimension, row])
+    return tuple(program.solve())
+
+
+def _add_group(program, layout, group, nodes):
+    spec, total = group.profile.group, len(group.copies)
+    now = Counter(layout.row_of(group, alloc) for alloc in group.copies)
+    distinct = any(c.operand == "distinct_hosts" for c in spec.constraints)
+    on, in_datacenter = {}, defaultdict(list)
+    for row, node in nodes.items():
+        suits = all(meets(node, c) for c in spec.constraints if c.operand == "=")
+        most = now[row] if group.stays or not suits else 1 if distinct else total
+        here = on[row] = program.variable(0, most)
+        in_datacenter[node.info.datacenter].append(here)
+        program.charge("misplaced", {here: not suits})
+        program.charge("one_host", program.excess(here, total - 1, 1), total > 1)
+        missed = sum(wish.weight for wish in spec.affinities if not meets(node, wish))
+        program.charge("wishes", {here: missed})
+        program.charge("hosts", program.square([here], total))
+        program.charge("moves", program.excess(here, now[row], total))
+    program.require(dict.fromkeys(on.values(), 1), total, total)
+    for name, variables in in_datacenter.items():
+        square = program.square(variables, total)
+        program.charge("datacenters", square)
+        for spread in spec.spreads:
+            (percent,) = (target.percent for target in spread.targets if target.value == name)
+            program.charge("wishes", square, spread.weight * 100 / (2 * percent * spec.count))
+    return on

@@ -1,0 +1,74 @@
+"""Jobs, and placing them through the HTTP API."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tests.benchmarks.products import api
+from tests.benchmarks.usage import Meter, peak_mib, wait_until
+
+SUBMITTERS = 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    nodes: int
+    jobs: int
+    count: int  # allocations of each job
+    type: str = "service"
+    wishes: bool = False  # a spread and an affinity
+    serves: bool = False  # a dynamic port and a service
+
+    @property
+    def names(self):
+        return [f"job-{number}" for number in range(self.jobs)]
+
+    def job(self, name, script="exec sleep 600"):
+        task = {
+            "Name": "t",
+            "Driver": "raw_exec",
+            "Config": {"command": "/bin/sh", "args": ["-c", script]},
+            "Resources": {"CPU": 100, "MemoryMB": 128},
+        }
+        group = {"Name": "g", "Count": 1 if self.type == "system" else self.count, "Tasks": [task]}
+        job = {"ID": name, "Type": self.type, "Datacenters": ["*"], "TaskGroups": [group]}
+        if self.wishes:
+            fast = {"LTarget": "${meta.tier}", "Operand": "=", "RTarget": "fast", "Weight": 50}
+            job["Spreads"] = [{"Attribute": "${node.datacenter}", "Weight": 100}]
+            job["Affinities"] = [fast]
+        if self.serves:
+            group["Networks"] = [{"DynamicPorts": [{"Label": "http"}]}]
+            group["Services"] = [{"Name": name, "PortLabel": "http", "Provider": "nomad"}]
+        return {"Job": job}
+
+
+WORKLOADS = {
+    "W1": Workload(1_000, 1, 10_000),
+    "W2": Workload(1_000, 1_000, 10),
+    "W3": Workload(1_000, 1, 3_000, wishes=True),
+    "W4": Workload(1_000, 1, 1_000, type="system"),
+    "W5": Workload(5_000, 100, 1_000),
+}
+
+
+def place(server, load, limit, done=None):
+    """From the first request until each job is `done`: by default, until all of it is placed."""
+    done = done or (lambda name: count_of(name, "Starting") >= load.count)
+    meter = Meter(server)
+    with ThreadPoolExecutor(SUBMITTERS) as pool:
+        list(pool.map(lambda name: api.put("/v1/jobs", load.job(name)), load.names))
+    all(wait_until(lambda name=name: done(name), limit - meter.wall) for name in load.names)
+    used = {"wall_s": meter.wall, "cpu_s": meter.cpu, "peak_mib": peak_mib(server)}
+    return used | {"placed": placed(), "wanted": load.jobs * load.count}
+
+
+def count_of(name, status):
+    return api.get(f"/v1/job/{name}/summary")["Summary"]["g"][status]
+
+
+def is_deployed(name):
+    return api.get(f"/v1/job/{name}/deployment")["Status"] == "successful"
+
+
+def placed():
+    groups = (job["JobSummary"]["Summary"]["g"] for job in api.get("/v1/jobs"))
+    return sum(group["Starting"] + group["Running"] for group in groups)
