@@ -39,8 +39,8 @@ class Command(click.Command):
         lines = "".join(f"\n  {example}" for example in examples)
         super().__init__(epilog=f"\b\nExample:{lines}", **settings)
         self.error_code = error_code
-        self._general = [_general_flag(*row) for row in _GENERAL_FLAGS] if connects else []
-        self.params += self._general
+        self.general_flags = [_general_flag(*row) for row in _GENERAL_FLAGS] if connects else []
+        self.params += self.general_flags
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -51,7 +51,7 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> None:
         try:
-            if self._general:
+            if self.general_flags:
                 ctx.params["api"] = connect(ctx)
             code = super().invoke(ctx)
         except CliError as error:
@@ -65,7 +65,7 @@ class Command(click.Command):
             code = _BROKEN_PIPE
         except Exception as error:
             # A daemon's traceback belongs in its log.
-            if not self._general or os.environ.get("TRIMTAB_DEBUG"):
+            if not self.general_flags or os.environ.get("TRIMTAB_DEBUG"):
                 raise
             raise click.UsageError(
                 f"Unexpected {type(error).__name__}: {error}. TRIMTAB_DEBUG=1 shows where.", ctx
@@ -73,13 +73,13 @@ class Command(click.Command):
         ctx.exit(code or 0)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        own = [param for param in self.get_params(ctx) if param not in self._general]
-        for title, params in (("Flags", own), ("General flags", self._general)):
+        own = [param for param in self.get_params(ctx) if param not in self.general_flags]
+        for title, params in (("Flags", own), ("General flags", self.general_flags)):
             options = (param for param in params if isinstance(param, click.Option))
             if rows := [row for option in options if (row := option.get_help_record(ctx))]:
                 with formatter.section(title):
                     formatter.write_dl(rows)
-        if self._general:
+        if self.general_flags:
             with formatter.indentation():
                 formatter.write_text("Each TRIMTAB_ variable falls back to its NOMAD_ twin.")
 
