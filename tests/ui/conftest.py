@@ -1,5 +1,8 @@
 """Real Chromium. Whatever a test does, the page must throw nothing and stay on its server."""
 
+import ctypes
+import subprocess
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -8,6 +11,25 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import require_program
 
 PATIENCE_MS = 45_000
+CLONE_NEWNET = 0x40000000
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_network():
+    """Puts this thread, and so all that it starts, on a network with nothing but loopback.
+
+    Chromium fails its requests with ERR_NETWORK_CHANGED whenever an interface comes or goes, as
+    one does with each container of the tests that run beside these.
+    """
+    ip, libc = require_program("ip"), ctypes.CDLL(None)
+    with Path("/proc/thread-self/ns/net").open() as original:
+        if libc.unshare(CLONE_NEWNET):
+            pytest.skip("needs root, to make a network namespace")
+        try:
+            subprocess.run([ip, "link", "set", "lo", "up"], check=True)
+            yield
+        finally:
+            assert libc.setns(original.fileno(), CLONE_NEWNET) == 0
 
 
 # Playwright keeps an event loop running on this thread, which other modules' tests cannot share.
@@ -15,10 +37,7 @@ PATIENCE_MS = 45_000
 def browser():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=require_program("chromium"),
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-        )
+        yield playwright.chromium.launch(executable_path=require_program("chromium"))
 
 
 @pytest.fixture

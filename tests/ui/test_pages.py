@@ -263,6 +263,18 @@ def test_files_come_with_a_strict_policy_and_only_from_the_page(shared):
     assert api.request("GET", "/ui/static/..%2Fserver.py").status == 404
 
 
+def test_an_agent_serves_the_page_too(shared, visit):
+    page = visit(shared.agents[0], "/ui")
+    expect(page.locator(".node")).to_have_count(5)
+
+
+def test_the_page_can_be_turned_off(cluster):
+    cluster.add_server("ui { enabled = false }")
+    for path in ("/", "/ui/", "/ui/static/app.js"):
+        response = cluster.api.request("GET", path)
+        assert (response.status, "turned off" in response.text) == (404, True)
+
+
 def test_tokens_and_a_server_that_goes_away(cluster, visit):
     server = cluster.add_server("acl { enabled = true }")
     api = cluster.api

@@ -60,7 +60,9 @@ export class Log {
         let text = ""; // each connection starts with the tail again
         for await (const piece of textOf(response)) {
           if (signal.aborted) return;
-          this.#text = text = (text + piece).slice(-KEPT_CHARACTERS);
+          text = (text + piece).slice(-KEPT_CHARACTERS);
+          // An ended task's log comes again and again, and must not move under its reader.
+          if (!this.#text.includes(text)) this.#text = text;
           this.#draw();
           await pause(DRAW_MS, signal);
         }
