@@ -1,6 +1,7 @@
 """Nodes that speak the real link and run nothing, thousands to a process."""
 
 import asyncio
+import itertools
 import random
 import secrets
 import time
@@ -26,9 +27,10 @@ DISK_MB = 1_000_000
 # On loopback, so that a proxy which believes the catalogue sends its traffic to nobody else.
 FIRST_ADDRESS = IPv4Address("127.100.0.1")
 DIALS_AT_ONCE = 100
-DIAL_SECONDS = 30
-LONGEST_BACKOFF_SECONDS = 5.0
-UNANSWERED_HEARTBEATS = 6
+# Like an agent's, these let a node reach a new leader within its grace period.
+DIAL_SECONDS = 5
+LONGEST_BACKOFF_SECONDS = 2.0
+UNANSWERED_HEARTBEATS = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,8 +121,7 @@ class _Node:
 
     async def run(self, http: aiohttp.ClientSession) -> None:
         simulation, backoff = self._simulation, 0.25
-        while True:
-            server = random.choice(simulation.fleet.servers)
+        for server in itertools.cycle(simulation.fleet.servers):
             try:
                 async with simulation.dialling, asyncio.timeout(DIAL_SECONDS):
                     socket, welcome = await self._dial(http, server)

@@ -1,6 +1,7 @@
 """A server's place in its cluster: it stands for election, and leads for as long as it wins."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -103,7 +104,9 @@ class Seat:
         try:
             while True:
                 await self.until(lambda: not self.trouble)
-                await self._forget_term()
+                if self.term:
+                    await self._forget_term()
+                    gc.collect()  # so that the next state takes the last one's memory
                 await self.until(lambda: self.standing.store)
                 assert self.standing.store is not None
                 await self._serve_term(self.standing.store)
