@@ -143,7 +143,8 @@ class Link:
         ]
         try:
             ended, _ = await asyncio.wait(sides, return_when=asyncio.FIRST_COMPLETED)
-            for error in filter(None, [side.exception() for side in ended]):
+            errors = [side.exception() for side in sides if side in ended]
+            if error := next(filter(None, errors), None):
                 fault = None if isinstance(error, _FAILURES) else error
                 cause = cause_of(error)
                 log.warning("lost the server at %s: %s", self.address, cause, exc_info=fault)

@@ -1,6 +1,7 @@
 """What an agent finds when it starts again, and what it clears away while it runs."""
 
 import shutil
+import socket
 
 import psutil
 import pytest
@@ -134,6 +135,24 @@ def test_a_task_that_vanished_fails_and_the_rest_are_adopted(
     wait_for(lambda: cluster.allocations("gone", "failed"))
     assert events(cluster, gone, "Failed Restoring Task")
     assert (cluster.task_pids(), task_state(cluster, kept)["State"]) == (pids, "running")
+
+
+def test_an_engine_that_hangs_keeps_neither_the_agent_away_nor_a_container_from_running(
+    cluster, agent, docker_engine, busybox
+):
+    cluster.submit(shell_job("boxed", image=busybox, type="system"))
+    (alloc,), containers = cluster.wait_running("boxed"), cluster.containers(docker_engine)
+    path = cluster.directory / "mute"
+    agent.configure(f'plugin "docker" {{\n config {{ endpoint = "unix://{path}" }}\n}}', "mute")
+    agent.kill()
+    with socket.create_server(str(path), family=socket.AF_UNIX):
+        start_again(cluster, agent)
+        assert not cluster.node(agent)["Drivers"]["docker"]["Healthy"]
+        assert agent.stop() == 0
+    agent.configure("", "mute")
+    start_again(cluster, agent)
+    assert [one["ID"] for one in cluster.wait_running("boxed")] == [alloc["ID"]]
+    assert cluster.containers(docker_engine) == containers
 
 
 def test_after_a_reboot_tasks_start_again_in_place(cluster, agent):

@@ -1,6 +1,7 @@
 """Nodes and servers that go away, and come back."""
 
 import shutil
+import socket
 
 import pytest
 
@@ -86,3 +87,77 @@ def test_a_process_with_both_roles_restarts_and_keeps_its_tasks(
     cluster.start(both)
     wait_for(lambda: cluster.cli("alloc", "logs", bare["ID"]))  # The agent is linked again.
     holds_for(lambda: seen() == before, 2)
+
+
+def disconnect(**settings):
+    return "disconnect {\n" + "".join(f"{k} = {v}\n" for k, v in settings.items()) + "}\n"
+
+
+def test_disconnect_blocks_decide_what_a_silent_node_keeps(cluster):
+    cluster.add_server(QUICK_LIVENESS + "server { rebalance { enabled = false } }")
+    silent = cluster.add_agent()
+    blocks = {
+        "alone": disconnect(lost_after='"1h"', replace="false"),
+        "original": disconnect(lost_after='"1h"', reconcile='"keep_original"'),
+        "replacement": disconnect(lost_after='"1h"', reconcile='"keep_replacement"'),
+    }
+    for job, block in blocks.items():
+        cluster.submit(shell_job(job, group=block))
+    first = {job: ids(cluster.wait_running(job)) for job in blocks}
+    other = cluster.add_agent()
+
+    silent.pause()
+    wait_for(lambda: all(ids(cluster.allocations(job, "unknown")) == first[job] for job in blocks))
+    wait_for(lambda: len(cluster.task_pids(other)) == 2)
+    second = ids(cluster.wait_running("replacement"))
+    assert ids(cluster.allocations("alone")) == first["alone"]
+
+    silent.resume()
+    wait_for(lambda: (len(cluster.task_pids(silent)), len(cluster.task_pids(other))) == (2, 1))
+    assert {job: ids(cluster.wait_running(job)) for job in blocks} == first | {
+        "replacement": second
+    }
+
+
+def test_stop_on_client_after_stops_a_task_whose_agent_is_cut_off(cluster):
+    server = cluster.add_server()
+    agent = cluster.add_agent()
+    cluster.submit(shell_job("steady"))
+    cluster.wait_running("steady")
+    steady = cluster.task_pids()
+    cluster.submit(shell_job("careful", group=disconnect(stop_on_client_after='"1s"')))
+    cluster.wait_running("careful")
+    server.kill()
+    wait_for(lambda: cluster.task_pids() == steady)
+    assert agent.api.request("GET", "/v1/agent/health").status == 503
+    assert agent.api.request("GET", "/v1/jobs").status == 503
+
+
+def test_a_copy_that_needs_a_lost_ones_port_waits_until_that_has_exited(cluster, tmp_path):
+    cluster.add_server(QUICK_LIVENESS)
+    agent = cluster.add_agent()
+    script = f"""echo starts >> {tmp_path}/order
+        trap 'sleep 1; echo ends >> {tmp_path}/order; exit' INT; while :; do sleep 0.05; done"""
+    port = f'network {{\n port "http" {{ static = {agent.dynamic_ports[0]} }}\n }}'
+    cluster.submit(shell_job("web", script, group=port))
+    cluster.wait_running("web")
+    agent.pause()
+    wait_for(lambda: cluster.allocations("web", "lost"))
+    cluster.submit(shell_job("web", script, group=port, task='env { VERSION = "2" }'))
+    agent.resume()
+    wait_for(lambda: (tmp_path / "order").read_text().split() == ["starts", "ends", "starts"])
+
+
+def test_an_agent_gets_past_addresses_that_refuse_it_or_never_answer(cluster, free_ports):
+    server = cluster.add_server()
+    agent = cluster.add_agent(start=False)
+    mute, closed = (f"127.0.0.1:{port}" for port in free_ports[:2])
+    config = agent.config_dir / "0-client.hcl"
+    config.write_text(config.read_text().replace(server.rpc_address, mute))
+    others = f'["{closed}", "127.0.0.1:{server.http_port}", "{server.rpc_address}"]'
+    agent.configure(f"client {{\n server_join {{ retry_join = {others} }}\n}}")
+    with socket.create_server(("127.0.0.1", free_ports[0])):
+        cluster.start(agent)
+    assert f"{mute}, and will keep trying: no answer" in agent.log
+    assert f"{closed}, and will keep trying: Connection refused" in agent.log
+    assert "is that the rpc port" in agent.log

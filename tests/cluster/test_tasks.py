@@ -171,6 +171,17 @@ def test_logs_rotate_at_line_ends_and_the_oldest_are_deleted(cluster):
     assert numbers == list(range(numbers[0], 900001))
 
 
+def test_twenty_tasks_and_their_agent_fit_in_75_mib(cluster, node):
+    cluster.submit(shell_job("sleepers", count=20))
+    cluster.wait_running("sleepers", 20)
+    agent = psutil.Process(node.process.pid)
+    family = agent.children(recursive=True)
+    assert {process.name() for process in family} == {"sh", "sleep"}
+    assert sum(process.memory_full_info().pss for process in (agent, *family)) <= 75 << 20
+    cluster.api.delete("/v1/job/sleepers")
+    cluster.wait_running("sleepers", 0)
+
+
 def test_writing_to_dev_stderr_loses_nothing(cluster):
     script = "echo one >&2; echo two > /dev/stderr; echo three > /dev/stderr"
     alloc = run_to_end(cluster, shell_job("reopens", script, type="batch"))

@@ -14,8 +14,8 @@ import psutil
 from trimtab_agent.confine import describe
 from trimtab_agent.core.driver import Exit, Launch, Run, Session, TaskError, TaskKey, Usage
 from trimtab_agent.drivers.base import DriverFingerprint
-from trimtab_agent.drivers.raw_exec import processes
 from trimtab_agent.drivers.raw_exec.command import host_environment, surroundings_of
+from trimtab_agent.drivers.raw_exec.processes import Sweeper
 from trimtab_agent.drivers.raw_exec.run import ProcessRun
 from trimtab_agent.drivers.raw_exec.session import run_beside
 from trimtab_agent.logs.stand_in import PipeDuty
@@ -36,6 +36,7 @@ class RawExecDriver:
         # Not in the state directory: runs must be found again even when that is lost.
         self._root = config.alloc_dir / ".raw_exec"
         self._duty = PipeDuty(self._root)
+        self._sweeper = Sweeper()
         self._runs: dict[TaskKey, ProcessRun] = {}
 
     async def open(self) -> None:
@@ -43,7 +44,7 @@ class RawExecDriver:
         await self._duty.take()
         for directory in filter(Path.is_dir, self._root.iterdir()):
             try:
-                run = ProcessRun.adopt(directory)
+                run = ProcessRun.adopt(directory, self._sweeper)
             except (OSError, ValueError) as error:
                 log.warning("cannot adopt the run in %s: %s", directory, error)
             else:
@@ -94,7 +95,8 @@ class RawExecDriver:
             surroundings = surroundings_of(launch, self._settings.denied_envvars, network_of)
             try:
                 self._duty.post_stand_in()
-                run = ProcessRun.start(self._directory(launch.key), launch, surroundings)
+                directory = self._directory(launch.key)
+                run = ProcessRun.start(directory, launch, surroundings, self._sweeper)
             except OSError as error:
                 raise TaskError(f"Cannot start: {describe(error)}", retryable=True) from error
             except ValueError as error:
@@ -125,7 +127,7 @@ class RawExecDriver:
             await run.kill()
             self._runs.pop(key, None)
         elif directory.exists():
-            await asyncio.to_thread(processes.kill_all, key, None)
+            await self._sweeper.sweep(key, None)
         shutil.rmtree(directory, ignore_errors=True)
 
     def exec(

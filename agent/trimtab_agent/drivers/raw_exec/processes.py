@@ -1,9 +1,10 @@
-"""Finding, measuring and ending all the processes of a task. Each function blocks."""
+"""Finding, measuring and ending all the processes of a task."""
 
+import asyncio
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,16 +17,31 @@ log = logging.getLogger(__name__)
 _DYING_SECONDS = 10  # a process that waits on a dead disk cannot be killed
 
 
-def kill_all(key: TaskKey, session: int | None) -> None:
-    """Kill the members of `session`, and the daemons that left it but have the task's variables."""
+class Sweeper:
+    """Kills what is left of tasks: the members of their sessions, and the daemons that left those
+    but have the tasks' variables. Tasks that end together share one look at every process."""
+
+    def __init__(self) -> None:
+        self._next: dict[TaskKey, int | None] = {}
+        self._turn = asyncio.Lock()
+
+    async def sweep(self, key: TaskKey, session: int | None) -> None:
+        batch = self._next
+        batch[key] = session
+        async with self._turn:
+            if batch is self._next:
+                self._next = {}
+                await asyncio.to_thread(_kill_all, batch.keys(), set(filter(None, batch.values())))
+
+
+def _kill_all(keys: Container[TaskKey], sessions: Container[int]) -> None:
     deadline = time.monotonic() + _DYING_SECONDS
-    marks = {f"NOMAD_ALLOC_ID={key.alloc}".encode(), f"NOMAD_TASK_NAME={key.task}".encode()}
     while True:
-        pids = (pid for pid in psutil.pids() if _in(session, pid) or marks <= _variables(pid))
+        pids = (pid for pid in psutil.pids() if _session(pid) in sessions or _task(pid) in keys)
         if not (left := list(_living(pids))):
             return
         if time.monotonic() > deadline:
-            log.warning("cannot kill process %d of allocation %s", left[0].pid, key.alloc)
+            log.warning("cannot kill process %d, which a task has left behind", left[0].pid)
             return
         for process in left:
             with suppress(psutil.Error):
@@ -34,9 +50,9 @@ def kill_all(key: TaskKey, session: int | None) -> None:
 
 
 def measure(session: int, main: int | None) -> Usage:
-    """The keeper, which leads the session, is left out."""
+    """It blocks. The keeper, which leads the session, is left out."""
     seconds, memory = 0.0, 0
-    pids = (pid for pid in psutil.pids() if pid == main or (pid != session and _in(session, pid)))
+    pids = (pid for pid in psutil.pids() if pid == main or _session(pid) == session != pid)
     for process in _living(pids):
         with suppress(psutil.Error), process.oneshot():
             times = process.cpu_times()
@@ -52,15 +68,20 @@ def _living(pids: Iterator[int]) -> Iterator[psutil.Process]:
                 yield process
 
 
-def _in(session: int | None, pid: int) -> bool:
+def _session(pid: int) -> int:
     try:
-        return os.getsid(pid) == session
+        return os.getsid(pid)
     except OSError:
-        return False
+        return 0
 
 
-def _variables(pid: int) -> set[bytes]:
+def _task(pid: int) -> TaskKey | None:
     try:
-        return set(Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"))
+        variables = b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
     except OSError:
-        return set()
+        return None
+    alloc, task = (
+        os.fsdecode(variables.partition(b"\0" + name + b"=")[2].partition(b"\0")[0])
+        for name in (b"NOMAD_ALLOC_ID", b"NOMAD_TASK_NAME")
+    )
+    return TaskKey(alloc, task)

@@ -12,9 +12,9 @@ import msgspec
 import psutil
 
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskKey, Usage
-from trimtab_agent.drivers.raw_exec import processes
 from trimtab_agent.drivers.raw_exec.command import Surroundings, config_of, find_program
 from trimtab_agent.drivers.raw_exec.keeper import LIFELINE, STATUS, plan_keeper, read_status
+from trimtab_agent.drivers.raw_exec.processes import Sweeper, measure
 from trimtab_agent.logs.pipes import KINDS, Destination, make_pipes, open_for_task, start_pumps
 from trimtab_shared.model.allocation import Footprint
 
@@ -38,11 +38,12 @@ class RunRecord(msgspec.Struct, frozen=True):
 class ProcessRun:
     """Both constructors raise `OSError`, or `ValueError` for what cannot be read or passed on."""
 
-    def __init__(self, directory: Path, record: RunRecord) -> None:
+    def __init__(self, directory: Path, record: RunRecord, sweeper: Sweeper) -> None:
         self.record = record
         self.key = TaskKey(record.alloc, record.task)
         self.started = asyncio.Event()
         self._directory = directory
+        self._sweeper = sweeper
         self._child: subprocess.Popen[bytes] | None = None
         self._keeper_gone = asyncio.Event()
         self._pumps = start_pumps(directory)
@@ -54,12 +55,14 @@ class ProcessRun:
         self.ended = asyncio.create_task(self._see_out())
 
     @classmethod
-    def adopt(cls, directory: Path) -> "ProcessRun":
+    def adopt(cls, directory: Path, sweeper: Sweeper) -> "ProcessRun":
         record = msgspec.json.decode((directory / _RECORD).read_bytes(), type=RunRecord)
-        return cls(directory, record)
+        return cls(directory, record, sweeper)
 
     @classmethod
-    def start(cls, directory: Path, launch: Launch, surroundings: Surroundings) -> "ProcessRun":
+    def start(
+        cls, directory: Path, launch: Launch, surroundings: Surroundings, sweeper: Sweeper
+    ) -> "ProcessRun":
         key, config = launch.key, config_of(launch)
         keeper = plan_keeper(
             (find_program(launch, surroundings), *config.args),
@@ -85,7 +88,7 @@ class ProcessRun:
             )
             try:
                 (directory / _RECORD).write_bytes(msgspec.json.encode(record))
-                run = cls(directory, record)
+                run = cls(directory, record, sweeper)
             except OSError:
                 os.killpg(child.pid, signal.SIGKILL)
                 child.wait()
@@ -108,12 +111,12 @@ class ProcessRun:
             self.signal(signal.SIGKILL)
         # The keeper gets a moment to write the exit code down.
         if not (await asyncio.wait([self.ended], timeout=1))[0]:
-            await asyncio.to_thread(processes.kill_all, self.key, self._session)
+            await self._sweeper.sweep(self.key, self._session)
         await asyncio.shield(self.ended)
 
     async def usage(self) -> Usage:
         pid = main.pid if (main := self._main()) else None
-        return await asyncio.to_thread(processes.measure, self.record.keeper, pid)
+        return await asyncio.to_thread(measure, self.record.keeper, pid)
 
     def let_go(self) -> None:
         """Stop watching. The task runs on."""
@@ -146,8 +149,8 @@ class ProcessRun:
 
     async def _see_out(self) -> Exit:
         await self._keeper_gone.wait()
-        await asyncio.to_thread(processes.kill_all, self.key, self._session)
-        if self._child:
+        await self._sweeper.sweep(self.key, self._session)
+        if self._child and self._child.poll() is None:
             await asyncio.to_thread(self._child.wait)
         for pump in self._pumps:
             pump.close()
