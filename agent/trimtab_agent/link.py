@@ -55,6 +55,7 @@ class Link:
         self._outbox: asyncio.Queue[ToServer] = asyncio.Queue()
         self._streams: Streams | None = None
         self._heard_at = 0.0
+        self._seen: messages.Stamp | None = None
         self._unwanted = asyncio.Event()
         self._problems: dict[str, str] = {}
 
@@ -118,7 +119,8 @@ class Link:
         )
         try:
             self._unwanted.clear()
-            await socket.send_bytes(messages.encode(self._owner.hello()))
+            hello = msgspec.structs.replace(self._owner.hello(), seen=self._seen)
+            await socket.send_bytes(messages.encode(hello))
             answer = await _receive(socket)
             if not isinstance(answer, Welcome):
                 reason = answer.reason if isinstance(answer, Refusal) else "it sent no welcome"
@@ -161,6 +163,7 @@ class Link:
             message = await _receive(socket)
             self._heard_at = _now()
             if isinstance(message, Assign):
+                self._seen = message.stamp
                 self._owner.assign(message)
             elif isinstance(message, messages.KnownServers):
                 self.servers.learn(self._config().server_addresses(), message.servers)
