@@ -1,6 +1,7 @@
 """Backups: between the two stores, and back in time."""
 
 import json
+import shutil
 
 import pytest
 
@@ -78,6 +79,29 @@ def test_an_old_snapshot_stops_no_task(cluster):
     assert cluster.node(agent)["DrainStrategy"] is None
     wait_for(lambda: len(cluster.node(agent)["Orphans"]) == 3)
     holds_for(lambda: cluster.task_pids() >= pids, 2)
+
+
+def test_a_data_directory_that_is_put_back_from_a_copy_stops_no_task(cluster):
+    server = cluster.add_server()
+    agent = cluster.add_agent()
+    cluster.submit(shell_job("known"))
+    (known,) = cluster.wait_running("known")
+    identity = describe(cluster, "backup")["Cluster"]
+    server.kill()
+    copy = shutil.copytree(server.data_dir, cluster.directory / "copy")
+    cluster.start(server)
+    cluster.submit(shell_job("later"))
+    cluster.wait_running("later")
+    pids = cluster.task_pids()
+    assert describe(cluster, "backup")["Cluster"] == identity  # a mere restart loses nothing
+
+    server.kill()
+    shutil.rmtree(server.data_dir)
+    copy.rename(server.data_dir)
+    cluster.start(server)
+    wait_for(lambda: len(cluster.node(agent)["Orphans"]) == 1)
+    holds_for(lambda: cluster.task_pids() == pids, 1)
+    assert [alloc["ID"] for alloc in cluster.allocations("known")] == [known["ID"]]
 
 
 @pytest.fixture(scope="module")
