@@ -11,7 +11,7 @@ PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile -ra
 # Without cached bytecode, every process that a test starts would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test lint soak package pins
+.PHONY: run demo test lint soak bench package pins
 
 ## A server and three agents on this machine, with an example job.
 run: $(VENV)/.run-ready
@@ -48,7 +48,7 @@ bench: $(VENV)/.test-ready
 ## Pin the newest versions that pyproject.toml allows.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	build/pins/bin/python -m pip install --quiet --editable '.[$(EXTRAS),bench]'
 	build/pins/bin/python -m pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/pip:

@@ -42,7 +42,7 @@ def one_host(product, limit):
             result["busy_agent_mib"] = proportional_mib([agent, *helpers])
             result["command_ms"] = 1000 * _command_seconds(product)
         finally:
-            _stop_tasks(product.home, agent)
+            _stop_tasks(product.home)
     return result
 
 
@@ -66,11 +66,11 @@ def _command_seconds(product):
     return statistics.median(times)
 
 
-def _stop_tasks(home, agent):
+def _stop_tasks(home):
     """Tasks outlive their agent, and Nomad's directories hold mounts until they are collected."""
     for job in api.get("/v1/jobs"):
         api.delete(f"/v1/job/{job['ID']}")
-    wait_for(lambda: not psutil.Process(agent).children())
+    wait_for(lambda: {a["ClientStatus"] for a in api.get("/v1/allocations")} <= {"complete"})
 
     def collected():
         Http(f"http://127.0.0.1:{AGENT_PORT}").get("/v1/client/gc")

@@ -30,7 +30,7 @@ class _Program:
         self._rows.append((terms, low, high))
 
     def square(self, variables, most):
-        """The square of their sum, as steps that cost 1, 3, 5..., of which the cheapest are used."""
+        """The square of their sum, as steps that cost 1, 3, 5...: the cheapest are used."""
         steps = {self.variable(0, 1): 2 * step + 1 for step in range(most)}
         self.require(dict.fromkeys(variables, 1) | dict.fromkeys(steps, -1), 0, 0)
         return steps
