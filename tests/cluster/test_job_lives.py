@@ -54,7 +54,7 @@ def test_a_failed_allocation_is_rescheduled_on_another_node_until_its_attempts_r
 
 
 def test_alloc_stop_puts_the_replacement_on_another_node(cluster):
-    cluster.submit(shell_job("restless"))
+    cluster.submit(shell_job("restless", group="update { max_parallel = 0 }"))
     (old,) = cluster.wait_running("restless")
     cluster.cli("alloc", "stop", old["ID"][:8])
     (new,) = cluster.wait_running("restless")

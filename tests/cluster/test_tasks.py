@@ -3,11 +3,13 @@
 import json
 import os
 import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
 
-from tests.support import fetch, require_program, wait_for
+from tests.support import Cluster, fetch, require_program, wait_for
 from tests.support.jobs import HTTP_PORT, NO_RESTART, SERVE, shell_job
 from tests.support.tasks import (
     NO_RESCHEDULE,
@@ -22,6 +24,14 @@ from tests.support.tasks import (
 ONCE = NO_RESTART + NO_RESCHEDULE
 IDLE = "while :; do sleep 0.05; done"
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+
+
+@pytest.fixture(scope="module")
+def module_cluster():
+    """Outside pytest's directories, which a task of another user cannot enter."""
+    with TemporaryDirectory() as directory, Cluster(Path(directory)) as cluster:
+        cluster.directory.chmod(0o711)
+        yield cluster
 
 
 @pytest.fixture(scope="module")
@@ -236,9 +246,6 @@ def test_what_keeps_a_task_from_starting_is_named(cluster, change, message):
 
 @needs_root
 def test_a_task_runs_as_its_user(cluster):
-    for directory in (cluster.directory, *cluster.directory.parents):
-        if not directory.stat().st_mode & 1:  # pytest's own are private
-            directory.chmod(directory.stat().st_mode | 1)
     script = "id -un > /dev/stdout; touch mine local/mine ../alloc/data/mine && exit 3"
     job = shell_job("humble", script, task='user = "nobody"', group=ONCE)
     alloc = run_to_end(cluster, job, "failed")

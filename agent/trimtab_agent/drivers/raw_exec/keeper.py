@@ -20,7 +20,7 @@ trap : HUP INT QUIT TERM USR1 USR2 ALRM
 exec 3>>{STATUS} 4>&2 2>/dev/null
 /bin/sh -c "$_TRIMTAB"
 echo "exit $?" >&3
-sleep 5 </dev/null &
+sleep 15 </dev/null &
 """
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
