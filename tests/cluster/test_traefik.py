@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 
 from tests.support import fetch, require_program, wait_for
 from tests.support.daemon import clean_environment
@@ -33,6 +34,16 @@ service {
 """
 
 
+def give_certificate(directory):
+    """Without one, Traefik makes an RSA key at each change: seconds, on a busy machine."""
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    command = [require_program("openssl"), *request.split(), "-keyout", "key", "-out", "cert"]
+    subprocess.run(command, cwd=directory, check=True, capture_output=True)
+    (directory / "tls.toml").write_text(
+        '[tls.stores.default.defaultCertificate]\ncertFile = "cert"\nkeyFile = "key"\n'
+    )
+
+
 @contextmanager
 def traefik(cluster, mode, port):
     settings = [f"endpoint.address={cluster.api.url}", *MODES[mode]]
@@ -41,6 +52,8 @@ def traefik(cluster, mode, port):
         "--global.checkNewVersion=false",
         "--global.sendAnonymousUsage=false",
         f"--entryPoints.web.address=127.0.0.1:{port}",
+        "--providers.file.filename=tls.toml",
+        "--providers.file.watch=false",
         "--providers.providersThrottleDuration=100ms",
         *(f"--providers.nomad.{setting}" for setting in settings),
     ]
@@ -61,7 +74,7 @@ def steady_load(address):
             try:
                 answers[fetch(address, timeout=30).strip()] += 1
             except OSError as error:
-                failures.append(error)
+                failures.append(f"{datetime.now(UTC):%T.%f} {error}")
             time.sleep(0.02)
 
     thread = threading.Thread(target=ask)
@@ -79,6 +92,7 @@ def test_no_request_is_lost_through_a_rebalance_and_a_drain(cluster, free_ports)
     script = f'echo $NOMAD_ALLOC_ID > "$NOMAD_TASK_DIR/index.html"; {SERVE}'
     cluster.cli("run", cluster.job_file(job("web", script, count=2, group=HTTP_PORT + SERVICE)))
 
+    give_certificate(cluster.directory)
     with ExitStack() as stack:
         loads = {}
         for mode, port in zip(MODES, free_ports, strict=False):
@@ -98,6 +112,6 @@ def test_no_request_is_lost_through_a_rebalance_and_a_drain(cluster, free_ports)
         wait_until_each_copy_is_reached()
 
     assert not cluster.task_pids(first)
-    for mode, (answers, failures) in loads.items():
-        print(f"{mode}: {answers.total()} requests")
-        assert (len(answers), failures) == (4, []), mode
+    print({mode: answers.total() for mode, (answers, _) in loads.items()})
+    seen = {mode: (len(answers), failures) for mode, (answers, failures) in loads.items()}
+    assert seen == dict.fromkeys(MODES, (4, []))
