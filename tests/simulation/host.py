@@ -31,6 +31,7 @@ class Host:
             networks={"default": HostNetwork("127.0.0.1")},
             **info,
         )
+        self.secret = f"secret-{name}"
         self.clock = WallClock()
         self.engine = Engine(self)
         self.disk = {}
@@ -168,7 +169,7 @@ class Agent:
             messages.Hello(
                 protocol=messages.PROTOCOL_VERSION,
                 node=host.info,
-                secret=f"secret-{host.name}",
+                secret=host.secret,
                 process=self._process,
                 running=supervisor.running(),
             )

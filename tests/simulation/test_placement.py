@@ -149,7 +149,13 @@ def test_finished_batch_work_is_not_run_again_when_its_node_goes(sim):
     sim.wait(5)
     host.lose_power()
     sim.rest()
-    assert len(sim.rules.starts) == 2
+    sim.do(nodes.forget, host.info.id)
+    sim.wait(60)
+    assert (len(sim.rules.starts), host.node.left) == (2, True)
+    host.secret = "its state was lost"
+    host.start()
+    sim.rest()
+    assert (len(sim.rules.starts), host.node.is_open) == (2, True)
 
 
 def test_why_gives_each_kind_of_node_its_reason_and_checks_its_remedies(sim):

@@ -48,8 +48,7 @@ def _collect_nodes(draft: Draft, force: bool) -> list[int]:
 
 def _still_matters(draft: Draft, key: int) -> bool:
     alloc = draft.state.allocs[key]
-    spec = draft.state.profile(alloc).spec
-    return not alloc.gone or (alloc.desired == "run" and alloc.ended and spec.type == "batch")
+    return not alloc.gone or nodes.is_finished_work(draft.state, alloc)
 
 
 def _collect_jobs(draft: Draft, keys: Sequence[int], force: bool) -> None:

@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from trimtab_server.state.changes import evaluate, note, touch
 from trimtab_server.state.cluster import State
@@ -29,7 +29,8 @@ def find_node(state: State, node_id: str, *, even_if_left: bool = False) -> Node
 
 def check_secret(state: State, hello: Hello) -> None:
     node = state.nodes.find(hello.node.id)
-    if node is not None and not hmac.compare_digest(node.secret_hash, _hash(hello.secret)):
+    known = node.secret_hash if node else b""
+    if node and known and not hmac.compare_digest(known, _hash(hello.secret)):
         raise Forbidden(
             f"node {node.id} is registered with another secret; "
             "if its state was lost, remove it with `trimtab node purge`"
@@ -42,11 +43,9 @@ def join(draft: Draft, hello: Hello) -> int:
     check_secret(state, hello)
     node = state.nodes.find(hello.node.id)
     if node is None:
-        secret = _hash(hello.secret)
-        node = Node(
-            key=draft.new_key(), info=hello.node, secret_hash=secret, status_since=draft.now
-        )
-        node = note(draft, draft.add(node), "Cluster", "Node registered")
+        node = draft.add(Node(key=draft.new_key(), info=hello.node, status_since=draft.now))
+    if not node.secret_hash:
+        node = note(draft, node, "Cluster", "Node registered", secret_hash=_hash(hello.secret))
     if node.left:
         # One that is still closed for a notice has only been out of touch.
         draft.update(node, leaving=node.closed_by == BY_NOTICE)
@@ -237,7 +236,10 @@ def reevaluate(draft: Draft, node_id: str) -> list[str]:
 
 
 def forget(draft: Draft, node_id: str) -> None:
-    """Delete a node, with all that ran on it. What it still held is placed again."""
+    """Delete a node, with all that ran on it. What it still held is placed again.
+
+    Batch work that has ended must not run again, so a node with any is only hidden and reset.
+    """
     state = draft.state
     node = find_node(state, node_id, even_if_left=True)
     _remember_kind(draft, node)
@@ -245,8 +247,20 @@ def forget(draft: Draft, node_id: str) -> None:
         if getattr(record, "node", None) == node.key:
             draft.delete(record)
     for alloc in list(state.allocs.of(node.key).values()):
-        draft.delete(alloc)
-    draft.delete(node)
+        if not is_finished_work(state, alloc):
+            draft.delete(alloc)
+    if state.allocs.of(node.key):
+        blank = Node(key=node.key, info=node.info, status="down", leaving=True)
+        fields = asdict(blank) | {"create_index": node.create_index, "status_since": draft.now}
+        del fields["modify_index"]
+        draft.update(node, **fields)
+    else:
+        draft.delete(node)
+
+
+def is_finished_work(state: State, alloc: Allocation) -> bool:
+    """It holds its slot, so that nothing runs in its place."""
+    return alloc.desired == "run" and alloc.ended and state.profile(alloc).spec.type == "batch"
 
 
 def _remember_kind(draft: Draft, node: Node) -> None:
