@@ -1,5 +1,5 @@
 #cloud-config
-# User data for the hosts of an AWS autoscaling group, on Debian's image, which has the aws command.
+# User data for the hosts of an AWS autoscaling group, on a Debian image.
 #
 # Put the package and the agent/ directory from `trimtab init` in a private bucket, and let the
 # instances' role read it:
@@ -13,6 +13,7 @@
 
 package_update: true
 packages:
+  - awscli
   - docker.io
 
 write_files:

@@ -19,13 +19,10 @@ service {{
     timeout  = "10s"
   }}
 }}
-restart {{
-  attempts = 5
-  delay    = "1s"
-}}
 """
+_QUICK_RESTART = 'restart {\n attempts = 5\n delay = "1s"\n }\n'
 _GENTLE_MOVES = """
-shutdown_delay = "3s"
+shutdown_delay = "4s"
 update {
   min_healthy_time = "1s"
 }
@@ -47,7 +44,7 @@ def _server(name, *, first="", group="", **parts):
         script,
         image=registry.IMAGE,
         config=_login() + 'ports = ["http"]',
-        group=HTTP_PORT + _CHECKED_SERVICE.format(name=name) + group,
+        group=HTTP_PORT + _CHECKED_SERVICE.format(name=name) + _QUICK_RESTART + group,
         **parts,
     )
 
@@ -65,5 +62,5 @@ PLAIN = shell_job(
     "plain",
     f"exec {PLAIN_COMMAND}",
     type="system",
-    group='service {\n name = "plain"\n provider = "nomad"\n }\n',
+    group=_QUICK_RESTART + 'service {\n name = "plain"\n provider = "nomad"\n }\n',
 )

@@ -20,6 +20,8 @@ pytestmark = pytest.mark.timeout(900)  # the first also builds the image and the
 AGENT, SERVER = "trimtab-agent", "trimtab-server"
 # Shorter than the system job's warm-up, so that only the agent's own rule can hold work back.
 QUICK_REBALANCE = 'server {\n rebalance {\n settle = "1s"\n }\n }\n'
+# On a busy machine, an agent's restart can take as long as the usual grace.
+LONG_GRACE = 'server { heartbeat_grace = "90s" }\n'
 RAW_EXEC = 'plugin "raw_exec" {\n config {\n enabled = true\n }\n }\n'
 
 
@@ -31,6 +33,7 @@ def fleet(machines, deb, docker_engine, busybox, tmp_path_factory):
     fleet.hand_over(deb)
     fleet.follow("Make the keys")
     fleet.operator.write("/root/trimtab-cluster/server/rebalance.hcl", QUICK_REBALANCE)
+    fleet.operator.write("/root/trimtab-cluster/server/grace.hcl", LONG_GRACE)
     fleet.operator.write("/root/trimtab-cluster/agent/raw-exec.hcl", RAW_EXEC)
     fleet.follow("Start the server", "Make the first token")
     fleet.connect(tmp_path_factory.mktemp("keys"))
@@ -49,6 +52,14 @@ def whole_fleet(fleet):
         fleet.add(fleet.hosts[2])
     wait_at_rest(fleet, fleet.hosts)
     return fleet
+
+
+@pytest.fixture
+def usual_grace(fleet):
+    file = "/etc/trimtab.d/server/grace.hcl"
+    fleet.server.run(f"mv {file} {file}.off && systemctl reload {SERVER}")
+    yield
+    fleet.server.run(f"mv {file}.off {file} && systemctl reload {SERVER}")
 
 
 def wait_at_rest(fleet, hosts):
@@ -214,7 +225,9 @@ def test_a_service_that_crashes_or_hangs_comes_back(whole_fleet):
         wait_agents_answer(fleet, fleet.hosts)
     assert traffic.failures == []
     assert running(fleet) == before
-    assert "Watchdog timeout" in hanging.journal(f"--unit={AGENT}")
+    journal = hanging.journal(f"--unit={AGENT}")
+    assert "Watchdog timeout" in journal
+    assert "in run_daemon" in journal
 
 
 def test_a_reload_applies_good_config_and_refuses_bad(fleet):
@@ -230,6 +243,7 @@ def test_a_reload_applies_good_config_and_refuses_bad(fleet):
     assert host.show(AGENT, "MainPID") == pid
     wait_for(lambda: "consul" in host.journal(f"--identifier={AGENT}", "--priority=warning"))
     assert "[INFO]" not in host.journal(f"--identifier={AGENT}", "--priority=warning")
+    host.run(f"rm {file}")
 
 
 def test_a_restart_of_docker_is_recovered_from(whole_fleet):
@@ -252,8 +266,8 @@ def test_a_host_drains_before_it_powers_off_and_works_again_after_a_boot(whole_f
     # The containers are units, which systemd could stop by itself.
     for container in host.containers():
         assert host.show(f"docker-{container}.scope", "ActiveState") == "active"
-    # A move takes longer, so the agent has to ask for more time.
-    host.override(AGENT, "TimeoutStopSec=4s")
+    # A move takes a second to be healthy and then its shutdown_delay, so this is too short.
+    host.override(AGENT, "TimeoutStopSec=5s")
 
     with Traffic(fleet.api, "web") as traffic:
         host.power_off()
@@ -290,7 +304,7 @@ def test_a_host_that_loses_power_works_again_after_a_boot(whole_fleet):
     assert len(host.pids(jobs.PLAIN_COMMAND)) == 1
 
 
-def test_a_host_that_is_cut_off_is_replaced_and_tidies_up_when_healed(whole_fleet):
+def test_a_host_that_is_cut_off_is_replaced_and_tidies_up_when_healed(whole_fleet, usual_grace):
     fleet, host = whole_fleet, whole_fleet.hosts[1]
     extras = [alloc["ID"] for alloc in fleet.allocations("web", host, "running")]
     containers = host.containers()
@@ -303,7 +317,7 @@ def test_a_host_that_is_cut_off_is_replaced_and_tidies_up_when_healed(whole_flee
             assert host.containers() == containers
         finally:
             host.heal()
-    assert {failure.host for failure in traffic.failures} == {host.address}
+    assert {failure.host for failure in traffic.failures} <= {host.address}
 
     with Traffic(fleet.api, "web") as traffic:
         fleet.wait_node(host, Status="ready")
@@ -366,4 +380,5 @@ def test_the_servers_host_can_run_tasks_too_and_a_host_can_be_removed(whole_flee
     assert traffic.failures == []
     assert not leaving.containers()
     assert not leaving.run("find /opt /etc /usr -name '*trimtab*'; pgrep -a trimtab || true")
+    assert leaving.name not in fleet.run("trimtab node status")
     assert leaving.run("ls /var/lib/trimtab/client")

@@ -2,12 +2,14 @@
 
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
 from tests.support import fetch, wait_for
 
 _PAUSE = 0.05
+_TIMEOUT = 10
 
 
 class Failure(NamedTuple):
@@ -19,15 +21,15 @@ class Traffic:
     """Sends requests to each copy of a service in turn, for as long as it is entered."""
 
     def __init__(self, api, service):
-        self._api = replace(api, timeout=10)
+        self._api = replace(api, timeout=_TIMEOUT)
         self._service = service
         self._stop = threading.Event()
+        self._index = 0
         self._listed = []
         self._answered = []
         self.failures = []
 
     def __enter__(self):
-        self._index = 0
         self._read_catalogue()
         self.fewest_listed = len(self._listed)
         self._threads = [threading.Thread(target=work) for work in (self._follow, self._send)]
@@ -64,16 +66,20 @@ class Traffic:
             self.fewest_listed = min(self.fewest_listed, len(self._listed))
 
     def _send(self):
-        for turn in itertools.count():
-            if self._stop.wait(_PAUSE):
-                return
-            if not (listed := self._listed):
-                self.failures.append(Failure("", "no copy is listed"))
-                continue
-            host, port = copy = listed[turn % len(listed)]
-            try:
-                fetch(f"{host}:{port}")
-            except OSError as error:
-                self.failures.append(Failure(host, f"port {port}: {error!r}"))
-            else:
-                self._answered.append(copy)
+        # With threads to spare, a copy that hangs holds up no request to the others.
+        with ThreadPoolExecutor(int(_TIMEOUT / _PAUSE)) as pool:
+            for turn in itertools.count():
+                if self._stop.wait(_PAUSE):
+                    return
+                if listed := self._listed:
+                    pool.submit(self._request, *listed[turn % len(listed)])
+                else:
+                    self.failures.append(Failure("", "no copy is listed"))
+
+    def _request(self, host, port):
+        try:
+            fetch(f"{host}:{port}", timeout=_TIMEOUT)
+        except OSError as error:
+            self.failures.append(Failure(host, f"port {port}: {error!r}"))
+        else:
+            self._answered.append((host, port))
