@@ -76,6 +76,7 @@ class Client(docker.APIClient):
 
     def open_stream(self, method: str, path: str, **options: Any) -> requests.Response:
         """A raw answer, for where the SDK's own reading of it loses something."""
+        self.close()  # the idle connections of earlier calls, which would last as long as this
         url = f"{self.base_url}/v{self.api_version}{path}"
         response = self.request(method, url, stream=True, **options)
         try:
