@@ -1,8 +1,10 @@
 """The server role: a database, a seat among the servers on it, and the two ports in front."""
 
 import asyncio
+import gc
 import hmac
 import secrets
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing, contextmanager
@@ -62,6 +64,7 @@ def open_server(
     `node_id` names the agent in the same process, and is empty if there is none.
     """
     allow_open_files(1 << 20)  # each agent holds a socket
+    _tune_interpreter()
     election: Election
     if config.server.store:
         key = load_encryption_key(config.server_dir, environ)
@@ -103,3 +106,11 @@ def _load(key: bytes, store: Store, config: Config) -> ControlPlane:
 
 def _source(config: Config) -> str:
     return "the PostgreSQL database" if config.server.store else str(config.server_dir)
+
+
+def _tune_interpreter() -> None:
+    # Records hold no cycles, so a search for them walks the whole state and finds next to nothing.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
+    # While a thread plans, the event loop waits this long for its turn after every system call.
+    sys.setswitchinterval(0.0005)
