@@ -42,7 +42,7 @@ def one_host(product, limit):
             result["busy_agent_mib"] = proportional_mib([agent, *helpers])
             result["command_ms"] = 1000 * _command_seconds(product)
         finally:
-            _stop_tasks(product.home)
+            _stop_tasks(product)
     return result
 
 
@@ -66,7 +66,7 @@ def _command_seconds(product):
     return statistics.median(times)
 
 
-def _stop_tasks(home):
+def _stop_tasks(product):
     """Tasks outlive their agent, and Nomad's directories hold mounts until they are collected."""
     for job in api.get("/v1/jobs"):
         api.delete(f"/v1/job/{job['ID']}")
@@ -74,6 +74,6 @@ def _stop_tasks(home):
 
     def collected():
         Http(f"http://127.0.0.1:{AGENT_PORT}").get("/v1/client/gc")
-        return not list(home.glob("agent/data/alloc/*"))
+        return not list(product.home.glob("agent/data/alloc/*-*"))
 
     wait_for(collected, pause=0.5)

@@ -1,6 +1,5 @@
 """A rebalance plan as an operator reads it: what moves, what stays and why, and the load after."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -36,15 +35,14 @@ def _stays(layout: Layout, group: Group) -> Iterator[Stay]:
         name = group.profile.group.name
         return Stay(namespace=spec.namespace, job_id=spec.id, group=name, count=count, why=why)
 
-    unmoved = [alloc for alloc in group.copies if alloc.key not in group.moved]
-    wrong = layout.view(group).fit.misplaced()
-    misplaced = int(wrong[[layout.fleet.rows[alloc.node] for alloc in unmoved]].sum())
+    unmoved = group.unmoved()
+    misplaced = int(layout.view(group).fit.misplaced()[group.homes[unmoved]].sum())
     if misplaced:
         why = group.stays or "no other node can take it"
         yield stay(misplaced, f"its node breaks its constraints, but {why}")
-    if group.stays and len(unmoved) > misplaced:
-        yield stay(len(unmoved) - misplaced, group.stays)
-    elif cooling := sum(alloc.moved_at > layout.rested_by for alloc in unmoved):
+    if group.stays and (others := int(unmoved.sum()) - misplaced):
+        yield stay(others, group.stays)
+    elif cooling := int((group.moved_at[unmoved] > layout.rested_by).sum()):
         yield stay(cooling, "it moved not long ago, so it is not moved for load")
 
 
@@ -52,9 +50,8 @@ def _loads(layout: Layout, used_before: Ints) -> Iterator[NodeLoad]:
     fleet = layout.fleet
     capacity = np.maximum(fleet.room.capacity, 1)
     before, after = (used_before / capacity).tolist(), (fleet.room.used / capacity).tolist()
-    copies = [(group, alloc) for group in layout.groups for alloc in group.copies]
-    count_before = Counter(fleet.rows[alloc.node] for _, alloc in copies)
-    count_after = Counter(layout.row_of(group, alloc) for group, alloc in copies)
+    count_before = _tally([group.homes for group in layout.groups], len(fleet))
+    count_after = _tally([group.rows() for group in layout.groups], len(fleet))
     for row, node in fleet.among(fleet.present):
         if node.status == "ready":
             yield NodeLoad(
@@ -68,3 +65,9 @@ def _loads(layout: Layout, used_before: Ints) -> Iterator[NodeLoad]:
                 allocations_before=count_before[row],
                 allocations_after=count_after[row],
             )
+
+
+def _tally(rows: list[Ints], nodes: int) -> list[int]:
+    every = np.concatenate([np.zeros(0, np.int64), *rows])
+    counts: list[int] = np.bincount(every, minlength=nodes).tolist()
+    return counts

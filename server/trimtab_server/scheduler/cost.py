@@ -47,11 +47,12 @@ class GroupCost:
         # No copy adds more to the load of a node that has room for it.
         self._load_scale = 1 / (3 * (self._cpu + self._memory) + 1)
         self._on_host = Counter(rows)
-        self._hosts = np.bincount(np.array(rows, np.int64), minlength=len(fleet))
+        taken = np.array(rows, np.int64)
+        self._hosts = np.bincount(taken, minlength=len(fleet))
         self._wishes = Wishes.of(fleet, profile, suits, rows)
         datacenters = fleet.column(DATACENTER)
         self._datacenter = datacenters.codes
-        in_datacenter = np.bincount(self._datacenter[rows], minlength=len(datacenters.values))
+        in_datacenter = np.bincount(self._datacenter[taken], minlength=len(datacenters.values))
         # A copy in the same datacenter outweighs any number of copies on the same host.
         self._weight = float(profile.group.count + len(rows) + 2)
         self._datacenters: Floats = np.multiply(in_datacenter[self._datacenter], self._weight)

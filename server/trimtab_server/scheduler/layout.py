@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -14,11 +15,11 @@ from trimtab_server.scheduler.clearing import Tenant
 from trimtab_server.scheduler.cost import GroupCost
 from trimtab_server.scheduler.fit import Fit, Peer
 from trimtab_server.scheduler.mobility import barred_rows, why_it_stays
-from trimtab_server.scheduler.ranking import counts_as_copy
+from trimtab_server.scheduler.ranking import counted_copies
 from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.room import MEMORY, Mask, Room
+from trimtab_server.state.room import MEMORY, Floats, Ints, Mask, Room
 from trimtab_shared.model.allocation import BoundPort
 
 # `Draft.wakes` gets, under this key, the time when a backoff that holds a move back ends.
@@ -31,36 +32,53 @@ CACHED_ROWS = 1_000_000
 class Group:
     profile: Profile
     copies: list[Allocation]  # without the sources of moves in flight
+    homes: Ints  # the row of each copy, before any planned move
     stays: str  # why none of them may move; empty if they may
     barred: list[int]
     # Each copy moves once at most: those that have, here or in fact, and the rows where they are.
     moved: dict[int, int] = field(default_factory=dict)
+
+    @cached_property
+    def moved_at(self) -> Ints:
+        return np.fromiter(map(attrgetter("moved_at"), self.copies), np.int64, len(self.copies))
+
+    def rows(self) -> Ints:
+        if not self.moved:
+            return self.homes
+        pairs = zip(self.copies, self.homes.tolist(), strict=True)
+        return np.array([self.moved.get(alloc.key, home) for alloc, home in pairs], np.int64)
+
+    def unmoved(self) -> Mask:
+        if not self.moved:
+            return np.ones(len(self.copies), np.bool_)
+        return np.array([alloc.key not in self.moved for alloc in self.copies], np.bool_)
+
+    def movable_on(self, row: int) -> list[Allocation]:
+        """The one to move comes first: the longest at rest, and then the highest index."""
+        here = (self.copies[position] for position in np.flatnonzero(self.homes == row).tolist())
+        unmoved = (alloc for alloc in here if alloc.key not in self.moved)
+        return sorted(unmoved, key=lambda alloc: (alloc.moved_at, -alloc.index))
 
 
 class View:
     """One group's fit and cost on the layout, and where its copies may be taken from."""
 
     def __init__(self, layout: "Layout", group: Group) -> None:
-        fleet, profile = layout.fleet, group.profile
+        fleet, profile, rows = layout.fleet, group.profile, group.rows().tolist()
         self.fit = Fit(fleet, profile, lambda: layout.peers(profile.job))
-        rows = [layout.row_of(group, alloc) for alloc in group.copies]
         self.cost = GroupCost(fleet, profile, self.fit.suits, rows, layout.load, layout.binpack)
-        self.movable: dict[int, list[Allocation]] = defaultdict(list)
         self.has_movable = np.zeros(len(fleet), np.bool_)
         self.has_rested = np.zeros(len(fleet), np.bool_)
+        self._group = group
         self._rested_by = layout.rested_by
-        for alloc, row in zip(group.copies, rows, strict=True):
-            if alloc.key not in group.moved and alloc.node not in layout.leaving:
-                self.movable[row].append(alloc)
-        for row in self.movable:
-            self.recount(row)
+        movable = group.unmoved() & ~layout.leaving[group.homes]
+        self.has_movable[group.homes[movable]] = True
+        self.has_rested[group.homes[movable & (group.moved_at <= layout.rested_by)]] = True
 
     def recount(self, row: int) -> None:
-        here = self.movable[row]
-        if len(here) > 1:  # the one to move is the last: the longest at rest, the highest index
-            here.sort(key=lambda alloc: (-alloc.moved_at, alloc.index))
+        here = self._group.movable_on(row)
         self.has_movable[row] = bool(here)
-        self.has_rested[row] = bool(here) and here[-1].moved_at <= self._rested_by
+        self.has_rested[row] = bool(here) and here[0].moved_at <= self._rested_by
 
 
 class Layout:
@@ -70,36 +88,42 @@ class Layout:
         self.binpack = state.scheduler.scheduler_algorithm == "binpack"
         self.tolerance = settings.tolerance
         self.rested_by = draft.now - settings.cooldown
-        self.leaving = state.draining | state.down
+        self.leaving = np.zeros(len(self.fleet), np.bool_)
+        self.leaving[[self.fleet.rows[key] for key in state.draining | state.down]] = True
         self.only_job = only_job
         self.groups: list[Group] = []
         self._by_job: dict[int, list[Group]] = defaultdict(list)
         self._views: dict[Group, View] = {}
-        self._outliers: Mask | None = None
-        sources = {move.source for move in state.moves.values()}
-        arriving = {move.copy for move in state.moves.values()}
-        self._not_load = [
-            Tenant(a, state.profile(a))
-            for a in map(state.allocs.get, sources)
-            if a and a.takes_room
-        ]
+        self._not_load: list[Tenant] = []
         for job in sorted(state.jobs):
-            for name, allocs in sorted(state.groups(job).items()):
-                copies = [a for a in allocs.values() if counts_as_copy(a) and a.key not in sources]
-                if not copies:
-                    continue
-                profile = state.profile(copies[0])
-                if profile.spec.runs_to_completion:
-                    self._not_load += [Tenant(alloc, state.profile(alloc)) for alloc in copies]
-                stays = why_it_stays(draft, job, name, REBALANCE)
-                group = Group(profile, copies, stays, list(barred_rows(draft, profile, REBALANCE)))
-                if state.moves.of(job):
-                    group.moved = {
-                        a.key: self.fleet.rows[a.node] for a in copies if a.key in arriving
-                    }
-                self.groups.append(group)
-                self._by_job[job].append(group)
+            for name in sorted(state.groups(job)):
+                self._add_group(draft, job, name)
         self.retry_at = draft.wakes.get(REBALANCE)
+
+    def _add_group(self, draft: Draft, job: int, name: str) -> None:
+        state, rows = draft.state, self.fleet.rows
+        allocs = state.copies(job, name)
+        copies = counted_copies(allocs.values())
+        moves = [move for move in state.moves.of(job).values() if move.group == name]
+        if sources := {move.source for move in moves}:
+            copies = [alloc for alloc in copies if alloc.key not in sources]
+            leaving = (allocs[key] for key in sources if key in allocs)
+            self._not_load += [Tenant(a, state.profile(a)) for a in leaving if a.takes_room]
+        if not copies:
+            return
+        profile = state.profile(copies[0])
+        if profile.spec.runs_to_completion:
+            self._not_load += [Tenant(alloc, state.profile(alloc)) for alloc in copies]
+        group = Group(
+            profile,
+            copies,
+            homes=np.array([rows[alloc.node] for alloc in copies], np.int64),
+            stays=why_it_stays(draft, job, name, REBALANCE),
+            barred=list(barred_rows(draft, profile, REBALANCE)),
+            moved={m.copy: rows[allocs[m.copy].node] for m in moves if m.copy in allocs},
+        )
+        self.groups.append(group)
+        self._by_job[job].append(group)
 
     @cached_property
     def load(self) -> Room:
@@ -120,7 +144,7 @@ class Layout:
     def peers(self, job: int) -> Iterator[Peer]:
         for group in self._by_job[job]:
             name = group.profile.group.name
-            yield from (Peer(name, self.row_of(group, alloc)) for alloc in group.copies)
+            yield from (Peer(name, row) for row in group.rows().tolist())
 
     def view(self, group: Group) -> View:
         """Good until the next move, or the next call."""
@@ -130,15 +154,23 @@ class Layout:
             self._views[group] = View(self, group)
         return self._views[group]
 
+    @cached_property
     def outliers(self) -> Mask:
         """The nodes whose CPU or memory load is further from the mean than the tolerance."""
-        if self._outliers is None:
-            open_ = self.fleet.open
-            used, capacity = self.load.used[: MEMORY + 1], self.load.capacity[: MEMORY + 1]
-            mean = (used @ open_ / np.maximum(capacity @ open_, 1))[:, np.newaxis]
-            fair = mean * capacity
-            self._outliers = open_ & (abs(used - fair) > self.tolerance * fair + 1e-6).any(axis=0)
-        return self._outliers
+        return self._are_outliers(slice(None))
+
+    @cached_property
+    def _mean(self) -> Floats:
+        open_ = self.fleet.open
+        used, capacity = self.load.used[: MEMORY + 1], self.load.capacity[: MEMORY + 1]
+        mean: Floats = used @ open_ / np.maximum(capacity @ open_, 1)
+        return mean[:, np.newaxis]
+
+    def _are_outliers(self, rows: slice | list[int]) -> Mask:
+        fair = self._mean * self.load.capacity[: MEMORY + 1, rows]
+        distance = abs(self.load.used[: MEMORY + 1, rows] - fair)
+        far: Mask = (distance > self.tolerance * fair + 1e-6).any(axis=0)
+        return far & self.fleet.open[rows]
 
     def tenants(self, row: int) -> list[tuple[Group, Allocation]]:
         """Those on a node that may move."""
@@ -147,14 +179,12 @@ class Layout:
     def move(self, group: Group, alloc: Allocation, destination: int) -> None:
         view, source = self.view(group), self.fleet.rows[alloc.node]
         group.moved[alloc.key] = destination
-        view.movable[source].remove(alloc)
         self._shift(group, source, alloc.ports, destination, view.fit.static_ports(destination))
         view.recount(source)
 
     def undo(self, group: Group, alloc: Allocation) -> None:
         view, source = self.view(group), self.fleet.rows[alloc.node]
         destination = group.moved.pop(alloc.key)
-        view.movable[source].append(alloc)
         self._shift(group, destination, view.fit.static_ports(destination), source, alloc.ports)
         view.recount(source)
 
@@ -180,7 +210,11 @@ class Layout:
         if not profile.spec.runs_to_completion:
             self.load.give(off, profile.size)
             self.load.take(to, profile.size)
-        self._outliers = None
+        if "outliers" in vars(self):
+            if self.fleet.open[off] and self.fleet.open[to]:  # then the mean is as it was
+                self.outliers[[off, to]] = self._are_outliers([off, to])
+            else:
+                del self.outliers, self._mean
         for row, change in ((off, -1), (to, 1)):
             view.fit.count(row, change)
             view.cost.count(row, change)

@@ -23,7 +23,8 @@ def why_it_stays(draft: Draft, job: int, group: str, wake: int = 0) -> str:
     owners = [
         alloc
         for alloc in state.copies(job, group).values()
-        if (counts_as_copy(alloc) or (alloc.desired == "run" and alloc.status == "failed"))
+        if alloc.desired == "run"
+        and (alloc.status in ("running", "failed") or counts_as_copy(alloc))
         and alloc.key not in arriving
     ]
     if not owners:

@@ -1,6 +1,6 @@
 """The best node for the next copy of a group: score all once, then only those that change."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -16,10 +16,19 @@ def counts_as_copy(alloc: Allocation) -> bool:
     return alloc.wanted and not (alloc.next and alloc.silent)
 
 
+def counted_copies(allocs: Iterable[Allocation]) -> list[Allocation]:
+    """Those that `counts_as_copy`, with no call for the many that simply run."""
+    return [
+        alloc
+        for alloc in allocs
+        if alloc.desired == "run" and (alloc.status == "running" or counts_as_copy(alloc))
+    ]
+
+
 def live_fit(state: State, profile: Profile) -> Fit:
     def peers() -> Iterator[Peer]:
         rows = state.fleet.rows
-        copies = filter(counts_as_copy, state.allocs_of_job(profile.job))
+        copies = counted_copies(state.allocs_of_job(profile.job))
         yield from (Peer(alloc.group, rows[alloc.node]) for alloc in copies)
         yield from (Peer(c.group, rows[c.node]) for c in state.claims.of(profile.job).values())
 
@@ -31,8 +40,8 @@ class Ranking:
         self.fit = live_fit(state, profile)
         name, rows = profile.group.name, state.fleet.rows
         leaving = {move.source for move in state.moves.of(profile.job).values()}
-        copies = state.copies(profile.job, name).values()
-        placed = [rows[a.node] for a in copies if counts_as_copy(a) and a.key not in leaving]
+        copies = counted_copies(state.copies(profile.job, name).values())
+        placed = [rows[alloc.node] for alloc in copies if alloc.key not in leaving]
         placed += [rows[c.node] for c in state.claims.of(profile.job).values() if c.group == name]
         binpack = state.scheduler.scheduler_algorithm == "binpack"
         self.cost = GroupCost(

@@ -97,15 +97,14 @@ class _Planner:
 
     def best_for_load(self, group: Group) -> Step | None:
         layout = self._layout
-        outliers = layout.outliers()
+        outliers = layout.outliers
         if group.profile.spec.runs_to_completion or not outliers.any():
             return None
         view = layout.view(group)
         sources, with_room = view.has_rested & layout.fleet.open, view.fit.with_room()
         for off, to in ((sources & outliers, with_room), (sources, with_room & outliers)):
             steps = self._steps(group, view, off, to) if off.any() and to.any() else iter(())
-            gains = (s for s in steps if s.delta < Delta(load=-ROUNDING))
-            if step := min(islice(gains, 3), key=lambda step: step.delta, default=None):
+            if step := next((s for s in steps if s.delta < Delta(load=-ROUNDING)), None):
                 return step
         return None
 
@@ -128,7 +127,7 @@ class _Planner:
         scores = self._scores(group, view, destinations)
         candidates = view.cost.scores(sources, removing=True)
         while (source := view.cost.dearest(candidates)) is not None:
-            if step := self._best_from(group, view, view.movable[source][-1], scores):
+            if step := self._best_from(group, view, group.movable_on(source)[0], scores):
                 yield step
             # With limits, each node frees a different value, so none stands for its zone.
             zones = view.cost.zones

@@ -28,6 +28,12 @@ class Column:
             self.values.append(value)
         self.codes[row] = self._code_of[value]
 
+    def copy(self) -> "Column":
+        other = Column(0)
+        other.codes, other.values = self.codes.copy(), list(self.values)
+        other._code_of = dict(self._code_of)
+        return other
+
     def where(self, test: Callable[[str | None], bool]) -> Mask:
         return np.array([test(value) for value in self.values], np.bool_)[self.codes]
 
@@ -76,6 +82,8 @@ class Fleet:
         other = Fleet()
         other.nodes, other.rows, other.room = list(self.nodes), dict(self.rows), self.room.copy()
         other.present, other.open = self.present.copy(), self.open.copy()
+        other._masks = dict(self._masks)
+        other._columns = {target: column.copy() for target, column in self._columns.items()}
         return other
 
     def put(self, node: Node) -> None:
