@@ -169,8 +169,9 @@ class Layout:
     def _are_outliers(self, rows: slice | list[int]) -> Mask:
         fair = self._mean * self.load.capacity[: MEMORY + 1, rows]
         distance = abs(self.load.used[: MEMORY + 1, rows] - fair)
-        far: Mask = (distance > self.tolerance * fair + 1e-6).any(axis=0)
-        return far & self.fleet.open[rows]
+        cpu, memory = distance > self.tolerance * fair + 1e-6
+        far: Mask = (cpu | memory) & self.fleet.open[rows]
+        return far
 
     def tenants(self, row: int) -> list[tuple[Group, Allocation]]:
         """Those on a node that may move."""

@@ -3,18 +3,17 @@
 A copy on a node that misses an affinity costs that affinity's weight. A spread costs, for each
 value, its weight times half the square of the copies there over the copies that should be there. So
 one more copy on a value that has just its share costs as much as missing an affinity of the same
-weight. Costs are integers, so that equal layouts compare equal.
+weight. The cost of each copy is rounded to an integer, so that equal layouts compare equal.
 """
 
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 import numpy as np
 
 from trimtab_server.scheduler.rules import matching
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.room import Ints, Mask
+from trimtab_server.state.room import Floats, Ints, Mask
 from trimtab_shared.model.placement import Affinity, Spread
 
 _SCALE = 1 << 24
@@ -22,38 +21,50 @@ _SCALE = 1 << 24
 _UNWANTED = 1 / 1024
 
 
-class _Buckets(NamedTuple):
+class _Buckets:
     """The nodes of a spread, sorted into the values that share a target."""
 
-    of_row: Ints
-    unit: Ints  # by bucket; it costs this times the square of its copies
+    def __init__(self, of_row: Ints, unit: Floats, rows: list[int]) -> None:
+        self.of_row = of_row
+        self._unit = unit  # by bucket; it costs this times the square of its copies
+        self._copies = np.bincount(of_row[rows], minlength=len(unit))
+
+    def step(self, change: int) -> Ints:
+        """By bucket: what one more copy adds (1), or what the last one has added (-1)."""
+        return np.rint(self._unit * (2 * self._copies + change)).astype(np.int64)
+
+    def count(self, row: int, change: int) -> None:
+        self._copies[self.of_row[row]] += change
 
 
 class Wishes:
-    def __init__(self, misses: Ints, spreads: list[_Buckets], rows: list[int]) -> None:
+    def __init__(self, misses: Ints, spreads: list[_Buckets]) -> None:
         self._misses = misses
         self._spreads = spreads
-        self.added = misses.copy()  # by one more copy, on each node
-        for buckets, unit in spreads:
-            copies = np.bincount(buckets[rows], minlength=len(unit))
-            self.added += (unit * (2 * copies + 1))[buckets]
+        self.added = self._step(1)  # by one more copy, on each node
 
     @classmethod
     def of(cls, fleet: Fleet, profile: Profile, suits: Mask, rows: list[int]) -> "Wishes | None":
         spec, group = profile.spec, profile.group
         affinities = [*spec.affinities, *group.affinities]
         affinities += [affinity for task in group.tasks for affinity in task.affinities]
-        spreads = [_buckets(fleet, s, suits, group.count) for s in spec.spreads + group.spreads]
-        return cls(_misses(fleet, affinities), spreads, rows) if affinities or spreads else None
+        spreads = [
+            _Buckets(*_buckets(fleet, spread, suits, group.count), rows)
+            for spread in spec.spreads + group.spreads
+        ]
+        return cls(_misses(fleet, affinities), spreads) if affinities or spreads else None
 
     def count(self, row: int, change: int) -> None:
-        for buckets, unit in self._spreads:
-            bucket = buckets.item(row)
-            self.added[buckets == bucket] += 2 * change * unit.item(bucket)
+        for spread in self._spreads:
+            spread.count(row, change)
+        self.added = self._step(1)
 
     def saved(self) -> Ints:
         """By one copy fewer, on each node."""
-        return self.added - sum(2 * unit[buckets] for buckets, unit in self._spreads)
+        return self._step(-1)
+
+    def _step(self, change: int) -> Ints:
+        return sum((spread.step(change)[spread.of_row] for spread in self._spreads), self._misses)
 
     def traits(self) -> list[Ints]:
         return [self._misses, *(spread.of_row for spread in self._spreads)]
@@ -67,8 +78,8 @@ def _misses(fleet: Fleet, affinities: list[Affinity]) -> Ints:
     return misses
 
 
-def _buckets(fleet: Fleet, spread: Spread, suits: Mask, count: int) -> _Buckets:
-    """Bucket 0 holds the nodes that lack the attribute."""
+def _buckets(fleet: Fleet, spread: Spread, suits: Mask, count: int) -> tuple[Ints, Floats]:
+    """The bucket of each node, and the unit of each bucket. Bucket 0 holds the nodes that lack the attribute."""
     column = fleet.column(spread.attribute)
     if spread.targets:
         named = [target for target in spread.targets if target.value != "*"]
@@ -87,4 +98,4 @@ def _buckets(fleet: Fleet, spread: Spread, suits: Mask, count: int) -> _Buckets:
         shares[0], of_row = 0, column.codes
     smallest = shares[shares > 0].min(initial=1)
     targets = np.maximum(shares, smallest * _UNWANTED) * max(count, 1)
-    return _Buckets(of_row, np.rint(spread.weight * _SCALE / targets).astype(np.int64))
+    return of_row, spread.weight * _SCALE / targets
