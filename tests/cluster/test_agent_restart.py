@@ -145,9 +145,11 @@ def test_an_engine_that_hangs_keeps_neither_the_agent_away_nor_a_container_from_
     path = cluster.directory / "mute"
     agent.configure(f'plugin "docker" {{\n config {{ endpoint = "unix://{path}" }}\n}}', "mute")
     agent.kill()
+    shutil.rmtree(agent.data_dir / "client/allocations")  # so that only the engine could tell
     with socket.create_server(str(path), family=socket.AF_UNIX):
         start_again(cluster, agent)
         assert not cluster.node(agent)["Drivers"]["docker"]["Healthy"]
+        holds_for(lambda: cluster.allocations("boxed", "running"), 1)
         assert agent.stop() == 0
     agent.configure("", "mute")
     start_again(cluster, agent)

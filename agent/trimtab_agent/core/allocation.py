@@ -70,9 +70,11 @@ class AllocRunner:
             inherits=self.spec.assignment.inherits,
         )
 
-    def report(self) -> AllocReport:
+    def report(self) -> AllocReport | None:
         record = self.record
         running = any(task.running for task in self.tasks.values())
+        if not (self.recovered or self.admitted or self.ended):
+            return None  # its record may have been lost: only the drivers can say that nothing runs
         status: Literal["pending", "running"] = "running" if running else "pending"
         return AllocReport(
             id=self.spec.id,
