@@ -91,7 +91,6 @@ class ClientConfig(Block, frozen=True, kw_only=True):
     node_class: str = ""
     node_pool: Name = "default"
     meta: dict[str, str] = {}
-    options: dict[str, str] = {}
     network_interface: Interface = ""  # empty for the one with the default route
     # Zero means what the host really has.
     cpu_total_compute: Count = 0
@@ -122,5 +121,5 @@ class ClientConfig(Block, frozen=True, kw_only=True):
         chroot_env client_max_port client_min_port cni_config_dir cni_path common_plugin_dir
         cpu_disable_dmidecode fingerprint gc_volumes_on_node_gc host_volume_plugin_dir
         host_volumes_dir log_file network_speed no_host_uuid node_max_allocs
-        nomad_service_discovery preferred_address_family reservable_cores users
+        nomad_service_discovery options preferred_address_family reservable_cores users
     """

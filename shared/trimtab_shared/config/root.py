@@ -13,7 +13,6 @@ from trimtab_shared.config.kinds import (
     Directory,
     Duration,
     Hosts,
-    Interval,
     Name,
     OptionalEndpoint,
     Port,
@@ -79,14 +78,14 @@ class Telemetry(Block, frozen=True, kw_only=True):
     prometheus_metrics: bool = True
     publish_allocation_metrics: bool = True
     publish_node_metrics: bool = True
-    collection_interval: Interval = SECOND
 
     NO_EFFECT = """
-        circonus_api_app circonus_api_token circonus_api_url datadog_address datadog_tags
-        disable_allocation_hook_metrics disable_dispatched_job_summary_metrics disable_hostname
-        disable_quota_utilization_metrics disable_rpc_rate_metrics_labels filter_default
-        in_memory_collection_interval in_memory_retention_period include_alloc_metadata_in_metrics
-        allowed_metadata_keys_in_metrics prefix_filter statsd_address statsite_address use_node_name
+        allowed_metadata_keys_in_metrics circonus_api_app circonus_api_token circonus_api_url
+        collection_interval datadog_address datadog_tags disable_allocation_hook_metrics
+        disable_dispatched_job_summary_metrics disable_hostname disable_quota_utilization_metrics
+        disable_rpc_rate_metrics_labels filter_default in_memory_collection_interval
+        in_memory_retention_period include_alloc_metadata_in_metrics prefix_filter statsd_address
+        statsite_address use_node_name
     """
 
 

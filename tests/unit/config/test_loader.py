@@ -166,6 +166,19 @@ def test_each_key_without_effect_is_warned_of_once(load):
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ('client { options = { "driver.denylist" = "docker" } }', "client.options"),
+        ('client { options { "driver.denylist" = "docker" } }', "client.options"),
+        ('telemetry { collection_interval = "5s" }', "telemetry.collection_interval"),
+    ],
+)
+def test_a_key_that_nothing_reads_is_not_taken_in_silence(load, text, key):
+    (warning,) = load(text).warnings
+    assert warning.endswith(f"{key} has no effect in trimtab")
+
+
 def test_several_servers_without_a_shared_store_are_warned_of(load):
     (warning,) = load("server { enabled = true\nbootstrap_expect = 3 }").warnings
     assert "run just one" in warning
