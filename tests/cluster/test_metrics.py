@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,16 @@ def test_the_agent_says_what_its_tasks_have_and_use(cluster):
     assert values(text, "nomad_client_allocs_memory_allocated", job="web") == [450 << 20] * 2
     assert [0 < n < 450 << 20 for n in values(text, "nomad_client_allocs_memory_usage")] == [1, 1]
     assert len(values(text, "nomad_client_allocs_cpu_total_percent", task="main")) == 2
+
+
+def test_the_manual_lists_every_metric_and_no_other(cluster):
+    listed = set()
+    for first_cell in re.findall(r"^\| (`(?:trimtab|nomad)_.*?) \|", MANUAL.read_text(), re.M):
+        for name in re.findall("`(.*?)`", first_cell):
+            choices = [part.split(",") for part in re.split("[{}]", name)]
+            listed.update(map("".join, product(*choices)))
+    served = scrape(cluster.server) + scrape(cluster.agents[0])
+    assert set(re.findall(r"^# TYPE (?!process_)(\w+)", served, re.M)) == listed
 
 
 def test_without_a_format_it_is_json_as_in_nomad(cluster):
