@@ -43,6 +43,7 @@ class Postgres:
 
     def start(self):
         flags = ["-Ddata", "-h127.0.0.1", f"-p{self.port}", "-k", "", "-cshared_buffers=16MB"]
+        flags.append("-cfsync=off")  # Tests kill processes, and the kernel's cache outlives those.
         self._process = subprocess.Popen(
             [self._bin / "postgres", *flags], stderr=subprocess.DEVNULL, **self._options
         )

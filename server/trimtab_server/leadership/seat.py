@@ -13,7 +13,7 @@ from trimtab_server.leadership.term import Term
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Unavailable
 from trimtab_server.store import Store, StoreAway, StoreError
-from trimtab_server.store.election import LEASE_SECONDS, POLL_SECONDS, Election, Standing
+from trimtab_server.store.election import POLL_SECONDS, Election, Standing
 from trimtab_shared.config import Config
 from trimtab_shared.link.messages import KnownServers
 
@@ -52,7 +52,7 @@ class Seat:
     @property
     def leads(self) -> bool:
         """After a freeze, not until the database has said so again."""
-        in_lease = asyncio.get_running_loop().time() - self._asked_at < LEASE_SECONDS
+        in_lease = asyncio.get_running_loop().time() - self._asked_at < self._election.lease_seconds
         return bool(self.term and self.term.active and self.standing.store and in_lease)
 
     @property

@@ -1,5 +1,6 @@
 """Which of the servers on one database may write to it."""
 
+import math
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -39,6 +40,8 @@ class Standing(NamedTuple):
 class Election(Protocol):
     """Its calls block."""
 
+    lease_seconds: float  # for how long after a poll that it won nobody else can lead
+
     def poll(self) -> Standing:
         """Renew the lease, or take it if it is free.
 
@@ -51,6 +54,8 @@ class Election(Protocol):
 
 class Unopposed:
     """The election for a store that no other server can open."""
+
+    lease_seconds = math.inf
 
     def __init__(self, store: Store) -> None:
         self._store = store

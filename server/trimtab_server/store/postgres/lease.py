@@ -72,6 +72,8 @@ class PostgresElection:
     so the leader takes the lease anew, which fences that write, and reads everything again.
     """
 
+    lease_seconds = LEASE_SECONDS
+
     def __init__(
         self,
         url: str,
