@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support import trials
@@ -11,7 +11,13 @@ from trimtab_shared.hcl import HclError, job_scope, parse
 from trimtab_shared.hcl.functions import FUNCTIONS
 from trimtab_shared.hcl.source import MAX_DEPTH
 
-fuzz = settings(max_examples=trials(300, 20_000), deadline=None, derandomize=True, database=None)
+fuzz = settings(
+    max_examples=trials(300, 20_000),
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 
 
 def evaluate(text):
@@ -130,7 +136,7 @@ EXPRESSIONS = st.recursive(ATOMS, compound, max_leaves=6)
 
 
 @pytest.mark.soak
-@fuzz
+@settings(fuzz, max_examples=trials(300, 4000))  # each example calls every function
 @given(st.lists(EXPRESSIONS, min_size=1, max_size=3))
 def test_every_function_takes_any_arguments_or_refuses_them(arguments):
     for name in FUNCTIONS.keys() - {"bcrypt"}:

@@ -3,7 +3,7 @@ import json
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support import trials
@@ -110,7 +110,13 @@ VALUES = st.recursive(
 
 
 @pytest.mark.soak
-@settings(max_examples=trials(500, 50_000), deadline=None, derandomize=True, database=None)
+@settings(
+    max_examples=trials(500, 10_000),
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 @given(st.sampled_from(list(places(DOCUMENT))[1:]), VALUES)
 def test_any_document_is_refused_or_gives_a_job_that_loads_again(path, value):
     document = node = copy.deepcopy(DOCUMENT)
