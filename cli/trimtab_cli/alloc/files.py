@@ -9,7 +9,7 @@ import click
 
 from trimtab_cli import units
 from trimtab_cli.alloc.choose import alloc_argument, choose_alloc, choose_task, or_job, task_flag
-from trimtab_cli.alloc.streams import copy, frame_data, last_lines
+from trimtab_cli.alloc.streams import Frame, Place, copy, frames, last_lines, log_after
 from trimtab_cli.api import Api, Json
 from trimtab_cli.command import command
 from trimtab_cli.flags import flag, switch
@@ -17,7 +17,6 @@ from trimtab_cli.output import table
 from trimtab_cli.view import Function, View, verbose_flag, viewed
 
 _DEFAULT_LINES = 10
-_PAST_THE_END = 1 << 62
 
 
 class Extent(NamedTuple):
@@ -84,19 +83,27 @@ def logs(
 
 
 def _log(api: Api, alloc_id: str, task: str, extent: Extent, stream: str) -> Iterator[bytes]:
-    read = functools.partial(
-        api.stream, f"/client/fs/logs/{alloc_id}", task=task, type=stream, plain=True
-    )
-    tail = extent.tail(lambda size: b"".join(read(origin="end", offset=size)))
+    request = functools.partial(api.stream, f"/client/fs/logs/{alloc_id}", task=task, type=stream)
+    end = Place(0, 0)
+
+    def read(origin: str, offset: int, follow: bool = True) -> Iterator[Frame]:
+        return frames(request(origin=origin, offset=offset, follow=follow))
+
+    def read_end(size: int) -> bytes:
+        nonlocal end
+        found = list(read("end", size, follow=False))
+        end = found[-1].end if found else end
+        return b"".join(frame.data for frame in found)
+
+    tail = extent.tail(read_end)
     if tail is None:
-        yield from read(origin="start", offset=0, follow=extent.follow)
-    elif extent.follow and 0 in (extent.lines, extent.size):
-        # To the API, no bytes before the end means the whole of the newest file.
-        yield from read(origin="start", offset=_PAST_THE_END, follow=True)
-    elif extent.follow:
-        yield from read(origin="end", offset=len(tail), follow=True)
-    else:
-        yield tail
+        yield from request(origin="start", offset=0, follow=extent.follow, plain=True)
+        return
+    yield tail
+    if extent.follow:
+        if 0 in (extent.lines, extent.size):
+            read_end(1)  # only to learn where the log ends
+        yield from log_after(end, read)
 
 
 @command("trimtab alloc fs 8ba85cef alloc/logs", "trimtab alloc fs -job web server/local/app.conf")
@@ -153,7 +160,8 @@ def _content(api: Api, alloc_id: str, path: str, size: int, extent: Extent) -> I
     if extent.follow:
         start = 0 if tail is None else size - len(tail)
         route = f"/client/fs/stream/{alloc_id}"
-        yield from frame_data(api.stream(route, path=path, origin="start", offset=start))
+        chunks = api.stream(route, path=path, origin="start", offset=start)
+        yield from (frame.data for frame in frames(chunks))
     elif tail is None:
         yield from api.stream(f"/client/fs/cat/{alloc_id}", path=path)
     else:

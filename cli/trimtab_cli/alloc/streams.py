@@ -7,7 +7,8 @@ import queue
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from itertools import chain, islice
+from typing import BinaryIO, NamedTuple
 
 from trimtab_cli.output import styled
 
@@ -15,6 +16,28 @@ from trimtab_cli.output import styled
 _HARMLESS = re.compile(r"(\x1b\[[0-9;]{0,64}m|\r\n)")
 _MAY_BECOME_HARMLESS = re.compile(r"(\x1b(\[[0-9;]{0,64})?|\r)\Z")
 _GUESSED_LINE_BYTES = 256
+_OVERLAP_BYTES = 256 << 10
+
+
+class Place(NamedTuple):
+    """In a log, which is a row of numbered files."""
+
+    file: int
+    offset: int
+
+
+class Frame(NamedTuple):
+    file: str
+    offset: int  # just past the data
+    data: bytes
+
+    @property
+    def start(self) -> Place:
+        return Place(self.end.file, self.offset - len(self.data))
+
+    @property
+    def end(self) -> Place:
+        return Place(int(self.file.rpartition(".")[2]), self.offset)
 
 
 def copy(*routes: tuple[Iterable[bytes], BinaryIO]) -> None:
@@ -61,8 +84,8 @@ def harmless(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield (styled(held + decoder.decode(b"", True)).text + "\x1b[0m" * coloured).encode()
 
 
-def frame_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The data in a stream of JSON frames, which follow each other with nothing between."""
+def frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
+    """Those with data in a stream of JSON frames, which follow each other with nothing between."""
     decoder = json.JSONDecoder()
     text = ""
     for piece in codecs.iterdecode(chunks, "utf-8"):
@@ -74,7 +97,23 @@ def frame_data(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 break
             text = text[end:]
             if frame.get("Data"):
-                yield base64.b64decode(frame["Data"])
+                yield Frame(frame["File"], frame["Offset"], base64.b64decode(frame["Data"]))
+
+
+def log_after(place: Place, follow: Callable[[str, int], Iterable[Frame]]) -> Iterator[bytes]:
+    """All of a log that comes after `place`. `follow` takes an origin and an offset.
+
+    The API counts from either end of a log, and both move. So start early, and skip.
+    """
+    stream = iter(follow("end", _OVERLAP_BYTES))
+    first = list(islice(stream, 1))
+    if first and first[0].start > place:
+        first, stream = [], iter(follow("start", 0))
+    for frame in chain(first, stream):
+        if frame.start >= place:
+            yield frame.data
+        elif frame.end > place:
+            yield frame.data[place.offset - frame.start.offset :]
 
 
 def last_lines(read_end: Callable[[int], bytes], lines: int) -> bytes:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from trimtab_cli import units
 from trimtab_cli.alloc.session import Escape
-from trimtab_cli.alloc.streams import frame_data, harmless, last_lines
+from trimtab_cli.alloc.streams import Frame, Place, frames, harmless, last_lines, log_after
 from trimtab_cli.job.restart import in_batches
 from trimtab_cli.live import LiveBars
 from trimtab_cli.output import Styled
@@ -60,9 +60,20 @@ def test_a_log_keeps_its_colours_and_no_other_escape_however_it_is_cut(size):
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
 def test_frames_are_read_however_they_are_cut(size):
-    frames = [{"Data": base64.b64encode(data).decode(), "File": "é"} for data in (b"a\n", b"\xff")]
-    stream = "{}".join(json.dumps(frame, ensure_ascii=False) for frame in frames).encode()
-    assert list(frame_data(pieces(stream, size))) == [b"a\n", b"\xff"]
+    sent = [Frame("é", 2, b"a\n"), Frame("é", 3, b"\xff")]
+    objects = [{"File": f, "Offset": n, "Data": base64.b64encode(d).decode()} for f, n, d in sent]
+    stream = "{}".join(json.dumps(each, ensure_ascii=False) for each in objects).encode()
+    assert list(frames(pieces(stream, size))) == sent
+
+
+@pytest.mark.parametrize("outrun", range(4))
+@pytest.mark.parametrize("seen", range(9))
+def test_following_carries_on_where_the_tail_ended_however_the_log_has_grown(seen, outrun):
+    log = [Frame("t.9", 2, b"ab"), Frame("t.9", 4, b"cd"), Frame("t.10", 2, b"ef")]
+    log.append(Frame("t.10", 4, b"gh"))
+    place = Place(9, seen) if seen <= 4 else Place(10, seen - 4)
+    rest = log_after(place, lambda origin, _: log[outrun:] if origin == "end" else log)
+    assert b"".join(rest) == b"abcdefgh"[seen:]
 
 
 @given(st.lists(st.sampled_from([b"\n", b"a", b"b" * 700])).map(b"".join), st.integers(1, 5))
