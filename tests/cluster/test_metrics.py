@@ -67,6 +67,14 @@ def test_the_server_says_what_waits_and_how_many_nodes_would_hold_it(cluster):
     assert cluster.cli("capacity").stdout.startswith("3 nodes needed, 0 removable\n")
 
 
+def test_waiting_resources_count_under_the_kinds_of_node_that_could_take_them(cluster):
+    cluster.submit(shell_job("elsewhere", memory=70, job='node_pool = "gpu"'))
+    text, name = scrape(cluster.server), "nomad_nomad_blocked_evals_memory"
+    cluster.api.delete("/v1/job/elsewhere", purge="true")
+    assert values(text, name, datacenter="dc1", node_class="", node_pool="default") == [2250]
+    assert values(text, name, datacenter="", node_class="", node_pool="") == [70]
+
+
 def test_the_agent_says_what_its_tasks_have_and_use(cluster):
     text = scrape(cluster.agents[0])
     promtool("check", "metrics", text=text)

@@ -1,14 +1,19 @@
 """The server's metrics. They are read off the state, so what is deleted leaves no series behind."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import chain, product
 from typing import NamedTuple, get_args
 
+import numpy as np
+
 from trimtab_server.control.counters import Counters
+from trimtab_server.scheduler.ranking import live_fit
 from trimtab_server.state.cluster import State
+from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import MoveOutcome, MoveReason
 from trimtab_server.state.records.job import JobRecord, JobVersion
+from trimtab_server.state.records.node import Kind, kind_of
 from trimtab_shared.metrics import Labels, Metric, gauge
 from trimtab_shared.model.capacity import Capacity
 
@@ -27,12 +32,17 @@ _SUMMARY = {
     "lost": "lost",
     "unknown": "unknown",
 }
+_NO_KIND = Kind("", "", "")
 
 
 class _Job(NamedTuple):
     record: JobRecord
     version: JobVersion
     tallies: dict[str, dict[str, int]]  # group -> status -> allocations
+
+    def waiting(self) -> list[tuple[Profile, int]]:
+        profiles, unplaced = self.version.profiles, self.record.unplaced
+        return [(profiles[name], each.count) for name, each in unplaced.items() if name in profiles]
 
 
 def server_metrics(state: State, counters: Counters, host: str) -> Iterator[Metric]:
@@ -47,7 +57,7 @@ def server_metrics(state: State, counters: Counters, host: str) -> Iterator[Metr
         [_nodes(state), *_counters(counters)],
         _job_statuses(jobs, labels),
         _groups(jobs, labels),
-        _blocked(jobs, labels),
+        _blocked(jobs, _demand(state, jobs), labels),
     )
 
 
@@ -131,20 +141,37 @@ def _groups(jobs: list[_Job], host: Labels) -> Iterator[Metric]:
     yield from summary.values()
 
 
-def _blocked(jobs: list[_Job], host: Labels) -> Iterator[Metric]:
+def _demand(state: State, jobs: list[_Job]) -> dict[Kind, list[tuple[Profile, int]]]:
+    """What waits for each kind of node. As in Nomad, work counts under each that could take it."""
+    fleet, rows_of = state.fleet, defaultdict[Kind, list[int]](list)
+    for row, node in fleet.among(fleet.present):
+        rows_of[kind_of(node.info)].append(row)
+    kinds = {kind: np.array(rows) for kind, rows in rows_of.items()}
+    demand: dict[Kind, list[tuple[Profile, int]]] = {kind: [] for kind in kinds or [_NO_KIND]}
+    for profile, count in chain.from_iterable(job.waiting() for job in jobs):
+        capable = live_fit(state, profile).capable
+        for kind in [kind for kind, rows in kinds.items() if capable[rows].any()] or [_NO_KIND]:
+            demand.setdefault(kind, []).append((profile, count))
+    return demand
+
+
+def _blocked(
+    jobs: list[_Job], demand: dict[Kind, list[tuple[Profile, int]]], host: Labels
+) -> Iterator[Metric]:
     prefix = "nomad_nomad_blocked_evals"
     waiting = [job for job in jobs if job.record.unplaced]
     yield gauge(f"{prefix}_total_blocked", "Jobs with work that waits.", len(waiting), host)
     for resource, unit in (("cpu", "MHz"), ("memory", "MB")):
+        by_kind = Metric(f"{prefix}_{resource}", f"{unit} that wait for a kind of node.", [])
+        for (pool, node_class, datacenter), groups in demand.items():
+            labels = {"datacenter": datacenter, "node_class": node_class, "node_pool": pool, **host}
+            by_kind.samples.append((labels, _amount(groups, resource)))
         by_job = Metric(f"{prefix}_job_{resource}", f"{unit} that a job waits for.", [])
-        for record, version, _ in waiting:
-            amount = sum(
-                shortfall.count * getattr(version.profiles[name].size, resource)
-                for name, shortfall in record.unplaced.items()
-                if name in version.profiles
-            )
-            labels = {"namespace": record.namespace, "job": record.id, **host}
-            by_job.samples.append((labels, amount))
-        total = sum(amount for _, amount in by_job.samples)
-        yield gauge(f"{prefix}_{resource}", f"{unit} that all work waits for.", total, host)
-        yield by_job
+        for job in waiting:
+            labels = {"namespace": job.record.namespace, "job": job.record.id, **host}
+            by_job.samples.append((labels, _amount(job.waiting(), resource)))
+        yield from (by_kind, by_job)
+
+
+def _amount(groups: list[tuple[Profile, int]], resource: str) -> float:
+    return sum(count * float(getattr(profile.size, resource)) for profile, count in groups)
