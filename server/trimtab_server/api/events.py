@@ -20,6 +20,8 @@ KEEP_ALIVE_SECONDS = 10.0
 WRITE_SECONDS = 30.0  # a subscriber that takes nothing for so long is dropped
 EVENTS_IN_A_TURN = 100
 ANY = "*"
+# Nomad resumes after a gap without a word, and its clients expect no refusal. This tells of one.
+OLDEST_HEADER = "X-Trimtab-Oldest-Index"
 READ_JOB = in_namespace("read-job")
 # Nomad has these too. Subscribing to one is no mistake, but it stays silent.
 _SILENT_TOPICS = (
@@ -134,6 +136,7 @@ class Feed:
 @routes.get("/v1/event/stream", ANY_TOKEN)
 async def stream(call: Call) -> object:
     response = web.StreamResponse(headers=call.headers() | {"Cache-Control": "no-cache"})
+    response.headers[OLDEST_HEADER] = str(call.api.history.forgotten + 1)
     feed = Feed(call, response)
     await response.prepare(call.request)
     try:

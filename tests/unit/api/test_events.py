@@ -114,5 +114,14 @@ def test_a_slow_subscriber_is_dropped_and_the_history_stays_bounded(api, subscri
         stream.read()
 
 
+def test_a_subscriber_can_tell_that_it_resumes_after_a_gap(api, subscribe, monkeypatch):
+    monkeypatch.setattr(history, "COMMITS_KEPT", 2)
+    for name in "abcd":
+        api.run(name)
+    stream = subscribe("index=1")
+    oldest = int(stream.headers["X-Trimtab-Oldest-Index"])
+    assert 1 < oldest == json.loads(next(line for line in stream if line != b"{}\n"))["Index"]
+
+
 def test_an_unknown_topic_is_refused(api):
     assert api.refusal("GET", "/v1/event/stream", topic="Jobs")[0] == 400
