@@ -13,7 +13,7 @@ _MOST_NAMES = 3
 def print_short(why: Json) -> None:
     """A line for each group that has work unplaced, with what would help."""
     for group in why["Groups"]:
-        if group["Unplaced"]:
+        if group["Reason"]:
             _print_headline(group)
             say("  ", group["Summary"])
             for remedy in group["Remedies"] or ():
@@ -25,7 +25,7 @@ def print_long(why: Json, all_names: bool) -> None:
         if number:
             say()
         _print_headline(group)
-        if group["Unplaced"] and not group["Nodes"]:
+        if group["Reason"] and not group["Nodes"]:
             say("  ", group["Summary"])
         for verdict in group["Nodes"] or ():
             mark = Styled("✓", "green") if verdict["Reason"] == "fits" else Styled("✗", "red")
@@ -74,5 +74,7 @@ def _print_headline(group: Json) -> None:
     state = f"{group['Placed']} of {group['Wanted']} placed"
     if group["Unplaced"]:
         state += f", {group['Unplaced']} waiting"
-    colour = "yellow" if group["Unplaced"] else "green"
+    elif group["Reason"]:
+        state = "no node suits it"
+    colour = "yellow" if group["Reason"] else "green"
     say(Styled(f'Group "{group["Group"]}"', "bold"), ": ", Styled(state, colour))

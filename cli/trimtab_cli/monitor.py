@@ -155,7 +155,7 @@ def _stays_unplaced(api: Api, progress: Progress, evaluation: Json) -> bool:
         for name, each in waiting.items():
             progress.on_change(name, f"{name}: {each['Summary']}")
     why = api.find(f"{path}/why")
-    if why and not any(group["Unplaced"] for group in why["Groups"]):
+    if why and not any(group["Reason"] for group in why["Groups"]):
         return False
     say()
     if why:

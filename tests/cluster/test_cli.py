@@ -69,6 +69,20 @@ def test_work_with_no_room_is_explained_everywhere(shared):
     assert read(shared, "why", "huge")["Groups"][0]["Unplaced"] == 1
 
 
+def test_a_system_job_that_no_node_suits_is_explained_everywhere(shared):
+    elsewhere = 'constraint {\nattribute = "${node.class}"\nvalue = "gpu"\n}'
+    path = shared.job_file(shell_job("nowhere", type="system", job=elsewhere))
+    for printed in (
+        shared.cli("plan", path),
+        shared.cli("run", path, code=2),
+        shared.cli("status", "nowhere"),
+        shared.cli("why", "nowhere"),
+    ):
+        assert "no node suits it" in printed.stdout
+        assert "without the constraint ${node.class} = gpu" in printed.stdout
+    assert "nowhere.main: constraint" in shared.cli("status").stdout
+
+
 def test_a_warning_is_printed_once(shared):
     path = shared.job_file(job("warned", group='service { name = "warned" }'))
     ran = shared.cli("run", path)

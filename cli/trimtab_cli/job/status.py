@@ -95,8 +95,8 @@ def _print_jobs(view: View, stubs: list[Json], with_namespace: bool) -> None:
         heading("Not Placed")
     for stub in waiting:
         for group, unplaced in stub["Unplaced"].items():
-            name = f"{stub['ID']}.{group}, {unplaced['Count']} waiting"
-            say(Styled(name, "yellow"), ": ", unplaced["Summary"])
+            tally = f", {unplaced['Count']} waiting" if unplaced["Count"] else ""
+            say(Styled(f"{stub['ID']}.{group}{tally}", "yellow"), ": ", unplaced["Summary"])
 
 
 def _print_facts(view: View, job: Json) -> None:

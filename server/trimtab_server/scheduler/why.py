@@ -51,6 +51,7 @@ def _why_group(draft: Draft, job: JobRecord, profile: Profile, node: Node | None
         wanted=placed + unplaced if profile.spec.runs_everywhere else profile.group.count,
         placed=placed,
         unplaced=unplaced,
+        reason=shortfall.reason if shortfall else "",
         summary=shortfall.summary if shortfall else _summary(draft, job, name, bool(notes)),
         nodes=tuple(_verdicts(draft, fit, owners, node)),
         remedies=tuple(remedies(draft, job, profile)) if shortfall or name in job.stuck else (),

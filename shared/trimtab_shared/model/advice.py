@@ -42,6 +42,8 @@ class GroupWhy(Spec, frozen=True, kw_only=True):
     wanted: int
     placed: int
     unplaced: int
+    # Empty when nothing waits. A system job that no node suits has one, with nothing to count.
+    reason: str
     summary: str
     nodes: tuple[NodeVerdict, ...] = ()
     remedies: tuple[str, ...] = ()  # each was checked by running the scheduler on it

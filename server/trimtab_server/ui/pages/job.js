@@ -190,7 +190,8 @@ function groupStat(job, group, counts = {}) {
 }
 
 function whyCard(group, shown) {
-  if (!group.Unplaced && !group.Notes.length) return null;
+  const waits = group.Reason !== "";
+  if (!waits && !group.Notes.length) return null;
   const names = ({ Nodes }) => {
     const rest = Nodes.length - NAMES_SHOWN;
     return Nodes.slice(0, NAMES_SHOWN).join(", ") + (rest > 0 ? ` and ${number(rest)} more` : "");
@@ -203,19 +204,19 @@ function whyCard(group, shown) {
     items.length > 0 &&
     h(
       ".points",
-      group.Unplaced > 0 && h("h3", title),
+      waits && h("h3", title),
       h(
         "ul",
         items.map((item) => h("li", item)),
       ),
     );
   return card(
-    group.Unplaced ? `Why group ${group.Group} is not placed` : `Notes on group ${group.Group}`,
+    waits ? `Why group ${group.Group} is not placed` : `Notes on group ${group.Group}`,
     h("span.detail", `${number(group.Placed)} of ${number(group.Wanted)} placed`),
-    group.Unplaced > 0 && h("p.notice.warn", group.Summary),
+    waits && h("p.notice.warn", group.Summary),
     points("What would help", group.Remedies),
     points("Notes", group.Notes),
-    group.Unplaced > 0 &&
+    waits &&
       group.Nodes.length > 0 && [
         table(shown.of(group.Nodes), columns),
         shown.more(group.Nodes.length),
