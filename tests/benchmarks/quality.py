@@ -10,6 +10,7 @@ from trimtab_server.scheduler.layout import Layout
 from trimtab_shared.model.settings import ControlSettings, RebalanceSettings
 
 CLUSTERS = 300
+FIRST_SEED = 1_000  # the planner was tuned on earlier ones
 # No pass but the one that is asked for, and no move for load, which the optimum leaves out.
 SETTINGS = ControlSettings(rebalance=RebalanceSettings(enabled=False, tolerance=1e9))
 QUICK = block("update", min_healthy_time="1s") + block("migrate", min_healthy_time="1s")
@@ -19,7 +20,7 @@ AFFINITY = block("affinity", attribute="${meta.tier}", value="a")
 
 
 def quality(product, limit):
-    trials = [trial(seed) for seed in range(CLUSTERS)]
+    trials = [trial(seed) for seed in range(FIRST_SEED, FIRST_SEED + CLUSTERS)]
     reached = [(moves, best[-1]) for cost, moves, best in trials if _same(cost, best)]
     return {
         "clusters": CLUSTERS,

@@ -1,6 +1,7 @@
 """Replays seeds: `python -m tests.simulation FIRST [LAST] [--no-faults]`."""
 
 import argparse
+import gc
 import sys
 
 from tests.simulation.scenario import play
@@ -13,6 +14,7 @@ options = parser.parse_args()
 
 seeds = range(options.first, (options.last or options.first) + 1)
 failed = 0
+gc.freeze()  # what was imported need not be searched for cycles again and again
 for seed in seeds:
     try:
         play(seed, faults=not options.no_faults)

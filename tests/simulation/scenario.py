@@ -17,7 +17,7 @@ SETTINGS = ControlSettings(
         interval=30 * SECOND, settle=5 * SECOND, cooldown=30 * SECOND, max_parallel=4
     )
 )
-EVENTS = 25
+EVENTS = range(6, 26)
 PAUSES = (0, 0, 0.003, 0.05, 1, 4, 9, 20)
 RETRY = block("reschedule", delay="10s", delay_function="constant", attempts=0, unlimited=True)
 QUICK = {"min_healthy_time": "2s", "healthy_deadline": "30s"}
@@ -72,8 +72,8 @@ class Life:
         for _ in range(self.random.randint(2, 4)):
             self.happen(self.add_job)
         self.sim.wait(12)
-        events = self.events()
-        for event in self.random.choices(list(events), list(events.values()), k=EVENTS):
+        events, count = self.events(), self.random.choice(EVENTS)
+        for event in self.random.choices(list(events), list(events.values()), k=count):
             self.happen(event)
             self.sim.wait(self.random.choice(PAUSES))
         self.happen(self.mend)

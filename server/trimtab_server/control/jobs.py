@@ -164,8 +164,9 @@ def stop_allocation(draft: Draft, alloc_id: str, *, skip_shutdown_delay: bool = 
     if alloc is None:
         raise NotFound("alloc not found")
     if alloc.desired == "run":
-        reason = "an operator stopped it"
-        stop(draft, alloc, reason, shuns_node=True, skip_shutdown_delay=skip_shutdown_delay)
+        stop(draft, alloc, "an operator stopped it", shuns_node=True)
+    if skip_shutdown_delay:
+        touch(draft, alloc, skip_shutdown_delay=True)
     if alloc.status == "unknown":  # this is how an operator says that it is not worth waiting for
         touch(draft, alloc, status="lost", ended_at=draft.now, services=())
     return _receipt(draft, draft.state.jobs[alloc.job], "alloc-stop")

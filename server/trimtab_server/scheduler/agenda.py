@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from heapq import heappop, heappush
+from typing import cast
 
 from trimtab_server.state.draft import Change, Draft
+from trimtab_server.state.record import R, Record
 from trimtab_server.state.records.allocation import Allocation, Claim, Move
 from trimtab_server.state.records.cluster import Settings
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
@@ -58,9 +60,9 @@ class Agenda:
             record = new or old
             if isinstance(record, Allocation):
                 if old is not None or record.job != by:
-                    self._notice_allocation(old, new, record, by, news)  # type: ignore[arg-type]
+                    self._notice_allocation(*_as(Allocation, old, new), record, by, news)
             elif isinstance(record, Node):
-                self._notice_node(old, new, record, news)  # type: ignore[arg-type]
+                self._notice_node(*_as(Node, old, new), record, news)
             elif isinstance(record, Settings):
                 news.now.update(state.jobs, state.draining)
             elif isinstance(record, Claim | Move):
@@ -73,10 +75,9 @@ class Agenda:
             elif isinstance(new, Evaluation):
                 if new.status == "pending" and new.job != by:
                     news.now.add(new.job)
-            elif isinstance(new, Deployment):
-                if isinstance(old, Deployment) and _phase(old) != _phase(new):
-                    news.now.add(new.job)
-                    news.health = True
+            elif isinstance(new, Deployment) and isinstance(old, Deployment):
+                news.now.update([new.job] if _phase(old) != _phase(new) else ())
+                news.health |= _phase(old) != _phase(new)
         self.add(
             news.now
             | (state.waiting if news.room else set())
@@ -140,6 +141,11 @@ class _News:
         self.room = False  # waiting work may fit now
         self.health = False  # waiting work may be able to move others now
         self.nodes = False  # system jobs may be due elsewhere now
+
+
+def _as(kind: type[R], old: Record | None, new: Record | None) -> tuple[R | None, R | None]:
+    """Both sides of a change are of one kind."""
+    return cast("R | None", old), cast("R | None", new)
 
 
 def _standing(alloc: Allocation) -> tuple[object, ...]:

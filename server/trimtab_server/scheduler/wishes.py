@@ -79,7 +79,7 @@ def _misses(fleet: Fleet, affinities: list[Affinity]) -> Ints:
 
 
 def _buckets(fleet: Fleet, spread: Spread, suits: Mask, count: int) -> tuple[Ints, Floats]:
-    """The bucket of each node, and the unit of each bucket. Bucket 0 holds the nodes that lack the attribute."""
+    """Each node's bucket, and each bucket's unit. Bucket 0 has those that lack the attribute."""
     column = fleet.column(spread.attribute)
     if spread.targets:
         named = [target for target in spread.targets if target.value != "*"]
