@@ -91,7 +91,8 @@ def test_a_plan_names_moves_and_victims_and_a_victim_names_who_evicted_it(cluste
 
     (victim,) = cluster.wait_running("large")
     urgent = cluster.job_file(job("urgent", memory=900, job="priority = 90"))
-    assert re.search(r"Preemptions\n.*\n.*large\.main\[0\]", cli("plan", urgent, code=1).stdout)
+    planned = cli("plan", urgent, code=1).stdout
+    assert re.search(r"once other work has left.\s+Preemptions\n.*\n.*large\.main\[0\]", planned)
     cli("run", urgent)
     assert re.search(r"Evicted By += .*urgent\.main\[0\]", cli("status", victim["ID"]).stdout)
 

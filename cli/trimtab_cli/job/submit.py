@@ -105,15 +105,19 @@ def plan(api: Api, source: JobSource, diff: bool, verbose: bool) -> int:
 
 def _print_dry_run(view: View, reply: Json) -> None:
     heading("Dry run")
+    moves = reply.get("Moves") or ()
+    victims = (reply["Annotations"] or {}).get("PreemptedAllocs") or ()
     if reply.get("Why"):
         print_short(reply["Why"])
     elif reply.get("FailedTGAllocs"):
         print_failed_groups(reply["FailedTGAllocs"])
+    elif moves or victims:
+        say(Styled("The job's work has room only once other work has left.", "yellow"))
     else:
         say(Styled("All of the job's work has room.", "green"))
     if launch := view.time(reply.get("NextPeriodicLaunch")):
         say(f"Its next launch would be: {launch}")
-    print_moves("Moves that make room", reply.get("Moves") or ())
+    print_moves("Moves that make room", moves)
     section(
         "Preemptions",
         ("Alloc ID", "Name", "Node"),
@@ -123,7 +127,7 @@ def _print_dry_run(view: View, reply: Json) -> None:
                 qualified(victim["Namespace"], victim["Name"]),
                 victim["NodeName"],
             )
-            for victim in (reply["Annotations"] or {}).get("PreemptedAllocs") or ()
+            for victim in victims
         ),
     )
 
