@@ -89,8 +89,8 @@ class Progress:
             except Unreachable as error:
                 if silent_since is None:
                     silent_since = time.monotonic()
-                    cause = error.message.partition("\n")[0]
-                    self.event(Styled(f"{cause} Trying again.", "yellow"))
+                    cause = error.message.partition("\n")[0].rstrip(".")
+                    self.event(Styled(f"{cause}. Trying again.", "yellow"))
                 if time.monotonic() - silent_since > self._patience:
                     raise
                 time.sleep(_RETRY_SECONDS)

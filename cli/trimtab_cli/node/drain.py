@@ -162,7 +162,8 @@ def _step(alloc: Json) -> str | None:
     if alloc["ClientStatus"] in ("lost", "unknown"):
         return f"is {alloc['ClientStatus']}"
     if not is_live(alloc):
-        return "has exited"
+        cause = alloc.get("DesiredDescription")
+        return f"has exited: {cause}" if cause else "has exited"
     if _is_stopping(alloc):
         return "is stopping"
     if successor := alloc.get("NextAllocation"):

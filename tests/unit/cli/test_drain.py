@@ -46,6 +46,7 @@ def test_it_says_once_why_it_waits_and_outlasts_the_server(trimtab, server):
     server.on(ALLOCS, *[allocs("running", "run")] * 3, allocs("running"), allocs("complete"))
     out = trimtab("node", "drain", "-enable", "n1").out
     assert out.count("Waiting: web.g[0] has nowhere to go") == 1
+    assert "starting. Trying again." in out
     assert out.index("answers again") < out.index("has exited") < out.index("n1 is drained")
 
 
@@ -62,3 +63,11 @@ def test_only_exited_tasks_are_success(trimtab, server, last, left, code, messag
     server.on(NODE, node(), last)
     server.on(ALLOCS, allocs("running", "run"), left)
     assert message in "".join(trimtab("node", "drain", "-enable", "n1", code=code))
+
+
+def test_it_says_which_work_the_deadline_stopped(trimtab, server):
+    cause = "its node's drain reached its deadline"
+    (stopped,) = allocs("complete")
+    server.on(NODE, node(), node("complete"))
+    server.on(ALLOCS, allocs("running", "run"), [stopped | {"DesiredDescription": cause}])
+    assert f"(a1) has exited: {cause}" in trimtab("node", "drain", "-enable", "n1").out
