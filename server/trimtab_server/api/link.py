@@ -32,8 +32,14 @@ def build_link(api: Api) -> web.Application:
     listener = _Listener(api)
     app = web.Application()
     app.router.add_get(messages.PATH, listener.accept)
+    app.router.add_route("*", "/{rest:.*}", _wrong_port)
     app.on_shutdown.append(listener.hang_up)
     return app
+
+
+async def _wrong_port(request: web.Request) -> web.Response:
+    text = "This is the rpc port, for agents. The API is on its http port, 4646 by default."
+    return web.Response(status=404, text=text)
 
 
 class _Connection:
