@@ -83,6 +83,23 @@ def test_a_system_job_that_no_node_suits_is_explained_everywhere(shared):
     assert "nowhere.main: constraint" in shared.cli("status").stdout
 
 
+def test_the_list_of_jobs_counts_a_failed_copy_as_missing(shared):
+    script = "[ $NOMAD_ALLOC_INDEX = 0 ] && exec sleep 600"
+    never = 'restart {\nattempts = 0\nmode = "fail"\n}\nreschedule { delay = "1h" }'
+    shared.submit(job("half", script, count=2, group=never))
+    wait_for(lambda: shared.allocations("half", "failed"))
+    shared.wait_running("half", 1)
+    assert re.search(r"^half .* 1/2 ", shared.cli("status").stdout, re.M)
+
+    shared.cli("stop", "half")
+    assert "is stopped" in shared.cli("job", "scale", "half", "3").stdout
+
+
+def test_the_rpc_port_says_that_it_is_not_the_api(shared):
+    refused = shared.cli("status", f"-address={shared.server.rpc_address}", code=1)
+    assert "The API is on its http port" in refused.stderr
+
+
 def test_a_warning_is_printed_once(shared):
     path = shared.job_file(job("warned", group='service { name = "warned" }'))
     ran = shared.cli("run", path)

@@ -13,7 +13,7 @@ from trimtab_cli.job.status import job_argument
 from trimtab_cli.job.submit import check_index_flag, eval_priority_flag
 from trimtab_cli.lookup import find_job, job_path, one_of
 from trimtab_cli.monitor import Monitor, monitored
-from trimtab_cli.output import say
+from trimtab_cli.output import Styled, say
 
 
 @command("trimtab job stop web", "trimtab job stop -purge web reports")
@@ -79,6 +79,8 @@ def scale(
     }
     reply = api.put(f"{job_path(job['ID'])}/scale", request)
     say(f'Group "{group}" of job "{job["ID"]}" scaled from {counts[group]} to {int(number)}')
+    if job["Stop"]:
+        say(Styled("The job is stopped, so nothing runs until it is run again.", "yellow"))
     return monitor.outcome(api, reply.get("EvalID"))
 
 

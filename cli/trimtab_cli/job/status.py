@@ -189,6 +189,9 @@ def _running(stub: Json) -> Styled:
     groups = (stub["JobSummary"]["Summary"] or {}).values()
     running = sum(group["Running"] for group in groups)
     wanted = running + sum(group["Starting"] + group["Queued"] for group in groups)
+    if stub["Type"] == "service" and not stub["Stop"]:
+        # The summary misses a copy that has failed, and counts one twice while it moves.
+        wanted = stub.get("GroupCountSum", wanted)
     return Styled(f"{running}/{wanted}" if wanted else "", "yellow" if running < wanted else "")
 
 

@@ -49,6 +49,7 @@ def job_stub(state: State, job: JobRecord) -> Json:
         "Priority": spec.priority,
         "Periodic": spec.periodic is not None,
         "ParameterizedJob": spec.parameterized is not None and not spec.dispatched,
+        "GroupCountSum": sum(group.count for group in spec.groups),
         "JobSummary": summary_json(state, job),
         **_standing(job, version),
     }
