@@ -107,6 +107,13 @@ def test_work_that_no_new_node_could_hold_is_reported_apart(sim):
     assert unplaceable(sim) == expected
 
 
+def test_the_reason_for_unplaceable_work_counts_no_imagined_node(sim):
+    sim.join(memory=1000)
+    sim.submit(job("web", 7, memory=450), job("huge", 1, memory=5000))
+    (work,) = capacity(sim).unplaceable
+    assert work.why.endswith("needs 5000 MB, at most 100 free on 1 node")
+
+
 def test_each_class_is_asked_for_its_own_work_and_the_commonest_for_the_rest(sim):
     sim.join(memory=1000, node_class="gpu", meta={"gpu": "yes"})
     sim.join(memory=1000, node_class="plain", datacenter="a")

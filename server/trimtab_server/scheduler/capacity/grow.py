@@ -45,6 +45,7 @@ class _Grower:
         self._kinds = Kinds(draft)
         self._options: dict[Profile, tuple[Sample, ...]] = {}
         self._added: list[NodeInfo] = []
+        self._jobs_at_first = {key: state.jobs[key] for key in state.waiting}
 
     def run(self) -> Growth:
         # Told before the copies come, on which system jobs may not fit either.
@@ -113,7 +114,9 @@ class _Grower:
             if spec.runs_everywhere
             else "no new node of a known kind would take it"
         )
-        summary = self._state.jobs[profile.job].unplaced[name].summary
+        # In terms of the real nodes, unless it began to wait only when the copies came.
+        now = self._state.jobs[profile.job]
+        summary = (now.unplaced | self._jobs_at_first.get(now.key, now).unplaced)[name].summary
         return Unplaceable(
             namespace=spec.namespace,
             job_id=spec.id,
