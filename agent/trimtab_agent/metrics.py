@@ -10,7 +10,7 @@ from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_shared.config import Telemetry
 from trimtab_shared.link.requests import HostUsage, TaskUsage
-from trimtab_shared.metrics import Labels, Metric, gauge
+from trimtab_shared.metrics import Labels, Metric, gauge, launch_labels
 from trimtab_shared.model.node import NodeInfo
 
 # A container engine that hangs costs a scrape its tasks' series, and no more.
@@ -120,6 +120,7 @@ def _tasks(measured: list[tuple[AllocRunner, dict[str, TaskUsage]]], host: str) 
                 "namespace": spec.job.namespace,
                 "task": task.name,
                 "task_group": spec.group.name,
+                **launch_labels(spec.job.id, spec.job.parent_id),
             }
             for name, value in (
                 ("cpu_allocated", task.resources.cpu),

@@ -8,6 +8,8 @@ import msgspec
 
 Labels = Mapping[str, str]
 
+_LAUNCHES = ("periodic", "dispatch")
+
 
 class Metric(msgspec.Struct, frozen=True):
     name: str
@@ -31,6 +33,14 @@ def gauge(name: str, help: str, value: float, labels: Labels) -> Metric:
     # Nomad has gauges whose names Prometheus keeps for counters. Without a type they pass its lint.
     kind: Literal["gauge", "unknown"] = "unknown" if name.endswith("_total") else "gauge"
     return Metric(name, help, [(dict(labels), value)], kind)
+
+
+def launch_labels(job_id: str, parent_id: str) -> dict[str, str]:
+    """What Nomad adds for a run of a periodic or parameterized job, whose own ID never recurs."""
+    if not parent_id:
+        return {}
+    kind, _, run = job_id.removeprefix(f"{parent_id}/").partition("-")
+    return {"parent_id": parent_id} | ({f"{kind}_id": run} if kind in _LAUNCHES else {})
 
 
 def check_format(format: str, *, prometheus_enabled: bool) -> None:

@@ -153,6 +153,17 @@ def test_evictions_and_moves_are_counted_and_a_removed_job_leaves_no_series(clus
     wait_for(lambda: values(scrape(cluster.server), "trimtab_moves_total", **done) == [1])
 
 
+def test_a_launch_is_labelled_with_its_parent(cluster):
+    for node in cluster.api.get("/v1/nodes"):
+        eligibility = "eligible" if node["Name"] == cluster.agents[0].name else "ineligible"
+        cluster.api.put(f"/v1/node/{node['ID']}/eligibility", {"Eligibility": eligibility})
+    cluster.submit(shell_job("re-port", memory=20, type="batch", job="parameterized {}"))
+    child = cluster.api.put("/v1/job/re-port/dispatch", {})["DispatchedJobID"]
+    own = {"parent_id": "re-port", "dispatch_id": child.removeprefix("re-port/dispatch-")}
+    wait_for(lambda: values(scrape(cluster.agents[0]), "nomad_client_allocs_memory_rss", **own))
+    assert values(scrape(cluster.server), "nomad_nomad_job_summary_queued", **own) == [0]
+
+
 def test_with_acls_a_token_is_needed_and_it_outlasts_the_server(tmp_path):
     with Cluster(tmp_path) as cluster:
         both = cluster.add_server("acl { enabled = true }", client=True, start=False)

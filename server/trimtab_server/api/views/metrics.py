@@ -14,7 +14,7 @@ from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import MoveOutcome, MoveReason
 from trimtab_server.state.records.job import JobRecord, JobVersion
 from trimtab_server.state.records.node import Kind, kind_of
-from trimtab_shared.metrics import Labels, Metric, gauge
+from trimtab_shared.metrics import Labels, Metric, gauge, launch_labels
 from trimtab_shared.model.capacity import Capacity
 
 # These read 0 from the start, so that `increase` sees the first failure.
@@ -127,9 +127,10 @@ def _groups(jobs: list[_Job], host: Labels) -> Iterator[Metric]:
         for word in ("queued", *_SUMMARY)
     }
     for record, version, tallies in jobs:
+        shared = {**host, **launch_labels(record.id, version.spec.parent_id)}
         for group in version.spec.groups:
             own = {"namespace": record.namespace, "job": record.id, "task_group": group.name}
-            shortfall, labels = record.unplaced.get(group.name), own | dict(host)
+            shortfall, labels = record.unplaced.get(group.name), own | shared
             count, reason = (shortfall.count, shortfall.reason) if shortfall else (0, "")
             unplaced.samples.append((own | {"reason": reason}, count))
             summary["queued"].samples.append((labels, count))
