@@ -29,6 +29,15 @@ class Copies(dict[int, Allocation]):
         statuses = ("pending", "running", "complete", "failed", "lost", "unknown")
         self.tally = dict.fromkeys(statuses, 0)
 
+    def tally_since(self, index: int) -> dict[str, int]:
+        """Without those made before `index`, such as what a purged job of the same ID left."""
+        tally = self.tally.copy()
+        for alloc in self.values():  # oldest first
+            if alloc.create_index >= index:
+                break
+            tally[alloc.status] -= 1
+        return tally
+
 
 class State:
     def __init__(self) -> None:

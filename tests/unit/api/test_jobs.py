@@ -188,3 +188,13 @@ def test_what_a_purged_job_left_is_shown_only_when_all_is_asked_for(api):
     api.run("web")
     assert len(api.get("/v1/job/web/allocations")) == 1
     assert len(api.get("/v1/job/web/allocations", all=True)) == 2
+
+
+def test_a_job_that_is_run_again_after_a_purge_starts_with_a_clean_summary(api):
+    api.add_node()
+    api.run("web")
+    api.report(api.get("/v1/job/web/allocations")[0], "failed")
+    api.delete("/v1/job/web", purge=True)
+    api.run("web")
+    summary = api.get("/v1/job/web/summary")["Summary"]["main"]
+    assert {status: number for status, number in summary.items() if number} == {"Starting": 1}

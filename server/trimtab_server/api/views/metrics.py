@@ -48,7 +48,11 @@ class _Job(NamedTuple):
 def server_metrics(state: State, counters: Counters, host: str) -> Iterator[Metric]:
     """The state is read at once. The series are made as they are taken, on any thread."""
     jobs = [
-        _Job(job, state.current(job), {n: c.tally.copy() for n, c in state.groups(key).items()})
+        _Job(
+            job,
+            state.current(job),
+            {name: each.tally_since(job.create_index) for name, each in state.groups(key).items()},
+        )
         for key, job in state.jobs.items()
         if not job.purged
     ]
