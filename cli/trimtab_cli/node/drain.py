@@ -116,6 +116,7 @@ def _follow(
     name = node["Name"]
     goes_on = f"The drain goes on. To cancel it: trimtab node drain -disable {node['ID']}"
     leaving = {alloc["ID"] for alloc in before or () if is_live(alloc)}
+    began = before is not None
     with Progress(goes_on, patience=math.inf) as progress:
         for now in progress.watch(api, f"/node/{node['ID']}"):
             strategy = now["DrainStrategy"]
@@ -124,7 +125,8 @@ def _follow(
             allocs = [each for each in allocs if not (ignore_system and _is_system(each))]
             leaving |= {alloc["ID"] for alloc in allocs if is_live(alloc)}
             allocs = [alloc for alloc in allocs if alloc["ID"] in leaving]
-            if strategy or before is not None:
+            began = began or bool(strategy)
+            if began:
                 _report(progress, now, allocs)
             if failure := _failure(now, allocs):
                 raise CliError(failure)

@@ -71,3 +71,9 @@ def test_it_says_which_work_the_deadline_stopped(trimtab, server):
     server.on(NODE, node(), node("complete"))
     server.on(ALLOCS, allocs("running", "run"), [stopped | {"DesiredDescription": cause}])
     assert f"(a1) has exited: {cause}" in trimtab("node", "drain", "-enable", "n1").out
+
+
+def test_a_monitor_reports_the_last_exit_too(trimtab, server):
+    server.on(NODE, node("draining"), node("draining"), node("complete"))
+    server.on(ALLOCS, allocs("running"), allocs("complete"))
+    assert "1 of 1 allocation gone" in trimtab("node", "drain", "-monitor", "n1").out
