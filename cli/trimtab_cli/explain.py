@@ -20,13 +20,15 @@ def print_short(why: Json) -> None:
                 say("  ", Styled("Would help: ", "green"), remedy)
 
 
-def print_long(why: Json, all_names: bool) -> None:
+def print_long(why: Json, all_names: bool, everywhere: bool) -> None:
     for number, group in enumerate(why["Groups"]):
         if number:
             say()
         _print_headline(group)
         if group["Reason"] and not group["Nodes"]:
             say("  ", group["Summary"])
+        elif group["Nodes"] and not (group["Reason"] or everywhere):
+            say("  Nothing waits for room. For one more copy:")
         for verdict in group["Nodes"] or ():
             mark = Styled("✓", "green") if verdict["Reason"] == "fits" else Styled("✗", "red")
             say("  ", mark, f" {name_some(verdict['Nodes'], all_names)}: {verdict['Detail']}")

@@ -25,4 +25,4 @@ def why(api: Api, view: View, typed: str, node: str | None) -> None:
     if job["Stop"]:
         say(f'Job "{job["ID"]}" is stopped, so nothing of it waits for a node.')
     else:
-        print_long(answer, all_names=view.verbose)
+        print_long(answer, view.verbose, everywhere=job["Type"] in ("system", "sysbatch"))

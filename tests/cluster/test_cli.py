@@ -32,6 +32,7 @@ def test_the_example_job_from_init_to_purge(shared):
     assert 'Env[GREETING]: "Hello" => "Ahoy"' in changed
 
     assert re.search(r"example +service +50 +running +2/2", cli("status").stdout)
+    assert "Nothing waits for room" in cli("why", "example").stdout
     assert "example.greeters[1]" in cli("job", "status", "-verbose", "exam").stdout
     assert "Hello from server-1" in cli("logs", "-job", "example").stdout
     source = (shared.directory / "example.nomad.hcl").read_text()
