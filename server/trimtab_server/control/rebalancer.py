@@ -192,7 +192,7 @@ class Rebalancer:
         planned = await self._world.compute(partial(plan_moves, layout))
         current.extend(planned, list(describe_all(layout, planned)))
         if planned:
-            log.info("rebalance: %d moves planned", len(planned))
+            log.info("rebalance: moves planned: %d", len(planned))
         return bool(planned)
 
     async def _start_moves(self, current: _Pass) -> bool:
