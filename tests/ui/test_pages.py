@@ -150,6 +150,13 @@ def test_an_unplaced_job_says_why_until_it_fits(small, visit):
     expect(why).to_have_count(0)
 
 
+def test_a_jobs_trouble_keeps_a_readable_width_on_a_phone(small, visit):
+    small.submit(shell_job("vast", memory=900_000))
+    page = visit(small, "/ui/jobs")
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.locator("td .detail").first.bounding_box()["width"] >= 200
+
+
 def test_a_deployment_is_followed_and_promoted(small, visit):
     small.submit(job("web", job=SIMULATED, count=12, update="canary = 1\nmax_parallel = 12"))
     page = visit(small, "/ui/jobs")
