@@ -16,6 +16,7 @@ NODE_HEADER = "X-Trimtab-Node"
 # A port with ACLs on may face a network, so must not lead to a server that has them off.
 EXPECTS_ACLS_HEADER = "X-Trimtab-Expects-ACLs"
 CONNECT_SECONDS = 5
+BADLY_ENCODED = "the request body is not encoded as its headers say"
 
 # These are about one connection, or were checked by the port that the caller reached.
 _NOT_PASSED_ON = frozenset(
@@ -52,6 +53,8 @@ async def forward(
     the server cannot be reached."""
     target = URL(url + request.rel_url.raw_path_qs, encoded=True)
     passed = _end_to_end(request.headers)
+    if passed.popall("Content-Encoding", None):  # aiohttp has decoded the body by now
+        passed.popall("Content-Length", None)
     passed.update(headers or {})
     if how.expects_acls:
         passed[EXPECTS_ACLS_HEADER] = "true"
@@ -71,6 +74,8 @@ async def forward(
     except _SocketRefused as refusal:
         return refusal.response
     except (aiohttp.ClientError, OSError) as error:
+        if isinstance(request.content.exception(), web.RequestPayloadError):
+            return web.Response(status=400, text=BADLY_ENCODED)
         cause = str(error) or "no answer"
         return web.Response(status=503, text=f"cannot reach the server at {url}: {cause}")
 

@@ -1,5 +1,6 @@
 """Two servers on one PostgreSQL database. The tests share them, and leave both running."""
 
+import gzip
 import json
 import re
 import ssl
@@ -62,6 +63,17 @@ def assert_undisturbed(cluster, server):
     assert sorted(alloc["ID"] for alloc in listed) == sorted(cluster.steady)
     assert len({alloc["NodeID"] for alloc in listed}) == 2
     assert cluster.task_pids() == cluster.pids
+
+
+def test_a_compressed_body_gets_the_same_answer_at_every_port(pair):
+    sound = gzip.compress(b'{"Items": {"k": "v"}}')
+    too_large = gzip.compress(b" " * (9 << 20))
+    for daemon in *roles(pair), pair.agents[0]:
+        statuses = [
+            daemon.api.request("PUT", "/v1/var/packed", body, {"Content-Encoding": "gzip"}).status
+            for body in (sound, too_large, b"not packed at all")
+        ]
+        assert statuses == [200, 413, 400], daemon.name
 
 
 def test_a_follower_passes_on_calls_streams_and_websockets(pair):

@@ -19,7 +19,7 @@ from trimtab_server.store.election import Peer
 from trimtab_shared.config import Config
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.model.base import MINUTE, SECOND
-from trimtab_shared.proxy import NODE_HEADER
+from trimtab_shared.proxy import BADLY_ENCODED, NODE_HEADER
 
 T = TypeVar("T")
 
@@ -114,7 +114,7 @@ class Call:
         except web.HTTPRequestEntityTooLarge:
             pass
         except web.RequestPayloadError:
-            raise Refused("the request body is not encoded as its headers say") from None
+            raise Refused(BADLY_ENCODED) from None
         raise TooLarge(f"the request body is over the limit of {MAX_BODY_BYTES >> 20} MiB")
 
     async def read(self) -> bytes:
