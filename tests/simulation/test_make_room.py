@@ -180,3 +180,14 @@ def test_turning_preemption_on_places_what_was_waiting(sim):
     )
     sim.do(settings.apply_request, {key: True})
     assert len(sim.wanted("web")) == 1
+
+
+def test_no_move_is_given_the_room_of_a_copy_that_runs_until_its_update_has_a_place(sim):
+    sim.join(memory=400)
+    sim.deploy(job("web", memory=400))
+    sim.join(memory=700)
+    sim.deploy(job("other", memory=400))
+    sim.submit(job("web", memory=600))
+    sim.rest()
+    assert (homes(sim, "web"), homes(sim, "other"), sim.outcomes()) == (["n1"], ["n2"], [])
+    assert sim.job("web").status == "pending"

@@ -1,7 +1,8 @@
 """Finding the fewest moves after which work that fits nowhere would fit."""
 
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from trimtab_server.scheduler.mobility import barred_rows, why_it_stays
 from trimtab_server.scheduler.ranking import Ranking
 from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.room import Floats
 
 SETS_TRIED = 40  # on one node
@@ -35,10 +37,14 @@ class RoomMaker:
         self._profile = ranking.fit.profile
         self._movable: dict[Profile, bool] = {}
 
-    def find(self, only: int | None, but: Collection[int]) -> Way | None:
+    def find(
+        self, only: int | None, but: Collection[int], replaced: Allocation | None = None
+    ) -> Way | None:
+        """`replaced` stops only when the moves are over, so none of them can have its room."""
+        solve = partial(self._solve, replaced)
         if only is not None:
-            return solved[1] if (solved := self._solve(only)) else None
-        return search(self._ranking, self._prices, self._solve, but)
+            return solved[1] if (solved := solve(only)) else None
+        return search(self._ranking, self._prices, solve, but)
 
     @cached_property
     def _prices(self) -> Floats:
@@ -80,12 +86,22 @@ class RoomMaker:
             )
         return self._movable[other]
 
-    def _solve(self, row: int) -> tuple[float, Way] | None:
+    def _solve(self, replaced: Allocation | None, row: int) -> tuple[float, Way] | None:
         rankings: dict[Profile, Ranking] = {}
-        for tenants in islice(self._clearing(row).sets(), SETS_TRIED):
-            if (hops := self._destinations(row, tenants, rankings)) is not None:
-                return len(hops), Way(row, hops)
+        clearing = self._clearing(row)
+        with self._still_running(replaced):
+            for tenants in islice(clearing.sets(), SETS_TRIED):
+                if (hops := self._destinations(row, tenants, rankings)) is not None:
+                    return len(hops), Way(row, hops)
         return None
+
+    @contextmanager
+    def _still_running(self, alloc: Allocation | None) -> Iterator[None]:
+        before = self._draft.savepoint()
+        if alloc is not None:
+            self._draft.update(alloc, keeps_room=True)
+        yield
+        self._draft.roll_back(before)
 
     def _destinations(
         self, row: int, tenants: list[Tenant], rankings: dict[Profile, Ranking]

@@ -133,12 +133,13 @@ class Placer:
         )
         if impatient and (eviction := self._evictor.find(pinned, but)):
             return eviction
+        replaced = want.previous if want.kind == "update" else None
         if claim is not None and pinned is None:
             row = self._state.fleet.rows[claim.node]
             usable = self.ranking.fit.usable[row] and self._allows(row, but)
-            if usable and (way := self._room_maker.find(row, but)):
+            if usable and (way := self._room_maker.find(row, but, replaced)):
                 return way
-        found = self._room_maker.find(pinned, but) or self._evictor.find(pinned, but)
+        found = self._room_maker.find(pinned, but, replaced) or self._evictor.find(pinned, but)
         self._full |= found is None and pinned is None and want.kind == "fill"
         return found
 
