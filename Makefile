@@ -7,7 +7,7 @@ PORT ?= 4646
 EXTRAS := dev,postgres,aws
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile -ra
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder -ra
 # Without cached bytecode, every process that a test starts would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 

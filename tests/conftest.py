@@ -14,6 +14,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "soak: runs a sample, or every trial under `make soak`")
 
 
+def pytest_collection_modifyitems(items):
+    """The hosts' tests take the longest and run in a row, so they start first."""
+    items.sort(key=lambda item: item.path.parent.name != "hosts")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = _refuse_skip((yield))
