@@ -16,7 +16,7 @@ from trimtab_server.control.snapshots import read_state, readable
 from trimtab_server.leadership.forwarding import Forwarder
 from trimtab_server.leadership.front import Front
 from trimtab_server.leadership.seat import Seat
-from trimtab_server.store import MemoryStore, SqliteStore, Store, StoreError, load_encryption_key
+from trimtab_server.store import EncryptionKey, MemoryStore, SqliteStore, Store, StoreError
 from trimtab_server.store.election import Election, Member, Unopposed
 from trimtab_server.store.keys import KEY_BYTES
 from trimtab_shared import __version__
@@ -67,15 +67,15 @@ def open_server(
     _tune_interpreter()
     election: Election
     if config.server.store:
-        key = load_encryption_key(config.server_dir, environ)
-        election = _shared_election(config, key)
+        key = EncryptionKey(config.server_dir, environ)
+        election, load = _shared_election(config, key.secret), partial(_load_and_keep, key)
     elif durable:
         election = Unopposed(SqliteStore(config.server_dir))
-        key = load_encryption_key(config.server_dir, environ)
+        load = partial(_load_and_keep, EncryptionKey(config.server_dir, environ))
     else:
-        election, key = Unopposed(MemoryStore()), secrets.token_bytes(KEY_BYTES)
+        election, load = Unopposed(MemoryStore()), partial(_load, secrets.token_bytes(KEY_BYTES))
     with closing(election), ThreadPoolExecutor(2, thread_name_prefix="seat") as threads:
-        yield Server(Seat(election, partial(_load, key), threads, config, node_id), node_id)
+        yield Server(Seat(election, load, threads, config, node_id), node_id)
 
 
 def _shared_election(config: Config, key: bytes) -> Election:
@@ -101,6 +101,12 @@ def _load(key: bytes, store: Store, config: Config) -> ControlPlane:
     with readable(_source(config)):
         plane = ControlPlane(store, config.control_settings(), key)
     check_key(plane.state, key)
+    return plane
+
+
+def _load_and_keep(key: EncryptionKey, store: Store, config: Config) -> ControlPlane:
+    plane = _load(key.secret, store, config)
+    key.keep()
     return plane
 
 

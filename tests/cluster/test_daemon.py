@@ -94,6 +94,17 @@ def test_a_directory_in_use_is_named(cluster):
     assert cluster.node(both)["Status"] == "ready"
 
 
+def test_a_lost_encryption_key_is_not_replaced_by_a_wrong_one(cluster):
+    server = cluster.add_server()
+    server.api.put("/v1/var/a", {"Items": {"k": "v"}})
+    server.stop()
+    key = server.data_dir / "server" / "encryption.key"
+    assert f"made the encryption key {key}" in server.log
+    key.unlink()
+    assert "put back the server's encryption.key" in refusal(*server.args)
+    assert not key.exists()
+
+
 def test_a_damaged_database_is_named(cluster):
     server = cluster.add_server(start=False)
     (server.data_dir / "server").mkdir(parents=True)

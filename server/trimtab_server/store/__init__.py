@@ -1,16 +1,16 @@
 """Where the cluster's records are kept."""
 
 from trimtab_server.store.base import Row, Store, StoreAway, StoreError
-from trimtab_server.store.keys import load_encryption_key
+from trimtab_server.store.keys import EncryptionKey
 from trimtab_server.store.memory import MemoryStore
 from trimtab_server.store.sqlite import SqliteStore
 
 __all__ = [
+    "EncryptionKey",
     "MemoryStore",
     "Row",
     "SqliteStore",
     "Store",
     "StoreAway",
     "StoreError",
-    "load_encryption_key",
 ]

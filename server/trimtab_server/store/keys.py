@@ -1,33 +1,58 @@
 """The key that encrypts secrets before they are stored."""
 
+import logging
 import secrets
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from trimtab_server.store.base import StoreError
 from trimtab_shared.directories import write_private
+
+log = logging.getLogger(__name__)
 
 KEY_VARIABLE = "TRIMTAB_ENCRYPTION_KEY"
 KEY_FILE = "encryption.key"
 KEY_BYTES = 32
 
 
-def load_encryption_key(data_dir: Path, environ: Mapping[str, str]) -> bytes:
-    """The key in the environment, or else in a file that is made on first use.
+class EncryptionKey:
+    """The key in the environment, or else in a file, or else a new one. Raises StoreError.
 
-    Both hold the same text, so a key moves from one to the other. Raises StoreError.
+    Variable and file hold the same text, so a key moves from one to the other.
     """
-    if text := environ.get(KEY_VARIABLE):
-        return _decode(text.encode(errors="replace"), KEY_VARIABLE)
-    path = data_dir / KEY_FILE
-    try:
-        if not path.exists():
-            data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_private(path, b64encode(secrets.token_bytes(KEY_BYTES)) + b"\n")
-        return _decode(path.read_bytes(), str(path))
-    except OSError as error:
-        raise StoreError(f"Cannot use the encryption key in {path}: {error.strerror}.") from error
+
+    def __init__(self, data_dir: Path, environ: Mapping[str, str]) -> None:
+        self._path = data_dir / KEY_FILE
+        self._unwritten = False
+        with self._explained():
+            if text := environ.get(KEY_VARIABLE):
+                self.secret = _decode(text.encode(errors="replace"), KEY_VARIABLE)
+            elif self._path.exists():
+                self.secret = _decode(self._path.read_bytes(), str(self._path))
+            else:
+                self.secret, self._unwritten = secrets.token_bytes(KEY_BYTES), True
+
+    def keep(self) -> None:
+        """Write a new key down, once the store has accepted it and before it seals anything.
+
+        Any sooner, and a server that has lost its key would leave a wrong one in its place.
+        """
+        if self._unwritten:
+            with self._explained():
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                write_private(self._path, b64encode(self.secret) + b"\n")
+            self._unwritten = False
+            log.info("made the encryption key %s: no snapshot holds it, so keep a copy", self._path)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            message = f"Cannot use the encryption key in {self._path}: {error.strerror}."
+            raise StoreError(message) from error
 
 
 def _decode(text: bytes, source: str) -> bytes:

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from trimtab_server.store import SqliteStore, StoreError, load_encryption_key
+from trimtab_server.store import EncryptionKey, SqliteStore, StoreError
 
 ROWS = [(key, 1, b"body of %04d" % key * 10) for key in range(500)]
 
@@ -35,7 +35,7 @@ def test_only_the_owner_reads_the_files(tmp_path):
     directory = tmp_path / "a b?#" / "server"
     with closing(SqliteStore(directory)) as store:
         store.commit(ROWS, [])
-        load_encryption_key(directory, {})
+        EncryptionKey(directory, {}).keep()
         modes = {path.name: path.stat().st_mode & 0o777 for path in directory.iterdir()}
     assert "state.db-wal" in modes
     assert set(modes.values()) == {0o600}
@@ -124,17 +124,23 @@ def test_a_newer_database_stays_the_same_to_the_byte(database):
     assert database.read_bytes() == before
 
 
+def kept_key(directory, environ):
+    key = EncryptionKey(directory, environ)
+    key.keep()
+    return key.secret
+
+
 def test_the_key_file_is_made_once_and_moves_to_the_environment(tmp_path):
-    key = load_encryption_key(tmp_path / "a", {})
+    key = kept_key(tmp_path / "a", {})
     assert len(key) == 32
-    assert load_encryption_key(tmp_path / "a", {}) == key != load_encryption_key(tmp_path / "b", {})
+    assert kept_key(tmp_path / "a", {}) == key != kept_key(tmp_path / "b", {})
     environ = {"TRIMTAB_ENCRYPTION_KEY": (tmp_path / "a" / "encryption.key").read_text()}
-    assert load_encryption_key(tmp_path / "c", environ) == key
+    assert kept_key(tmp_path / "c", environ) == key
     assert not (tmp_path / "c").exists()
 
 
 @pytest.mark.parametrize("text", ["hunter2!", "é", b64encode(bytes(16)).decode()])
 def test_a_bad_key_is_refused_without_being_shown(tmp_path, text):
     with pytest.raises(StoreError, match="TRIMTAB_ENCRYPTION_KEY must hold 32 bytes") as refusal:
-        load_encryption_key(tmp_path, {"TRIMTAB_ENCRYPTION_KEY": text})
+        kept_key(tmp_path, {"TRIMTAB_ENCRYPTION_KEY": text})
     assert text not in str(refusal.value)
