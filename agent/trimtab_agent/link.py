@@ -11,9 +11,10 @@ import msgspec
 import tenacity
 
 from trimtab_agent.core.changes import Changes, cancel
-from trimtab_agent.prober import cause_of
 from trimtab_agent.servers import Servers
 from trimtab_shared.config import Config
+from trimtab_shared.config.kinds import with_port
+from trimtab_shared.failures import cause_of
 from trimtab_shared.link import messages
 from trimtab_shared.link.messages import Assign, Heartbeat, Hello, Refusal, ToServer, Welcome
 from trimtab_shared.link.requests import Request
@@ -99,7 +100,9 @@ class Link:
                 continue
             self._problems.clear()
             self.servers.learn(configured, welcome.servers)
-            self.welcome, self.address = welcome, address
+            # Of several servers, the one that was dialled may have redirected to the leader.
+            self.address = welcome.servers[0] if len(welcome.servers) > 1 else address
+            self.welcome = welcome
             joined_at = _now()
             await self._stay(socket, welcome)
             if _now() - joined_at > LONGEST_PAUSE_SECONDS:  # else it must not turn into a spin
@@ -190,13 +193,29 @@ class Link:
 
     def _complain(self, address: str, error: Exception) -> None:
         """Each cause is logged once, however long it lasts."""
-        if isinstance(error, aiohttp.WSServerHandshakeError):
-            cause = f"it answered {error.status}; is that the rpc port of a server that leads?"
-        else:
-            cause = "no answer" if isinstance(error, TimeoutError) else cause_of(error)
+        cause = _explain(error, address, self._config().tls.rpc)
         if self._problems.get(address) != cause:
             self._problems[address] = cause
             log.warning("cannot join the server at %s, and will keep trying: %s", address, cause)
+
+
+def _explain(error: Exception, address: str, with_tls: bool) -> str:
+    cause = cause_of(error)
+    match error:
+        case aiohttp.WSServerHandshakeError(status=503):
+            return "it knows of no leader; its own log says why"
+        case aiohttp.WSServerHandshakeError():
+            return f"it answered {error.status}; is that the rpc port of a server?"
+        case aiohttp.ClientConnectorCertificateError():
+            return f"{cause} (tls.ca_file must hold the server's CA)"
+        case aiohttp.ClientConnectorError():
+            reached = with_port(error.host, error.port or 0)
+            return cause if reached == address.lower() else f"{cause}, at its leader {reached}"
+        case aiohttp.ServerDisconnectedError() | aiohttp.ClientOSError():
+            # A server that takes the connection but not its TLS hangs up without a word.
+            doubt = "trust the CA of tls.cert_file" if with_tls else "want tls.rpc"
+            return f"it hung up; does it {doubt}?"
+    return cause
 
 
 async def _receive(socket: aiohttp.ClientWebSocketResponse) -> messages.ToAgent:

@@ -1,12 +1,12 @@
 """One try of an http or a tcp check."""
 
 import asyncio
-import os
 
 import aiohttp
 
 from trimtab_agent.core.environment import host_and_port
 from trimtab_agent.core.runtime import Outcome
+from trimtab_shared.failures import cause_of
 from trimtab_shared.model.service import Check
 
 MAX_OUTPUT_BYTES = 3 << 10
@@ -25,15 +25,6 @@ class NetworkProber:
         except (aiohttp.ClientError, OSError, ValueError) as error:
             return Outcome(False, f"{host_and_port(address, port)}: {cause_of(error)}")
         return Outcome(True, "connected")
-
-
-def cause_of(error: BaseException) -> str:
-    """Why a connection failed, without what the libraries add."""
-    if isinstance(error, aiohttp.ClientSSLError):
-        return str(error.__cause__ or error)
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno) if error.errno > 0 else str(error.strerror)
-    return str(error) or type(error).__name__
 
 
 async def _get(check: Check, address: str, port: int) -> Outcome:

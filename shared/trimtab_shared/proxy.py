@@ -9,6 +9,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from trimtab_shared.failures import cause_of
 from trimtab_shared.tls import Dialling
 
 # The node whose agent the caller asked: what "this node" means to the server.
@@ -76,8 +77,7 @@ async def forward(
     except (aiohttp.ClientError, OSError) as error:
         if isinstance(request.content.exception(), web.RequestPayloadError):
             return web.Response(status=400, text=BADLY_ENCODED)
-        cause = str(error) or "no answer"
-        return web.Response(status=503, text=f"cannot reach the server at {url}: {cause}")
+        return web.Response(status=503, text=f"cannot reach the server at {url}: {cause_of(error)}")
 
 
 async def _relay(request: web.Request, answer: aiohttp.ClientResponse) -> web.StreamResponse:

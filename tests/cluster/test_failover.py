@@ -65,6 +65,11 @@ def assert_undisturbed(cluster, server):
     assert cluster.task_pids() == cluster.pids
 
 
+def test_an_agent_that_was_redirected_names_the_leader(pair):
+    leader, _ = roles(pair)
+    assert re.findall(r"joined the server at (\S+)", pair.agents[1].log)[-1] == leader.rpc_address
+
+
 def test_a_compressed_body_gets_the_same_answer_at_every_port(pair):
     sound = gzip.compress(b'{"Items": {"k": "v"}}')
     too_large = gzip.compress(b" " * (9 << 20))
@@ -191,3 +196,8 @@ def test_with_tls_and_acls_a_follower_asks_in_its_callers_name_and_for_its_own_n
     (node,) = wait_for(lambda: follower.api.get("/v1/nodes"))
     assert follower.api.get("/v1/agent/self")["stats"]["client"]["node_id"] == node["ID"]
     assert "client" not in leader.api.get("/v1/agent/self")["stats"]
+
+    leader.kill()
+    refusal = follower.api.request("GET", "/v1/nodes")
+    assert refusal.text == f"cannot reach the server at {leader.api.url}: Connection refused"
+    wait_for(lambda: follower.api.get("/v1/nodes"))

@@ -211,6 +211,22 @@ def test_an_agent_proves_its_role_its_membership_and_its_node(secured):
     assert "another secret" in asyncio.run(reason(node_id=secured.agent.node_id))
 
 
+def test_an_agent_with_the_wrong_certificates_says_which(secured, tmp_path):
+    run_cli("init", "-server=127.0.0.1", tmp_path / "other")
+    other = tmp_path / "other" / "agent"
+    mistakes = {
+        f'ca_file = "{other}/ca.pem"': "tls.ca_file must hold the server's CA",
+        f'cert_file = "{other}/agent.pem"\nkey_file = "{other}/agent-key.pem"': "of tls.cert_file",
+        "rpc = false": "does it want tls.rpc?",
+    }
+    agent = secured._install(secured.cluster.add_agent(start=False), "agent")
+    for mistake, advice in mistakes.items():
+        agent.configure(f"tls {{\n{mistake}\n}}", "wrong")
+        agent.start()
+        wait_for(lambda advice=advice: advice in agent.log)
+        agent.stop()
+
+
 def test_an_agent_gets_nothing_of_another_node(secured, shop):
     node_id = str(uuid.uuid4())
 

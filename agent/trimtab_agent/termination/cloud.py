@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import aiohttp
 
-from trimtab_agent.prober import cause_of
+from trimtab_shared.failures import cause_of
 
 MAX_REPLY_BYTES = 1 << 20
 
@@ -64,6 +64,5 @@ class Metadata:
                 while piece := await response.content.read(MAX_REPLY_BYTES - len(body)):
                     body += piece
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            cause = "no answer" if isinstance(error, TimeoutError) else cause_of(error)
-            raise CloudError(f"{url}: {cause}") from error
+            raise CloudError(f"{url}: {cause_of(error)}") from error
         return body.decode(errors="replace").strip()
