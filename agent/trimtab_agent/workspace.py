@@ -26,8 +26,6 @@ from trimtab_shared.model.task import Task
 
 log = logging.getLogger(__name__)
 
-# About 30 s for a node that is out of reach. Time without a server does not count.
-MIGRATION_ATTEMPTS = 10
 # A container's user may be anyone. The directories above these keep the host's users out.
 _SHARED = 0o777
 
@@ -110,20 +108,28 @@ class Directories:
             if not spec.group.ephemeral_disk.migrate:
                 raise StreamError(404, "it is not on this node")
             note(f"Fetching the disk of allocation {previous[:8]}")
-            await self._import(spec.id)
+            await self._import(spec.id, note)
         except StreamError as error:
             message = f"Starting with an empty disk, not that of allocation {previous[:8]}: {error}"
             log.warning("allocation %s: %s", spec.id, message)
             note(message)
 
-    async def _import(self, alloc: str) -> None:
+    async def _import(self, alloc: str, note: Callable[[str], None]) -> None:
+        """Try until the disk arrives, or the server or its node says that it is gone."""
+        causes: set[str] = set()
+
+        def explain(failed: tenacity.RetryCallState) -> None:
+            assert failed.outcome is not None
+            if (cause := str(failed.outcome.exception())) not in causes:
+                causes.add(cause)
+                note(f"Waiting for the disk: {cause}")
+
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(
                 lambda error: isinstance(error, StreamError) and error.status >= 500
             ),
-            wait=tenacity.wait_exponential_jitter(initial=0.25, max=5, jitter=0.25),
-            stop=tenacity.stop_after_attempt(MIGRATION_ATTEMPTS),
-            reraise=True,
+            wait=tenacity.wait_exponential_jitter(initial=0.25, max=15, jitter=0.25),
+            before_sleep=explain,
         ):
             await self._link.changes.until(lambda: self._link.up)
             with attempt, self._link.open(ImportDisk(alloc)) as stream:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import wait_for
 from tests.support.jobs import shell_job
-from tests.support.tasks import logs
+from tests.support.tasks import events, logs
 
 # Its last words are written as it stops, so a disk that is taken too early lacks them.
 DIARY = """
@@ -22,9 +22,9 @@ def cluster(module_cluster):
     return module_cluster
 
 
-def submit(cluster, job, version, disk, node=""):
+def submit(cluster, job, version, disk, node="", more=""):
     where = f'constraint {{\n attribute = "${{node.unique.name}}"\n value = "{node}"\n }}'
-    group = f"ephemeral_disk {{\n {disk}\n }}\n update {{ max_parallel = 0 }}\n"
+    group = f"ephemeral_disk {{\n {disk}\n }}\n update {{ max_parallel = 0 }}\n{more}\n"
     env = f'env {{ VERSION = "{version}" }}'
     cluster.submit(shell_job(job, DIARY, group=group + (node and where), task=env))
 
@@ -68,6 +68,42 @@ def test_a_migration_outlasts_a_restart_of_the_server(cluster):
     source.resume()
     cluster.start(cluster.server)
     assert inherited(cluster, "patient")[1] == ["one", "one"]
+
+
+def strand(cluster, job, more=""):
+    """Move a job, and kill the agent that holds its disk before the disk is fetched."""
+    run(cluster, job, "one", "migrate = true", "agent-1", more)
+    source, destination = cluster.agents
+    destination.pause()
+    submit(cluster, job, "two", "migrate = true", "agent-2", more)
+    wait_for(lambda: cluster.allocations(job, "complete"))
+    source.kill()
+    destination.resume()
+
+
+def wait_for_note(cluster, job, version, text):
+    def noted():
+        alloc = cluster.allocations(job)[-1]
+        return alloc["JobVersion"] == version and text in str(events(cluster, alloc, "Task Setup"))
+
+    wait_for(noted)
+
+
+def test_a_migration_waits_for_the_old_node_even_through_another_update(cluster):
+    strand(cluster, "stranded")
+    waiting = "Waiting for the disk: the agent of agent-1 is not connected"
+    wait_for_note(cluster, "stranded", 1, waiting)
+    submit(cluster, "stranded", "three", "migrate = true", "agent-2")
+    wait_for_note(cluster, "stranded", 2, waiting)
+    cluster.start(cluster.agents[0])
+    assert inherited(cluster, "stranded")[1] == ["one", "one"]
+
+
+def test_a_disk_is_given_up_with_its_node(cluster):
+    strand(cluster, "bereft", 'disconnect { lost_after = "1s" }')
+    assert inherited(cluster, "bereft")[1] == []
+    wait_for_note(cluster, "bereft", 1, "the node that holds it has been given up")
+    cluster.start(cluster.agents[0])
 
 
 def test_an_ordinary_disk_starts_empty(cluster):

@@ -85,6 +85,7 @@ class AllocRunner:
             health_epoch=record.verdict.epoch if record.verdict else 0,
             services=self.services.instances(),
             tasks=msgspec.msgpack.encode({name: task.state for name, task in self.tasks.items()}),
+            lacks_disk=bool(self.spec.assignment.inherits) and not record.prepared,
         )
 
     # Orders. Each returns at once; `run` carries it out.

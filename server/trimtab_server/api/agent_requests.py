@@ -13,6 +13,7 @@ from trimtab_server.control import nodes, variables
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.control.sealing import unseal
 from trimtab_server.control.sessions import Session
+from trimtab_server.scheduler.silence import is_disk_given_up
 from trimtab_server.state import catalogue
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
 from trimtab_server.state.records.acl import AclPolicy
@@ -152,6 +153,8 @@ class AgentRequests:
         source = self._state.allocs.find(alloc.inherits)
         if source is None:
             raise NotFound("the allocation that held the disk is no longer known")
+        if is_disk_given_up(self._state, source, self._plane.world.now()):
+            raise NotFound("the node that holds it has been given up")
         with self._plane.sessions.streams(source.node).open(ExportDisk(source.id)) as export:
             async for piece in export.values(bytes):
                 await stream.write(piece)

@@ -140,13 +140,14 @@ def _apply_report(draft: Draft, alloc: Allocation, said: AllocReport) -> None:
     ready, services = said.ready and not ended, () if ended else said.services
     before = (alloc.status, alloc.description, alloc.ready, alloc.healthy, alloc.services)
     if before != (said.status, said.description, ready, healthy, services) or (
-        alloc.tasks != said.tasks
+        (alloc.tasks, alloc.lacks_disk) != (said.tasks, said.lacks_disk)
     ):
         touch(
             draft,
             alloc,
             status=said.status,
             description=said.description,
+            lacks_disk=said.lacks_disk,
             ready=ready,
             healthy=healthy,
             healthy_at=alloc.healthy_at if healthy == alloc.healthy else draft.now,

@@ -6,6 +6,7 @@ from typing import Any
 from trimtab_server.scheduler.fit import Fit, address_of
 from trimtab_server.scheduler.rules import reserved_ports
 from trimtab_server.state.changes import evaluate
+from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
@@ -69,7 +70,8 @@ class Allocator:
         draft, profile = self._draft, self._profile
         self._eval_id = self._eval_id or evaluate(draft, profile.job, trigger).id
         if previous is not None:
-            inherits = "" if fields.get("canary") else _disk_to_inherit(profile, previous, node)
+            keeps_disk = profile.keeps_disk and not fields.get("canary")
+            inherits = _disk_to_inherit(draft.state, profile, previous, node) if keeps_disk else ""
             lineage = {"previous": previous.id, "moved_at": previous.moved_at, "inherits": inherits}
             fields = {"held": True} | lineage | fields
         if "id" not in fields:
@@ -94,11 +96,12 @@ class Allocator:
         )
 
 
-def _disk_to_inherit(profile: Profile, previous: Allocation, node: int) -> str:
-    if not profile.keeps_disk:
-        return ""
+def _disk_to_inherit(state: State, profile: Profile, previous: Allocation, node: int) -> str:
+    source = state.allocs.find(previous.inherits)
+    # Fetching leaves the source whole, so it does no harm if the disk has arrived since the report.
+    fetching = previous.lacks_disk and source is not None and source.node != previous.node
     # One that never got to run has nothing of its own, and passes on what it was to inherit.
-    if previous.inherits and not previous.tasks:
+    if previous.inherits and (fetching or not previous.tasks):
         return (
             previous.inherits
             if previous.node == node or profile.group.ephemeral_disk.migrate

@@ -44,7 +44,9 @@ def spent_allocations(state: State, job: int, group: str) -> list[Allocation]:
     """Those that nothing depends on: no slot, no move, and no disk that is yet to be taken over."""
     copies = state.copies(job, group).values()
     needed = {
-        alloc.inherits for alloc in copies if alloc.inherits and alloc.wanted and not alloc.ready
+        alloc.inherits
+        for alloc in copies
+        if alloc.lacks_disk or (alloc.inherits and alloc.wanted and not alloc.ready)
     }
     moving = {key for m in state.moves.of(job).values() for key in (m.source, m.copy)}
     spec = state.current(state.jobs[job]).spec

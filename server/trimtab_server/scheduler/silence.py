@@ -45,6 +45,17 @@ def is_to_be_replaced(draft: Draft, alloc: Allocation) -> bool:
     return policy.replace and _waited(draft, alloc, policy.stop_on_client_after or 0)
 
 
+def is_disk_given_up(state: State, alloc: Allocation, now: int) -> bool:
+    """An ended allocation's disk is waited for as long as a running one would be."""
+    node = state.nodes.get(alloc.node)
+    if node is None:
+        return True
+    if node.status != "down" or node.spared:
+        return False
+    wait = _wait_until_lost(state.profile(alloc))
+    return wait is not None and now >= node.status_since + (wait or STATEFUL_WAIT)
+
+
 def _is_awaited(state: State, alloc: Allocation) -> bool:
     """One that was told to stop may not have heard, so what must not overlap it waits as well."""
     if alloc.desired == "run":

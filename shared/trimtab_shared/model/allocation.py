@@ -67,6 +67,8 @@ class AllocReport(msgspec.Struct, frozen=True, array_like=True):
     services: tuple[ServiceInstance, ...] = ()
     # MessagePack of dict[str, TaskState]. The server stores it unread.
     tasks: bytes = b""
+    # The disk that it inherits has not arrived.
+    lacks_disk: bool = False
 
 
 class Footprint(msgspec.Struct, frozen=True, array_like=True):

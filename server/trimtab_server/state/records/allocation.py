@@ -66,6 +66,7 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     failures: tuple[Failure, ...] = ()
     move_reason: str = ""
     moved_at: int = 0
+    lacks_disk: bool = False  # its agent says that the one it inherits has not arrived
 
     @property
     def identity(self) -> str:
