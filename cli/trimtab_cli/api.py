@@ -197,6 +197,8 @@ class Api:
     def _advice(self, error: Exception) -> str:
         # A server that takes the connection but not its TLS hangs up without a word.
         if isinstance(error, ConnectionResetError | BrokenPipeError | ssl.SSLError):
+            if self._endpoint.secure and not self.connection.client_cert:
+                return "It may want a -client-cert and its -client-key, or an http:// address."
             if self._endpoint.secure:
                 return "It may want another -client-cert, or an http:// address."
             return "Is it running? If it uses TLS, its address starts with https://."
@@ -241,8 +243,14 @@ def _tls_context(connection: Connection) -> ssl.SSLContext:
         else:
             context.load_default_certs()
         if connection.client_cert:
-            reading = f"{connection.client_cert} with its key {connection.client_key}".strip()
-            context.load_cert_chain(connection.client_cert, connection.client_key or None)
+            key = connection.client_key
+            reading = connection.client_cert
+            reading += f" with its key {key}" if key else " without a -client-key"
+            context.load_cert_chain(connection.client_cert, key or None)
     except OSError as error:
-        raise CliError(f"Cannot load the certificate {reading}: {error.strerror}.") from None
+        cause = error.strerror
+        if isinstance(error, ssl.SSLError):
+            mismatch = error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH")
+            cause = "the key is another certificate's" if mismatch else "expected PEM"
+        raise CliError(f"Cannot load the certificate {reading}: {cause}.") from None
     return context

@@ -2,7 +2,8 @@
 
 from trimtab_cli.api import Api
 from trimtab_cli.command import command
-from trimtab_cli.output import status, table
+from trimtab_cli.errors import Unreachable
+from trimtab_cli.output import status, table, warn
 from trimtab_cli.units import host_port
 from trimtab_cli.view import View, viewed
 
@@ -14,7 +15,11 @@ def members(api: Api, view: View) -> None:
     servers = api.get("/agent/members")["Members"]
     if view.dump(servers):
         return
-    leader = api.get("/status/leader")
+    try:
+        leader = api.get("/status/leader")
+    except Unreachable as error:
+        leader = None
+        warn(str(error))
     table(
         ("Name", "Address", "Port", "Status", "Leader", "Build", "Datacenter", "Region"),
         (

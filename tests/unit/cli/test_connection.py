@@ -103,6 +103,18 @@ def test_the_tls_flags(trimtab, server, tmp_path, monkeypatch):
     trimtab("status", "-tls-skip-verify", shown)
     assert "is not trusted" in trimtab("status", named, shown, code=1).err
     assert "mismatch" in trimtab("status", f"-ca-cert={ours}", shown, code=1).err
-    assert "Cannot reach" in trimtab("status", f"-ca-cert={ours}", named, code=1).err
+    assert "want a -client-cert" in trimtab("status", f"-ca-cert={ours}", named, code=1).err
+    assert "another certificate's" in trimtab("status", shown, f"-client-key={ours}", code=1).err
+    (tmp_path / "client.pem").write_text("no key")
+    assert "without a -client-key" in trimtab("status", shown, code=1).err
     assert "certificate gone.pem" in trimtab("status", "-ca-cert=gone.pem", code=1).err
     assert len(server.requests) == 3
+
+
+def test_the_servers_are_listed_while_none_leads(trimtab, server):
+    member = {"Name": "a", "Addr": "127.0.0.1", "Port": 4647, "Status": "alive", "Tags": {}}
+    server.on("GET /v1/agent/members", {"Members": [member]})
+    server.on("GET /v1/status/leader", (503, b"No cluster leader"))
+    printed = trimtab("server", "members")
+    assert printed.out.splitlines()[1].split()[:5] == ["a", "127.0.0.1", "4647", "alive", "false"]
+    assert "No cluster leader" in printed.err
