@@ -28,6 +28,11 @@ class Need(NamedTuple):
     # the need must be met in some namespace; the handler then calls `Call.admit`.
     deferred: bool = False
 
+    def __str__(self) -> str:
+        if not self.capabilities:
+            return "a management token" if self.scope == "management" else "a token"
+        return f"the {self.scope} capability {' or '.join(self.capabilities)}"
+
 
 OPEN = Need("open")
 ANY_TOKEN = Need("token")  # the handler shows only what `Call.may` allows

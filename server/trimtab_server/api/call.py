@@ -137,7 +137,9 @@ class Call:
     def admit(self, namespace: str, path: str | None = None) -> None:
         """Refuse the call unless the route's need is met in this namespace."""
         if not self.may(self.need, namespace, path):
-            raise denied(self.caller.reason if isinstance(self.caller, Stranger) else "")
+            if isinstance(self.caller, Stranger):
+                raise denied(self.caller.reason)
+            raise denied(f"this needs {self.need}")
 
     def sees(self, namespace: str, path: str | None = None) -> bool:
         """Whether a list shows what is in this namespace: it was asked for, and is allowed."""

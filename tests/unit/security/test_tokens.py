@@ -71,6 +71,19 @@ def test_an_expired_token_is_told_so_and_then_collected(api):
     assert lasting.get("/v1/acl/token/self")["ExpirationTTL"] == "1h0m0s"
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "need"),
+    [
+        ("GET", "/v1/job/web", "the namespace capability read-job"),
+        ("GET", "/v1/operator/snapshot", "the operator capability snapshot-save"),
+        ("PUT", "/v1/system/gc", "a management token"),
+    ],
+)
+def test_a_token_that_may_too_little_is_told_what_it_lacks(api, method, path, need):
+    refusal = api.holder(NODES).request(method, path)
+    assert refusal.text == f"Permission denied: this needs {need}"
+
+
 def test_a_client_reads_its_own_token_and_policies_alone(api):
     one, other = api.holder(NODES), api.holder(NODES)
     assert [policy["Name"] for policy in one.get("/v1/acl/policies")] == one.policies
