@@ -93,6 +93,12 @@ def test_an_interface_that_is_absent_is_named(tmp_path):
         node_with(tmp_path, network_interface="absent0")
 
 
+def test_the_default_dynamic_ports_are_below_the_kernels_own_range(tmp_path):
+    node = node_with(tmp_path)
+    first_ephemeral = 32768  # of Linux, unless it is told otherwise
+    assert 1024 <= node.min_dynamic_port < node.max_dynamic_port < first_ephemeral
+
+
 def test_dynamic_ports_in_the_kernels_own_range_get_a_warning(tmp_path):
     node = node_with(tmp_path, min_dynamic_port=1024, max_dynamic_port=65535)
     assert any("ephemeral range" in doubt for doubt in doubts(node, ClientConfig()))
