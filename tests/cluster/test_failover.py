@@ -201,3 +201,12 @@ def test_with_tls_and_acls_a_follower_asks_in_its_callers_name_and_for_its_own_n
     refusal = follower.api.request("GET", "/v1/nodes")
     assert refusal.text == f"cannot reach the server at {leader.api.url}: Connection refused"
     wait_for(lambda: follower.api.get("/v1/nodes"))
+
+
+def test_servers_that_advertise_one_address_say_so(cluster, postgres):
+    url = postgres.new_database()
+    first = add_server_on(cluster, url)
+    second = add_server_on(cluster, url, f'advertise {{ rpc = "{first.rpc_address}" }}')
+    for one, other in (first, second), (second, first):
+        complaint = f"{other.name} advertises {first.rpc_address} too"
+        wait_for(lambda one=one, complaint=complaint: complaint in one.log)

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +13,7 @@ from trimtab_server.leadership.term import Term
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Unavailable
 from trimtab_server.store import Store, StoreAway, StoreError
-from trimtab_server.store.election import POLL_SECONDS, Election, Standing
+from trimtab_server.store.election import POLL_SECONDS, Election, Peer, Standing
 from trimtab_shared.config import Config
 from trimtab_shared.link.messages import KnownServers
 
@@ -93,12 +93,24 @@ class Seat:
                 self.standing, self.trouble = before._replace(store=None), str(error)
             if (leader := self.standing.leader) and leader != before.leader:
                 log.info("following %s at %s", leader.name, leader.http)
+            self._check_addresses(set(self.standing.peers) - set(before.peers))
             if self.term and self.standing.peers != before.peers:
                 api = self.term.api
                 api.plane.sessions.broadcast(KnownServers(api.link_addresses()))
             self._asked_at = asked_at
             self._announce()
             await asyncio.sleep(asked_at + POLL_SECONDS - loop.time())
+
+    def _check_addresses(self, peers: Iterable[Peer]) -> None:
+        """A config that was copied whole works, until the day that this server has to take over."""
+        for member, alive in peers:
+            if alive and member.rpc == self.config.advertised("rpc"):
+                log.error(
+                    "the server %s advertises %s too, so agents can find only one of the two: "
+                    "give each its own `advertise` block",
+                    member.name,
+                    member.rpc,
+                )
 
     async def _lead(self) -> None:
         try:
