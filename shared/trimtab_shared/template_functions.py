@@ -3,7 +3,8 @@
 import re
 
 _LANGUAGE = """
-    and call eq ge gt html index js le len lt ne not or print printf println slice urlquery
+    and call eq executeTemplate ge gt html index js le len lt ne not or print printf println slice
+    urlquery
 """
 _INPUTS = """
     env envOrDefault file key keyExists keyOrDefault ls mustEnv nomadService nomadServices nomadVar

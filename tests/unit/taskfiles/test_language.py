@@ -35,11 +35,17 @@ def test_output_is_nomads(case):
 
 
 def test_the_list_for_validation_is_what_exists():
-    assert {*functions(Reads(Job(b""))), *BUILT_IN, "and", "or"} - SUPPORTED == {
-        "sprig_bcrypt",
-        "sprig_htpasswd",
-    }
-    assert SUPPORTED.issubset({*functions(Reads(Job(b""))), *BUILT_IN, "and", "or"})
+    existing = {*functions(Reads(Job(b""))), *BUILT_IN, "and", "or", "executeTemplate"}
+    assert existing - SUPPORTED == {"sprig_bcrypt", "sprig_htpasswd"}
+    assert SUPPORTED.issubset(existing)
+
+
+def test_a_defined_template_gives_its_output_as_a_value():
+    defined = '{{ define "a" }}é{{ . }}{{ end }}{{ define "b" }}b{{ end }}'
+    used = '<{{ executeTemplate "a" 1 | toUpper }}{{ executeTemplate "b" | len }}>'
+    assert text(defined + used) == "<É11>"
+    endless = '{{ define "a" }}{{ executeTemplate "a" }}{{ end }}{{ template "a" }}'
+    assert "nests too deeply" in outcome_of(endless).error
 
 
 @pytest.mark.parametrize(

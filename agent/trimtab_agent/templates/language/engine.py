@@ -68,7 +68,7 @@ class _Run:
         self.position = 0
         self.calling = ""
         self._defined = {definition.name: definition.body for definition in template.definitions}
-        self._functions = functions
+        self._functions = {**functions, "executeTemplate": self._capture}
         self._strict = strict
         self._steps = 0
 
@@ -97,10 +97,21 @@ class _Run:
                     raise _Continue
                 case nodes.TemplateCallNode() | nodes.BlockNode():
                     self.position = node.start
-                    if node.name not in self._defined:
-                        raise LookupError(f'no template is named "{node.name}"')
                     value = self._pipeline(node.pipeline, dot, scope) if node.pipeline else None
-                    self.block(self._defined[node.name], value, ChainMap({"$": value}))
+                    self._include(node.name, value)
+
+    def _include(self, name: str, dot: object) -> None:
+        if name not in self._defined:
+            raise LookupError(f'no template is named "{name}"')
+        self.block(self._defined[name], dot, ChainMap({"$": dot}))
+
+    def _capture(self, name: str, dot: object = None) -> str:
+        """What a defined template writes, as a value."""
+        start = len(self.output)
+        self._include(name, dot)
+        text = from_bytes(bytes(self.output[start:]))
+        del self.output[start:]
+        return text
 
     def _step(self) -> None:
         self._steps += 1
