@@ -169,7 +169,7 @@ class Api:
         message = text[:4000] or f"The server answered with status {status}."
         if status in (502, 503, 504):
             return Unreachable(message)
-        if status == 403 and not self.connection.token:
+        if status == 403 and "Permission denied" in text and not self.connection.token:
             message += "\nNo token was sent: pass -token or set TRIMTAB_TOKEN."
         return Refused(message, status, text)
 

@@ -52,6 +52,11 @@ def test_an_unhappy_answer_is_one_message(trimtab, server, answer, message):
     assert message in trimtab("job", "status", code=1).err
 
 
+def test_no_token_is_asked_for_where_none_would_help(trimtab, server):
+    server.on(JOBS, (403, b"the path leads into a private directory"))
+    assert "token" not in trimtab("job", "status", code=1).err
+
+
 def test_a_jobs_id_stays_one_piece_of_the_path(trimtab, server):
     server.on("GET /v1/job/a%2Fb%20%3F%23%C3%A9", {"ID": "a/b ?#é", "Namespace": "default"})
     assert trimtab("job", "inspect", "-t", "{{.ID}}", "a/b ?#é").out == "a/b ?#é\n"
