@@ -109,3 +109,17 @@ def test_a_disk_is_given_up_with_its_node(cluster):
 def test_an_ordinary_disk_starts_empty(cluster):
     run(cluster, "plain", "one", "", "agent-1")
     assert run(cluster, "plain", "two", "", "agent-1")[1] == []
+
+
+def test_a_drained_node_may_go_as_soon_as_its_drain_is_complete(cluster):
+    for job in cluster.api.get("/v1/jobs"):  # they are tied to their nodes, and would hold it up
+        cluster.api.delete(f"/v1/job/{job['ID']}")
+    quick = 'migrate { min_healthy_time = "100ms" }'
+    old, _ = run(cluster, "drained", "one", "migrate = true", "", quick)
+    source = cluster.agent_of(old)
+    cluster.cli("node", "drain", "-enable", "-yes", "-detach", source.node_id)
+    wait_for(lambda: cluster.node(source)["LastDrain"]["Status"] == "complete")
+    source.kill()
+    assert inherited(cluster, "drained")[1] == ["one", "one"]
+    cluster.start(source)
+    cluster.cli("node", "eligibility", "-enable", source.node_id)
