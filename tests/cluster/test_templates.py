@@ -61,6 +61,14 @@ def test_a_task_waits_for_its_variable_and_restarts_when_it_changes(cluster):
     assert [each["ID"] for each in cluster.wait_running("words")] == [alloc["ID"]]
 
 
+def test_other_delimiters_leave_braces_alone_and_perms_make_a_script(cluster):
+    data = "#!/bin/sh\necho '{{ $labels.job }} [[ env \"NOMAD_DC\" ]]' > local/said; sleep 3600"
+    settings = 'left_delimiter = "[["\n right_delimiter = "]]"\n perms = "755"'
+    cluster.submit(shell_job("braces", "exec local/out", task=template(data, more=settings)))
+    (alloc,) = cluster.wait_running("braces")
+    wait_for(lambda: cat(cluster, alloc, "local/said") == "{{ $labels.job }} dc1\n")
+
+
 def test_a_task_that_deletes_its_env_file_keeps_its_variables_for_its_checks(cluster):
     check = """service {
       name = "tidy"
