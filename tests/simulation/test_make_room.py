@@ -1,6 +1,6 @@
 """Work that fits nowhere: moves first, and eviction where no move helps."""
 
-from tests.simulation.jobs import CHECKED, STICKY, job, on_meta, static_port
+from tests.simulation.jobs import CHECKED, STICKY, block, job, on_meta, static_port
 from trimtab_server.control import jobs, settings
 
 
@@ -143,6 +143,13 @@ def test_victims_for_cpu_memory_and_a_port_add_up(sim):
     )
     sim.deploy(job("new", cpu=600, memory=600, priority=90, group=static_port(443)))
     assert sorted(sim.rules.evicted) == ["busy.main[0]", "hungry.main[0]", "listening.main[0]"]
+
+
+def test_victims_for_disk_add_up(sim):
+    sim.join()  # with 100,000 MB
+    sim.deploy(job("small", 10, group=block("ephemeral_disk", size=10_000)))
+    sim.deploy(job("large", priority=90, group=block("ephemeral_disk", size=35_000)))
+    assert (len(sim.rules.evicted), len(sim.processes("large"))) == (4, 1)
 
 
 def test_a_group_with_copies_to_spare_goes_before_a_last_copy(sim):

@@ -109,6 +109,17 @@ def test_a_stop_first_group_moves_only_while_another_copy_is_healthy(sim):
     assert sim.fewest_answering("pair") == 1
 
 
+def test_a_copy_that_was_stopped_to_move_finds_its_destination_held(sim):
+    sim.join(memory=200)
+    sim.deploy(job("pair", 2, group=STOP_FIRST, STOP=4))
+    sim.join(memory=200)
+    sim.until(lambda: sim.rules.stops)
+    assert sim.spread("pair") == [2, 0]  # The old copy is still exiting.
+    sim.submit(job("latecomer", memory=200, priority=45))
+    sim.rest()
+    assert (sim.spread("pair"), sim.outcomes()) == ([1, 1], ["done"])
+
+
 def test_a_stop_first_copy_that_fails_goes_back_to_the_room_that_was_held(sim):
     sim.join(memory=200)
     sim.deploy(job("pair", 2, group=STOP_FIRST))
