@@ -14,7 +14,7 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.codec import encode_plan
 from trimtab_server.state.draft import Draft, Moment, Plan, drafting
 from trimtab_server.state.errors import Refused, Unavailable
-from trimtab_server.store import Store, StoreError
+from trimtab_server.store import Store, StoreAway, StoreError
 from trimtab_shared.model.base import SECOND
 
 P = ParamSpec("P")
@@ -126,7 +126,8 @@ class Writer:
                 log.error("commit failed: %s", error, exc_info=not isinstance(error, StoreError))
             self.failure = str(error)
             self._alarms.set(dict.fromkeys(due, moment.now + int(RETRY_SECONDS * SECOND)))
-            _fail(batch, Unavailable(f"the change was not stored: {error}"))
+            fate = "may or may not have been" if isinstance(error, StoreAway) else "was not"
+            _fail(batch, Unavailable(f"the change {fate} stored: {error}"))
             return
         if step:
             log.warning("the clock jumped by %+.0f s: deadlines were moved along", step / SECOND)

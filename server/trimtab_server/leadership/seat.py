@@ -162,14 +162,15 @@ class Seat:
         self._restore = _Restore(state, asyncio.get_running_loop().create_future())
         self._announce()
         if failure := await asyncio.shield(self._restore.outcome):
-            raise Unavailable(f"restoring the snapshot failed: {failure}")
+            raise Unavailable(failure)
 
     async def _replace(self, store: Store, state: State, ended: ControlPlane) -> str:
         index = ended.state.index + 1  # its last commit may be stored, and not applied
         try:
             await self._in_thread(lambda: store.replace(snapshots.rows_after(state, index)))
         except StoreError as error:
-            return str(error)
+            fate = "may or may not have been" if isinstance(error, StoreAway) else "was not"
+            return f"the snapshot {fate} restored: {error}"
         log.warning("restored a snapshot: the cluster gets a new ID")
         return ""
 

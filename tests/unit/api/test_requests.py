@@ -10,6 +10,7 @@ from tests.support import trials
 from trimtab_server.api import app
 from trimtab_server.api.bodies import MAX_BODY_BYTES
 from trimtab_server.control import nodes
+from trimtab_server.store import StoreAway
 
 
 def test_no_two_routes_are_the_same():
@@ -86,6 +87,15 @@ def test_a_store_that_fails_gives_503_and_reads_go_on(api, monkeypatch):
     assert (status, text) == (503, "the change was not stored: the disk is full")
     assert api.get("/v1/jobs") == []
     assert api.request("GET", "/v1/agent/health").status == 503
+
+
+def test_a_write_whose_answer_is_lost_is_not_called_unstored(api, monkeypatch):
+    def hang_up(*_):
+        raise StoreAway("no answer")
+
+    monkeypatch.setattr("trimtab_server.store.MemoryStore.commit", hang_up)
+    refusal = api.refusal("PUT", "/v1/var/a", {"Items": {"k": "v"}})
+    assert refusal == (503, "the change may or may not have been stored: no answer")
 
 
 VALUES = [None, True, 0, -1, 1, 2**63 - 1, -(2**63), 1.5, "", "main", "é\0", [], ["x"], [1], {}]
