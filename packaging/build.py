@@ -14,6 +14,9 @@ ROOT = Path(__file__).resolve().parents[1]
 _DEBIAN = ROOT / "packaging/debian"
 _ENVIRONMENT = Path("opt/trimtab")
 _EXTRAS = "aws,postgres"
+# The services that trimtab calls, and those that boto3 gets credentials from. The descriptions of
+# the other 400 would be two fifths of the package's files.
+_AWS_SERVICES = ("autoscaling", "sqs", "signin", "sso", "sso-oidc", "sts")
 _PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 # The environment links to its interpreter, so that must be one that the package can depend on.
 _PYTHON = Path("/usr/bin/python3").resolve()
@@ -79,6 +82,9 @@ def _add_environment(tree: Path, wheel: Path) -> None:
     _write(environment / "pyvenv.cfg", f"home = {_PYTHON.parent}\n")
     for tests in list(environment.glob("lib/*/site-packages/numpy/**/tests")):
         shutil.rmtree(tests)
+    for service in environment.glob("lib/*/site-packages/botocore/data/*/"):
+        if service.name not in _AWS_SERVICES:
+            shutil.rmtree(service)
 
     # The server cannot write bytecode, and would compile everything at each start.
     _run(python, "-m", "compileall", "-q", "-j0", "-s", tree, "-p", "/", environment / "lib")

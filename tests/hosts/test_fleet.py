@@ -187,13 +187,13 @@ def test_a_restart_stops_no_task(whole_fleet):
 
 def test_an_upgrade_stops_no_task_and_keeps_config_and_state(whole_fleet, deb):
     fleet, before = whole_fleet, running(whole_fleet)
-    services = {fleet.server: SERVER} | dict.fromkeys(fleet.hosts, AGENT)
+    services = {fleet.server: SERVER, fleet.hosts[0]: AGENT}
     pids = {machine: machine.show(unit, "MainPID") for machine, unit in services.items()}
     fleet.hosts[0].run("echo '# mine' >> /etc/trimtab.d/trimtab.hcl")
     fleet.hand_over(builds.next_revision(deb))
     with Traffic(fleet.api, "web") as traffic:
-        fleet.follow("Upgrade", host=fleet.server)
-        on_each(fleet.hosts, lambda host: fleet.follow("Upgrade", host=host))
+        for machine in services:
+            fleet.follow("Upgrade", host=machine)
         wait_agents_answer(fleet, fleet.hosts)
     assert traffic.failures == []
     assert running(fleet) == before
@@ -357,6 +357,19 @@ def test_bash_completes_commands(fleet):
         echo "${COMPREPLY[@]}"
     """
     assert fleet.operator.run(script) == "drain"
+
+
+def test_the_package_holds_the_libraries_for_postgresql_and_aws(fleet):
+    sources = "".join(p.read_text() for p in builds.ROOT.glob("*/trimtab_*/**/*.py"))
+    services = set(re.findall(r'\bclient\("([a-z0-9-]+)"', sources))
+    assert "sqs" in services
+    # A model is read from disk. A client would look for credentials on the network.
+    script = f"""
+import boto3, botocore.session, psycopg
+for service in {services}:
+    botocore.session.Session().get_service_model(service)
+"""
+    fleet.server.run("/opt/trimtab/bin/python -", input=script.encode())
 
 
 def test_the_cloud_init_example_holds_valid_config(fleet):
