@@ -108,6 +108,8 @@ class _World:
     async def store(self, call):
         server = self._server
         await asyncio.sleep(COMMIT_SECONDS)
+        if not server.running or server.plane.world is not self:
+            await asyncio.Future()  # it was killed, and the cancellation is on its way
         if server.disk_is_full:
             raise StoreError("the disk is full")
         await self._crash_if("before")

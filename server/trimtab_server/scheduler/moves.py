@@ -46,8 +46,9 @@ def start(
         moved_at=draft.now,
     )
     if stop_first:
-        # A source that never got to start is nothing to go back to.
         stop(draft, source, _farewell(state, copy), keeps_room=not source.held, next=copy.id)
+        if source.held:  # it never ran, so there is nothing to go back to and the move is over
+            draft.due(source.job, draft.now + 1)
     if profile.mobility == "never":
         warning = f"Warning: {state.name_of(source)} is moved although {profile.why_immobile}"
         note(draft, origin, "Drain", warning)
