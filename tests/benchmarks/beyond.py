@@ -10,7 +10,7 @@ from tests.benchmarks.products import NO_HEARTBEATS, SERVER, api
 from tests.benchmarks.usage import Meter, peak_mib, wait_for
 from tests.benchmarks.work import WORKLOADS, Workload, is_deployed, place
 
-ON_DEMAND = SERVER + "server {\n rebalance {\n enabled = false\n max_parallel = 500\n }\n}\n"
+ON_DEMAND = SERVER + "server {\n rebalance { enabled = false }\n}\n"
 NEW_NODES = 500
 SMALL_JOBS = 200
 
