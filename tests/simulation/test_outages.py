@@ -207,3 +207,16 @@ def test_a_clock_that_is_set_back_while_the_server_is_away_delays_no_retry(sim):
     sim.server.clock.step(-YEAR)
     sim.server.start()
     sim.until(lambda: len(sim.rules.starts) == 2, within=40)
+
+
+def test_an_orphan_that_nobody_has_a_record_of_frees_its_room_when_it_exits(sim):
+    host = sim.join()
+    sim.submit(job("report", type="batch", EXIT_AFTER=60))
+    sim.wait(1)
+    host.kill_agent()
+    host.disk.clear()
+    sim.server.replace_store([])
+    host.start()
+    sim.until(lambda: host.node and host.node.orphans)
+    sim.rest()
+    assert (host.node.orphans, sim.rules.stops) == ((), [])

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
 from trimtab_agent.core.admission import Occupant
+from trimtab_agent.core.changes import Changes, Interrupted
 from trimtab_agent.core.driver import Driver, Run, TaskKey
 from trimtab_shared.model.allocation import AllocReport, Footprint
 from trimtab_shared.model.base import SECOND
@@ -19,13 +21,15 @@ class Stray:
         self.ended = False
         self._listener = listener
         self._runs: dict[TaskKey, Driver] = {}
-        self._leaving = asyncio.Event()
+        self._leaving = False
+        self._unclaimed = False
+        self._changes = Changes()
 
     def add(self, driver: Driver, run: Run) -> None:
         self._runs[run.key] = driver
 
     def occupant(self) -> Occupant:
-        return Occupant(self.footprint, leaving=self._leaving.is_set())
+        return Occupant(self.footprint, leaving=self._leaving)
 
     def report(self) -> AllocReport | None:
         """Until it ends, the server knows better than we do."""
@@ -34,15 +38,29 @@ class Stray:
         return AllocReport(self.footprint.id, "complete", "All tasks have ended")
 
     def stop(self) -> None:
-        self._leaving.set()
+        self._leaving = True
+        self._changes.notify()
+
+    def unclaimed(self) -> None:
+        """No server will ask how its tasks exited, so it ends when they have."""
+        self._unclaimed = True
+        self._changes.notify()
 
     async def run(self) -> None:
-        await self._leaving.wait()
+        with suppress(Interrupted):
+            await self._changes.unless(lambda: self._leaving, self._until_exited())
         while self._runs:
             runs, self._runs = self._runs, {}
             await asyncio.gather(*(_end(driver, key) for key, driver in runs.items()))
         self.ended = True
         self._listener()
+
+    async def _until_exited(self) -> None:
+        await self._changes.until(lambda: self._unclaimed)
+        seen: set[TaskKey] = set()
+        while unseen := [key for key in self._runs if key not in seen]:
+            seen.add(key := unseen[0])
+            await self._runs[key].wait(key)
 
 
 async def _end(driver: Driver, key: TaskKey) -> None:

@@ -138,6 +138,9 @@ class Supervisor:
                 if id not in listed and one.footprint.cluster == self._cluster
             ]
             self._dirty |= dict.fromkeys(self._allocs)
+            for one in self._allocs.values():
+                if isinstance(one, Stray) and one.footprint.id not in listed:
+                    one.unclaimed()
         for id in removed:
             self._remove(id)
         self._schedule()
