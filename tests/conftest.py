@@ -1,6 +1,7 @@
 """Fixtures and hooks for every test."""
 
 import os
+import signal
 from contextlib import closing
 
 import pytest
@@ -8,10 +9,19 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 _LOG_LINES = 60
+_USUAL_HANDLERS = {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGQUIT: signal.SIG_DFL,
+    signal.SIGHUP: signal.SIG_DFL,
+}
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "soak: runs a sample, or every trial under `make soak`")
+    # A shell's background job ignores these, and would pass that on to all that the tests start.
+    for signum, usual in _USUAL_HANDLERS.items():
+        if signal.getsignal(signum) == signal.SIG_IGN:
+            signal.signal(signum, usual)
 
 
 def pytest_collection_modifyitems(items):

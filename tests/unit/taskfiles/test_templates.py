@@ -312,8 +312,12 @@ async def test_only_inputs_in_use_are_watched(alloc):
 
 
 def workers():
-    children = psutil.Process().children()
-    return [child for child in children if "trimtab_agent.templates.worker" in child.cmdline()]
+    return [
+        process
+        for process in psutil.process_iter(["ppid", "cmdline"])  # which allows for one that ends
+        if process.info["ppid"] == os.getpid()
+        and "trimtab_agent.templates.worker" in (process.info["cmdline"] or ())
+    ]
 
 
 @in_loop
