@@ -1,6 +1,7 @@
 """Keeps web pages from using a visitor's browser to reach a port."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -38,8 +39,15 @@ def _is_own_host(host: str, config: Config, listener: Listener) -> bool:
     """A page whose own name is made to resolve to loopback has our origin, but keeps its Host."""
     if authenticates(config, listener) or config.allow_unauthenticated:
         return True
+    name, is_local = _name_in(host)
+    return is_local or (bool(name) and name == _name_in(config.advertised(listener))[0])
+
+
+@lru_cache(maxsize=16)
+def _name_in(host: str) -> tuple[str, bool]:
+    """Without its port, and whether it is loopback. Empty if it cannot be read."""
     try:
         name = urlsplit(f"//{host}").hostname or ""
     except ValueError:
-        return False
-    return is_loopback(name) or name == urlsplit(f"//{config.advertised(listener)}").hostname
+        return "", False
+    return name, is_loopback(name)

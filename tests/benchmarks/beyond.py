@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tests.benchmarks.products import NO_HEARTBEATS, SERVER, api
 from tests.benchmarks.usage import Meter, peak_mib, wait_for
-from tests.benchmarks.work import WORKLOADS, Workload, is_deployed, place
+from tests.benchmarks.work import WORKLOADS, Workload, place
 
 ON_DEMAND = SERVER + "server {\n rebalance { enabled = false }\n}\n"
 NEW_NODES = 500
@@ -25,14 +25,14 @@ def with_services(product, limit):
     """Until every copy is reported healthy, which takes ten seconds by default."""
     load = replace(WORKLOADS["W1"], serves=True)
     with product.server(SERVER) as server, product.nodes(load.nodes, passive=False):
-        return place(server, load, limit, is_deployed)
+        return place(server, load, limit, until_healthy=True)
 
 
 def growth(product, limit):
     """W5 on nodes that report; a pass at rest; then new nodes join, and work moves to them."""
     load = WORKLOADS["W5"]
     with product.server(ON_DEMAND) as server, product.nodes(load.nodes, passive=False):
-        result = place(server, load, limit, is_deployed)
+        result = place(server, load, limit, until_healthy=True)
         result["rest_cpu_s"], moves = _plan(server)
         assert not moves, "placement left something for rebalance to do"
         with _small_reads() as waits, product.nodes(NEW_NODES, passive=False):

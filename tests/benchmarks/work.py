@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from tests.benchmarks.products import api
 from tests.benchmarks.usage import Meter, peak_mib, wait_until
@@ -50,15 +51,20 @@ WORKLOADS = {
 }
 
 
-def place(server, load, limit, done=None):
-    """From the first request until each job is `done`: by default, until all of it is placed."""
-    done = done or (lambda name: count_of(name, "Starting") >= load.count)
-    meter = Meter(server)
+def place(server, load, limit, *, until_healthy=False):
+    """From the first request until all is placed, or reported healthy."""
+    meter, wanted = Meter(server), load.jobs * load.count
     with ThreadPoolExecutor(SUBMITTERS) as pool:
         list(pool.map(lambda name: api.put("/v1/jobs", load.job(name)), load.names))
-    all(wait_until(lambda name=name: done(name), limit - meter.wall) for name in load.names)
+    # Asking costs the server too, so it is asked as little as will do.
+    if until_healthy:
+        for name in load.names:
+            wait_until(partial(is_deployed, name), limit - meter.wall, pause=0.2)
+    else:
+        wait_until(lambda: count_of(load.names[-1], "Starting") >= load.count, limit - meter.wall)
+        wait_until(lambda: placed() >= wanted, limit - meter.wall, pause=1)
     used = {"wall_s": meter.wall, "cpu_s": meter.cpu, "peak_mib": peak_mib(server)}
-    return used | {"placed": placed(), "wanted": load.jobs * load.count}
+    return used | {"placed": placed(), "wanted": wanted}
 
 
 def count_of(name, status):

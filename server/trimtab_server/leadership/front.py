@@ -36,7 +36,10 @@ class Front:
                         await self._seat.until(lambda: self._seat.settled)
             return await serve(request)
 
-        return web.Application(middlewares=[take_all], client_max_size=MAX_BODY_BYTES)
+        app = web.Application(middlewares=[take_all], client_max_size=MAX_BODY_BYTES)
+        # Never reached. Without a route, aiohttp would prepare a 404 for every request.
+        app.router.add_route("*", "/{path:.*}", serve)
+        return app
 
     async def _serve_api(self, request: web.Request) -> web.StreamResponse:
         seat = self._seat

@@ -90,11 +90,17 @@ class GroupCost:
 
     def scores(self, among: Mask, *, removing: bool = False) -> Floats:
         """`score` for every node; infinite outside the mask. `removing`: for its last copy."""
-        used, capacity = self._load.used, np.maximum(self._load.capacity[: MEMORY + 1], 1)
-        cpu, memory = used[CPU] - removing * self._cpu, used[MEMORY] - removing * self._memory
-        load = self._added_load(cpu, capacity[CPU], memory, capacity[MEMORY])
+        rows, used, capacity = among.nonzero()[0], self._load.used, self._load.capacity
+        load = self._added_load(
+            used[CPU][rows] - removing * self._cpu,
+            np.maximum(capacity[CPU][rows], 1),
+            used[MEMORY][rows] - removing * self._memory,
+            np.maximum(capacity[MEMORY][rows], 1),
+        )
         score = np.minimum(load * self._load_scale, _LOAD_CEILING)
-        return np.where(among, score if self._binpack else score + self._hosts, np.inf)
+        scores = np.full(len(among), np.inf)
+        scores[rows] = score if self._binpack else score + self._hosts[rows]
+        return scores
 
     def cheapest(self, scores: Floats) -> int | None:
         if not len(scores):
