@@ -65,7 +65,7 @@ class Agent:
         self._synced = False
         self._look_again = asyncio.Event()
         self.link = Link(self, lambda: self.config)
-        self._directories = Directories(alloc_dir, config.client, self.link)
+        self._directories = Directories(alloc_dir, config.client, self.link, self._inherited_by)
         node = self._fingerprint()
         self._raw_exec = RawExecDriver(config)
         docker = DockerDriver(
@@ -224,6 +224,10 @@ class Agent:
         self._doubts = doubts
 
     # What ended allocations leave behind.
+
+    def _inherited_by(self, alloc: str) -> str:
+        runner = self.supervisor.runner(alloc)
+        return runner.spec.assignment.inherits if runner and not runner.record.prepared else ""
 
     async def _keep_pruning(self) -> None:
         while True:

@@ -31,10 +31,14 @@ _SHARED = 0o777
 
 
 class Directories:
-    def __init__(self, root: Path, settings: ClientConfig, link: Link) -> None:
+    def __init__(
+        self, root: Path, settings: ClientConfig, link: Link, inherited_by: Callable[[str], str]
+    ) -> None:
+        """`inherited_by` gives the allocation whose disk another was to get, if any."""
         self.root = root
         self.settings = settings
         self._link = link
+        self._inherited_by = inherited_by
         self._renderer = Renderer()
         self._deleting = asyncio.Semaphore(settings.gc_parallel_destroys)
 
@@ -101,6 +105,9 @@ class Directories:
 
     async def _inherit(self, spec: AllocSpec, note: Callable[[str], None]) -> None:
         previous = spec.assignment.inherits
+        # One that was replaced while it waited its turn has left the disk where it was.
+        while not self.alloc_dir(previous).exists() and (earlier := self._inherited_by(previous)):
+            previous = earlier
         if self.alloc_dir(previous).exists():
             await take_over_disk(self.alloc_dir(previous), self.alloc_dir(spec.id))
             return
