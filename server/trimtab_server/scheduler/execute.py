@@ -55,6 +55,7 @@ def _is_stale(draft: Draft, source: Allocation, planned: PlannedMove) -> bool:
     destination = state.nodes.get(planned.destination)
     return (
         not source.wanted
+        or source.silent
         or source.version != planned.alloc.version
         or source.node in state.draining
         or destination is None

@@ -62,7 +62,7 @@ class RoomMaker:
         state = self._state
         tenants, leaving = [], []
         for alloc in state.allocs.of(state.fleet.node(row).key).values():
-            if alloc.takes_room:
+            if alloc.takes_room and not alloc.silent:
                 tenant, moves = Tenant(alloc, state.profile(alloc)), state.moves.of(alloc.job)
                 if moves and any(move.source == alloc.key for move in moves.values()):
                     leaving.append(tenant)
