@@ -1,4 +1,4 @@
-"""One try of an http or a tcp check."""
+"""One try of a check over the network."""
 
 import asyncio
 
@@ -18,6 +18,10 @@ class NetworkProber:
         try:
             if check.type == "http":
                 return await _get(check, address, port)
+            if check.type == "grpc":
+                from trimtab_agent.grpc_check import ask_health  # few agents need it
+
+                return await ask_health(check, address, port)
             transport, _ = await asyncio.get_running_loop().create_connection(
                 asyncio.Protocol, address, port
             )

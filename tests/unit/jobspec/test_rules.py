@@ -94,7 +94,6 @@ def template(keys):
         ("group", VOLUME.replace("}", "; per_alloc = true }"), "per_alloc"),
         ("group", 'network { mode = "cni/a" }', "CNI"),
         ("group", "service { connect { sidecar_service {} } }", "Consul Connect"),
-        ("group", check('type = "grpc"'), "gRPC"),
         ("task", "vault {}", "Vault"),
         ("task", 'secret "s" {}', "secret blocks"),
         ("task", "identity { env = true }", "workload identity"),

@@ -71,7 +71,7 @@ def _check_check(service: Service, check: Check, report: Report) -> None:
         ("FailuresBeforeWarning", "failures_before_warning", check.failures_before_warning),
     ):
         report.within(key, name, count, 0)
-    if check.type in ("http", "tcp") and not (check.port_label or service.port_label):
+    if check.type in ("http", "tcp", "grpc") and not (check.port_label or service.port_label):
         report.refuse(f"a check of type {check.type} needs a port, here or on its service")
     if check.type == "http":
         _check_request(check, report)

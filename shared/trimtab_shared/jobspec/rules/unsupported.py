@@ -14,9 +14,10 @@ from trimtab_shared.template_functions import unsupported_functions
 
 _FOREIGN_SOURCE = re.compile(r"(s3|gcs|gs|hg|file|smb|ftp)(?:::|://)")
 _CHECK_FIELDS = {
-    "http": ("path", "protocol", "method", "header", "body", "tls_server_name", "tls_skip_verify"),
-    "script": ("command", "args"),
-    "grpc": ("grpc_service", "grpc_use_tls"),
+    ("http",): ("path", "protocol", "method", "header", "body"),
+    ("script",): ("command", "args"),
+    ("grpc",): ("grpc_service", "grpc_use_tls"),
+    ("http", "grpc"): ("tls_server_name", "tls_skip_verify"),
 }
 
 
@@ -84,16 +85,14 @@ def check_service(service: Service, report: Report) -> None:
 
 
 def check_check(check: Check, report: Report) -> None:
-    _lacks(report, "Type", check.type == "grpc", "gRPC checks")
-    if check.type != "grpc":
-        report.one_of("Type", "type", check.type, ("http", "tcp", "script"))
+    report.one_of("Type", "type", check.type, ("http", "tcp", "grpc", "script"))
     _lacks(report, "Expose", check.expose, "exposing a check through Consul Connect")
     _idle(report, "Notes", check.notes, "notes")
     _idle(report, "FailuresBeforeWarning", check.failures_before_warning, "failures_before_warning")
-    for kind, fields in _CHECK_FIELDS.items():
-        for field in fields if check.type != kind else ():
-            used, reason = getattr(check, field), f'it is for a check of type "{kind}"'
-            _idle(report, wire_name(field), used, field, reason)
+    for kinds, fields in _CHECK_FIELDS.items():
+        reason = "it is for a check of type " + " or ".join(f'"{kind}"' for kind in kinds)
+        for field in fields if check.type not in kinds else ():
+            _idle(report, wire_name(field), getattr(check, field), field, reason)
 
 
 def check_task(task: Task, report: Report) -> None:
