@@ -100,8 +100,9 @@ class Link:
                 continue
             self._problems.clear()
             self.servers.learn(configured, welcome.servers)
-            # Of several servers, the one that was dialled may have redirected to the leader.
-            self.address = welcome.servers[0] if len(welcome.servers) > 1 else address
+            # A follower redirects to its leader, so only the socket knows who has answered.
+            peer = socket.get_extra_info("peername")
+            self.address = with_port(*peer[:2]) if peer else address
             self.welcome = welcome
             joined_at = _now()
             await self._stay(socket, welcome)
