@@ -168,7 +168,8 @@ def test_after_a_reboot_tasks_start_again_in_place(cluster, agent):
     agent.kill()
     start_again(cluster, agent)
     wait_for(lambda: logs(cluster, alloc) == "up\nup\n")
-    assert "exit code is unknown" in events(cluster, alloc, "Terminated")[0]["DisplayMessage"]
+    exits = wait_for(lambda: events(cluster, alloc, "Terminated"))  # logs come before the report
+    assert "exit code is unknown" in exits[0]["DisplayMessage"]
 
 
 def test_ended_allocations_are_pruned_while_it_runs(cluster, agent):
