@@ -78,7 +78,7 @@ def optimum(layout):
 
 def _add_group(program, layout, group, nodes):
     spec, total = group.profile.group, len(group.copies)
-    now = Counter(layout.row_of(group, alloc) for alloc in group.copies)
+    now = Counter(group.rows().tolist())
     distinct = any(c.operand == "distinct_hosts" for c in spec.constraints)
     on, in_datacenter = {}, defaultdict(list)
     for row, node in nodes.items():

@@ -75,9 +75,13 @@ class Agenda:
             elif isinstance(new, Evaluation):
                 if new.status == "pending" and new.job != by:
                     news.now.add(new.job)
-            elif isinstance(new, Deployment) and isinstance(old, Deployment):
-                news.now.update([new.job] if _phase(old) != _phase(new) else ())
-                news.health |= _phase(old) != _phase(new)
+            elif (
+                isinstance(new, Deployment)
+                and isinstance(old, Deployment)
+                and _phase(old) != _phase(new)
+            ):
+                news.now.add(new.job)
+                news.health = True
         self.add(
             news.now
             | (state.waiting if news.room else set())

@@ -138,9 +138,6 @@ class Layout:
         groups = self.groups if self.only_job is None else self._by_job[self.only_job]
         return [group for group in groups if not group.profile.spec.runs_everywhere]
 
-    def row_of(self, group: Group, alloc: Allocation) -> int:
-        return group.moved.get(alloc.key, self.fleet.rows[alloc.node])
-
     def peers(self, job: int) -> Iterator[Peer]:
         for group in self._by_job[job]:
             name = group.profile.group.name

@@ -100,8 +100,9 @@ class _Attempt:
             row = wish.destination
             crowded[row] = False
             self.contested.append((row, group))
-            owners = {a.key: other for other, a in self._layout.tenants(row) if other is not group}
-            tenants = [Tenant(a, g.profile) for g, a in self._layout.tenants(row) if g is not group]
+            others = [(g, alloc) for g, alloc in self._layout.tenants(row) if g is not group]
+            owners = {alloc.key: other for other, alloc in others}
+            tenants = [Tenant(alloc, other.profile) for other, alloc in others]
             sets = islice(Clearing(fit, row, tenants).sets(), SETS_TRIED)
             # Copies of one group stand for each other.
             distinct = {tuple(tenant.profile for tenant in aside): aside for aside in sets}
