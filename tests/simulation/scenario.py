@@ -26,6 +26,8 @@ QUICK = {"min_healthy_time": "2s", "healthy_deadline": "30s"}
 def play(seed, *, faults):
     """Raises when a rule is broken. Returns the rules' record of what happened."""
     with Simulation(seed, SETTINGS) as sim:
+        if seed % 5 == 0:  # on a slow disk more commands share a commit
+            sim.server.commit_seconds = 0.3
         life = (Faults if faults else Life)(sim)
         try:
             life.run()

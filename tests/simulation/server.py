@@ -12,8 +12,6 @@ from trimtab_server.state.errors import Refused
 from trimtab_server.store import MemoryStore, StoreError
 from trimtab_shared.link.messages import Refusal
 
-COMMIT_SECONDS = 0.002
-
 
 class Server:
     def __init__(self, sim, settings):
@@ -23,6 +21,7 @@ class Server:
         self.store = MemoryStore()
         self.plane = None
         self.running = False
+        self.commit_seconds = 0.002
         self.disk_is_full = False
         self.crash_point = None  # "before" or "after" the next commit reaches the disk
         self._tasks = []
@@ -107,7 +106,7 @@ class _World:
 
     async def store(self, call):
         server = self._server
-        await asyncio.sleep(COMMIT_SECONDS)
+        await asyncio.sleep(server.commit_seconds)
         if not server.running or server.plane.world is not self:
             await asyncio.Future()  # it was killed, and the cancellation is on its way
         if server.disk_is_full:

@@ -1,5 +1,6 @@
 from itertools import pairwise
 
+import pytest
 from msgspec.structs import replace
 
 from tests.simulation.clock import now
@@ -166,6 +167,32 @@ def test_moves_keep_to_the_cluster_wide_cap(sim):
     assert len(sim.state.moves) == 10
     sim.rest(quiet=60)
     assert sim.spread() == [25, 25]
+
+
+@pytest.mark.parametrize("commit_seconds", [0.1, 0.2, 0.3, 0.45, 0.7, 1.1])
+def test_a_pass_goes_on_when_a_move_ends_in_the_commit_that_tries_the_next(sim, commit_seconds):
+    sim.join()
+    sim.deploy(job("web", 6))
+    sim.server.commit_seconds = commit_seconds
+    sim.join()
+    sim.join()
+    progress = sim.server.plane.rebalancer.progress
+    while not progress().finished:  # other commits keep the queue from being empty
+        sim.submit(job("busy", 0, AT=now()))
+    assert [move.status for move in progress().moves] == ["done"] * 4
+
+
+def test_a_pass_plans_anew_when_new_work_takes_the_room_that_it_counted_on(sim):
+    sim.join(memory=2000)
+    sim.deploy(job("web", 3, memory=400, group=CHECKED, START=20))
+    for tier in "abc":
+        sim.join(memory=500, meta={"tier": tier})
+    sim.until(lambda: sim.state.moves)
+    progress = sim.server.plane.rebalancer.progress
+    (promised,) = (host for host in sim.hosts if host.name == progress().moves[1].destination)
+    sim.submit(job("db", memory=400, group=on_meta("tier", promised.info.meta["tier"])))
+    sim.until(lambda: progress().finished)
+    assert [move.status for move in progress().moves] == ["done", "cancelled", "done"]
 
 
 def test_a_move_outlives_the_server(sim):

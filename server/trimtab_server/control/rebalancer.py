@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 # Nodes that never stop changing may put a pass off by this many settle times, and no longer.
 LONGEST_SETTLE = 8
+# The cluster may overtake a plan. After so many in a row, the rest is left to the next pass.
+MOST_IDLE_PLANS = 3
 
 
 @dataclass
@@ -43,10 +45,12 @@ class _Pass:
     moves: list[MoveInfo] = field(default_factory=list)
     waiting: dict[int, PlannedMove] = field(default_factory=dict)  # by position in `moves`
     in_flight: dict[int, int] = field(default_factory=dict)  # a move's key -> its position
+    idle_plans: int = 0  # how many were made since a move last started
 
     def extend(self, planned: list[PlannedMove], described: list[MoveInfo]) -> None:
         self.waiting = dict(enumerate(planned, len(self.moves)))
         self.moves += described
+        self.idle_plans += 1
 
     def mark(self, position: int, status: str) -> None:
         self.waiting.pop(position, None)
@@ -144,13 +148,14 @@ class Rebalancer:
             current.drop_waiting()
         elif current.job is None and self._changes and self._settled_at() <= _now():
             current.drop_waiting()  # it was made for other nodes
-        progressed = await self._start_moves(current)
-        if current.in_flight or (current.waiting and self._state.moves):
+        # A move that holds the others back may end in the very commit that tries them.
+        held_back = bool(self._state.moves)
+        await self._start_moves(current)
+        if current.in_flight or (current.waiting and (held_back or self._state.moves)):
             return 1.0
-        # With nothing in flight, what still waits never will start.
-        stalled = bool(current.waiting) and not progressed
-        current.drop_waiting()
-        if stalled or not (enabled or current.asked_for) or not await self._plan(current):
+        current.drop_waiting()  # with nothing in flight, it never will start
+        goes_on = (enabled or current.asked_for) and current.idle_plans < MOST_IDLE_PLANS
+        if not (goes_on and await self._plan(current)):
             self._finish(current)
         return 0
 
@@ -195,17 +200,17 @@ class Rebalancer:
             log.info("rebalance: moves planned: %d", len(planned))
         return bool(planned)
 
-    async def _start_moves(self, current: _Pass) -> bool:
+    async def _start_moves(self, current: _Pass) -> None:
         if not current.waiting:
-            return False
+            return
         started = await self._writer.insist(start_planned, current.waiting.items())
         for position in started.dropped:
             current.mark(position, "cancelled")
         for position, key in started.moves.items():
             current.mark(position, "moving")
             current.in_flight[key] = position
+            current.idle_plans = 0
         self._note_outcomes(current)
-        return bool(started.moves)
 
     def _note_outcomes(self, current: _Pass) -> None:
         for key in [key for key in current.in_flight if key not in self._state.moves]:
