@@ -45,11 +45,13 @@ bench: $(VENV)/.test-ready
 	$(INSTALL) --constraint constraints.txt --editable '.[bench]'
 	unshare --net sh -c 'ip link set lo up && exec $(BIN)/python -m tests.benchmarks $(ARGS)'
 
-## Pin the newest versions that pyproject.toml allows.
+## Pin the newest versions that pyproject.toml allows. Run it with Python 3.11. The last NumPy and
+## SciPy for that have no wheels for 3.15, which therefore takes their newest.
 pins:
 	$(PYTHON) -m venv --clear build/pins
 	build/pins/bin/python -m pip install --quiet --editable '.[$(EXTRAS),bench]'
-	build/pins/bin/python -m pip freeze --exclude-editable > constraints.txt
+	build/pins/bin/python -m pip freeze --exclude-editable \
+		| sed -E 's/^(numpy|scipy)==.*/&; python_version < "3.15"/' > constraints.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("trimtab needs Python 3.11 or newer; name one with: make PYTHON=python3.11")'
