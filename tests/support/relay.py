@@ -36,7 +36,11 @@ class Relay:
         with suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                far = socket.create_connection(self._target)
+                try:
+                    far = socket.create_connection(self._target)
+                except OSError:  # The target is down, and may come back.
+                    near.close()
+                    continue
                 self._sockets += [near, far]
                 for way in (near, far, self.upstream), (far, near, self.downstream):
                     threading.Thread(target=_copy, args=way, daemon=True).start()
@@ -47,4 +51,5 @@ def _copy(source, sink, is_open):
         while data := source.recv(65536):
             is_open.wait()
             sink.sendall(data)
+    with suppress(OSError):  # after a reset too
         sink.shutdown(socket.SHUT_WR)
