@@ -1,5 +1,6 @@
 """An image for tasks, made with no registry."""
 
+import fcntl
 import hashlib
 import io
 import subprocess
@@ -23,8 +24,10 @@ def busybox_image(engine):
         pytest.skip("needs a statically linked busybox (Debian's busybox-static)")
     archive = _archive(program)
     repository, tag = "trimtab-test/busybox", hashlib.sha256(archive).hexdigest()[:12]
-    if not engine.images.list(f"{repository}:{tag}"):
-        engine.api.import_image_from_data(archive, repository, tag, changes=["ENV PATH=/bin"])
+    with Path(program).open("rb") as lock:  # A second import would take the first one's name.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not engine.images.list(f"{repository}:{tag}"):
+            engine.api.import_image_from_data(archive, repository, tag, changes=["ENV PATH=/bin"])
     return f"{repository}:{tag}"
 
 
