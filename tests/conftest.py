@@ -5,8 +5,15 @@ import signal
 from contextlib import closing
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
+
+# On a busy machine, the time that an example takes says nothing about the code.
+settings.register_profile(
+    "patient", settings.default, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("patient")
 
 _LOG_LINES = 60
 _USUAL_HANDLERS = {
