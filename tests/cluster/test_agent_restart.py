@@ -2,12 +2,14 @@
 
 import shutil
 import socket
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from tests.support import holds_for, wait_for
 from tests.support.jobs import NO_RESTART, shell_job
+from tests.support.leftovers import names
 from tests.support.tasks import NO_RESCHEDULE, alloc_dir, events, logs, task_state
 
 ONCE = NO_RESTART + NO_RESCHEDULE
@@ -51,11 +53,6 @@ def helpers(agent):
     ]
 
 
-def start_again(cluster, agent):
-    cluster.start(agent)
-    wait_for(lambda: agent.api.get("/v1/agent/health"))
-
-
 def after(path):
     return f"until [ -e {path} ]; do sleep 0.02; done"
 
@@ -65,10 +62,11 @@ def test_it_learns_how_tasks_exited_and_what_they_said_while_it_was_away(cluster
         script = f"echo before; {after(tmp_path / 'go')}; echo after; exit {code}"
         cluster.submit(shell_job(job, script, type="batch", group=ONCE))
     (good,), (bad,) = cluster.wait_running("good"), cluster.wait_running("bad")
+    wait_for(lambda: logs(cluster, good) == logs(cluster, bad) == "before\n")
     agent.kill()
     (tmp_path / "go").touch()
     wait_for(lambda: not cluster.task_pids())
-    start_again(cluster, agent)
+    cluster.start(agent)
     wait_for(
         lambda: cluster.allocations("good", "complete") and cluster.allocations("bad", "failed")
     )
@@ -87,8 +85,8 @@ def test_a_task_never_blocks_on_its_output_while_the_agent_is_away(cluster, agen
     getattr(agent, end)()
     (tmp_path / "go").touch()
     wait_for((tmp_path / "written").exists)
-    start_again(cluster, agent)
-    wait_for(lambda: {process.name() for process in helpers(agent)} == {"sh"})
+    cluster.start(agent)
+    wait_for(lambda: set(names(helpers(agent))) == {"sh"})
     (tmp_path / "enough").touch()
     wait_for(lambda: cluster.allocations("chatty", "complete"))
     *numbers, _, last = logs(cluster, alloc).split()
@@ -102,6 +100,7 @@ def test_with_damaged_state_it_is_the_same_node_and_adopts_its_tasks(
     cluster.submit(shell_job("boxed", image=busybox))
     cluster.submit(shell_job("bare", "echo once; exec sleep 999"))
     (boxed,), (bare,) = cluster.wait_running("boxed"), cluster.wait_running("bare")
+    wait_for(lambda: logs(cluster, bare) == "once\n")
 
     def seen():
         allocations = {a["ID"]: a["ClientStatus"] for a in cluster.api.get("/v1/allocations")}
@@ -114,7 +113,7 @@ def test_with_damaged_state_it_is_the_same_node_and_adopts_its_tasks(
     for path in (agent.data_dir / "client").rglob("*"):
         if path.is_file():
             path.write_bytes(b"\xc1junk")
-    start_again(cluster, agent)
+    cluster.start(agent)
     wait_for(lambda: logs(cluster, bare) == "once\n" and logs(cluster, boxed) == "")
     holds_for(lambda: seen() == before, 1)
     assert [node["ID"] for node in cluster.api.get("/v1/nodes")] == [bare["NodeID"]]
@@ -131,7 +130,7 @@ def test_a_task_that_vanished_fails_and_the_rest_are_adopted(
     pids = cluster.task_pids()
     agent.kill()
     docker_engine.api.remove_container(container, force=True)
-    start_again(cluster, agent)
+    cluster.start(agent)
     wait_for(lambda: cluster.allocations("gone", "failed"))
     assert events(cluster, gone, "Failed Restoring Task")
     assert (cluster.task_pids(), task_state(cluster, kept)["State"]) == (pids, "running")
@@ -147,12 +146,13 @@ def test_an_engine_that_hangs_keeps_neither_the_agent_away_nor_a_container_from_
     agent.kill()
     shutil.rmtree(agent.data_dir / "client/allocations")  # so that only the engine could tell
     with socket.create_server(str(path), family=socket.AF_UNIX):
-        start_again(cluster, agent)
+        agent.start()
+        wait_for(lambda: agent.api.get("/v1/agent/health"))
         assert not cluster.node(agent)["Drivers"]["docker"]["Healthy"]
         holds_for(lambda: cluster.allocations("boxed", "running"), 1)
         assert agent.stop() == 0
     agent.configure("", "mute")
-    start_again(cluster, agent)
+    cluster.start(agent)
     assert [one["ID"] for one in cluster.wait_running("boxed")] == [alloc["ID"]]
     assert cluster.containers(docker_engine) == containers
 
@@ -164,9 +164,10 @@ def test_after_a_reboot_tasks_start_again_in_place(cluster, agent):
     (pid,) = cluster.task_pids()
     agent.pause()
     for process in (*helpers(agent), psutil.Process(pid)):
-        process.kill()
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     agent.kill()
-    start_again(cluster, agent)
+    cluster.start(agent)
     wait_for(lambda: logs(cluster, alloc) == "up\nup\n")
     exits = wait_for(lambda: events(cluster, alloc, "Terminated"))  # logs come before the report
     assert "exit code is unknown" in exits[0]["DisplayMessage"]

@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from tests.support import require_program, wait_for
+from tests.support import NO_REBALANCE, require_program, wait_for
 from tests.support.jobs import shell_job
 from tests.unit.taskfiles.origin import serving, tar
 
@@ -13,7 +13,7 @@ RETRY = 'restart {\n attempts = 3\n delay = "100ms"\n mode = "fail"\n }\n'
 
 @pytest.fixture(scope="module")
 def cluster(module_cluster):
-    module_cluster.add_server()
+    module_cluster.add_server(NO_REBALANCE)
     module_cluster.add_agents(2)
     return module_cluster
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import wait_for
 from tests.support.jobs import shell_job
+from tests.support.tasks import logs as logs_of
 from tests.support.terminal import job, on_a_terminal, read, started
 
 
@@ -115,7 +116,8 @@ def test_a_broken_update_says_why_and_is_followed_back(shared):
     at_once = 'auto_revert = true\nprogress_deadline = "0s"'
     settings = {"update": at_once, "group": "restart { attempts = 0 }"}
     shared.cli("run", shared.job_file(job("fragile", **settings)))
-    out = shared.cli("run", shared.job_file(job("fragile", "exit 7", **settings)), code=1).stdout
+    broken = job("fragile", "exit 7", healthy_after="1m", **settings)  # however slowly it exits
+    out = shared.cli("run", shared.job_file(broken), code=1).stdout
     assert re.search(
         r"task main: .*7.*version 1 failed.*version 2 is successful", out, re.DOTALL
     ), out
@@ -188,7 +190,10 @@ def test_dispatch_and_periodic_force(shared):
 def talker(shared):
     script = "trap 'echo hup' HUP; seq 20000; echo oops >&2; while :; do sleep 0.1; done"
     shared.cli("run", shared.job_file(job("talker", script, group='network {\nport "http" {}\n}')))
-    return read(shared, "job", "allocs", "talker")[0]["ID"][:8]
+    (alloc,) = read(shared, "job", "allocs", "talker")
+    wait_for(lambda: logs_of(shared, alloc).endswith("\n20000\n"))
+    wait_for(lambda: logs_of(shared, alloc, type="stderr"))
+    return alloc["ID"][:8]
 
 
 def test_status_logs_and_files_of_an_allocation(shared, talker):

@@ -3,10 +3,8 @@
 import re
 import shutil
 
-from tests.support import QUICK_LIVENESS, wait_for
+from tests.support import NO_REBALANCE, wait_for
 from tests.support.terminal import job, read, started
-
-ON_DEMAND = "server {\nrebalance { enabled = false }\n}\n"
 
 
 def read_until(process, text):
@@ -41,20 +39,21 @@ def test_a_stuck_drain_says_why_outlasts_the_server_and_ends_when_room_comes(clu
 
 
 def test_a_drain_fails_when_its_node_goes_silent(cluster):
-    cluster.add_server(QUICK_LIVENESS)
+    cluster.add_server()
     agent = cluster.add_agent()
     cluster.cli("run", cluster.job_file(job("web")))
     with started(cluster, "node", "drain", "-enable", agent.name) as drain:
         read_until(drain, "Waiting: ")
         agent.kill()
-        assert (drain.wait(), b"went silent" in drain.stderr.read()) == (1, True)
+        with cluster.quick_liveness():
+            assert (drain.wait(), b"went silent" in drain.stderr.read()) == (1, True)
     cluster.cli("node", "purge", agent.name)
     assert cluster.cli("node", "status").stdout == "No nodes\n"
 
 
 def test_rebalance_meta_and_eligibility(cluster):
     cli = cluster.cli
-    cluster.add_server(ON_DEMAND)
+    cluster.add_server(NO_REBALANCE)
     cluster.add_agent()
     cli("run", cluster.job_file(job("web", count=4)))
     second = cluster.add_agent()
@@ -80,7 +79,7 @@ def test_rebalance_meta_and_eligibility(cluster):
 
 def test_a_plan_names_moves_and_victims_and_a_victim_names_who_evicted_it(cluster):
     cli = cluster.cli
-    cluster.add_server(ON_DEMAND)
+    cluster.add_server(NO_REBALANCE)
     cluster.add_agents(2, memory=1000)
     for name in ("left", "right"):
         cli("run", cluster.job_file(job(name, memory=400)))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support import fetch, holds_for, require_program, wait_for
+from tests.support import NO_REBALANCE, fetch, holds_for, require_program, wait_for
 from tests.support.jobs import HTTP_PORT, shell_job
 
 SERVICE = """
@@ -27,7 +27,7 @@ service {
 
 @pytest.fixture(scope="module")
 def cluster(module_cluster):
-    module_cluster.add_server()
+    module_cluster.add_server(NO_REBALANCE)
     module_cluster.add_agents(2)
     return module_cluster
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support import wait_for
-from tests.support.jobs import shell_job
+from tests.support import NO_REBALANCE, wait_for
+from tests.support.jobs import SLOW_TO_KILL, shell_job
 from tests.support.tasks import events, logs
 
 # Its last words are written as it stops, so a disk that is taken too early lacks them.
@@ -16,7 +16,7 @@ DIARY = """
 
 @pytest.fixture(scope="module")
 def cluster(module_cluster):
-    module_cluster.add_server("server {\n rebalance { enabled = false }\n}")
+    module_cluster.add_server(NO_REBALANCE)
     # Whatever is not spared is deleted at once.
     module_cluster.add_agents(2, 'client {\n gc_interval = "20ms"\n gc_max_allocs = 0\n}')
     return module_cluster
@@ -26,7 +26,7 @@ def submit(cluster, job, version, disk, node="", more=""):
     where = f'constraint {{\n attribute = "${{node.unique.name}}"\n value = "{node}"\n }}'
     group = f"ephemeral_disk {{\n {disk}\n }}\n update {{ max_parallel = 0 }}\n{more}\n"
     env = f'env {{ VERSION = "{version}" }}'
-    cluster.submit(shell_job(job, DIARY, group=group + (node and where), task=env))
+    cluster.submit(shell_job(job, DIARY, group=group + (node and where), task=SLOW_TO_KILL + env))
 
 
 def inherited(cluster, job):

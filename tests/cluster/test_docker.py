@@ -12,6 +12,7 @@ from tests.support import Http, fetch, holds_for, wait_for
 from tests.support.engine_proxy import EngineProxy
 from tests.support.jobs import NO_RESTART, shell_job, web_job
 from tests.support.registry import Registry
+from tests.support.tasks import logs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 AGENT = """
@@ -123,6 +124,7 @@ def test_an_engine_out_of_reach_costs_no_task(cluster, proxy, docker_engine, bus
     hcl = web_job("steady", busybox).replace('"http" {}', '"http" { host_network = "side" }')
     cluster.submit(hcl)
     (alloc,) = cluster.wait_running("steady")
+    wait_for(lambda: fetch(cluster.address(alloc)) and logs(cluster, alloc))
     containers = cluster.containers(docker_engine)
     proxy.cut()
     try:

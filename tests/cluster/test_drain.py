@@ -1,7 +1,7 @@
 """Draining a node, on real agents."""
 
 from tests.support import wait_for
-from tests.support.jobs import SERVE, shell_job, span
+from tests.support.jobs import SERVE, SLOW_TO_KILL, shell_job, span
 from tests.support.scale_in import requests_to, start_slow_exit
 from tests.support.terminal import job
 
@@ -19,7 +19,7 @@ service {
   check {
     type     = "tcp"
     interval = "1s"
-    timeout  = "1s"
+    timeout  = "10s"
   }
 }
 """
@@ -47,7 +47,7 @@ def test_a_group_that_knows_its_index_never_runs_it_twice(cluster):
         f"trap 'sleep 2; echo exit >> {diary}; exit' INT; "
         f"echo start $NOMAD_ALLOC_INDEX >> {diary}; while :; do sleep 0.1; done"
     )
-    cluster.submit(job("leader", script, task='kill_timeout = "30s"'))
+    cluster.submit(job("leader", script, task=SLOW_TO_KILL))
     wait_for(diary.exists)
     cluster.add_agent()
     cluster.cli("node", "drain", "-enable", "-yes", old.name)

@@ -16,6 +16,7 @@ from tests.support.jobs import shell_job
 from tests.support.load import WriteLoad
 from tests.support.postgres import PASSWORD, add_server_on
 from tests.support.relay import Relay
+from tests.support.tasks import logs
 
 TAKEOVER_SECONDS = 10
 
@@ -40,6 +41,7 @@ def pair(module_cluster, postgres):
         cluster.start(agent)
         cluster.submit(shell_job("steady", "echo hello; exec sleep 3600", count=2))
         cluster.steady = [alloc["ID"] for alloc in cluster.wait_running("steady", 2)]
+        wait_for(lambda: all(logs(cluster, {"ID": id}) for id in cluster.steady))
         cluster.pids = cluster.task_pids()
         yield cluster
 
@@ -172,8 +174,14 @@ def test_a_leader_that_is_stopped_leaves_the_list_and_another_key_is_refused(pai
     pair.start(old)
 
 
+@pytest.fixture
+def relay(postgres):
+    with closing(Relay(postgres.port)) as relay:
+        yield relay
+
+
 def test_with_tls_and_acls_a_follower_asks_in_its_callers_name_and_for_its_own_node(
-    cluster, postgres
+    cluster, postgres, relay
 ):
     run_cli("init", "-server=127.0.0.1", cluster.directory / "keys")
     keys, url = cluster.directory / "keys", postgres.new_database()
@@ -182,7 +190,8 @@ def test_with_tls_and_acls_a_follower_asks_in_its_callers_name_and_for_its_own_n
     hcl = (keys / "server/server.hcl").read_text().replace("/etc/trimtab.d", str(keys))
     hcl = hcl.replace("0.0.0.0", "127.0.0.1")
     leader = add_server_on(cluster, url, start=False)
-    follower = add_server_on(cluster, url, start=False, client=True)
+    relayed = url.replace(f":{postgres.port}/", f":{relay.port}/")
+    follower = add_server_on(cluster, relayed, start=False, client=True)
     follower.configure(f"client {{ {re.search('join_token.*', hcl)[0]} }}", "token")
     for server in leader, follower:
         server.configure(hcl, "secure")
@@ -197,9 +206,11 @@ def test_with_tls_and_acls_a_follower_asks_in_its_callers_name_and_for_its_own_n
     assert follower.api.get("/v1/agent/self")["stats"]["client"]["node_id"] == node["ID"]
     assert "client" not in leader.api.get("/v1/agent/self")["stats"]
 
+    relay.cut()  # so that the follower cannot take over before it is asked
     leader.kill()
     refusal = follower.api.request("GET", "/v1/nodes")
     assert refusal.text == f"cannot reach the server at {leader.api.url}: Connection refused"
+    relay.mend()
     wait_for(lambda: follower.api.get("/v1/nodes"))
 
 

@@ -72,7 +72,9 @@ def wheel(directory):
 def git_url(directory):
     """A repository of the checkout as it is now, whether committed or not."""
     git = (require_program("git"), "-c", "user.name=test", "-c", "user.email=test@localhost")
-    shutil.copytree(ROOT, directory, ignore=shutil.ignore_patterns(".*", "build", "dist"))
+    # Other tests' processes write bytecode meanwhile, through files that come and go.
+    ignore = shutil.ignore_patterns(".*", "build", "dist", "__pycache__")
+    shutil.copytree(ROOT, directory, ignore=ignore)
     shutil.copy(ROOT / ".gitignore", directory)
     for args in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "A copy"]):
         run(*git, *args, cwd=directory, stdout=subprocess.DEVNULL)

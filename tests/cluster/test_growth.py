@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from tests.support import QUICK_LIVENESS, holds_for, trials, wait_for
+from tests.support import holds_for, trials, wait_for
 from tests.support.jobs import shell_job
 from tests.support.load import WriteLoad
 from trimtab_server.store.snapshot import unpack
@@ -45,7 +45,7 @@ def test_a_job_that_is_registered_without_end_leaves_memory_and_disk_flat(cluste
     print(f"memory and disk in MiB: {[round(size / MIB, 1) for size in warm + end]}")
     assert end[0] - warm[0] < 8 * MIB
     assert end[1] - warm[1] < MIB
-    assert sum(records(server).values()) < 150
+    wait_for(lambda: sum(records(server).values()) < 150)  # once the nodes have caught up
 
     server.api.delete("/v1/job/churn")
     wait_for(lambda: not cluster.allocations("churn", "running"))
@@ -57,7 +57,7 @@ def test_a_job_that_is_registered_without_end_leaves_memory_and_disk_flat(cluste
 
 @pytest.fixture(scope="module")
 def running(module_cluster):
-    module_cluster.add_server(QUICK_LIVENESS)
+    module_cluster.add_server()
     module_cluster.add_agent()
     return module_cluster
 
@@ -120,7 +120,7 @@ def test_with_a_full_disk_writes_are_refused_until_room_returns(running):
     process = psutil.Process(server.process.pid)
     roomy = process.rlimit(resource.RLIMIT_FSIZE)
 
-    with WriteLoad([server.api] * 2, pause=0.02) as load:
+    with running.quick_liveness(), WriteLoad([server.api] * 2, pause=0.02) as load:
         wait_for(lambda: load.acknowledged)
         process.rlimit(resource.RLIMIT_FSIZE, (0, roomy[1]))
         wait_for(lambda: load.refusals)
@@ -132,6 +132,7 @@ def test_with_a_full_disk_writes_are_refused_until_room_returns(running):
         agent.configure('client { meta { rack = "r1" } }')
         agent.kill()
         agent.start()
+        wait_for(lambda: "refused: " in agent.log_since_start)
         holds_for(lambda: running.task_pids() == pids, 6)
         so_far = len(load.acknowledged)
         process.rlimit(resource.RLIMIT_FSIZE, roomy)

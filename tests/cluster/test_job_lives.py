@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.support import holds_for, wait_for
+from tests.support import NO_REBALANCE, holds_for, wait_for
 from tests.support.jobs import NO_RESTART, shell_job
 
 
 @pytest.fixture(scope="module")
 def cluster(module_cluster):
-    module_cluster.add_server()
+    module_cluster.add_server(NO_REBALANCE)
     module_cluster.add_agents(2)
     return module_cluster
 
@@ -77,7 +77,7 @@ def test_a_service_is_scaled_updated_and_purged(cluster):
     assert cluster.wait_running("app", 3)[0]["ID"] == first["ID"]
     updated = run("two", 2)
     assert sorted(alloc["Name"] for alloc in updated) == ["app.main[0]", "app.main[1]"]
-    assert [cluster.cli("alloc", "logs", a["ID"]).stdout for a in updated] == ["two\n"] * 2
+    wait_for(lambda: all(cluster.cli("alloc", "logs", a["ID"]).stdout == "two\n" for a in updated))
     cluster.cli("job", "stop", "-purge", "app")
     assert cluster.api.request("GET", "/v1/job/app").status == 404
     wait_for(lambda: not cluster.task_pids())

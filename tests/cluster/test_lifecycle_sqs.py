@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.clouds import FakeCloud
-from tests.support.cluster import QUICK_LIVENESS
+from tests.support.cluster import NO_REBALANCE
 from tests.support.daemon import Daemon
 from tests.support.scale_in import node_names, requests_to, start_service, start_slow_exit
 from tests.support.waiting import wait_for
@@ -67,7 +67,7 @@ def queue(sqs):
 
 @pytest.fixture(scope="module")
 def cluster(module_cluster):
-    module_cluster.add_server(QUICK_LIVENESS + "server {\n rebalance { enabled = false }\n }")
+    module_cluster.add_server(NO_REBALANCE)
     module_cluster.add_agent()
     return module_cluster
 
@@ -108,13 +108,14 @@ def test_a_scale_in_answers_every_request_and_completes_after_the_last_exit(
             return not left
 
         wait_for(deleted_last)
-    assert answered == {agent.node_id, cluster.agents[0].node_id}
+        wait_for(lambda: answered == {agent.node_id, cluster.agents[0].node_id})
     assert float(exited.read_text()) < instance.completed_at
     assert cluster.agents[0].name in node_names(cluster)
 
     agent.kill()
-    wait_for(lambda: agent.name not in node_names(cluster))
-    assert "is silent" not in cluster.server.log
+    with cluster.quick_liveness():
+        wait_for(lambda: agent.name not in node_names(cluster))
+    assert f"{agent.name} is silent" not in cluster.server.log
 
 
 def test_many_notices_of_every_shape_at_once(cluster, cloud, queue, listen):

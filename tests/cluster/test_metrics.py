@@ -25,6 +25,8 @@ def cluster(module_cluster):
     module_cluster.add_agent(memory=1000)
     module_cluster.submit(shell_job("web", count=7, memory=450))
     module_cluster.wait_running("web", 2)
+    # A scrape waits only so long for capacity to be worked out.
+    wait_for(lambda: values(scrape(module_cluster.server), "trimtab_nodes_needed"))
     return module_cluster
 
 
@@ -146,7 +148,8 @@ def test_evictions_and_moves_are_counted_and_a_removed_job_leaves_no_series(clus
     quick = 'migrate { min_healthy_time = "10ms" }\nupdate { min_healthy_time = "10ms" }'
     cluster.submit(shell_job("three", count=3, memory=450, group=quick))
     cluster.wait_running("three", 3)
-    assert values(scrape(cluster.server), "trimtab_nodes_removable") == [1]
+    wait_for(lambda: cluster.api.get("/v1/job/three/deployment")["Status"] == "successful")
+    wait_for(lambda: values(scrape(cluster.server), "trimtab_nodes_removable") == [1])
     (node,) = json.loads(cluster.cli("capacity", "-json").stdout)["Removable"]
     cluster.api.put(f"/v1/node/{node['ID']}/drain", {"DrainSpec": {}})
     done = {"reason": "drain", "outcome": "done"}

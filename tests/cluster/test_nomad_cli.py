@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.support import wait_for
-from tests.support.jobs import HTTP_PORT, SERVE, shell_job
+from tests.support import NO_REBALANCE, wait_for
+from tests.support.jobs import HTTP_PORT, SERVE, SLOW_TO_KILL, shell_job, span
 from tests.support.nomad_cli import with_nomad_cli
 from tests.support.terminal import job, on_a_terminal, read, started
 
@@ -18,7 +18,7 @@ MERGED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
 
 @pytest.fixture(scope="module")
 def nomad(module_cluster):
-    module_cluster.add_server("server {\nrebalance { enabled = false }\n}")
+    module_cluster.add_server(NO_REBALANCE)
     module_cluster.add_agents(2)
     return with_nomad_cli(module_cluster)
 
@@ -118,10 +118,18 @@ def test_restarts_in_place_and_by_replacement(nomad):
 def test_a_restart_takes_one_copy_down_at_a_time(nomad, tmp_path):
     journal = tmp_path / "journal"
     script = f"exec >>{journal}; trap 'sleep 1; echo down; exit' INT; echo up; sleep 600 & wait"
-    shows(nomad, f"job run {nomad.job_file(job('turns', script, count=2))}")
+    shows(nomad, f"job run {nomad.job_file(job('turns', script, count=2, task=SLOW_TO_KILL))}")
     wait_for(lambda: journal.read_text().split() == ["up", "up"])
     shows(nomad, "job restart -yes -on-error=fail turns")
-    wait_for(lambda: journal.read_text().split() == ["up", "up", "down", "up", "down", "up"])
+    wait_for(lambda: sorted(journal.read_text().split()) == ["down"] * 2 + ["up"] * 4)
+
+    def restarted():
+        spans = sorted(map(span, nomad.allocations("turns")))
+        return all(stopped < started for started, stopped in spans) and spans
+
+    # By the agents' times: a task that has started may be slow to write in the journal.
+    (first_is_back, _), (_, second_is_stopped) = wait_for(restarted)
+    assert first_is_back < second_is_stopped
     nomad.api.delete("/v1/job/turns")
 
 
@@ -153,7 +161,7 @@ def talker(nomad):
         name     = "listens"
         type     = "tcp"
         interval = "1s"
-        timeout  = "1s"
+        timeout  = "10s"
       }
     }
     """

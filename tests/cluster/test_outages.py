@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from tests.support import QUICK_LIVENESS, holds_for, wait_for
-from tests.support.jobs import shell_job
+from tests.support import NO_REBALANCE, holds_for, wait_for
+from tests.support.jobs import SLOW_TO_KILL, shell_job
 
 
 def ids(allocations):
@@ -15,14 +15,15 @@ def ids(allocations):
 
 @pytest.mark.parametrize("outage", ["killed", "frozen"])
 def test_a_lost_nodes_work_is_replaced_and_the_extra_stops_when_it_returns(cluster, outage):
-    cluster.add_server(QUICK_LIVENESS + "server { rebalance { enabled = false } }")
+    cluster.add_server(NO_REBALANCE)
     lost, other = cluster.add_agents(2)
     cluster.submit(shell_job("web", count=2))
     cluster.wait_running("web", 2)
     (extra,) = cluster.task_pids(lost)
 
     lost.kill() if outage == "killed" else lost.pause()
-    wait_for(lambda: cluster.node(lost)["Status"] == "down")
+    with cluster.quick_liveness():
+        wait_for(lambda: cluster.node(lost)["Status"] == "down")
     wait_for(lambda: len(cluster.task_pids(other)) == 2)
     replaced = cluster.wait_running("web", 2)
     assert {alloc["NodeID"] for alloc in replaced} == {other.node_id}
@@ -36,14 +37,15 @@ def test_a_lost_nodes_work_is_replaced_and_the_extra_stops_when_it_returns(clust
 
 
 def test_a_server_that_was_away_for_longer_than_the_grace_moves_nothing(cluster):
-    server = cluster.add_server(QUICK_LIVENESS)
+    server = cluster.add_server()
     cluster.add_agent()
     cluster.submit(shell_job("web"))
     allocations, pids = ids(cluster.wait_running("web")), cluster.task_pids()
-    server.pause()
-    holds_for(lambda: cluster.task_pids() == pids, 5)
-    server.resume()
-    holds_for(lambda: ids(cluster.allocations("web", "running")) == allocations, 2)
+    with cluster.quick_liveness():
+        server.pause()
+        holds_for(lambda: cluster.task_pids() == pids, 5)
+        server.resume()
+        holds_for(lambda: ids(cluster.allocations("web", "running")) == allocations, 2)
     assert cluster.task_pids() == pids
 
 
@@ -94,7 +96,7 @@ def disconnect(**settings):
 
 
 def test_disconnect_blocks_decide_what_a_silent_node_keeps(cluster):
-    cluster.add_server(QUICK_LIVENESS + "server { rebalance { enabled = false } }")
+    cluster.add_server(NO_REBALANCE)
     silent = cluster.add_agent()
     blocks = {
         "alone": disconnect(lost_after='"1h"', replace="false"),
@@ -107,6 +109,8 @@ def test_disconnect_blocks_decide_what_a_silent_node_keeps(cluster):
     other = cluster.add_agent()
 
     silent.pause()
+    with cluster.quick_liveness():
+        wait_for(lambda: cluster.node(silent)["Status"] != "ready")
     wait_for(lambda: all(ids(cluster.allocations(job, "unknown")) == first[job] for job in blocks))
     wait_for(lambda: len(cluster.task_pids(other)) == 2)
     second = ids(cluster.wait_running("replacement"))
@@ -134,15 +138,17 @@ def test_stop_on_client_after_stops_a_task_whose_agent_is_cut_off(cluster):
 
 
 def test_a_copy_that_needs_a_lost_ones_port_waits_until_that_has_exited(cluster, tmp_path):
-    cluster.add_server(QUICK_LIVENESS)
+    cluster.add_server()
     agent = cluster.add_agent()
-    script = f"""echo starts >> {tmp_path}/order
-        trap 'sleep 1; echo ends >> {tmp_path}/order; exit' INT; while :; do sleep 0.05; done"""
+    script = f"""trap 'sleep 1; echo ends >> {tmp_path}/order; exit' INT
+        echo starts >> {tmp_path}/order; while :; do sleep 0.05; done"""
     port = f'network {{\n port "http" {{ static = {agent.dynamic_ports[0]} }}\n }}'
-    cluster.submit(shell_job("web", script, group=port))
+    cluster.submit(shell_job("web", script, group=port, task=SLOW_TO_KILL))
     cluster.wait_running("web")
+    wait_for((tmp_path / "order").exists)
     agent.pause()
-    wait_for(lambda: cluster.allocations("web", "lost"))
+    with cluster.quick_liveness():
+        wait_for(lambda: cluster.allocations("web", "lost"))
     cluster.submit(shell_job("web", script, group=port, task='env { VERSION = "2" }'))
     agent.resume()
     wait_for(lambda: (tmp_path / "order").read_text().split() == ["starts", "ends", "starts"])

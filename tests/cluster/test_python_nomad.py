@@ -33,7 +33,8 @@ def test_a_job_from_parse_to_purge(client, module_cluster):
 
     alloc = client.job.get_allocations("web")[0]["ID"]
     assert [each["ID"] for each in client.allocations.get_allocations(prefix=alloc[:8])] == [alloc]
-    assert client.client.stream_logs.stream(alloc, "main", "stdout", plain=True) == "hello\n"
+    stream = client.client.stream_logs.stream
+    assert wait_for(lambda: stream(alloc, "main", "stdout", plain=True)) == "hello\n"
     assert client.client.cat.read_file(alloc, "alloc/logs/main.stdout.0") == "hello\n"
     assert "main" in client.client.allocation.read_allocation_stats(alloc)["Tasks"]
     client.client.allocation.restart_allocation(alloc)

@@ -10,7 +10,7 @@ import ssl
 import stat
 import subprocess
 import uuid
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import pytest
@@ -281,12 +281,14 @@ def test_renewed_certificates_are_served_after_sighup_and_broken_ones_are_not(se
 
 
 def world_readable(directory):
+    """Each such file and its text. The daemons go on making and deleting files meanwhile."""
     for path in directory.iterdir():
-        mode = path.lstat().st_mode
-        if stat.S_ISDIR(mode) and mode & stat.S_IXOTH:
-            yield from world_readable(path)
-        elif stat.S_ISREG(mode) and mode & stat.S_IROTH:
-            yield path
+        with suppress(FileNotFoundError):
+            mode = path.lstat().st_mode
+            if stat.S_ISDIR(mode) and mode & stat.S_IXOTH:
+                yield from world_readable(path)
+            elif stat.S_ISREG(mode) and mode & stat.S_IROTH:
+                yield path, path.read_text(errors="replace")
 
 
 def events_until(api, job):
@@ -317,13 +319,13 @@ def test_no_secret_reaches_a_log_an_event_a_metric_or_a_world_readable_file(secu
     assert (
         api.request("GET", "/v1/nodes", headers={"X-Nomad-Token": f"{api.token}\0"}).status == 400
     )
-    files = [file for daemon in (server, agent) for file in world_readable(daemon.data_dir)]
     places = {
         "logs": server.log + agent.log,
         "events": "".join(events_until(api, "last")),
         "metrics": api.checked("GET", "/v1/metrics", format="prometheus").text,
         "self": json.dumps([api.get("/v1/agent/self"), api.get(f"/v1/node/{agent.node_id}")]),
-        **{file: file.read_text(errors="replace") for file in files},
+        **dict(world_readable(server.data_dir)),
+        **dict(world_readable(agent.data_dir)),
     }
     for secret in (PASSWORD, api.token, secured.env["DEPLOY_TOKEN"], secured.join_token):
         assert [place for place, text in places.items() if secret in text] == []

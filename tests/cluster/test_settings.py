@@ -1,6 +1,6 @@
 """Settings from the file and from the API, over restarts and SIGHUP."""
 
-from tests.support import wait_for
+from tests.support import NO_REBALANCE, wait_for
 from tests.support.jobs import NO_RESTART, shell_job
 
 ROUTE = "/v1/operator/scheduler/configuration"
@@ -29,7 +29,7 @@ def test_an_algorithm_changed_in_the_file_applies_after_a_restart(cluster):
     cluster.add_agents(2)
     assert nodes_used(cluster, "before") == 2
 
-    server.configure(scheduler('scheduler_algorithm = "binpack"'))
+    server.configure(scheduler('scheduler_algorithm = "binpack"') + "\n" + NO_REBALANCE)
     assert server.stop() == 0
     cluster.start(server)
     assert settings(cluster)["SchedulerAlgorithm"] == "binpack"

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.cluster import QUICK_LIVENESS
+from tests.support.cluster import NO_REBALANCE
 from tests.support.scale_in import node_names, requests_to, start_service, start_slow_exit
 from tests.support.waiting import wait_for
 
@@ -13,7 +13,7 @@ LEAVES = 'leave_on_terminate = true\nclient {\n drain_on_shutdown { deadline = "
 
 @pytest.fixture(scope="module")
 def cluster(module_cluster):
-    module_cluster.add_server(QUICK_LIVENESS + "server {\n rebalance { enabled = false }\n }")
+    module_cluster.add_server(NO_REBALANCE)
     module_cluster.add_agents(2, LEAVES)
     return module_cluster
 
@@ -23,7 +23,7 @@ def test_the_agent_heartbeats_until_its_drain_ends_and_takes_work_again_after(cl
     cluster.api.post("/v1/client/metadata", {"Meta": {"rack": "r1"}}, node_id=agent.node_id)
     # The delay is longer than the server waits for a heartbeat.
     start_service(cluster, "web", agent, delay="6s")
-    with requests_to(cluster, "web"):
+    with requests_to(cluster, "web", delay=6), cluster.quick_liveness():
         assert agent.stop() == 0
     assert [alloc["ClientStatus"] for alloc in cluster.allocations("web")] == [
         "complete",
@@ -32,7 +32,7 @@ def test_the_agent_heartbeats_until_its_drain_ends_and_takes_work_again_after(cl
     assert not cluster.task_pids(agent)
     assert node_names(cluster) == {stays.name}
     assert cluster.api.request("GET", f"/v1/node/{agent.node_id}").status == 404
-    assert "is silent" not in cluster.server.log
+    assert f"{agent.name} is silent" not in cluster.server.log
 
     cluster.start(agent)
     node = cluster.node(agent)

@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 from tests.support import Cluster, fetch, require_program, wait_for
-from tests.support.jobs import HTTP_PORT, NO_RESTART, SERVE, shell_job
+from tests.support.jobs import HTTP_PORT, NO_RESTART, SERVE, SLOW_TO_KILL, shell_job
+from tests.support.leftovers import is_alive, names
 from tests.support.tasks import (
     NO_RESCHEDULE,
     alloc_dir,
@@ -53,7 +54,8 @@ def node(module_cluster):
 def cluster(module_cluster, node):
     yield module_cluster
     for job in module_cluster.api.get("/v1/jobs"):
-        module_cluster.api.delete(f"/v1/job/{job['ID']}", purge="true")
+        module_cluster.api.delete(f"/v1/job/{job['ID']}", purge="true", no_shutdown_delay="true")
+    wait_for(lambda: not module_cluster.task_pids())
 
 
 def run_to_end(cluster, hcl, status="complete"):
@@ -90,7 +92,7 @@ def test_lifecycle_hooks_run_in_order(cluster, tmp_path):
     sidecar = f"trap '{say('sidecar-ends')}; exit' INT; {say('sidecar')}; {IDLE}"
     job = group_job(
         "hooks",
-        task("side", sidecar, hook("prestart", sidecar=True)),
+        task("side", sidecar, SLOW_TO_KILL + hook("prestart", sidecar=True)),
         task("init", f"{after('sidecar')}; sleep 0.2; {say('init')}", hook("prestart")),
         task("main", f"{say('main')}; {after('poststart')}; {say('main-ends')}"),
         task("post", f"{after('main')}; {say('poststart')}", hook("poststart")),
@@ -135,7 +137,7 @@ def test_a_task_is_restarted_until_its_attempts_are_used_up(cluster):
 @pytest.mark.parametrize(("setting", "name"), [("", "INT"), ('kill_signal = "SIGUSR2"', "USR2")])
 def test_a_stop_sends_the_kill_signal(cluster, setting, name):
     script = f"trap 'echo got; exit 0' {name}; echo ready; {IDLE}"
-    alloc = start(cluster, shell_job("polite", script, task=setting))
+    alloc = start(cluster, shell_job("polite", script, task=SLOW_TO_KILL + setting))
     stop(cluster, alloc)
     assert logs(cluster, alloc) == "ready\ngot\n"
 
@@ -149,7 +151,7 @@ def test_a_deaf_task_is_killed_after_its_timeout_with_all_that_it_started(cluste
     assert ended["Time"] - asked["Time"] >= 0.49e9
     assert (ended["Details"]["exit_code"], ended["Details"]["signal"]) == ("137", "9")
     assert not cluster.task_pids()
-    assert not unmarked.is_running() or unmarked.status() == psutil.STATUS_ZOMBIE
+    assert not is_alive(unmarked)
 
 
 @pytest.mark.parametrize("block", ["group", "task"])
@@ -185,8 +187,9 @@ def test_twenty_tasks_and_their_agent_fit_in_75_mib(cluster, node):
     cluster.submit(shell_job("sleepers", count=20))
     cluster.wait_running("sleepers", 20)
     agent = psutil.Process(node.process.pid)
+    wait_for(lambda: names(agent.children(recursive=True)).count("sleep") == 20)
     family = agent.children(recursive=True)
-    assert {process.name() for process in family} == {"sh", "sleep"}
+    assert set(names(family)) == {"sh", "sleep"}
     assert sum(process.memory_full_info().pss for process in (agent, *family)) <= 75 << 20
     cluster.api.delete("/v1/job/sleepers")
     cluster.wait_running("sleepers", 0)
@@ -288,14 +291,18 @@ def test_a_failing_script_check_restarts_its_task(cluster):
     check = """type = "script"
         command = "/bin/sh"
         args = ["-c", "echo in $NOMAD_TASK_NAME; test -e local/well"]
-        check_restart { limit = 2 }"""
+        check_restart {
+          limit = 2
+          grace = "4s"
+        }"""
     policy = 'restart {\n attempts = 100\n delay = "10ms"\n }\n'
     script = "touch local/well; echo ready; exec sleep 999"
     alloc = start(cluster, shell_job("ill", script, group=HTTP_PORT + policy, task=service(check)))
     wait_for(lambda: check_result(cluster, alloc) == ("success", 0, "in main\n"))
     (alloc_dir(cluster, alloc) / "main/local/well").unlink()
     wait_for(lambda: logs(cluster, alloc) == "ready\nready\n")
-    assert 'Check "probe"' in events(cluster, alloc, "Restart Signaled")[0]["DisplayMessage"]
+    orders = wait_for(lambda: events(cluster, alloc, "Restart Signaled"))
+    assert 'Check "probe"' in orders[0]["DisplayMessage"]
     wait_for(lambda: cluster.api.get("/v1/service/checked"))
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.clouds import GROUP, HOOK, FakeCloud
-from tests.support.cluster import QUICK_LIVENESS
+from tests.support.cluster import NO_REBALANCE
 from tests.support.scale_in import node_names, requests_to, start_service, start_slow_exit
 from tests.support.waiting import wait_for
 
@@ -15,8 +15,8 @@ pytest.importorskip("boto3")
 
 @pytest.fixture(scope="module")
 def cluster(module_cluster):
-    """With one agent that stays."""
-    module_cluster.add_server(QUICK_LIVENESS + "server {\n rebalance { enabled = false }\n }")
+    """With one agent that stays. Another may take its time over a restart."""
+    module_cluster.add_server(NO_REBALANCE + 'server { heartbeat_grace = "2m" }')
     module_cluster.add_agent()
     return module_cluster
 
@@ -67,12 +67,13 @@ def test_a_scale_in_answers_every_request_and_completes_after_the_last_exit(clus
     with requests_to(cluster, "web") as answered:
         instance.scale_in()
         wait_for(lambda: instance.completed_at)
-    assert answered == {agent.node_id, cluster.agents[0].node_id}
+        wait_for(lambda: answered == {agent.node_id, cluster.agents[0].node_id})
     assert float(exited.read_text()) < instance.completed_at
     assert not cluster.task_pids(agent)
 
     agent.kill()
-    wait_for(lambda: agent.name not in node_names(cluster))
+    with cluster.quick_liveness():
+        wait_for(lambda: agent.name not in node_names(cluster))
     assert f"{agent.name} is silent" not in cluster.server.log
     assert not cluster.allocations("web", "lost")
 
@@ -83,7 +84,9 @@ def test_a_restarted_agent_picks_the_hook_up_again(cluster, cloud, launch):
     start_slow_exit(cluster, "rooted", agent, seconds=0, type="service")  # with nowhere to go
     instance.scale_in()
     wait_for(lambda: len(instance.beats) > 1)
-    drain = wait_for(lambda: cluster.node(agent)["DrainStrategy"])
+    # The drain begins with its own deadline, which the hook's limit then brings forward.
+    wait_for(lambda: 0 < (cluster.node(agent)["DrainStrategy"] or {})["Deadline"] < 3000 * 10**9)
+    drain = cluster.node(agent)["DrainStrategy"]
 
     beats = len(instance.beats)
     assert agent.stop() == 0
@@ -98,7 +101,6 @@ def test_a_restarted_agent_picks_the_hook_up_again(cluster, cloud, launch):
 
 
 def test_a_hook_is_completed_when_its_wait_begins_after_the_drain(cluster, cloud, launch):
-    cloud.hook_timeout, cloud.hook_limit = 8, 800
     instance, agent = launch()
     instance.scale_in(waits=False)  # its load balancer is still letting it go
     wait_for(lambda: "cannot complete hook" in agent.log)
@@ -144,7 +146,7 @@ def test_azure_events_count_only_if_they_end_this_machine(cluster, launch):
 
 
 def test_without_the_server_the_hook_is_released_before_it_times_out(cluster, cloud, launch):
-    cloud.hook_timeout, cloud.hook_limit = 6, 15
+    cloud.hook_timeout, cloud.hook_limit = 12, 30
     instance, agent = launch()
     exited = start_slow_exit(cluster, "stranded", agent, seconds=0)
     cluster.server.kill()

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 
-from tests.support import fetch, require_program, wait_for
+from tests.support import NO_REBALANCE, fetch, require_program, wait_for
 from tests.support.daemon import clean_environment
 from tests.support.jobs import HTTP_PORT, SERVE
 from tests.support.terminal import job
@@ -87,7 +87,7 @@ def steady_load(address):
 
 
 def test_no_request_is_lost_through_a_rebalance_and_a_drain(cluster, free_ports):
-    cluster.add_server("server {\nrebalance { enabled = false }\n}")
+    cluster.add_server(NO_REBALANCE)
     first = cluster.add_agent()
     script = f'echo $NOMAD_ALLOC_ID > "$NOMAD_TASK_DIR/index.html"; {SERVE}'
     cluster.cli("run", cluster.job_file(job("web", script, count=2, group=HTTP_PORT + SERVICE)))

@@ -1,6 +1,6 @@
 """Real trimtab processes for tests, and what it takes to watch them."""
 
-from tests.support.cluster import QUICK_LIVENESS, Cluster
+from tests.support.cluster import NO_REBALANCE, Cluster
 from tests.support.daemon import TRIMTAB, Daemon, run_cli
 from tests.support.http import Http, HttpError, fetch
 from tests.support.ports import PortBlock
@@ -9,7 +9,7 @@ from tests.support.soak import trials
 from tests.support.waiting import holds_for, wait_for
 
 __all__ = [
-    "QUICK_LIVENESS",
+    "NO_REBALANCE",
     "TRIMTAB",
     "Cluster",
     "Daemon",

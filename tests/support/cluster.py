@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from contextlib import contextmanager
 from typing import ClassVar
 
 import pytest
@@ -10,8 +11,8 @@ from tests.support.daemon import TRIMTAB, Daemon, run_cli
 from tests.support.leftovers import remove_tasks, task_containers, task_processes
 from tests.support.waiting import wait_for
 
-# For a server whose test loses a node on purpose: down after 4 s, and not 11.
-QUICK_LIVENESS = 'server { heartbeat_grace = "3s" }\n'
+# For a server whose test would take a move that it did not ask for as a fault.
+NO_REBALANCE = "server {\n rebalance { enabled = false }\n}\n"
 
 _BASE = """
 name      = "{daemon.name}"
@@ -71,8 +72,11 @@ class Cluster:
     def __exit__(self, *_):
         self.live.remove(self)
         for daemon in self.daemons:
-            daemon.close()
+            if daemon.running:
+                daemon.kill()
         remove_tasks(self.directory, [agent.node_id for agent in self.agents])
+        for daemon in self.daemons:  # Only now may another test have their ports.
+            daemon.close()
 
     @property
     def daemons(self):
@@ -118,7 +122,7 @@ class Cluster:
         return simulation
 
     def start(self, *daemons):
-        """Start them together, and wait until servers answer and nodes are ready."""
+        """Start them together, and wait until servers answer and agents have joined."""
         for daemon in daemons:
             daemon.start()
         for daemon in daemons:
@@ -130,6 +134,18 @@ class Cluster:
         for daemon in daemons:
             daemon.kill()
         self.start(*daemons)
+
+    @contextmanager
+    def quick_liveness(self):
+        """Meanwhile a silent node is down after 4 s, and not 11.
+
+        So is one that only stalls or restarts: keep this to the step that needs it.
+        """
+        self._set_liveness('server { heartbeat_grace = "3s" }')
+        try:
+            yield
+        finally:
+            self._set_liveness("")
 
     def cli(self, *args, env=(), **options):
         """Run a client command against the first server. See `run_cli`."""
@@ -189,6 +205,13 @@ class Cluster:
         """The process IDs of raw_exec tasks, on one agent or on all."""
         return {process.pid for process in task_processes((agent or self).directory)}
 
+    def _set_liveness(self, hcl):
+        server, done = self.server, "reloaded the configuration"
+        before = server.log.count(done)
+        server.configure(hcl, "z-liveness")
+        server.reload()
+        wait_for(lambda: server.log.count(done) > before, "the server to reload")
+
     def _daemon(self, name, hcl):
         daemon = Daemon(name, self.directory / name, self.program)
         daemon.configure(
@@ -212,7 +235,11 @@ class Cluster:
         if daemon in self.servers:
             daemon.api.get("/v1/status/leader")
         if daemon in self.agents:
+            # The server may still call the node ready on the word of an earlier process.
+            assert "joined the server" in daemon.log_since_start
             nodes = self.api.get("/v1/nodes")
             ready = [n["ID"] for n in nodes if (n["Name"], n["Status"]) == (daemon.name, "ready")]
             daemon.node_id = ready[0]
+            # An agent does not wait long for a busy engine, and joins without it.
+            assert self.node(daemon)["Drivers"]["docker"]["HealthDescription"] != "no answer yet"
         return True

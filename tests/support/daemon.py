@@ -47,6 +47,7 @@ class Daemon:
         self.env = {}
         self.process = None
         self.node_id = None  # of an agent, once it has joined
+        self._logged_before = 0
         self._block = PortBlock()
         self.http_port, self.rpc_port = self._block.ports[:2]
         self.dynamic_ports = self._block.ports[2:]
@@ -67,9 +68,14 @@ class Daemon:
         path = self.directory / "log"
         return path.read_text(errors="replace") if path.exists() else ""
 
+    @property
+    def log_since_start(self):
+        return self.log[self._logged_before :]
+
     def start(self):
         """Returns at once; `Cluster.start` also waits until it is ready."""
         assert not self.running, f"{self.name} is already running"
+        self._logged_before = len(self.log)
         with (self.directory / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 [*self.program, *self.args],

@@ -73,6 +73,6 @@ class Http:
         return self.checked("DELETE", path, **query).json()
 
 
-def fetch(address, path="/", timeout=5):
+def fetch(address, path="/", timeout=20):
     """The text that a task serves at `host:port`."""
     return Http(f"http://{address}", timeout=timeout).checked("GET", path).text

@@ -7,6 +7,7 @@ from pathlib import Path
 from tests.support import Cluster
 from tests.support.jobs import HTTP_PORT, shell_job
 from tests.support.nomad_peer import nomad_agent
+from tests.support.waiting import wait_for
 
 SECRET = "correct horse"
 # Nomad adds constraints to this one, for Consul and for the bridge.
@@ -38,7 +39,9 @@ def fill(nomad):
     nomad.put("/v1/namespace/shop", {"Name": "shop", "Description": "Sales", "Meta": {"a": "b"}})
     only_raw_exec = {"EnabledTaskDrivers": ["raw_exec"]}
     nomad.put("/v1/namespace/locked", {"Name": "locked", "Capabilities": only_raw_exec})
-    nomad.put("/v1/var/nomad/jobs/web", {"Items": {"password": SECRET}}, namespace="shop")
+    secret = {"Items": {"password": SECRET}}
+    # Nomad makes its keyring in the background, and refuses variables until then.
+    wait_for(lambda: nomad.put("/v1/var/nomad/jobs/web", secret, namespace="shop"))
     nomad.put("/v1/var/leader?lock-acquire", {"Items": {"who": "a"}, "Lock": {"TTL": "1h"}})
     for hcl in JOBS:
         job = nomad.post("/v1/jobs/parse", {"JobHCL": hcl})

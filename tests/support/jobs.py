@@ -7,6 +7,8 @@ SERVE = 'exec python3 -m http.server -b 127.0.0.1 -d "$NOMAD_TASK_DIR" "$NOMAD_P
 HTTP_PORT = 'network {\n port "http" {}\n }\n'
 # For a group whose failure should show at once.
 NO_RESTART = 'restart {\n attempts = 0\n mode = "fail"\n }\n'
+# For a task whose trap must run to its end.
+SLOW_TO_KILL = 'kill_timeout = "30s"\n'
 
 _JOB = """
 job "{name}" {{

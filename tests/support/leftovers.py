@@ -8,14 +8,40 @@ import psutil
 
 
 def task_processes(directory):
-    """The processes of the tasks whose allocation directories are under `directory`."""
+    """The processes of the tasks whose allocation directories are under `directory`.
+
+    A task counts as running just before it has its variables, and shows none during an exec. So its
+    main process is also known by its parent, the keeper.
+    """
+    inside = f"{directory}/"
+    every = [(p, p.info["environ"] or {}) for p in psutil.process_iter(["environ", "ppid"])]
+    keepers = {
+        process.pid
+        for process, env in every
+        if "_TRIMTAB" in env and any(value.startswith(inside) for value in env.values())
+    }
     return [
         process
-        for process in psutil.process_iter(["environ"])
-        if Path((process.info["environ"] or {}).get("NOMAD_ALLOC_DIR", "")).is_relative_to(
-            directory
-        )
+        for process, env in every
+        if env.get("NOMAD_ALLOC_DIR", "").startswith(inside)
+        or (process.info["ppid"] in keepers and is_alive(process))
     ]
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def names(processes):
+    """Of those that are still there."""
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found.append(process.name())
+    return found
 
 
 def task_containers(engine, directory, node_ids=(), stopped=True):

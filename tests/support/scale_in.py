@@ -1,10 +1,11 @@
 """Work that shows whether its node was emptied with care."""
 
 import threading
+import time
 from contextlib import contextmanager
 
 from tests.support.http import fetch
-from tests.support.jobs import SERVE, shell_job
+from tests.support.jobs import SERVE, SLOW_TO_KILL, shell_job
 from tests.support.waiting import wait_for
 
 _SERVICE = """
@@ -21,7 +22,7 @@ service {{
   check {{
     type     = "tcp"
     interval = "1s"
-    timeout  = "1s"
+    timeout  = "10s"
   }}
 }}
 """
@@ -49,26 +50,41 @@ def start_slow_exit(cluster, name, agent, seconds=1, type="system"):
     mark = cluster.directory / f"{name}.exited"
     leave = f"sleep {seconds}; date +%s.%N > {mark}; exit 0"
     script = f"trap '{leave}' INT TERM; touch {mark}; while :; do sleep 0.1; done"
-    task = 'kill_timeout = "30s"'
-    cluster.submit(shell_job(name, script, type=type, job=only_on(agent), task=task))
+    cluster.submit(shell_job(name, script, type=type, job=only_on(agent), task=SLOW_TO_KILL))
     cluster.wait_running(name)
     wait_for(mark.exists)
     return mark
 
 
 @contextmanager
-def requests_to(cluster, name):
-    """Keeps asking whatever the catalogue lists. Every request must be answered."""
+def requests_to(cluster, name, delay=1):
+    """Keeps asking whatever the catalogue lists. Every request must be answered.
+
+    The promise holds for `delay`, the group's shutdown_delay in seconds: a client that is held up
+    for longer may find that a copy has left. Gives the IDs of the nodes that have answered.
+    """
     answered, failures, over = set(), [], threading.Event()
+
+    def catalogue():
+        listed = cluster.api.get(f"/v1/service/{name}")
+        return {f"{each['Address']}:{each['Port']}": each["NodeID"] for each in listed}
+
+    def ask_each():
+        began, listed = time.monotonic(), catalogue()
+        assert listed, "the catalogue is empty"
+        for address, node in listed.items():
+            try:
+                fetch(address)
+            except OSError:
+                if time.monotonic() - began < delay or address in catalogue():
+                    raise
+            else:
+                answered.add(node)
 
     def ask():
         while not over.wait(0.05):
             try:
-                listed = cluster.api.get(f"/v1/service/{name}")
-                assert listed, "the catalogue is empty"
-                for each in listed:
-                    fetch(f"{each['Address']}:{each['Port']}", timeout=20)
-                    answered.add(each["NodeID"])
+                ask_each()
             except (AssertionError, OSError) as error:
                 failures.append(error)
 

@@ -12,9 +12,9 @@ from tests.support.jobs import shell_job
 from tests.support.waiting import wait_for
 
 
-def job(name, script="exec sleep 600", *, update="", group="", **parts):
+def job(name, script="exec sleep 600", *, update="", group="", healthy_after="100ms", **parts):
     """A `shell_job` service that is healthy soon after it starts."""
-    soon = 'min_healthy_time = "100ms"'
+    soon = f'min_healthy_time = "{healthy_after}"'
     group += f"\nupdate {{\n{soon}\n{update}\n}}\nmigrate {{ {soon} }}"
     return shell_job(name, script, group=group, **parts)
 

@@ -3,14 +3,17 @@
 import inspect
 import time
 
+import psutil
+
 _PAUSE = 0.1
 
 
 def wait_for(condition, what=None, timeout=45):
     """Call `condition` until it gives a true value, and return that.
 
-    A failed assertion, a missing key and a failed request all mean "not yet". The last outcome
-    is in the failure's message, and the report shows the logs of the test's clusters.
+    A failed assertion, a missing key, a failed request and a process that has just exited all mean
+    "not yet". The last outcome is in the failure's message, and the report shows the logs of the
+    test's clusters.
     """
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
@@ -18,7 +21,7 @@ def wait_for(condition, what=None, timeout=45):
         try:
             if last := condition():
                 return last
-        except (AssertionError, LookupError, OSError) as error:
+        except (AssertionError, LookupError, OSError, psutil.NoSuchProcess) as error:
             last = error
         if time.monotonic() > deadline:
             raise AssertionError(

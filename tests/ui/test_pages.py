@@ -6,11 +6,10 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import wait_for
+from tests.support import NO_REBALANCE, wait_for
 from tests.support.jobs import shell_job
 from tests.support.terminal import job
 
-MANUAL = "server {\n rebalance { enabled = false }\n }"
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
 SIMULATED = 'datacenters = ["dc1", "dc2"]'
 REAL = 'datacenters = ["real"]'
@@ -19,7 +18,7 @@ REAL = 'datacenters = ["real"]'
 @pytest.fixture(scope="module")
 def shared(module_cluster):
     """Four simulated nodes of 4 GiB in two datacenters, and a real one in a third."""
-    module_cluster.add_server(MANUAL)
+    module_cluster.add_server(NO_REBALANCE)
     module_cluster.simulate(4, "-datacenters=2", "-memory=4096", f"-meta=note={MARKUP}")
     module_cluster.add_agent('datacenter = "real"')
     return module_cluster
@@ -32,6 +31,8 @@ def small(shared):
         shared.api.delete(f"/v1/job/{quote(each['ID'], safe='')}", purge="true")
     for node in shared.api.get("/v1/nodes"):
         shared.api.put(f"/v1/node/{node['ID']}/drain", {"MarkEligible": True})
+    live = 'ClientStatus == "pending" or ClientStatus == "running"'
+    wait_for(lambda: not shared.api.get("/v1/allocations", filter=live))
 
 
 def card(page, name):
@@ -335,7 +336,7 @@ def test_tokens_and_a_server_that_goes_away(cluster, visit):
 
 
 def test_a_thousand_nodes_fit_two_screens_and_can_be_searched(cluster, visit):
-    cluster.add_server(MANUAL + '\nserver { min_heartbeat_ttl = "1m" }')
+    cluster.add_server(NO_REBALANCE + 'server { min_heartbeat_ttl = "1m" }')
     cluster.simulate(1000, "-datacenters=3", "-passive")
     cluster.submit(shell_job("web", count=5000, memory=2048))
     cluster.submit(shell_job("rare", count=2))
