@@ -11,9 +11,8 @@ def block(api):
     """Start a blocking query, and give its future once the server holds it."""
 
     def waiting():
-        return len(
-            {waiter for each in list(api.shared.watches._waiters.values()) for waiter in each}
-        )
+        # In one call, during which the server's thread cannot change the sets.
+        return len(set().union(*api.shared.watches._waiters.values()))
 
     def start(path):
         before, index = waiting(), api.index(path)

@@ -1,6 +1,7 @@
 """A container's life, its output, and commands beside it."""
 
 import dataclasses
+import threading
 import time
 
 import pytest
@@ -73,13 +74,15 @@ def test_a_start_that_fails_says_why_and_is_no_run(host):
 
 @pytest.mark.parametrize("tty", ["false", "true"])
 def test_restarts_of_the_agent_lose_and_repeat_no_output(host, tty):
-    launch = host.run(COUNT, config=f"tty = {tty}")
+    launch, threads = host.run(COUNT, config=f"tty = {tty}"), set(threading.enumerate())
     for _ in range(3):
         copied = len(host.log(launch))
         waiting = host.begin(host.driver.wait(launch.key))
         wait_for(lambda copied=copied: len(host.log(launch)) > copied)
         waiting.cancel()
         host.boot()
+        # The thread that copies output would have ended with a real agent.
+        wait_for(lambda: all(t in threads or t.name != "docker" for t in threading.enumerate()))
         assert host.find(launch.key).running
     printed = end_count(host, launch)
     assert host.wait(launch.key).code == 7

@@ -189,8 +189,11 @@ def test_the_event_stream_is_filtered_and_ends_with_its_token(api):
             stream.read()
 
 
-def test_a_stream_ends_when_its_token_expires(api):
-    connection, stream = subscribe(api.holder(READ, ExpirationTTL="2s"))
+def test_a_stream_ends_when_its_token_expires(api, monkeypatch):
+    now = api.plane.world.now()
+    with monkeypatch.context() as patch:  # The token must not expire before the stream begins.
+        patch.setattr(api.plane.world, "now", lambda: now)
+        connection, stream = subscribe(api.holder(READ, ExpirationTTL="2s"))
     with connection, pytest.raises(IncompleteRead):
         stream.read()
 

@@ -38,8 +38,8 @@ def everything(url):
     return [sql(url, f"TABLE trimtab_{name}") for name in ("lease", "records", "servers")]
 
 
-def test_of_servers_that_start_together_on_an_empty_database_one_leads(url, candidate):
-    elections = [candidate(url, name) for name in "abcdef"]
+def test_of_servers_that_start_together_on_an_empty_database_one_leads(url, candidate, clock):
+    elections = [candidate(url, name, clock=clock) for name in "abcdef"]
     with ThreadPoolExecutor(len(elections)) as threads:
         list(threads.map(lambda election: election.poll(), elections))
     standings = [election.poll() for election in elections]
@@ -84,12 +84,18 @@ def test_every_write_that_races_a_takeover_is_seen_by_the_new_leader_or_refused(
                 time.sleep(0.002)  # a takeover needs a moment in which the beat stands still
         return key
 
+    def take_over():
+        # A second process under the leader's name does not wait for the lease.
+        election = candidate(url, "a")
+        if not (store := election.poll().store):
+            election.close()  # or a run of lost races would use up the database's connections
+        return store
+
     store, written = candidate(url, "a").poll().store, 0
     with ThreadPoolExecutor(1) as thread:
         for _ in range(10):
             writer = thread.submit(write_until_refused, store, written)
-            # A second process under the leader's name does not wait for the lease.
-            store = wait_for(lambda: candidate(url, "a").poll().store)
+            store = wait_for(take_over)
             seen = [key for key, _, _ in store.load()]
             written = writer.result()
             assert seen == list(range(written))

@@ -15,6 +15,7 @@ import pytest
 import uvloop
 
 from tests.support import require_program
+from tests.support.leftovers import names
 from tests.unit.taskfiles.origin import git, serving, tar, zipped
 from tests.unit.taskfiles.support import contents
 from trimtab_agent.artifacts import ArtifactError, fetch
@@ -214,7 +215,7 @@ def test_limits(origin, refusal):
     released.set()
 
 
-def test_errors_say_whether_to_retry_and_hold_no_credentials(origin, get, refusal):
+def test_errors_say_whether_to_retry_and_hold_no_credentials(origin, get, refusal, free_ports):
     origin.login = "me:hunter2/"
     origin.pages |= {
         "/a": b"a",
@@ -235,9 +236,8 @@ def test_errors_say_whether_to_retry_and_hold_no_credentials(origin, get, refusa
         assert (error.retryable, "hunter2" in str(error)) == (retryable, False)
     refusal(f"{base}/a", "header is not valid", headers={"X": "a\r\nY: b"})
     assert get(f"{base}/a") == {"local/a": b"a"}
-    origin.shutdown()
-    origin.server_close()
-    assert refusal(f"{base}/a", "cannot connect").retryable
+    closed = base.replace(f":{origin.server_port}", f":{free_ports[0]}")
+    assert refusal(f"{closed}/a", "cannot connect").retryable
 
 
 def test_certificates_are_checked_unless_insecure(tmp_path, get, refusal):
@@ -310,7 +310,7 @@ def test_git_is_ended_at_its_timeout(origin, refusal):
     origin.pages["/slow/info/refs"] = lambda _: released.wait()
     limits = {"git_timeout": SECOND // 2}
     assert refusal(f"git::{origin.url}/slow", "git_timeout", limits=limits).retryable
-    assert not [child for child in psutil.Process().children(True) if "git" in child.name()]
+    assert not [name for name in names(psutil.Process().children(True)) if "git" in name]
     released.set()
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 from contextlib import suppress
@@ -27,6 +28,7 @@ def test_no_path_leads_out(alloc, outside, use):
     (local / "root").symlink_to("../..")
     (local / "through").symlink_to(f"{alloc}/../outside")
     (local / "sibling").symlink_to("../../other/secrets")
+    gc.collect()
     before = psutil.Process().num_fds()
     for path in (
         *("../../../outside/file", "absolute/file", "relative/file", "last", "dangling"),
@@ -34,7 +36,7 @@ def test_no_path_leads_out(alloc, outside, use):
     ):
         with pytest.raises(Forbidden):
             USES[use](task_files(alloc / "web"), f"web/local/{path}")
-    assert psutil.Process().num_fds() == before
+    assert psutil.Process().num_fds() <= before  # an earlier test's thread may close one of its own
 
 
 def test_links_that_stay_inside_work(alloc):

@@ -209,7 +209,8 @@ async def test_change_modes(alloc, templates, actions):
     world = World(alloc)
     async with world.running(*templates, MARKER):
         world.put(x="2")
-        await until(lambda: world.text() == "2")
+        # If the marker changed in the same pass, a restart would take the place of its signal.
+        await until(lambda: world.text() == "2" and len(world.actions) >= len(actions))
         assert await settle(world) == actions
 
 
