@@ -13,7 +13,8 @@ job "{name}" {{
     {count}
     {group}
     restart {{
-      attempts = 0
+      attempts = {restarts}
+      delay    = "2s"
       mode     = "fail"
     }}
     task "main" {{
@@ -69,7 +70,17 @@ def on_meta(key, value):
 
 
 def job(
-    name, count=None, *, type="service", priority=50, cpu=100, memory=100, job="", group="", **env
+    name,
+    count=None,
+    *,
+    type="service",
+    priority=50,
+    cpu=100,
+    memory=100,
+    job="",
+    group="",
+    restarts=0,
+    **env,
 ):
     """Other keywords are the task's environment: see `runtime.Process`."""
     return _load(
@@ -80,6 +91,7 @@ def job(
             job=job,
             count="" if count is None else f"count = {count}",
             group=group,
+            restarts=restarts,
             env="\n".join(f'{key} = "{value}"' for key, value in env.items()),
             cpu=cpu,
             memory=memory,

@@ -71,10 +71,11 @@ class Engine:
         return [process.run for process in self.processes.values()]
 
     async def find(self, key):
+        await self._answer()
         return self.processes[key].run if key in self.processes else None
 
     async def prepare(self, launch, progress):
-        pass
+        await self._answer()
 
     async def start(self, launch):
         known = self.processes.get(launch.key)
@@ -94,6 +95,7 @@ class Engine:
     async def wait(self, key):
         process = self.processes[key]
         await process.exited.wait()
+        await self._answer()
         return process.exit
 
     async def stop(self, key, signal, timeout):
@@ -104,6 +106,7 @@ class Engine:
             await process.exited.wait()
 
     async def remove(self, key):
+        await self._answer()
         if process := self.processes.get(key):
             self._terminate(process)
             self.end(process, 137)
@@ -112,6 +115,10 @@ class Engine:
     async def probe(self, check, address, port):
         listening = (p for p in self.live if any(own.number == port for own in p.launch.ports))
         return Outcome(any(process.answers for process in listening))
+
+    async def _answer(self):
+        if seconds := self._host.sim.engine_seconds:
+            await asyncio.sleep(seconds)
 
     def _terminate(self, process):
         if not process.exit and not process.stopping:

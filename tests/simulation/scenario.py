@@ -26,9 +26,9 @@ QUICK = {"min_healthy_time": "2s", "healthy_deadline": "30s"}
 def play(seed, *, faults):
     """Raises when a rule is broken. Returns the rules' record of what happened."""
     with Simulation(seed, SETTINGS) as sim:
-        if seed % 5 == 0:  # on a slow disk more commands share a commit
-            sim.server.commit_seconds = 0.3
-        life = (Faults if faults else Life)(sim)
+        if seed % 5 == 0:  # on slow machines, more things overlap
+            sim.server.commit_seconds, sim.engine_seconds = 0.3, 0.4
+        life = (Faults if faults else Life)(sim, restarts=seed % 2)
         try:
             life.run()
         except AssertionError as error:
@@ -41,8 +41,9 @@ def play(seed, *, faults):
 class Life:
     """Joins, losses, drains, updates and failing moves, under a server that is always there."""
 
-    def __init__(self, sim):
+    def __init__(self, sim, restarts):
         self.sim = sim
+        self.restarts = restarts  # of a task, in place, before its allocation fails
         self.random = sim.random
         self.story = []
         self.specs = {}  # the arguments of `job`, by name
@@ -151,7 +152,7 @@ class Life:
         return self.submit(name), spec, " ".join("".join(group).split())
 
     def submit(self, name):
-        spec = job(name, **self.specs[name])
+        spec = job(name, restarts=self.restarts, **self.specs[name])
         self.ask(jobs.register, spec, then=lambda: self.acknowledged.add(name))
         return name
 
@@ -245,8 +246,8 @@ class Life:
 class Faults(Life):
     """The same life, while the server, the agents, the network and the clocks misbehave."""
 
-    def __init__(self, sim):
-        super().__init__(sim)
+    def __init__(self, sim, restarts):
+        super().__init__(sim, restarts)
         self.snapshot = []
         self.repairs = []
 

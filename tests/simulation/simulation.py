@@ -23,6 +23,7 @@ class Simulation:
     def __init__(self, seed=0, settings=ControlSettings()):  # noqa: B008 (it is frozen)
         self.random = Random(seed)
         self.hosts = []
+        self.engine_seconds = 0  # how long each host's engine takes to answer
         self.rules = Rules(self)
         self.server = Server(self, settings)
         self._loop = VirtualLoop()

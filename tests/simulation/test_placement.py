@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import pytest
 from msgspec.structs import replace
 
 from tests.simulation.jobs import CHECKED, DISTINCT, block, job, on_meta, static_port
@@ -18,6 +19,22 @@ def test_three_system_jobs_are_up_before_a_waiting_service_fills_a_new_node(sim)
         since = {process.spec.job.id: process.since for process in host.engine.live}
         assert since["web"] >= max(since[name] for name in "abc") + 8
     assert not sim.rules.evicted
+
+
+@pytest.mark.parametrize("restarts", [0, 1])
+@pytest.mark.parametrize(("group", "warm_up"), [(CHECKED, 8), ("", 1)], ids=["checks", "none"])
+def test_a_system_job_that_was_up_before_a_reboot_is_waited_for_again(
+    sim, group, warm_up, restarts
+):
+    host = sim.join()
+    logs = job("logs", type="system", group=group, restarts=restarts, START=8)
+    sim.deploy(logs, job("web", restarts=restarts))
+    sim.engine_seconds = 2  # for so long, all that is known of its exit is that it has happened
+    host.lose_power()
+    host.start()
+    sim.until(lambda: len(host.engine.live) == 2)
+    since = {process.spec.job.id: process.since for process in host.engine.live}
+    assert since["web"] >= since["logs"] + warm_up
 
 
 def test_a_system_job_keeps_its_room_across_its_own_update(sim):

@@ -60,6 +60,12 @@ class AllocRunner:
     def ended(self) -> bool:
         return self.record.outcome is not None
 
+    @property
+    def awaits_admission(self) -> bool:
+        """Not while it is still open whether a task that was found dead will start again."""
+        in_doubt = any(task.found_dead for task in self.tasks.values())
+        return not (self.admitted or in_doubt or self._is_over())
+
     def occupant(self) -> Occupant:
         return Occupant(
             footprint=self.footprint,

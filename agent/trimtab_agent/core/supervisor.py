@@ -245,7 +245,7 @@ class Supervisor:
         self._steering = None
         self.changes.notify()
         live = [runner for runner in self.runners() if runner.recovered and not runner.ended]
-        undecided = [one for one in live if one.record.leaving or not one.admitted]
+        undecided = [one for one in live if one.record.leaving or one.awaits_admission]
         if not undecided:
             return
         occupants = {id: one.occupant() for id, one in self._allocs.items() if not one.ended}

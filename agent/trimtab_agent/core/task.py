@@ -82,9 +82,14 @@ class TaskRunner:
         return self.state.state == "running"
 
     @property
+    def found_dead(self) -> bool:
+        """As after a reboot: its record says that it runs, until its driver tells how it ended."""
+        return self._run is not None and not self._run.running
+
+    @property
     def serving(self) -> bool:
         """It runs, and is not about to be stopped."""
-        return self.running and not self._interrupted()
+        return self.running and not self.found_dead and not self._interrupted()
 
     @property
     def has_process(self) -> bool:
@@ -260,9 +265,9 @@ class TaskRunner:
         except Interrupted:
             ended = await self._kill()
         order, self._restart_asked, self._run = self._restart_asked, None, None
+        self._set_state(state="pending")
         self._set(run=self.record.run + 1)
         self.event("Terminated", _describe(ended), _exit_details(ended))
-        self._set_state(state="pending")
         if self._stop_asked:
             self.event("Killed", "The task has stopped")
             again = False
