@@ -93,12 +93,19 @@ def _host(host: HostUsage, labels: Labels) -> Iterator[Metric]:
     yield Metric("nomad_client_host_cpu_total_percent", "A core's busy time.", cores)
     idle = [(core, 100 - busy) for core, busy in cores]
     yield Metric("nomad_client_host_cpu_idle", "A core's idle time, in percent.", idle)
+    disk_used = host.disk_total - host.disk_available
     for name, help, value in (
         ("host_memory_total", "Bytes of memory.", host.memory_total),
         ("host_memory_available", "Bytes of memory to be had.", host.memory_available),
         ("host_memory_used", "Bytes of memory in use.", host.memory_total - host.memory_available),
         ("host_disk_size", "Bytes of the allocations' disk.", host.disk_total),
         ("host_disk_available", "Free bytes of the allocations' disk.", host.disk_available),
+        ("host_disk_used", "Bytes of that disk that are not free.", disk_used),
+        (
+            "host_disk_used_percent",
+            "The same, in percent.",
+            100 * disk_used / (host.disk_total or 1),
+        ),
         ("uptime", "Seconds since the host booted.", host.uptime_seconds),
     ):
         yield gauge(f"nomad_client_{name}", help, value, labels)
@@ -108,11 +115,11 @@ def _tasks(measured: list[tuple[AllocRunner, dict[str, TaskUsage]]], host: str) 
     series = {
         name: Metric(f"nomad_client_allocs_{name}", h, []) for name, h in _TASK_SERIES.items()
     }
+    # A counter, but of a name that Prometheus does not allow for one.
+    restarts = Metric("nomad_client_allocs_restart", "A task's restarts so far.", [], "unknown")
     for runner, used_by in measured:
         spec = runner.spec
         for task in spec.group.tasks:
-            if (used := used_by.get(task.name)) is None:
-                continue
             labels = {
                 "alloc_id": spec.id,
                 "host": host,
@@ -122,6 +129,9 @@ def _tasks(measured: list[tuple[AllocRunner, dict[str, TaskUsage]]], host: str) 
                 "task_group": spec.group.name,
                 **launch_labels(spec.job.id, spec.job.parent_id),
             }
+            restarts.samples.append((labels, runner.tasks[task.name].state.restarts))
+            if (used := used_by.get(task.name)) is None:
+                continue
             for name, value in (
                 ("cpu_allocated", task.resources.cpu),
                 ("cpu_total_percent", used.cpu_percent),
@@ -131,4 +141,4 @@ def _tasks(measured: list[tuple[AllocRunner, dict[str, TaskUsage]]], host: str) 
                 ("memory_rss", used.memory_bytes),
             ):
                 series[name].samples.append((labels, value))
-    return list(series.values())
+    return [*series.values(), restarts]

@@ -41,7 +41,8 @@ def build_port(
             check_format(format, prometheus_enabled=config().telemetry.prometheus_metrics)
         except FormatError as error:
             return web.Response(status=error.status, text=str(error))
-        page = render(await measure(), format)
+        pretty = request.query.get("pretty", "0").lower() not in ("0", "f", "false")
+        page = render(await measure(), format, pretty=pretty)
         return web.Response(body=page.body, headers={"Content-Type": page.content_type})
 
     async def to_server(request: web.Request) -> web.StreamResponse:

@@ -50,8 +50,8 @@ def check_format(format: str, *, prometheus_enabled: bool) -> None:
         raise FormatError(415, "telemetry.prometheus_metrics is turned off")
 
 
-def render(metrics: Iterable[Metric], format: str) -> Page:
-    return _as_prometheus(metrics) if format == "prometheus" else _as_json(metrics)
+def render(metrics: Iterable[Metric], format: str, *, pretty: bool) -> Page:
+    return _as_prometheus(metrics) if format == "prometheus" else _as_json(metrics, pretty)
 
 
 def _as_prometheus(metrics: Iterable[Metric]) -> Page:
@@ -74,7 +74,7 @@ def _as_prometheus(metrics: Iterable[Metric]) -> Page:
     return Page(generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
 
 
-def _as_json(metrics: Iterable[Metric]) -> Page:
+def _as_json(metrics: Iterable[Metric], pretty: bool) -> Page:
     """Nomad's layout, but a counter holds its total and not that of the last few seconds."""
     gauges: list[dict[str, Any]] = []
     counters: list[dict[str, Any]] = []
@@ -87,4 +87,5 @@ def _as_json(metrics: Iterable[Metric]) -> Page:
                 gauges.append(series | {"Value": value})
     time = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S +0000 UTC")
     page = {"Timestamp": time, "Gauges": gauges, "Counters": counters, "Points": [], "Samples": []}
-    return Page(msgspec.json.encode(page), "application/json")
+    body = msgspec.json.encode(page)
+    return Page(msgspec.json.format(body, indent=4) if pretty else body, "application/json")

@@ -86,6 +86,21 @@ def test_the_agent_says_what_its_tasks_have_and_use(cluster):
     assert values(text, "nomad_client_allocs_memory_allocated", job="web") == [450 << 20] * 2
     assert [0 < n < 450 << 20 for n in values(text, "nomad_client_allocs_memory_usage")] == [1, 1]
     assert len(values(text, "nomad_client_allocs_cpu_total_percent", task="main")) == 2
+    size, used, free, percent = (
+        values(text, f"nomad_client_host_disk_{name}")[0]
+        for name in ("size", "used", "available", "used_percent")
+    )
+    assert (used, percent) == (size - free, pytest.approx(100 * used / size))
+
+
+def test_a_task_that_waits_for_its_next_start_shows_its_restarts(cluster):
+    slow = 'restart {\n attempts = 2\n delay = "10ms"\n interval = "1h"\n mode = "delay"\n }'
+    cluster.submit(shell_job("crash", "exit 1", memory=20, group=slow))
+    agent, name = cluster.agents[0], "nomad_client_allocs_restart"
+    wait_for(lambda: values(scrape(agent), name, job="crash") == [3])
+    assert values(scrape(agent), name, job="web") == [0, 0]
+    cluster.api.delete("/v1/job/crash", purge="true")
+    wait_for(lambda: 'job="crash"' not in scrape(agent))
 
 
 def test_the_manual_lists_every_metric_and_no_other(cluster):
@@ -103,6 +118,7 @@ def test_without_a_format_it_is_json_as_in_nomad(cluster):
     assert gauges["trimtab_nodes_needed"] == 3
     for daemon in cluster.daemons:
         assert daemon.api.request("GET", "/v1/metrics", format="xml").status == 400
+        assert '\n    "Gauges": [' in daemon.api.checked("GET", "/v1/metrics?pretty").text
 
 
 def test_prometheus_scrapes_both_and_loads_the_manuals_rules(cluster, tmp_path, free_ports):

@@ -38,7 +38,9 @@ async def read_metrics(call: Call) -> object:
         return web.Response(status=error.status, text=str(error))
     parts = await asyncio.gather(_of_capacity(call), _of_own_agent(call))
     metrics = chain(server_metrics(call.state, call.plane.counters, config.node_name), *parts)
-    page = await call.plane.world.compute(lambda: render(metrics, format))
+    page = await call.plane.world.compute(
+        lambda: render(metrics, format, pretty=call.flag("pretty"))
+    )
     return web.Response(body=page.body, headers={"Content-Type": page.content_type})
 
 
