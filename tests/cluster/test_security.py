@@ -209,6 +209,8 @@ def test_an_agent_proves_its_role_its_membership_and_its_node(secured):
     assert "join_token is required" in asyncio.run(reason(join_token=""))
     assert "join_token is not the server's" in asyncio.run(reason(join_token="wrong"))
     assert "another secret" in asyncio.run(reason(node_id=secured.agent.node_id))
+    assert "join_token is not the server's" in asyncio.run(reason(join_token="wrong again"))
+    assert secured.server.log.count("join_token is not the server's") == 1
 
 
 def test_an_agent_with_the_wrong_certificates_says_which(secured, tmp_path):

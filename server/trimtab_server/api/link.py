@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 # its link is cut, which loses nothing: the next connection starts over.
 BACKLOG_BYTES = 8 << 20
 
+# A refused agent tries again every second or two. The log hears of it once in this time.
+REFUSAL_LOG_SECONDS = 60.0
+
 _BINARY_FRAME = 0x82
 
 
@@ -81,6 +84,7 @@ class _Listener:
         self._sessions = api.plane.sessions
         self._requests = AgentRequests(api.plane, api.watches, api.callers)
         self._connections: set[_Connection] = set()
+        self._logged: set[str] = set()
 
     async def accept(self, request: web.Request) -> web.StreamResponse:
         peer = request.remote or ""
@@ -112,12 +116,18 @@ class _Listener:
             while session is not None and (message := _decode(await socket.receive())):
                 self._sessions.receive(session, message)
         except Refused as error:
-            log.warning("refused the agent at %s: %s", connection.peer, error)
+            self._log_refusal(f"refused the agent at {connection.peer}: {error}")
             connection.send(Refusal(str(error)))
         finally:
             if session is not None:
                 self._sessions.close(session)
             connection.close()
+
+    def _log_refusal(self, message: str) -> None:
+        if message not in self._logged:
+            log.warning("%s", message)
+            self._logged.add(message)
+            asyncio.get_running_loop().call_later(REFUSAL_LOG_SECONDS, self._logged.remove, message)
 
     async def _greet(
         self, socket: web.WebSocketResponse, connection: _Connection
