@@ -22,7 +22,7 @@ class Registry:
     def __init__(self):
         self.login = ""
         self.fault = ""
-        self.images = []  # the ID of each that was published
+        self.images = []  # for each that was published, its ID in either of Docker's stores
         self._content = {}
         self._closed = threading.Event()
         handler = type("Handler", (_Handler,), {"registry": self})
@@ -47,7 +47,7 @@ class Registry:
         }
         added = self._add(_MANIFEST, json.dumps(manifest).encode())
         self._content[tag] = self._content[added["digest"]]
-        self.images.append(_digest(config))
+        self.images.append({_digest(config), added["digest"]})
         return f"{self.address}/app:{tag}"
 
     def close(self):
@@ -80,7 +80,10 @@ class Registry:
 class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         with contextlib.suppress(ConnectionError):
-            if self.connection.recv(1, socket.MSG_PEEK) != b"\x16":  # the engine tries TLS first
+            if self.connection.recv(1, socket.MSG_PEEK) == b"\x16":  # the engine tries TLS first
+                self.connection.recv(65536)
+                self.connection.sendall(b"HTTP/1.0 400 Bad Request\r\n\r\n")
+            else:
                 super().handle()
 
     def do_GET(self):

@@ -16,7 +16,7 @@ from trimtab_agent.core.driver import TaskError
 def registry(host):
     with closing(Registry()) as registry:
         yield registry
-    for id in registry.images:
+    for id in set().union(*registry.images):
         with suppress(docker.errors.NotFound):
             host.engine.api.remove_image(id, force=True)
 
@@ -24,7 +24,7 @@ def registry(host):
 def present(host, registry):
     """For each image that was published, whether the engine has it."""
     held = host.engine.api.images(quiet=True)
-    return [id in held for id in registry.images]
+    return [not ids.isdisjoint(held) for ids in registry.images]
 
 
 def test_when_an_image_is_pulled(host, registry):
@@ -38,11 +38,18 @@ def test_when_an_image_is_pulled(host, registry):
     assert present(host, registry) == [True] * 3
 
 
-def test_a_latest_that_was_built_here_is_not_pulled(host, registry):
+def test_a_latest_that_was_built_here_needs_no_registry(host, registry):
     name = f"{registry.address}/built"
     host.engine.api.tag(host.image, name)
     try:
-        assert host.get_image(image=name) == []
+        asked_in_vain = [
+            f"Downloading image {name}:latest",
+            f"No registry has {name}:latest: using the image on this host",
+        ]
+        in_containerd = "Descriptor" in host.engine.api.inspect_image(name)
+        assert host.get_image(image=name) == (asked_in_vain if in_containerd else [])
+        with pytest.raises(TaskError, match="Cannot pull"):
+            host.get_image(image=name, config="force_pull = true")
     finally:
         host.engine.api.remove_image(name)
 
@@ -50,9 +57,13 @@ def test_a_latest_that_was_built_here_is_not_pulled(host, registry):
 def test_a_pull_that_fails_midway_never_passes_for_the_stale_image(host, registry):
     host.get_image(image=registry.publish("latest"))
     registry.fault = "corrupt"
-    with pytest.raises(TaskError, match=r"Cannot pull .*app:latest: .*verification failed"):
+    with pytest.raises(
+        TaskError, match=r"Cannot pull .*app:latest: .*(verification|commit) failed"
+    ):
         host.get_image(image=registry.publish("latest"))
-    with pytest.raises(TaskError, match=r"Cannot pull .*app:absent: .*manifest unknown"):
+    with pytest.raises(
+        TaskError, match=r"Cannot pull .*app:absent: .*(manifest unknown|not found)"
+    ):
         host.get_image(image=f"{registry.address}/app:absent")
 
 
@@ -73,7 +84,7 @@ def test_each_source_of_credentials(host, registry, monkeypatch):
     registry.login = "robot:sesame"
     with pytest.raises(TaskError, match="no basic auth credentials"):
         pull()
-    with pytest.raises(TaskError, match="unauthorized") as raised:
+    with pytest.raises(TaskError, match=r"(?i)unauthorized.*check the credentials") as raised:
         pull('auth {\n username = "robot"\n password = "mistaken"\n }')
     assert "mistaken" not in str(raised.value)
     pull('auth {\n username = "robot"\n password = "sesame"\n }')

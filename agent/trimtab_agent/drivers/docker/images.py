@@ -64,8 +64,13 @@ class Images:
             silence = format_duration(self.settings.pull_activity_timeout)
             stalled = f"it made no progress for {silence} (pull_activity_timeout)"
             cause = stalled if error.timed_out else str(error)
+        except Refused as error:
+            if error.status == 404 and not wanted.force_pull and self._may_be_built_here(before):
+                progress(f"No registry has {name}: using the image on this host")
+                return
+            cause = error.reason
         except TaskError as error:
-            cause = error.reason if isinstance(error, Refused) else str(error)
+            cause = str(error)
         else:
             if not before or before["Id"] != id:
                 self._pulled.setdefault(id, set()).add(name)
@@ -105,6 +110,10 @@ class Images:
         for id in list(self._pulled):
             if id in self._pulled and self._last_used[id] + delay < now:
                 await self._remove(id, self._pulled[id].copy())
+
+    def _may_be_built_here(self, image: Json | None) -> bool:
+        """containerd's image store, which adds "Descriptor", gives every image a repo digest."""
+        return image is not None and "Descriptor" in image and image["Id"] not in self._pulled
 
     async def _remove(self, id: str, names: set[str]) -> None:
         def remove(client: Client) -> None:
