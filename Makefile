@@ -4,7 +4,7 @@ VENV ?= .venv
 WORKERS ?= 3
 PORT ?= 4646
 
-EXTRAS := dev,postgres,aws
+EXTRAS := dev,postgres,aws,bench
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder -ra
@@ -42,14 +42,13 @@ package: $(BIN)/pip
 
 ## trimtab beside Nomad, with nothing but loopback in reach. It needs root, and `nomad` on the PATH.
 bench: $(VENV)/.test-ready
-	$(INSTALL) --constraint constraints.txt --editable '.[bench]'
 	unshare --net sh -c 'ip link set lo up && exec $(BIN)/python -m tests.benchmarks $(ARGS)'
 
 ## Pin the newest versions that pyproject.toml allows. Run it with Python 3.11. The last NumPy and
 ## SciPy for that have no wheels for 3.15, which therefore takes their newest.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/python -m pip install --quiet --editable '.[$(EXTRAS),bench]'
+	build/pins/bin/python -m pip install --quiet --editable '.[$(EXTRAS)]'
 	build/pins/bin/python -m pip freeze --exclude-editable \
 		| sed -E 's/^(numpy|scipy)==.*/&; python_version < "3.15"/' > constraints.txt
 
