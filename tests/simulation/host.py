@@ -27,9 +27,8 @@ class Host:
             cpu=cpu,
             memory_mb=memory,
             disk_mb=100_000,
-            drivers={"raw_exec": DriverInfo()},
             networks={"default": HostNetwork("127.0.0.1")},
-            **info,
+            **{"drivers": {"raw_exec": DriverInfo()}, **info},
         )
         self.secret = f"secret-{name}"
         self.clock = WallClock()

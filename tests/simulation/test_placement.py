@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tests.simulation.jobs import CHECKED, DISTINCT, block, job, on_meta, static_port
 from trimtab_server.control import jobs, nodes
 from trimtab_server.scheduler import schedule
+from trimtab_shared.model.node import DriverInfo
 
 
 def test_three_system_jobs_are_up_before_a_waiting_service_fills_a_new_node(sim):
@@ -173,6 +174,16 @@ def test_finished_batch_work_is_not_run_again_when_its_node_goes(sim):
     host.start()
     sim.rest()
     assert (len(sim.rules.starts), host.node.is_open) == (2, True)
+
+
+def test_why_says_what_is_wrong_with_a_driver(sim):
+    sim.join("off", drivers={"raw_exec": DriverInfo(False, False, "not enabled")})
+    sim.join("without", drivers={})
+    sim.submit(job("web"))
+    assert {verdict.nodes: verdict.detail for verdict in sim.why("web").nodes} == {
+        ("off",): "driver raw_exec: not enabled",
+        ("without",): "driver raw_exec: the node has none",
+    }
 
 
 def test_why_gives_each_kind_of_node_its_reason_and_checks_its_remedies(sim):

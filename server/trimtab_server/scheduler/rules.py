@@ -83,7 +83,8 @@ def passing_rules(fleet: Fleet, profile: Profile) -> Iterator[Rule]:
     is restarting must not empty its host."""
     for driver in sorted({task.driver for task in profile.group.tasks}):
         target = attributes.DRIVER + driver
-        yield _on_attribute(fleet, "driver", f"driver {driver}", target, lambda v: v == "healthy")
+        rule = _on_attribute(fleet, "driver", f"driver {driver}", target, lambda v: v == "healthy")
+        yield rule._replace(found=partial(_driver_trouble, driver))
     for port, _ in profile.static_ports:
         question = ("reserved", port.host_network, port.value)
         passes = fleet.remembered(question, partial(_not_reserved, fleet, port))
@@ -107,6 +108,11 @@ def _on_attribute(
         return fleet.column(target).where(lambda value: bool(test(value)))
 
     return Rule(reason, label, fleet.remembered((label, target), answer), partial(_found, target))
+
+
+def _driver_trouble(driver: str, node: Node) -> str:
+    info = node.info.drivers.get(driver)
+    return (info and info.description) or _found(attributes.DRIVER + driver, node)
 
 
 def _found(target: str, node: Node) -> str:
