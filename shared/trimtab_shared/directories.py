@@ -1,7 +1,10 @@
 """Directories that one process owns, and the private files in them."""
 
+import errno
 import fcntl
 import os
+import pwd
+import stat
 from pathlib import Path
 from typing import IO
 
@@ -29,6 +32,32 @@ def lock_directory(directory: Path) -> IO[str]:
     except OSError:
         pass  # The pid only helps the message above, and a full disk must not stop a start.
     return lock
+
+
+def file_failure(error: OSError) -> str:
+    """The cause, and the remedy where it lies in how a service runs, which a log does not show."""
+    if error.errno == errno.EACCES:
+        return f"{error.strerror}. This process runs as {_user()}; check the owner and the mode"
+    if error.errno == errno.EROFS:
+        return f"{error.strerror}. Under systemd, check the unit's ReadWritePaths="
+    return str(error.strerror)
+
+
+def _user() -> str:
+    try:
+        return f"the user {pwd.getpwuid(os.geteuid()).pw_name}"
+    except KeyError:
+        return f"the user {os.geteuid()}"
+
+
+def is_public(file: Path) -> bool:
+    """Whether every user of the host can reach the file and read it."""
+    try:
+        real = file.resolve(strict=True)
+        reachable = all(parent.stat().st_mode & stat.S_IXOTH for parent in real.parents)
+        return reachable and bool(real.stat().st_mode & stat.S_IROTH)
+    except (OSError, RuntimeError):  # the latter for a loop of links
+        return False
 
 
 def write_private(path: Path, content: bytes) -> None:

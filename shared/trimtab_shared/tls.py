@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from trimtab_shared.config.root import Config, Listener, TlsConfig
+from trimtab_shared.directories import file_failure
 
 Role = Literal["server", "client", "cli"]
 
@@ -100,7 +101,7 @@ def _reading(**files: str) -> Iterator[None]:
         try:
             Path(path).open("rb").close()
         except OSError as error:
-            raise TlsError(f"Cannot read tls.{key} {path}: {error.strerror}.") from None
+            raise TlsError(f"Cannot read tls.{key} {path}: {file_failure(error)}.") from None
     try:
         yield
     except OSError as error:

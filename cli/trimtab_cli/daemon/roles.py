@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from trimtab_cli.errors import CliError
 from trimtab_shared.config import Config, DrainOnShutdown
-from trimtab_shared.directories import DirectoryInUse, lock_directory
+from trimtab_shared.directories import DirectoryInUse, file_failure, lock_directory
 
 
 class Role(NamedTuple):
@@ -44,7 +44,7 @@ def agent_role(config: Config, *, dev: bool) -> Iterator[Role]:
         except (DirectoryInUse, FingerprintError) as error:
             raise CliError(str(error)) from None
         except OSError as error:
-            raise CliError(f"Cannot open {error.filename}: {error.strerror}.") from None
+            raise CliError(f"Cannot open {error.filename}: {file_failure(error)}.") from None
 
         async def reload(config: Config) -> None:
             agent.reload(config)

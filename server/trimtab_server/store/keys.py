@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trimtab_server.store.base import StoreError
-from trimtab_shared.directories import write_private
+from trimtab_shared.directories import file_failure, write_private
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class EncryptionKey:
         try:
             yield
         except OSError as error:
-            message = f"Cannot use the encryption key in {self._path}: {error.strerror}."
+            message = f"Cannot use the encryption key in {self._path}: {file_failure(error)}."
             raise StoreError(message) from error
 
 

@@ -15,7 +15,7 @@ from trimtab_server.store.migrations import (
     migrate,
     newest_version,
 )
-from trimtab_shared.directories import DirectoryInUse, lock_directory, write_private
+from trimtab_shared.directories import DirectoryInUse, file_failure, lock_directory, write_private
 
 FILE_NAME = "state.db"
 
@@ -89,7 +89,7 @@ class SqliteStore:
             raise StoreError(str(error)) from None
         except OSError as error:
             place = error.filename or self.path
-            raise StoreError(f"Cannot {action} {place}: {error.strerror}.") from error
+            raise StoreError(f"Cannot {action} {place}: {file_failure(error)}.") from error
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):

@@ -1,6 +1,7 @@
 """Makes one `Config` of files, directories and flags."""
 
 import os
+import re
 import socket
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -14,6 +15,9 @@ from trimtab_shared.config.checks import find_doubts, find_mistakes
 from trimtab_shared.config.decode import Decoder, Values, merge
 from trimtab_shared.config.root import Config
 from trimtab_shared.config.sockaddr import expand
+from trimtab_shared.directories import file_failure, is_public
+
+_PASSWORD = re.compile(r"://[^/@]*:[^/@]+@|[?&]password=")  # in a database's URL
 
 
 class ConfigError(Exception):
@@ -32,19 +36,33 @@ def load_config(
     decoder = Decoder()
     try:
         files = [
-            decoder.decode(hcl.parse(file.read_bytes(), str(file), lenient=True))
+            (file, decoder.decode(hcl.parse(file.read_bytes(), str(file), lenient=True)))
             for path in paths
             for file in _files(path)
         ]
     except OSError as error:
-        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        raise ConfigError(f"Cannot read {error.filename}: {file_failure(error)}.") from None
     except hcl.HclError as error:
         raise ConfigError(str(error)) from None
-    values = reduce(merge, [defaults or {}, *files, flags or {}])
+    values = reduce(merge, [defaults or {}, *(values for _, values in files), flags or {}])
     config = _completed(msgspec.convert(values, Config))
     if mistakes := list(find_mistakes(config)):
         raise ConfigError(" ".join(mistakes))
-    return Loaded(config, [*decoder.warnings.values(), *find_doubts(config)])
+    secret = [file for file, values in files if _holds_secret(values)]
+    if config.tls.key_file:
+        secret.append(Path(config.tls.key_file))
+    public = [
+        f"{file} holds a secret, and every user of this host can read it: give it mode 600"
+        for file in secret
+        if is_public(file)
+    ]
+    return Loaded(config, [*decoder.warnings.values(), *find_doubts(config), *public])
+
+
+def _holds_secret(values: Values) -> bool:
+    server, client = values.get("server", {}), values.get("client", {})
+    has_password = _PASSWORD.search(server.get("store", ""))
+    return bool(server.get("join_token") or client.get("join_token") or has_password)
 
 
 def _files(path: Path) -> Iterator[Path]:

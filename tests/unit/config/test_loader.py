@@ -1,5 +1,8 @@
+import errno
 import json
+import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -155,6 +158,45 @@ def test_a_directory_gives_its_config_files_by_name(tmp_path):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"Cannot read .*gone\.hcl: No such file"):
         load_config([tmp_path / "gone.hcl"])
+
+
+@pytest.mark.parametrize(
+    ("code", "remedy"), [(errno.EACCES, "runs as the user"), (errno.EROFS, "ReadWritePaths=")]
+)
+def test_a_file_that_is_out_of_reach_comes_with_a_remedy(load, monkeypatch, code, remedy):
+    def refuse(path):
+        raise OSError(code, os.strerror(code), str(path))
+
+    monkeypatch.setattr(Path, "read_bytes", refuse)
+    with pytest.raises(ConfigError, match=rf"Cannot read 1\.hcl: .*{remedy}"):
+        load("")
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ('server { join_token = "s" }', "a.hcl"),
+        ('client { join_token = "s" }', "a.hcl"),
+        ('server { store = "postgresql://me:s@db/x" }', "a.hcl"),
+        ('server { store = "postgresql://db/x?password=s" }', "a.hcl"),
+        ('server { store = "postgresql://me@db:5432/x" }', None),
+        ('tls { key_file = "HERE/key.pem" }', "key.pem"),
+    ],
+)
+def test_a_secret_that_every_user_can_read_is_warned_of(text, secret):
+    with TemporaryDirectory(dir="/tmp") as name:  # no other user can enter pytest's directories
+        here = Path(name)
+        (here / "a.hcl").write_text(text.replace("HERE", name))
+        (here / "key.pem").touch()
+
+        def warned(directory_mode, file_mode):
+            here.chmod(directory_mode)
+            for file in here.iterdir():
+                file.chmod(file_mode)
+            return [Path(warning.split()[0]).name for warning in load_config([here]).warnings]
+
+        assert warned(0o755, 0o644) == ([secret] if secret else [])
+        assert warned(0o755, 0o640) == warned(0o750, 0o644) == []
 
 
 def test_each_key_without_effect_is_warned_of_once(load):
