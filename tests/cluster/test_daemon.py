@@ -128,6 +128,15 @@ def test_a_mistake_on_the_command_line_is_named(args, message):
     assert message in refusal(*args)
 
 
+def test_check_refuses_what_a_start_would_and_starts_nothing(tmp_path):
+    file = tmp_path / "a.hcl"
+    file.write_text(f'data_dir = "{tmp_path}/data"\n')
+    assert run_cli("server", "-check", f"-config={file}").stderr == ""
+    assert not (tmp_path / "data").exists()
+    assert "no server to join" in refusal("agent", "-check", "-client", f"-config={file}")
+    assert "Refusing to listen" in refusal("server", "-check", "-bind=0.0.0.0")
+
+
 def test_config_validate(tmp_path):
     (tmp_path / "a.hcl").write_text("server { enabled = true }\nconsul {}\n")
     result = run_cli("config", "validate", tmp_path)

@@ -41,7 +41,7 @@ _KEYS = {name: key for name, _, key, _ in (*_SHARED_FLAGS, *_AGENT_FLAGS)}
 
 
 def _config_flags(*rows: tuple[str, str | None, str, str]) -> Callable[[F], F]:
-    """Declare `-config`, and flags that are None unless given, and then win over the files."""
+    """Declare `-config`, `-check`, and flags that are None unless given and win over the files."""
 
     def declare(function: F) -> F:
         for name, metavar, _, help in reversed(rows):
@@ -49,6 +49,7 @@ def _config_flags(*rows: tuple[str, str | None, str, str]) -> Callable[[F], F]:
                 function = switch(name, help=help, default=None)(function)
             else:
                 function = flag(name, help=help, metavar=metavar)(function)
+        function = switch("-check", help="Only check the config, as a start would.")(function)
         return flag(
             "-config",
             "paths",
@@ -79,6 +80,7 @@ def _settings(given: dict[str, Any]) -> list[tuple[str, str, object]]:
 @_config_flags(*_AGENT_FLAGS, *_SHARED_FLAGS)
 def agent(
     paths: tuple[Path, ...],
+    check: bool,
     dev: bool,
     servers: tuple[str, ...],
     meta: tuple[tuple[str, str], ...],
@@ -99,7 +101,7 @@ def agent(
         ]
     if meta:
         settings.append(("-meta", "client.meta", dict(meta)))
-    return run_daemon(paths, settings, dev=dev)
+    return run_daemon(paths, settings, dev=dev, check=check)
 
 
 class _Group(click.Group):
@@ -117,15 +119,15 @@ class _Group(click.Group):
 )
 @_config_flags(*_SHARED_FLAGS)
 @click.pass_context
-def server(ctx: click.Context, /, paths: tuple[Path, ...], **given: Any) -> None:
+def server(ctx: click.Context, /, paths: tuple[Path, ...], check: bool, **given: Any) -> None:
     """Run a server alone. It needs no config file."""
     settings = _settings(given)
     if ctx.invoked_subcommand is None:
         from trimtab_cli.daemon.process import run_daemon
 
         roles = [("server", "server.enabled", True), ("server", "client.enabled", False)]
-        ctx.exit(run_daemon(paths, [*settings, *roles], dev=False))
-    if paths or settings:
+        ctx.exit(run_daemon(paths, [*settings, *roles], dev=False, check=check))
+    if paths or check or settings:
         ctx.fail(f"These flags start a server, and do not go with '{ctx.invoked_subcommand}'.")
 
 

@@ -31,8 +31,13 @@ log = logging.getLogger(__name__)
 _HOST_SHUTDOWN_DRAIN = DrainOnShutdown(deadline=5 * MINUTE)
 
 
-def run_daemon(paths: Sequence[Path], flags: Sequence[FlagSetting], *, dev: bool) -> int:
-    """Give the exit code. Raises CliError for what keeps a role from starting."""
+def run_daemon(
+    paths: Sequence[Path], flags: Sequence[FlagSetting], *, dev: bool, check: bool
+) -> int:
+    """Give the exit code. Raises CliError for what keeps a role from starting.
+
+    With `check`, it only loads the config.
+    """
     # A watchdog ends a hung process with SIGABRT. This logs where each thread stood.
     faulthandler.enable()
     with ExitStack() as stack:
@@ -42,7 +47,8 @@ def run_daemon(paths: Sequence[Path], flags: Sequence[FlagSetting], *, dev: bool
             scratch = stack.enter_context(directory)
         sources = ConfigSources(paths, flags, dev_defaults(scratch) if dev else None)
         try:
-            code = uvloop.run(_Daemon(sources, scratch).run())
+            daemon = _Daemon(sources, scratch)
+            code = 0 if check else uvloop.run(daemon.run())
         except* ListenError as errors:
             raise CliError(str(_first_cause(errors))) from None
         except* CliError as errors:
