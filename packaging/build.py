@@ -29,7 +29,7 @@ main()
 # The files that are copied as they are: a pattern, and the directory that they go to.
 _COPIES = {
     "systemd/*.service": "usr/lib/systemd/system",
-    "packaging/trimtab.hcl": "etc/trimtab.d",
+    "packaging/trimtab.hcl": "usr/share/trimtab",
     "docs/*.md": "usr/share/doc/trimtab",
     "packaging/cloud-init.yaml": "usr/share/doc/trimtab/examples",
     "examples/*.hcl": "usr/share/doc/trimtab/examples",
@@ -111,10 +111,8 @@ def _pack(tree: Path, version: str, output: Path) -> Path:
         kibibytes=sum(path.stat().st_size for path in files) // 1024,
     )
     sums = (f"{hashlib.md5(path.read_bytes()).hexdigest()}  {names[path]}\n" for path in files)
-    conffiles = (f"/{name}\n" for name in names.values() if name.parts[0] == "etc")
     _write(tree / "DEBIAN/control", control)
     _write(tree / "DEBIAN/md5sums", "".join(sums))
-    _write(tree / "DEBIAN/conffiles", "".join(conffiles))
     for script in ("postinst", "prerm", "postrm"):
         _write(tree / "DEBIAN" / script, (_DEBIAN / script).read_text(), mode=0o755)
     package = output / f"trimtab_{version}_{architecture}.deb"

@@ -61,10 +61,12 @@ def package(directory):
 
 
 def next_revision(deb):
-    """The same files as a later package, which is much quicker than a second build."""
+    """A later package with another first config file. It is much quicker than a second build."""
     tree, later = deb.with_name("tree"), deb.with_name(deb.name.replace("-1_", "-2_"))
     _run("dpkg-deb", "--raw-extract", deb, tree)
     _run("sed", "-i", "/^Version:/s/-1$/-2/", tree / "DEBIAN/control")
+    (starter,) = tree.rglob("trimtab.hcl")
+    starter.write_text(starter.read_text() + "# later\n")
     _run("dpkg-deb", "--root-owner-group", "-Zzstd", "-z1", "--build", tree, later)
     shutil.rmtree(tree)
     return later

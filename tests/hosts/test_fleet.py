@@ -22,7 +22,6 @@ AGENT, SERVER = "trimtab-agent", "trimtab-server"
 QUICK_REBALANCE = 'server {\n rebalance {\n settle = "1s"\n }\n }\n'
 # On a busy machine, an agent's restart can take as long as the usual grace.
 LONG_GRACE = 'server { heartbeat_grace = "90s" }\n'
-RAW_EXEC = 'plugin "raw_exec" {\n config {\n enabled = true\n }\n }\n'
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +33,7 @@ def fleet(machines, deb, docker_engine, busybox, tmp_path_factory):
     fleet.follow("Make the keys")
     fleet.operator.write("/root/trimtab-cluster/server/rebalance.hcl", QUICK_REBALANCE)
     fleet.operator.write("/root/trimtab-cluster/server/grace.hcl", LONG_GRACE)
-    fleet.operator.write("/root/trimtab-cluster/agent/raw-exec.hcl", RAW_EXEC)
-    fleet.follow("Start the server", "Make the first token")
+    fleet.follow("Start the server", "Make the first token", "Allow raw_exec")
     fleet.connect(tmp_path_factory.mktemp("keys"))
     on_each(fleet.hosts[:2], fleet.add)
     for job in (jobs.PROXY, jobs.PLAIN, jobs.WEB):
@@ -191,9 +189,15 @@ def test_an_upgrade_stops_no_task_and_keeps_config_and_state(whole_fleet, deb):
     pids = {machine: machine.show(unit, "MainPID") for machine, unit in services.items()}
     fleet.hosts[0].run("echo '# mine' >> /etc/trimtab.d/trimtab.hcl")
     fleet.hand_over(builds.next_revision(deb))
+    mistake = "/etc/trimtab.d/server/mistake.hcl"
     with Traffic(fleet.api, "web") as traffic:
-        for machine in services:
-            fleet.follow("Upgrade", host=machine)
+        fleet.server.write(mistake, "rak = 7\n")
+        said = fleet.operator.run(steps("install.md", "Upgrade"), check=False, HOST=fleet.server)
+        fleet.server.run(f"rm {mistake}")
+        assert "dpkg --configure trimtab" in said
+        assert fleet.server.show(SERVER, "MainPID") == pids[fleet.server]
+        fleet.server.run("dpkg --configure trimtab && rm trimtab_*.deb")
+        fleet.follow("Upgrade", host=fleet.hosts[0])
         wait_agents_answer(fleet, fleet.hosts)
     assert traffic.failures == []
     assert running(fleet) == before
@@ -235,7 +239,7 @@ def test_a_reload_applies_good_config_and_refuses_bad(fleet):
     pid = host.show(AGENT, "MainPID")
     host.write(file, 'client {\n rak = "r7"\n }\n')
     assert "failed" in host.run(f"systemctl reload {AGENT}", check=False)
-    wait_for(lambda: "rack.hcl:2" in host.journal(f"--unit={AGENT}"))
+    wait_for(lambda: "rack.hcl:2" in host.journal(f"--identifier={AGENT}", "--priority=err"))
 
     host.write(file, 'consul {}\nclient {\n meta {\n rack = "r7"\n }\n }\n')
     host.run(f"systemctl reload {AGENT}")
@@ -244,6 +248,14 @@ def test_a_reload_applies_good_config_and_refuses_bad(fleet):
     wait_for(lambda: "consul" in host.journal(f"--identifier={AGENT}", "--priority=warning"))
     assert "[INFO]" not in host.journal(f"--identifier={AGENT}", "--priority=warning")
     host.run(f"rm {file}")
+
+
+def test_a_reload_fails_on_a_key_of_the_wrong_owner_and_says_whose_it_must_be(fleet):
+    key = "/etc/trimtab.d/server/server-key.pem"
+    script = f"chown root {key}; systemctl reload {SERVER} || true; chown trimtab {key}"
+    assert "failed" in fleet.server.run(script)
+    cause = f"{key}: Permission denied. This process runs as the user trimtab"
+    wait_for(lambda: cause in fleet.server.journal(f"--identifier={SERVER}", "--priority=err"))
 
 
 def test_a_restart_of_docker_is_recovered_from(whole_fleet):
@@ -395,3 +407,9 @@ def test_the_servers_host_can_run_tasks_too_and_a_host_can_be_removed(whole_flee
     assert not leaving.run("find /opt /etc /usr -name '*trimtab*'; pgrep -a trimtab || true")
     assert leaving.name not in fleet.run("trimtab node status")
     assert leaving.run("ls /var/lib/trimtab/client")
+
+
+def test_a_purge_keeps_an_edited_config_file(fleet):
+    script = "echo '# mine' >> /etc/trimtab.d/trimtab.hcl; apt-get purge -y trimtab"
+    fleet.operator.run(script)
+    assert fleet.operator.run("tail -n 1 /etc/trimtab.d/trimtab.hcl") == "# mine"
