@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import hmac
+import logging
 import secrets
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -23,6 +24,8 @@ from trimtab_shared import __version__
 from trimtab_shared.config import Config
 from trimtab_shared.listening import listening
 from trimtab_shared.open_files import allow_open_files
+
+log = logging.getLogger(__name__)
 
 
 class Server:
@@ -101,6 +104,11 @@ def _load(key: bytes, store: Store, config: Config) -> ControlPlane:
     with readable(_source(config)):
         plane = ControlPlane(store, config.control_settings(), key)
     check_key(plane.state, key)
+    if plane.state.tokens and not config.acl.enabled:
+        log.warning(
+            "this cluster has ACL tokens, but acl.enabled is not set, so no caller is asked for "
+            "one. Is a config file missing?"
+        )
     return plane
 
 

@@ -105,6 +105,18 @@ def test_a_lost_encryption_key_is_not_replaced_by_a_wrong_one(cluster):
     assert not key.exists()
 
 
+def test_a_server_that_has_lost_its_acl_setting_says_so(cluster):
+    server = cluster.add_server(start=False)
+    server.configure("acl { enabled = true }", "acl")
+    cluster.start(server)
+    server.api.post("/v1/acl/bootstrap")
+    cluster.restart(server)
+    assert "has ACL tokens" not in server.log
+    server.configure("", "acl")
+    cluster.restart(server)
+    assert "has ACL tokens, but acl.enabled is not set" in server.log
+
+
 def test_a_damaged_database_is_named(cluster):
     server = cluster.add_server(start=False)
     (server.data_dir / "server").mkdir(parents=True)
