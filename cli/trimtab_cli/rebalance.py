@@ -36,7 +36,8 @@ def rebalance(api: Api, view: View, dry_run: bool, typed: str | None, detach: bo
     if view.dump(plan):
         return 0
     _print_plan(plan, view.verbose)
-    if not plan["Moves"]:
+    # The plan leaves out moves that had begun already.
+    if not plan["Moves"] and (dry_run or not api.get(_ROUTE)["Running"]):
         return 0
     say()
     if dry_run:

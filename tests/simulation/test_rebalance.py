@@ -195,6 +195,41 @@ def test_a_pass_plans_anew_when_new_work_takes_the_room_that_it_counted_on(sim):
     assert [move.status for move in progress().moves] == ["done", "cancelled", "done"]
 
 
+def test_an_operator_has_time_to_see_their_pass_end_before_the_next_begins(sim):
+    sim.join()
+    sim.deploy(job("web", 2, group=CHECKED, START=30), job("api", 2))
+    sim.join()
+    rebalancer = sim.server.plane.rebalancer
+    sim.finish(rebalancer.request(sim.job("web").key, False))
+    sim.until(lambda: sim.outcomes())
+    sim.wait(2)
+    progress = rebalancer.progress()
+    assert (progress.running, [move.job_id for move in progress.moves]) == (False, ["web"])
+    sim.wait(60)
+    assert sim.spread("api") == [1, 1]
+
+
+def test_an_operators_pass_sees_through_the_moves_of_the_one_that_it_ends(sim):
+    sim.join()
+    sim.deploy(job("web", 2, group=CHECKED, START=20))
+    sim.join()
+    sim.until(lambda: sim.state.moves)
+    assert not sim.rebalance().moves
+    progress = sim.server.plane.rebalancer.progress
+    sim.until(lambda: progress().finished)
+    assert [move.status for move in progress().moves] == ["done"]
+
+
+def test_a_pass_for_one_job_does_not_put_the_others_off_until_the_next_interval(sim):
+    sim.join()
+    sim.deploy(job("web", 6, group=CHECKED, START=3), job("db", group=STICKY))
+    sim.join()
+    sim.join()
+    sim.until(lambda: sim.state.moves)
+    sim.finish(sim.server.plane.rebalancer.request(sim.job("db").key, False))
+    sim.until(lambda: sim.spread("web") == [2, 2, 2], within=120)
+
+
 def test_a_move_outlives_the_server(sim):
     sim.join()
     sim.deploy(job("web", 2, group=CHECKED, START=20))

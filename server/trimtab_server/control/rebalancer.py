@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 LONGEST_SETTLE = 8
 # The cluster may overtake a plan. After so many in a row, the rest is left to the next pass.
 MOST_IDLE_PLANS = 3
+# Only the latest pass is shown. Whoever asked for one has this many seconds to see its end.
+SHOWN_FOR = 5.0
 
 
 @dataclass
@@ -75,6 +77,7 @@ class Rebalancer:
         self._last_pass = 0.0  # times are on the event loop's clock
         self._changes: tuple[float, float] | None = None  # the first and the last, since a plan
         self._retry_at: float | None = None
+        self._shown_until = 0.0
         self._unsettled: set[int] = set()  # jobs that the last plan had to leave out
         self._outcomes: dict[int, str] = {}
         writer.subscribe(self._on_commit)
@@ -92,9 +95,9 @@ class Rebalancer:
         plan = await self._world.compute(partial(present, layout, planned, used))
         if not dry_run:
             async with self._turn:
-                self._pass = _Pass(job, asked_for=True, started=self._world.now())
+                self._pass = self._take_over(job)
                 self._pass.extend(planned, list(plan.moves))
-                if not planned:
+                if not self._pass.moves:
                     self._finish(self._pass)
             self._news.set()
         return plan
@@ -126,6 +129,19 @@ class Rebalancer:
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
                     await self._news.wait()
+
+    def _take_over(self, job: int | None) -> _Pass:
+        """An operator's pass. It sees through the moves in flight of the one that it ends."""
+        old, new = self._pass, _Pass(job, asked_for=True, started=self._world.now())
+        if old is None or old.finished:
+            return new
+        for key, position in old.in_flight.items():
+            if (move := self._state.moves.get(key)) and job in (None, move.job):
+                new.in_flight[key] = len(new.moves)
+                new.moves.append(old.moves[position])
+        if job not in (None, old.job):
+            self.nudge()  # what it had left to do is not in the new plan
+        return new
 
     async def _step(self) -> float:
         """Do what can be done now. Returns how long to wait, unless there is news."""
@@ -161,9 +177,8 @@ class Rebalancer:
 
     def _next_pass(self) -> float:
         periodic = self._last_pass + self._moment().settings.rebalance.interval / SECOND
-        return min(
-            self._settled_at() if self._changes else periodic, self._retry_at or float("inf")
-        )
+        due = self._settled_at() if self._changes else periodic
+        return max(min(due, self._retry_at or due), self._shown_until)
 
     def _settled_at(self) -> float:
         assert self._changes is not None
@@ -224,6 +239,8 @@ class Rebalancer:
         current.drop_waiting()
         current.finished = self._world.now()
         self._last_pass = _now()
+        if current.asked_for:
+            self._shown_until = _now() + SHOWN_FOR
 
     def _on_commit(self, plan: Plan) -> None:
         if plan.ended_moves:
