@@ -14,10 +14,12 @@ from trimtab_cli.units import count
 from trimtab_cli.view import Function, View, verbose_flag
 
 UNPLACED = 2
+MAKING_ROOM = "making_room"
 
 _MOST_LINES = 10
 _GOES_ON = "The server goes on without this command. See 'trimtab job status'."
-_MAKING_ROOM = "making_room"
+# The scheduler completes an evaluation in the commit that creates it, unless it is paused.
+_PAUSED = "Waiting for the scheduler. Is pause_eval_broker on?"
 _TROUBLE = ("Driver Failure", "Setup Failure", "Failed Artifact Download", "Failed Validation")
 
 
@@ -39,11 +41,10 @@ class Monitor(NamedTuple):
 
     def evaluation(self, api: Api, eval_id: str) -> int:
         with Progress(_GOES_ON) as progress:
-            evaluation = next(
-                each
-                for each in progress.watch(api, f"/evaluation/{eval_id}")
-                if each["Status"] != "pending"
-            )
+            for evaluation in progress.watch(api, f"/evaluation/{eval_id}"):
+                if evaluation["Status"] != "pending":
+                    break
+                progress.on_change("pending", Styled(_PAUSED, "yellow"))
             title = f"Evaluation {self.view.id(eval_id)} {evaluation['Status']}"
             if evaluation["Status"] == "failed":
                 progress.event(Styled(f"{title}: {evaluation.get('StatusDescription')}", "red"))
@@ -72,8 +73,8 @@ class Monitor(NamedTuple):
         short_id = self.view.id(deployment_id)
         throttle = Throttle()
         with Progress(_GOES_ON) as progress:
-            tell_troubles = functools.partial(self._tell_troubles, api, progress, deployment_id)
             for deployment in progress.watch(api, f"/deployment/{deployment_id}"):
+                tell_troubles = functools.partial(self._tell_troubles, api, progress, deployment)
                 title = f"Deployment {short_id} of version {deployment['JobVersion']}"
                 groups = sorted((deployment["TaskGroups"] or {}).items())
                 ended = deployment["Status"] in ("successful", "failed", "cancelled")
@@ -90,8 +91,8 @@ class Monitor(NamedTuple):
                 verdict = Styled(f"{title} is successful", "green")
             else:
                 tell_troubles()
-                text = f"{title} {deployment['Status']}: {deployment['StatusDescription']}"
-                verdict = Styled(text, "red")
+                cause = deployment["StatusDescription"].removeprefix("Cancelled: ")
+                verdict = Styled(f"{title} {deployment['Status']}: {cause}", "red")
             progress.end_bars()
             progress.event(verdict)
         final: Json = deployment
@@ -107,9 +108,13 @@ class Monitor(NamedTuple):
             nodes = count(len({alloc["NodeID"] for alloc in allocs}), "node")
             progress.event(f"and {len(allocs) - len(shown)} more: {len(allocs)} in all, on {nodes}")
 
-    def _tell_troubles(self, api: Api, progress: Progress, deployment_id: str) -> None:
+    def _tell_troubles(self, api: Api, progress: Progress, deployment: Json) -> None:
         """Say why tasks do not come up, so that nobody waits for a deadline to learn it."""
-        allocs = progress.patiently(lambda: api.get(f"/deployment/allocations/{deployment_id}"))
+        path = job_path(deployment["JobID"])
+        job = progress.patiently(lambda: api.find(path, namespace=deployment["Namespace"])) or {}
+        for name, each in (job.get("Unplaced") or {}).items():
+            progress.on_change(("unplaced", name), Styled(f"{name}: {each['Summary']}", "yellow"))
+        allocs = progress.patiently(lambda: api.get(f"/deployment/allocations/{deployment['ID']}"))
         troubles = [
             (alloc, task, trouble)
             for alloc in sorted(allocs or (), key=slot_order)
@@ -150,7 +155,7 @@ def _stays_unplaced(api: Api, progress: Progress, evaluation: Json) -> bool:
     path = job_path(evaluation["JobID"])
     for job in progress.watch(api, path):
         waiting = job.get("Unplaced") or {}
-        if all(each["Reason"] != _MAKING_ROOM for each in waiting.values()):
+        if all(each["Reason"] != MAKING_ROOM for each in waiting.values()):
             break
         for name, each in waiting.items():
             progress.on_change(name, f"{name}: {each['Summary']}")

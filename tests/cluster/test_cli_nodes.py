@@ -2,8 +2,12 @@
 
 import re
 import shutil
+import signal
+from contextlib import contextmanager
+from subprocess import PIPE, STDOUT
 
 from tests.support import NO_REBALANCE, wait_for
+from tests.support.jobs import shell_job
 from tests.support.terminal import job, read, started
 
 
@@ -13,6 +17,93 @@ def read_until(process, text):
         line = process.stdout.readline()
         assert line, seen + process.stderr.read()
         seen += line
+
+
+@contextmanager
+def restart_after_one_batch(cluster, *args):
+    """Gives a way to let the restart go on, which returns its exit code and its later output."""
+
+    def go_on():
+        out, _ = process.communicate(b"y\n" * 10, timeout=60)
+        return process.returncode, out.decode()
+
+    streams = {"stdin": PIPE, "stdout": PIPE, "stderr": STDOUT, "bufsize": 0}
+    with started(cluster, "job", "restart", "-batch-wait=ask", *args, **streams) as process:
+        read_until(process, ": 1 of ")
+        yield go_on
+
+
+def test_a_restart_passes_over_what_has_moved_or_is_no_longer_wanted(cluster):
+    cluster.add_server(NO_REBALANCE)
+    old = cluster.add_agent()
+    cluster.cli("run", cluster.job_file(job("web", count=3)))
+    cluster.add_agent()
+    with restart_after_one_batch(cluster, "web") as go_on:
+        cluster.cli("node", "drain", "-enable", old.name)
+        code, out = go_on()
+        assert (code, out.count("needs no restart: moved to agent-2")) == (0, 2), out
+    with restart_after_one_batch(cluster, "-reschedule", "web") as go_on:
+        cluster.cli("job", "scale", "web", "2")
+        code, out = go_on()
+        assert (code, "the count was lowered" in out, "2 of 2" in out) == (0, True, True), out
+    with restart_after_one_batch(cluster, "-reschedule", "web") as go_on:
+        cluster.cli("stop", "web")
+        code, out = go_on()
+        assert (code, "Job 'web' was stopped" in out) == (1, True), out
+
+
+def test_a_restart_ends_when_no_replacement_will_come(cluster):
+    cluster.add_server()
+    agents = cluster.add_agents(2)
+    cluster.cli("run", cluster.job_file(job("logs", type="system")))
+    cluster.wait_running("logs", 2)
+    cluster.cli("node", "eligibility", "-disable", agents[0].name)
+    out = cluster.cli("job", "restart", "-reschedule", "-yes", "logs", code=1).stdout
+    assert "nothing takes its place" in out
+
+
+def test_commands_that_wait_say_what_overtook_them(cluster):
+    cluster.add_server()
+    agent = cluster.add_agent(memory=1000)
+    slow = cluster.job_file(job("slow", memory=600, healthy_after="4m"))
+    with started(cluster, "run", slow) as run:
+        read_until(run, "is running")
+        cluster.cli("run", cluster.job_file(job("urgent", memory=600, job="priority = 90")))
+        read_until(run, "memory")
+        cluster.cli("stop", "slow")
+        read_until(run, "cancelled: the job was stopped")
+    cluster.cli("operator", "scheduler", "set-config", "-pause-eval-broker=true")
+    with started(cluster, "job", "scale", "urgent", "2") as scale:
+        read_until(scale, "pause_eval_broker")
+    with started(cluster, "node", "drain", "-enable", agent.name) as drain:
+        read_until(drain, "pause_eval_broker")
+        cluster.cli("node", "purge", "-yes", agent.name)
+        assert (drain.wait(), b"agent-1 was purged" in drain.stderr.read()) == (1, True)
+
+
+def test_a_drain_fails_when_its_node_is_purged_and_joins_again_unseen(cluster):
+    cluster.add_server()
+    agent = cluster.add_agent()
+    cluster.cli("run", cluster.job_file(job("web")))
+    with started(cluster, "node", "drain", "-enable", agent.name) as drain:
+        read_until(drain, "Waiting: ")
+        drain.send_signal(signal.SIGSTOP)
+        cluster.cli("node", "purge", "-yes", agent.name)
+        wait_for(lambda: cluster.api.get("/v1/nodes"))
+        drain.send_signal(signal.SIGCONT)
+        assert (drain.wait(), b"agent-1 was purged" in drain.stderr.read()) == (1, True)
+
+
+def test_a_second_rebalance_follows_the_move_that_the_first_began(cluster):
+    cluster.add_server(NO_REBALANCE)
+    cluster.add_agent()
+    slow_move = 'update { min_healthy_time = "100ms" }\nmigrate { min_healthy_time = "4m" }'
+    cluster.cli("run", cluster.job_file(shell_job("web", "sleep 600", count=2, group=slow_move)))
+    cluster.add_agent()
+    cluster.cli("rebalance", "-detach")
+    cluster.wait_running("web", 3)
+    with started(cluster, "rebalance") as again:
+        read_until(again, "agent-2: moving")
 
 
 def test_a_stuck_drain_says_why_outlasts_the_server_and_ends_when_room_comes(cluster):

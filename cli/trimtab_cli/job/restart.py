@@ -4,6 +4,7 @@ import math
 import re
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from trimtab_cli.flags import Duration, flag, switch
 from trimtab_cli.inputs import confirm
 from trimtab_cli.job.status import job_argument
 from trimtab_cli.lookup import find_job, job_path, one_of
-from trimtab_cli.monitor import last_trouble
+from trimtab_cli.monitor import MAKING_ROOM, last_trouble
 from trimtab_cli.output import Styled, say, warn
 from trimtab_cli.progress import Bar, Progress
 from trimtab_cli.tables import is_live, is_wanted, slot_order
@@ -78,26 +79,36 @@ class Restart(NamedTuple):
 
     def _replaced(self, old: Json, progress: Progress) -> bool:
         path = job_path(self.job["ID"])
+        # In this order, a replacement that comes between two reads is not missed.
+        evaluations = progress.patiently(lambda: self.api.get(f"{path}/evaluations"))
+        unplaced = progress.patiently(lambda: self.api.get(path)).get("Unplaced") or {}
         allocs = progress.patiently(lambda: self.api.get(f"{path}/allocations"))
         # A system job's allocations share one name, and each is replaced on its own node.
         slot = ("Name", "NodeID") if self.job["Type"] == "system" else ("Name",)
+        # The copy of a move leaves the slot to its source, which is older.
         successors = [
             each
             for each in allocs
-            if each["CreateIndex"] > old["CreateIndex"] and all(each[k] == old[k] for k in slot)
+            if each["DesiredStatus"] == "run" and all(each[k] == old[k] for k in slot)
+            if each["CreateIndex"] > old["CreateIndex"] or is_live(each)
         ]
-        if not successors:
-            unplaced = progress.patiently(lambda: self.api.get(path)).get("Unplaced") or {}
-            if old["TaskGroup"] in unplaced and not is_live(old):
-                more = why_command(self.job["ID"], self.job["Namespace"])
-                raise CliError(f"its replacement has no room. See: {more}")
+        if successors:
+            successor = max(successors, key=lambda each: each["CreateIndex"])
+            _require_alive(successor)
+            return bool(successor["ClientStatus"] != "pending")
+        if is_live(old) or any(each["Status"] == "pending" for each in evaluations):
             return False
-        successor = max(successors, key=lambda each: each["CreateIndex"])
-        _require_alive(successor)
-        return bool(successor["ClientStatus"] != "pending")
+        if old["TaskGroup"] not in unplaced:
+            raise CliError("it has stopped, and nothing takes its place")
+        if unplaced[old["TaskGroup"]]["Reason"] == MAKING_ROOM:
+            return False
+        more = why_command(self.job["ID"], self.job["Namespace"])
+        raise CliError(f"its replacement has no room. See: {more}")
 
 
 def _require_alive(alloc: Json) -> None:
+    if alloc["ClientStatus"] == "unknown":
+        raise CliError("its node is silent")
     if alloc["ClientStatus"] in ("failed", "lost") or alloc["DesiredStatus"] != "run":
         troubles = filter(None, map(last_trouble, (alloc["TaskStates"] or {}).values()))
         raise CliError(next(troubles, f"it is {alloc['ClientStatus']}, and not coming back"))
@@ -152,13 +163,13 @@ def restart(
         say(f'Job "{job["ID"]}" has no running allocations to restart')
         return 0
     batches = in_batches(allocs, batch_size)
-    done = failures = 0
+    tally: Counter[str] = Counter()
     with Progress("The allocations of later batches were not restarted.") as progress:
         for batch in batches:
-            progress.bars([_bar(job, done, len(allocs))])
-            failed = _restart_batch(work, batch, progress, View(verbose))
-            done, failures = done + len(batch) - failed, failures + failed
-            progress.bars([_bar(job, done, len(allocs))])
+            progress.bars([_bar(job, tally, len(allocs))])
+            outcomes = _restart_batch(work, batch, progress, View(verbose))
+            tally, failed = tally + outcomes, outcomes["failed"]
+            progress.bars([_bar(job, tally, len(allocs))])
             if batch is batches[-1]:
                 break
             if failed and (on_error == "fail" or not (yes or sys.stdin.isatty())):
@@ -167,10 +178,9 @@ def restart(
                 progress.end_bars()
                 confirm("Go on with the next batch?")
             time.sleep(pause or 0)
-    if failures:
-        raise CliError(
-            f"{count(failures, 'allocation')} did not restart; {done} of {len(allocs)} did."
-        )
+    if tally["failed"]:
+        did = f"{tally['done']} of {len(allocs) - tally['gone']} did"
+        raise CliError(f"{count(tally['failed'], 'allocation')} did not restart; {did}.")
     say(Styled(f'Job "{job["ID"]}" restarted', "green"))
     return 0
 
@@ -202,22 +212,47 @@ def _choose(work: Restart, groups: tuple[str, ...]) -> list[Json]:
     ]
 
 
-def _restart_batch(work: Restart, batch: list[Json], progress: Progress, view: View) -> int:
-    """How many of the batch failed."""
+def _restart_batch(
+    work: Restart, batch: list[Json], progress: Progress, view: View
+) -> Counter[str]:
+    """How many are done, have failed, or are gone: stopped by a move, an update or the like."""
+    outcomes: Counter[str] = Counter()
+
+    def name(alloc: Json) -> str:
+        return f"{alloc['Name']} ({view.id(alloc['ID'])})"
+
+    def still_wanted(alloc: Json) -> Json | None:
+        now: Json | None = progress.patiently(lambda: work.api.find(f"/allocation/{alloc['ID']}"))
+        if now and now["DesiredStatus"] == "run":
+            return now
+        _require_running_job(work, progress)
+        cause = now["DesiredDescription"] if now else "it is gone"
+        progress.event(f"{name(alloc)} needs no restart: {cause}")
+        outcomes["gone"] += 1
+        return None
+
     # A task that restarted by itself since the list was read must not pass for restarted by us.
-    batch = [work.api.get(f"/allocation/{alloc['ID']}") for alloc in batch]
+    batch = list(filter(None, map(still_wanted, batch)))
     with ThreadPoolExecutor(_MOST_REQUESTS) as pool:
         refusals = list(pool.map(work.begin, batch))
-    failed = 0
     for alloc, refusal in zip(batch, refusals, strict=True):
-        name = f"{alloc['Name']} ({view.id(alloc['ID'])})"
-        if error := refusal or work.finish(alloc, progress):
-            failed += 1
-            progress.event(Styled(f"{name}: {error.message}", "red"))
-        else:
-            progress.event(f"{name} {'is replaced' if work.reschedule else 'runs again'}")
-    return failed
+        error = refusal or work.finish(alloc, progress)
+        if error is None:
+            outcomes["done"] += 1
+            progress.event(f"{name(alloc)} {'is replaced' if work.reschedule else 'runs again'}")
+        elif work.reschedule or still_wanted(alloc):
+            _require_running_job(work, progress)
+            outcomes["failed"] += 1
+            progress.event(Styled(f"{name(alloc)}: {error.message}", "red"))
+    return outcomes
 
 
-def _bar(job: Json, done: int, total: int) -> Bar:
+def _require_running_job(work: Restart, progress: Progress) -> None:
+    job = progress.patiently(lambda: work.api.find(job_path(work.job["ID"])))
+    if job is None or job["Stop"]:
+        raise CliError(f"Job {work.job['ID']!r} was stopped.")
+
+
+def _bar(job: Json, tally: Counter[str], chosen: int) -> Bar:
+    done, total = tally["done"], chosen - tally["gone"]
     return Bar(job["ID"], done, total, f"{done} of {total} restarted")

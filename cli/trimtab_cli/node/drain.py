@@ -1,12 +1,14 @@
 """`trimtab node drain`."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
 from trimtab_cli.api import Api, Json
 from trimtab_cli.command import command
-from trimtab_cli.errors import CliError
+from trimtab_cli.errors import CliError, Refused
 from trimtab_cli.flags import Duration, Pair, flag, switch
 from trimtab_cli.inputs import confirm
 from trimtab_cli.lookup import choose_node
@@ -20,6 +22,7 @@ _DEFAULT_DEADLINE = 3600 * SECOND
 # The two deadlines of the API that are not lengths of time.
 _AT_ONCE = -1
 _NEVER = 0
+_PURGED = "Node {} was purged, or has left, so its tasks may still run there."
 
 
 @command(
@@ -117,7 +120,7 @@ def _follow(
     goes_on = f"The drain goes on. To cancel it: trimtab node drain -disable {node['ID']}"
     leaving = {alloc["ID"] for alloc in before or () if is_live(alloc)}
     began = before is not None
-    with Progress(goes_on, patience=math.inf) as progress:
+    with Progress(goes_on, patience=math.inf) as progress, _while_known(name):
         for now in progress.watch(api, f"/node/{node['ID']}"):
             strategy = now["DrainStrategy"]
             ignore_system = strategy["IgnoreSystemJobs"] if strategy else ignore_system
@@ -128,6 +131,8 @@ def _follow(
             began = began or bool(strategy)
             if began:
                 _report(progress, now, allocs)
+                if not now.get("LastDrain"):  # it has joined anew since the last look
+                    raise CliError(_PURGED.format(name))
             if failure := _failure(now, allocs):
                 raise CliError(failure)
             if not strategy and not any(map(_is_stopping, allocs)):
@@ -136,6 +141,16 @@ def _follow(
         say(Styled(f"Node {name} is drained", "green"))
     else:
         say(f"Node {name} is not draining")
+
+
+@contextmanager
+def _while_known(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        if error.status != 404:
+            raise
+        raise CliError(_PURGED.format(name)) from None
 
 
 def _failure(node: Json, leaving: list[Json]) -> str | None:

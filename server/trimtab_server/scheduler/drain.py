@@ -62,6 +62,8 @@ def holdup(state: State, alloc: Allocation) -> str:
         return "its node is silent"
     if alloc.desired != "run" and not alloc.gone:
         return "it is stopping"
+    if state.scheduler.pause_eval_broker:
+        return "pause_eval_broker is on"
     for move in state.moves.of(alloc.job).values():
         if move.source == alloc.key and (copy := state.allocs.get(move.copy)):
             return f"its copy on {state.nodes[copy.node].name} is not healthy yet"
