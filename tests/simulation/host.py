@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.simulation.clock import WallClock, now
 from tests.simulation.link import Link
-from tests.simulation.runtime import Engine, NoFiles, Records
+from tests.simulation.runtime import Engine, EngineClient, NoFiles, Records
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_shared.link import messages
@@ -95,16 +95,17 @@ class Agent:
     def __init__(self, host):
         self._host = host
         self._records = Records(host.disk)
+        self._engine = EngineClient(host.engine)
         self._process = f"{host.sim.random.getrandbits(64):x}"
         self._link = None
         self.supervisor = Supervisor(
             Runtime(
                 node=host.info,
-                drivers={"raw_exec": host.engine},
+                drivers={"raw_exec": self._engine},
                 sandboxes=None,
                 store=self._records,
                 workspace=NoFiles(),
-                prober=host.engine,
+                prober=self._engine,
                 ask_server=None,
                 now=host.clock,
                 random=Random(host.sim.random.getrandbits(32)),
@@ -114,6 +115,7 @@ class Agent:
 
     def kill(self):
         self._records.cut()
+        self._engine.cut()
         self._hang_up()
         self._task.cancel()
 

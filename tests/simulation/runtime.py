@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
+from inspect import iscoroutinefunction
 from pathlib import Path
 
 import msgspec
@@ -124,6 +125,26 @@ class Engine:
         if not process.exit and not process.stopping:
             self._host.sim.rules.task_is_stopped(self._host, process)
             process.stopping = True
+
+
+class EngineClient:
+    """One agent process's hold on its host's engine. A process that was killed asks for nothing,
+    though its coroutines may get a turn before their cancellation reaches them."""
+
+    def __init__(self, engine):
+        self._engine = engine
+        self._killed = False
+
+    def cut(self):
+        self._killed = True
+
+    def __getattr__(self, name):
+        member = getattr(self._engine, name)
+        return _never_asked if self._killed and iscoroutinefunction(member) else member
+
+
+async def _never_asked(*_):
+    raise asyncio.CancelledError
 
 
 class Records:

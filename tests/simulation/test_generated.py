@@ -31,7 +31,7 @@ def test_the_rules_hold_through_crashes_partitions_and_clock_steps(seeds):
     assert sum(len(play(seed, faults=True).starts) for seed in seeds) > 0
 
 
-@pytest.mark.parametrize("seed", [1008, 2602, 4614, 4976])
+@pytest.mark.parametrize("seed", [1008, 2602, 4614, 4976, 6671])
 def test_the_rules_hold_on_seeds_that_reach_rare_states(seed):
     assert play(seed, faults=True).starts
 
