@@ -7,7 +7,7 @@ PORT ?= 4646
 EXTRAS := dev,postgres,aws,bench
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder -ra
+PYTEST := $(BIN)/pytest -n $(WORKERS) -ra
 # Without cached bytecode, every process that a test starts would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -23,7 +23,7 @@ demo: $(VENV)/.run-ready
 
 ## Every check, and the tests with a seeded sample of the long trials.
 test: lint
-	$(PYTEST)
+	$(PYTEST) --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.test-ready
 	$(BIN)/ruff check
@@ -34,7 +34,7 @@ lint: $(VENV)/.test-ready
 
 ## The long trials in full.
 soak: $(VENV)/.test-ready
-	TRIMTAB_SOAK=1 $(PYTEST) -m soak --timeout 0
+	TRIMTAB_SOAK=1 $(PYTEST) --dist worksteal -m soak --timeout 0
 
 ## The wheel and the Debian package, in dist/.
 package: $(BIN)/pip
