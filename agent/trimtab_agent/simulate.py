@@ -35,12 +35,11 @@ UNANSWERED_HEARTBEATS = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Fleet:
-    """Nodes take the datacenters, and the values of each meta key, in turn."""
+    """Nodes take the shapes, the datacenters, and the values of each meta key, in turn."""
 
     servers: Sequence[str]  # host:port
     nodes: int
-    cpu: int
-    memory_mb: int
+    shapes: Sequence[tuple[int, int]]  # MHz and MB
     datacenters: int = 1
     meta: Mapping[str, Sequence[str]] = field(default_factory=dict)
     passive: bool = False
@@ -63,6 +62,13 @@ class Simulation:
     def running(self) -> int:
         return sum(len(node.work) for node in self._nodes)
 
+    def end_batch_run(self) -> None:
+        """The batch allocation that has run longest completes, if there is one."""
+        runs = [(node, work) for node in self._nodes for work in node.work.values() if work.batch]
+        if runs:
+            node, work = min(runs, key=lambda run: run[1].started)
+            node.complete(work)
+
     async def run(self) -> None:
         """Until it is cancelled."""
         connector = aiohttp.TCPConnector(limit=0)
@@ -73,7 +79,8 @@ class Simulation:
     def _node_info(self, number: int) -> NodeInfo:
         fleet = self.fleet
         name, address = f"sim-{self.process[:4]}-{number}", str(FIRST_ADDRESS + number)
-        cores = max(1, fleet.cpu // CORE_MHZ)
+        cpu, memory_mb = fleet.shapes[number % len(fleet.shapes)]
+        cores = max(1, cpu // CORE_MHZ)
         return NodeInfo(
             id=str(uuid.uuid4()),
             name=name,
@@ -81,20 +88,20 @@ class Simulation:
             attributes={
                 "cpu.arch": "amd64",
                 "cpu.numcores": str(cores),
-                "cpu.totalcompute": str(fleet.cpu),
+                "cpu.totalcompute": str(cpu),
                 "driver.docker": "1",
                 "driver.raw_exec": "1",
                 "kernel.name": "linux",
-                "memory.totalbytes": str(fleet.memory_mb << 20),
+                "memory.totalbytes": str(memory_mb << 20),
                 "trimtab.version": __version__,
                 "unique.hostname": name,
                 "unique.network.ip-address": address,
             },
             meta={key: values[number % len(values)] for key, values in fleet.meta.items()},
             drivers=dict.fromkeys(("docker", "raw_exec"), DriverInfo(description="Simulated")),
-            cpu=fleet.cpu,
+            cpu=cpu,
             cores=cores,
-            memory_mb=fleet.memory_mb,
+            memory_mb=memory_mb,
             disk_mb=DISK_MB,
             networks={"default": HostNetwork(address, "lo")},
         )
@@ -105,6 +112,7 @@ class _Work:
     assignment: Assignment
     group: Group
     started: int
+    batch: bool
     healthy_epoch: int | None = None
 
 
@@ -116,6 +124,7 @@ class _Node:
         self._secret = secrets.token_hex(16)
         self._outbox: list[ToServer] = []
         self._reports: dict[str, AllocReport] = {}
+        self._completed: dict[str, AllocReport] = {}  # until the server knows
         self._wake = asyncio.Event()
         self._unanswered = 0
 
@@ -131,6 +140,12 @@ class _Node:
                 simulation.problem = f"{server}: {str(error) or 'no answer'}"
             await asyncio.sleep(random.uniform(backoff / 2, backoff))
             backoff = min(backoff * 2, LONGEST_BACKOFF_SECONDS)
+
+    def complete(self, work: _Work) -> None:
+        del self.work[work.assignment.id]
+        report = _completed(work, TaskEvent("Terminated", time.time_ns(), "Simulated"))
+        self._reports[report.id] = self._completed[report.id] = report
+        self._wake.set()
 
     async def _dial(
         self, http: aiohttp.ClientSession, server: str
@@ -216,14 +231,21 @@ class _Node:
             self.work = {key: work for key, work in self.work.items() if key in listed}
         for alloc_id in assign.removed:
             self.work.pop(alloc_id, None)
+            self._completed.pop(alloc_id, None)
         jobs = {key: _job(bytes(job.spec)) for key, job in assign.jobs.items()}
         now = time.time_ns()
         for assignment in assign.allocations:
             before = self.work.pop(assignment.id, None)
-            group = jobs[assignment.job].group(assignment.group)
+            job = jobs[assignment.job]
+            group = job.group(assignment.group)
             if assignment.ended or group is None:
+                self._completed.pop(assignment.id, None)
                 continue
-            work = _Work(assignment, group, now)
+            if report := self._completed.get(assignment.id):
+                self._reports[report.id] = report
+                self._wake.set()
+                continue
+            work = _Work(assignment, group, now, batch=job.type == "batch")
             if before is not None:
                 work.started, work.healthy_epoch = before.started, before.healthy_epoch
             if assignment.run:
@@ -276,9 +298,11 @@ def _running(work: _Work, node: NodeInfo) -> AllocReport:
 
 
 def _stopped(work: _Work) -> AllocReport:
-    now = time.time_ns()
-    killed = TaskEvent("Killed", now, "Simulated")
-    state = TaskState("dead", started_at=work.started, finished_at=now, events=(killed,))
+    return _completed(work, TaskEvent("Killed", time.time_ns(), "Simulated"))
+
+
+def _completed(work: _Work, last: TaskEvent) -> AllocReport:
+    state = TaskState("dead", started_at=work.started, finished_at=last.time, events=(last,))
     tasks = messages.encode({task.name: state for task in work.group.tasks})
     return AllocReport(work.assignment.id, "complete", "All tasks have completed", tasks=tasks)
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _SPARE_FILES = 64
 _ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\]):[0-9]{1,5}")
+_SHAPE = re.compile(r"([1-9][0-9]{0,8}):([1-9][0-9]{0,8})")
 
 
 def _count(name: str, metavar: str, default: int, help: str) -> Callable[[F], F]:
@@ -33,6 +34,12 @@ def _count(name: str, metavar: str, default: int, help: str) -> Callable[[F], F]
 @_count("-nodes", "N", 10, "How many nodes.")
 @_count("-cpu", "MHZ", 16_000, "Each node's CPU.")
 @_count("-memory", "MB", 32_768, "Each node's memory.")
+@flag(
+    "-shapes",
+    metavar="MHZ:MB,...",
+    default="",
+    help="CPU and memory that the nodes take in turn, in place of -cpu and -memory.",
+)
 @_count("-datacenters", "N", 1, "Spread the nodes over dc1 to dcN.")
 @flag(
     "-meta",
@@ -44,10 +51,13 @@ def _count(name: str, metavar: str, default: int, help: str) -> Callable[[F], F]
 @switch("-passive", help="Only heartbeat: the nodes' work stays pending.")
 @flag("-region", metavar="NAME", default="global", help="The servers' region.")
 @flag("-join-token", metavar="SECRET", default="", help="The servers' join_token.")
-def simulate(servers: str, memory: int, meta: tuple[tuple[str, str], ...], **rest: Any) -> None:
+def simulate(
+    servers: str, cpu: int, memory: int, shapes: str, meta: tuple[tuple[str, str], ...], **rest: Any
+) -> None:
     """Join nodes that report their work running without running it, until Ctrl-C.
 
-    They take real work from real nodes, so use a cluster that is meant for tests.
+    They take real work from real nodes, so use a cluster that is meant for tests. Each
+    SIGUSR1 completes the batch allocation that has run longest.
     """
     import uvloop
 
@@ -59,9 +69,16 @@ def simulate(servers: str, memory: int, meta: tuple[tuple[str, str], ...], **res
     if not all(_ADDRESS.fullmatch(address) for address in addresses):
         raise click.UsageError(f"-servers takes HOST or HOST:PORT, not {servers!r}.")
     values = {key: listed.split(",") for key, listed in meta}
-    fleet = Fleet(servers=addresses, memory_mb=memory, meta=values, **rest)
+    sizes = [_shape(each) for each in shapes.split(",")] if shapes else [(cpu, memory)]
+    fleet = Fleet(servers=addresses, shapes=sizes, meta=values, **rest)
     _allow_open_files(fleet.nodes + _SPARE_FILES)
     uvloop.run(_run(fleet))
+
+
+def _shape(text: str) -> tuple[int, int]:
+    if not (match := _SHAPE.fullmatch(text.strip())):
+        raise click.UsageError(f"-shapes takes MHZ:MB, such as 8000:16384, not {text!r}.")
+    return int(match[1]), int(match[2])
 
 
 def _allow_open_files(needed: int) -> None:
@@ -83,6 +100,7 @@ async def _run(fleet: "Fleet") -> None:
     running = asyncio.create_task(simulation.run())
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, simulation.end_batch_run)
     said = ""
     while not (await asyncio.wait([running], timeout=1))[0]:
         line = f"{simulation.connected} of {fleet.nodes} nodes connected"
