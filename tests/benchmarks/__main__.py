@@ -3,42 +3,112 @@
 import argparse
 import json
 import os
+import resource
 import sys
+import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.benchmarks import beside, beyond
+from tests.benchmarks import beside, beyond, production
 from tests.benchmarks.products import Nomad, Trimtab
 from tests.benchmarks.quality import quality
+from tests.benchmarks.run import Run
 from tests.benchmarks.targets import table
+from tests.benchmarks.trace import look_alike, read_trace
 from tests.benchmarks.work import WORKLOADS
 
 BOTH = {
     name: partial(beside.placement, load=load, restart=name == "W5")
     for name, load in WORKLOADS.items()
 } | {"host": beside.one_host}
-ALL = BOTH | {
+ALONE = {
     "million": beyond.million,
     "services": beyond.with_services,
     "growth": beyond.growth,
     "small": beyond.small_jobs,
     "quality": quality,
 }
+RUNS = ("full", "tenth", "probed", "nomad")
+# Each with the runs that it has.
+UNDER_LOAD = {
+    "trace": (production.trace, RUNS),
+    "overfull": (partial(production.trace, node_share=1 / 3), RUNS),
+    "jobs-first": (partial(production.trace, jobs_first=True), RUNS),
+}
+ALL = [*UNDER_LOAD, *BOTH, *ALONE]
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--only", nargs="+", choices=ALL, default=ALL, help="these scenarios")
-parser.add_argument("--without-nomad", action="store_true", help="measure trimtab alone")
-parser.add_argument("--limit", type=float, default=240, help="seconds allowed for a workload")
-options = parser.parse_args()
 
-results = {"nomad": {}, "trimtab": {}}
-for name in options.only:
-    for product in [Trimtab, *[Nomad] * (name in BOTH and not options.without_nomad)]:
-        load_average = os.getloadavg()[0]
-        with TemporaryDirectory(prefix="bench-") as home:
-            result = ALL[name](product(Path(home)), options.limit) | {"load_before": load_average}
-        results[product.name][name] = result
-        rounded = {key: round(value, 3) for key, value in result.items()}
-        print(name, product.name, json.dumps(rounded), file=sys.stderr, flush=True)
-print(table(results["nomad"], results["trimtab"]))
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=ALL, default=ALL, help="these scenarios")
+    add("--without-nomad", action="store_true", help="measure trimtab alone")
+    add("--limit", type=float, default=240, help="seconds allowed for a workload")
+    add = parser.add_argument_group(f"for {', '.join(UNDER_LOAD)}").add_argument
+    add("--trace", type=Path, metavar="DIR", help="Alibaba's trace; else a generated look-alike")
+    add("--scale", type=float, default=1, help="the share of each workload's size, such as 0.1")
+    add("--runs", nargs="+", choices=RUNS, default=RUNS, help="these runs of each scenario")
+    add("--rest", type=float, default=60, help="seconds allowed for coming to rest")
+    add("--quick", action="store_true", help="short timers: tries the harness, measures nothing")
+    options = parser.parse_args()
+    if not 0 < options.scale <= 1:
+        parser.error("--scale must be above 0 and at most 1")
+    try:
+        trace = read_trace(options.trace) if options.trace else look_alike()
+    except (OSError, KeyError, ValueError) as error:
+        parser.error(f"cannot read the trace in {options.trace}: {error!r}")
+    return options, Run(trace, options.scale, options.limit, options.rest, options.quick)
+
+
+def measurements(options, run):
+    """Each as its product, its name, its scenario, and what the scenario is given."""
+    for name in options.only:
+        if name in UNDER_LOAD:
+            scenario, runs = UNDER_LOAD[name]
+            kinds = {
+                "full": (Trimtab, name, scenario, run),
+                "tenth": (Trimtab, f"{name}/tenth", scenario, replace(run, tenth=True)),
+                "probed": (Trimtab, f"{name}/probed", scenario, replace(run, probed=True)),
+                "nomad": (Nomad, name, scenario, run),
+            }
+            yield from (kinds[kind] for kind in runs if kind in options.runs)
+        else:
+            for product in [Trimtab, *[Nomad] * (name in BOTH)]:
+                yield product, name, (BOTH | ALONE)[name], options.limit
+
+
+def caveats(options):
+    if UNDER_LOAD.keys() & options.only:
+        if not options.trace:
+            yield "No --trace was given: the trace is a generated look-alike."
+        if options.scale != 1:
+            yield f"The workloads under load are at {options.scale:g} of their size."
+        if options.quick:
+            yield "The timers are not the defaults."
+
+
+def main():
+    options, run = parse_options()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    results = {"nomad": {}, "trimtab": {}}
+    for caveat in caveats(options):
+        print(caveat, end="\n\n", flush=True)
+    try:
+        for product, name, scenario, argument in measurements(options, run):
+            if product is Nomad and options.without_nomad:
+                continue
+            load_average, start = os.getloadavg()[0], time.monotonic()
+            with TemporaryDirectory(prefix="bench-") as home:
+                result = scenario(product(Path(home)), argument)
+            result |= {"load_before": load_average, "took_s": time.monotonic() - start}
+            results[product.name][name] = result
+            rounded = {key: round(value, 3) for key, value in result.items()}
+            print(name, product.name, json.dumps(rounded), file=sys.stderr, flush=True)
+    finally:  # A failure or Ctrl-C does not lose what has been measured.
+        print(table(results["nomad"], results["trimtab"]))
+
+
+main()

@@ -58,7 +58,7 @@ class Product:
         config = directory / "config.hcl"
         config.write_text(f"data_dir = {json.dumps(str(directory / 'data'))}\n{hcl}")
         configs = (f"-config={path}" for path in (nomad_peer.CONFIG, config))
-        with self._process(directory / "log", "agent", *configs) as pid:
+        with self._process(directory / "log", self.program, "agent", *configs) as pid:
             yield pid
 
     @contextmanager
@@ -68,12 +68,23 @@ class Product:
             yield pid
 
     @contextmanager
-    def _process(self, log, *args):
+    def reporting_nodes(self, shapes, servers=(RPC_PORT,)):
+        """Nodes of these MHz and MB that heartbeat and report. Gives their process's ID."""
+        log = self.home / f"nodes-{uuid.uuid4()}.log"
+        flags = [
+            f"-servers={','.join(f'127.0.0.1:{port}' for port in servers)}",
+            f"-nodes={len(shapes)}",
+            f"-shapes={','.join(f'{cpu}:{memory}' for cpu, memory in shapes)}",
+        ]
+        with self._process(log, *self.simulator, *flags) as pid:
+            wait_for(lambda: f"{len(shapes)} of {len(shapes)} nodes" in log.read_text(), 300, 0.1)
+            yield pid
+
+    @contextmanager
+    def _process(self, log, *command):
         environment = clean_environment() | {"CHECKPOINT_DISABLE": "1"}
         with log.open("ab") as file:
-            process = subprocess.Popen(
-                [self.program, *args], stdout=file, stderr=file, env=environment
-            )
+            process = subprocess.Popen(command, stdout=file, stderr=file, env=environment)
         try:
             yield process.pid
         except Exception:
@@ -90,6 +101,7 @@ class Product:
 class Trimtab(Product):
     name = "trimtab"
     program = str(Path(sys.executable).with_name("trimtab"))
+    simulator = (program, "simulate")
 
     def is_ready(self):
         return api.get("/v1/status/leader")
@@ -107,13 +119,14 @@ class Trimtab(Product):
             f"-meta=tier={','.join(TIERS)}",
             *["-passive"] * passive,
         ]
-        with self._process(log, "simulate", *flags):
+        with self._process(log, *self.simulator, *flags):
             wait_for(lambda: f"{count} of {count} nodes" in log.read_text(), 300, 0.1)
             yield
 
 
 class Nomad(Product):
     name = program = "nomad"
+    simulator = (sys.executable, "-m", "tests.benchmarks.nomad_nodes")
 
     def is_ready(self):
         return api.get("/v1/status/leader") and api.get("/.well-known/jwks.json")["keys"]
@@ -131,7 +144,7 @@ def _register(numbers):
         link.sendall(b"\x01")
         for number in numbers:
             header = {"ServiceMethod": "Node.Register", "Seq": number}
-            body = {"Node": _nomad_node(number), "Region": "global"}
+            body = {"Node": node_record(number, NODE_CPU, NODE_MEMORY), "Region": "global"}
             link.sendall(msgpack.packb(header) + msgpack.packb(body))
             replies = []
             while len(replies) < 2:
@@ -143,21 +156,22 @@ def _register(numbers):
                 raise RuntimeError(error.decode())
 
 
-def _nomad_node(number):
+def node_record(number, cpu, memory, datacenters=3):
+    """A node as Nomad's RPC takes it."""
     drivers = ("docker", "raw_exec")
     attributes = {"kernel.name": "linux", "cpu.arch": "amd64", "nomad.version": "1.11.3"}
     return {
         "ID": str(uuid.uuid4()),
         "SecretID": str(uuid.uuid4()),
         "Name": f"sim-{number}",
-        "Datacenter": f"dc{number % 3 + 1}",
+        "Datacenter": f"dc{number % datacenters + 1}",
         "Status": "ready",
         "Attributes": attributes | {f"driver.{name}": "1" for name in drivers},
         "Meta": {"rack": RACKS[number % len(RACKS)], "tier": TIERS[number % len(TIERS)]},
         "Drivers": {name: {"Detected": True, "Healthy": True} for name in drivers},
         "NodeResources": {
-            "Cpu": {"CpuShares": NODE_CPU, "TotalCpuCores": 8},
-            "Memory": {"MemoryMB": NODE_MEMORY},
+            "Cpu": {"CpuShares": cpu, "TotalCpuCores": 8},
+            "Memory": {"MemoryMB": memory},
             "Disk": {"DiskMB": 1_000_000},
             "Networks": [{"Mode": "host", "Device": "lo", "IP": "127.0.0.1", "MBits": 1000}],
         },

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from tests.benchmarks import load_targets
+
 
 class Row(NamedTuple):
     work: str
@@ -15,7 +17,7 @@ class Row(NamedTuple):
 def table(nomad, trimtab):
     """A row whose scenarios were not run is left out."""
     lines = ["| Work | Nomad | trimtab | Outcome | Target | Met |", "|---" * 6 + "|"]
-    for make in _rows(nomad, trimtab):
+    for make in load_targets.rows(nomad, trimtab) + _rows(nomad, trimtab):
         try:
             *cells, met = make()
         except KeyError:

@@ -3,12 +3,10 @@
 import time
 from pathlib import Path
 
-import psutil
-
 
 def cpu_seconds(pid):
-    """Of all its threads, in user and kernel mode."""
-    return sum(psutil.Process(pid).cpu_times()[:2])
+    """Of all its threads, in user and kernel mode. /proc would round it to 10 ms."""
+    return time.clock_gettime(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) gives
 
 
 def mib(pid, key="VmRSS", file="status"):
@@ -38,6 +36,13 @@ class Meter:
     @property
     def wall(self):
         return time.monotonic() - self._start
+
+
+def is_idle(pid, seconds):
+    """Whether it uses under a fifth of a core, which heartbeats do not reach, for so long."""
+    meter = Meter(pid)
+    time.sleep(seconds)
+    return meter.cpu < seconds / 5
 
 
 def wait_until(condition, limit=120, pause=0.02):
