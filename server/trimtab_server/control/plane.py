@@ -2,12 +2,14 @@
 
 import asyncio
 from contextlib import AbstractContextManager
+from functools import partial
 
 from trimtab_server.control import settings as settings_commands
 from trimtab_server.control.capacity import CapacityAdvisor
 from trimtab_server.control.collect import collect_periodically
 from trimtab_server.control.counters import Counters
 from trimtab_server.control.liveness import Liveness
+from trimtab_server.control.loops import keep_running
 from trimtab_server.control.periodic import launch_periodically
 from trimtab_server.control.rebalancer import Rebalancer
 from trimtab_server.control.sessions import Sessions
@@ -60,13 +62,17 @@ class ControlPlane:
                 tasks.create_task(self.writer.run())
                 await self.writer.insist(_boot)
                 self.ready.set()
-                tasks.create_task(self.liveness.run())
-                tasks.create_task(self.sessions.run())
-                tasks.create_task(self.rebalancer.run())
-                tasks.create_task(self.capacity.run())
-                tasks.create_task(collect_periodically(self.writer))
-                tasks.create_task(launch_periodically(self.state, self.writer, self.world))
+                for name, loop in (
+                    ("liveness", self.liveness.run),
+                    ("reports", self.sessions.run),
+                    ("rebalancing", self.rebalancer.run),
+                    ("capacity", self.capacity.run),
+                    ("garbage collection", partial(collect_periodically, self.writer)),
+                    ("periodic", partial(launch_periodically, self.state, self.writer, self.world)),
+                ):
+                    tasks.create_task(keep_running(name, loop))
         finally:
+            self.sessions.close_all()
             self.world.close()
 
     async def reload(self, settings: ControlSettings) -> None:

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -36,6 +38,10 @@ log = logging.getLogger(__name__)
 
 # Reports that arrive within this time share a commit. A lone one is not kept waiting.
 REPORT_SPACING_SECONDS = 0.02
+REPORTS_PER_COMMAND = 200
+
+# A node's key, and the ID of one of its allocations; None for the node's own fingerprint.
+_Subject = tuple[int, str | None]
 
 
 class Connection(Protocol):
@@ -73,9 +79,8 @@ class Sessions:
         self._liveness = liveness
         self._settings = settings
         self._sessions: dict[int, Session] = {}
-        # The latest word of each node that is not stored yet. Nothing else queues up.
-        self._reports: dict[int, dict[str, AllocReport]] = {}
-        self._fingerprints: dict[int, NodeInfo] = {}
+        # The latest report on each subject, until it is stored. Nothing else queues up.
+        self._reports: OrderedDict[_Subject, AllocReport | NodeInfo] = OrderedDict()
         self._news = asyncio.Event()
         writer.subscribe(self._on_commit)
 
@@ -107,7 +112,7 @@ class Sessions:
         if previous := self._sessions.get(key):
             self.close(previous)
         session = self._sessions[key] = Session(key, hello.process, connection, serve)
-        self._fingerprints.pop(key, None)
+        self._reports.pop((key, None), None)  # its greeting had a newer fingerprint
         self._liveness.heard(key)
         connection.send(
             messages.Welcome(
@@ -128,11 +133,11 @@ class Sessions:
         if isinstance(message, Heartbeat):
             session.connection.send(message)
         elif isinstance(message, Report):
-            waiting = self._reports.setdefault(session.node, {})
-            waiting.update((report.id, report) for report in message.allocations)
+            for report in message.allocations:
+                self._reports[session.node, report.id] = report
             self._news.set()
         elif isinstance(message, Fingerprint):
-            self._fingerprints[session.node] = message.node
+            self._reports[session.node, None] = message.node
             self._news.set()
         elif not isinstance(message, Hello):
             try:
@@ -155,18 +160,25 @@ class Sessions:
         session.streams.abort()
         session.connection.close()
 
+    def close_all(self) -> None:
+        for session in list(self._sessions.values()):
+            self.close(session)
+
     async def run(self) -> None:
-        try:
-            while True:
-                await self._news.wait()
+        """Stores the reports, oldest first. If it fails, they stay for its next start."""
+        while True:
+            while not self._reports:
                 self._news.clear()
-                reports, self._reports = self._reports, {}
-                fingerprints, self._fingerprints = self._fingerprints, {}
-                await self._writer.insist(_record, reports.items(), fingerprints.items())
+                await self._news.wait()
+            batch = list(islice(self._reports.items(), REPORTS_PER_COMMAND))
+            await self._writer.insist(_record, batch)
+            for subject, report in batch:
+                if self._reports.get(subject) is report:
+                    del self._reports[subject]
+                elif subject in self._reports:  # a newer one came, and waits for its turn
+                    self._reports.move_to_end(subject)
+            if len(batch) < REPORTS_PER_COMMAND:
                 await asyncio.sleep(REPORT_SPACING_SECONDS)
-        finally:
-            for session in list(self._sessions.values()):
-                self.close(session)
 
     def _admit(self, hello: Hello) -> None:
         if hello.protocol != messages.PROTOCOL_VERSION:
@@ -218,12 +230,16 @@ class Sessions:
                     self.close(self._sessions[old.key])
 
 
-def _record(
-    draft: Draft,
-    reports: Iterable[tuple[int, dict[str, AllocReport]]],
-    fingerprints: Iterable[tuple[int, NodeInfo]],
-) -> None:
-    for key, info in fingerprints:
-        nodes.refingerprint(draft, key, info)
-    for key, said in reports:
-        nodes.report(draft, key, said.values())
+def _record(draft: Draft, batch: Iterable[tuple[_Subject, AllocReport | NodeInfo]]) -> None:
+    """A report that cannot be applied is dropped alone."""
+    for (key, alloc_id), report in batch:
+        before = draft.savepoint()
+        try:
+            if isinstance(report, NodeInfo):
+                nodes.refingerprint(draft, key, report)
+            else:
+                nodes.report(draft, key, (report,))
+        except Exception:
+            draft.roll_back(before)
+            subject = "itself" if alloc_id is None else f"allocation {alloc_id!r}"
+            log.exception("dropped a report of node %s on %s", draft.state.nodes[key].name, subject)
