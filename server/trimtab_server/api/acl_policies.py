@@ -35,9 +35,14 @@ class PolicyBody(Spec, frozen=True, kw_only=True):
 async def list_policies(call: Call) -> object:
     holder_of(call)
     await call.watch(watch.every(AclPolicy))
-    every, prefix = call.state.policies.values(), call.text("prefix")
-    found = (each for each in every if each.name.startswith(prefix) and _shown(call, each.name))
-    return await listing(call, found, policy_stub, lambda policy: policy.name)
+    prefix = call.text("prefix")
+    return await listing(
+        call,
+        call.state.policies.values,
+        policy_stub,
+        lambda policy: policy.name,
+        where=lambda policy: policy.name.startswith(prefix) and _shown(call, policy.name),
+    )
 
 
 @routes.get("/v1/acl/policy/self", ANY_TOKEN)

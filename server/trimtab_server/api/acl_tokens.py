@@ -67,12 +67,11 @@ async def list_tokens(call: Call) -> object:
     _require_acls(call)
     await call.watch(watch.every(AclToken))
     prefix, only_global = call.text("prefix").lower(), call.flag("global")
-    found = (
-        token
-        for token in call.state.tokens.values()
-        if token.accessor.startswith(prefix) and (token.is_global or not only_global)
-    )
-    return await listing(call, found, token_stub, by_age)
+
+    def is_listed(token: AclToken) -> bool:
+        return token.accessor.startswith(prefix) and (token.is_global or not only_global)
+
+    return await listing(call, call.state.tokens.values, token_stub, by_age, where=is_listed)
 
 
 @routes.get("/v1/acl/token/self", ANY_TOKEN)

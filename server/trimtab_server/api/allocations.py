@@ -1,16 +1,17 @@
 """Allocations, as far as the server alone can answer for them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from functools import partial
 
 from aiohttp import web
 
 from trimtab_server.api import watch
 from trimtab_server.api.access import in_its_namespace, in_namespace
 from trimtab_server.api.call import Call
-from trimtab_server.api.lists import by_age, listing
+from trimtab_server.api.lists import Source, by_age, listing
 from trimtab_server.api.lookups import find_alloc, matching
 from trimtab_server.api.routes import Routes
-from trimtab_server.api.views.allocation import alloc_json, alloc_stub
+from trimtab_server.api.views.allocation import AllocFields, alloc_json, alloc_stub
 from trimtab_server.api.views.base import Json
 from trimtab_server.api.views.resources import allocated_resources
 from trimtab_server.control import jobs
@@ -19,7 +20,9 @@ from trimtab_server.state.records.allocation import Allocation
 routes = Routes()
 
 
-async def list_of_allocations(call: Call, allocs: Iterable[Allocation]) -> web.StreamResponse:
+async def list_of_allocations(
+    call: Call, source: Source[Allocation], where: Callable[[Allocation], bool]
+) -> web.StreamResponse:
     state = call.state
     with_tasks, with_resources = call.flag("task_states", True), call.flag("resources")
 
@@ -29,13 +32,15 @@ async def list_of_allocations(call: Call, allocs: Iterable[Allocation]) -> web.S
             item["AllocatedResources"] = allocated_resources(alloc, state.profile(alloc))
         return item
 
-    return await listing(call, allocs, stub, by_age, filtered_as=lambda a: alloc_json(state, a))
+    return await listing(
+        call, source, stub, by_age, where=where, filtered_as=partial(AllocFields, state)
+    )
 
 
 @routes.get("/v1/allocations", in_namespace("read-job"))
 async def list_allocations(call: Call) -> object:
     await call.watch(watch.every(Allocation))
-    return await list_of_allocations(call, matching(call, call.state.allocs))
+    return await list_of_allocations(call, call.state.allocs.values, matching(call))
 
 
 @routes.get("/v1/allocation/{id}", in_its_namespace("read-job"))

@@ -35,7 +35,9 @@ from trimtab_server.api.bodies import MAX_BODY_BYTES
 from trimtab_server.api.call import Api, Call, denied
 from trimtab_server.api.callers import Callers, Holder, RightsChanged, Stranger
 from trimtab_server.api.history import History
+from trimtab_server.api.replies import Replies
 from trimtab_server.api.routes import Route
+from trimtab_server.api.turns import Turns
 from trimtab_server.api.watch import Watches
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.state.errors import Refused
@@ -80,7 +82,9 @@ def build_api(
 ) -> web.Application:
     """`node_id` names the agent in this process, if any. On a reload, set `app[API].config`."""
     callers = Callers(plane, config.acl.enabled)
-    api = Api(plane, config, node_id, Watches(plane.state), History(plane.state), callers)
+    turns = Turns()
+    watches, history = Watches(plane.state, turns), History(plane.state, turns)
+    api = Api(plane, config, node_id, watches, history, callers, turns, Replies(turns))
     app = web.Application(middlewares=[_plain_errors], client_max_size=MAX_BODY_BYTES)
     app[API] = api
     # A job's ID may hold slashes, so `/job/{id}/summary` has to be tried before `/job/{id}`.
@@ -90,6 +94,7 @@ def build_api(
         for method in route.methods
     }
     app.middlewares.append(_gate(api, declared))
+    plane.subscribe(api.replies.on_commit)
     plane.subscribe(callers.on_commit)
     plane.subscribe(api.watches.on_commit)
     plane.subscribe(api.history.on_commit)

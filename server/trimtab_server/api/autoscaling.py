@@ -37,7 +37,10 @@ async def read_metrics(call: Call) -> object:
     except FormatError as error:
         return web.Response(status=error.status, text=str(error))
     parts = await asyncio.gather(_of_capacity(call), _of_own_agent(call))
-    metrics = chain(server_metrics(call.state, call.plane.counters, config.node_name), *parts)
+    state, jobs = call.state, call.each(call.state.jobs.values())
+    metrics = chain(
+        await server_metrics(state, call.plane.counters, config.node_name, jobs), *parts
+    )
     page = await call.plane.world.compute(
         lambda: render(metrics, format, pretty=call.flag("pretty"))
     )

@@ -1,6 +1,6 @@
 """One request, as a handler sees it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,10 +11,13 @@ from trimtab_server.api.access import EVERY_NAMESPACE, Need
 from trimtab_server.api.bodies import INTEGERS, MAX_BODY_BYTES, decode_body
 from trimtab_server.api.callers import Caller, Callers, Stranger
 from trimtab_server.api.history import History
+from trimtab_server.api.replies import Replies
+from trimtab_server.api.turns import Turns
 from trimtab_server.api.watch import Subject, Watches
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Forbidden, Refused
+from trimtab_server.state.record import Record
 from trimtab_server.store.election import Peer
 from trimtab_shared.config import Config
 from trimtab_shared.durations import parse_duration
@@ -24,6 +27,7 @@ from trimtab_shared.proxy import BADLY_ENCODED, NODE_HEADER
 T = TypeVar("T")
 
 LONGEST_WAIT = 5 * MINUTE
+ITEMS_IN_A_STEP = 8  # a turn can end only between steps, so a short list never waits
 _FLAGS = {"": True, "1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 encode = msgspec.json.Encoder().encode
@@ -43,6 +47,8 @@ class Api:
     watches: Watches
     history: History
     callers: Callers
+    turns: Turns
+    replies: Replies
     # A server's seat sets these two.
     peers: Callable[[], Sequence[Peer]] = tuple  # the other servers
     restore: Callable[[State], Awaitable[None]] | None = None
@@ -69,7 +75,7 @@ class Call:
         self.need = need
         self.caller = caller
         self.index: int | None = None  # set by `watch`; else the reply has the state's
-        self.next_token = ""
+        self._seen: dict[str, bool] = {}  # by namespace: a list asks for each of its rows
 
     @property
     def namespace(self) -> str:
@@ -125,6 +131,7 @@ class Call:
     def enter_again(self) -> None:
         """A caller may take its time over a body, and have lost its rights by the end."""
         self.caller = self.api.callers.identify(self.request)
+        self._seen.clear()
         self.enter()
 
     def enter(self) -> None:
@@ -143,8 +150,34 @@ class Call:
 
     def sees(self, namespace: str, path: str | None = None) -> bool:
         """Whether a list shows what is in this namespace: it was asked for, and is allowed."""
+        if path is None and namespace in self._seen:
+            return self._seen[namespace]
         asked = self.namespace in (namespace, EVERY_NAMESPACE)
-        return asked and self.may(self.need, namespace, path)
+        seen = asked and self.may(self.need, namespace, path)
+        if path is None:
+            self._seen[namespace] = seen
+        return seen
+
+    def each(
+        self, items: Iterable[T], where: Callable[[T], bool] | None = None
+    ) -> AsyncIterator[T]:
+        """Go through what may be many items, in turns. `items` itself is read at once.
+
+        The state moves on between turns, so a record is given as it is by then, or not at all.
+        """
+        return self.each_as_taken(list(items), where)
+
+    async def each_as_taken(
+        self, items: Iterable[T], where: Callable[[T], bool] | None = None
+    ) -> AsyncIterator[T]:
+        """`each`, for an iterator that does not read the state."""
+        turns, tables = self.api.turns, self.state.tables
+        for count, item in enumerate(items, start=1):
+            if count % ITEMS_IN_A_STEP == 0 and turns.is_over():
+                await turns.pause()
+            current = tables[type(item)].get(item.key) if isinstance(item, Record) else item
+            if current is not None and (where is None or where(current)):
+                yield current
 
     async def watch(self, *subjects: Subject) -> None:
         """Make this a blocking query on these subjects. Read the state only afterwards."""
@@ -155,18 +188,16 @@ class Call:
         self.index = self.api.watches.index(subjects)
 
     def headers(self) -> dict[str, str]:
-        headers = {
+        return {
             "Content-Type": "application/json",
             "X-Nomad-Index": str(self.index or self.state.index),
             "X-Nomad-KnownLeader": "true",
             "X-Nomad-LastContact": "0",
         }
-        if self.next_token:
-            headers["X-Nomad-NextToken"] = self.next_token
-        return headers
+
+    def encoded(self, value: object) -> bytes:
+        body = encode(value)
+        return msgspec.json.format(body, indent=4) + b"\n" if self.flag("pretty") else body
 
     def reply(self, value: object, status: int = 200) -> web.Response:
-        body = encode(value)
-        if self.flag("pretty"):
-            body = msgspec.json.format(body, indent=4) + b"\n"
-        return web.Response(body=body, status=status, headers=self.headers())
+        return web.Response(body=self.encoded(value), status=status, headers=self.headers())

@@ -1,7 +1,7 @@
 """Who is asking, and for how long that stays true."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -23,6 +23,7 @@ class Anyone:
     """The caller when ACLs are off."""
 
     is_management = False
+    rights = "all"
 
     def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
         return True
@@ -34,6 +35,7 @@ class Stranger:
 
     reason: str = ""
     is_management = False
+    rights = "none"
 
     def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
         return need.scope == "open"
@@ -50,6 +52,12 @@ class Holder:
     @property
     def is_management(self) -> bool:
         return self.token is not None and self.token.management
+
+    @property
+    def rights(self) -> Hashable:
+        """Equal for two callers only if they may see the same, the names of policies included."""
+        names = frozenset(policy.name for policy in self.policies)
+        return self.is_management, names, self.permissions.rules
 
     def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
         """With `EVERY_NAMESPACE`, or with no path: whether it may in at least one."""

@@ -37,8 +37,8 @@ class HealthBody(Spec, frozen=True, kw_only=True):
 @routes.get("/v1/deployments", in_namespace("read-job"))
 async def list_deployments(call: Call) -> object:
     await call.watch(watch.every(Deployment))
-    found = matching(call, call.state.deployments)
-    return await listing(call, found, partial(deployment_json, call.state), by_age)
+    source, render = call.state.deployments.values, partial(deployment_json, call.state)
+    return await listing(call, source, render, by_age, where=matching(call))
 
 
 @routes.get("/v1/deployment/{id}", in_its_namespace("read-job"))
@@ -53,8 +53,8 @@ async def list_allocations(call: Call) -> object:
         return []
     deployment = find_deployment(call)
     await watch_owner(call, deployment, Allocation)
-    allocs = call.state.allocs_of_job(deployment.job)
-    return await list_of_allocations(call, (a for a in allocs if a.deployment == deployment.key))
+    allocs = partial(call.state.allocs_of_job, deployment.job)
+    return await list_of_allocations(call, allocs, lambda alloc: alloc.deployment == deployment.key)
 
 
 @routes.put("/v1/deployment/promote/{id}", in_its_namespace("submit-job", "promote-deployment"))

@@ -1,13 +1,14 @@
 """Evaluations: the receipts that clients follow after a change."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 
 from trimtab_server.api import watch
 from trimtab_server.api.access import in_its_namespace, in_namespace
 from trimtab_server.api.allocations import list_of_allocations
 from trimtab_server.api.call import Call
-from trimtab_server.api.lists import by_age, listing
+from trimtab_server.api.lists import by_age, listing, shared
 from trimtab_server.api.lookups import find_alloc, find_eval, matching, watch_owner
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.allocation import rescheduled_at
@@ -22,13 +23,19 @@ routes = Routes()
 @routes.get("/v1/evaluations", in_namespace("read-job"))
 async def list_evaluations(call: Call) -> object:
     await call.watch(watch.every(Evaluation))
-    return await listing(call, _asked_for(call), partial(eval_json, call.state), by_age)
+    render = partial(eval_json, call.state)
+    return await listing(call, call.state.evals.values, render, by_age, where=_asked_for(call))
 
 
 @routes.get("/v1/evaluations/count", in_namespace("read-job"))
 async def count_evaluations(call: Call) -> object:
     await call.watch(watch.every(Evaluation))
-    return {"Count": len(_asked_for(call)), "Index": call.index}
+
+    async def count() -> object:
+        found = [each async for each in call.each(call.state.evals.values(), _asked_for(call))]
+        return {"Count": len(found), "Index": call.index}
+
+    return await shared(call, count)
 
 
 @routes.get("/v1/evaluation/{id}", in_its_namespace("read-job"))
@@ -50,17 +57,17 @@ async def list_allocations(call: Call) -> object:
         return []
     evaluation = find_eval(call)
     await watch_owner(call, evaluation, Allocation)
-    allocs = call.state.allocs_of_job(evaluation.job)
-    return await list_of_allocations(call, (a for a in allocs if a.eval_id == evaluation.id))
+    allocs = partial(call.state.allocs_of_job, evaluation.job)
+    return await list_of_allocations(call, allocs, lambda alloc: alloc.eval_id == evaluation.id)
 
 
-def _asked_for(call: Call) -> list[Evaluation]:
-    job, status = call.text("job"), call.text("status")
-    return [
-        evaluation
-        for evaluation in matching(call, call.state.evals)
-        if status in ("", evaluation.status) and job in ("", call.state.jobs[evaluation.job].id)
-    ]
+def _asked_for(call: Call) -> Callable[[Evaluation], bool]:
+    job, status, matches = call.text("job"), call.text("status"), matching(call)
+    return lambda evaluation: (
+        matches(evaluation)
+        and status in ("", evaluation.status)
+        and job in ("", call.state.jobs[evaluation.job].id)
+    )
 
 
 def _related(state: State, first: Evaluation) -> list[Evaluation]:

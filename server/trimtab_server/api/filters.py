@@ -1,10 +1,11 @@
-"""The `filter` parameter of lists: boolean expressions over an item's JSON.
+"""The `filter` parameter of lists: boolean expressions over an item's fields.
 
 Status == "running" and not (Meta["team"] matches "^web" or "canary" in Tags)
 any TaskGroups as group { group.Count != 0 }
 """
 
 import re
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ MAX_LENGTH = 4096
 MAX_DEPTH = 32
 MAX_LOOPS = 3  # `any` and `all` inside one another: each multiplies the work
 
-Names = Mapping[str, Any]  # an item's fields, and what `any` and `all` have bound
+Names = Mapping[str, Any]  # an item's fields before encoding, and what `any` and `all` have bound
 Test = Callable[[Names], bool]
 
 _TOKEN = re.compile(
@@ -27,6 +28,8 @@ _TOKEN = re.compile(
       | (?P<stray>\S)""",
     re.VERBOSE,
 )
+_SCALARS = (str, int, bool, type(None))
+_MISSING = object()
 _TRUTHS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 
@@ -95,7 +98,8 @@ class _Parser:
         self._need("}")
         self._loops -= 1
         return lambda names: combine(
-            test({**names, **binding}) for binding in _bindings(_select(names, path), bound)
+            test(ChainMap(binding, names))  # type: ignore[arg-type]
+            for binding in _bindings(_select(names, path), bound)
         )
 
     def _comparison(self) -> Test:
@@ -176,14 +180,20 @@ def _negated(test: Test) -> Test:
 
 def _select(names: Names, path: list[str]) -> Any:
     """A field that items lack is a mistake. A key that one item's map lacks is only nil."""
-    if path[0] not in names:
+    if (value := names.get(path[0], _MISSING)) is _MISSING:
         raise Refused(f'filter: there is no field "{path[0]}"; there are: {", ".join(names)}')
-    value: Any = names
-    for step in path:
-        if isinstance(value, list):
+    for step in path[1:]:
+        if type(value) not in (dict, list, tuple):
+            value = _as_json(value)
+        if isinstance(value, list | tuple):
             value = {str(position): item for position, item in enumerate(value)}
-        value = value.get(step) if isinstance(value, Mapping) else None
-    return value
+        value = value.get(step) if isinstance(value, dict) else None
+    return _as_json(value)
+
+
+def _as_json(value: Any) -> Any:
+    """As a client reads it: a tuple is a list, a struct a map, and bytes are text."""
+    return value if type(value) in _SCALARS else msgspec.json.decode(msgspec.json.encode(value))
 
 
 def _bindings(collection: Any, bound: list[str]) -> list[dict[str, Any]]:

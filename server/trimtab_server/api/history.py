@@ -2,9 +2,13 @@
 
 import asyncio
 from collections import ChainMap, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
+import msgspec
+
+from trimtab_server.api.turns import Turns
+from trimtab_server.api.views.event import Event, event_of, service_event
 from trimtab_server.state.catalogue import CatalogueChange, catalogue_changes
 from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Change, Plan
@@ -13,6 +17,8 @@ from trimtab_server.state.records.node import Node
 
 COMMITS_KEPT = 512
 CHANGES_KEPT = 10_000  # beside those of the oldest commit, so that a large one is not lost at once
+CHANGES_IN_A_PART = 25
+PARTS_KEPT = 64
 
 
 class Commit(NamedTuple):
@@ -21,16 +27,45 @@ class Commit(NamedTuple):
     services: list[CatalogueChange]
     deleted: list[int]
 
+    @property
+    def parts(self) -> int:
+        return -(-(len(self.changes) + len(self.services)) // CHANGES_IN_A_PART)
+
+
+class Part:
+    """The events of a few changes. Each is encoded once, and only if some subscriber wants it."""
+
+    def __init__(self, index: int, events: list[Event]) -> None:
+        self._index = index
+        self._events = events
+        self._encoded: dict[int, bytes] = {}  # by position
+        self._chosen: dict[Hashable, list[bytes]] = {}
+
+    def encoded(self, key: Hashable, wants: Callable[[Event], bool]) -> bytes:
+        """With commas between them. Subscribers with the same `key` must want the same."""
+        if (chosen := self._chosen.get(key)) is None:
+            wanted = (position for position, event in enumerate(self._events) if wants(event))
+            chosen = self._chosen[key] = list(map(self._encode, wanted))
+        return b",".join(chosen)
+
+    def _encode(self, position: int) -> bytes:
+        if position not in self._encoded:
+            self._encoded[position] = msgspec.json.encode(self._events[position].json(self._index))
+        return self._encoded[position]
+
 
 class History:
     """It is also the `Records` that the kept changes point to, though some are since deleted."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, turns: Turns) -> None:
         self._state = state
         self._commits: deque[Commit] = deque()
         self._changes = 0
         self._deleted: dict[int, Any] = {}
-        self._grown = asyncio.Event()
+        self._turns = turns
+        self._parts: dict[tuple[int, int], Part] = {}  # those read last
+        self.subscribers: set[asyncio.Event] = set()  # set by a commit, and when the server stops
+        self.latest = state.index
         self.forgotten = state.index  # no commit up to this index is kept
         self.closed = False
         self.jobs: Mapping[int, JobRecord] = ChainMap(state.jobs, self._deleted)
@@ -47,9 +82,18 @@ class History:
             found = commit
         return found
 
-    async def grown(self) -> None:
-        """Wait for the next commit, or for the server to stop."""
-        await self._grown.wait()
+    def part(self, commit: Commit, number: int) -> Part:
+        if (part := self._parts.get((commit.number, number))) is None:
+            start, count = number * CHANGES_IN_A_PART, len(commit.changes)
+            end = start + CHANGES_IN_A_PART
+            events = [event_of(self, *change) for change in commit.changes[start:end]]
+            services = commit.services[max(start - count, 0) : max(end - count, 0)]
+            events += [service_event(*change) for change in services]
+            part = Part(commit.number, [event for event in events if event])
+            self._parts[commit.number, number] = part
+            if len(self._parts) > PARTS_KEPT:
+                del self._parts[next(iter(self._parts))]
+        return part
 
     def on_commit(self, plan: Plan) -> None:
         deleted = {old.key: old for old, new in plan.changes if new is None and old is not None}
@@ -62,12 +106,13 @@ class History:
             or self._changes - len(self._commits[0].changes) > CHANGES_KEPT
         ):
             self._forget(self._commits.popleft())
-        self._grown.set()
-        self._grown.clear()
+        self.latest = self._state.index
+        self._turns.wake(self.subscribers)
 
     def close(self) -> None:
         self.closed = True
-        self._grown.set()
+        for waiter in self.subscribers:
+            waiter.set()
 
     def _forget(self, commit: Commit) -> None:
         self.forgotten = commit.number

@@ -8,7 +8,7 @@ from trimtab_server.api import watch
 from trimtab_server.api.access import in_namespace
 from trimtab_server.api.allocations import list_of_allocations
 from trimtab_server.api.call import Call
-from trimtab_server.api.lists import by_age, listing
+from trimtab_server.api.lists import by_age, listing, shared
 from trimtab_server.api.lookups import Owned, find_job, watch_job
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json
@@ -39,13 +39,13 @@ async def list_jobs(call: Call) -> object:
     def whole(job: JobRecord) -> Json:
         return job_json(job, state.current(job)) | {"JobSummary": summary_json(state, job)}
 
-    found = (
-        job
-        for job in state.jobs.values()
-        if job.id.startswith(prefix) and not job.purged and call.sees(job.namespace)
-    )
-    # This order puts an exact match first, where clients look for it.
-    return await listing(call, found, stub, lambda j: f"{j.namespace}.{j.id}", filtered_as=whole)
+    def is_listed(job: JobRecord) -> bool:
+        return job.id.startswith(prefix) and not job.purged and call.sees(job.namespace)
+
+    def order(job: JobRecord) -> str:
+        return f"{job.namespace}.{job.id}"  # an exact match is first, where clients look for it
+
+    return await listing(call, state.jobs.values, stub, order, where=is_listed, filtered_as=whole)
 
 
 @routes.get("/v1/job/{id:.+}", READ)
@@ -58,7 +58,11 @@ async def read_job(call: Call) -> object:
 @routes.get("/v1/job/{id:.+}/summary", READ)
 async def read_summary(call: Call) -> object:
     await watch_job(call, Allocation, JobRecord)
-    return summary_json(call.state, find_job(call)) | {"ModifyIndex": call.index}
+
+    async def summary() -> object:  # it counts the job's children, which may be very many
+        return summary_json(call.state, find_job(call)) | {"ModifyIndex": call.index}
+
+    return await shared(call, summary)
 
 
 @routes.get("/v1/job/{id:.+}/versions", READ)
@@ -103,14 +107,14 @@ async def read_submission(call: Call) -> object:
 @routes.get("/v1/job/{id:.+}/allocations", READ)
 async def list_allocations(call: Call) -> object:
     await watch_job(call, Allocation)
-    return await list_of_allocations(call, _owned(call, call.state.allocs_of_job))
+    return await list_of_allocations(call, *_owned(call, call.state.allocs_of_job))
 
 
 @routes.get("/v1/job/{id:.+}/evaluations", READ)
 async def list_evaluations(call: Call) -> object:
     await watch_job(call, Evaluation)
-    found = _owned(call, lambda job: call.state.evals.of(job).values())
-    return await listing(call, found, partial(eval_json, call.state), by_age)
+    source, is_own = _owned(call, lambda job: call.state.evals.of(job).values())
+    return await listing(call, source, partial(eval_json, call.state), by_age, where=is_own)
 
 
 @routes.get("/v1/job/{id:.+}/deployments", READ)
@@ -143,16 +147,17 @@ async def explain(call: Call) -> object:
 
 
 def _deployments(call: Call) -> list[Deployment]:
-    return _owned(call, lambda job: call.state.deployments.of(job).values())
+    source, is_own = _owned(call, lambda job: call.state.deployments.of(job).values())
+    return list(filter(is_own, source()))
 
 
-def _owned(call: Call, records: Callable[[int], Iterable[Owned]]) -> list[Owned]:
-    """Empty for an unknown job. Those of a purged job of the same ID come only with `all`."""
+def _owned(
+    call: Call, records: Callable[[int], Iterable[Owned]]
+) -> tuple[Callable[[], Iterable[Owned]], Callable[[Owned], bool]]:
+    """A job's records, and which to show. Those of a purged job of the same ID need `all`."""
     job = call.state.jobs.find((call.namespace, call.path["id"]))
-    if job is None:
-        return []
-    since = 0 if call.flag("all") else job.create_index
-    return [record for record in records(job.key) if record.create_index >= since]
+    since = 0 if job is None or call.flag("all") else job.create_index
+    return lambda: records(job.key) if job else (), lambda record: record.create_index >= since
 
 
 def _named_node(state: State, name: str) -> Node:

@@ -1,8 +1,7 @@
-"""Replies that are lists: order, `filter`, paging, and encoding that lets other work run."""
+"""Replies that may be long: order, `filter` and paging, made in turns and shared by readers."""
 
-import asyncio
-import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import closing
 from typing import TypeVar
 from urllib.parse import quote, unquote
 
@@ -10,12 +9,16 @@ import msgspec
 from aiohttp import web
 
 from trimtab_server.api.call import Call, encode
-from trimtab_server.api.filters import parse_filter
+from trimtab_server.api.filters import Names, parse_filter
+from trimtab_server.api.replies import Chunk
+from trimtab_server.api.turns import ordered
 from trimtab_server.state.record import Record
 
 T = TypeVar("T")
+# Called only by the reader that makes the reply. A plain iterable is read at once, so a test of
+# each of many items belongs in `where`.
+Source = Callable[[], Iterable[T] | AsyncIterable[T]]
 
-TURN_SECONDS = 0.005  # how long a list may keep the event loop at a time
 CHUNK_BYTES = 256 * 1024
 
 
@@ -25,62 +28,113 @@ def by_age(record: Record) -> str:
 
 async def listing(
     call: Call,
-    items: Iterable[T],
-    render: Callable[[T], object],
+    source: Source[T],
+    render: Callable[[T], Names],
     order: Callable[[T], str],
     *,
-    filtered_as: Callable[[T], object] | None = None,
+    where: Callable[[T], bool] | None = None,
+    filtered_as: Callable[[T], Names] | None = None,
 ) -> web.StreamResponse:
     """`order` gives each item a text of its own, which is also its paging token.
 
-    A filter sees an item as it is rendered, unless `filtered_as` gives it another form.
+    A filter sees an item's fields as they are rendered, unless `filtered_as` gives others.
     """
-    per_page, backwards = call.integer("per_page"), call.flag("reverse")
-    ordered = sorted(items, key=order, reverse=backwards)
-    if first := unquote(call.text("next_token")):
-        ordered = [i for i in ordered if (order(i) <= first if backwards else order(i) >= first)]
-    passes = parse_filter(call.text("filter")) if call.text("filter") else None
-    if not (passes or per_page or call.flag("pretty")):
-        return await _stream(call, ordered, render)
-    page: list[msgspec.Raw] = []
-    async for item in _in_turns(call, ordered):
-        if passes is None or passes(msgspec.json.decode(encode((filtered_as or render)(item)))):
-            if per_page and len(page) == per_page:
-                call.next_token = quote(order(item), safe="")
+
+    async def chunks() -> AsyncIterator[Chunk]:
+        per_page, backwards = call.integer("per_page"), call.flag("reverse")
+        first, fields = unquote(call.text("next_token")), filtered_as or render
+        passes = parse_filter(call.text("filter")) if call.text("filter") else None
+
+        def is_asked_for(item: T) -> bool:
+            if where is not None and not where(item):
+                return False
+            return not first or (order(item) <= first if backwards else order(item) >= first)
+
+        items = source()
+        if isinstance(items, AsyncIterable):
+            items = [item async for item in items]
+        in_order = await ordered(call.each(items, is_asked_for), order, reverse=backwards)
+        array, next_token = _Array(call.flag("pretty")), ""
+        # A filter may yet be refused, and a page's token is a header: both must be known before
+        # anything is sent. Any other list is sent as it is made, and need not be held whole.
+        held: list[bytes] = []
+        async for item in call.each_as_taken(in_order):
+            if passes is not None and not passes(fields(item)):
+                continue
+            if per_page and array.length == per_page:
+                next_token = quote(order(item), safe="")
                 break
-            page.append(msgspec.Raw(encode(render(item))))
-    return call.reply(page)
+            if full := array.add(render(item)):
+                if passes or per_page:
+                    held.append(full)
+                else:
+                    yield Chunk(full, last=False)
+        for full in held:
+            yield Chunk(full, last=False, next_token=next_token)
+        yield Chunk(array.end(), last=True, next_token=next_token)
+
+    return await _send(call, chunks)
 
 
-async def _stream(call: Call, items: list[T], render: Callable[[T], object]) -> web.StreamResponse:
-    """A long list is sent as it is made, at its reader's pace, and is never held whole."""
+async def shared(call: Call, make: Callable[[], Awaitable[object]]) -> web.StreamResponse:
+    """A reply that is costly to make, and depends only on the state, the URL and the rights."""
+
+    async def chunks() -> AsyncIterator[Chunk]:
+        yield Chunk(call.encoded(await make()), last=True)
+
+    return await _send(call, chunks)
+
+
+def encoded(item: object) -> msgspec.Raw:
+    """For an item of a long list in a `shared` reply, whose encoding then only copies it."""
+    return msgspec.Raw(encode(item))
+
+
+class _Array:
+    """A JSON array, in chunks."""
+
+    def __init__(self, pretty: bool) -> None:
+        self.length = 0
+        self._pretty = pretty
+        self._chunk = bytearray(b"[")
+
+    def add(self, item: object) -> bytes | None:
+        """Gives the chunk, if the item has filled it."""
+        if self.length:
+            self._chunk += b","
+        self.length += 1
+        if self._pretty:
+            self._chunk += msgspec.json.format(encode([item]), indent=4)[1 : -len("\n]")]
+        else:
+            self._chunk += encode(item)
+        if len(self._chunk) <= CHUNK_BYTES:
+            return None
+        full, self._chunk = bytes(self._chunk), bytearray()
+        return full
+
+    def end(self) -> bytes:
+        if self._pretty:
+            return bytes(self._chunk) + (b"\n]\n" if self.length else b"]\n")
+        return bytes(self._chunk) + b"]"
+
+
+async def _send(call: Call, make: Callable[[], AsyncIterator[Chunk]]) -> web.StreamResponse:
+    url = call.request.rel_url
+    # These two say when to answer, and not what.
+    options = tuple(pair for pair in url.query.items() if pair[0] not in ("index", "wait"))
     headers = call.headers()
-    response = web.StreamResponse(headers=headers)
-    chunk, separator = bytearray(b"["), b""
-    async for item in _in_turns(call, items):
-        chunk += separator
-        chunk += encode(render(item))
-        separator = b","
-        if len(chunk) > CHUNK_BYTES:
-            await response.prepare(call.request)
-            await response.write(chunk)
-            chunk = bytearray()
-    chunk += b"]"
-    if not response.prepared:
-        return web.Response(body=chunk, headers=headers)
-    await response.write_eof(bytes(chunk))
+    key = url.raw_path, options, call.caller.rights
+    with closing(call.api.replies.read(key, make)) as reader:
+        chunk = await reader.next()
+        if chunk.next_token:
+            headers["X-Nomad-NextToken"] = chunk.next_token
+        if chunk.last:
+            return web.Response(body=chunk.data, headers=headers)
+        response = web.StreamResponse(headers=headers)
+        await response.prepare(call.request)
+        while not chunk.last:
+            await response.write(chunk.data)
+            await call.api.turns.pause()
+            chunk = await reader.next()
+    await response.write_eof(chunk.data)
     return response
-
-
-async def _in_turns(call: Call, items: list[T]) -> AsyncIterator[T]:
-    """The state moves on between turns, so a record is given as it is now, or not at all."""
-    tables = call.state.tables
-    turn_ends = time.monotonic() + TURN_SECONDS
-    for item in items:
-        if time.monotonic() > turn_ends:
-            await asyncio.sleep(0)
-            turn_ends = time.monotonic() + TURN_SECONDS
-        if not isinstance(item, Record):
-            yield item
-        elif (current := tables[type(item)].get(item.key)) is not None:
-            yield current

@@ -1,6 +1,6 @@
 """From a request to the records that it is about."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import TypeVar
 
 from trimtab_server.api import watch
@@ -42,12 +42,10 @@ async def watch_owner(call: Call, record: Owned, kind: type[Record]) -> None:
     await call.watch(watch.of_job(kind, job.namespace, job.id))
 
 
-def matching(call: Call, table: Table[Owned]) -> Iterable[Owned]:
-    """Those that the query's `prefix` and `namespace` ask for, and that the caller may see."""
-    prefix, state = call.text("prefix").lower(), call.state
-    found = [record for record in table.values() if record.id.startswith(prefix)]
-    seen = {job for job in {r.job for r in found} if call.sees(state.jobs[job].namespace)}
-    return (record for record in found if record.job in seen)
+def matching(call: Call) -> Callable[[Allocation | Evaluation | Deployment], bool]:
+    """Whether the query's `prefix` and `namespace` ask for a record, and the caller may see it."""
+    prefix, jobs = call.text("prefix").lower(), call.state.jobs
+    return lambda record: record.id.startswith(prefix) and call.sees(jobs[record.job].namespace)
 
 
 def _find(call: Call, table: Table[Owned], kind: str) -> Owned:

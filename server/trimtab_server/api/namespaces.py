@@ -30,12 +30,14 @@ class NamespaceBody(Spec, frozen=True, kw_only=True):
 @routes.get("/v1/namespaces", ANY_TOKEN)
 async def list_namespaces(call: Call) -> object:
     await call.watch(watch.every(Namespace))
-    found = (
-        each
-        for each in call.state.namespaces.values()
-        if each.name.startswith(call.text("prefix")) and call.may(_ANY_CAPABILITY, each.name)
+    prefix = call.text("prefix")
+    return await listing(
+        call,
+        call.state.namespaces.values,
+        _namespace_json,
+        lambda each: each.name,
+        where=lambda each: each.name.startswith(prefix) and call.may(_ANY_CAPABILITY, each.name),
     )
-    return await listing(call, found, _namespace_json, lambda each: each.name)
 
 
 @routes.get("/v1/namespace/{name}", _ANY_CAPABILITY)
@@ -71,7 +73,7 @@ async def delete_namespace(call: Call) -> object:
     return {}
 
 
-def _namespace_json(namespace: Namespace) -> object:
+def _namespace_json(namespace: Namespace) -> dict[str, object]:
     return {
         "Name": namespace.name,
         "Description": namespace.description,

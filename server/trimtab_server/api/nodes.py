@@ -1,6 +1,6 @@
 """Nodes, and the pools that they form."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from aiohttp import web
@@ -46,7 +46,7 @@ class DrainBody(Spec, frozen=True, kw_only=True):
 async def list_nodes(call: Call) -> object:
     await call.watch(watch.every(Node))
     prefix = call.text("prefix").lower()
-    return await _listing(call, (n for n in call.state.members() if n.id.startswith(prefix)))
+    return await _listing(call, lambda node: node.id.startswith(prefix))
 
 
 @routes.get("/v1/node/{id}", NODE_READ)
@@ -67,9 +67,13 @@ async def list_allocations(call: Call) -> object:
         return []
     await call.watch(watch.on_node(node.key))
     need = in_namespace("read-job")
-    allocs = state.allocs.of(node.key).values()
-    readable = (alloc for alloc in allocs if call.may(need, state.jobs[alloc.job].namespace))
-    return await listing(call, readable, partial(alloc_json, state), by_age)
+    return await listing(
+        call,
+        lambda: state.allocs.of(node.key).values(),
+        partial(alloc_json, state),
+        by_age,
+        where=lambda alloc: call.may(need, state.jobs[alloc.job].namespace),
+    )
 
 
 @routes.put("/v1/node/{id}/eligibility", NODE_WRITE)
@@ -117,8 +121,8 @@ async def purge(call: Call) -> object:
 @routes.get("/v1/node/pools", NODE_READ)
 async def list_pools(call: Call) -> object:
     await call.watch(watch.every(Node))
-    found = (name for name in pools(call.state) if name.startswith(call.text("prefix")))
-    return await listing(call, found, _pool_json, str)
+    source, prefix = partial(pools, call.state), call.text("prefix")
+    return await listing(call, source, _pool_json, str, where=lambda name: name.startswith(prefix))
 
 
 @routes.get("/v1/node/pool/{name}", NODE_READ)
@@ -130,20 +134,20 @@ async def read_pool(call: Call) -> object:
 @routes.get("/v1/node/pool/{name}/nodes", NODE_READ)
 async def list_pool_nodes(call: Call) -> object:
     await call.watch(watch.every(Node))
-    pool, every = _find_pool(call), call.state.members()
-    return await _listing(call, (n for n in every if pool in (ALL_POOLS, n.info.node_pool)))
+    pool = _find_pool(call)
+    return await _listing(call, lambda node: pool in (ALL_POOLS, node.info.node_pool))
 
 
 @routes.get("/v1/node/pool/{name}/jobs", in_namespace("list-jobs"))
 async def list_pool_jobs(call: Call) -> object:
     await call.watch(watch.every(JobRecord))
     pool, state = _find_pool(call), call.state
-    found = (
-        job
-        for job in state.jobs.values()
-        if not job.purged and state.current(job).spec.node_pool == pool and call.sees(job.namespace)
-    )
-    return await listing(call, found, partial(job_stub, state), by_age)
+
+    def is_listed(job: JobRecord) -> bool:
+        in_pool = state.current(job).spec.node_pool == pool
+        return in_pool and not job.purged and call.sees(job.namespace)
+
+    return await listing(call, state.jobs.values, partial(job_stub, state), by_age, where=is_listed)
 
 
 def pools(state: State) -> set[str]:
@@ -168,7 +172,7 @@ def _pool_json(name: str) -> Json:
     }
 
 
-async def _listing(call: Call, found: Iterable[Node]) -> web.StreamResponse:
+async def _listing(call: Call, where: Callable[[Node], bool]) -> web.StreamResponse:
     with_resources, with_os = call.flag("resources"), call.flag("os")
 
     def stub(node: Node) -> Json:
@@ -179,7 +183,9 @@ async def _listing(call: Call, found: Iterable[Node]) -> web.StreamResponse:
             item["Attributes"] = {"os.name": node.info.attributes.get("os.name", "")}
         return item
 
-    return await listing(call, found, stub, lambda node: node.id, filtered_as=node_json)
+    return await listing(
+        call, call.state.members, stub, lambda node: node.id, where=where, filtered_as=node_json
+    )
 
 
 def _receipt_json(index: int, evals: Sequence[str] = ()) -> Json:

@@ -1,6 +1,8 @@
 """Scaling a group, and the `scaling` blocks that an outside autoscaler reads."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import AsyncIterator
+from functools import partial
 from typing import NamedTuple
 from uuid import NAMESPACE_URL, uuid5
 
@@ -13,7 +15,6 @@ from trimtab_server.api.lookups import find_job, watch_job
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json
 from trimtab_server.control import jobs
-from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord, JobVersion, ScalingEvent
@@ -49,10 +50,10 @@ class Policy(NamedTuple):
         return str(uuid5(NAMESPACE_URL, f"{self.job.namespace}\0{self.job.id}\0{self.group}"))
 
 
-def policies(state: State) -> Iterator[Policy]:
-    for job in state.jobs.values():
-        version = state.current(job)
-        for group in () if job.purged else version.spec.groups:
+async def policies(call: Call) -> AsyncIterator[Policy]:
+    async for job in call.each(call.state.jobs.values(), lambda job: not job.purged):
+        version = call.state.current(job)
+        for group in version.spec.groups:
             if group.scaling:
                 yield Policy(job, version, group.name, group.scaling)
 
@@ -89,28 +90,30 @@ async def scale_status(call: Call) -> object:
         "JobCreateIndex": job.create_index,
         "JobModifyIndex": version.create_index,
         "JobStopped": version.stopped,
-        "TaskGroups": {g.name: _group_status(call.state, job, g) for g in version.spec.groups},
+        "TaskGroups": {g.name: await _group_status(call, job, g) for g in version.spec.groups},
     }
 
 
 @routes.get("/v1/scaling/policies", in_namespace("list-scaling-policies", "read-job"))
 async def list_policies(call: Call) -> object:
     await call.watch(watch.every(JobVersion), watch.every(JobRecord))
-    found = (
-        policy
-        for policy in policies(call.state)
-        if call.sees(policy.job.namespace)
-        and call.text("job") in ("", policy.job.id)
-        and policy.block.type.startswith(call.text("type"))
-        and policy.id.startswith(call.text("prefix"))
-    )
-    return await listing(call, found, _policy_json, lambda policy: policy.id)
+
+    def is_listed(policy: Policy) -> bool:
+        return (
+            call.sees(policy.job.namespace)
+            and call.text("job") in ("", policy.job.id)
+            and policy.block.type.startswith(call.text("type"))
+            and policy.id.startswith(call.text("prefix"))
+        )
+
+    source = partial(policies, call)
+    return await listing(call, source, _policy_json, lambda policy: policy.id, where=is_listed)
 
 
 @routes.get("/v1/scaling/policy/{id}", in_its_namespace("read-scaling-policy", "read-job"))
 async def read_policy(call: Call) -> object:
     await call.watch(watch.every(JobVersion), watch.every(JobRecord))
-    for policy in policies(call.state):
+    async for policy in policies(call):
         if policy.id == call.path["id"]:
             call.admit(policy.job.namespace)
             return _policy_json(policy) | {"Policy": policy.block.policy}
@@ -131,14 +134,18 @@ def _policy_json(policy: Policy) -> Json:
     }
 
 
-def _group_status(state: State, job: JobRecord, group: Group) -> Json:
-    live = [alloc for alloc in state.copies(job.key, group.name).values() if alloc.wanted]
+async def _group_status(call: Call, job: JobRecord, group: Group) -> Json:
+    statuses, healths = Counter[str](), Counter[bool | None]()
+    async for alloc in call.each(call.state.copies(job.key, group.name).values()):
+        if alloc.wanted:
+            statuses[alloc.status] += 1
+            healths[alloc.healthy] += 1
     return {
         "Desired": group.count,
-        "Placed": len(live),
-        "Running": sum(alloc.status == "running" for alloc in live),
-        "Healthy": sum(alloc.healthy is True for alloc in live),
-        "Unhealthy": sum(alloc.healthy is False for alloc in live),
+        "Placed": statuses.total(),
+        "Running": statuses["running"],
+        "Healthy": healths[True],
+        "Unhealthy": healths[False],
         "Events": [_event_json(event) for event in job.scaling_events.get(group.name, ())] or None,
     }
 

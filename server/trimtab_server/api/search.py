@@ -1,18 +1,18 @@
 """Finding things of any kind by the start of their ID, or by a part of their name."""
 
-import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import NamedTuple
 
 from trimtab_server.api.access import ANY_TOKEN, NODE_READ, Need, in_namespace, on_variables
 from trimtab_server.api.call import Call
-from trimtab_server.api.lookups import Owned
 from trimtab_server.api.nodes import pools
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.scaling import policies
+from trimtab_server.api.turns import Smallest
 from trimtab_server.state.errors import Refused
-from trimtab_server.state.record import Table
-from trimtab_server.state.records.job import JobRecord
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
 from trimtab_shared.model.base import Spec
 
 routes = Routes()
@@ -34,35 +34,17 @@ class Match(NamedTuple):
     scope: tuple[str, ...] = ()  # the IDs that lead to it, from its namespace down
 
 
-# The IDs in each of Nomad's contexts that the caller may see.
-_IDS: dict[str, Callable[[Call], Iterable[str]]] = {
-    "jobs": lambda call: (job.id for job in _jobs(call)),
-    "allocs": lambda call: _owned_ids(call, call.state.allocs),
-    "evals": lambda call: _owned_ids(call, call.state.evals),
-    "deployment": lambda call: _owned_ids(call, call.state.deployments),
-    "nodes": lambda call: (node.id for node in call.state.members() if call.may(NODE_READ)),
-    "node_pools": lambda call: pools(call.state) if call.may(NODE_READ) else (),
-    "namespaces": lambda call: (
-        each.name
-        for each in call.state.namespaces.values()
-        if call.may(Need("namespace"), each.name)
-    ),
-    "scaling_policy": lambda call: (
-        policy.id for policy in policies(call.state) if _sees(call, READ_JOB, policy.job.namespace)
-    ),
-    "vars": lambda call: (
-        variable.path
-        for variable in call.state.variables.values()
-        if _sees(call, on_variables("list"), variable.namespace, variable.path)
-    ),
-    **dict.fromkeys(("plugins", "volumes", "host_volumes"), lambda call: ()),
-}
+# Nomad's contexts. The last three are always empty.
+_CONTEXTS = (
+    *("jobs", "allocs", "evals", "deployment", "nodes", "node_pools", "namespaces"),
+    *("scaling_policy", "vars", "plugins", "volumes", "host_volumes"),
+)
 
 
 @routes.put("/v1/search", ANY_TOKEN)
 async def search(call: Call) -> object:
     body = await call.body(SearchBody)
-    found = {context: _starting(call, context, body.prefix) for context in _contexts(body)}
+    found = {context: await _starting(call, context, body.prefix) for context in _contexts(body)}
     return {
         "Matches": {context: ids[:MOST_BY_PREFIX] or None for context, ids in found.items()},
         "Truncations": {context: len(ids) > MOST_BY_PREFIX for context, ids in found.items()},
@@ -76,57 +58,96 @@ async def search_names(call: Call) -> object:
     text = body.text.lower()
     if len(text) < SHORTEST_TEXT:
         raise Refused(f"Text must have at least {SHORTEST_TEXT} characters")
-    found: dict[str, list[Match]] = {}
-    for context in _contexts(body):
-        for kind, match in _names(call, context, text):
-            if text in match.name.lower():
-                found.setdefault(kind, []).append(match)
 
     def closeness(match: Match) -> tuple[int, int, Match]:
         return match.name.lower().index(text), len(match.name), match
 
+    found: dict[str, Smallest[Match]] = defaultdict(lambda: Smallest(MOST_BY_NAME, closeness))
+    for context in _contexts(body):
+        async for kind, match in _names(call, context, text):
+            if text in match.name.lower():
+                found[kind].add(match)
     return {
         "Matches": {
-            kind: [
-                {"ID": match.name, "Scope": match.scope}
-                for match in heapq.nsmallest(MOST_BY_NAME, matches, key=closeness)
-            ]
+            kind: [{"ID": match.name, "Scope": match.scope} for match in matches.result()]
             for kind, matches in found.items()
         },
-        "Truncations": {kind: len(matches) > MOST_BY_NAME for kind, matches in found.items()},
+        "Truncations": {kind: matches.added > MOST_BY_NAME for kind, matches in found.items()},
         "Index": call.state.index,
     }
 
 
-def _contexts(body: SearchBody) -> list[str]:
-    if body.context not in (*_IDS, "all"):
-        raise Refused(f'Context must be "all" or one of {", ".join(_IDS)}, not "{body.context}"')
-    return list(_IDS) if body.context == "all" else [body.context]
+def _contexts(body: SearchBody) -> Iterable[str]:
+    if body.context not in (*_CONTEXTS, "all"):
+        known = ", ".join(_CONTEXTS)
+        raise Refused(f'Context must be "all" or one of {known}, not "{body.context}"')
+    return _CONTEXTS if body.context == "all" else [body.context]
 
 
-def _starting(call: Call, context: str, prefix: str) -> list[str]:
+async def _starting(call: Call, context: str, prefix: str) -> list[str]:
     """One more than are shown, to tell whether any were left out."""
-    ids = (each for each in _IDS[context](call) if each.startswith(prefix))
-    return heapq.nsmallest(MOST_BY_PREFIX + 1, ids)
+    first = Smallest[str](MOST_BY_PREFIX + 1, str)
+    async for each in _ids(call, context, prefix):
+        if each.startswith(prefix):
+            first.add(each)
+    return first.result()
 
 
-def _names(call: Call, context: str, text: str) -> Iterator[tuple[str, Match]]:
+async def _ids(call: Call, context: str, prefix: str = "") -> AsyncIterator[str]:
+    """The IDs in a context that the caller may see. Those without `prefix` may be left out."""
+    state = call.state
+    owned: dict[str, Iterable[Allocation | Evaluation | Deployment]] = {
+        "allocs": state.allocs.values(),
+        "evals": state.evals.values(),
+        "deployment": state.deployments.values(),
+    }
+    if context in owned:
+        async for record in call.each(owned[context], lambda each: each.id.startswith(prefix)):
+            if _shows(call, state.jobs[record.job]):
+                yield record.id
+    elif context == "jobs":
+        async for job in call.each(state.jobs.values(), lambda job: _shows(call, job)):
+            yield job.id
+    elif context == "nodes" and call.may(NODE_READ):
+        async for node in call.each(state.members()):
+            yield node.id
+    elif context == "node_pools" and call.may(NODE_READ):
+        for pool in pools(state):
+            yield pool
+    elif context == "namespaces":
+        async for namespace in call.each(state.namespaces.values()):
+            if call.may(Need("namespace"), namespace.name):
+                yield namespace.name
+    elif context == "scaling_policy":
+        async for policy in policies(call):
+            if _shows(call, policy.job):
+                yield policy.id
+    elif context == "vars":
+        async for variable in call.each(state.variables.values()):
+            if _sees(call, on_variables("list"), variable.namespace, variable.path):
+                yield variable.path
+
+
+async def _names(call: Call, context: str, text: str) -> AsyncIterator[tuple[str, Match]]:
     """Each name in a context, with the kind that it is reported under."""
     state = call.state
     if context == "jobs":
-        for job in _jobs(call):
-            yield from _names_in_job(call, job)
+        async for job in call.each(state.jobs.values(), lambda job: _shows(call, job)):
+            for named in _names_in_job(call, job):
+                yield named
     elif context == "allocs":
-        for job in _jobs(call):
-            for alloc in state.allocs_of_job(job.key):
+        async for alloc in call.each(state.allocs.values()):
+            if _shows(call, job := state.jobs[alloc.job]):
                 yield context, Match(state.name_of(alloc), (job.namespace, alloc.id))
     elif context == "nodes":
-        for node in state.members() if call.may(NODE_READ) else ():
+        async for node in call.each(state.members() if call.may(NODE_READ) else ()):
             yield context, Match(node.name, (node.id,))
     elif context in ("evals", "deployment", "scaling_policy"):  # these have only an ID
-        yield from ((context, Match(each)) for each in _starting(call, context, text))
+        for each in await _starting(call, context, text):
+            yield context, Match(each)
     else:
-        yield from ((context, Match(each)) for each in _IDS[context](call))
+        async for each in _ids(call, context):
+            yield context, Match(each)
 
 
 def _names_in_job(call: Call, job: JobRecord) -> Iterator[tuple[str, Match]]:
@@ -149,11 +170,5 @@ def _sees(call: Call, need: Need, namespace: str, path: str | None = None) -> bo
     return call.sees(namespace) and call.may(need, namespace, path)
 
 
-def _jobs(call: Call) -> list[JobRecord]:
-    every = call.state.jobs.values()
-    return [job for job in every if not job.purged and _sees(call, READ_JOB, job.namespace)]
-
-
-def _owned_ids(call: Call, table: Table[Owned]) -> Iterable[str]:
-    visible = {job.key for job in _jobs(call)}
-    return (record.id for record in table.values() if record.job in visible)
+def _shows(call: Call, job: JobRecord) -> bool:
+    return not job.purged and _sees(call, READ_JOB, job.namespace)

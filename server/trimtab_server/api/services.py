@@ -1,53 +1,46 @@
 """The service catalogue."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from functools import partial
 
-import msgspec
 from aiohttp import web
 
 from trimtab_server.api import watch
 from trimtab_server.api.access import EVERY_NAMESPACE, in_its_namespace, in_namespace
-from trimtab_server.api.call import Call, encode
+from trimtab_server.api.call import Call
 from trimtab_server.api.filters import parse_filter
-from trimtab_server.api.lists import listing
+from trimtab_server.api.lists import Source, encoded, listing, shared
 from trimtab_server.api.lookups import find_alloc
 from trimtab_server.api.routes import Routes
+from trimtab_server.api.turns import SELECTED_AT_ONCE, ordered
+from trimtab_server.api.views.service import service_json
 from trimtab_server.control.jobs import find_job
 from trimtab_server.state import catalogue
 from trimtab_server.state.catalogue import Registration
 from trimtab_server.state.errors import Refused
+from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
 
 routes = Routes()
 
 
-def service_json(registration: Registration) -> dict[str, object]:
-    service, alloc, job, node = registration
-    return {
-        "ID": registration.id,
-        "ServiceName": service.name,
-        "Namespace": job.namespace,
-        "NodeID": node.id,
-        "Datacenter": node.info.datacenter,
-        "JobID": job.id,
-        "AllocID": alloc.id,
-        "Tags": service.tags,
-        "Address": service.address,
-        "Port": service.port,
-        "CreateIndex": alloc.create_index,
-        "ModifyIndex": alloc.modify_index,
-    }
-
-
 @routes.get("/v1/services", in_namespace("read-job"))
 async def list_services(call: Call) -> object:
     await call.watch(watch.CATALOGUE)
-    by_namespace: dict[str, list[object]] = {}
-    for namespace, name in sorted(call.state.services):
-        if call.sees(namespace) and name.startswith(call.text("prefix")):
-            stub = {"ServiceName": name, "Tags": catalogue.tags(call.state, namespace, name)}
-            by_namespace.setdefault(namespace, []).append(stub)
-    return [{"Namespace": name, "Services": stubs} for name, stubs in by_namespace.items()]
+    state, prefix = call.state, call.text("prefix")
+
+    async def names_and_tags() -> object:
+        by_namespace: dict[str, list[object]] = {}
+        in_order = await ordered(call.each(state.services), lambda service: service)
+        async for namespace, name in call.each_as_taken(in_order):
+            if call.sees(namespace) and name.startswith(prefix):
+                tags = {each.service.tags async for each in _instances(call, [namespace], name)}
+                if tags:  # or else its last instance has just gone
+                    stub = {"ServiceName": name, "Tags": sorted(set().union(*tags))}
+                    by_namespace.setdefault(namespace, []).append(encoded(stub))
+        return [{"Namespace": name, "Services": stubs} for name, stubs in by_namespace.items()]
+
+    return await shared(call, names_and_tags)
 
 
 @routes.get("/v1/service/{name}", in_namespace("read-job"))
@@ -55,36 +48,50 @@ async def read_service(call: Call) -> object:
     name, choice = call.path["name"], _choice(call)
     everywhere = call.namespace == EVERY_NAMESPACE
     await call.watch(watch.CATALOGUE if everywhere else watch.service(call.namespace, name))
-    found = [
-        registration
-        for namespace in call.state.namespaces.values()
-        if call.sees(namespace.name)
-        for registration in catalogue.instances(call.state, namespace.name, name)
-    ]
+    namespaces = [each.name for each in call.state.namespaces.values() if call.sees(each.name)]
+    source = partial(_instances, call, namespaces, name)
     if choice is None:
-        return await _listing(call, found)
-    if call.text("filter"):
-        passes = parse_filter(call.text("filter"))
-        found = [each for each in found if passes(msgspec.json.decode(encode(service_json(each))))]
-    return [service_json(each) for each in catalogue.choose(found, *choice)]
+        return await _listing(call, source)
+    passes = parse_filter(call.text("filter")) if call.text("filter") else None
+    chosen: list[Registration] = []
+    async for each in source():
+        if passes is None or passes(service_json(each)):
+            chosen.append(each)
+            if len(chosen) > 2 * choice[0] + SELECTED_AT_ONCE:
+                chosen = catalogue.choose(chosen, *choice)
+    return [service_json(each) for each in catalogue.choose(chosen, *choice)]
 
 
 @routes.get("/v1/job/{id:.+}/services", in_namespace("read-job"))
 async def job_services(call: Call) -> object:
     await call.watch(watch.CATALOGUE, watch.one(JobRecord, (call.namespace, call.path["id"])))
     job = find_job(call.state, call.namespace, call.path["id"])
-    allocs = call.state.allocs_of_job(job.key)
-    return await _listing(call, catalogue.registrations(call.state, allocs))
+    return await _listing(call, lambda: _registrations(call, call.state.allocs_of_job(job.key)))
 
 
 @routes.get("/v1/allocation/{id}/services", in_its_namespace("read-job"))
 async def allocation_services(call: Call) -> object:
     await call.watch(watch.CATALOGUE)
-    return await _listing(call, catalogue.registrations(call.state, [find_alloc(call)]))
+    return await _listing(call, partial(_registrations, call, [find_alloc(call)]))
 
 
-async def _listing(call: Call, found: Iterable[Registration]) -> web.StreamResponse:
-    return await listing(call, found, service_json, lambda registration: registration.id)
+async def _instances(call: Call, namespaces: list[str], name: str) -> AsyncIterator[Registration]:
+    state = call.state
+    for namespace in namespaces:
+        allocs = map(state.allocs.__getitem__, state.services.get((namespace, name), ()))
+        async for registration in _registrations(call, allocs):
+            if registration.service.name == name:
+                yield registration
+
+
+async def _registrations(call: Call, allocs: Iterable[Allocation]) -> AsyncIterator[Registration]:
+    async for alloc in call.each(allocs):
+        for registration in catalogue.registrations(call.state, [alloc]):
+            yield registration
+
+
+async def _listing(call: Call, source: Source[Registration]) -> web.StreamResponse:
+    return await listing(call, source, service_json, lambda registration: registration.id)
 
 
 def _choice(call: Call) -> tuple[int, str] | None:

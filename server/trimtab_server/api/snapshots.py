@@ -20,7 +20,7 @@ routes = Routes()
 async def save(call: Call) -> object:
     headers = call.headers() | {"Content-Type": "application/gzip"}
     packed = await snapshots.save(call.plane)
-    digest = b64encode(sha256(packed).digest()).decode()
+    digest = b64encode(await call.plane.world.compute(lambda: sha256(packed).digest())).decode()
     return web.Response(body=packed, headers=headers | {"Digest": f"sha-256={digest}"})
 
 

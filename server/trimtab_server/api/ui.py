@@ -1,9 +1,8 @@
 """The web page: its files, and the two routes that serve it alone and may change with it."""
 
-import asyncio
 import hashlib
 import heapq
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +10,10 @@ from aiohttp import web
 
 from trimtab_server.api.access import ANY_TOKEN, NODE_READ, OPEN, in_namespace
 from trimtab_server.api.call import Call
+from trimtab_server.api.lists import encoded, shared
 from trimtab_server.api.lookups import find_job
 from trimtab_server.api.routes import Routes
+from trimtab_server.api.turns import Smallest
 from trimtab_server.api.views.allocation import alloc_stub
 from trimtab_server.api.views.overview import job_line, move_line, node_bar, task_events
 from trimtab_server.state.errors import Forbidden, NotFound
@@ -20,7 +21,6 @@ from trimtab_server.state.records.allocation import Allocation
 
 routes = Routes()
 
-NODES_IN_A_TURN = 100
 ALLOCATIONS_SHOWN = 25
 EVENTS_SHOWN = 30
 READ_JOB = in_namespace("read-job")
@@ -73,27 +73,34 @@ async def static_file(call: Call) -> object:
 @routes.get("/v1/ui/overview", ANY_TOKEN)
 async def overview(call: Call) -> object:
     """The cluster in one small reply. Work that the caller may not read shows only as used room."""
-    state, sees_nodes = call.state, call.may(NODE_READ)
-    if not (sees_nodes or call.may(READ_JOB)):
+    if not (call.may(NODE_READ) or call.may(READ_JOB)):
         raise Forbidden("Permission denied")
-    call.index = state.index  # the page listens from here, so it hears what changes between turns
+    # The page listens from the present index, so it hears what changes between turns.
+    return await shared(call, partial(_overview, call))
+
+
+async def _overview(call: Call) -> object:
+    state, sees_nodes = call.state, call.may(NODE_READ)
     readable = {each.name for each in state.namespaces.values() if call.may(READ_JOB, each.name)}
     jobs = {
-        job.key: job_line(state, job)
-        for job in state.jobs.values()
+        job.key: encoded(job_line(state, job))
+        async for job in call.each(state.jobs.values())
         if job.namespace in readable
         and not job.purged
         and not (job.parent and job.status == "dead")
     }
-    moves = [move for move in state.moves.values() if move.job in jobs]
-    lines = [move_line(state, move) for move in moves]
-    phases = {move.source: "leaving" for move in moves} | {move.copy: "arriving" for move in moves}
-    nodes = []
-    for count, key in enumerate(list(state.nodes) if sees_nodes else (), start=1):
-        if node := state.nodes.get(key):
-            nodes.append(node_bar(state, node, jobs, phases))
-        if count % NODES_IN_A_TURN == 0:
-            await asyncio.sleep(0)
+    lines, phases = [], dict[int, str]()
+    async for move in call.each(state.moves.values()):
+        # A node may be purged with its allocations, and the move ends only when its job is next
+        # scheduled.
+        if move.job in jobs and move.source in state.allocs and move.copy in state.allocs:
+            lines.append(move_line(state, move))
+            phases.setdefault(move.source, "leaving")
+            phases[move.copy] = "arriving"
+    nodes = [
+        encoded(node_bar(state, node, jobs, phases))
+        async for node in call.each(state.nodes.values() if sees_nodes else ())
+    ]
     return {
         "Region": call.plane.settings.region,
         "ACL": call.api.config.acl.enabled,
@@ -108,9 +115,6 @@ async def job_activity(call: Call) -> object:
     """The first `limit` allocations that have every word of `match`, and the latest events."""
     state, words = call.state, call.text("match").lower().split()
     job = find_job(call)  # older allocations are those of a purged job of the same name
-    allocs = [
-        each for each in state.allocs_of_job(job.key) if each.create_index >= job.create_index
-    ]
 
     def matches(alloc: Allocation) -> bool:
         text = f"{alloc.id} {state.name_of(alloc)} {state.nodes[alloc.node].name} {alloc.status}"
@@ -119,13 +123,19 @@ async def job_activity(call: Call) -> object:
     def live_first(alloc: Allocation) -> tuple[bool, int, str, int, int]:
         return alloc.gone, -alloc.modify_time * alloc.gone, alloc.group, alloc.index, alloc.key
 
-    found = list(filter(matches, allocs)) if words else allocs
-    shown = heapq.nsmallest(call.integer("limit") or ALLOCATIONS_SHOWN, found, key=live_first)
-    recent = heapq.nlargest(EVENTS_SHOWN, found, key=lambda alloc: alloc.modify_time)
-    events = (event for alloc in recent for event in task_events(state, alloc))
+    shown = Smallest(call.integer("limit") or ALLOCATIONS_SHOWN, live_first)
+    recent = Smallest[Allocation](EVENTS_SHOWN, lambda alloc: -alloc.modify_time)
+    async for alloc in call.each(state.allocs_of_job(job.key), matches if words else None):
+        if alloc.create_index >= job.create_index:
+            shown.add(alloc)
+            recent.add(alloc)
+    stubs = [encoded(alloc_stub(state, alloc)) async for alloc in call.each(shown.result())]
+    events = [
+        event async for each in call.each(recent.result()) for event in task_events(state, each)
+    ]
     return {
-        "Total": len(found),
-        "Allocations": [alloc_stub(state, alloc) for alloc in shown],
+        "Total": shown.added,
+        "Allocations": stubs,
         "Events": heapq.nlargest(EVENTS_SHOWN, events, key=lambda event: event["Time"]),
     }
 

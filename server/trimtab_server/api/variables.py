@@ -29,12 +29,13 @@ class VariableBody(Spec, frozen=True, kw_only=True):
 async def list_variables(call: Call) -> object:
     await call.watch(watch.every(Variable))
     prefix = call.text("prefix")
-    found = (
-        variable
-        for variable in call.state.variables.values()
-        if variable.path.startswith(prefix) and call.sees(variable.namespace, variable.path)
+    return await listing(
+        call,
+        call.state.variables.values,
+        _stub_json,
+        lambda each: f"{each.namespace} {each.path}",
+        where=lambda each: each.path.startswith(prefix) and call.sees(each.namespace, each.path),
     )
-    return await listing(call, found, _stub_json, lambda each: f"{each.namespace} {each.path}")
 
 
 @routes.get("/v1/var/{path:.+}", _READ)

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 
+from trimtab_server.api.turns import Turns
 from trimtab_server.state.catalogue import catalogue_changes
 from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Plan
@@ -45,8 +46,9 @@ class Watches:
     """Only subjects that were read lately are followed. Any other starts at the state's index,
     which is never below its true one: a client may be answered early, but never late."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, turns: Turns) -> None:
         self._state = state
+        self._turns = turns
         self._indexes: OrderedDict[Subject, int] = OrderedDict()
         self._waiters: dict[Subject, set[asyncio.Event]] = {}
         self._closed = False
@@ -84,8 +86,8 @@ class Watches:
         for subject in self._touched(plan):
             if subject in self._indexes:
                 self._indexes[subject] = index
-            for waiter in self._waiters.get(subject, ()):
-                waiter.set()
+            if subject in self._waiters:
+                self._turns.wake(self._waiters[subject])
 
     def close(self) -> None:
         self._closed = True
@@ -114,6 +116,9 @@ class Watches:
         for kind, key in owners:
             if job := self._state.jobs.get(key) or deleted.get(key):
                 yield of_job(kind, job.namespace, job.id)
-        for registration, _ in catalogue_changes(self._state, plan.changes):
-            yield service(registration.job.namespace, registration.service.name)
-            yield CATALOGUE
+        services = {
+            service(registration.job.namespace, registration.service.name)
+            for registration, _ in catalogue_changes(self._state, plan.changes)
+        }
+        if services:
+            yield from (*services, CATALOGUE)

@@ -1,4 +1,6 @@
-from trimtab_server.api import lists
+import json
+
+from trimtab_server.api import lists, turns
 
 
 def pages(api, path, **query):
@@ -50,12 +52,28 @@ def test_a_list_keeps_to_its_namespace_unless_all_are_asked_for(api):
 
 
 def test_a_long_list_is_streamed_whole(api, monkeypatch):
-    monkeypatch.setattr(lists, "TURN_SECONDS", 0)
+    monkeypatch.setattr(turns, "TURN_SECONDS", 0)
     api.add_node(memory=10**6)
     api.run("many", count=1000)
     response = api.request("GET", "/v1/allocations")
     assert response.headers["Transfer-Encoding"] == "chunked"
     assert {alloc["Name"] for alloc in response.json()} == {f"many.main[{i}]" for i in range(1000)}
+
+
+def test_a_list_in_many_runs_and_chunks_keeps_its_order_pages_and_layout(api, monkeypatch):
+    monkeypatch.setattr(turns, "SORTED_AT_ONCE", 3)
+    monkeypatch.setattr(lists, "CHUNK_BYTES", 1)
+    names = [f"job-{number * 7 % 11:02}" for number in range(11)]
+    for name in names:
+        api.run(name)
+    ordered = sorted(names)
+    assert list(pages(api, "/v1/jobs", per_page=6)) == [ordered[:6], ordered[6:]]
+    assert list(pages(api, "/v1/jobs", reverse=True)) == [ordered[::-1]]
+    for prefix in ("job", "none"):
+        pretty = json.dumps(api.get("/v1/jobs", prefix=prefix), indent=4) + "\n"
+        assert api.request("GET", "/v1/jobs", prefix=prefix, pretty=True).text == pretty
+    late_mistake = 'ID != "job-10" or Priority == high'
+    assert api.refusal("GET", "/v1/jobs", filter=late_mistake)[0] == 400
 
 
 def test_search_finds_ids_by_their_start_and_names_by_any_part(api):

@@ -10,6 +10,8 @@ from trimtab_server.api.views.deployment import deployment_json
 from trimtab_server.api.views.evaluation import eval_json
 from trimtab_server.api.views.job import job_event_json
 from trimtab_server.api.views.node import node_json
+from trimtab_server.api.views.service import service_json
+from trimtab_server.state.catalogue import Registration
 from trimtab_server.state.record import Record
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
@@ -61,6 +63,17 @@ def event_of(records: Records, old: Record | None, new: Record | None) -> Event 
         case Deployment() if new:
             return _owned(records, record, _deployment_change(old, record), (), deployment_json)
     return None
+
+
+def service_event(registration: Registration, listed: bool) -> Event:
+    return Event(
+        "Service",
+        "ServiceRegistration" if listed else "ServiceDeregistration",
+        registration.id,
+        registration.job.namespace,
+        (registration.job.id, registration.service.name),
+        partial(service_json, registration),
+    )
 
 
 def _owned(

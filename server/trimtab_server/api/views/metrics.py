@@ -1,7 +1,7 @@
 """The server's metrics. They are read off the state, so what is deleted leaves no series behind."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import AsyncIterable, Iterator
 from itertools import chain, product
 from typing import NamedTuple, get_args
 
@@ -45,23 +45,24 @@ class _Job(NamedTuple):
         return [(profiles[name], each.count) for name, each in unplaced.items() if name in profiles]
 
 
-def server_metrics(state: State, counters: Counters, host: str) -> Iterator[Metric]:
-    """The state is read at once. The series are made as they are taken, on any thread."""
-    jobs = [
-        _Job(
-            job,
-            state.current(job),
-            {name: each.tally_since(job.create_index) for name, each in state.groups(key).items()},
-        )
-        for key, job in state.jobs.items()
-        if not job.purged
-    ]
+async def server_metrics(
+    state: State, counters: Counters, host: str, records: AsyncIterable[JobRecord]
+) -> Iterator[Metric]:
+    """`records` gives the jobs in turns. The series are made as they are taken, on any thread."""
+    jobs, demand = [], _Demand(state)
+    async for record in records:
+        if not record.purged:
+            groups, since = state.groups(record.key), record.create_index
+            tallies = {name: each.tally_since(since) for name, each in groups.items()}
+            jobs.append(job := _Job(record, state.current(record), tallies))
+            for profile, count in job.waiting():
+                demand.add(profile, count)
     labels = {"host": host}
     return chain(
         [_nodes(state), *_counters(counters)],
         _job_statuses(jobs, labels),
         _groups(jobs, labels),
-        _blocked(jobs, _demand(state, jobs), labels),
+        _blocked(jobs, demand.by_kind, labels),
     )
 
 
@@ -146,31 +147,45 @@ def _groups(jobs: list[_Job], host: Labels) -> Iterator[Metric]:
     yield from summary.values()
 
 
-def _demand(state: State, jobs: list[_Job]) -> dict[Kind, list[tuple[Profile, int]]]:
+class _Demand:
     """What waits for each kind of node. As in Nomad, work counts under each that could take it."""
-    fleet, rows_of = state.fleet, defaultdict[Kind, list[int]](list)
-    for row, node in fleet.among(fleet.present):
-        rows_of[kind_of(node.info)].append(row)
-    kinds = {kind: np.array(rows) for kind, rows in rows_of.items()}
-    demand: dict[Kind, list[tuple[Profile, int]]] = {kind: [] for kind in kinds or [_NO_KIND]}
-    for profile, count in chain.from_iterable(job.waiting() for job in jobs):
-        capable = live_fit(state, profile).capable
-        for kind in [kind for kind, rows in kinds.items() if capable[rows].any()] or [_NO_KIND]:
-            demand.setdefault(kind, []).append((profile, count))
-    return demand
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        fleet, rows_of = state.fleet, defaultdict[Kind, list[int]](list)
+        for row, node in fleet.among(fleet.present):
+            rows_of[kind_of(node.info)].append(row)
+        self._kinds = list(rows_of)
+        self._rows = np.array(list(chain.from_iterable(rows_of.values())), dtype=int)
+        self._kind_of_row = np.repeat(
+            np.arange(len(rows_of)), np.array([*map(len, rows_of.values())], dtype=int)
+        )
+        self._known: dict[bytes, list[Kind]] = {}  # by the nodes that could take some work
+        self.by_kind: dict[Kind, Counter[str]] = {
+            kind: Counter() for kind in self._kinds or [_NO_KIND]
+        }
+
+    def add(self, profile: Profile, count: int) -> None:
+        capable = live_fit(self._state, profile).capable
+        if (kinds := self._known.get(key := np.packbits(capable).tobytes())) is None:
+            numbers = np.unique(self._kind_of_row[capable[self._rows]])
+            kinds = self._known[key] = [self._kinds[number] for number in numbers] or [_NO_KIND]
+        for kind in kinds:
+            if kind not in self.by_kind:
+                self.by_kind[kind] = Counter()
+            self.by_kind[kind]["cpu"] += count * profile.size.cpu
+            self.by_kind[kind]["memory"] += count * profile.size.memory
 
 
-def _blocked(
-    jobs: list[_Job], demand: dict[Kind, list[tuple[Profile, int]]], host: Labels
-) -> Iterator[Metric]:
+def _blocked(jobs: list[_Job], demand: dict[Kind, Counter[str]], host: Labels) -> Iterator[Metric]:
     prefix = "nomad_nomad_blocked_evals"
     waiting = [job for job in jobs if job.record.unplaced]
     yield gauge(f"{prefix}_total_blocked", "Jobs with work that waits.", len(waiting), host)
     for resource, unit in (("cpu", "MHz"), ("memory", "MB")):
         by_kind = Metric(f"{prefix}_{resource}", f"{unit} that wait for a kind of node.", [])
-        for (pool, node_class, datacenter), groups in demand.items():
+        for (pool, node_class, datacenter), amounts in demand.items():
             labels = {"datacenter": datacenter, "node_class": node_class, "node_pool": pool, **host}
-            by_kind.samples.append((labels, _amount(groups, resource)))
+            by_kind.samples.append((labels, float(amounts[resource])))
         by_job = Metric(f"{prefix}_job_{resource}", f"{unit} that a job waits for.", [])
         for job in waiting:
             labels = {"namespace": job.record.namespace, "job": job.record.id, **host}
