@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 import weakref
 from contextlib import asynccontextmanager
 
@@ -48,13 +49,12 @@ def test_the_state_of_a_term_that_has_ended_is_freed(serving):
 
 
 def test_it_has_no_lease_to_lose_in_a_stall(serving, monkeypatch):
-    monkeypatch.setattr("trimtab_server.leadership.seat.POLL_SECONDS", 10**6)
+    monkeypatch.setattr("trimtab_server.leadership.campaign.POLL_SECONDS", 10**6)
 
     async def scenario():
         async with serving() as (_, http):
-            loop = asyncio.get_running_loop()
-            clock = loop.time
-            monkeypatch.setattr(loop, "time", lambda: clock() + 60)
+            clock = time.monotonic
+            monkeypatch.setattr(time, "monotonic", lambda: clock() + 60)
             assert await (await http.get("/v1/jobs")).json() == []
 
     asyncio.run(scenario())

@@ -3,17 +3,19 @@
 import asyncio
 import gc
 import logging
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from typing import NamedTuple, TypeVar
 
 from trimtab_server.control import snapshots
 from trimtab_server.control.plane import ControlPlane
+from trimtab_server.leadership.campaign import Campaign
 from trimtab_server.leadership.term import Term
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Unavailable
 from trimtab_server.store import Store, StoreAway, StoreError
-from trimtab_server.store.election import POLL_SECONDS, Election, Peer, Standing
+from trimtab_server.store.election import Election, Peer, Standing
 from trimtab_shared.config import Config
 from trimtab_shared.link.messages import KnownServers
 
@@ -52,7 +54,7 @@ class Seat:
     @property
     def leads(self) -> bool:
         """After a freeze, not until the database has said so again."""
-        in_lease = asyncio.get_running_loop().time() - self._asked_at < self._election.lease_seconds
+        in_lease = time.monotonic() - self._asked_at < self._election.lease_seconds
         return bool(self.term and self.term.active and self.standing.store and in_lease)
 
     @property
@@ -70,7 +72,7 @@ class Seat:
     async def run(self) -> None:
         """Until cancelled. Raises StoreError, in an exception group."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._campaign())
+            tasks.create_task(Campaign(self._election, self._on_poll).run(self._threads))
             tasks.create_task(self._lead())
 
     async def reload(self, config: Config) -> None:
@@ -80,26 +82,23 @@ class Seat:
             if self.term.active:
                 await self.term.api.plane.reload(config.control_settings())
 
-    async def _campaign(self) -> None:
-        loop = asyncio.get_running_loop()
-        while True:
-            asked_at, before = loop.time(), self.standing
-            try:
-                self.standing, self.trouble = await self._in_thread(self._election.poll), ""
-            except StoreAway as error:
-                if str(error) != self.trouble:
-                    log.error("%s Tasks keep running, and writes are refused.", error)
-                # The leader may well be in touch with the database.
-                self.standing, self.trouble = before._replace(store=None), str(error)
-            if (leader := self.standing.leader) and leader != before.leader:
-                log.info("following %s at %s", leader.name, leader.http)
-            self._check_addresses(set(self.standing.peers) - set(before.peers))
-            if self.term and self.standing.peers != before.peers:
-                api = self.term.api
-                api.plane.sessions.broadcast(KnownServers(api.link_addresses()))
-            self._asked_at = asked_at
-            self._announce()
-            await asyncio.sleep(asked_at + POLL_SECONDS - loop.time())
+    def _on_poll(self, outcome: Standing | StoreAway, asked_at: float) -> None:
+        before = self.standing
+        if isinstance(outcome, StoreAway):
+            if str(outcome) != self.trouble:
+                log.error("%s Tasks keep running, and writes are refused.", outcome)
+            # The leader may well be in touch with the database.
+            self.standing, self.trouble = before._replace(store=None), str(outcome)
+        else:
+            self.standing, self.trouble = outcome, ""
+        self._asked_at = asked_at
+        self._announce()
+        if (leader := self.standing.leader) and leader != before.leader:
+            log.info("following %s at %s", leader.name, leader.http)
+        self._check_addresses(set(self.standing.peers) - set(before.peers))
+        if self.term and self.standing.peers != before.peers:
+            api = self.term.api
+            api.plane.sessions.broadcast(KnownServers(api.link_addresses()))
 
     def _check_addresses(self, peers: Iterable[Peer]) -> None:
         """A config that was copied whole works, until the day that this server has to take over."""

@@ -1,12 +1,14 @@
 """One connection to PostgreSQL, on which no call waits for ever."""
 
+import math
 import os
 import re
 import socket
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, LiteralString
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, LiteralString, NamedTuple
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -14,6 +16,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from trimtab_server.store.base import StoreAway, StoreError
 
 ANSWER_SECONDS = 4.0
+_WATCH_SECONDS = 1.0  # no deadline is shorter
+_EXIT_SECONDS = 1.0  # for a backend that was told to end
 
 _DEFAULTS = {
     "application_name": "trimtab",
@@ -28,12 +32,28 @@ _SESSION = """
     -- So that PostgreSQL drops the locks of a server that has vanished.
     SET tcp_keepalives_idle = 2; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3
 """
+_WHO = """
+    SELECT pid, extract(epoch FROM backend_start)::text
+    FROM pg_stat_activity WHERE pid = pg_backend_pid()
+"""
+_TERMINATE = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE pid = %(pid)s AND extract(epoch FROM backend_start)::text = %(started)s
+    AND pid <> pg_backend_pid()
+"""
 # libpq gives no code for a refused connection. A message in another language means waiting.
 _NOT_WELCOME = re.compile(r"authentication failed|no password|does not exist|pg_hba\.conf|invalid ")
 
 
 class NotWelcome(StoreAway):
     """The database answers, and turns down what the URL says."""
+
+
+class Backend(NamedTuple):
+    """PostgreSQL's process for one connection. A process ID alone may be used again."""
+
+    pid: int
+    started: str
 
 
 class Address:
@@ -60,19 +80,26 @@ class Connection:
     """Each statement is a transaction by itself, so a server that freezes holds no lock.
 
     Threads take turns. Once broken it stays so, and every call raises StoreAway.
+
+    A backend that waits for a lock or a standby does not notice that its client has gone. So the
+    `abandoned` one is ended first, and while it lasts no connection is kept in its place.
     """
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, abandoned: Backend | None = None) -> None:
         self.address = address
+        self.broken = False
         self._turn = threading.Lock()
         try:
             self._db = psycopg.connect(address.conninfo, autocommit=True, prepare_threshold=None)
         except psycopg.Error as error:
             kind = NotWelcome if _NOT_WELCOME.search(str(error)) else StoreAway
             raise kind(f"Cannot reach {address}: {_cause(error)}.") from error
-        self._socket = socket.socket(fileno=os.dup(self._db.fileno()))
+        self._watchdog = _Watchdog(self._db.fileno())
         try:
             self.run(_SESSION)
+            self.backend = Backend(*self.run(_WHO)[0])
+            if abandoned:
+                self._terminate(abandoned)
         except StoreError:
             self.close()
             raise
@@ -84,37 +111,61 @@ class Connection:
         seconds: float = ANSWER_SECONDS,
     ) -> list[Any]:
         """The rows of the answer. After a StoreError that is not StoreAway, nothing has changed."""
-        with self._turn, self._deadline(seconds) as late:
+        with self._turn:
+            deadline = self._watchdog.deadline = time.monotonic() + seconds
             try:
                 cursor = self._db.execute(statement, values, binary=values is not None)
                 return cursor.fetchall() if cursor.description else []
             except psycopg.Error as error:
                 if not self._db.closed:
                     raise StoreError(f"Cannot use {self.address}: {_cause(error)}.") from error
-                cause = f"no answer in {seconds:.0f} s" if late.is_set() else _cause(error)
+                self.broken, late = True, time.monotonic() >= deadline
+                cause = f"no answer in {seconds:.0f} s" if late else _cause(error)
                 raise StoreAway(f"Lost {self.address}: {cause}.") from error
+            finally:
+                self._watchdog.deadline = math.inf
 
     def close(self) -> None:
         with self._turn:
             self._db.close()
-            self._socket.close()
+            self._watchdog.close()
 
-    @contextmanager
-    def _deadline(self, seconds: float) -> Iterator[threading.Event]:
-        """Neither TCP's timeouts nor PostgreSQL's own notice a database that has hung."""
-        late = threading.Event()
+    def _terminate(self, backend: Backend) -> None:
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while self.run(_TERMINATE, backend._asdict()):
+            if time.monotonic() > deadline:
+                raise StoreAway(
+                    f"Cannot use {self.address}: this server's last connection, process "
+                    f"{backend.pid}, does not end."
+                )
+            time.sleep(_EXIT_SECONDS / 20)
 
-        def hang_up() -> None:
-            late.set()
-            with suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
 
-        timer = threading.Timer(seconds, hang_up)
-        timer.start()
-        try:
-            yield late
-        finally:
-            timer.cancel()
+class _Watchdog:
+    """Shuts a socket down at its `deadline`, by `time.monotonic`.
+
+    Neither TCP's timeouts nor PostgreSQL's own notice a database that has hung.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self.deadline = math.inf
+        self._socket = socket.socket(fileno=os.dup(descriptor))
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+        self._socket.close()
+
+    def _watch(self) -> None:
+        # The clock is read first: a statement that has ended by then is never taken for late.
+        while (left := -time.monotonic() + self.deadline) > 0:
+            if self._closed.wait(min(left, _WATCH_SECONDS)):
+                return
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
 
 
 def _cause(error: psycopg.Error) -> str:

@@ -17,7 +17,7 @@ from trimtab_server.store.migrations import (
     migrate,
     newest_version,
 )
-from trimtab_server.store.postgres.connection import Address, Connection, NotWelcome
+from trimtab_server.store.postgres.connection import Address, Backend, Connection, NotWelcome
 from trimtab_server.store.postgres.records import PostgresStore, damaged, read_rows
 
 _TABLES = ("trimtab_lease", "trimtab_records", "trimtab_servers")
@@ -90,13 +90,15 @@ class PostgresElection:
         self._version = newest_version(migrations)
         self._clock = clock
         self._connection: Connection | None = None
+        self._abandoned: Backend | None = None  # of the last connection that broke
         self._store: PostgresStore | None = None
         self._admitted = False
         self._watched: tuple[_Lease, float] | None = None  # and since when it has been so
 
     def poll(self) -> Standing:
         try:
-            connection = self._connection = self._connection or Connection(self._address)
+            connection = self._connection or Connection(self._address, self._abandoned)
+            self._connection, self._abandoned = connection, None
             if not self._admitted:
                 self._admit(connection)
                 self._admitted = True
@@ -178,6 +180,8 @@ class PostgresElection:
     def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
+            if self._connection.broken:
+                self._abandoned = self._connection.backend
         # Time in which we could not look proves nothing about the leader.
         self._connection = self._store = self._watched = None
 

@@ -1,6 +1,6 @@
 """The cluster's records in PostgreSQL, where each write is fenced by its leader's epoch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import LiteralString
 from zlib import crc32
 
@@ -10,6 +10,7 @@ from trimtab_server.store.postgres.connection import ANSWER_SECONDS, Connection
 _BULK_SECONDS = 120.0  # for reading or replacing every record
 _SLOWEST_BYTES_A_SECOND = 1 << 20
 _ROW_BYTES = 100  # what a row costs beside its body
+_PAGE_ROWS = 2_000
 
 # The fence locks the lease's row, so a takeover comes wholly before the write, which then matches
 # no row and does nothing, or wholly after it, and then the new leader reads it.
@@ -33,6 +34,14 @@ _COMMIT = _WRITE.format(doomed="key = ANY(%(deletes)b::bigint[])")
 _REPLACE = _WRITE.format(
     doomed="NOT EXISTS (SELECT FROM unnest(%(keys)b::bigint[]) AS kept WHERE kept = key)"
 )
+# An epoch that has ended gives no row. One that lasts gives at least one, of nulls at the end.
+_PAGE = """
+    SELECT key, kind, checksum, body FROM trimtab_lease LEFT JOIN (
+        SELECT * FROM trimtab_records WHERE key > %(after)s ORDER BY key LIMIT %(rows)s
+    ) AS page ON true
+    WHERE epoch = %(epoch)s ORDER BY key
+"""
+_DEPOSED = "This server no longer leads."
 
 
 class PostgresStore:
@@ -44,7 +53,14 @@ class PostgresStore:
         self._version = version
 
     def load(self) -> Iterator[Row]:
-        return read_rows(self._connection)
+        """In pages, between which the lease is renewed. Within an epoch nobody else writes."""
+        values = {"epoch": self.epoch, "after": -1, "rows": _PAGE_ROWS}
+        while page := self._connection.run(_PAGE, values, _BULK_SECONDS):
+            if page[-1][0] is None:
+                return
+            yield from _checked(self._connection, page)
+            values["after"] = page[-1][0]
+        raise StoreAway(_DEPOSED)
 
     def commit(self, puts: Sequence[Row], deletes: Sequence[int]) -> None:
         size = sum(len(body) for _, _, body in puts) + _ROW_BYTES * (len(puts) + len(deletes))
@@ -73,12 +89,17 @@ class PostgresStore:
             "deletes": list(deletes),
         }
         if not self._connection.run(statement, values, seconds):
-            raise StoreAway("This server no longer leads.")
+            raise StoreAway(_DEPOSED)
 
 
 def read_rows(connection: Connection) -> Iterator[Row]:
+    """In one statement, so that they fit together while a leader writes."""
     query = "SELECT key, kind, checksum, body FROM trimtab_records ORDER BY key"
-    for key, kind, checksum, body in connection.run(query, {}, _BULK_SECONDS):
+    return _checked(connection, connection.run(query, {}, _BULK_SECONDS))
+
+
+def _checked(connection: Connection, rows: Iterable[tuple[int, int, int, bytes]]) -> Iterator[Row]:
+    for key, kind, checksum, body in rows:
         if crc32(body) != checksum:
             raise damaged(connection, f"record {key} does not match its checksum")
         yield key, kind, body
