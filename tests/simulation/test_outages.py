@@ -5,6 +5,7 @@ import pytest
 from tests.simulation.clock import now
 from tests.simulation.jobs import ALONE, STICKY, block, job, static_port
 from trimtab_server.state.errors import Unavailable
+from trimtab_shared.model.base import SECOND
 
 YEAR = 365 * 24 * 3600
 
@@ -116,11 +117,38 @@ def test_a_restart_of_the_server_moves_nothing(sim, away):
     assert (len(sim.rules.starts), sim.rules.stops) == (2, [])
 
 
-def test_a_server_that_stalls_gives_every_node_a_fresh_grace_period(sim):
+def test_a_stall_of_the_server_counts_against_no_node(sim):
     cluster(sim, 2)
     sim.freeze(120)
     sim.rest()
     assert (len(sim.rules.starts), sim.rules.stops) == (2, [])
+
+
+def test_repeated_stalls_keep_no_dead_node_up_and_put_no_deadline_off(sim):
+    live, dead = cluster(sim, 2)
+    dead.partition()
+    in_grace = []
+    for _ in range(8):
+        sim.freeze(9)
+        sim.wait(4)
+        assert live.node.status == "ready"
+        in_grace.append(sim.server.plane.liveness.grace_left() > 4 * SECOND)
+        if len(in_grace) == 4:
+            assert dead.node.status == "down"
+    assert set(in_grace[3:]) == {True, False}
+
+
+def test_a_slow_commit_is_no_stall(sim):
+    first, second, _ = cluster(sim, 3)
+    sim.rest()
+    sim.server.commit_seconds = 30
+    first.partition()
+    sim.wait(20)
+    second.partition()
+    sim.server.commit_seconds = 0.002
+    sim.until(lambda: first.node.status == "down")
+    sim.wait(2)
+    assert second.node.status == "down"
 
 
 @pytest.mark.parametrize("step", [2 * YEAR, -2 * YEAR])

@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from trimtab_server.control.alarms import NEVER, Alarms
+from trimtab_server.control.collect import has_work_left
 from trimtab_server.control.jobs import Receipt, find_job
 from trimtab_server.control.world import World
 from trimtab_server.control.writer import Writer
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 CLOCK_CORRECTION = 3 * HOUR
 # Launches go by the wall clock, which may be stepped while we sleep.
 LONGEST_SLEEP = 5 * SECOND
+LAUNCHES_PER_COMMIT = 25
+JOBS_PER_TURN = 2_000  # of the event loop, in the search for periodic ones
 
 
 async def launch_periodically(state: State, writer: Writer, world: World) -> None:
@@ -33,9 +36,9 @@ async def launch_periodically(state: State, writer: Writer, world: World) -> Non
 
     def on_commit(plan: Plan) -> None:
         for old, new in plan.changes:
-            if isinstance(new, JobRecord) and _schedule(state, new):
+            if isinstance(new, JobRecord):
                 known = isinstance(old, JobRecord) and old.version == new.version
-                if not known:
+                if not known and _schedule(state, new):
                     alarms.set({new.key: 0})
                     changed.set()
 
@@ -45,21 +48,32 @@ async def launch_periodically(state: State, writer: Writer, world: World) -> Non
         while True:
             now = world.now()
             if now < previous:  # at the start, and after the clock has stepped back
-                alarms.set({key: 0 for key, job in state.jobs.items() if _schedule(state, job)})
+                await _wake_all(state, alarms)
             previous = now
             changed.clear()
-            looks = {key: writer.submit(launch_if_due, key) for key in alarms.take(now)}
-            wakes = await asyncio.gather(*looks.values(), return_exceptions=True)
-            for key, wake in zip(looks, wakes, strict=True):
-                if isinstance(wake, BaseException):  # the writer has logged it
-                    wake = now + (SECOND if isinstance(wake, Unavailable) else MINUTE)
-                alarms.set({key: wake})
+            due = alarms.take(now)
+            for start in range(0, len(due), LAUNCHES_PER_COMMIT):
+                keys = due[start : start + LAUNCHES_PER_COMMIT]
+                looks = [writer.submit(launch_if_due, key) for key in keys]
+                wakes = await asyncio.gather(*looks, return_exceptions=True)
+                for key, wake in zip(keys, wakes, strict=True):
+                    if isinstance(wake, BaseException):  # the writer has logged it
+                        wake = now + (SECOND if isinstance(wake, Unavailable) else MINUTE)
+                    alarms.set({key: wake})
             wait = alarms.wait(world.now())
             with suppress(TimeoutError):
                 sleep = None if wait == NEVER else min(wait, LONGEST_SLEEP) / SECOND
                 await asyncio.wait_for(changed.wait(), sleep)
     finally:
         unsubscribe()
+
+
+async def _wake_all(state: State, alarms: Alarms) -> None:
+    keys = list(state.jobs)
+    for start in range(0, len(keys), JOBS_PER_TURN):
+        jobs = map(state.jobs.get, keys[start : start + JOBS_PER_TURN])
+        alarms.set({job.key: 0 for job in jobs if job and _schedule(state, job)})
+        await asyncio.sleep(0)
 
 
 def launch_if_due(draft: Draft, key: int) -> int:
@@ -108,7 +122,7 @@ def _schedule(state: State, job: JobRecord) -> Periodic | None:
 
 def _has_live_child(state: State, job: JobRecord) -> bool:
     return any(
-        child.status != "dead" or not all(alloc.gone for alloc in state.allocs_of_job(child.key))
+        child.status != "dead" or has_work_left(state, child)
         for child in state.jobs.of(job.key).values()
     )
 

@@ -1,8 +1,9 @@
 """Taking a snapshot of the state, and making one fit to be restored."""
 
-from collections import Counter
+import heapq
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -22,20 +23,19 @@ from trimtab_shared import __version__
 
 async def save(plane: ControlPlane) -> bytes:
     """From memory, so it holds up no write, and works while the store is full or away."""
-    records = _records(plane.state)  # They never change, so a thread may read them later.
+    tables = _tables(plane.state)  # Records never change, so a thread may read them later.
     header, now = plane.state.header, plane.world.now()
 
     def write() -> bytes:
-        kinds = Counter(type(record).__name__.removesuffix("Record") for record in records)
         meta = Meta(
             format=newest_version(),
             release=__version__,
             cluster=header.id,
             index=header.modify_index,
             create_time=now,
-            records=dict(kinds),
+            records={type(t[0]).__name__.removesuffix("Record"): len(t) for t in tables},
         )
-        return pack(meta, sorted(map(encode_record, records)))
+        return pack(meta, _rows(tables))
 
     return await plane.world.compute(write)
 
@@ -74,8 +74,14 @@ def prepare(packed: bytes, encryption_key: bytes, moment: Moment) -> State:
 def rows_after(state: State, index: int) -> list[Row]:
     """Its rows, with an index that goes on from `index`, which clients may be waiting beyond."""
     state.swap(state.header, replace(state.header, modify_index=max(state.index, index)))
-    return sorted(map(encode_record, _records(state)))
+    return list(_rows(_tables(state)))
 
 
-def _records(state: State) -> list[Record]:
-    return [record for table in state.tables.values() for record in table.values()]
+def _tables(state: State) -> list[list[Record]]:
+    return [list(table.values()) for table in state.tables.values() if table]
+
+
+def _rows(tables: list[list[Record]]) -> Iterator[Row]:
+    """In key order. One sort of them all would keep the event loop from the interpreter."""
+    in_order = [sorted(table, key=attrgetter("key")) for table in tables]
+    return heapq.merge(*(map(encode_record, table) for table in in_order))

@@ -6,9 +6,10 @@ command line checks when it saves one; what is inside is our own.
 
 import gzip
 import io
+import struct
 import tarfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ MAX_UNPACKED_BYTES = 1 << 30
 
 _META, _STATE, _SUMS = "meta.json", "state.bin", "SHA256SUMS"
 _PIECE_BYTES = 1 << 20
+_ARRAY_HEADER, _ARRAY_32 = struct.Struct("!BI"), 0xDD
 
 
 class Meta(msgspec.Struct, frozen=True, kw_only=True, rename="pascal"):
@@ -44,8 +46,8 @@ class Snapshot(NamedTuple):
     rows: list[Row]
 
 
-def pack(meta: Meta, rows: Sequence[Row]) -> bytes:
-    files = {_META: msgspec.json.encode(meta), _STATE: msgspec.msgpack.encode(rows)}
+def pack(meta: Meta, rows: Iterable[Row]) -> bytes:
+    files = {_META: msgspec.json.encode(meta), _STATE: _encode_rows(rows)}
     files[_SUMS] = _sums(files)
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=3) as archive:
@@ -73,6 +75,18 @@ def unpack(packed: bytes, source: str = "The snapshot") -> Snapshot:
     except (OSError, EOFError, ValueError, RecursionError, zlib.error, tarfile.TarError) as error:
         raise StoreError(f"{source} is damaged, or is no snapshot: {error}.") from error
     return Snapshot(meta, migrate(rows, version))
+
+
+def _encode_rows(rows: Iterable[Row]) -> bytes:
+    """A MessagePack array, row by row: one call for all would keep every other thread waiting."""
+    encoded, count = io.BytesIO(), 0
+    encoded.seek(_ARRAY_HEADER.size)
+    for row in rows:
+        encoded.write(msgspec.msgpack.encode(row))
+        count += 1
+    encoded.seek(0)
+    encoded.write(_ARRAY_HEADER.pack(_ARRAY_32, count))
+    return encoded.getvalue()
 
 
 def _inflate(packed: bytes, source: str) -> io.BytesIO:
