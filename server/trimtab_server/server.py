@@ -124,7 +124,9 @@ def _source(config: Config) -> str:
 
 def _tune_interpreter() -> None:
     # Records hold no cycles, so a search for them walks the whole state and finds next to nothing.
+    # So the young generations are small, which keeps their pauses short, and the oldest is searched
+    # only after 5 million more objects were made than freed.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 50)
+    gc.set_threshold(5_000, 3, 200)
     # While a thread plans, the event loop waits this long for its turn after every system call.
     sys.setswitchinterval(0.0005)

@@ -21,5 +21,8 @@ def wire_name(field: str) -> str:
     return "".join(w.upper() if w in _CAPITALS else w.capitalize() for w in field.split("_"))
 
 
-class Spec(msgspec.Struct, frozen=True, kw_only=True, rename=wire_name):
-    """A record whose JSON form is public. Subclasses repeat `frozen` and `kw_only`."""
+class Spec(msgspec.Struct, frozen=True, kw_only=True, gc=False, rename=wire_name):
+    """A record whose JSON form is public. Subclasses repeat `frozen` and `kw_only`.
+
+    It is a tree, so Python's search for cycles skips it. Keep nothing in it that refers back.
+    """
