@@ -1,5 +1,7 @@
 """The server's background loops: they work in bounded commands, and outlive their faults."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from tests.simulation.jobs import block, job
@@ -73,6 +75,27 @@ def test_reports_are_stored_in_bounded_commands(sim, monkeypatch):
     )
     sim.deploy(job("web", 23))
     assert max(reported) == 5
+
+
+def test_a_steady_stream_of_reports_shares_few_commits(sim):
+    host = sim.join()
+    sim.wait(1)
+    commits = count_in_each_commit(sim, lambda *_: 1)
+    for number in range(500):
+        host.change(meta={"number": str(number)})
+        sim.wait(0.01)
+    sim.wait(0.2)
+    assert host.node.meta == {"number": "499"}
+    assert len(commits) < 60
+
+
+def test_a_broadcast_reaches_every_agent_in_bounded_turns(sim, monkeypatch):
+    monkeypatch.setattr(sessions, "SENDS_PER_TURN", 2)
+    sent = []
+    sessions._send_to_all([SimpleNamespace(send=sent.append)] * 5, "message")
+    assert len(sent) == 2
+    sim.wait(0.1)
+    assert len(sent) == 5
 
 
 def test_a_large_job_is_collected_in_bounded_commands_and_does_not_run_again(sim, monkeypatch):

@@ -38,7 +38,11 @@ log = logging.getLogger(__name__)
 
 # Reports that arrive within this time share a commit. A lone one is not kept waiting.
 REPORT_SPACING_SECONDS = 0.02
+# While they keep coming the time grows, since a commit costs as much as some 20 reports.
+SPACING_GROWTH = 1.25
+LONGEST_SPACING_SECONDS = 0.1
 REPORTS_PER_COMMAND = 200
+SENDS_PER_TURN = 500  # of the event loop, in a broadcast
 
 # A node's key, and the ID of one of its allocations; None for the node's own fingerprint.
 _Subject = tuple[int, str | None]
@@ -146,8 +150,7 @@ class Sessions:
                 raise Refused(str(error)) from None
 
     def broadcast(self, message: ToAgent) -> None:
-        for session in list(self._sessions.values()):
-            session.connection.send(message)
+        _send_to_all([session.connection for session in self._sessions.values()], message)
 
     def detach(self, session: Session) -> None:
         """Stop speaking and listening to the node. Requests under way are still answered."""
@@ -166,8 +169,10 @@ class Sessions:
 
     async def run(self) -> None:
         """Stores the reports, oldest first. If it fails, they stay for its next start."""
+        spacing = REPORT_SPACING_SECONDS
         while True:
             while not self._reports:
+                spacing = REPORT_SPACING_SECONDS
                 self._news.clear()
                 await self._news.wait()
             batch = list(islice(self._reports.items(), REPORTS_PER_COMMAND))
@@ -178,7 +183,8 @@ class Sessions:
                 elif subject in self._reports:  # a newer one came, and waits for its turn
                     self._reports.move_to_end(subject)
             if len(batch) < REPORTS_PER_COMMAND:
-                await asyncio.sleep(REPORT_SPACING_SECONDS)
+                await asyncio.sleep(spacing)
+                spacing = min(spacing * SPACING_GROWTH, LONGEST_SPACING_SECONDS)
 
     def _admit(self, hello: Hello) -> None:
         if hello.protocol != messages.PROTOCOL_VERSION:
@@ -228,6 +234,13 @@ class Sessions:
                 went_down = isinstance(new, Node) and new.status == "down"
                 if new is None or went_down:
                     self.close(self._sessions[old.key])
+
+
+def _send_to_all(connections: list[Connection], message: ToAgent) -> None:
+    for connection in connections[:SENDS_PER_TURN]:
+        connection.send(message)
+    if rest := connections[SENDS_PER_TURN:]:
+        asyncio.get_running_loop().call_soon(_send_to_all, rest, message)
 
 
 def _record(draft: Draft, batch: Iterable[tuple[_Subject, AllocReport | NodeInfo]]) -> None:

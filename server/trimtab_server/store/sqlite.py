@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TypeVar
 from zlib import crc32
 
 from trimtab_server.store.base import Row, StoreError
@@ -16,6 +17,8 @@ from trimtab_server.store.migrations import (
     newest_version,
 )
 from trimtab_shared.directories import DirectoryInUse, file_failure, lock_directory, write_private
+
+T = TypeVar("T")
 
 FILE_NAME = "state.db"
 
@@ -29,7 +32,8 @@ _SCHEMA = """
         body BLOB NOT NULL
     )
 """
-_PUT = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)"
+# After each statement the store's thread waits for the interpreter's lock, so few are best.
+_ROWS_PER_STATEMENT = 64
 _LEAST_FREE_BYTES = 64 << 10
 _WAL_BYTES_KEPT = 16 << 20  # after a burst, the log shrinks back to this
 
@@ -59,9 +63,13 @@ class SqliteStore:
             yield from self._db.execute("SELECT key, kind, body FROM records ORDER BY key")
 
     def commit(self, puts: Sequence[Row], deletes: Sequence[int]) -> None:
-        with self._transaction():
+        # One statement is a transaction by itself.
+        alone = not deletes and len(puts) <= _ROWS_PER_STATEMENT
+        with self._explained("write to") if alone else self._transaction():
             self._put(puts)
-            self._db.executemany("DELETE FROM records WHERE key = ?", zip(deletes))
+            for keys in _pieces(deletes):
+                marks = ",".join("?" * len(keys))
+                self._db.execute(f"DELETE FROM records WHERE key IN ({marks})", keys)
 
     def replace(self, rows: Sequence[Row]) -> None:
         with self._transaction():
@@ -73,7 +81,10 @@ class SqliteStore:
         self._held.close()
 
     def _put(self, rows: Sequence[Row]) -> None:
-        self._db.executemany(_PUT, ((key, kind, crc32(body), body) for key, kind, body in rows))
+        for piece in _pieces(rows):
+            marks = ",".join(["(?,?,?,?)"] * len(piece))
+            values = [each for key, kind, body in piece for each in (key, kind, crc32(body), body)]
+            self._db.execute(f"INSERT OR REPLACE INTO records VALUES {marks}", values)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -100,6 +111,11 @@ class SqliteStore:
             )
             cause = "the disk is full" if full else error
             raise StoreError(f"Cannot {action} {self.path}: {cause}.") from error
+
+
+def _pieces(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    starts = range(0, len(items), _ROWS_PER_STATEMENT)
+    return (items[start : start + _ROWS_PER_STATEMENT] for start in starts)
 
 
 def _empty_database(version: int) -> bytes:

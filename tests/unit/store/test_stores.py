@@ -53,6 +53,13 @@ def test_rows_come_back_in_key_order_after_reopening(open_store):
         assert list(store.load()) == [(0, 3, b""), (7, 2, b"\x00\xff"), (2**62, 1, b"last")]
 
 
+def test_a_commit_of_thousands_of_rows_is_kept_whole(open_store):
+    rows = [(key, 1, b"%d" % key) for key in range(5000)]
+    with open_store() as store:
+        store.commit(rows, range(0, 5000, 2))
+        assert list(store.load()) == rows[1::2]
+
+
 def test_the_last_put_wins_and_deletes_follow_puts(open_store):
     with open_store() as store:
         store.commit([(1, 1, b"a"), (2, 1, b"b")], [])
