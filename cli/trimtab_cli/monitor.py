@@ -1,6 +1,7 @@
 """Follows a change to a job: its evaluation, then its deployment."""
 
 import functools
+import time
 from typing import Any, NamedTuple
 
 from trimtab_cli.api import Api, Json
@@ -18,8 +19,8 @@ MAKING_ROOM = "making_room"
 
 _MOST_LINES = 10
 _GOES_ON = "The server goes on without this command. See 'trimtab job status'."
-# The scheduler completes an evaluation in the commit that creates it, unless it is paused.
-_PAUSED = "Waiting for the scheduler. Is pause_eval_broker on?"
+_PENDING = "Waiting for the scheduler: it has other work, or pause_eval_broker is on"
+_PENDING_TOLD_AFTER_SECONDS = 1.0  # a short wait is usual
 _TROUBLE = ("Driver Failure", "Setup Failure", "Failed Artifact Download", "Failed Validation")
 
 
@@ -41,10 +42,7 @@ class Monitor(NamedTuple):
 
     def evaluation(self, api: Api, eval_id: str) -> int:
         with Progress(_GOES_ON) as progress:
-            for evaluation in progress.watch(api, f"/evaluation/{eval_id}"):
-                if evaluation["Status"] != "pending":
-                    break
-                progress.on_change("pending", Styled(_PAUSED, "yellow"))
+            evaluation = _once_scheduled(api, progress, eval_id)
             title = f"Evaluation {self.view.id(eval_id)} {evaluation['Status']}"
             if evaluation["Status"] == "failed":
                 progress.event(Styled(f"{title}: {evaluation.get('StatusDescription')}", "red"))
@@ -63,7 +61,13 @@ class Monitor(NamedTuple):
             return 0
         reverts = any(group["AutoRevert"] for group in (deployment["TaskGroups"] or {}).values())
         if deployment["Status"] == "failed" and reverts:
-            latest = api.get(f"{job_path(deployment['JobID'])}/deployment")
+            path = job_path(deployment["JobID"])
+            # The old version's deployment begins only when the job is next scheduled.
+            with Progress(_GOES_ON) as progress:
+                for evaluation in progress.patiently(lambda: api.get(f"{path}/evaluations")):
+                    if evaluation["Status"] == "pending":
+                        _once_scheduled(api, progress, evaluation["ID"])
+            latest = api.get(f"{path}/deployment")
             if latest and latest["ID"] != deployment_id:
                 say("\nThe job goes back to its last stable version")
                 self._follow(api, latest["ID"])
@@ -148,6 +152,17 @@ def last_trouble(task_state: Json) -> str | None:
         if exited_badly or kind in (*_TROUBLE, "Template", "Alloc Unhealthy"):
             return f"{kind}: {event['DisplayMessage']}"
     return None
+
+
+def _once_scheduled(api: Api, progress: Progress, eval_id: str) -> Json:
+    """The evaluation, when it is no longer pending."""
+    began, looks = time.monotonic(), progress.watch(api, f"/evaluation/{eval_id}")
+    evaluation: Json = next(looks)
+    while evaluation["Status"] == "pending":
+        if time.monotonic() - began >= _PENDING_TOLD_AFTER_SECONDS:
+            progress.on_change("pending", Styled(_PENDING, "yellow"))
+        evaluation = next(looks)
+    return evaluation
 
 
 def _stays_unplaced(api: Api, progress: Progress, evaluation: Json) -> bool:
