@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from trimtab_shared.durations import format_duration
@@ -34,9 +34,10 @@ class Report:
     def at(self, *steps: str | int) -> Report:
         return Report(self.problems, self.warnings, self._path + steps)
 
-    def each(self, key: str, items: Iterable[_T]) -> Iterator[tuple[_T, Report]]:
-        for index, item in enumerate(items):
-            yield item, self.at(key, index)
+    def each(self, key: str, items: Collection[_T]) -> Iterable[tuple[_T, Report]]:
+        if not items:  # as most lists of most jobs are
+            return ()
+        return ((item, self.at(key, index)) for index, item in enumerate(items))
 
     def refuse(self, message: str, *steps: str | int) -> None:
         self.problems.append(Finding(self._path + steps, message[:_LONGEST_MESSAGE]))
