@@ -12,6 +12,7 @@ from trimtab_server.state.errors import Refused
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
+SMALL_BODY_BYTES = 16 * 1024  # decoding and checking more could hold the event loop
 MAX_DEPTH = 64
 INTEGERS = range(-(2**63), 2**63)
 

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from trimtab_server.api.access import EVERY_NAMESPACE, Need
-from trimtab_server.api.bodies import INTEGERS, MAX_BODY_BYTES, decode_body
+from trimtab_server.api.bodies import INTEGERS, MAX_BODY_BYTES, SMALL_BODY_BYTES, decode_body
 from trimtab_server.api.callers import Caller, Callers, Stranger
 from trimtab_server.api.history import History
 from trimtab_server.api.replies import Replies
@@ -116,12 +116,19 @@ class Call:
     async def body(self, kind: type[T]) -> T:
         try:
             if (self.request.content_length or 0) <= MAX_BODY_BYTES:
-                return decode_body(await self.read(), kind)
+                return await self._decoded(await self.read(), kind)
         except web.HTTPRequestEntityTooLarge:
             pass
         except web.RequestPayloadError:
             raise Refused(BADLY_ENCODED) from None
         raise TooLarge(f"the request body is over the limit of {MAX_BODY_BYTES >> 20} MiB")
+
+    async def _decoded(self, body: bytes, kind: type[T]) -> T:
+        if len(body) <= SMALL_BODY_BYTES:
+            return decode_body(body, kind)
+        decoded = await self.plane.world.compute(lambda: decode_body(body, kind))
+        self.enter_again()
+        return decoded
 
     async def read(self) -> bytes:
         body = await self.request.read()

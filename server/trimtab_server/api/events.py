@@ -1,13 +1,13 @@
 """The event stream: a line of JSON for each commit that concerns the subscriber."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from trimtab_server.api.access import ANY_TOKEN, NODE_READ, in_namespace
 from trimtab_server.api.call import Call
-from trimtab_server.api.history import Commit
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.event import TOPICS, Event
 from trimtab_server.state.errors import Forbidden, Refused
@@ -16,6 +16,7 @@ routes = Routes()
 
 KEEP_ALIVE_SECONDS = 10.0
 WRITE_SECONDS = 30.0  # a subscriber that takes nothing for so long is dropped
+UNSENT_BYTES = 64 * 1024
 ANY = "*"
 # Nomad resumes after a gap without a word, and its clients expect no refusal. This tells of one.
 OLDEST_HEADER = "X-Trimtab-Oldest-Index"
@@ -27,8 +28,8 @@ _SILENT_TOPICS = (
 )
 
 
-class TooSlow(Exception):
-    pass
+class Gap(Exception):
+    """The subscriber cannot be sent all of its events."""
 
 
 class Subscription:
@@ -60,97 +61,112 @@ class Subscription:
 
 
 class Feed:
-    """Writes one subscriber's lines. It holds its place in the history, and no queue."""
+    """Writes one subscriber's lines. It holds its place in the history, and no queue.
 
-    def __init__(self, call: Call, response: web.StreamResponse) -> None:
+    It writes straight to the transport when its turn comes: waking a task for each subscriber and
+    commit would cost more than all the rest. The task only minds the time and a full buffer.
+    """
+
+    def __init__(self, call: Call) -> None:
         self._request = call.request
+        self._chunked = call.request.version >= HttpVersion11
         self._history = call.api.history
         self._turns = call.api.turns
         self._subscription = Subscription(call)
-        self._response = response
         self._loop = asyncio.get_running_loop()
-        self._work = asyncio.Event()
-        self._quiet_until = 0.0
-        self._writing_since: float | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._idle: asyncio.Future[None] = self._loop.create_future()  # done: the task takes over
+        self._written_at = self._loop.time()
         first = min(call.integer("index") or 0, call.state.index + 1)
         self._sent = max(first - 1, self._history.forgotten)
+        self._line: Iterator[bytes] | None = None  # what is left of the next commit, once begun
 
     async def run(self) -> None:
-        history = self._history
-        history.subscribers.add(self._work)
-        self._timer = self._loop.call_later(KEEP_ALIVE_SECONDS, self._check_time)
+        """Until the server stops. Raises `Gap`, or `TimeoutError` if nothing is read."""
+        self._history.subscribers.add(self)
         try:
-            while not history.closed:
-                self._check_place()
-                if self._loop.time() >= self._quiet_until:
-                    await self._write(b"{}\n")
-                elif commit := history.after(self._sent):
-                    await self._send(commit)
-                    self._sent = commit.number
-                    if self._sent < history.latest:
-                        await self._turns.pause()
-                else:
-                    self._work.clear()
-                    await self._work.wait()
+            while not self._history.closed:
+                if self._sent < self._history.forgotten:
+                    raise Gap
+                async with asyncio.timeout(WRITE_SECONDS):
+                    await self._request.writer.drain()
+                self._idle = self._loop.create_future()
+                if self._line is None and self._loop.time() >= self._quiet_until:
+                    self._write(b"{}\n")
+                self._turns.wake([self])
+                quiet_for = self._quiet_until - self._loop.time()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(quiet_for if quiet_for > 0 else KEEP_ALIVE_SECONDS):
+                        await self._idle
+            if self._line is not None:
+                raise Gap
         finally:
-            history.subscribers.remove(self._work)
-            self._timer.cancel()
+            self._history.subscribers.remove(self)
+            self._idle.cancel()
 
-    async def _send(self, commit: Commit) -> None:
-        """However large the commit, it is one line: a subscriber resumes after whole ones."""
-        subscription, line, begun = self._subscription, b"", False
+    def set(self) -> None:
+        """Its turn has come."""
+        if self._idle.done():
+            return
+        history = self._history
+        try:
+            if history.closed or self._sent < history.forgotten or not self._catch_up():
+                self._idle.set_result(None)
+        except Exception as error:
+            self._idle.set_exception(error)
+
+    @property
+    def _quiet_until(self) -> float:
+        return self._written_at + KEEP_ALIVE_SECONDS
+
+    def _catch_up(self) -> bool:
+        """As far as this turn allows. False if the subscriber has to read first."""
+        unsent = b""
+        while self._sent < self._history.latest:
+            if self._line is None:
+                self._line = self._next_line()
+            unsent += next(self._line)
+            if len(unsent) > UNSENT_BYTES or self._turns.is_over():
+                break
+        self._write(unsent)
+        if self._sent < self._history.latest:
+            self._turns.wake([self])
+        return not self._request.protocol.writing_paused
+
+    def _next_line(self) -> Iterator[bytes]:
+        """In parts. A commit of any size is one line, as a subscriber resumes after whole ones."""
+        commit, subscription = self._history.after(self._sent), self._subscription
+        assert commit is not None
+        opening = separator = b'{"Index":%d,"Events":[' % commit.number
+        text = b""
         for number in range(commit.parts):
             if number:
-                await self._write(line)
-                line = b""
-                await self._turns.pause()
-                self._check_place()
-            part = self._history.part(commit, number)
-            if events := part.encoded(subscription.key, subscription.wants):
-                line = (b"," if begun else b'{"Index":%d,"Events":[' % commit.number) + events
-                begun = True
-        if begun:
-            await self._write(line + b"]}\n")
+                yield text
+            text = self._history.part(commit, number).encoded(subscription.key, subscription.wants)
+            if text:
+                text, separator = separator + text, b","
+        self._sent, self._line = commit.number, None
+        yield text if separator is opening else text + b"]}\n"
 
-    async def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes) -> None:
+        transport = self._request.transport
+        if transport is None or transport.is_closing():
+            raise ConnectionResetError
         if data:
-            self._writing_since = self._loop.time()
-            await self._response.write(data)
-            self._writing_since = None
-            self._quiet_until = self._loop.time() + KEEP_ALIVE_SECONDS
-
-    def _check_time(self) -> None:
-        """One timer serves both limits: a timeout around each write would cost more than it."""
-        now = self._loop.time()
-        if self._writing_since is not None and now - self._writing_since >= WRITE_SECONDS:
-            _drop(self._request)
-        elif now >= self._quiet_until:
-            self._turns.wake([self._work])
-        left = self._quiet_until - now
-        self._timer = self._loop.call_later(
-            left if left > 0 else KEEP_ALIVE_SECONDS, self._check_time
-        )
-
-    def _check_place(self) -> None:
-        if self._sent < self._history.forgotten:
-            raise TooSlow
-
-
-def _drop(request: web.Request) -> None:
-    """A broken connection, never a silent gap, tells a subscriber that it has missed events."""
-    if transport := request.transport:
-        transport.abort()
+            transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+            self._written_at = self._loop.time()
 
 
 @routes.get("/v1/event/stream", ANY_TOKEN)
 async def stream(call: Call) -> object:
     response = web.StreamResponse(headers=call.headers() | {"Cache-Control": "no-cache"})
     response.headers[OLDEST_HEADER] = str(call.api.history.forgotten + 1)
-    feed = Feed(call, response)
+    feed = Feed(call)
     await response.prepare(call.request)
+    await response.write(b"{}\n")
     try:
         await feed.run()
-    except TooSlow:
-        _drop(call.request)
+    except (Gap, TimeoutError):
+        # A broken connection, never a silent gap, tells it that it has missed events.
+        if transport := call.request.transport:
+            transport.abort()
     return response

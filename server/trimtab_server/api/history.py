@@ -1,13 +1,12 @@
 """The latest commits, kept for the event stream. Nothing is rendered until someone reads it."""
 
-import asyncio
 from collections import ChainMap, deque
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 
-from trimtab_server.api.turns import Turns
+from trimtab_server.api.turns import Turns, Waiter
 from trimtab_server.api.views.event import Event, event_of, service_event
 from trimtab_server.state.catalogue import CatalogueChange, catalogue_changes
 from trimtab_server.state.cluster import State
@@ -64,7 +63,7 @@ class History:
         self._deleted: dict[int, Any] = {}
         self._turns = turns
         self._parts: dict[tuple[int, int], Part] = {}  # those read last
-        self.subscribers: set[asyncio.Event] = set()  # set by a commit, and when the server stops
+        self.subscribers: set[Waiter] = set()  # set by a commit, and when the server stops
         self.latest = state.index
         self.forgotten = state.index  # no commit up to this index is kept
         self.closed = False

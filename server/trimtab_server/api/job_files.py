@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from trimtab_server.api.access import EVERY_NAMESPACE, in_its_namespace, in_namespace
+from trimtab_server.api.bodies import SMALL_BODY_BYTES
 from trimtab_server.api.call import Call
 from trimtab_server.api.job_commands import admit_volumes, receipt_json
 from trimtab_server.api.routes import Routes
@@ -28,7 +29,6 @@ routes = Routes()
 SUBMIT = in_its_namespace("submit-job", "register-job")
 
 MAX_SOURCE_BYTES = 1024 * 1024
-SMALL_BODY_BYTES = 64 * 1024  # checking a job of this size costs less than a thread's delay
 
 
 class ParseBody(Spec, frozen=True, kw_only=True):

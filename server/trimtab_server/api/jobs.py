@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 from trimtab_server.api import watch
 from trimtab_server.api.access import in_namespace
@@ -73,16 +73,19 @@ async def list_versions(call: Call) -> object:
         raise NotFound("job versions not found")
     if call.text("diff_tag"):
         raise Refused("trimtab has no version tags; give diff_version")
-    history, diffs = call.state.history(job), None
+    history, pairs = call.state.history(job), []
     if (number := call.integer("diff_version")) is not None:
         base = next((version for version in history if version.number == number), None)
         if base is None:
             raise NotFound(f'job "{job.id}" has no version {number}')
-        diffs = [diff_jobs(base.spec, version.spec) for version in history]
+        pairs = [(base.spec, version.spec) for version in history]
     elif call.flag("diffs"):
-        diffs = [diff_jobs(older.spec, newer.spec) for newer, older in pairwise(history)]
+        pairs = [(older.spec, newer.spec) for newer, older in pairwise(history)]
+    diffs = (
+        await call.plane.world.compute(lambda: list(starmap(diff_jobs, pairs))) if pairs else None
+    )
     versions = [job_json(job, version) for version in history]
-    return {"Versions": versions, "Diffs": diffs or None, "Index": call.index}
+    return {"Versions": versions, "Diffs": diffs, "Index": call.index}
 
 
 @routes.get("/v1/job/{id:.+}/submission", READ)

@@ -48,7 +48,10 @@ async def listing(
         def is_asked_for(item: T) -> bool:
             if where is not None and not where(item):
                 return False
-            return not first or (order(item) <= first if backwards else order(item) >= first)
+            if first and (order(item) > first if backwards else order(item) < first):
+                return False
+            # What a filter leaves out need not be sorted, but a page may be full long before.
+            return passes is None or bool(per_page) or passes(fields(item))
 
         items = source()
         if isinstance(items, AsyncIterable):
@@ -60,7 +63,7 @@ async def listing(
         held: list[bytes] = []
         async for item in call.each_as_taken(in_order):
             if passes is not None and not passes(fields(item)):
-                continue
+                continue  # without a page, only if it has changed since
             if per_page and array.length == per_page:
                 next_token = quote(order(item), safe="")
                 break

@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from operator import itemgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -16,15 +16,21 @@ SORTED_AT_ONCE = 2048
 SELECTED_AT_ONCE = 512
 
 
+class Waiter(Protocol):
+    """An `asyncio.Event`, or what does its own short work when it is set."""
+
+    def set(self) -> None: ...
+
+
 class Turns:
     """Readers that have work to do wait in one queue, and each pass of the loop admits a few."""
 
     def __init__(self) -> None:
-        self._queue: OrderedDict[asyncio.Event, None] = OrderedDict()
+        self._queue: OrderedDict[Waiter, None] = OrderedDict()
         self._ends: float | None = None  # None until this turn's first work
         self._next_is_scheduled = False
 
-    def wake(self, waiters: Iterable[asyncio.Event]) -> None:
+    def wake(self, waiters: Iterable[Waiter]) -> None:
         """Set each of them when its turn comes."""
         for waiter in waiters:
             self._queue[waiter] = None

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from trimtab_server.api import events, history
+from trimtab_server.api import events, history, turns
 from trimtab_shared.model.allocation import ServiceInstance
 
 
@@ -95,6 +95,33 @@ def test_a_large_commit_is_one_line(api, subscribe):
     stream = subscribe("topic=Allocation")
     api.run("many", count=250)
     assert len(take(stream, 1)) == 250
+
+
+def test_a_line_is_whole_however_often_its_turn_ends(api, subscribe, monkeypatch):
+    monkeypatch.setattr(turns, "TURN_SECONDS", 0)
+    monkeypatch.setattr(events, "KEEP_ALIVE_SECONDS", 0.0001)
+    api.add_node(memory=10**6)
+    stream = subscribe("topic=Allocation")
+    api.run("many", count=250)
+    assert len({event["Key"] for event in take(stream, 250)}) == 250
+
+
+def test_a_subscriber_that_reads_late_misses_nothing(api, subscribe):
+    stream = subscribe("topic=Job", buffer=65536)
+    job = api.job("large", type="batch", job='periodic { cron = "@yearly" }')
+    for version in range(20):
+        api.put("/v1/jobs", {"Job": job | {"Meta": {"text": f"{version:x>500000}"}}})
+    assert [event["Payload"]["Job"]["Version"] for event in take(stream, 20)] == list(range(20))
+
+
+def test_a_stream_over_http_1_0_has_no_chunks(api):
+    api.run("web")
+    with socket.create_connection(("127.0.0.1", urlsplit(api.url).port), timeout=20) as connection:
+        connection.sendall(b"GET /v1/event/stream?topic=Job HTTP/1.0\r\n\r\n")
+        with connection.makefile("rb") as stream:
+            while stream.readline().strip():
+                pass  # the headers
+            assert take(stream, 1)[0]["Key"] == "web"
 
 
 def test_a_quiet_stream_is_kept_alive(subscribe, monkeypatch):
