@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.benchmarks import beside, beyond, production
+from tests.benchmarks import backlog, beside, beyond, passes, production, readers
 from tests.benchmarks.products import Nomad, Trimtab
 from tests.benchmarks.quality import quality
 from tests.benchmarks.run import Run
@@ -22,7 +22,7 @@ from tests.benchmarks.work import WORKLOADS
 BOTH = {
     name: partial(beside.placement, load=load, restart=name == "W5")
     for name, load in WORKLOADS.items()
-} | {"host": beside.one_host}
+} | {"host": beside.one_host, "docker": beside.with_docker}
 ALONE = {
     "million": beyond.million,
     "services": beyond.with_services,
@@ -36,6 +36,11 @@ UNDER_LOAD = {
     "trace": (production.trace, RUNS),
     "overfull": (partial(production.trace, node_share=1 / 3), RUNS),
     "jobs-first": (partial(production.trace, jobs_first=True), RUNS),
+    "queue": (backlog.queue, RUNS),
+    "pass": (passes.many_jobs, ("full", "tenth", "probed")),
+    "queries": (partial(readers.writes, reader=readers.blocking_query), RUNS),
+    "streams": (partial(readers.writes, reader=readers.event_stream), RUNS),
+    "postgres": (backlog.on_postgres, ("probed",)),
 }
 ALL = [*UNDER_LOAD, *BOTH, *ALONE]
 

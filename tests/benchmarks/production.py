@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from contextlib import ExitStack
-from dataclasses import replace
 
 from tests.benchmarks.probes import probes
 from tests.benchmarks.products import api
@@ -19,8 +18,6 @@ def trace(product, run, *, node_share=1, jobs_first=False):
     jobs = [run.job(pod.name, pod.shape, Priority=pod.priority) for pod in pods]
     # The job most likely to wait: the largest of the lowest priority.
     subject = jobs[pods.index(min(pods, key=lambda pod: (pod.priority, -pod.shape.cpu)))]
-    if run.probed:  # It has only to see the first pass begin.
-        run = replace(run, rest_limit=min(run.rest_limit, run.settle + 5 * run.pause))
     with product.server(run.config(product)) as server, ExitStack() as nodes:
         meter = Meter(server)
         if not jobs_first:

@@ -41,11 +41,27 @@ plugin "raw_exec" {{
   config {{ enabled = true }}
 }}
 """
+# Nomad's Docker driver is otherwise off. It must leave the engine's other containers alone.
+NOMAD_DOCKER = """
+client {
+  options = { "driver.allowlist" = "docker" }
+}
+plugin "docker" {
+  config {
+    gc {
+      image = false
+      dangling_containers { enabled = false }
+    }
+  }
+}
+"""
 
 api = Http(f"http://127.0.0.1:{HTTP_PORT}", timeout=300)
 
 
 class Product:
+    environment = {}
+
     def __init__(self, home):
         self.home = home
 
@@ -82,7 +98,7 @@ class Product:
 
     @contextmanager
     def _process(self, log, *command):
-        environment = clean_environment() | {"CHECKPOINT_DISABLE": "1"}
+        environment = clean_environment() | self.environment | {"CHECKPOINT_DISABLE": "1"}
         with log.open("ab") as file:
             process = subprocess.Popen(command, stdout=file, stderr=file, env=environment)
         try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tests.benchmarks.products import SERVER, api
 from tests.benchmarks.trace import Trace
-from tests.benchmarks.usage import Meter, is_idle
+from tests.benchmarks.usage import Meter, is_idle, wait_until
 from tests.benchmarks.work import SUBMITTERS, Workload
 
 SHORT_TIMERS = """
@@ -69,6 +69,10 @@ class Run:
         with ThreadPoolExecutor(SUBMITTERS) as pool:
             return sum(pool.map(put, bodies))
 
+    def await_idle(self, server, seconds):
+        """Until it has been idle for so long. Probes may never let it, so they get a short wait."""
+        wait_until(lambda: is_idle(server, seconds), self.pause if self.probed else self.limit, 0)
+
     def await_rest(self, product, server):
         """Gives whether it came to rest, and the seconds until the last change that was seen.
 
@@ -77,7 +81,9 @@ class Run:
         """
         meter, index, changed = Meter(server), None, 0.0
         quiet = self.settle + 2 * self.pause
-        while changed <= self.rest_limit and meter.wall <= self.rest_limit + 2 * quiet:
+        # A probed run has only to see the first pass begin.
+        limit = self.settle + 10 * self.pause if self.probed else self.rest_limit + 2 * quiet
+        while changed <= self.rest_limit and meter.wall <= limit:
             idle = is_idle(server, self.pause)
             if index != (index := allocations_index()):
                 changed = meter.wall
@@ -88,7 +94,8 @@ class Run:
 
 def allocations_index():
     """It rises whenever an allocation changes. The prefix keeps the answer empty."""
-    return api.checked("GET", "/v1/allocations", prefix="00000000").headers["X-Nomad-Index"]
+    response = api.checked("GET", "/v1/allocations", prefix="00000000")
+    return response.headers["X-Nomad-Index"]
 
 
 def _rebalancing(product):

@@ -55,6 +55,14 @@ def _rows(nomad, trimtab):
         row = within("`job status`, beside `nomad version`", ours, "ms", theirs, "Nomad's", 3)
         return row._replace(nomad=_shown(theirs, "ms"))
 
+    def with_docker():
+        theirs, ours = nomad["docker"]["start_ms"], trimtab["docker"]["start_ms"]
+        work, outcome = (
+            "Submit until the process runs, with Docker",
+            f"{theirs / ours:.1f} times less",
+        )
+        return Row(work, _shown(theirs, "ms"), _shown(ours, "ms"), outcome, "reported", True)
+
     def reported(work, scenario):
         memory = f"{_shown(trimtab[scenario]['peak_mib'], 'MiB')} at the most"
         return Row(work, "", _placed(trimtab[scenario]), memory, "reported", True)
@@ -96,6 +104,7 @@ def _rows(nomad, trimtab):
         lambda: less("An idle server", "host", "idle_server_mib", "MiB", 1),
         lambda: less("An idle agent", "host", "idle_agent_mib", "MiB", 1),
         lambda: less("Submit until the process runs", "host", "start_ms", "ms", 3),
+        with_docker,
         command,
         lambda: against_w5("1,000,000 allocations on 5,000 nodes", "million", "cpu_s", 12),
         million_memory,

@@ -1,12 +1,22 @@
 """What a process has used."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 
 def cpu_seconds(pid):
-    """Of all its threads, in user and kernel mode. /proc would round it to 10 ms."""
-    return time.clock_gettime(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) gives
+    """Of all its threads and its child processes, in user and kernel mode."""
+    process = psutil.Process(pid)
+    times = process.cpu_times()
+    total = times.children_user + times.children_system  # of those that have ended
+    for each in (process, *process.children(recursive=True)):
+        with suppress(OSError):
+            # The clock that clock_getcpuclockid(3) gives. /proc would round to 10 ms.
+            total += time.clock_gettime(~each.pid << 3 | 2)
+    return total
 
 
 def mib(pid, key="VmRSS", file="status"):
@@ -15,7 +25,12 @@ def mib(pid, key="VmRSS", file="status"):
 
 
 def peak_mib(pid):
-    return mib(pid, "VmHWM")
+    """Its own peak, and those of the child processes that it has now."""
+    total = mib(pid, "VmHWM")
+    for child in psutil.Process(pid).children(recursive=True):
+        with suppress(OSError, StopIteration):  # It has just ended.
+            total += mib(child.pid, "VmHWM")
+    return total
 
 
 def proportional_mib(pids):
