@@ -55,7 +55,7 @@ def parse_options():
     add("--trace", type=Path, metavar="DIR", help="Alibaba's trace; else a generated look-alike")
     add("--scale", type=float, default=1, help="the share of each workload's size, such as 0.1")
     add("--runs", nargs="+", choices=RUNS, default=RUNS, help="these runs of each scenario")
-    add("--rest", type=float, default=60, help="seconds allowed for coming to rest")
+    add("--rest", type=float, default=60, help="seconds for trimtab to come to rest")
     add("--quick", action="store_true", help="short timers: tries the harness, measures nothing")
     options = parser.parse_args()
     if not 0 < options.scale <= 1:
@@ -76,7 +76,7 @@ def measurements(options, run):
                 "full": (Trimtab, name, scenario, run),
                 "tenth": (Trimtab, f"{name}/tenth", scenario, replace(run, tenth=True)),
                 "probed": (Trimtab, f"{name}/probed", scenario, replace(run, probed=True)),
-                "nomad": (Nomad, name, scenario, run),
+                "nomad": (Nomad, name, scenario, replace(run, rest_limit=run.limit)),
             }
             yield from (kinds[kind] for kind in runs if kind in options.runs)
         else:

@@ -12,8 +12,8 @@ TITLES = {
     "streams": "500 event streams",
     "postgres": "A long queue on two PostgreSQL servers",
 }
-# CPU ms for a write in release a458d42. See docs/performance.md.
-RELEASE_WRITE_MS = {"queries": 2_300, "streams": 200}
+# CPU ms for a write in release a458d42, rounded down.
+RELEASE_WRITE_MS = {"queries": 2_300, "streams": 100}
 # Liveness is judged once a second, and the probe looks four times a second.
 DOWN_MARGIN = 2
 
@@ -26,7 +26,8 @@ def rows(nomad, trimtab):
     def less(title, key, show, times):
         theirs, ours = nomad["trace"], trimtab["trace"]
         ratio = theirs[key] / ours[key]
-        cells = (*beside("trace", show), f"{ratio:.1f} times less", f"{times} times less")
+        outcome = "at least " * (not _is_done(theirs)) + f"{ratio:.1f} times less"
+        cells = (*beside("trace", show), outcome, f"{times} times less")
         return title, *cells, ratio >= times and _is_done(ours)
 
     def rest(name):

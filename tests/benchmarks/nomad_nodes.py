@@ -14,6 +14,8 @@ from tests.benchmarks.products import node_record
 # Nomad limits the connections from one address, so each node has its own, on loopback.
 FIRST_ADDRESS = IPv4Address("127.100.0.1")
 JOINS_AT_ONCE = 100
+# Nomad wakes an empty node's query for other nodes' work. Asking again at once would cost it more.
+EMPTY_NODE_PAUSE = 5
 SECOND = 1e9
 
 
@@ -66,14 +68,16 @@ class Node:
             ttl = reply["HeartbeatTTL"]
 
     async def _watch(self, link):
-        index, known = 0, {}
+        index, known = 0, None
         query = {"NodeID": self._id, "SecretID": self._record["SecretID"], "AllowStale": True}
         while True:
             reply = await link.call("Node.GetClientAllocs", MinQueryIndex=index, **query)
             index, listed = max(reply["Index"], 1), reply["Allocs"] or {}
-            if changed := [key for key in listed if known.get(key) != listed[key]]:
+            if changed := [key for key in listed if (known or {}).get(key) != listed[key]]:
                 reply = await link.call("Alloc.GetAllocs", AllocIDs=changed, AllowStale=True)
                 self._take(reply["Allocs"])
+            elif not listed and known is not None:
+                await asyncio.sleep(EMPTY_NODE_PAUSE)
             known = listed
 
     def _take(self, allocations):

@@ -8,7 +8,7 @@ from tests.benchmarks.probes import probes
 from tests.benchmarks.products import NODE_CPU, NODE_MEMORY, api
 from tests.benchmarks.usage import Meter, peak_mib
 
-READERS, JOBS, NODES, WRITES = 500, 1_000, 100, 10
+READERS, JOBS, NODES, WRITES = 500, 200, 100, 10
 READERS_OF_AN_ADDRESS = 50  # Nomad takes 100 connections from one
 
 

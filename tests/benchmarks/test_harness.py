@@ -26,7 +26,7 @@ def test_the_workloads_under_load_run_and_give_their_rows():
         "--only jobs-first --runs full tenth": "then its nodes: scaling |",
         "--only queue --runs full": "CPU ms with 100 queued |",
         "--only pass --runs full": "after `settle` | the first move |",
-        "--only queries streams --runs full": "A write with 1 streams, among 2 jobs |",
+        "--only queries streams --runs full": "A write with 1 streams, among 1 jobs |",
     }
     with ThreadPoolExecutor() as pool:  # They mostly wait.
         tables = list(pool.map(lambda args: tiny(*args.split()), expected))
