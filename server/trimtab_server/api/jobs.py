@@ -59,10 +59,12 @@ async def read_job(call: Call) -> object:
 async def read_summary(call: Call) -> object:
     await watch_job(call, Allocation, JobRecord)
 
-    async def summary() -> object:  # it counts the job's children, which may be very many
+    async def summary() -> object:
         return summary_json(call.state, find_job(call)) | {"ModifyIndex": call.index}
 
-    return await shared(call, summary)
+    # It counts the job's children, which may be very many. Without any, sharing only delays it.
+    has_children = call.state.jobs.of(find_job(call).key)
+    return await (shared(call, summary) if has_children else summary())
 
 
 @routes.get("/v1/job/{id:.+}/versions", READ)

@@ -79,7 +79,10 @@ class Signal:
             self._waiters.discard(waiter)
 
     def send(self) -> None:
-        self._turns.wake(self._waiters)
+        if len(self._waiters) == 1:  # a small read must not queue behind a crowd
+            next(iter(self._waiters)).set()
+        else:
+            self._turns.wake(self._waiters)
 
 
 async def ordered(
