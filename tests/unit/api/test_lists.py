@@ -1,6 +1,8 @@
 import json
 
-from trimtab_server.api import lists, turns
+from tests.support import wait_for
+from trimtab_server.api import lists, services, turns
+from trimtab_shared.model.allocation import ServiceInstance
 
 
 def pages(api, path, **query):
@@ -87,3 +89,22 @@ def test_search_finds_ids_by_their_start_and_names_by_any_part(api):
     assert named["nodes"] == [{"ID": "worker-web", "Scope": [node]}]
     assert named["jobs"] == [{"ID": "web", "Scope": ["default", "web"]}]
     assert api.refusal("PUT", "/v1/search", {"Context": "things"})[0] == 400
+
+
+def test_services_are_listed_filtered_and_chosen_alike_in_any_steps(api, monkeypatch):
+    api.add_node(memory=10**6)
+    api.run("web", count=12)
+    wait_for(lambda: len(api.plane.state.allocs) == 12)
+    for port, alloc in enumerate(api.get("/v1/allocations")):
+        tags = ("odd" if port % 2 else "even",)
+        api.report(alloc, "running", services=(ServiceInstance("web", "h", port, tags=tags),))
+    assert api.get("/v1/services") == [
+        {"Namespace": "default", "Services": [{"ServiceName": "web", "Tags": ["even", "odd"]}]}
+    ]
+    assert len(api.get("/v1/job/web/services")) == 12
+    odd = api.get("/v1/service/web", filter="odd in Tags")
+    assert sorted(each["Port"] for each in odd) == [1, 3, 5, 7, 9, 11]
+    chosen = api.get("/v1/service/web", filter="odd in Tags", choose="2|key")
+    assert [each in odd for each in chosen] == [True, True]
+    monkeypatch.setattr(services, "SELECTED_AT_ONCE", 0)
+    assert api.get("/v1/service/web", filter="odd in Tags", choose="2|key") == chosen
