@@ -77,8 +77,8 @@ def optimum(layout):
 
 
 def _add_group(program, layout, group, nodes):
-    spec, total = group.profile.group, len(group.copies)
-    now = Counter(group.rows().tolist())
+    spec, total = group.profile.group, len(group.allocs)
+    now = Counter(group.rows())
     distinct = any(c.operand == "distinct_hosts" for c in spec.constraints)
     on, in_datacenter = {}, defaultdict(list)
     for row, node in nodes.items():

@@ -6,7 +6,8 @@ from tests.benchmarks.optimum import optimum
 from tests.simulation.cost import cost_of
 from tests.simulation.jobs import DISTINCT, STICKY, block, job, on_meta
 from tests.simulation.simulation import Simulation
-from trimtab_server.scheduler.layout import Layout
+from trimtab_server.scheduler.rebalance.layout import Layout
+from trimtab_server.state.draft import Draft
 from trimtab_shared.model.settings import ControlSettings, RebalanceSettings
 
 CLUSTERS = 300
@@ -68,8 +69,7 @@ def _generate(sim):
 
 
 def _layout(sim):
-    with sim.server.plane.what_if() as draft:
-        return Layout(draft)
+    return Layout(Draft(sim.state, sim.server.plane.moment()))
 
 
 def _same(cost, best):

@@ -23,7 +23,7 @@ def cost_of(layout):
     misplaced = one_host = wishes = datacenters = hosts = 0
     for group in layout.chosen():
         spec = group.profile.group
-        nodes = [layout.fleet.node(row) for row in group.rows().tolist()]
+        nodes = [layout.fleet.node(row) for row in group.rows()]
         on_host = Counter(node.key for node in nodes)
         in_datacenter = Counter(node.info.datacenter for node in nodes)
         misplaced += _misplaced(spec, nodes)

@@ -89,9 +89,8 @@ class Rules:
         for job in jobs:
             self._check_slots(state.jobs[job])
 
-    def planned(self, plan):
-        (layout,) = plan.args
-        before, moves = cost_of(layout), plan()
+    def planned(self, plan_moves, layout, *args):
+        before, moves = cost_of(layout), plan_moves(layout, *args)
         after = cost_of(layout)
         self.require(6, not moves or after < before, f"a plan takes {before} to {after}")
         return moves

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from tests.simulation.clock import WallClock, now
 from trimtab_server.control.plane import ControlPlane
-from trimtab_server.scheduler.rebalance import plan_moves
 from trimtab_server.state.codec import decode_state, encode_record
 from trimtab_server.state.errors import Refused
 from trimtab_server.store import MemoryStore, StoreError
@@ -20,6 +19,7 @@ class Server:
         self.clock = WallClock()
         self.store = MemoryStore()
         self.plane = None
+        self.limits = None  # of its scheduler, from its next start
         self.running = False
         self.commit_seconds = 0.002
         self.disk_is_full = False
@@ -37,7 +37,9 @@ class Server:
     def start(self):
         if not self.running:
             self.running = True
-            self.plane = ControlPlane(self.store, self.settings, b"k" * 32, _World(self))
+            self.plane = ControlPlane(
+                self.store, self.settings, b"k" * 32, _World(self), self.limits
+            )
             self.plane.subscribe(self.sim.rules.committed)
             self.sim.rules.server_started()
             self._tasks = [self.sim.spawn(self.plane.run())]
@@ -117,8 +119,10 @@ class _World:
         return result
 
     async def compute(self, call):
-        await asyncio.sleep(0.05)  # the cluster moves on while a plan is made
-        return self._server.sim.rules.planned(call) if call.func is plan_moves else call()
+        await asyncio.sleep(0.05)  # the cluster moves on meanwhile
+        return call()
+
+    trial = compute
 
     def close(self):
         pass

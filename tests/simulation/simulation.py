@@ -4,15 +4,18 @@ import asyncio
 import logging
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from random import Random
+from unittest.mock import patch
 
 from tests.simulation.clock import VirtualLoop, now
 from tests.simulation.host import Host
 from tests.simulation.rules import Rules
 from tests.simulation.server import Server
 from trimtab_server.control import jobs, nodes
-from trimtab_server.scheduler.mobility import backoff_ends
-from trimtab_server.scheduler.why import why
+from trimtab_server.scheduler.explain.why import why
+from trimtab_server.scheduler.placement.move_policy import backoff_ends
+from trimtab_server.scheduler.rebalance import plan
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.settings import ControlSettings
 
@@ -34,6 +37,8 @@ class Simulation:
         self._loop.set_exception_handler(lambda _, context: self.rules.fault(context))
         for name in ("trimtab_server", "trimtab_agent"):
             self._watch_log(logging.getLogger(name))
+        checked = partial(self.rules.planned, plan.plan_moves)
+        self._exits.enter_context(patch.object(plan, "plan_moves", checked))
         self.server.start()
         self.until(lambda: self.server.listening)
         return self
@@ -141,8 +146,7 @@ class Simulation:
         return self.state.deployments.latest(self.job(name).key)
 
     def why(self, name):
-        with self.server.plane.what_if() as draft:
-            return why(draft, self.job(name)).groups[0]
+        return self.finish(self.server.plane.trials.run(why, self.job(name).key)).groups[0]
 
     def processes(self, name=None):
         """Each with its host. These are facts, whatever the server believes."""

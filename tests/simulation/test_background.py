@@ -115,11 +115,14 @@ def test_a_job_that_waits_to_be_scheduled_is_not_collected(sim):
     sim.do(jobs.deregister, "default", "cron")
     sim.until(lambda: sim.job("report").status == sim.job("cron").status == "dead")
     keys = [sim.job("report").key, sim.job("cron").key]
-    with sim.server.plane.what_if() as draft:
+
+    def collect_before_scheduling(draft):
         evaluate(draft, keys[0], "job-register")
         jobs.register(draft, job("cron", type="batch", job=HOURLY))
         collect._collect_piece(draft, collect._collect_job, keys, force=True)
-        assert sorted(draft.state.jobs) == keys
+        return sorted(draft.state.jobs)
+
+    assert sim.finish(sim.server.plane.trials.run(collect_before_scheduling)) == keys
 
 
 def test_periodic_jobs_that_are_due_together_launch_in_bounded_commits(sim, monkeypatch):

@@ -1,7 +1,7 @@
 from tests.simulation.clock import now
 from tests.simulation.jobs import CHECKED, DISTINCT, STICKY, STOP_FIRST, block, job
 from trimtab_server.control import nodes
-from trimtab_server.scheduler.drain import drain_blockers
+from trimtab_server.scheduler.reconcile.drain import drain_blockers
 
 
 def drained(sim, host):

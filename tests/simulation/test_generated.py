@@ -7,7 +7,10 @@ from tests.simulation.scenario import play
 from tests.support.soak import trials
 from trimtab_agent.core import admission
 from trimtab_server.control.liveness import Liveness
-from trimtab_server.scheduler import group, moves, rebalance, slots
+from trimtab_server.scheduler.placement import moves
+from trimtab_server.scheduler.placement.fit import Fit
+from trimtab_server.scheduler.rebalance import load
+from trimtab_server.scheduler.reconcile import slots
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.room import Room
 
@@ -43,15 +46,23 @@ def test_a_seed_replays_exactly():
     assert starts() == starts() != []
 
 
+def any_move(search, group, source):
+    """Sends the allocation to the most loaded node that has the capacity."""
+    layout = search.layout
+    alloc = layout.view(group).next_to_move(source)
+    fullest = layout.load.used[1] == layout.load.used[1].max()
+    return alloc and search.best_for(group, alloc, fullest)
+
+
 SABOTAGE = {
-    1: (Room, "holds", lambda *_: True),
+    1: (Room, "free_on", lambda *_: 10**9),
     2: (admission, "system_jobs_are_starting", lambda _: False),
     3: (slots, "_keep_one", lambda draft, profile, rivals: rivals[0]),
     4: (moves, "_outcome", lambda *_: "done"),
     5: (Profile, "mobility", "start_first"),
-    6: (rebalance, "ROUNDING", -1000),
+    6: (load, "_gain", any_move),
     7: (Liveness, "heard", lambda *_: None),
-    8: (group, "shortfall", lambda *_: None),
+    8: (Fit, "failure", lambda *_: None),
 }
 
 

@@ -13,7 +13,7 @@ from trimtab_server.control import nodes, variables
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.control.sealing import unseal
 from trimtab_server.control.sessions import Session
-from trimtab_server.scheduler.silence import is_disk_given_up
+from trimtab_server.scheduler.reconcile.down_nodes import is_disk_given_up
 from trimtab_server.state import catalogue
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
 from trimtab_server.state.records.acl import AclPolicy

@@ -12,7 +12,8 @@ from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json, timestamp
 from trimtab_server.api.views.plan import annotated_diff, outcome_json
 from trimtab_server.control import jobs
-from trimtab_server.scheduler.preview import preview
+from trimtab_server.scheduler.explain.preview import preview
+from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Refused
 from trimtab_server.state.records.job import Submission
 from trimtab_shared.cron import next_launch
@@ -94,21 +95,23 @@ async def plan(call: Call) -> object:
     body = await call.body(JobBody)
     checked = await _checked(call, body)
     admit_volumes(call, checked.job)
-    spec, state = checked.job, call.state
+    answer = await call.plane.trials.run(_plan, checked.job, body.diff, call.caller.is_management)
+    return answer | {"Warnings": "\n".join(checked.warnings)}
+
+
+def _plan(draft: Draft, spec: Job, with_diff: bool, privileged: bool) -> dict[str, object]:
+    state = draft.state
     job = state.job(spec.namespace, spec.id)
     old = state.current(job) if job else None
-    with call.plane.what_if() as draft:
-        receipt = jobs.register(draft, spec, privileged=call.caller.is_management)
-        new = state.current(state.jobs[receipt.job])
-        outcome = preview(draft, spec)
-        answer = outcome_json(state, spec, outcome)
+    receipt = jobs.register(draft, spec, privileged=privileged)
+    new = state.current(state.jobs[receipt.job])
+    outcome = preview(draft, spec)
     periodic = spec.periodic
     launch = next_launch(periodic, draft.now) if periodic and periodic.enabled else None
-    return answer | {
-        "Diff": annotated_diff(old, new, outcome) if body.diff else None,
+    return outcome_json(state, spec, outcome) | {
+        "Diff": annotated_diff(old, new, outcome) if with_diff else None,
         "JobModifyIndex": old.create_index if old else 0,
         "NextPeriodicLaunch": timestamp(launch),
-        "Warnings": "\n".join(checked.warnings),
         "Index": state.index,
     }
 

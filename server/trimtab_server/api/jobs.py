@@ -15,7 +15,7 @@ from trimtab_server.api.views.base import Json
 from trimtab_server.api.views.deployment import deployment_json
 from trimtab_server.api.views.evaluation import eval_json
 from trimtab_server.api.views.job import job_json, job_stub, summary_json
-from trimtab_server.scheduler.why import why
+from trimtab_server.scheduler.explain.why import why
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.allocation import Allocation
@@ -147,8 +147,7 @@ async def list_actions(call: Call) -> object:
 async def explain(call: Call) -> object:
     job = find_job(call)
     node = _named_node(call.state, call.text("node")) if call.text("node") else None
-    with call.plane.what_if() as draft:
-        return why(draft, job, node)
+    return await call.plane.trials.run(why, job.key, node)
 
 
 def _deployments(call: Call) -> list[Deployment]:

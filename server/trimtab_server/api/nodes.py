@@ -15,7 +15,7 @@ from trimtab_server.api.views.base import Json
 from trimtab_server.api.views.job import job_stub
 from trimtab_server.api.views.node import node_json, node_resources, node_stub
 from trimtab_server.control import nodes
-from trimtab_server.scheduler.drain import drain_blockers
+from trimtab_server.scheduler.reconcile.drain import drain_blockers
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.job import JobRecord

@@ -1,15 +1,12 @@
-"""Capacity is worked out on demand, on another thread, and for a bounded share of the time."""
+"""Capacity is worked out on demand, on a snapshot, and for a bounded share of the time."""
 
 import asyncio
 import logging
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
-from trimtab_server.control.world import World
-from trimtab_server.scheduler.capacity import assess, records_to_assess
+from trimtab_server.control.trials import Trials
+from trimtab_server.scheduler.capacity.assess import assess
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Moment
 from trimtab_server.state.errors import Unavailable
 from trimtab_shared.model.capacity import Capacity
 
@@ -24,10 +21,9 @@ USABLE_SECONDS = 300.0
 
 
 class CapacityAdvisor:
-    def __init__(self, state: State, world: World, moment: Callable[[], Moment]) -> None:
+    def __init__(self, state: State, trials: Trials) -> None:
         self._state = state
-        self._world = world
-        self._moment = moment
+        self._trials = trials
         self._last: Capacity | None = None
         self._last_at = 0.0
         self._wanted = asyncio.Event()
@@ -53,15 +49,12 @@ class CapacityAdvisor:
     async def run(self) -> None:
         while await self._wanted.wait():
             started = _now()
-            # One seed, so that one state has one answer.
-            work = partial(assess, records_to_assess(self._state), self._moment()._replace(seed=0))
             try:
-                self._last = await self._world.compute(work)
+                self._last = await self._trials.run(assess)
                 self._last_at, rest = _now(), (_now() - started) * REST_RATIO
             except Exception:
                 log.exception("could not work out capacity")
                 self._last, rest = None, LONGEST_REST_SECONDS
-            del work  # it holds every record as it was
             self._wanted.clear()
             async with self._done:
                 self._done.notify_all()

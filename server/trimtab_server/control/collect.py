@@ -6,8 +6,8 @@ from itertools import islice
 
 from trimtab_server.control import acl, nodes
 from trimtab_server.control.writer import Writer
-from trimtab_server.scheduler.history import spent_allocations, trim_versions
-from trimtab_server.scheduler.mobility import LONGEST_BACKOFF, backoff_ends
+from trimtab_server.scheduler.placement.move_policy import LONGEST_BACKOFF, backoff_ends
+from trimtab_server.scheduler.reconcile.retention import spent_allocations, trim_versions
 from trimtab_server.state.changes import add_version
 from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Draft

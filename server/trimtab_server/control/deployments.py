@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from trimtab_server.scheduler import deploy
+from trimtab_server.scheduler.reconcile import deployments
 from trimtab_server.state.changes import evaluate, touch
 from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Conflict, NotFound, Refused
@@ -27,24 +27,24 @@ def promote(draft: Draft, deployment_id: str, groups: Collection[str] = ()) -> R
         raise Conflict("the deployment has no canaries to promote")
     for name in names:
         healthy, needed = (
-            deploy.healthy_canaries(draft.state, deployment, name),
+            deployments.healthy_canaries(draft.state, deployment, name),
             deployment.groups[name].canaries,
         )
         if healthy < needed:
             raise Conflict(f'group "{name}" has {healthy} of {needed} canaries healthy')
-    deploy.promote(draft, deployment, names)
+    deployments.promote(draft, deployment, names)
     return _receipt(draft, deployment)
 
 
 def fail(draft: Draft, deployment_id: str) -> Receipt:
     deployment = _find_active(draft, deployment_id)
-    reverted = deploy.fail(draft, deployment, "An operator failed it", deployment.groups)
+    reverted = deployments.fail(draft, deployment, "An operator failed it", deployment.groups)
     return _receipt(draft, deployment, reverted)
 
 
 def pause(draft: Draft, deployment_id: str, paused: bool) -> Receipt:
     deployment = _find_active(draft, deployment_id)
-    deploy.set_paused(draft, deployment, paused)
+    deployments.set_paused(draft, deployment, paused)
     return _receipt(draft, deployment)
 
 
@@ -61,7 +61,7 @@ def set_health(
     reverted = None
     if unhealthy:
         why = "An operator marked allocations unhealthy"
-        reverted = deploy.fail(draft, deployment, why, deployment.groups)
+        reverted = deployments.fail(draft, deployment, why, deployment.groups)
     return _receipt(draft, deployment, reverted)
 
 

@@ -1,7 +1,6 @@
 """The control plane, assembled: what the API and the agents' links talk to."""
 
 import asyncio
-from contextlib import AbstractContextManager
 from functools import partial
 
 from trimtab_server.control import settings as settings_commands
@@ -13,10 +12,12 @@ from trimtab_server.control.loops import keep_running
 from trimtab_server.control.periodic import launch_periodically
 from trimtab_server.control.rebalancer import Rebalancer
 from trimtab_server.control.sessions import Sessions
+from trimtab_server.control.trials import Trials
 from trimtab_server.control.world import World
 from trimtab_server.control.writer import Writer
+from trimtab_server.scheduler.schedule import SchedulerLimits
 from trimtab_server.state.codec import decode_state
-from trimtab_server.state.draft import Draft, Moment, drafting
+from trimtab_server.state.draft import Draft, Moment
 from trimtab_server.store import Store
 from trimtab_shared.model.settings import ControlSettings
 
@@ -30,20 +31,24 @@ class ControlPlane:
         settings: ControlSettings,
         encryption_key: bytes,
         world: World | None = None,
+        limits: SchedulerLimits | None = None,
     ) -> None:
         self.settings = settings
         self.encryption_key = encryption_key
         self.world = world or World()
         self.state = decode_state(store.load())
-        self.writer = Writer(self.state, store, self.world, self.moment)
+        self.writer = Writer(
+            self.state, store, self.world, self.moment, limits or SchedulerLimits()
+        )
         self.submit = self.writer.submit
         self.subscribe = self.writer.subscribe
         self.liveness = Liveness(self.state, self.writer, lambda: self.settings)
         self.sessions = Sessions(
             self.state, self.writer, self.liveness, lambda: self.settings, self.world.now()
         )
-        self.rebalancer = Rebalancer(self.state, self.writer, self.world, self.moment)
-        self.capacity = CapacityAdvisor(self.state, self.world, self.moment)
+        self.trials = Trials(self.state, self.writer, self.world, self.moment)
+        self.rebalancer = Rebalancer(self.state, self.writer, self.trials, self.moment)
+        self.capacity = CapacityAdvisor(self.state, self.trials)
         self.counters = Counters()
         self.subscribe(self.counters.on_commit)
         self.ready = asyncio.Event()  # set once the file's settings are in force
@@ -51,10 +56,6 @@ class ControlPlane:
     def moment(self) -> Moment:
         now = self.world.now()
         return Moment(now, self.world.seed(), self.settings, now + self.liveness.grace_left())
-
-    def what_if(self) -> AbstractContextManager[Draft]:
-        """A draft that is never stored."""
-        return drafting(self.state, self.moment())
 
     async def run(self) -> None:
         try:
@@ -65,6 +66,7 @@ class ControlPlane:
                 for name, loop in (
                     ("liveness", self.liveness.run),
                     ("reports", self.sessions.run),
+                    ("trials", self.trials.keep_up),
                     ("rebalancing", self.rebalancer.run),
                     ("capacity", self.capacity.run),
                     ("garbage collection", partial(collect_periodically, self.writer)),

@@ -1,6 +1,6 @@
 """When to rebalance, and seeing a pass through.
 
-A pass plans on another thread, starts its moves as their budgets allow, and plans again until
+A pass plans on a snapshot, starts its moves as their budgets allow, and plans again until
 nothing is left. Only the moves in flight are stored: after a restart the rest is planned anew.
 """
 
@@ -9,19 +9,16 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 
 from msgspec.structs import replace
 
-from trimtab_server.control.world import World
+from trimtab_server.control.trials import Trials
 from trimtab_server.control.writer import Writer
-from trimtab_server.scheduler.advice import describe_all, present
-from trimtab_server.scheduler.execute import start_planned
-from trimtab_server.scheduler.layout import Layout
-from trimtab_server.scheduler.mobility import UNSETTLED
-from trimtab_server.scheduler.rebalance import PlannedMove, plan_moves
+from trimtab_server.scheduler.rebalance.layout import LayoutCache
+from trimtab_server.scheduler.rebalance.plan import PlannedMove, Proposal, propose
+from trimtab_server.scheduler.rebalance.start import start_planned
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Moment, Plan, drafting
+from trimtab_server.state.draft import Moment, Plan
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.cluster import Settings
 from trimtab_server.state.records.node import Node
@@ -49,9 +46,9 @@ class _Pass:
     in_flight: dict[int, int] = field(default_factory=dict)  # a move's key -> its position
     idle_plans: int = 0  # how many were made since a move last started
 
-    def extend(self, planned: list[PlannedMove], described: list[MoveInfo]) -> None:
-        self.waiting = dict(enumerate(planned, len(self.moves)))
-        self.moves += described
+    def extend(self, proposal: Proposal) -> None:
+        self.waiting = dict(enumerate(proposal.moves, len(self.moves)))
+        self.moves += proposal.report.moves
         self.idle_plans += 1
 
     def mark(self, position: int, status: str) -> None:
@@ -65,11 +62,12 @@ class _Pass:
 
 class Rebalancer:
     def __init__(
-        self, state: State, writer: Writer, world: World, moment: Callable[[], Moment]
+        self, state: State, writer: Writer, trials: Trials, moment: Callable[[], Moment]
     ) -> None:
         self._state = state
         self._writer = writer
-        self._world = world
+        self._trials = trials
+        self._cache = LayoutCache()  # only trials touch it
         self._moment = moment
         self._pass: _Pass | None = None
         self._news = asyncio.Event()
@@ -78,7 +76,10 @@ class Rebalancer:
         self._changes: tuple[float, float] | None = None  # the first and the last, since a plan
         self._retry_at: float | None = None
         self._shown_until = 0.0
-        self._unsettled: set[int] = set()  # jobs that the last plan had to leave out
+        self._unhealthy: set[int] = set()  # jobs that the last plan had to leave out
+        self._healthy_since: set[int] = set()  # jobs with news of health since planning began
+        self._planning = 0  # how many plans are being made
+        self._at_rest_index: int | None = None  # of a state in which there was nothing to move
         self._outcomes: dict[int, str] = {}
         writer.subscribe(self._on_commit)
 
@@ -89,18 +90,16 @@ class Rebalancer:
 
     async def request(self, job: int | None, dry_run: bool) -> RebalancePlan:
         """An operator's pass runs even where automatic ones are turned off."""
-        layout = self._layout(job) if dry_run else self._layout_for_pass(job)
-        used = layout.fleet.room.used.copy()
-        planned = await self._world.compute(partial(plan_moves, layout))
-        plan = await self._world.compute(partial(present, layout, planned, used))
-        if not dry_run:
-            async with self._turn:
-                self._pass = self._take_over(job)
-                self._pass.extend(planned, list(plan.moves))
-                if not self._pass.moves:
-                    self._finish(self._pass)
-            self._news.set()
-        return plan
+        if dry_run:
+            return (await self._trials.run(propose, job, self._cache, in_full=True)).report
+        proposal = await self._propose(job, in_full=True)
+        async with self._turn:
+            self._pass = self._take_over(job)
+            self._pass.extend(proposal)
+            if not self._pass.moves:
+                self._finish(self._pass)
+        self._news.set()
+        return proposal.report
 
     def progress(self) -> RebalanceProgress:
         last = self._pass or _Pass(None, asked_for=False, started=0)
@@ -132,7 +131,7 @@ class Rebalancer:
 
     def _take_over(self, job: int | None) -> _Pass:
         """An operator's pass. It sees through the moves in flight of the one that it ends."""
-        old, new = self._pass, _Pass(job, asked_for=True, started=self._world.now())
+        old, new = self._pass, _Pass(job, asked_for=True, started=self._moment().now)
         if old is None or old.finished:
             return new
         for key, position in old.in_flight.items():
@@ -151,11 +150,13 @@ class Rebalancer:
             self._note_outcomes(current)
         if self._why_paused():
             return 1.0
+        if self._writer.is_behind:
+            return 0.1  # work that has no place yet gets free capacity first
         if current is None:
             wait = self._next_pass() - _now() if enabled else 3600.0
             if wait > 0:
                 return wait
-            current = _Pass(None, asked_for=False, started=self._world.now())
+            current = _Pass(None, asked_for=False, started=self._moment().now)
             if not await self._plan(current):
                 self._last_pass = _now()
                 return 0
@@ -193,27 +194,35 @@ class Rebalancer:
             return "many nodes are silent"
         return ""
 
-    def _layout(self, job: int | None) -> Layout:
-        with drafting(self._state, self._moment()) as draft:
-            return Layout(draft, job)
-
-    def _layout_for_pass(self, job: int | None) -> Layout:
-        """A pass takes in all that has changed so far, and notes what to come back for."""
-        layout = self._layout(job)
+    async def _propose(self, job: int | None, *, in_full: bool = False) -> Proposal:
+        """A plan for a pass. It takes in all changes so far, and notes what to come back for."""
+        index = self._state.index
         if job is None:
             self._changes = self._retry_at = None
-            self._unsettled = {g.profile.job for g in layout.chosen() if g.stays == UNSETTLED}
-        if layout.retry_at is not None:
-            self._retry_at = _now() + (layout.retry_at - self._world.now()) / SECOND
-        return layout
+        self._planning += 1
+        try:
+            proposal = await self._trials.run(propose, job, self._cache, in_full=in_full)
+        finally:
+            self._planning -= 1
+        if not proposal.unhealthy_jobs.isdisjoint(self._healthy_since):
+            self.nudge()
+        if not self._planning:
+            self._healthy_since.clear()
+        if job is None:
+            self._unhealthy = proposal.unhealthy_jobs
+            self._at_rest_index = index if proposal.is_final and not proposal.moves else None
+        if proposal.retry_at is not None:
+            self._retry_at = _now() + (proposal.retry_at - self._moment().now) / SECOND
+        return proposal
 
     async def _plan(self, current: _Pass) -> bool:
-        layout = self._layout_for_pass(current.job)
-        planned = await self._world.compute(partial(plan_moves, layout))
-        current.extend(planned, list(describe_all(layout, planned)))
-        if planned:
-            log.info("rebalance: moves planned: %d", len(planned))
-        return bool(planned)
+        if self._at_rest_index == self._state.index and not self._changes:
+            return False
+        proposal = await self._propose(current.job)
+        current.extend(proposal)
+        if proposal.moves:
+            log.info("rebalance: moves planned: %d", len(proposal.moves))
+        return bool(proposal.moves)
 
     async def _start_moves(self, current: _Pass) -> None:
         if not current.waiting:
@@ -237,7 +246,7 @@ class Rebalancer:
 
     def _finish(self, current: _Pass) -> None:
         current.drop_waiting()
-        current.finished = self._world.now()
+        current.finished = self._moment().now
         self._last_pass = _now()
         if current.asked_for:
             self._shown_until = _now() + SHOWN_FOR
@@ -253,14 +262,12 @@ class Rebalancer:
                     self.nudge()
             elif isinstance(new, Settings):
                 self.nudge()
-            elif (
-                isinstance(new, Allocation)
-                and new.job in self._unsettled
-                and new.ready
-                and new.healthy is not None
-            ):
-                self._unsettled.discard(new.job)
-                self.nudge()
+            elif isinstance(new, Allocation) and new.ready and new.healthy is not None:
+                if self._planning:
+                    self._healthy_since.add(new.job)
+                if new.job in self._unhealthy:
+                    self._unhealthy.discard(new.job)
+                    self.nudge()
 
 
 def _offer(node: Node) -> tuple[object, ...]:

@@ -15,6 +15,7 @@ class World:
 
     def __init__(self) -> None:
         self._store_thread = ThreadPoolExecutor(1, thread_name_prefix="store")
+        self._trial_thread = ThreadPoolExecutor(1, thread_name_prefix="trial")
 
     def now(self) -> int:
         return time.time_ns()
@@ -32,6 +33,11 @@ class World:
     async def compute(self, call: Callable[[], T]) -> T:
         return await asyncio.to_thread(call)
 
+    async def trial(self, call: Callable[[], T]) -> T:
+        """`compute`, always on one thread, so that its memory is used again."""
+        return await asyncio.get_running_loop().run_in_executor(self._trial_thread, call)
+
     def close(self) -> None:
         """Waits for a commit that is under way, so that the store can be closed."""
         self._store_thread.shutdown()
+        self._trial_thread.shutdown(wait=False)

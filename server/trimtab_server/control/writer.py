@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from trimtab_server.control.alarms import Alarms
 from trimtab_server.control.clock import StepDetector, shift_deadlines
 from trimtab_server.control.world import World
-from trimtab_server.scheduler.schedule import schedule
+from trimtab_server.scheduler.schedule import Scheduler, SchedulerLimits
 from trimtab_server.state.cluster import State
 from trimtab_server.state.codec import encode_plan
 from trimtab_server.state.draft import Draft, Moment, Plan, drafting
@@ -27,8 +28,9 @@ Listener = Callable[[Plan], None]
 RETRY_SECONDS = 1.0
 # Alarms are wall-clock times, and that clock may be stepped while we sleep.
 CLOCK_CHECK_SECONDS = 5.0
-# Bounds how long one batch keeps the event loop from heartbeats and reads.
-BATCH_STEPS = 5_000
+# With the scheduler's slice, this bounds how long a commit keeps the event loop from other work.
+COMMANDS_EFFORT = 5_000
+COMMAND_EFFORT = 30  # of one, beside its steps
 
 
 class _Queued(NamedTuple):
@@ -38,23 +40,38 @@ class _Queued(NamedTuple):
 
 class Writer:
     def __init__(
-        self, state: State, store: Store, world: World, moment: Callable[[], Moment]
+        self,
+        state: State,
+        store: Store,
+        world: World,
+        moment: Callable[[], Moment],
+        limits: SchedulerLimits,
     ) -> None:
         self._state = state
         self._store = store
         self._world = world
         self._moment = moment
-        self._queue: list[_Queued] = []
+        self._queue: deque[_Queued] = deque()
+        self._scheduler = Scheduler(state, limits, _log_scheduling_error)
         self._alarms = Alarms()
         self._work = asyncio.Event()
         self._listeners: list[Listener] = []
         self._stopped = False
         self.failure = ""  # why the last commit failed; empty when it did not
+        self.effort = 0  # of all commits so far: see `Draft.effort`
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether jobs await their turn to be scheduled."""
+        return self._scheduler.has_work
 
     def submit(
         self, command: Callable[Concatenate[Draft, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
-        """Queue a command. Its result comes when it, and the scheduling after it, are durable."""
+        """Queue a command. Its result comes when it is durable.
+
+        The scheduling that it calls for is in the same commit, unless other work is ahead of it.
+        """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if self._stopped:
             future.set_exception(Unavailable("the server is stopping"))
@@ -80,52 +97,60 @@ class Writer:
 
     async def run(self) -> None:
         clock = StepDetector(self._world, self._state.header.time)
-        self._wake_all()  # alarms are not stored
+        self._scheduler.look_at_everything()  # neither its queue nor timers are stored
         batch: list[_Queued] = []
         try:
             while True:
                 await self._until_work(clock)
-                batch, self._queue = self._queue, []
                 await self._commit(batch, clock)
+                batch.clear()
         finally:
             self._stopped = True
             _fail([*batch, *self._queue], Unavailable("the server is stopping"))
 
-    def _wake_all(self) -> None:
-        """One look at everything sets every alarm anew."""
-        self._alarms.set(dict.fromkeys([*self._state.jobs, *self._state.draining], 0))
-
     async def _until_work(self, clock: StepDetector) -> None:
-        await asyncio.sleep(0)  # a batch with nothing to store must still let others run
-        while not self._queue and (wait := self._alarms.wait(self._world.now())) > 0:
-            self._work.clear()
-            nap = min(wait / SECOND, CLOCK_CHECK_SECONDS)
-            timer = asyncio.get_running_loop().call_later(nap, self._work.set)
-            await self._work.wait()
-            timer.cancel()
+        await asyncio.sleep(0)  # a slice with nothing to store must still let others run
+        if self.failure:
+            if not self._queue:
+                await self._sleep(RETRY_SECONDS)
+            return
+        while not (self._queue or self._scheduler.has_work):
+            if (wait := self._alarms.wait(self._world.now())) <= 0:
+                return
+            await self._sleep(min(wait / SECOND, CLOCK_CHECK_SECONDS))
             if clock.step():
                 return
 
+    async def _sleep(self, seconds: float) -> None:
+        """A new command ends it early."""
+        self._work.clear()
+        timer = asyncio.get_running_loop().call_later(seconds, self._work.set)
+        await self._work.wait()
+        timer.cancel()
+
     async def _commit(self, batch: list[_Queued], clock: StepDetector) -> None:
+        """Runs some commands, which it moves to `batch`, and then one slice of scheduling."""
         moment = self._moment()
         if step := clock.step():
-            self._wake_all()
-        due = self._alarms.take(moment.now)
+            self._scheduler.look_at_everything()  # which sets every timer anew
         try:
             with drafting(self._state, moment) as draft:
                 if step:
                     shift_deadlines(draft, step)
                 answers = self._run_commands(draft, batch)
-                schedule(draft, due, on_error=_log_scheduling_error)
+                self._scheduler.run(draft, self._alarms.take(moment.now))
+                if self.failure:  # only a write can show that the store works again
+                    draft.update(self._state.header)
                 plan = draft.plan()
+                self.effort += draft.effort
             if plan.steps:
                 await self._world.store(partial(self._store.commit, *encode_plan(plan)))
                 self.failure = ""
         except Exception as error:
             if str(error) != self.failure:
                 log.error("commit failed: %s", error, exc_info=not isinstance(error, StoreError))
-            self.failure = str(error)
-            self._alarms.set(dict.fromkeys(due, moment.now + int(RETRY_SECONDS * SECOND)))
+            self.failure = str(error) or type(error).__name__
+            self._scheduler.look_at_everything()
             fate = "may or may not have been" if isinstance(error, StoreAway) else "was not"
             _fail(batch, Unavailable(f"the change {fate} stored: {error}"))
             return
@@ -141,11 +166,13 @@ class Writer:
                 answer()
 
     def _run_commands(self, draft: Draft, batch: list[_Queued]) -> list[Callable[[], None]]:
-        """Runs as many as fit in one batch, and puts the rest back at the head of the queue."""
+        """Returns, for each command that it has run, the function that hands over its result."""
         answers: list[Callable[[], None]] = []
-        for command, future in batch:
-            if len(draft.steps) > BATCH_STEPS:
-                break
+        end = draft.effort + COMMANDS_EFFORT
+        while self._queue and draft.effort < end:
+            batch.append(self._queue.popleft())
+            command, future = batch[-1]
+            draft.effort += COMMAND_EFFORT
             before = draft.savepoint()
             try:
                 answers.append(partial(future.set_result, command(draft)))
@@ -154,8 +181,6 @@ class Writer:
                 if not isinstance(error, Refused):
                     log.exception("a command failed")
                 answers.append(partial(future.set_exception, error))
-        self._queue[:0] = batch[len(answers) :]
-        del batch[len(answers) :]
         return answers
 
     def _publish(self, plan: Plan) -> None:

@@ -1,43 +1,199 @@
-"""The scheduler's way in: draw every consequence of a draft's changes, and of the time."""
+"""The scheduler's way in: act on a transaction's changes and on timers, a slice at a time."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
 
-from trimtab_server.scheduler.agenda import Agenda
-from trimtab_server.scheduler.drain import advance_drain
-from trimtab_server.scheduler.reconcile import reconcile
-from trimtab_server.state.draft import Draft
+from trimtab_server.scheduler.placement.make_room import RETRY_TIMER
+from trimtab_server.scheduler.placement.placer import Refusals
+from trimtab_server.scheduler.queue.retries import (
+    RetryHolders,
+    RetryOnFreedNodes,
+    RetryOutdatedReasons,
+    RetryWithMoves,
+)
+from trimtab_server.scheduler.queue.triggers import Triggers
+from trimtab_server.scheduler.queue.work_queue import WorkQueue
+from trimtab_server.scheduler.reconcile.drain import advance_drain
+from trimtab_server.scheduler.reconcile.job import effort_to_read, reconcile
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft, EffortSpent
+from trimtab_server.state.waiting import LAST_POSITION
 from trimtab_shared.model.base import SECOND
 
 RETRY_AFTER_ERROR = 10 * SECOND
+# A job that comes up more often than this in a second waits for the next one, so that no mistake
+# of ours can keep the scheduler busy for ever.
+MOST_VISITS = 50
+# In a larger cluster, news of health alone is gathered for a moment before anything looks at it.
+PROMPT_UP_TO_ALLOCATIONS = 1_000
+DELAY_PER_ALLOCATION = SECOND // 100_000
+LONGEST_DELAY = 2 * SECOND
+# Searching for moves on behalf of a long queue takes about a twentieth of the time at the most.
+PAUSE_PER_EFFORT = 20 * SECOND // 1_000_000
+SHORTEST_PAUSE, LONGEST_PAUSE = SECOND // 10, 30 * SECOND
+# While no more jobs wait than this, all are tried after each change, so their figures are exact.
+SHORT_QUEUE = 50
 
 
-def schedule(
-    draft: Draft,
-    due: Iterable[int] = (),
-    on_error: Callable[[str, Exception], None] | None = None,
-    since: int = 0,
-) -> None:
-    """`due` are the jobs and nodes whose alarms have rung; `since`, the first step that is news.
+class SchedulerLimits(NamedTuple):
+    slice_effort: float = 8_000  # for each commit
+    short_queue: int = SHORT_QUEUE
 
-    With `on_error`, a job that cannot be scheduled is left as it was and holds up no other.
-    """
-    state = draft.state
-    if state.scheduler.pause_eval_broker:
-        return
-    agenda = Agenda(draft)
-    agenda.add(due)
-    agenda.notice(draft.steps[since:])
-    while (key := agenda.next()) is not None:
+
+class _Source(Protocol):
+    def next_position(self) -> int: ...
+    def take(self, draft: Draft) -> int | None: ...
+
+
+def schedule(draft: Draft, keys: Iterable[int] = (), since: int = 0) -> None:
+    """Draw every consequence of the steps from `since` on, and look at these jobs and drains."""
+    Scheduler(draft.state, SchedulerLimits(slice_effort=math.inf)).run(draft, keys, since)
+
+
+class Scheduler:
+    """What it keeps between commits is only what to look at. A new one must look at every job."""
+
+    def __init__(
+        self,
+        state: State,
+        limits: SchedulerLimits,
+        on_error: Callable[[str, Exception], None] | None = None,
+    ) -> None:
+        """With `on_error`, a job that raises stays as it was, and holds up no other."""
+        self._state = state
+        self._limits = limits
+        self._on_error = on_error
+        self._refusals = Refusals()
+        self._queue = WorkQueue()
+        self._on_freed_nodes = RetryOnFreedNodes(self._refusals)
+        self._with_moves = RetryWithMoves(self._refusals)
+        self._holders = RetryHolders()
+        self._outdated_reasons = RetryOutdatedReasons()
+        self._sources: list[_Source] = [
+            self._queue,
+            self._on_freed_nodes,
+            self._holders,
+            self._with_moves,
+            self._outdated_reasons,
+        ]
+        self._nodes_changed = False  # since the outdated reasons were last looked for
+        self._effort_on_moves = 0  # since `_with_moves` last started
+        self._visits: Counter[int] = Counter()
+        self._visits_since = 0
+
+    @property
+    def has_work(self) -> bool:
+        paused = self._state.scheduler.pause_eval_broker
+        return not paused and any(each.next_position() < LAST_POSITION for each in self._sources)
+
+    def look_at_everything(self) -> None:
+        """At a start, and whenever timers or the work of a slice may have been lost."""
+        self._queue.clear()
+        self._queue.add(self._state.jobs)
+        self._queue.add(self._state.draining)
+        self._on_freed_nodes.start(self._state, ())
+        self._with_moves.start(self._state)
+
+    def run(self, draft: Draft, keys: Iterable[int] = (), since: int = 0) -> None:
+        """Queue these keys and all that the steps from `since` on concern, and run one slice."""
+        if not self.has_work or abs(draft.now - self._visits_since) >= SECOND:
+            self._visits, self._visits_since = Counter(), draft.now
+        keys = list(keys)
+        self._queue.add(keys)
+        self._react(draft, Triggers(self._state, draft.steps[since:]))
+        if RETRY_TIMER in keys:
+            self._retry_waiting_work(draft)
+        end = draft.effort + self._limits.slice_effort
+        while not self._state.scheduler.pause_eval_broker and draft.effort < end:
+            source = min(self._sources, key=lambda each: each.next_position())
+            if source.next_position() == LAST_POSITION:
+                break
+            before = draft.effort
+            if (key := source.take(draft)) is not None:
+                self._visit(draft, key, end)
+            if source is self._with_moves:
+                self._effort_on_moves += draft.effort - before
+
+    def _visit(self, draft: Draft, key: int, end: float) -> None:
+        state = self._state
+        self._queue.discard(key)
+        self._visits[key] += 1
+        if self._visits[key] > MOST_VISITS:
+            draft.due(key, draft.now + SECOND)
+            return
         before, job = draft.savepoint(), state.jobs.get(key)
+        reading = effort_to_read(state, job) if job else 30 + 2 * len(state.allocs.of(key))
+        draft.effort += reading
+        # A large job gets a longer slice, or it would spend most of each on being read again.
+        draft.effort_limit = max(end, draft.effort + 2 * reading)
         try:
             if job is not None:
-                reconcile(draft, job)
-            else:
+                reconcile(draft, job, self._refusals)
+            elif key in state.draining:
                 advance_drain(draft, state.nodes[key])
+        except EffortSpent:
+            self._visits[key] -= 1
+            self._queue.add([key])
         except Exception as error:
-            if on_error is None:
+            if self._on_error is None:
                 raise
             draft.roll_back(before)
             draft.due(key, draft.now + RETRY_AFTER_ERROR)
-            on_error(f"job {job.id}" if job else f"the drain of {state.nodes[key].name}", error)
-        agenda.notice(draft.steps[before.steps :], by=key)
+            name = f"job {job.id}" if job else f"the drain of {state.nodes[key].name}"
+            self._on_error(name, error)
+        finally:
+            draft.effort_limit = math.inf
+        self._react(draft, Triggers(state, draft.steps[before.steps :], author=key))
+
+    def _react(self, draft: Draft, triggers: Triggers) -> None:
+        state = self._state
+        size = len(state.allocs)
+        delay = 0 if size <= PROMPT_UP_TO_ALLOCATIONS else size * DELAY_PER_ALLOCATION
+        delay = min(delay, LONGEST_DELAY)
+        self._queue.add(triggers.now)
+        self._queue.add(key for key in triggers.soon if draft.due(key, draft.now + delay))
+        if triggers.freed and state.waiting:
+            self._on_freed_nodes.start(state, triggers.freed)
+            self._queue.add(_waiting_for_these_nodes(state, triggers.freed))
+        if triggers.move_ended:
+            self._holders.start(state)
+        self._nodes_changed |= triggers.nodes_changed
+        could_help = triggers.freed or triggers.move_ended or triggers.more_is_movable
+        if could_help and (state.waiting or self._refusals.no_moves):
+            if len(state.waiting) > self._limits.short_queue:
+                pause = min(self._effort_on_moves * PAUSE_PER_EFFORT, LONGEST_PAUSE)
+                delay = max(delay, pause, SHORTEST_PAUSE)
+            if draft.due(RETRY_TIMER, draft.now + delay):
+                self._retry_waiting_work(draft)
+
+    def _retry_waiting_work(self, draft: Draft) -> None:
+        """The part of trying again that cannot be confined to the nodes that have changed."""
+        state = self._state
+        if len(state.waiting) <= self._limits.short_queue:
+            self._refusals.no_moves.clear()
+            self._queue.add(state.waiting)
+        elif self._with_moves.next_position() < LAST_POSITION:
+            draft.due(RETRY_TIMER, draft.now + LONGEST_DELAY)  # let the last classes have a turn
+        else:
+            self._effort_on_moves = 0
+            self._with_moves.start(state)
+            self._holders.start(state)
+            if self._nodes_changed:
+                self._nodes_changed = False
+                self._outdated_reasons.start(state)
+
+
+def _waiting_for_these_nodes(state: State, nodes: set[int]) -> set[int]:
+    """The waiting jobs that have something of their own on one of the nodes to replace.
+
+    They may need less there than their class asks for, and the node need not be eligible.
+    """
+    jobs = {hold.job for hold in state.claims.values() if hold.node in nodes}
+    for node in nodes:
+        for alloc in state.allocs.of(node).values():
+            waits = alloc.job in state.waiting and alloc.desired == "run"
+            if waits and (alloc.ended or alloc.version != state.jobs[alloc.job].version):
+                jobs.add(alloc.job)
+    return jobs

@@ -1,10 +1,11 @@
 """The whole cluster in memory: a table for each kind of record, and the indexes beside them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
+from trimtab_server.state.reclaimable import VictimClass, eviction_tier
 from trimtab_server.state.record import R, Record, Table
 from trimtab_server.state.records.acl import AclBootstrap, AclPolicy, AclToken
 from trimtab_server.state.records.allocation import Allocation, Backoff, Claim, Move
@@ -18,7 +19,10 @@ from trimtab_server.state.records.cluster import (
 )
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord, JobVersion
 from trimtab_server.state.records.node import Node, NodeKind
+from trimtab_server.state.waiting import WaitingClasses, queue_position
 from trimtab_shared.model.settings import SchedulerSettings
+
+T = TypeVar("T")
 
 
 class Copies(dict[int, Allocation]):
@@ -28,6 +32,7 @@ class Copies(dict[int, Allocation]):
         super().__init__()
         statuses = ("pending", "running", "complete", "failed", "lost", "unknown")
         self.tally = dict.fromkeys(statuses, 0)
+        self.revision = 0  # rises with every change to one of them
 
     def tally_since(self, index: int) -> dict[str, int]:
         """Without those made before `index`, such as what a purged job of the same ID left."""
@@ -69,7 +74,11 @@ class State:
         self.everywhere: set[int] = set()  # system and sysbatch jobs
         # The catalogue: (namespace, service name) -> the allocations that should get its traffic.
         self.services: dict[tuple[str, str], set[int]] = {}
+        self._answers: dict[Hashable, Any] = {}
         self._groups: dict[int, dict[str, Copies]] = {}
+        self._eviction_tiers: dict[int, int] = {}  # by job
+        self._waiting_classes = WaitingClasses()
+        self._unclassified: set[int] = set()  # jobs whose entry in `_waiting_classes` is outdated
         self._indexers: dict[type[Record], Callable[[Any, Any], None]] = {
             Allocation: self._index_allocation,
             Claim: self._index_claim,
@@ -125,6 +134,39 @@ class State:
     def name_of(self, alloc: Allocation) -> str:
         return f"{self.jobs[alloc.job].id}.{alloc.group}[{alloc.index}]"
 
+    def remembered(self, question: Hashable, answer: Callable[[], T]) -> T:
+        """An answer that holds until any record changes. Do not write to it."""
+        known: T | None = self._answers.get(question)
+        if known is None:
+            known = self._answers[question] = answer()
+        return known
+
+    def eviction_tier(self, job: int) -> int:
+        """That of its current version, for all of its allocations."""
+        return self._eviction_tiers[job]
+
+    def queue_position(self, key: int) -> int | None:
+        """Of a job or a draining node. None for any other key."""
+        if job := self.jobs.get(key):
+            return queue_position(key, self.versions[job.version].spec)
+        return queue_position(key, None) if key in self.draining else None
+
+    def waiting_classes(self) -> WaitingClasses:
+        """The `waiting` jobs, by what they ask for."""
+        while self._unclassified:
+            key = self._unclassified.pop()
+            profiles = self._waiting_profiles(self.jobs[key]) if key in self.waiting else ()
+            self._waiting_classes.set(key, self.queue_position(key) or 0, profiles)
+        return self._waiting_classes
+
+    def _waiting_profiles(self, job: JobRecord) -> Iterator[Profile]:
+        """An older version may be the one that waits, for a drain or in a halted deployment."""
+        for name in job.unplaced.keys() | job.stuck.keys():
+            running = {a.version for a in self.copies(job.key, name).values() if a.desired == "run"}
+            for version in running | {job.version}:
+                if profile := self.versions[version].profiles.get(name):
+                    yield profile
+
     def load(self, records: Iterable[Record]) -> None:
         by_kind: dict[type[Record], list[Record]] = {kind: [] for kind in self.tables}
         for record in records:
@@ -132,9 +174,12 @@ class State:
         for kind, batch in by_kind.items():
             for record in batch:
                 self.swap(self.tables[kind].get(record.key), record)
+        self.waiting_classes()
 
     def swap(self, old: Record | None, new: Record | None) -> None:
         """Add, replace or remove one record. Only drafts, plans and loading call this."""
+        if self._answers:
+            self._answers = {}
         if new is not None:
             kind = type(new)
             self.tables[kind].put(new)
@@ -156,6 +201,7 @@ class State:
         groups = self._groups.setdefault(alloc.job, {})
         if (copies := groups.get(alloc.group)) is None:
             copies = groups[alloc.group] = Copies()
+        copies.revision += 1
         took = takes = False
         if old is not None:
             copies.tally[old.status] -= 1
@@ -178,6 +224,22 @@ class State:
         if took != takes:
             count = self.fleet.room.take if takes else self.fleet.room.give
             count(self.fleet.rows[alloc.node], self.profile(alloc).size, alloc.ports)
+        if _reclaimability(old) != _reclaimability(new):
+            self._count_reclaimable(old, -1)
+            self._count_reclaimable(new, 1)
+
+    def _count_reclaimable(self, alloc: Allocation | None, change: int) -> None:
+        if alloc is None or not alloc.wanted:
+            return
+        fleet, profile = self.fleet, self.profile(alloc)
+        row, spec = fleet.rows[alloc.node], profile.spec
+        if not profile.stateful:
+            single = profile.group.count == 1 and not spec.runs_everywhere
+            victims = VictimClass(self._eviction_tiers[alloc.job], single)
+            fleet.evictable.count(victims, row, profile.size, change)
+        settled = alloc.ready and (alloc.healthy is not None or spec.runs_to_completion)
+        if settled and profile.mobility != "never":
+            fleet.movable.count(spec.priority, row, profile.size, change)
 
     def _list_services(self, alloc: Allocation, *, listed: bool) -> None:
         namespace = self.jobs[alloc.job].namespace
@@ -202,16 +264,37 @@ class State:
     def _index_job(self, old: JobRecord | None, new: JobRecord | None) -> None:
         job = new or old
         assert job is not None
-        _include(self.waiting, job.key, new is not None and bool(new.unplaced or new.stuck))
+        waits = new is not None and bool(new.unplaced or new.stuck)
+        if waits or job.key in self.waiting:
+            self._unclassified.add(job.key)
+        _include(self.waiting, job.key, waits)
 
     def _index_version(self, old: JobVersion | None, new: JobVersion | None) -> None:
         version = new or old
         assert version is not None
         latest = self.versions.latest(version.job)
         _include(self.everywhere, version.job, latest is not None and latest.spec.runs_everywhere)
+        if old is not None and new is not None and old.spec is new.spec:
+            vars(new).update(vars(old))  # what was worked out from the spec still holds
+        if latest is None:
+            del self._eviction_tiers[version.job]
+        elif (tier := eviction_tier(latest.spec)) != self._eviction_tiers.get(version.job):
+            allocs = list(self.allocs_of_job(version.job))
+            for alloc in allocs:
+                self._count_reclaimable(alloc, -1)
+            self._eviction_tiers[version.job] = tier
+            for alloc in allocs:
+                self._count_reclaimable(alloc, 1)
 
     def _index_settings(self, old: Settings | None, new: Settings) -> None:
         self.scheduler = new.effective()
+
+
+def _reclaimability(alloc: Allocation | None) -> tuple[object, ...] | None:
+    """All about an allocation that decides whether it may be evicted or moved."""
+    if alloc is None or not alloc.wanted:
+        return None
+    return alloc.version, alloc.ready, alloc.healthy is None
 
 
 def _include(members: set[int], key: int, included: bool) -> None:

@@ -1,11 +1,12 @@
 """Changes on trial. They are made to the state itself, at no cost of copying, and always undone."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import force_setattr, replace
 
@@ -16,6 +17,15 @@ from trimtab_shared.model.settings import ControlSettings
 
 # A record before and after; None on one side where it is new or deleted.
 Change = tuple[Record | None, Record | None]
+T = TypeVar("T")
+
+# Work is counted, not timed, so that decisions can be replayed. A unit of effort is about a
+# microsecond. This is that of one step, with undoing, storing, applying and publishing it.
+STEP_EFFORT = 25
+
+
+class EffortSpent(Exception):
+    """The commit's share of work is done. What has been changed so far stands."""
 
 
 class Moment(NamedTuple):
@@ -65,6 +75,8 @@ class Draft:
         self.steps: list[Change] = []
         self.ended_moves: list[EndedMove] = []
         self.wakes: dict[int, int] = {}
+        self.effort = 0
+        self.effort_limit = math.inf  # for `within_effort`
         self._deaf_until = moment.deaf_until
         self._next_key = state.header.next_key
 
@@ -103,6 +115,17 @@ class Draft:
         """`due`, for a deadline that word from an agent could have met."""
         return self.due(key, max(time, self._deaf_until))
 
+    def within_effort(self, items: Iterable[T]) -> Iterator[T]:
+        """Raises `EffortSpent` between items once the limit is reached.
+
+        It does so only after an item has changed something, so that starting over makes progress.
+        """
+        steps = len(self.steps)
+        for item in items:
+            if self.effort >= self.effort_limit and len(self.steps) > steps:
+                raise EffortSpent
+            yield item
+
     def savepoint(self) -> Savepoint:
         return Savepoint(len(self.steps), len(self.ended_moves))
 
@@ -120,6 +143,7 @@ class Draft:
     def _step(self, old: Record | None, new: Record | None) -> None:
         self.state.swap(old, new)
         self.steps.append((old, new))
+        self.effort += STEP_EFFORT
 
 
 @contextmanager

@@ -1,17 +1,23 @@
 """All nodes side by side, a row each, so that a question is asked of all of them at once."""
 
 from collections.abc import Callable, Hashable, Iterator
+from copy import copy
 from heapq import heappop, heappush
+from typing import Any, TypeVar
 
 import numpy as np
 
 from trimtab_server.state.attributes import value_of
+from trimtab_server.state.reclaimable import EvictableCapacity, MovableCapacity
 from trimtab_server.state.records.node import Node
 from trimtab_server.state.room import Mask, Room
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.size import Size
 
-MAX_CACHED = 256
+T = TypeVar("T")
+
+MAX_CACHED_COLUMNS = 256
+MAX_CACHED_ANSWERS = 2048
 
 
 class Column:
@@ -28,12 +34,6 @@ class Column:
             self.values.append(value)
         self.codes[row] = self._code_of[value]
 
-    def copy(self) -> "Column":
-        other = Column(0)
-        other.codes, other.values = self.codes.copy(), list(self.values)
-        other._code_of = dict(self._code_of)
-        return other
-
     def where(self, test: Callable[[str | None], bool]) -> Mask:
         return np.array([test(value) for value in self.values], np.bool_)[self.codes]
 
@@ -43,11 +43,14 @@ class Fleet:
         self.nodes: list[Node | None] = []  # by row; a spare row is None, and in no mask
         self.rows: dict[int, int] = {}  # by the node's key
         self.room = Room.empty()
+        self.evictable = EvictableCapacity()
+        self.movable = MovableCapacity()
+        self.revision = 0  # rises with every change to a node
         self.present = np.zeros(0, np.bool_)
         self.open = np.zeros(0, np.bool_)
         self._spare: list[int] = []
         self._columns: dict[str, Column] = {}
-        self._masks: dict[Hashable, Mask] = {}
+        self._answers: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -62,28 +65,26 @@ class Fleet:
 
     def column(self, target: str) -> Column:
         if target not in self._columns:
-            if len(self._columns) >= MAX_CACHED:
+            if len(self._columns) >= MAX_CACHED_COLUMNS:
                 self._columns.clear()
             column = self._columns[target] = Column(len(self))
             for row, node in self.among(self.present):
                 column.set(row, value_of(node, target))
         return self._columns[target]
 
-    def remembered(self, question: Hashable, answer: Callable[[], Mask]) -> Mask:
+    def remembered(self, question: Hashable, answer: Callable[[], T]) -> T:
         """An answer that holds until some node's attributes change. Do not write to it."""
-        if question not in self._masks:
-            if len(self._masks) >= MAX_CACHED:
-                self._masks.clear()
-            self._masks[question] = answer()
-        return self._masks[question]
+        known: T | None = self._answers.get(question)
+        if known is None:
+            if len(self._answers) >= MAX_CACHED_ANSWERS:
+                self._answers.clear()
+            known = self._answers[question] = answer()
+        return known
 
     def copy(self) -> "Fleet":
-        """One that shares nothing mutable, for planning on another thread."""
-        other = Fleet()
-        other.nodes, other.rows, other.room = list(self.nodes), dict(self.rows), self.room.copy()
-        other.present, other.open = self.present.copy(), self.open.copy()
-        other._masks = dict(self._masks)
-        other._columns = {target: column.copy() for target, column in self._columns.items()}
+        """One whose reservations may be changed freely. It is good until a node changes."""
+        other = copy(self)
+        other.room = self.room.copy()
         return other
 
     def put(self, node: Node) -> None:
@@ -92,6 +93,7 @@ class Fleet:
         row = self.rows[node.key]
         old, self.nodes[row] = self.nodes[row], node
         self.present[row], self.open[row] = not node.left, node.is_open
+        self.revision += 1
         if (
             old is None
             or old.info is not node.info
@@ -99,7 +101,7 @@ class Fleet:
             or old.left != node.left
         ):
             self.room.capacity[:, row] = capacity_of(node.info)
-            self._masks.clear()
+            self._answers.clear()
             for target, column in self._columns.items():
                 column.set(row, value_of(node, target))
         self._count_orphans(row, old, self.room.give)
@@ -112,7 +114,8 @@ class Fleet:
         self.present[row] = self.open[row] = False
         self.room.capacity[:, row] = 0
         heappush(self._spare, row)
-        self._masks.clear()
+        self.revision += 1
+        self._answers.clear()
         self._columns.clear()  # or they would collect the values of every node that ever was
 
     def _count_orphans(self, row: int, node: Node | None, count: Callable[..., None]) -> None:
@@ -125,6 +128,7 @@ class Fleet:
             self._spare = list(range(len(self), len(self) + extra))
             self.nodes += [None] * extra
             self.room = self.room.copy(extra)
+            self.evictable.add_rows(extra)
             self.present, self.open = (np.pad(m, (0, extra)) for m in (self.present, self.open))
             self._columns.clear()
         return heappop(self._spare)

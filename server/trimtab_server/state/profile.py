@@ -1,6 +1,6 @@
 """What the scheduler needs to know about one group of one job version, worked out once."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from posixpath import isabs, normpath
 from typing import Any, Literal, NamedTuple
@@ -9,6 +9,7 @@ import msgspec
 
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.network import Network, Port
+from trimtab_shared.model.placement import Constraint
 from trimtab_shared.model.policy import MigratePolicy, UpdatePolicy
 from trimtab_shared.model.size import size_of
 from trimtab_shared.model.task import Task
@@ -34,6 +35,34 @@ class Profile:
         self.static_ports = [PortRequest(p, task) for task, n in networks for p in n.static_ports]
         self.dynamic_ports = [PortRequest(p, task) for task, n in networks for p in n.dynamic_ports]
         self.migrate = group.migrate or MigratePolicy()
+        self.constraints: tuple[Constraint, ...] = (
+            *spec.constraints,
+            *group.constraints,
+            *(constraint for task in group.tasks for constraint in task.constraints),
+        )
+        self.distinct_constraints = tuple(
+            each
+            for each in self.constraints
+            if each.operand.startswith("distinct_") and each.right != "false"
+        )
+
+    @cached_property
+    def requirements(self) -> Hashable:
+        """Groups with equal requirements suit the same nodes, whatever else runs there."""
+        return (
+            self.spec.node_pool,
+            self.spec.datacenters,
+            self.constraints,
+            tuple((volume.source, volume.read_only) for volume in self.group.volumes.values()),
+            tuple(request.port for request in self.static_ports),
+            tuple({request.port.host_network: None for request in self.dynamic_ports}),
+            tuple({task.driver: None for task in self.group.tasks}),
+        )
+
+    @cached_property
+    def demand(self) -> Hashable:
+        """Groups with equal demands fit, evict and make room alike."""
+        return self.size, self.spec.type, self.spec.priority, self.requirements
 
     @property
     def label(self) -> str:

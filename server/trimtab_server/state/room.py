@@ -15,14 +15,18 @@ Floats = NDArray[np.float64]
 CPU, MEMORY, DISK, PORTS = range(4)
 
 
+def lines_of(array: Ints) -> list[memoryview]:
+    """One cell at a time, a memoryview is several times quicker than its array."""
+    return [memoryview(line) for line in array]
+
+
 class Room:
     def __init__(self, capacity: Ints, used: Ints, ports: list[dict[int, tuple[str, ...]]]) -> None:
         self.capacity = capacity
         self.used = used
         self.ports = ports  # for each node: port number -> the addresses on which it is taken
-        # One cell at a time, a memoryview is several times quicker than its array.
-        self._capacity = [memoryview(line) for line in capacity]
-        self._used = [memoryview(line) for line in used]
+        self._capacity = lines_of(capacity)
+        self._used = lines_of(used)
 
     @classmethod
     def empty(cls) -> "Room":
@@ -64,19 +68,17 @@ class Room:
             capacity[PORTS][row] - used[PORTS][row],
         )
 
-    def holds(self, row: int, size: Size) -> bool:
-        for need, capacity, used in zip(size, self._capacity, self._used, strict=True):
-            if need and used[row] + need > capacity[row]:
-                return False
-        return True
+    def free_on(self, row: int, dimension: int) -> int:
+        return self._capacity[dimension][row] - self._used[dimension][row]
 
-    def holding(self, size: Size) -> Mask:
-        """`holds`, for every node."""
-        mask = np.ones(len(self.ports), np.bool_)
-        for need, capacity, used in zip(size, self.capacity, self.used, strict=True):
-            if need:
-                mask &= capacity - used >= need
-        return mask
+    def free_of(self, dimension: int) -> Ints:
+        """On every node. It is negative where a node is overcommitted."""
+        free: Ints = self.capacity[dimension] - self.used[dimension]
+        return free
+
+    def free_by_row(self) -> Ints:
+        """A line of `free_of` for each resource."""
+        return self.capacity - self.used
 
     def load(self, row: int) -> tuple[int, int, int, int]:
         """Used and total CPU, then used and total memory. No total is zero."""
@@ -86,4 +88,13 @@ class Room:
             capacity[CPU][row] or 1,
             used[MEMORY][row],
             capacity[MEMORY][row] or 1,
+        )
+
+    def loads(self, rows: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+        """`load`, for these nodes."""
+        return (
+            self.used[CPU][rows],
+            np.maximum(self.capacity[CPU][rows], 1),
+            self.used[MEMORY][rows],
+            np.maximum(self.capacity[MEMORY][rows], 1),
         )

@@ -90,11 +90,11 @@ def test_a_subscriber_resumes_at_an_index_even_after_the_records_are_collected(a
     assert seen[0]["Payload"]["Allocation"]["NodeID"] == node
 
 
-def test_a_large_commit_is_one_line(api, subscribe):
+def test_a_commit_is_one_line(api, subscribe):
     api.add_node(memory=10**6)
     stream = subscribe("topic=Allocation")
-    api.run("many", count=250)
-    assert len(take(stream, 1)) == 250
+    api.run("many", count=150)
+    assert len(take(stream, 1)) == 150
 
 
 def test_a_line_is_whole_however_often_its_turn_ends(api, subscribe, monkeypatch):

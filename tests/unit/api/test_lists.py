@@ -1,6 +1,7 @@
 import json
 
 from tests.support import wait_for
+from tests.support.waiting import wait_for
 from trimtab_server.api import lists, services, turns
 from trimtab_shared.model.allocation import ServiceInstance
 
@@ -57,6 +58,7 @@ def test_a_long_list_is_streamed_whole(api, monkeypatch):
     monkeypatch.setattr(turns, "TURN_SECONDS", 0)
     api.add_node(memory=10**6)
     api.run("many", count=1000)
+    wait_for(lambda: api.get("/v1/job/many")["Status"] == "running")
     response = api.request("GET", "/v1/allocations")
     assert response.headers["Transfer-Encoding"] == "chunked"
     assert {alloc["Name"] for alloc in response.json()} == {f"many.main[{i}]" for i in range(1000)}

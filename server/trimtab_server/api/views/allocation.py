@@ -6,7 +6,7 @@ from typing import Any
 from trimtab_server.api.views.base import Json, Records, timestamp
 from trimtab_server.api.views.job import job_json
 from trimtab_server.api.views.resources import allocated_resources, old_resources
-from trimtab_server.scheduler.reschedule import reschedule_time
+from trimtab_server.scheduler.placement.reschedule import reschedule_time
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_shared.model.allocation import TaskEvent, TaskState, decode_tasks

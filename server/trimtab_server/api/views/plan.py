@@ -3,7 +3,7 @@
 from trimtab_server.api.views.allocation import alloc_stub
 from trimtab_server.api.views.base import Json
 from trimtab_server.api.views.evaluation import failures_json
-from trimtab_server.scheduler.preview import GroupChanges, Preview
+from trimtab_server.scheduler.explain.preview import GroupChanges, Preview
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.job import JobVersion
 from trimtab_shared.jobspec import diff_jobs

@@ -1,33 +1,23 @@
 """The whole answer, for the cluster as it will be once what is under way has ended."""
 
 from collections import Counter
-from collections.abc import Iterable
-from itertools import chain
-from operator import attrgetter
 
-from trimtab_server.scheduler import moves
 from trimtab_server.scheduler.capacity.grow import Growth, grow
 from trimtab_server.scheduler.capacity.shrink import Spare, shrink
+from trimtab_server.scheduler.placement import moves
 from trimtab_server.scheduler.schedule import schedule
 from trimtab_server.state.changes import stop, touch
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft, Moment
-from trimtab_server.state.record import Record
+from trimtab_server.state.draft import Draft
 from trimtab_server.state.records.node import Node
 from trimtab_shared.model.capacity import INSTANCE_KEY, Capacity, ClassCapacity, RemovableNode
 from trimtab_shared.model.node import NodeInfo
 
 
-def records_to_assess(state: State) -> list[Record]:
-    """Quick to take, and records never change, so the rest can be done on another thread."""
-    return list(chain.from_iterable(table.values() for table in state.tables.values()))
-
-
-def assess(records: Iterable[Record], moment: Moment) -> Capacity:
-    state = State()
-    state.load(sorted(records, key=attrgetter("key")))
+def assess(draft: Draft) -> Capacity:
+    state = draft.state
     index = state.index
-    draft = Draft(state, moment)
+    draft.random.seed(0)  # so that one state has one answer
     _look_ahead(draft)
 
     before = draft.savepoint()
@@ -43,18 +33,22 @@ def assess(records: Iterable[Record], moment: Moment) -> Capacity:
         removable=tuple(map(_removable, spare)),
         unplaceable=tuple(growth.unplaceable),
         index=index,
-        time=moment.now,
+        time=draft.now,
     )
 
 
 def _look_ahead(draft: Draft) -> None:
     """End the moves in flight and the drains: work with nowhere to go needs a node already."""
     state = draft.state
+    # The server may not have had time for every job that has changed.
+    unscheduled = {each.job for each in state.evals.values() if each.status == "pending"}
     if state.scheduler.pause_eval_broker:
+        unscheduled = set(state.jobs)
         resumed = state.settings.from_api | {"pause_eval_broker": False}
         draft.update(state.settings, from_api=resumed)
     for move in list(state.moves.values()):
-        touch(draft, state.allocs[move.copy], ready=True, healthy=True)
+        if replacement := state.allocs.get(move.copy):
+            touch(draft, replacement, ready=True, healthy=True)
         moves.end(draft, move, "done")
     for node in sorted(state.draining):
         for alloc in list(state.allocs.of(node).values()):
@@ -62,7 +56,7 @@ def _look_ahead(draft: Draft) -> None:
             runs_on = profile.spec.runs_to_completion and profile.mobility == "never"
             if alloc.wanted and not runs_on and not profile.spec.runs_everywhere:
                 stop(draft, alloc, "its node is draining", shuns_node=True)
-    schedule(draft)
+    schedule(draft, unscheduled)
 
 
 def _staying(state: State) -> list[Node]:

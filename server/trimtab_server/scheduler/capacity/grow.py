@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from trimtab_server.scheduler.capacity.kinds import Kinds, Sample, add_twin
-from trimtab_server.scheduler.rules import constraints_of
 from trimtab_server.scheduler.schedule import schedule
 from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Draft
@@ -28,7 +27,16 @@ class Growth(NamedTuple):
 
 
 def grow(draft: Draft) -> Growth:
-    return _Grower(draft).run() if _demand(draft.state) else Growth([], [])
+    state = draft.state
+    if not _demand(state):
+        return Growth([], [])
+    # A sysbatch job has its share of a new node only for a while, so new nodes do not get it.
+    sysbatch = {k for k in state.everywhere if state.current(state.jobs[k]).spec.type != "system"}
+    state.everywhere -= sysbatch
+    try:
+        return _Grower(draft).run()
+    finally:
+        state.everywhere |= sysbatch
 
 
 class _Grower:
@@ -38,10 +46,6 @@ class _Grower:
         # Nodes join one by one, and waiting work fills each as it comes.
         packing = state.settings.from_api | {"scheduler_algorithm": "binpack"}
         draft.update(state.settings, from_api=packing)
-        # A sysbatch job has a new node's room only for a while.
-        state.everywhere = {
-            job for job in state.everywhere if state.current(state.jobs[job]).spec.type == "system"
-        }
         self._kinds = Kinds(draft)
         self._options: dict[Profile, tuple[Sample, ...]] = {}
         self._added: list[NodeInfo] = []
@@ -161,10 +165,9 @@ def _shares(profile: Profile, room: list[int]) -> Iterator[tuple[Hashable, float
     for port, _ in profile.static_ports:
         if not port.ignore_collision:
             yield (port.host_network, port.value), 1
-    for constraint in set(constraints_of(profile)):
-        if constraint.operand.startswith("distinct_") and constraint.right != "false":
-            most = 1 if constraint.operand == "distinct_hosts" else int(constraint.right or 1)
-            yield (profile, constraint), 1 / most
+    for constraint in set(profile.distinct_constraints):
+        most = 1 if constraint.operand == "distinct_hosts" else int(constraint.right or 1)
+        yield (profile, constraint), 1 / most
 
 
 def _is_used(state: State, node: Node) -> bool:

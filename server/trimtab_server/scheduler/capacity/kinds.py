@@ -1,12 +1,14 @@
 """Which new nodes could be had, and which of them could hold a group."""
 
+from bisect import bisect_right
 from collections import Counter
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from trimtab_server.scheduler.ranking import live_fit
+from trimtab_server.scheduler.placement.node_filters import eligibility
 from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.node import Kind, Node, kind_of
@@ -37,6 +39,8 @@ class Kinds:
         self._rows = np.array([state.fleet.rows[node.key] for node in self._nodes], np.int64)
         joined = [node.create_index for node in present] + [index for index, _ in departed]
         self._joined = np.array(joined, np.int64)
+        self._join_order = sorted(joined)
+        self._samples: dict[Hashable, tuple[Sample, ...]] = {}
         self._room = self._room_beside_system_jobs()[:, self._rows]
 
     def samples(self, profile: Profile, waiting_since: int) -> tuple[Sample, ...]:
@@ -45,7 +49,14 @@ class Kinds:
         Nodes that joined while the work waited show what their kind now launches, so older ones
         no longer speak for it. Otherwise a group that launches the wrong thing would never stop.
         """
-        holds = live_fit(self._state, profile).capable[self._rows]
+        joined_before = bisect_right(self._join_order, waiting_since)
+        question = profile.size, profile.requirements, joined_before
+        if question not in self._samples:
+            self._samples[question] = self._find_samples(profile, waiting_since)
+        return self._samples[question]
+
+    def _find_samples(self, profile: Profile, waiting_since: int) -> tuple[Sample, ...]:
+        holds = eligibility(self._state.fleet, profile).can_start[self._rows]
         holds &= (profile.size <= self._room.T).all(axis=1)
         recent = self._joined > waiting_since
         holds &= recent | ~np.isin(self._kinds, self._kinds[recent])
@@ -77,7 +88,7 @@ class Kinds:
         for version in sorted(versions, key=lambda each: (-each.spec.priority, each.job)):
             for profile in () if version.stopped else version.profiles.values():
                 size = np.array(profile.size)[:, np.newaxis]
-                fits = live_fit(state, profile).capable & (size <= room).all(axis=0)
+                fits = eligibility(state.fleet, profile).can_start & (size <= room).all(axis=0)
                 room -= size * (fits & (profile.group.count > 0))
         return room
 

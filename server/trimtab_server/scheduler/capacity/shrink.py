@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from trimtab_server.scheduler.allocate import Allocator, bind_ports
-from trimtab_server.scheduler.mobility import barred_rows
-from trimtab_server.scheduler.ranking import Ranking
-from trimtab_server.scheduler.reschedule import reschedule_time
+from trimtab_server.scheduler.placement.allocate import Allocator, bind_ports
+from trimtab_server.scheduler.placement.move_policy import rows_in_backoff
+from trimtab_server.scheduler.placement.ranking import Ranking
+from trimtab_server.scheduler.placement.reschedule import reschedule_time
 from trimtab_server.state.changes import stop
 from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Draft
@@ -96,8 +96,8 @@ def _can_drain(draft: Draft, spares: list[Spare]) -> bool:
 
 def _place_again(draft: Draft, profile: Profile, allocs: list[Allocation]) -> bool:
     fleet = draft.state.fleet
-    ranking, allocator = Ranking(draft.state, profile), Allocator(draft, profile)
-    barred = barred_rows(draft, profile, profile.job)
+    ranking, allocator = Ranking(draft, profile), Allocator(draft, profile)
+    barred = rows_in_backoff(draft, profile, profile.job)
     for alloc in allocs:
         stop(draft, alloc, "its node is removed")
         ranking.count(fleet.rows[alloc.node], -1)

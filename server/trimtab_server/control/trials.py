@@ -1,0 +1,93 @@
+"""Trying something on a snapshot of the state, off the event loop.
+
+`why`, `plan`, capacity advice and rebalancing all work this way. The snapshot is a second `State`
+that shares its records with the first, and that only the trial thread touches. Taking a snapshot
+costs the event loop nothing but handing over the commits since the last one.
+"""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from operator import attrgetter
+from typing import Concatenate, ParamSpec, TypeVar
+
+from trimtab_server.control.world import World
+from trimtab_server.control.writer import Writer
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Change, Draft, Moment, Plan, drafting
+from trimtab_server.state.errors import Refused
+from trimtab_server.state.record import Record
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Steps that the snapshot has not seen keep old records in memory, so it catches up after so many.
+MOST_STEPS_BEHIND = 10_000
+
+
+class Trials:
+    def __init__(
+        self, state: State, writer: Writer, world: World, moment: Callable[[], Moment]
+    ) -> None:
+        self._state = state
+        self._world = world
+        self._moment = moment
+        self._snapshot: State | None = None
+        self._unseen: list[Change] | None = None  # None while there is no snapshot to bring along
+        self._far_behind = asyncio.Event()
+        self._turn = asyncio.Lock()
+        writer.subscribe(self._on_commit)
+
+    async def run(
+        self, trial: Callable[Concatenate[Draft, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Calls `trial` with a transaction that is then undone. It sees every commit so far.
+
+        Its result may hold records, which never change, but no other part of the snapshot.
+        """
+        await self._turn.acquire()
+        records = self._all_records() if self._unseen is None else None
+        steps, self._unseen = self._unseen or [], []
+        work = partial(
+            self._try, records, steps, self._moment(), lambda d: trial(d, *args, **kwargs)
+        )
+        # The thread cannot be interrupted, so the turn lasts even if the caller gives up.
+        running = asyncio.ensure_future(self._world.trial(work))
+        running.add_done_callback(self._end_turn)
+        return await asyncio.shield(running)
+
+    async def keep_up(self) -> None:
+        while await self._far_behind.wait():
+            await self.run(lambda _: None)
+            self._far_behind.clear()
+
+    def _all_records(self) -> list[list[Record]]:
+        return [list(table.values()) for table in self._state.tables.values()]
+
+    def _try(
+        self,
+        records: list[list[Record]] | None,
+        steps: list[Change],
+        moment: Moment,
+        trial: Callable[[Draft], T],
+    ) -> T:
+        if records is not None or self._snapshot is None:
+            self._snapshot = State()
+            self._snapshot.load(sorted(chain.from_iterable(records or ()), key=attrgetter("key")))
+        for old, new in steps:
+            self._snapshot.swap(old, new)
+        self._snapshot.waiting_classes()
+        with drafting(self._snapshot, moment) as draft:
+            return trial(draft)
+
+    def _end_turn(self, running: asyncio.Future[T]) -> None:
+        if running.cancelled() or not isinstance(running.exception(), Refused | None):
+            self._unseen = None  # a fault may have left the snapshot in any condition
+        self._turn.release()
+
+    def _on_commit(self, plan: Plan) -> None:
+        if self._unseen is not None:
+            self._unseen += plan.steps
+            if len(self._unseen) > MOST_STEPS_BEHIND:
+                self._far_behind.set()

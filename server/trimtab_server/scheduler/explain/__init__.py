@@ -1,0 +1,1 @@
+"""Answers to `why` and `plan`. They change their transaction, so they run on a snapshot."""

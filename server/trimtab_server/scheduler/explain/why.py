@@ -1,0 +1,130 @@
+"""Why a job runs where it does, or does not: what rules each node out, and what holds it up."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from trimtab_server.scheduler.explain.remedies import remedies
+from trimtab_server.scheduler.placement.fit import Fit, NodeRefusal
+from trimtab_server.scheduler.placement.move_policy import why_it_stays
+from trimtab_server.scheduler.placement.ranking import is_counted, live_fit
+from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
+from trimtab_server.scheduler.reconcile.drain import holdup
+from trimtab_server.scheduler.schedule import SHORT_QUEUE
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.errors import NotFound
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import JobRecord
+from trimtab_server.state.records.node import Node
+from trimtab_shared.model.advice import GroupWhy, NodeVerdict, Why
+from trimtab_shared.model.base import SECOND
+
+NOTES_SHOWN = 20
+
+
+def why(draft: Draft, job_key: int, node: Node | None = None) -> Why:
+    """It tries remedies on the transaction, and undoes them."""
+    if (job := draft.state.jobs.get(job_key)) is None:
+        raise NotFound("job not found")
+    profiles = draft.state.current(job).profiles.values()
+    groups = tuple(_why_group(draft, job, profile, node) for profile in profiles)
+    return Why(job_id=job.id, namespace=job.namespace, groups=groups)
+
+
+def _why_group(draft: Draft, job: JobRecord, profile: Profile, node: Node | None) -> GroupWhy:
+    state, name = draft.state, profile.group.name
+    fit, shortfall = live_fit(state, profile), job.unplaced.get(name)
+    if shortfall and not profile.spec.runs_everywhere and len(state.waiting) > SHORT_QUEUE:
+        shortfall = fit.failure(state, shortfall.count)  # what is stored dates from its last try
+    owners = [
+        alloc for _, alloc in sorted(state.copies(job.key, name).items()) if alloc.desired == "run"
+    ]
+    live = [
+        a
+        for a in owners
+        if not a.canary and a.status != "lost" and not needs_rescheduling(state, a)
+    ]
+    placed = len({a.node if profile.spec.runs_everywhere else a.index for a in live})
+    unplaced = shortfall.count if shortfall else 0
+    notes = [note for alloc in owners if (note := _note(draft, fit, alloc))]
+    if len(notes) > NOTES_SHOWN:
+        notes[NOTES_SHOWN:] = [f"and {len(notes) - NOTES_SHOWN} more"]
+    if state.scheduler.pause_eval_broker:
+        notes.insert(0, "nothing is scheduled while pause_eval_broker is on")
+    return GroupWhy(
+        group=name,
+        wanted=placed + unplaced if profile.spec.runs_everywhere else profile.group.count,
+        placed=placed,
+        unplaced=unplaced,
+        reason=shortfall.reason if shortfall else "",
+        summary=shortfall.summary if shortfall else _summary(draft, job, name, bool(notes)),
+        nodes=tuple(_verdicts(draft, fit, owners, node)),
+        remedies=tuple(remedies(draft, job, profile)) if shortfall or name in job.stuck else (),
+        notes=tuple(notes),
+    )
+
+
+def _summary(draft: Draft, job: JobRecord, group: str, has_notes: bool) -> str:
+    version = draft.state.current(job)
+    if version.stopped:
+        return "the job is stopped"
+    if version.spec.is_template:
+        return "the job runs only through the children that it launches"
+    if (evaluation := draft.state.evals.latest(job.key)) and evaluation.status == "pending":
+        return "it waits for its turn to be scheduled"
+    if group in job.stuck:
+        return f"a drain is waiting: {job.stuck[group]}"
+    return "nothing is waiting for room" if has_notes else "everything is placed"
+
+
+def _verdicts(
+    draft: Draft, fit: Fit, owners: list[Allocation], only: Node | None
+) -> Iterator[NodeVerdict]:
+    state, profile = draft.state, fit.profile
+    settled = {
+        a.node for a in owners if profile.spec.runs_everywhere and a.version == profile.version
+    }
+    claimed = {
+        c.node for c in state.claims.of(profile.job).values() if c.group == profile.group.name
+    }
+    alike: dict[NodeRefusal, list[str]] = defaultdict(list)
+    for row, node in state.fleet.among(state.fleet.present):
+        if only is None or node.key == only.key:
+            if node.key in settled:
+                verdict = NodeRefusal("fits", "it has its copy")
+            elif node.key in claimed:
+                verdict = NodeRefusal("fits", "moves are making room for it here")
+            else:
+                verdict = fit.refusal(state, row) or NodeRefusal("fits", "a copy would fit")
+            alike[verdict].append(node.name)
+    for (reason, detail), names in sorted(alike.items(), key=lambda item: (-len(item[1]), item[0])):
+        yield NodeVerdict(nodes=tuple(sorted(names)), reason=reason, detail=detail)
+
+
+def _note(draft: Draft, fit: Fit, alloc: Allocation) -> str:
+    state = draft.state
+    node = state.nodes[alloc.node]
+    name = f"{state.name_of(alloc)} on {node.name}"
+    if needs_rescheduling(state, alloc):
+        time = reschedule_time(state, alloc)
+        if time is None:
+            return f"{name} has failed, and its reschedule block allows no more attempts"
+        wait = -(-(time - draft.now) // SECOND)
+        return f"{name} has failed, and is rescheduled in {wait} s" if wait > 0 else ""
+    if not is_counted(alloc):
+        return ""
+    if alloc.silent:
+        return f"{name} is {alloc.status}: its node is silent"
+    if alloc.held:
+        return f"{name} waits for its predecessor to exit"
+    if node.drain is not None and not fit.profile.spec.runs_everywhere:
+        return f"{name} holds up a drain: {holdup(state, alloc)}"
+    row = state.fleet.rows[node.key]
+    if alloc.version == fit.profile.version and not fit.suits[row]:
+        broken = fit.refusal(state, row)
+        stays = why_it_stays(draft, alloc.job, alloc.group)
+        if not stays and not fit.with_capacity().any():
+            stays = "no other node can take it"
+        fate = f"it stays because {stays}" if stays else "the next rebalance moves it"
+        return f"{name} breaks {broken.detail if broken else 'its constraints'}; {fate}"
+    return ""

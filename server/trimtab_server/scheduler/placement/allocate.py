@@ -1,0 +1,114 @@
+"""Making the record of a new allocation, once its node is chosen."""
+
+from random import Random
+from typing import Any
+
+from trimtab_server.scheduler.placement.fit import Fit
+from trimtab_server.scheduler.placement.node_filters import reserved_ports
+from trimtab_server.scheduler.placement.usage_filters import address_of
+from trimtab_server.state.changes import evaluate
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_shared.model.allocation import BoundPort, HealthRule
+from trimtab_shared.model.policy import MigratePolicy, UpdatePolicy
+
+
+def health_rule(profile: Profile, policy: UpdatePolicy | MigratePolicy) -> HealthRule | None:
+    if policy.health_check == "manual":
+        return None
+    times = policy.min_healthy_time, policy.healthy_deadline
+    return HealthRule(profile.version, policy.health_check, *times)
+
+
+def bind_ports(fit: Fit, row: int, random: Random) -> tuple[BoundPort, ...] | None:
+    """None if static ports have used up the dynamic range, which its count cannot tell."""
+    requests = fit.profile.dynamic_ports
+    ports = fit.static_ports(row) if fit.profile.static_ports else ()
+    if not requests:
+        return ports
+    node, taken = fit.fleet.node(row), fit.fleet.room.ports[row]
+    low, span = (
+        node.info.min_dynamic_port,
+        node.info.max_dynamic_port - node.info.min_dynamic_port + 1,
+    )
+    for port, task in requests:
+        excluded = {*reserved_ports(node, port.host_network), *(bound.number for bound in ports)}
+        # From a random start, so that a port is not handed on while its last holder is exiting.
+        start = random.getrandbits(32)
+        numbers = (low + (start + step) % span for step in range(span))
+        number = next((n for n in numbers if n not in taken and n not in excluded), None)
+        if number is None:
+            return None
+        ports += (
+            BoundPort(port.label, address_of(node, port.host_network), number, port.to, task),
+        )
+    return ports
+
+
+class Allocator:
+    """Makes allocations that share a profile, an evaluation and a health rule."""
+
+    def __init__(self, draft: Draft, profile: Profile, deployment: int = 0) -> None:
+        self._draft = draft
+        self._profile = profile
+        self._deployment = deployment
+        self._eval_id = ""
+        policy = profile.update if deployment and profile.update else profile.migrate
+        self._health = None if profile.spec.runs_to_completion else health_rule(profile, policy)
+
+    def create(
+        self,
+        node: int,
+        index: int,
+        ports: tuple[BoundPort, ...],
+        trigger: str,
+        previous: Allocation | None = None,
+        **fields: Any,
+    ) -> Allocation:
+        """One with a predecessor starts out held: see `slots.release_held`."""
+        draft, profile = self._draft, self._profile
+        self._eval_id = self._eval_id or evaluate(draft, profile.job, trigger).id
+        if previous is not None:
+            keeps_disk = profile.keeps_disk and not fields.get("canary")
+            inherits = _disk_to_inherit(draft.state, profile, previous, node) if keeps_disk else ""
+            lineage = {"previous": previous.id, "moved_at": previous.moved_at, "inherits": inherits}
+            fields = {"held": True} | lineage | fields
+        if "id" not in fields:
+            fields["id"] = draft.new_id()
+        fields.setdefault("health", self._health)
+        return draft.add(
+            Allocation(
+                key=draft.new_key(),
+                job=profile.job,
+                version=profile.version,
+                group=profile.group.name,
+                index=index,
+                node=node,
+                ports=ports,
+                eval_id=self._eval_id,
+                deployment=self._deployment,
+                oversubscribe=draft.state.scheduler.memory_oversubscription_enabled,
+                create_time=draft.now,
+                modify_time=draft.now,
+                **fields,
+            )
+        )
+
+
+def _disk_to_inherit(state: State, profile: Profile, previous: Allocation, node: int) -> str:
+    source = state.allocs.find(previous.inherits)
+    # Fetching leaves the source whole, so it does no harm if the disk has arrived since the report.
+    fetching = previous.lacks_disk and source is not None and source.node != previous.node
+    # One that never got to run has nothing of its own, and passes on what it was to inherit.
+    if previous.inherits and (fetching or not previous.tasks):
+        return (
+            previous.inherits
+            if previous.node == node or profile.group.ephemeral_disk.migrate
+            else ""
+        )
+    reachable = previous.node == node or (
+        profile.group.ephemeral_disk.migrate and not previous.silent
+    )
+    return previous.id if reachable else ""

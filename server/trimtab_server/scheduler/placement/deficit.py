@@ -1,0 +1,98 @@
+"""Which allocations must leave a node for another to fit. Moves and evictions both start here."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, combinations, islice
+from typing import NamedTuple
+
+from trimtab_server.scheduler.placement.fit import Fit
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+
+# Sets of each size that are looked at for one node; beyond it the largest-first set is taken.
+SETS_OF_A_SIZE = 100
+
+
+class Candidate(NamedTuple):
+    """An allocation that could leave its node."""
+
+    alloc: Allocation
+    profile: Profile
+
+
+class Deficit:
+    """What a node lacks, and the candidates that could make it up."""
+
+    def __init__(
+        self, fit: Fit, row: int, candidates: Sequence[Candidate], leaving: Sequence[Candidate] = ()
+    ) -> None:
+        """`leaving` are on their way out already."""
+        conflicts = fit.port_conflicts(row)
+        self.candidates = candidates
+        self.sets_examined = 0
+        self._forced = [each for each in candidates if conflicts and _binds(each, conflicts)]
+        gone = [*self._forced, *leaving]
+        self._frees_ports = sum(_binds(each, conflicts) for each in gone) >= len(conflicts)
+        free = fit.fleet.room.free(row)
+        lack = (
+            (dimension, need - free[dimension] - sum(each.profile.size[dimension] for each in gone))
+            for dimension, need in enumerate(fit.size)
+            if need
+        )
+        self._lack = [(dimension, amount) for dimension, amount in lack if amount > 0]
+        useful = [
+            (-usefulness, each.alloc.key, each)
+            for each in candidates
+            if each not in self._forced and (usefulness := self._usefulness(each))
+        ]
+        self._pool = [each for _, _, each in sorted(useful)]
+
+    def fewest(self) -> int | None:
+        """No set is smaller than this. None if there is no set at all."""
+        if not self._frees_ports or not self._enough(self._pool):
+            return None
+        count = 0
+        for dimension, amount in self._lack:
+            sizes = sorted((each.profile.size[dimension] for each in self._pool), reverse=True)
+            count = max(count, 1 + sum(total < amount for total in accumulate(sizes)))
+        return len(self._forced) + count
+
+    def sets(self) -> Iterator[list[Candidate]]:
+        """Sets that are enough, and of which no member could stay. Smaller ones come first."""
+        fewest = self.fewest()
+        if fewest is None:
+            return
+        greedy = self._pruned(self._pool)
+        smallest = fewest - len(self._forced)
+        for size in range(smallest, min(len(self._pool), len(greedy) + 2) + 1):
+            if size == len(greedy):
+                yield self._forced + greedy
+            for chosen in islice(combinations(self._pool, size), SETS_OF_A_SIZE):
+                self.sets_examined += 1
+                if self._enough(chosen) and self._needs_all(chosen):
+                    yield [*self._forced, *chosen]
+
+    def _usefulness(self, candidate: Candidate) -> float:
+        size = candidate.profile.size
+        return sum(min(size[dimension] / amount, 1) for dimension, amount in self._lack)
+
+    def _enough(self, chosen: Sequence[Candidate]) -> bool:
+        return all(sum([c.profile.size[d] for c in chosen]) >= amount for d, amount in self._lack)
+
+    def _needs_all(self, chosen: Sequence[Candidate]) -> bool:
+        return len(chosen) == 1 or len(self._pruned(chosen)) == len(chosen)
+
+    def _pruned(self, chosen: Sequence[Candidate]) -> list[Candidate]:
+        """Lets each stay that can, the least useful first."""
+        spare = {d: sum([c.profile.size[d] for c in chosen]) - amount for d, amount in self._lack}
+        needed = []
+        for candidate in reversed(chosen):
+            size = candidate.profile.size
+            if all(size[d] <= left for d, left in spare.items()):
+                spare = {d: left - size[d] for d, left in spare.items()}
+            else:
+                needed.append(candidate)
+        return needed
+
+
+def _binds(candidate: Candidate, ports: list[tuple[int, str]]) -> int:
+    return sum((port.number, port.address) in ports for port in candidate.alloc.ports)

@@ -1,0 +1,203 @@
+"""The one test of whether an allocation fits a node. It also says why one does not."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from trimtab_server.scheduler.placement.node_filters import eligibility
+from trimtab_server.scheduler.placement.usage_filters import (
+    DistinctFilter,
+    PortFilter,
+    ResourceFilter,
+    address_of,
+)
+from trimtab_server.state.attributes import DATACENTER
+from trimtab_server.state.cluster import State
+from trimtab_server.state.fleet import Fleet
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.job import Shortfall
+from trimtab_server.state.room import Mask
+from trimtab_shared.model.allocation import BoundPort
+
+
+class Filter(Protocol):
+    """One thing that can rule a node out."""
+
+    @property
+    def reason(self) -> str:
+        """One word, for a metric's label."""
+
+    @property
+    def label(self) -> str: ...
+
+    def passing(self) -> Mask:
+        """Every node that passes. Do not write to it."""
+
+    def passes(self, row: int) -> bool: ...
+
+    def explain(self, state: State, row: int) -> str:
+        """Why this node fails."""
+
+    def summarise(self, failing: Mask) -> str:
+        """Why these nodes fail, in one phrase."""
+
+
+class NodeRefusal(NamedTuple):
+    reason: str
+    detail: str
+
+
+class Peer(NamedTuple):
+    """An allocation of any group of the same job."""
+
+    group: str
+    row: int
+
+
+class Fit:
+    """It reads the fleet's reservations as they are now, but must be told of changes to its own
+    job's allocations."""
+
+    def __init__(self, fleet: Fleet, profile: Profile, peers: Callable[[], Iterable[Peer]]) -> None:
+        self.fleet = fleet
+        self.profile = profile
+        self.size = profile.size
+        self._node_filters, self.suits, self.can_start = eligibility(fleet, profile)
+        self.usable = self.can_start & fleet.open
+        self.distinct = list(_distinct_filters(fleet, profile, peers))
+        self._ports = [
+            PortFilter(fleet, port) for port, _ in profile.static_ports if not port.ignore_collision
+        ]
+        self._capacity: list[Filter] = [
+            ResourceFilter(fleet.room, dimension, need)
+            for dimension, need in enumerate(self.size)
+            if need
+        ]
+        self._capacity += self._ports
+
+    def count(self, row: int, change: int) -> None:
+        """An allocation of the group has come (1) or gone (-1)."""
+        for distinct in self.distinct:
+            distinct.count(row, change)
+
+    def has_capacity(self, row: int) -> bool:
+        for each in self._capacity:  # noqa: SIM110 (a generator would double the time)
+            if not each.passes(row):
+                return False
+        return True
+
+    def with_capacity(self) -> Mask:
+        """The usable nodes for which `has_capacity`."""
+        return _passing_all(self.usable, self._capacity)
+
+    def large_enough(self) -> Mask:
+        """The usable nodes that would have the capacity if they were empty."""
+        mask = self.usable.copy()
+        for need, capacity in zip(self.size, self.fleet.room.capacity, strict=True):
+            mask &= capacity >= need
+        return mask
+
+    def is_distinct(self, row: int) -> bool:
+        """Whether one more allocation there would keep `distinct_hosts` and `distinct_property`."""
+        return all(distinct.passes(row) for distinct in self.distinct)
+
+    def distinct_nodes(self) -> Mask:
+        return _passing_all(self.fleet.present, self.distinct)
+
+    def same_properties(self, row: int) -> Mask:
+        """The nodes that have this one's value for each `distinct_property`."""
+        same = (each.same_value(row) for each in self.distinct if not each.by_host)
+        return reduce(np.logical_and, same, self.fleet.present)
+
+    def misplaced(self) -> Mask:
+        """The nodes on which an allocation that is there now breaks its constraints."""
+        mask = ~self.suits
+        for distinct in self.distinct:
+            mask |= distinct.exceeded()
+        return mask
+
+    def port_conflicts(self, row: int) -> list[tuple[int, str]]:
+        """The number and address of each binding that clashes with one of its static ports."""
+        return [conflict for port in self._ports for conflict in port.conflicts(row)]
+
+    def static_ports(self, row: int) -> tuple[BoundPort, ...]:
+        node = self.fleet.node(row)
+        return tuple(
+            BoundPort(port.label, address_of(node, port.host_network), port.value, port.to, task)
+            for port, task in self.profile.static_ports
+        )
+
+    def refusal(self, state: State, row: int) -> NodeRefusal | None:
+        """What rules the node out. What cannot change is named before what can."""
+        node = self.fleet.node(row)
+        lasting = self._node_filters if not self.can_start[row] else self.distinct
+        if self.can_start[row] and not node.is_open:
+            word = "down" if node.status == "down" else "draining" if node.drain else "ineligible"
+            return NodeRefusal(word, f"the node is {word}")
+        failed: list[Filter] = [each for each in lasting if not each.passes(row)]
+        failed = failed[:1] or [each for each in self._capacity if not each.passes(row)]
+        details = "; ".join(each.explain(state, row) for each in failed)
+        return NodeRefusal(failed[0].reason, details) if failed else None
+
+    def failure(self, state: State, count: int, rows: Sequence[int] | None = None) -> Shortfall:
+        """Why `count` allocations have no place. Each open node, or each of `rows`, is counted
+        under the first filter that rules it out."""
+        fleet = self.fleet
+        left = fleet.open.copy() if rows is None else np.isin(np.arange(len(fleet)), rows)
+        datacenters = fleet.column(DATACENTER)
+        in_each = enumerate(np.bincount(datacenters.codes[left]).tolist())
+        available = {str(datacenters.values[code]): nodes for code, nodes in in_each if nodes}
+        filtered: dict[str, int] = {}
+        exhausted: dict[str, int] = {}
+        phrases: list[str] = []
+        reason, most = "no_nodes", 0
+        lasting: list[Filter] = [*self._node_filters, *self.distinct]
+        for filters, counts in ((lasting, filtered), (self._capacity, exhausted)):
+            for each in filters:
+                failing = left & ~each.passing()
+                if number := int(np.count_nonzero(failing)):
+                    counts[each.label] = number
+                    phrases.append(f"{each.summarise(failing)} on {_nodes(number)}")
+                    # The last constraint that rules nodes out, or what most of the rest lack.
+                    if counts is filtered or number > most:
+                        reason, most = each.reason, number * (counts is exhausted)
+                    left ^= failing
+        name = self.profile.group.name
+        if held := {c.node for c in state.claims.of(self.profile.job).values() if c.group == name}:
+            reason, phrases = "making_room", [f"moves are making room on {_nodes(len(held))}"]
+        elif left.any():
+            # The dynamic range is full of static ports, or its data ties it to a full node.
+            phrases.append(f"it may not use the {_nodes(int(left.sum()))} with free capacity")
+        closed = (
+            "every node is down, draining or ineligible" if state.nodes else "there are no nodes"
+        )
+        return Shortfall(
+            count=count,
+            reason=reason,
+            summary="; ".join(reversed(phrases)) or closed,
+            available=available,
+            filtered=filtered,
+            exhausted=exhausted,
+        )
+
+
+def _passing_all(among: Mask, filters: Iterable[Filter]) -> Mask:
+    mask = among.copy()
+    for each in filters:
+        mask &= each.passing()
+    return mask
+
+
+def _distinct_filters(
+    fleet: Fleet, profile: Profile, peers: Callable[[], Iterable[Peer]]
+) -> Iterator[DistinctFilter]:
+    for constraint in profile.distinct_constraints:
+        job_wide = constraint in profile.spec.constraints
+        rows = [peer.row for peer in peers() if job_wide or peer.group == profile.group.name]
+        yield DistinctFilter(fleet, constraint, rows, job_wide)
+
+
+def _nodes(number: int) -> str:
+    return "1 node" if number == 1 else f"{number} nodes"

@@ -1,0 +1,112 @@
+"""Whether a group may move now, how many of its allocations at once, and where they may not go."""
+
+from trimtab_server.scheduler.placement.ranking import is_counted
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Backoff
+from trimtab_shared.model.base import HOUR, SECOND
+
+FIRST_BACKOFF = 30 * SECOND
+LONGEST_BACKOFF = HOUR
+
+NOT_HEALTHY = "not all of its allocations are healthy and up to date"
+
+
+def why_it_stays(draft: Draft, job: int, group: str, timer: int = 0) -> str:
+    """What keeps rebalancing and making room from moving a group; empty if nothing does.
+
+    The timer with the key `timer` is set for the end of a backoff that holds the group.
+    """
+    state = draft.state
+    arriving = {move.copy for move in state.moves.of(job).values()}
+    allocs = [
+        alloc
+        for alloc in state.copies(job, group).values()
+        if alloc.desired == "run"
+        and (alloc.status in ("running", "failed") or is_counted(alloc))
+        and alloc.key not in arriving
+    ]
+    if not allocs:
+        return NOT_HEALTHY
+    profile = state.profile(allocs[0])
+    if profile.mobility == "never":
+        return profile.why_immobile
+    if profile.migrate.max_parallel < 1:
+        return "its migrate.max_parallel is 0"
+    batch, version = profile.spec.runs_to_completion, profile.version
+    for alloc in allocs:
+        has_health_result = alloc.healthy is not None or batch
+        if not (alloc.ready and has_health_result) or alloc.canary or alloc.version != version:
+            return NOT_HEALTHY
+    if profile.mobility == "stop_first" and len(allocs) + len(arriving) < 2:
+        return "it must stop before it starts elsewhere, and has no other allocation"
+    if wait := backoff_left(draft, profile, timer):
+        return f"a move failed; the next try is in {-(-wait // SECOND)} s"
+    return ""
+
+
+def moves_allowed(state: State, profile: Profile) -> int:
+    """How many more moves the group may start.
+
+    An allocation of a deployment counts as a move until it has proved healthy.
+    """
+    name = profile.group.name
+    in_flight = sum(move.group == name for move in state.moves.of(profile.job).values())
+    deployment = state.deployments.latest(profile.job)
+    if deployment is not None and deployment.active:
+        in_flight += sum(
+            alloc.deployment == deployment.key
+            and alloc.healthy is None
+            and alloc.wanted
+            and not alloc.silent
+            and alloc.node not in state.draining
+            for alloc in state.copies(profile.job, name).values()
+        )
+    return profile.migrate.max_parallel - in_flight
+
+
+def cluster_moves_allowed(draft: Draft) -> int:
+    """How many more moves `rebalance.max_parallel` allows. Drains are outside it."""
+    in_flight = sum(move.reason != "drain" for move in draft.state.moves.values())
+    return draft.settings.rebalance.max_parallel - in_flight
+
+
+def may_start(draft: Draft, profile: Profile) -> bool:
+    """Whether the budgets let rebalancing or making room start a move of this group."""
+    state = draft.state
+    if cluster_moves_allowed(draft) < 1 or moves_allowed(state, profile) < 1:
+        return False
+    allocs = state.copies(profile.job, profile.group.name).values()
+    healthy = (alloc.wanted and alloc.ready and alloc.healthy is not None for alloc in allocs)
+    return profile.mobility == "start_first" or sum(healthy) >= 2
+
+
+def backoff_ends(backoff: Backoff) -> int:
+    return backoff.failed_at + _doubled(backoff.failures)
+
+
+def rows_in_backoff(draft: Draft, profile: Profile, timer: int) -> set[int]:
+    """The nodes to which the group's last move failed, not long enough ago."""
+    backoffs = _backoffs(draft.state, profile)
+    rows = draft.state.fleet.rows
+    return {rows[b.node] for b in backoffs if not draft.due(timer, backoff_ends(b))}
+
+
+def backoff_left(draft: Draft, profile: Profile, timer: int) -> int:
+    """How long the group must wait before it moves to any node; 0 if it need not.
+
+    A group that fails on one node after another must not try them all in quick succession.
+    """
+    if not (backoffs := _backoffs(draft.state, profile)):
+        return 0
+    end = max(backoff.failed_at for backoff in backoffs) + _doubled(len(backoffs))
+    return 0 if draft.due(timer, end) else end - draft.now
+
+
+def _backoffs(state: State, profile: Profile) -> list[Backoff]:
+    return [b for b in state.backoffs.of(profile.job).values() if b.group == profile.group.name]
+
+
+def _doubled(failures: int) -> int:
+    return min(FIRST_BACKOFF << min(failures - 1, 16), LONGEST_BACKOFF)

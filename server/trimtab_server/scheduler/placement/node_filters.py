@@ -1,0 +1,153 @@
+"""What a group requires of a node, whatever else runs there."""
+
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab_server.state import attributes
+from trimtab_server.state.attributes import is_literal, value_of
+from trimtab_server.state.cluster import State
+from trimtab_server.state.fleet import Fleet
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.node import Node
+from trimtab_server.state.room import Mask
+from trimtab_shared.model.network import Port
+from trimtab_shared.model.placement import Affinity, Constraint
+from trimtab_shared.operators import holds
+
+
+class NodeFilter(NamedTuple):
+    """A `Filter` on a node's own attributes."""
+
+    reason: str
+    label: str
+    mask: Mask
+    found: Callable[[Node], str]  # what a node that fails has instead
+
+    def passing(self) -> Mask:
+        return self.mask
+
+    def passes(self, row: int) -> bool:
+        return bool(self.mask[row])
+
+    def explain(self, state: State, row: int) -> str:
+        return f"{self.label}: {self.found(state.fleet.node(row))}"
+
+    def summarise(self, failing: Mask) -> str:
+        return f"{self.label} is not met"
+
+
+class Eligibility(NamedTuple):
+    """Where a group may run. Groups with the same requirements share one."""
+
+    filters: list[NodeFilter]
+    suits: Mask  # an allocation on any other node is misplaced
+    can_start: Mask  # those of `suits` that have working drivers, and reserve none of its ports
+
+
+def eligibility(fleet: Fleet, profile: Profile) -> Eligibility:
+    def answer() -> Eligibility:
+        to_run, to_start = list(_to_run(fleet, profile)), list(_to_start(fleet, profile))
+        suits = np.logical_and.reduce([fleet.present, *(each.mask for each in to_run)])
+        can_start = np.logical_and.reduce([suits, *(each.mask for each in to_start)])
+        return Eligibility(to_run + to_start, suits, can_start)
+
+    return fleet.remembered(profile.requirements, answer)
+
+
+def matching(fleet: Fleet, test: Constraint | Affinity) -> Mask:
+    operand, left, right = test.operand, test.left, test.right
+
+    def answer() -> Mask:
+        if is_literal(right):
+            return fleet.column(left).where(lambda value: holds(operand, value, right))
+        mask = np.zeros(len(fleet), np.bool_)
+        for row, node in fleet.among(fleet.present):
+            mask[row] = holds(operand, value_of(node, left), value_of(node, right))
+        return mask
+
+    return fleet.remembered((operand, left, right), answer)
+
+
+def format_constraint(constraint: Constraint) -> str:
+    return " ".join(filter(None, (constraint.left, constraint.operand, constraint.right)))
+
+
+def reserved_ports(node: Node, host_network: str) -> tuple[int, ...]:
+    network = node.info.networks.get(value_of(node, host_network or "default") or "")
+    return node.info.reserved_ports + (network.reserved_ports if network else ())
+
+
+def _to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
+    """An allocation on a node that fails one of these is misplaced."""
+    spec, on = profile.spec, partial(_on_attribute, fleet)
+    if spec.node_pool != "all":
+        pool = spec.node_pool
+        yield on("node_pool", f"node pool {pool}", attributes.POOL, lambda value: value == pool)
+    yield on(
+        "datacenter",
+        f"datacenters {', '.join(spec.datacenters)}",
+        attributes.DATACENTER,
+        lambda value: any(fnmatchcase(value or "", _only_stars(p)) for p in spec.datacenters),
+    )
+    for constraint in profile.constraints:
+        label = f"constraint {format_constraint(constraint)}"
+        found = partial(_found, constraint.left)
+        if constraint.operand == "distinct_property":
+            is_set = Constraint(left=constraint.left, operand="is_set")
+            yield NodeFilter("constraint", label, matching(fleet, is_set), found)
+        elif constraint.operand != "distinct_hosts":
+            yield NodeFilter("constraint", label, matching(fleet, constraint), found)
+    for volume in profile.group.volumes.values():
+        label = f"{'' if volume.read_only else 'writable '}host volume {volume.source}"
+        modes = ("rw", "ro") if volume.read_only else ("rw",)
+        yield on("host_volume", label, attributes.VOLUME + volume.source, modes.__contains__)
+    ports = [request.port for request in profile.static_ports + profile.dynamic_ports]
+    for network in sorted({port.host_network for port in ports}):
+        yield on("host_network", f"host network {network}", attributes.NETWORK + network, bool)
+
+
+def _to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
+    """These keep new work off a node, but are no reason to move what runs there: an engine that
+    is restarting must not empty its host."""
+    for driver in sorted({task.driver for task in profile.group.tasks}):
+        target = attributes.DRIVER + driver
+        works = _on_attribute(fleet, "driver", f"driver {driver}", target, lambda v: v == "healthy")
+        yield works._replace(found=partial(_driver_trouble, driver))
+    for port, _ in profile.static_ports:
+        question = ("reserved", port.host_network, port.value)
+        mask = fleet.remembered(question, partial(_not_reserved, fleet, port))
+        yield NodeFilter("port", f"port {port.value}", mask, lambda _: "the node reserves it")
+
+
+def _not_reserved(fleet: Fleet, port: Port) -> Mask:
+    free = [not n or port.value not in reserved_ports(n, port.host_network) for n in fleet.nodes]
+    return np.array(free, np.bool_)
+
+
+def _on_attribute(
+    fleet: Fleet, reason: str, label: str, target: str, test: Callable[[str | None], object]
+) -> NodeFilter:
+    def answer() -> Mask:
+        return fleet.column(target).where(lambda value: bool(test(value)))
+
+    mask = fleet.remembered((label, target), answer)
+    return NodeFilter(reason, label, mask, partial(_found, target))
+
+
+def _driver_trouble(driver: str, node: Node) -> str:
+    info = node.info.drivers.get(driver)
+    return (info and info.description) or _found(attributes.DRIVER + driver, node)
+
+
+def _found(target: str, node: Node) -> str:
+    value = value_of(node, target)
+    return "the node has none" if value is None else f'the node has "{value}"'
+
+
+def _only_stars(pattern: str) -> str:
+    """`*` is the only wildcard in a datacenter's name."""
+    return pattern.replace("[", "[[]").replace("?", "[?]")

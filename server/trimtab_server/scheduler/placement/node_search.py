@@ -1,0 +1,57 @@
+"""Choosing among the nodes that moves or evictions might free, while examining only a few."""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from trimtab_server.scheduler.placement.cost import Cost
+from trimtab_server.scheduler.placement.ranking import Ranking, charge_for_scan
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.room import Floats
+
+T = TypeVar("T")
+
+# After the first node that will do, this many more are compared with it.
+ALTERNATIVES = 7
+
+
+class Prospects(NamedTuple):
+    """What the fleet's arrays tell about each node."""
+
+    least_harm: Floats  # no solution there does less; infinite where there can be none
+    expected: Floats  # a guess at how many allocations would have to leave
+
+
+def least_harmful(
+    draft: Draft,
+    ranking: Ranking,
+    prospects: Prospects,
+    solve: Callable[[int], tuple[float, T] | None],
+    excluded: Collection[int],
+    most_effort: float = np.inf,
+) -> T | None:
+    """The solution with the least harm, and among those the lowest placement cost.
+
+    `solve` gives a node's harm and solution. Unless `most_effort` runs out, the answer is None only
+    if no node has a solution.
+    """
+    allowed = (prospects.least_harm < np.inf) & ranking.fit.distinct_nodes()
+    allowed[list(excluded)] = False
+    rows = allowed.nonzero()[0]
+    if not len(rows):
+        return None
+    charge_for_scan(draft)
+    keys = [*ranking.cost.sort_keys(allowed), prospects.expected[rows], prospects.least_harm[rows]]
+    best: tuple[tuple[float, Cost], T] | None = None
+    alternatives, give_up_at = ALTERNATIVES, draft.effort + most_effort
+    for row in rows[np.lexsort(keys)].tolist():
+        cost = ranking.cost.of_adding(row)
+        could_win = best is None or (prospects.least_harm[row], cost) < best[0]
+        solved = solve(row) if could_win else None
+        if solved and (best is None or (solved[0], cost) < best[0]):
+            best = (solved[0], cost), solved[1]
+        alternatives -= best is not None
+        if alternatives < 0 or draft.effort > give_up_at:
+            break
+    return best[1] if best else None

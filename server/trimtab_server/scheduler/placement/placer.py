@@ -1,0 +1,307 @@
+"""Placing allocations: on a free node, else on one that moves can free, else by eviction."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from trimtab_server.scheduler.placement import moves
+from trimtab_server.scheduler.placement.allocate import Allocator, bind_ports
+from trimtab_server.scheduler.placement.make_room import RoomMaker, RoomPlan, move_prospects
+from trimtab_server.scheduler.placement.move_policy import may_start, rows_in_backoff
+from trimtab_server.scheduler.placement.preempt import Eviction, Evictor, fits_after_evictions
+from trimtab_server.scheduler.placement.ranking import Ranking, is_counted, live_fit
+from trimtab_server.scheduler.placement.reschedule import failures_after
+from trimtab_server.state.changes import evaluate, stop, touch
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation, Claim
+from trimtab_server.state.room import Mask
+from trimtab_shared.model.allocation import BoundPort
+from trimtab_shared.model.base import SECOND
+
+# How long work waits for moves to make its room before it evicts.
+MAKE_ROOM_TIMEOUT = 60 * SECOND
+# At most this many allocations wait for moves, beyond the `rebalance.max_parallel` that moves can
+# serve at once. With the default settings, any more would reach the timeout before their turn.
+MOST_WAITING_FOR_MOVES = 60
+
+
+class PlacementRequest(NamedTuple):
+    slot: int  # an index; for a system job, a node's key
+    # "fill": the slot has nothing that runs. "update": `previous` stops for its replacement.
+    # "canary": `previous` runs on beside it. "drain": `previous` is the source of a move.
+    kind: Literal["fill", "update", "canary", "drain"] = "fill"
+    previous: Allocation | None = None
+    canary: bool = False
+
+
+@dataclass
+class Refusals:
+    """What has failed for one group, and so would for every group with the same `demand`."""
+
+    no_place: set[Hashable] = field(default_factory=set)
+    no_moves: set[Hashable] = field(default_factory=set)  # the search for them need not be repeated
+
+
+class Placer:
+    """Places the requests of one group version, one after another."""
+
+    def __init__(
+        self, draft: Draft, profile: Profile, refusals: Refusals, deployment: int = 0
+    ) -> None:
+        self._draft = draft
+        self._state = draft.state
+        self._profile = profile
+        self._refusals = refusals
+        self._is_system = profile.spec.runs_everywhere
+        self._allocator = Allocator(draft, profile, deployment)
+        self.ranking = Ranking(draft, profile)
+        self._cluster_is_full = False  # a request that any node could have served has failed
+        self._hopeless: Mask | None = None  # for a system job, once a request has failed
+
+    def place(self, request: PlacementRequest, hold: Claim | None = None) -> bool:
+        """True if it has a place now. If not, it may hold capacity that moves are freeing."""
+        if hold is None and request.kind == "fill" and self._is_certain_to_fail(request):
+            return False
+        draft, excluded = self._draft, self._excluded(request)
+        while True:
+            before, vacated = draft.savepoint(), self._vacate(request, hold)
+            row = self._free_row(request, hold, excluded)
+            found = Eviction(row, []) if row is not None else self._free_up(request, hold, excluded)
+            if isinstance(found, Eviction):
+                alloc_id = draft.new_id()
+                self._evict(found, alloc_id)
+                if (ports := bind_ports(self.ranking.fit, found.row, draft.random)) is not None:
+                    self._create(request, found.row, ports, alloc_id)
+                    return True
+            draft.roll_back(before)
+            for row, distinct in vacated:
+                self.ranking.count(row, 1, distinct=distinct)
+            if not isinstance(found, Eviction):
+                self._wait(request, hold, found)
+                return False
+            excluded.add(found.row)  # it has run out of dynamic ports
+
+    def _is_certain_to_fail(self, request: PlacementRequest) -> bool:
+        if not self._is_system:
+            return self._cluster_is_full
+        return self._hopeless is not None and self._hopeless[self._state.fleet.rows[request.slot]]
+
+    def _vacate(self, request: PlacementRequest, hold: Claim | None) -> list[tuple[int, bool]]:
+        """Stop counting what the new allocation takes the place of.
+
+        Returns each one's row, and whether it had counted for `distinct_hosts`.
+        """
+        rows, previous, vacated = self._state.fleet.rows, request.previous, []
+        if hold is not None:
+            self._draft.delete(hold)
+            vacated.append((rows[hold.node], True))
+        if previous is not None and is_counted(previous):
+            if request.kind == "update":
+                number = self._state.versions[self._profile.version].number
+                stop(self._draft, previous, f"replaced by version {number} of the job")
+            vacated.append((rows[previous.node], request.kind != "canary"))
+        for row, distinct in vacated:
+            self.ranking.count(row, -1, distinct=distinct)
+        return vacated
+
+    def _excluded(self, request: PlacementRequest) -> set[int]:
+        if request.kind != "drain":
+            return set()
+        return rows_in_backoff(self._draft, self._profile, self._profile.job)
+
+    def _required_row(self, request: PlacementRequest) -> int | None:
+        """The one node that will do, if only one will. It need not be eligible."""
+        fleet, previous = self._state.fleet, request.previous
+        if self._is_system:
+            return fleet.rows[request.slot]
+        if request.kind == "update" and previous and _stays_with_its_data(self._profile):
+            row = fleet.rows[previous.node]
+            if self.ranking.fit.suits[row] and previous.node not in self._state.draining:
+                return row
+        return None
+
+    def _allows(self, row: int, excluded: set[int]) -> bool:
+        fit = self.ranking.fit
+        return bool(fit.can_start[row]) and row not in excluded and fit.is_distinct(row)
+
+    def _free_row(
+        self, request: PlacementRequest, hold: Claim | None, excluded: set[int]
+    ) -> int | None:
+        ranking, rows, previous = self.ranking, self._state.fleet.rows, request.previous
+        if (required := self._required_row(request)) is not None:
+            fits = self._allows(required, excluded) and ranking.fit.has_capacity(required)
+            return required if fits else None
+        if hold is not None and rows[hold.node] not in excluded and ranking.admits(rows[hold.node]):
+            return rows[hold.node]
+        if previous is None or (old := rows[previous.node]) in excluded or not ranking.admits(old):
+            return ranking.best(excluded)
+        if self._profile.stateful and (
+            _stays_with_its_data(self._profile) or not previous.shuns_node
+        ):
+            return old
+        other = ranking.best({old, *excluded})
+        if other is None or previous.shuns_node or previous.status == "failed":
+            return old if other is None else other
+        # Where it costs no more, stay where the image and the artifacts are.
+        return min(old, other, key=ranking.cost.of_adding)
+
+    def _free_up(
+        self, request: PlacementRequest, hold: Claim | None, excluded: set[int]
+    ) -> RoomPlan | Eviction | None:
+        """Moves come before evictions, until they fail or take too long."""
+        required = self._required_row(request)
+        if required is not None and not self._allows(required, excluded):
+            return None
+        if self._cluster_is_full and required is None and hold is None:
+            return None
+        timed_out = hold is not None and (
+            hold.failed or self._draft.overdue(self._profile.job, hold.since + MAKE_ROOM_TIMEOUT)
+        )
+        if timed_out and (eviction := self._evictor.find(required, excluded)):
+            return eviction
+        # Then this request fails exactly when that of any group with the same demand would.
+        speaks_for_class = (
+            request.kind == "fill"
+            and required is None
+            and not (hold or excluded or self.ranking.fit.distinct)
+        )
+        found = self._find_moves(request, hold, required, excluded, speaks_for_class)
+        if (result := found or self._evictor.find(required, excluded)) is not None:
+            return result
+        if speaks_for_class:
+            self._refusals.no_place.add(self._profile.demand)
+        if request.kind == "fill" and self._is_system and self._hopeless is None:
+            self._hopeless = self._hopeless_nodes()
+        self._cluster_is_full |= request.kind == "fill" and required is None
+        return None
+
+    def _find_moves(
+        self,
+        request: PlacementRequest,
+        hold: Claim | None,
+        required: int | None,
+        excluded: set[int],
+        speaks_for_class: bool,
+    ) -> RoomPlan | None:
+        state, demand = self._state, self._profile.demand
+        replaced = request.previous if request.kind == "update" else None
+        if hold is None and not may_wait_for_moves(self._draft):
+            return None
+        if speaks_for_class and demand in self._refusals.no_moves:
+            return None
+        if hold is not None and required is None:
+            row = state.fleet.rows[hold.node]
+            usable = self.ranking.fit.usable[row] and self._allows(row, excluded)
+            if usable and (plan := self._room_maker.find(row, excluded, replaced)):
+                return plan
+        plan = self._room_maker.find(required, excluded, replaced)
+        if plan is None and speaks_for_class:
+            self._refusals.no_moves.add(demand)
+        return plan
+
+    def _hopeless_nodes(self) -> Mask:
+        """Those that neither moves nor evictions can free."""
+        fit = self.ranking.fit
+        by_moves = move_prospects(self._draft, fit, fit.can_start).least_harm < np.inf
+        return ~(by_moves | fits_after_evictions(self._state, fit, fit.can_start))
+
+    @cached_property
+    def _room_maker(self) -> RoomMaker:
+        return RoomMaker(self._draft, self.ranking)
+
+    @cached_property
+    def _evictor(self) -> Evictor:
+        return Evictor(self._draft, self.ranking)
+
+    def _evict(self, eviction: Eviction, by: str) -> None:
+        spec = self._profile.spec
+        for victim, _ in eviction.victims:
+            reason = f'evicted by job "{spec.id}" of priority {spec.priority}, allocation {by[:8]}'
+            stop(self._draft, victim, reason, desired="evict", evicted_by=by)
+            evaluate(self._draft, victim.job, "preemption")
+
+    def _create(
+        self, request: PlacementRequest, row: int, ports: tuple[BoundPort, ...], alloc_id: str
+    ) -> None:
+        draft, previous = self._draft, request.previous
+        node = self._state.fleet.node(row).key
+        if request.kind == "drain":
+            assert previous is not None
+            detail = f"{self._state.nodes[previous.node].name} is draining"
+            moves.start(draft, previous, node, ports, "drain", detail, alloc_id)
+            # Until the move ends, its source counts against `distinct_hosts` and the like.
+            if self._profile.mobility == "start_first":
+                self.ranking.fit.count(self._state.fleet.rows[previous.node], 1)
+        else:
+            fields: dict[str, Any] = {"id": alloc_id, "canary": request.canary}
+            trigger = "queued-allocs"
+            if previous is not None and request.kind != "canary":
+                trigger = self._mark_replaced(previous, alloc_id, fields)
+            index = 0 if self._is_system else request.slot
+            self._allocator.create(node, index, ports, trigger, previous, **fields)
+        self.ranking.count(row, 1)
+
+    def _mark_replaced(self, previous: Allocation, replacement: str, fields: dict[str, Any]) -> str:
+        """Returns the evaluation's trigger, and adds the replacement's history to `fields`."""
+        previous = touch(self._draft, previous, next=replacement)
+        if previous.desired != "run":
+            return "queued-allocs"
+        if previous.silent:
+            if previous.status == "lost":
+                stop(self._draft, previous, "its node went down")
+            return "node-update"
+        if previous.version == self._profile.version:
+            fields["failures"] = failures_after(self._state, previous, self._draft.now)
+        stop(self._draft, previous, "rescheduled after it ended")
+        return "alloc-failure"
+
+    def _wait(self, request: PlacementRequest, hold: Claim | None, plan: RoomPlan | None) -> None:
+        """Hold the capacity that moves will free, and start those that their budgets allow."""
+        draft, state, profile = self._draft, self._state, self._profile
+        node = state.fleet.node(plan.row).key if plan else None
+        since, failed = (hold.since, hold.failed) if hold else (draft.now, False)
+        if hold is not None and (hold.node != node or hold.version != profile.version):
+            draft.delete(hold)
+            self.ranking.count(state.fleet.rows[hold.node], -1)
+            hold = None
+        if plan is None or node is None:
+            return
+        if hold is None:
+            draft.add(
+                Claim(
+                    key=draft.new_key(),
+                    job=profile.job,
+                    version=profile.version,
+                    group=profile.group.name,
+                    slot=request.slot,
+                    node=node,
+                    ports=self.ranking.fit.static_ports(plan.row),
+                    since=since,
+                    failed=failed,
+                )
+            )
+            self.ranking.count(plan.row, 1)
+        draft.overdue(profile.job, since + MAKE_ROOM_TIMEOUT)
+        for (alloc, other), destination in plan.relocations:
+            if not may_start(draft, other):
+                continue
+            fit = live_fit(state, other)
+            fit.count(plan.row, -1)
+            allowed = fit.is_distinct(destination)
+            if allowed and (ports := bind_ports(fit, destination, draft.random)) is not None:
+                key, detail = state.fleet.node(destination).key, f"making room for {profile.label}"
+                moves.start(draft, alloc, key, ports, "room", detail)
+                self.ranking.rescore(destination)
+
+
+def may_wait_for_moves(draft: Draft) -> bool:
+    """Whether one more allocation may hold capacity while moves free it."""
+    return len(draft.state.claims) < draft.settings.rebalance.max_parallel + MOST_WAITING_FOR_MOVES
+
+
+def _stays_with_its_data(profile: Profile) -> bool:
+    return profile.stateful and not profile.group.ephemeral_disk.migrate

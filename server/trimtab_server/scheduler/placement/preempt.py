@@ -1,0 +1,174 @@
+"""Choosing victims for work that fits nowhere.
+
+In order: no system job if another choice exists; the lowest priorities; the fewest groups left with
+no allocation; the fewest victims. On one node, ties go to the victims that are smallest.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trimtab_server.scheduler.placement.deficit import Candidate, Deficit
+from trimtab_server.scheduler.placement.fit import Fit
+from trimtab_server.scheduler.placement.node_search import Prospects, least_harmful
+from trimtab_server.scheduler.placement.ranking import Ranking, charge_for_scan
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.reclaimable import DIMENSIONS, SYSTEM_TIER, VictimClass
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.room import Ints, Mask
+from trimtab_shared.model.job import Job
+
+PRIORITY_GAP = 10
+
+
+class Eviction(NamedTuple):
+    row: int
+    victims: list[Candidate]
+
+
+def may_evict(spec: Job, tier: int) -> bool:
+    """Whether the job outranks work of this `eviction_tier`."""
+    if tier >= SYSTEM_TIER:
+        return spec.type == "system" and tier - SYSTEM_TIER <= spec.priority - PRIORITY_GAP
+    return tier <= spec.priority - (0 if spec.type == "system" else PRIORITY_GAP)
+
+
+def fits_after_evictions(state: State, fit: Fit, among: Mask) -> Mask:
+    """Those of the nodes that have the resources, or would if all that it may evict were gone."""
+    available = state.fleet.room.free_by_row()
+    for _, totals in _evictable(state, fit.profile.spec):
+        available += totals[:DIMENSIONS]
+    return among & _covers(available, fit)
+
+
+def most_after_evictions(state: State, rows: Ints, priorities: Ints, is_system: Mask) -> Ints:
+    """For jobs of each of these priorities, no node of `rows` could offer more than this."""
+    by_class = state.fleet.evictable.by_class()
+    amounts = [state.fleet.room.free_by_row(), *(totals[:DIMENSIONS] for _, totals in by_class)]
+    available = np.cumsum([amount[:, rows] for amount in amounts], axis=0).max(axis=2, initial=0)
+    tiers = np.array([victims.tier for victims, _ in by_class], np.int64)
+    outranked = tiers.searchsorted(priorities - PRIORITY_GAP, side="right")
+    most: Ints = available[np.where(is_system, len(tiers), outranked)].T
+    return most
+
+
+class Evictor:
+    def __init__(self, draft: Draft, ranking: Ranking) -> None:
+        self._draft = draft
+        self._state = draft.state
+        self._ranking = ranking
+        self._spec = ranking.fit.profile.spec
+
+    def find(self, only: int | None, excluded: Collection[int]) -> Eviction | None:
+        """On the node `only`, or else on the best usable one that is not `excluded`."""
+        if not _evictable(self._state, self._spec):
+            return None
+        if only is not None:
+            return solved[1] if (solved := self._solve(only)) else None
+        fit = self._ranking.fit
+        charge_for_scan(self._draft)
+        rows = fits_after_evictions(self._state, fit, fit.usable).nonzero()[0]
+        if not len(rows):
+            return None
+        prospects = self._prospects(rows)
+        return least_harmful(self._draft, self._ranking, prospects, self._solve, excluded)
+
+    def _prospects(self, rows: Ints) -> Prospects:
+        """For each of these nodes, the lowest tier that frees enough together with those below."""
+        fit, nodes = self._ranking.fit, len(self._state.fleet)
+        prospects = Prospects(np.full(nodes, np.inf), np.zeros(nodes))
+        free = self._state.fleet.room.free_by_row()[:, rows]
+        lack = np.maximum(np.array(fit.size)[:, np.newaxis] - free, 0)
+        evictable = np.zeros((DIMENSIONS + 1, len(rows)), np.int64)
+        of_larger_groups = free.copy()
+        unsolved = np.ones(len(rows), np.bool_)
+        for victims, totals in _evictable(self._state, self._spec):
+            charge_for_scan(self._draft)
+            here = totals[:, rows]
+            evictable += here
+            if not victims.single:
+                of_larger_groups += here[:DIMENSIONS]
+            solved = unsolved & _covers(free + evictable[:DIMENSIONS], fit)
+            empties_a_group = ~_covers(of_larger_groups, fit)
+            share = (lack / np.maximum(evictable[:DIMENSIONS], 1)).max(axis=0)
+            prospects.least_harm[rows[solved]] = _harm(victims.tier, empties_a_group[solved], 1)
+            prospects.expected[rows[solved]] = np.ceil(share * evictable[DIMENSIONS])[solved]
+            unsolved &= ~solved
+            if not unsolved.any():
+                break
+        return prospects
+
+    def _lowest_tier(self, row: int) -> tuple[int, Deficit] | None:
+        """The lowest tier that, with those below it, frees enough."""
+        state = self._state
+        allocs = state.allocs.of(state.fleet.node(row).key).values()
+        self._draft.effort += 5 + len(allocs)
+        candidates = [
+            (tier, Candidate(alloc, profile))
+            for alloc in allocs
+            if may_evict(self._spec, tier := state.eviction_tier(alloc.job))
+            and alloc.wanted
+            and not (profile := state.profile(alloc)).stateful
+        ]
+        for highest in sorted({tier for tier, _ in candidates}):
+            pool = [candidate for tier, candidate in candidates if tier <= highest]
+            self._draft.effort += 15 + 3 * len(pool)
+            deficit = Deficit(self._ranking.fit, row, pool)
+            if deficit.fewest() is not None:
+                return highest, deficit
+        return None
+
+    def _solve(self, row: int) -> tuple[float, Eviction] | None:
+        found = self._lowest_tier(row)
+        if found is None:
+            return None
+        tier, deficit = found
+        best: tuple[tuple[int, ...], list[Candidate]] | None = None
+        live = {
+            (alloc.job, alloc.group): self._live_allocations(alloc, len(deficit.candidates) + 1)
+            for alloc, _ in deficit.candidates
+        }
+        only_singles = all(count <= 1 for count in live.values())
+        for victims in deficit.sets():
+            if best and len(victims) > len(best[1]) and (only_singles or not best[0][0]):
+                break  # sets only grow from here, and none of them can empty fewer groups
+            lost = Counter([(victim.alloc.job, victim.alloc.group) for victim in victims])
+            harm = (
+                sum(count >= live[group] for group, count in lost.items()),
+                len(victims),
+                sum(self._state.eviction_tier(victim.alloc.job) for victim in victims),
+                sum(victim.profile.size.cpu + victim.profile.size.memory for victim in victims),
+            )
+            if best is None or harm < best[0]:
+                best = harm, victims
+        assert best is not None
+        self._draft.effort += 8 * deficit.sets_examined
+        return _harm(tier, best[0][0], len(best[1])), Eviction(row, best[1])
+
+    def _live_allocations(self, alloc: Allocation, at_most: int) -> int:
+        """How many its group has. It stops counting at `at_most`, as a group may be large."""
+        allocs = self._state.copies(alloc.job, alloc.group).values()
+        return len(list(islice((a for a in allocs if a.wanted and not a.silent), at_most)))
+
+
+def _evictable(state: State, spec: Job) -> list[tuple[VictimClass, Ints]]:
+    if not state.scheduler.preempts(spec.type):
+        return []
+    return [each for each in state.fleet.evictable.by_class() if may_evict(spec, each[0].tier)]
+
+
+def _covers(available: Ints, fit: Fit) -> Mask:
+    mask = np.ones(available.shape[1], np.bool_)
+    for need, line in zip(fit.size, available, strict=True):
+        if need:
+            mask &= line >= need
+    return mask
+
+
+def _harm(tier: int, groups_emptied: Any, victims: int) -> Any:
+    """One number that orders as the three would in a tuple. `groups_emptied` may be an array."""
+    return float(tier << 32) + groups_emptied * float(1 << 16) + victims

@@ -1,0 +1,91 @@
+"""The best node for a group's next allocation: score all once, then only those that change."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+
+from trimtab_server.scheduler.placement.cost import GroupCost
+from trimtab_server.scheduler.placement.fit import Fit, Peer
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+
+
+def is_counted(alloc: Allocation) -> bool:
+    """Whether it counts toward its group's distribution and distinct hosts.
+
+    One on a node that is down stops counting once it has a replacement.
+    """
+    return alloc.wanted and not (alloc.next and alloc.silent)
+
+
+def counted(allocs: Iterable[Allocation]) -> list[Allocation]:
+    """Those for which `is_counted`, with no call for the many that simply run."""
+    return [
+        alloc
+        for alloc in allocs
+        if alloc.desired == "run" and (alloc.status in ("running", "pending") or is_counted(alloc))
+    ]
+
+
+def live_fit(state: State, profile: Profile) -> Fit:
+    """The group's fit on the cluster as it is."""
+
+    def peers() -> Iterator[Peer]:
+        rows = state.fleet.rows
+        yield from (Peer(a.group, rows[a.node]) for a in counted(state.allocs_of_job(profile.job)))
+        yield from (Peer(c.group, rows[c.node]) for c in state.claims.of(profile.job).values())
+
+    return Fit(state.fleet, profile, peers)
+
+
+def charge_for_scan(draft: Draft) -> None:
+    """Counts the effort of asking every node one question."""
+    draft.effort += 30 + len(draft.state.fleet) // 30
+
+
+class Ranking:
+    def __init__(self, draft: Draft, profile: Profile) -> None:
+        state, name = draft.state, profile.group.name
+        self._draft = draft
+        self.fit = live_fit(state, profile)
+        rows, allocs = state.fleet.rows, state.copies(profile.job, name)
+        leaving = {move.source for move in state.moves.of(profile.job).values()}
+        placed = [rows[a.node] for a in counted(allocs.values()) if a.key not in leaving]
+        placed += [rows[c.node] for c in state.claims.of(profile.job).values() if c.group == name]
+        binpack = state.scheduler.scheduler_algorithm == "binpack"
+        self.cost = GroupCost(
+            state.fleet, profile, self.fit.suits, placed, state.fleet.room, binpack
+        )
+        draft.effort += 40 + len(allocs) // 4
+        self.rescore_all()
+
+    def rescore_all(self) -> None:
+        charge_for_scan(self._draft)
+        self._scores = self.cost.scores(self.fit.with_capacity())
+
+    def rescore(self, row: int) -> None:
+        fits = self.fit.usable[row] and self.fit.has_capacity(row)
+        self._scores[row] = self.cost.score(row) if fits else np.inf
+
+    def count(self, row: int, change: int, *, distinct: bool = True) -> None:
+        """An allocation has come (1) or gone (-1).
+
+        Without `distinct`, it makes no difference to `distinct_hosts` and `distinct_property`.
+        """
+        if distinct:
+            self.fit.count(row, change)
+        self.cost.count(row, change)
+        self.rescore(row)
+
+    def admits(self, row: int) -> bool:
+        return bool(self._scores[row] < np.inf) and self.fit.is_distinct(row)
+
+    def best(self, excluded: Collection[int] = ()) -> int | None:
+        self._draft.effort += 15 + len(self._scores) // 300
+        scores = self._scores
+        if excluded or self.fit.distinct:
+            scores = np.where(self.fit.distinct_nodes(), scores, np.inf)
+            scores[list(excluded)] = np.inf
+        return self.cost.cheapest(scores)

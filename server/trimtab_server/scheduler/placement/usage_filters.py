@@ -1,0 +1,136 @@
+"""The filters that depend on what runs on a node: distinct hosts, resources and static ports."""
+
+import numpy as np
+
+from trimtab_server.scheduler.placement.node_filters import format_constraint
+from trimtab_server.state.attributes import NETWORK, value_of
+from trimtab_server.state.cluster import State
+from trimtab_server.state.fleet import Fleet
+from trimtab_server.state.records.node import Node
+from trimtab_server.state.room import Ints, Mask, Room
+from trimtab_shared.model.network import Port
+from trimtab_shared.model.placement import Constraint
+
+# The reason, the name and the unit of each resource of a `Size`.
+_RESOURCES = (
+    ("cpu", "cpu", " MHz"),
+    ("memory", "memory", " MB"),
+    ("disk", "disk", " MB"),
+    ("dynamic_ports", "dynamic ports", ""),
+)
+
+
+class DistinctFilter:
+    """`distinct_hosts` or `distinct_property`: at most so many allocations for each value."""
+
+    def __init__(self, fleet: Fleet, constraint: Constraint, rows: list[int], job_wide: bool):
+        """`rows` has the node of each allocation that counts."""
+        by_host = constraint.operand == "distinct_hosts"
+        self.reason = constraint.operand
+        self.label = constraint.operand if by_host else format_constraint(constraint)
+        self.job_wide = job_wide
+        self.by_host = by_host
+        self._most = 1 if by_host else int(constraint.right or 1)
+        self._codes: Ints = (
+            np.arange(len(fleet)) if by_host else fleet.column(constraint.left).codes
+        )
+        self._counts = np.bincount(self._codes[rows], minlength=self._codes.max(initial=0) + 1)
+
+    def count(self, row: int, change: int) -> None:
+        self._counts[self._codes[row]] += change
+
+    def passing(self) -> Mask:
+        return self._counts[self._codes] < self._most
+
+    def passes(self, row: int) -> bool:
+        return bool(self._counts[self._codes[row]] < self._most)
+
+    def same_value(self, row: int) -> Mask:
+        mask: Mask = self._codes == self._codes[row]
+        return mask
+
+    def exceeded(self) -> Mask:
+        return self._counts[self._codes] > self._most
+
+    def explain(self, state: State, row: int) -> str:
+        return f"{self.label}: has {self._counts[self._codes[row]]} of {self._most} already"
+
+    def summarise(self, failing: Mask) -> str:
+        return f"{self.label} is not met"
+
+
+class ResourceFilter:
+    """Enough of one resource is free."""
+
+    def __init__(self, room: Room, dimension: int, need: int) -> None:
+        self.reason, self.label, self._unit = _RESOURCES[dimension]
+        self._room = room
+        self._dimension = dimension
+        self._need = need
+
+    def passing(self) -> Mask:
+        return self._room.free_of(self._dimension) >= self._need
+
+    def passes(self, row: int) -> bool:
+        return self._room.free_on(row, self._dimension) >= self._need
+
+    def explain(self, state: State, row: int) -> str:
+        free = max(0, self._room.free_on(row, self._dimension))
+        return f"{self.label}: needs {self._need}{self._unit}, {free} free"
+
+    def summarise(self, failing: Mask) -> str:
+        most = self._room.free_of(self._dimension).max(initial=0, where=failing)
+        return f"{self.label}: needs {self._need}{self._unit}, at most {most} free"
+
+
+class PortFilter:
+    """A static port is free."""
+
+    reason = "port"
+
+    def __init__(self, fleet: Fleet, port: Port) -> None:
+        self.label = f"port {port.value}"
+        self._fleet = fleet
+        self._port = port
+
+    def conflicts(self, row: int) -> list[tuple[int, str]]:
+        """The number and address of each binding on the node that this port clashes with."""
+        port = self._port
+        return [
+            (port.value, address)
+            for address in self._fleet.room.ports[row].get(port.value, ())
+            if _same_interface(self._fleet.node(row), port.host_network, address)
+        ]
+
+    def passing(self) -> Mask:
+        bound, number = self._fleet.room.ports, self._port.value
+        mask = np.ones(len(bound), np.bool_)
+        mask[
+            [row for row, ports in enumerate(bound) if number in ports and self.conflicts(row)]
+        ] = 0
+        return mask
+
+    def passes(self, row: int) -> bool:
+        return not self.conflicts(row)
+
+    def explain(self, state: State, row: int) -> str:
+        for alloc in state.allocs.of(self._fleet.node(row).key).values():
+            if alloc.takes_room and any(port.number == self._port.value for port in alloc.ports):
+                return f"{self.label}: taken by {state.profile(alloc).label}"
+        return f"{self.label}: taken"
+
+    def summarise(self, failing: Mask) -> str:
+        return f"{self.label} is taken"
+
+
+def address_of(node: Node, host_network: str) -> str:
+    return value_of(node, NETWORK + host_network) or ""
+
+
+def _same_interface(node: Node, host_network: str, address: str) -> bool:
+    """An address that the node no longer has may have become any of its present ones."""
+    networks = node.info.networks
+    if len(networks) == 1:
+        return True
+    known = any(network.address == address for network in networks.values())
+    return not known or address == address_of(node, host_network)

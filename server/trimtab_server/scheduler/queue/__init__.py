@@ -1,0 +1,1 @@
+"""Which jobs and drains to look at, and in which order."""

@@ -1,0 +1,181 @@
+"""Trying waiting work again, but only after a change that could help it.
+
+Each class here offers jobs to the scheduler as the work queue does, in the same order: `take` does
+a little work, and gives the job at `next_position` or None.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from trimtab_server.scheduler.placement.fit import Fit
+from trimtab_server.scheduler.placement.make_room import most_after_moves, move_prospects
+from trimtab_server.scheduler.placement.move_policy import cluster_moves_allowed
+from trimtab_server.scheduler.placement.placer import Refusals, may_wait_for_moves
+from trimtab_server.scheduler.placement.preempt import fits_after_evictions, most_after_evictions
+from trimtab_server.scheduler.placement.ranking import charge_for_scan
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.job import Shortfall
+from trimtab_server.state.room import Ints, Mask
+from trimtab_server.state.waiting import LAST_POSITION, WaitingClasses, key_at
+
+
+class _ClassRetry(ABC):
+    """Offers a class's jobs, the oldest first, until one is refused or the class fails a test."""
+
+    def __init__(self, refusals: Refusals) -> None:
+        self._refusals = refusals
+        self._turns = np.zeros(0, np.int64)  # by class: the position of its next job
+        self._next = LAST_POSITION
+
+    def next_position(self) -> int:
+        return self._next
+
+    def take(self, draft: Draft) -> int | None:
+        classes, position = draft.state.waiting_classes(), self._next
+        number, key = int(self._turns.argmin()), None
+        draft.effort += 5 + len(self._turns) // 500
+        waiting = classes.classes.get(number)
+        if waiting is None or waiting.profile.demand in self._refusals.no_place:
+            self._turns[number] = LAST_POSITION
+        elif waiting.first_from(position) != position:  # that job no longer waits
+            self._turns[number] = waiting.first_from(position)
+        elif self._could_help(draft, _fit_of_class(draft.state, waiting.profile)):
+            self._turns[number], key = waiting.first_from(position + 1), key_at(position)
+        else:
+            self._turns[number] = LAST_POSITION
+            too_large = classes.sizes > self._most_available(draft, classes)
+            self._turns[too_large[:, : len(self._turns)].any(axis=0)] = LAST_POSITION
+            draft.effort += 50 + len(self._turns) // 50
+        self._next = int(self._turns.min())
+        return key
+
+    def _start(self, state: State) -> None:
+        self._refusals.no_place.clear()
+        self._turns = state.waiting_classes().first_positions.copy()
+        self._next = int(self._turns.min(initial=LAST_POSITION))
+
+    @abstractmethod
+    def _could_help(self, draft: Draft, fit: Fit) -> bool:
+        """False only if an allocation of the class is certain to be refused."""
+
+    @abstractmethod
+    def _most_available(self, draft: Draft, classes: WaitingClasses) -> Ints:
+        """For all classes at once, a size above which `_could_help` is false."""
+
+
+class RetryOnFreedNodes(_ClassRetry):
+    """For work that may now fit on a node that has changed, as it is or by evicting."""
+
+    def __init__(self, refusals: Refusals) -> None:
+        super().__init__(refusals)
+        self._nodes: set[int] = set()
+        self._mask: Mask | None = None
+
+    def start(self, state: State, nodes: Iterable[int]) -> None:
+        if self._next == LAST_POSITION:
+            self._nodes.clear()
+        self._nodes.update(nodes)
+        self._mask = None
+        self._start(state)
+
+    def _could_help(self, draft: Draft, fit: Fit) -> bool:
+        charge_for_scan(draft)
+        among = self._changed(draft.state) & fit.usable
+        return bool(fits_after_evictions(draft.state, fit, among).any())
+
+    def _most_available(self, draft: Draft, classes: WaitingClasses) -> Ints:
+        rows = (self._changed(draft.state) & draft.state.fleet.open).nonzero()[0]
+        return most_after_evictions(draft.state, rows, classes.priorities, classes.is_system)
+
+    def _changed(self, state: State) -> Mask:
+        if self._mask is None or len(self._mask) != len(state.fleet):
+            rows = state.fleet.rows
+            self._mask = np.zeros(len(state.fleet), np.bool_)
+            self._mask[[rows[key] for key in self._nodes if key in rows]] = True
+        return self._mask
+
+
+class RetryWithMoves(_ClassRetry):
+    """For work for which moves may now make room. A change on any node can open such a way."""
+
+    def start(self, state: State) -> None:
+        self._refusals.no_moves.clear()
+        self._start(state)
+
+    def _could_help(self, draft: Draft, fit: Fit) -> bool:
+        if not may_wait_for_moves(draft):
+            self._turns[:] = LAST_POSITION
+            return False
+        return bool((move_prospects(draft, fit, fit.usable).least_harm < np.inf).any())
+
+    def _most_available(self, draft: Draft, classes: WaitingClasses) -> Ints:
+        return most_after_moves(draft)
+
+
+class RetryHolders:
+    """For jobs that hold capacity while they wait for moves, so long as a move may start."""
+
+    def __init__(self) -> None:
+        self._positions: list[int] = []  # the next one last
+
+    def start(self, state: State) -> None:
+        positions = {state.queue_position(hold.job) for hold in state.claims.values()}
+        self._positions = sorted(filter(None, positions), reverse=True)
+
+    def next_position(self) -> int:
+        return self._positions[-1] if self._positions else LAST_POSITION
+
+    def take(self, draft: Draft) -> int | None:
+        draft.effort += 5 + len(draft.state.moves) // 10
+        if cluster_moves_allowed(draft) > 0:
+            return key_at(self._positions.pop())
+        self._positions.clear()
+        return None
+
+
+class RetryOutdatedReasons:
+    """For jobs whose stated reason for waiting no longer holds, as nodes have come or gone.
+
+    They come after all other work, since this only corrects what is shown.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: list[int] = []
+
+    def start(self, state: State) -> None:
+        self._jobs = list(state.waiting)
+
+    def next_position(self) -> int:
+        return LAST_POSITION - bool(self._jobs)
+
+    def take(self, draft: Draft) -> int | None:
+        state = draft.state
+        draft.effort += 8
+        if (job := state.jobs.get(self._jobs.pop())) is None:
+            return None
+        profiles = state.current(job).profiles
+        for name in job.unplaced.keys() & profiles.keys():
+            ask = partial(_failure_of_class, draft, profiles[name])
+            if _cause(state.remembered(profiles[name].demand, ask)) != _cause(job.unplaced[name]):
+                return job.key
+        return None
+
+
+def _fit_of_class(state: State, profile: Profile) -> Fit:
+    """Without any one job's own allocations."""
+    return Fit(state.fleet, profile, tuple)
+
+
+def _failure_of_class(draft: Draft, profile: Profile) -> Shortfall:
+    draft.effort += 100
+    return _fit_of_class(draft.state, profile).failure(draft.state, 1)
+
+
+def _cause(failure: Shortfall) -> str:
+    """Which resource most nodes lack changes all the time, so those count as one cause."""
+    return "capacity" if failure.exhausted else failure.reason

@@ -1,0 +1,1 @@
+"""Planning moves that lower the cost of where work runs, and starting them."""

@@ -1,0 +1,249 @@
+"""Who runs where, in a form on which moves can be tried and undone quickly."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from trimtab_server.scheduler.placement.cost import GroupCost
+from trimtab_server.scheduler.placement.deficit import Candidate
+from trimtab_server.scheduler.placement.fit import Fit, Peer
+from trimtab_server.scheduler.placement.move_policy import rows_in_backoff, why_it_stays
+from trimtab_server.scheduler.placement.ranking import counted
+from trimtab_server.state.cluster import Copies
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.room import MEMORY, Floats, Mask, Room
+from trimtab_shared.model.allocation import BoundPort
+
+# The key of the timer that is set for the end of a backoff that holds a move back.
+_BACKOFF_TIMER = 0
+# Views are dropped when they cover more nodes than this between them: about 12 MiB.
+CACHED_ROWS = 300_000
+
+
+@dataclass(eq=False, slots=True)
+class GroupLayout:
+    profile: Profile
+    allocs: list[Allocation]  # without the sources of moves in flight
+    homes: list[int]  # the row of each, before any planned move
+    stays: str  # why none of them may move; empty if they may
+    excluded_rows: list[int]
+    last_moved: int  # the latest time at which one of them has moved
+    # An allocation moves once at most: those that have, here or in fact, and the rows they are on.
+    moved: dict[int, int] = field(default_factory=dict)
+    # The `Layout.revision` at which no move could improve its distribution, even to a full node.
+    well_distributed_at: object = None
+
+    def rows(self) -> list[int]:
+        if not self.moved:
+            return self.homes
+        pairs = zip(self.allocs, self.homes, strict=True)
+        return [self.moved.get(alloc.key, home) for alloc, home in pairs]
+
+    def unmoved(self) -> list[tuple[Allocation, int]]:
+        """Each with its row."""
+        pairs = zip(self.allocs, self.homes, strict=True)
+        return [pair for pair in pairs if pair[0].key not in self.moved]
+
+
+class LayoutCache:
+    """The groups of the last layout, so that the next reads only those that have changed."""
+
+    def __init__(self) -> None:
+        self.groups: dict[tuple[int, str], tuple[Copies, int, GroupLayout]] = {}
+
+
+class GroupView:
+    """One group's fit and cost on the layout, and the nodes from which it may be moved."""
+
+    def __init__(self, layout: "Layout", group: GroupLayout) -> None:
+        fleet, profile = layout.fleet, group.profile
+        self.fit = Fit(fleet, profile, lambda: layout.peers(profile.job))
+        self.cost = GroupCost(
+            fleet, profile, self.fit.suits, group.rows(), layout.load, layout.binpack
+        )
+        self._group = group
+        self._by_row: dict[int, list[Allocation]] = defaultdict(list)
+        for alloc, row in zip(group.allocs, group.homes, strict=True):
+            self._by_row[row].append(alloc)
+        self.has_movable = np.zeros(len(fleet), np.bool_)
+        self.has_movable[[row for _, row in group.unmoved() if row not in layout.leaving]] = True
+
+    def next_to_move(self, row: int) -> Allocation | None:
+        """The one that has not moved for the longest, and then the highest index."""
+        unmoved = (alloc for alloc in self._by_row[row] if alloc.key not in self._group.moved)
+        return min(unmoved, key=lambda alloc: (alloc.moved_at, -alloc.index), default=None)
+
+
+class Layout:
+    """It leaves the state as it is, and is good only until that changes."""
+
+    def __init__(
+        self, draft: Draft, only_job: int | None = None, cache: LayoutCache | None = None
+    ) -> None:
+        state, settings = draft.state, draft.settings.rebalance
+        self.fleet = state.fleet.copy()
+        self.binpack = state.scheduler.scheduler_algorithm == "binpack"
+        self.revision = state.fleet.revision, self.binpack
+        self.tolerance = settings.tolerance
+        self.cooled_down_by = draft.now - settings.cooldown  # what moved later is left in peace
+        self.leaving = {self.fleet.rows[key] for key in state.draining | state.down}
+        self.only_job = only_job
+        self.groups: list[GroupLayout] = []
+        self.groups_read = 0  # those that were not in the cache
+        self._by_job: dict[int, list[GroupLayout]] = defaultdict(list)
+        self._views: dict[GroupLayout, GroupView] = {}
+        sources = (state.allocs.get(move.source) for move in state.moves.values())
+        self._departing = [Candidate(a, state.profile(a)) for a in sources if a and a.takes_room]
+        self._read_groups(draft, cache or LayoutCache())
+        self.retry_at = draft.wakes.get(_BACKOFF_TIMER)
+
+    def _read_groups(self, draft: Draft, cache: LayoutCache) -> None:
+        state = draft.state
+        known, cache.groups = cache.groups, {}
+        changing = {each.owner for each in (*state.moves.values(), *state.backoffs.values())}
+        for job in sorted(state.jobs):
+            for name, allocs in sorted(state.groups(job).items()):
+                entry = None if job in changing else known.get((job, name))
+                if entry and entry[0] is allocs and entry[1] == allocs.revision:
+                    group = entry[2]
+                    group.moved.clear()
+                elif read := self._read_group(draft, job, name):
+                    group = read
+                else:
+                    continue
+                if job not in changing:
+                    cache.groups[job, name] = allocs, allocs.revision, group
+                self.groups.append(group)
+                self._by_job[job].append(group)
+
+    def _read_group(self, draft: Draft, job: int, name: str) -> GroupLayout | None:
+        self.groups_read += 1
+        state, rows = draft.state, self.fleet.rows
+        every = state.copies(job, name)
+        allocs = counted(every.values())
+        moves = [move for move in state.moves.of(job).values() if move.group == name]
+        if moves:
+            sources = {move.source for move in moves}
+            allocs = [alloc for alloc in allocs if alloc.key not in sources]
+        if not allocs:
+            return None
+        profile = state.profile(allocs[0])
+        return GroupLayout(
+            profile,
+            allocs,
+            homes=[rows[alloc.node] for alloc in allocs],
+            stays=why_it_stays(draft, job, name, _BACKOFF_TIMER),
+            excluded_rows=list(rows_in_backoff(draft, profile, _BACKOFF_TIMER)),
+            last_moved=max([alloc.moved_at for alloc in allocs]),
+            moved={m.copy: rows[every[m.copy].node] for m in moves if m.copy in every},
+        )
+
+    @cached_property
+    def load(self) -> Room:
+        """The reservations that `load_imbalance` counts.
+
+        Batch work and the sources of moves are left out, since they will soon be gone.
+        """
+        load = Room(self.fleet.room.capacity, self.fleet.room.used.copy(), [])
+        for alloc, profile in self._departing:
+            load.give(self.fleet.rows[alloc.node], profile.size)
+        for group in self.groups:
+            for row in group.homes if group.profile.spec.runs_to_completion else ():
+                load.give(row, group.profile.size)
+        return load
+
+    def chosen(self) -> list[GroupLayout]:
+        """The groups that this pass is about."""
+        groups = self.groups if self.only_job is None else self._by_job[self.only_job]
+        return [group for group in groups if not group.profile.spec.runs_everywhere]
+
+    def peers(self, job: int) -> Iterator[Peer]:
+        for group in self._by_job[job]:
+            name = group.profile.group.name
+            yield from (Peer(name, row) for row in group.rows())
+
+    def has_siblings(self, group: GroupLayout) -> bool:
+        return len(self._by_job[group.profile.job]) > 1
+
+    def view(self, group: GroupLayout) -> GroupView:
+        """Good until the next move, or the next call."""
+        if (view := self._views.pop(group, None)) is None:
+            if len(self._views) > 200 + CACHED_ROWS // (len(self.fleet) + 1_000):
+                del self._views[next(iter(self._views))]  # the least recently used
+            view = GroupView(self, group)
+        self._views[group] = view
+        return view
+
+    @cached_property
+    def outliers(self) -> Mask:
+        """The nodes whose CPU or memory load is further from the mean than the tolerance."""
+        return self._are_outliers(slice(None))
+
+    @cached_property
+    def _mean(self) -> Floats:
+        open_ = self.fleet.open
+        used, capacity = self.load.used[: MEMORY + 1], self.load.capacity[: MEMORY + 1]
+        mean: Floats = used @ open_ / np.maximum(capacity @ open_, 1)
+        return mean[:, np.newaxis]
+
+    def _are_outliers(self, rows: slice | list[int]) -> Mask:
+        fair = self._mean * self.load.capacity[: MEMORY + 1, rows]
+        distance = abs(self.load.used[: MEMORY + 1, rows] - fair)
+        cpu, memory = distance > self.tolerance * fair + 1e-6
+        far: Mask = (cpu | memory) & self.fleet.open[rows]
+        return far
+
+    def movable_on(self, row: int) -> list[tuple[GroupLayout, Allocation]]:
+        return [(g, alloc) for g, alloc in self._by_row.get(row, ()) if alloc.key not in g.moved]
+
+    def move(self, group: GroupLayout, alloc: Allocation, destination: int) -> None:
+        view, source = self.view(group), self.fleet.rows[alloc.node]
+        group.moved[alloc.key] = destination
+        self._shift(group, source, alloc.ports, destination, view.fit.static_ports(destination))
+        view.has_movable[source] = view.next_to_move(source) is not None
+
+    def undo(self, group: GroupLayout, alloc: Allocation) -> None:
+        view, source = self.view(group), self.fleet.rows[alloc.node]
+        destination = group.moved.pop(alloc.key)
+        self._shift(group, destination, view.fit.static_ports(destination), source, alloc.ports)
+        view.has_movable[source] = True
+
+    @cached_property
+    def _by_row(self) -> dict[int, list[tuple[GroupLayout, Allocation]]]:
+        by_row = defaultdict(list)
+        for group in self.chosen():
+            for alloc, row in () if group.stays else zip(group.allocs, group.homes, strict=True):
+                by_row[row].append((group, alloc))
+        return by_row
+
+    def _shift(
+        self,
+        group: GroupLayout,
+        source: int,
+        freed: tuple[BoundPort, ...],
+        destination: int,
+        taken: tuple[BoundPort, ...],
+    ) -> None:
+        view, profile = self._views[group], group.profile
+        self.fleet.room.give(source, profile.size, freed)
+        self.fleet.room.take(destination, profile.size, taken)
+        if not profile.spec.runs_to_completion:
+            self.load.give(source, profile.size)
+            self.load.take(destination, profile.size)
+        if "outliers" in vars(self):
+            if self.fleet.open[source] and self.fleet.open[destination]:  # the mean is as it was
+                self.outliers[[source, destination]] = self._are_outliers([source, destination])
+            else:
+                del self.outliers, self._mean
+        for row, change in ((source, -1), (destination, 1)):
+            view.fit.count(row, change)
+            view.cost.count(row, change)
+        if any(distinct.job_wide for distinct in view.fit.distinct):
+            for sibling in self._by_job[profile.job]:
+                if sibling is not group:
+                    self._views.pop(sibling, None)

@@ -1,0 +1,88 @@
+"""Planning moves that lower the cost: first each group's distribution, and then the load."""
+
+import math
+from typing import NamedTuple
+
+from trimtab_server.scheduler.placement.move_policy import NOT_HEALTHY
+from trimtab_server.scheduler.placement.moves import describe
+from trimtab_server.scheduler.rebalance.distribution import improve_distribution
+from trimtab_server.scheduler.rebalance.layout import Layout, LayoutCache
+from trimtab_server.scheduler.rebalance.load import even_load
+from trimtab_server.scheduler.rebalance.report import node_loads, stays
+from trimtab_server.scheduler.rebalance.search import MoveSearch, TrialMove
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.records.allocation import Allocation, MoveReason
+from trimtab_shared.model.advice import MoveInfo, RebalancePlan
+
+# A plan that nobody reads looks only this many rounds of `max_parallel` moves ahead.
+ROUNDS_PLANNED = 20
+
+
+class PlannedMove(NamedTuple):
+    alloc: Allocation
+    destination: int  # a node's key
+    reason: MoveReason
+    detail: str
+
+
+class Proposal(NamedTuple):
+    moves: list[PlannedMove]
+    report: RebalancePlan
+    unhealthy_jobs: set[int]  # they may move once they are healthy
+    retry_at: int | None  # when a backoff that holds a move back ends
+    is_final: bool  # waiting would give the same plan, unless the state changes
+
+
+def propose(draft: Draft, job: int | None, cache: LayoutCache, *, in_full: bool) -> Proposal:
+    """With `in_full`, the plan has every move, and its report says what stays and the loads."""
+    layout = Layout(draft, job, cache)
+    enough = math.inf if in_full else ROUNDS_PLANNED * draft.settings.rebalance.max_parallel
+    moves = plan_moves(layout, enough)
+    chosen = layout.chosen()
+    report = RebalancePlan(
+        moves=tuple(_describe(draft, move) for move in moves),
+        stays=tuple(stays(layout)) if in_full else (),
+        nodes=tuple(node_loads(layout, draft.state.fleet.room)) if in_full else (),
+    )
+    return Proposal(
+        moves,
+        report,
+        unhealthy_jobs={group.profile.job for group in chosen if group.stays == NOT_HEALTHY},
+        retry_at=layout.retry_at,
+        is_final=not layout.retry_at and all(g.last_moved <= layout.cooled_down_by for g in chosen),
+    )
+
+
+def plan_moves(layout: Layout, enough: float = math.inf) -> list[PlannedMove]:
+    """In an order in which each has capacity. The layout is left as it will be after them."""
+    search, groups = MoveSearch(layout), [group for group in layout.chosen() if not group.stays]
+    improve_distribution(search, groups, enough)
+    if not layout.binpack:
+        even_load(search, groups, enough)
+    return [
+        PlannedMove(move.alloc, layout.fleet.node(move.destination).key, *_reason(move))
+        for move in search.moves
+    ]
+
+
+def _describe(draft: Draft, move: PlannedMove) -> MoveInfo:
+    state, alloc = draft.state, move.alloc
+    ends = state.nodes[alloc.node], state.nodes[move.destination]
+    return describe(state.profile(alloc).spec, alloc, *ends, move.reason, move.detail)
+
+
+def _reason(move: TrialMove) -> tuple[MoveReason, str]:
+    change = move.change
+    if move.makes_room_for:
+        return "room", f"making room for {move.makes_room_for.profile.label}"
+    if change.misplaced:
+        return "constraint", "its node no longer meets its constraints"
+    if change.single_host:
+        return "spread", "all of its group was on one host"
+    if change.affinity_and_spread:
+        return "spread", "closer to its spread and affinity"
+    if change.datacenter_imbalance:
+        return "spread", "evens its group over datacenters"
+    if change.host_imbalance:
+        return "spread", "evens its group over hosts"
+    return "load", "evens the load"

@@ -1,0 +1,64 @@
+"""What an operator reads beside a plan's moves: what stays and why, and each node's load."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from trimtab_server.scheduler.rebalance.layout import GroupLayout, Layout
+from trimtab_server.scheduler.rebalance.screening import misplaced_allocations
+from trimtab_server.state.room import CPU, MEMORY, Room
+from trimtab_shared.model.advice import NodeLoad, Stay
+
+
+def stays(layout: Layout) -> Iterator[Stay]:
+    """`layout` is as the planned moves left it."""
+    for group in layout.chosen():
+        spec, name = group.profile.spec, group.profile.group.name
+        for count, why in _reasons_to_stay(layout, group):
+            if count:
+                yield Stay(
+                    namespace=spec.namespace, job_id=spec.id, group=name, count=count, why=why
+                )
+
+
+def _reasons_to_stay(layout: Layout, group: GroupLayout) -> Iterator[tuple[int, str]]:
+    misplaced = 0
+    if group.well_distributed_at != layout.revision:
+        misplaced = misplaced_allocations(layout, group)
+        why = group.stays or "no other node can take it"
+        yield misplaced, f"its node breaks its constraints, but {why}"
+    if group.stays:
+        yield len(group.unmoved()) - misplaced, group.stays
+    elif group.last_moved > layout.cooled_down_by:
+        recent = sum(alloc.moved_at > layout.cooled_down_by for alloc, _ in group.unmoved())
+        yield recent, "it moved not long ago, so it is not moved for load"
+
+
+def node_loads(layout: Layout, before: Room) -> list[NodeLoad]:
+    """`layout` is as the planned moves left it, and `before` has the reservations without them."""
+    fleet = layout.fleet
+    capacity = np.maximum(fleet.room.capacity, 1)
+    share_before, share_after = (
+        (before.used / capacity).tolist(),
+        (fleet.room.used / capacity).tolist(),
+    )
+    count_before = Counter(chain.from_iterable(group.homes for group in layout.groups))
+    count_after = Counter(chain.from_iterable(group.rows() for group in layout.groups))
+    loads = (
+        NodeLoad(
+            id=node.id,
+            name=node.name,
+            datacenter=node.info.datacenter,
+            cpu_before=share_before[CPU][row],
+            cpu_after=share_after[CPU][row],
+            memory_before=share_before[MEMORY][row],
+            memory_after=share_after[MEMORY][row],
+            allocations_before=count_before[row],
+            allocations_after=count_after[row],
+        )
+        for row, node in fleet.among(fleet.present)
+        if node.status == "ready"
+    )
+    return sorted(loads, key=lambda load: (load.datacenter, load.name))

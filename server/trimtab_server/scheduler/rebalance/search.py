@@ -1,0 +1,101 @@
+"""Single moves on a layout: what each would change of the cost, making them and undoing them."""
+
+from collections.abc import Iterator
+from operator import sub
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab_server.scheduler.rebalance.layout import GroupLayout, Layout
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.room import Floats, Mask
+
+
+class CostChange(NamedTuple):
+    """Of the number of misplaced allocations, and then of each term of `Cost`."""
+
+    misplaced: int = 0
+    single_host: int = 0
+    affinity_and_spread: int = 0
+    datacenter_imbalance: int = 0
+    host_imbalance: int = 0
+    load_imbalance: float = 0.0
+
+    @property
+    def distribution(self) -> tuple[float, ...]:
+        """The terms that depend only on where the group's own allocations are."""
+        return self[:-1]
+
+
+SAME_DISTRIBUTION = CostChange().distribution
+
+
+class TrialMove(NamedTuple):
+    change: CostChange
+    group: GroupLayout
+    alloc: Allocation
+    destination: int  # a row
+    makes_room_for: GroupLayout | None = None
+
+
+class MoveSearch:
+    """The moves made so far. The layout shows them."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.moves: list[TrialMove] = []
+        self.evaluated = 0  # how many moves were looked at: a measure of work that needs no clock
+
+    def make(self, *moves: TrialMove) -> None:
+        for move in moves:
+            self.layout.move(move.group, move.alloc, move.destination)
+            self.moves.append(move)
+
+    def undo(self, since: int) -> list[TrialMove]:
+        undone = self.moves[since:]
+        del self.moves[since:]
+        for move in reversed(undone):
+            self.layout.undo(move.group, move.alloc)
+        return undone
+
+    def options(self, group: GroupLayout, sources: Mask, destinations: Mask) -> Iterator[TrialMove]:
+        """The best move out of each set of alike nodes, the costliest set first."""
+        if not (sources.any() and destinations.any()):
+            return
+        view, scores = self.layout.view(group), self._scores(group, destinations)
+        candidates = view.cost.scores(sources, removing=True)
+        while (source := view.cost.costliest(candidates)) is not None:
+            alloc = view.next_to_move(source)
+            if alloc and (move := self._evaluate(group, alloc, scores)):
+                yield move
+            candidates[view.cost.alike(source) & view.fit.same_properties(source)] = np.inf
+
+    def best_for(self, group: GroupLayout, alloc: Allocation, among: Mask) -> TrialMove | None:
+        """The best move of one allocation to a node with capacity, whether it gains or loses."""
+        with_capacity = self.layout.view(group).fit.with_capacity()
+        return self._evaluate(group, alloc, self._scores(group, with_capacity & among))
+
+    def _scores(self, group: GroupLayout, destinations: Mask) -> Floats:
+        scores = self.layout.view(group).cost.scores(destinations)
+        if group.excluded_rows:
+            scores[group.excluded_rows] = np.inf
+        return scores
+
+    def _evaluate(self, group: GroupLayout, alloc: Allocation, scores: Floats) -> TrialMove | None:
+        self.evaluated += 1
+        view, load = self.layout.view(group), self.layout.load
+        fit, cost, source = view.fit, view.cost, self.layout.fleet.rows[alloc.node]
+        fit.count(source, -1)
+        cost.count(source, -1)
+        load.give(source, fit.size)
+        scores = np.where(fit.distinct_nodes(), scores, np.inf) if fit.distinct else scores.copy()
+        scores[source] = np.inf
+        move = None
+        if (destination := cost.cheapest(scores)) is not None:
+            misplaced = not (fit.suits[source] and fit.is_distinct(source))
+            change = map(sub, cost.of_adding(destination), cost.of_adding(source))
+            move = TrialMove(CostChange(-misplaced, *change), group, alloc, destination)
+        load.take(source, fit.size)
+        cost.count(source, 1)
+        fit.count(source, 1)
+        return move

@@ -1,0 +1,94 @@
+"""Starting a plan's moves as budgets allow. Each is checked again, as the cluster moves on."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
+from typing import NamedTuple
+
+from trimtab_server.scheduler.placement import moves
+from trimtab_server.scheduler.placement.allocate import bind_ports
+from trimtab_server.scheduler.placement.move_policy import (
+    cluster_moves_allowed,
+    may_start,
+    rows_in_backoff,
+    why_it_stays,
+)
+from trimtab_server.scheduler.placement.ranking import live_fit
+from trimtab_server.scheduler.rebalance.plan import PlannedMove
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_shared.model.size import Size
+
+# How far down the plan to look for moves that can overtake those that wait.
+LOOK_AHEAD = 500
+
+
+class Started(NamedTuple):
+    """Positions in the plan."""
+
+    moves: dict[int, int]  # with the key of each one's `Move`
+    dropped: list[int]  # they no longer make sense
+
+
+def start_planned(draft: Draft, waiting: Iterable[tuple[int, PlannedMove]]) -> Started:
+    """A move may overtake those that wait, if it takes no capacity that they are counting on."""
+    state, started = draft.state, Started({}, [])
+    allowed = cluster_moves_allowed(draft)
+    busy: set[Profile] = set()
+    promised: dict[int, list[Size]] = defaultdict(list)
+    for position, planned in islice(waiting, LOOK_AHEAD + 2 * max(allowed, 0)):
+        draft.effort += 10
+        if len(started.moves) >= allowed:
+            break
+        source = state.allocs.get(planned.alloc.key)
+        if source is None or _is_stale(draft, source, planned):
+            started.dropped.append(position)
+            continue
+        profile = state.profile(source)
+        if profile not in busy and may_start(draft, profile):
+            if why_it_stays(draft, source.job, source.group):
+                started.dropped.append(position)
+                continue
+            if key := _start(draft, source, planned, promised[planned.destination]):
+                started.moves[position] = key
+                continue
+        busy.add(profile)
+        promised[planned.destination].append(profile.size)
+    return started
+
+
+def _is_stale(draft: Draft, source: Allocation, planned: PlannedMove) -> bool:
+    state = draft.state
+    destination = state.nodes.get(planned.destination)
+    return (
+        not source.wanted
+        or source.silent
+        or source.version != planned.alloc.version
+        or source.node in state.draining
+        or destination is None
+        or not destination.is_open
+        or any(move.source == source.key for move in state.moves.of(source.job).values())
+    )
+
+
+def _start(draft: Draft, source: Allocation, planned: PlannedMove, promised: list[Size]) -> int:
+    """The key of the move, or 0 if the destination cannot take it yet."""
+    fleet, profile = draft.state.fleet, draft.state.profile(source)
+    row, fit = fleet.rows[planned.destination], live_fit(draft.state, profile)
+    fit.count(fleet.rows[source.node], -1)
+    together = Size(*map(sum, zip(profile.size, *promised, strict=True)))
+    fits = (
+        fit.usable[row]
+        and fit.has_capacity(row)
+        and fit.is_distinct(row)
+        and all(
+            need <= max(free, 0) for need, free in zip(together, fleet.room.free(row), strict=True)
+        )
+        and row not in rows_in_backoff(draft, profile, source.job)
+    )
+    if not fits or (ports := bind_ports(fit, row, draft.random)) is None:
+        return 0
+    return moves.start(
+        draft, source, planned.destination, ports, planned.reason, planned.detail
+    ).key

@@ -1,0 +1,1 @@
+"""Making what runs match what a job asks for."""

@@ -1,0 +1,169 @@
+"""Deployments: how far a new version has come, and when that is a success or a failure."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from trimtab_server.scheduler.reconcile.slots import slot_finder
+from trimtab_server.state.changes import add_version, evaluate, touch
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.records.job import Deployment, JobRecord, Rollout
+
+RUNNING = "Deployment is running"
+
+
+def current(draft: Draft, job: JobRecord) -> Deployment | None:
+    """The deployment of the job's current version, begun here if need be. Older ones end."""
+    state = draft.state
+    version, latest = state.current(job), state.deployments.latest(job.key)
+    if latest is not None and latest.version == version.key:
+        return latest
+    if latest is not None and latest.active:
+        why = "the job was stopped" if version.stopped else "the job has a newer version"
+        _change(draft, latest, status="cancelled", description=f"Cancelled: {why}")
+    groups = {
+        name: Rollout(
+            auto_revert=policy.auto_revert,
+            auto_promote=policy.auto_promote,
+            progress_deadline=policy.progress_deadline,
+        )
+        for name, profile in version.profiles.items()
+        if (policy := profile.update) and profile.group.count > 0
+    }
+    if version.stopped or not groups:
+        return None
+    return draft.add(
+        Deployment(
+            key=draft.new_key(),
+            id=draft.new_id(),
+            job=job.key,
+            version=version.key,
+            version_number=version.number,
+            description=RUNNING,
+            groups=groups,
+            create_time=draft.now,
+            modify_time=draft.now,
+        )
+    )
+
+
+def tally(draft: Draft, deployment: Deployment, name: str, total: int, canaries: int) -> Rollout:
+    """One group's rollout, counted afresh from its allocations."""
+    state, before = draft.state, deployment.groups[name]
+    slot_of = slot_finder(state.versions[deployment.version].spec)
+    copies = state.copies(deployment.job, name).values()
+    own = [alloc for alloc in copies if alloc.deployment == deployment.key]
+    healthy = {
+        slot_of(alloc)
+        for alloc in copies
+        if alloc.healthy
+        and alloc.version == deployment.version
+        and alloc.wanted
+        and not alloc.silent
+    }
+    canary_ids = tuple(sorted(alloc.id for alloc in own if alloc.canary and alloc.desired == "run"))
+    # The clock starts with the first placement, and again with each step forward.
+    progressed = len(healthy) > before.healthy or (bool(own) and not before.progress_due)
+    return replace(
+        before,
+        total=total,
+        canaries=canaries,
+        canary_ids=before.canary_ids if before.promoted else canary_ids,
+        placed=max(len(own), before.placed),
+        healthy=len(healthy),
+        unhealthy=max(sum(alloc.healthy is False for alloc in own), before.unhealthy),
+        progress_due=_next_deadline(draft, before) if progressed else before.progress_due,
+    )
+
+
+def review(draft: Draft, deployment: Deployment, groups: dict[str, Rollout]) -> None:
+    """Record the groups' progress, and draw the conclusion."""
+    waiting = [name for name, rollout in groups.items() if rollout.awaits_promotion]
+    automatic = all(groups[name].auto_promote for name in waiting)
+    description = deployment.description
+    if deployment.status == "running":
+        promotion = "automatic" if automatic else "manual"
+        description = f"{RUNNING} and awaits {promotion} promotion" if waiting else RUNNING
+    if (groups, description) != (deployment.groups, deployment.description):
+        deployment = _change(draft, deployment, groups=groups, description=description)
+    if deployment.status != "running":
+        return
+    behind = {name for name in groups if _is_behind(draft.state, deployment, name)}
+    if broken := [
+        n for n in sorted(behind) if groups[n].unhealthy and not groups[n].progress_deadline
+    ]:
+        fail(draft, deployment, "Allocations were unhealthy", broken)
+    elif late := [
+        name
+        for name in sorted(behind)
+        if groups[name].progress_due and draft.overdue(deployment.job, groups[name].progress_due)
+    ]:
+        fail(draft, deployment, "No progress was made before the deadline", late)
+    elif waiting:
+        if automatic and behind.isdisjoint(waiting):
+            promote(draft, deployment, waiting)
+    elif not behind:
+        _change(draft, deployment, status="successful", description="Deployment completed")
+        draft.update(draft.state.versions[deployment.version], stable=True)
+
+
+def healthy_canaries(state: State, deployment: Deployment, name: str) -> int:
+    return sum(
+        bool(alloc.canary and alloc.healthy and alloc.wanted and not alloc.silent)
+        for alloc in state.copies(deployment.job, name).values()
+        if alloc.deployment == deployment.key
+    )
+
+
+def promote(draft: Draft, deployment: Deployment, names: Collection[str]) -> None:
+    """Each canary becomes a rival for its slot, which it wins by its version."""
+    for alloc in list(draft.state.allocs_of_job(deployment.job)):
+        if alloc.canary and alloc.desired == "run" and alloc.group in names:
+            touch(draft, alloc, canary=False)
+    groups = {
+        name: replace(rollout, promoted=True, progress_due=_next_deadline(draft, rollout))
+        for name, rollout in deployment.groups.items()
+        if name in names
+    }
+    _change(draft, deployment, groups=deployment.groups | groups)
+
+
+def fail(draft: Draft, deployment: Deployment, why: str, groups: Iterable[str]) -> int | None:
+    """Returns the number of the version that the job reverts to, if one of these groups asks."""
+    state = draft.state
+    job = state.jobs[deployment.job]
+    stable = None
+    if any(deployment.groups[name].auto_revert for name in groups):
+        stable = next((v for v in state.history(job) if v.stable and not v.stopped), None)
+        if stable is None or stable.spec == state.current(job).spec:
+            why, stable = f"{why}; there is no other stable version to revert to", None
+        else:
+            why = f"{why}; reverting to version {stable.number}"
+            add_version(draft, stable.spec, submission=stable.submission)
+            evaluate(draft, job.key, "deployment-watcher")
+    _change(draft, deployment, status="failed", description=why)
+    return stable.number if stable else None
+
+
+def set_paused(draft: Draft, deployment: Deployment, paused: bool) -> None:
+    """Time spent paused does not count against the progress deadline."""
+    groups = {name: replace(rollout, progress_due=0) for name, rollout in deployment.groups.items()}
+    status, description = ("paused", "Deployment is paused") if paused else ("running", RUNNING)
+    _change(draft, deployment, status=status, description=description, groups=groups)
+
+
+def _is_behind(state: State, deployment: Deployment, name: str) -> bool:
+    rollout = deployment.groups[name]
+    if rollout.awaits_promotion:
+        return healthy_canaries(state, deployment, name) < rollout.canaries
+    return rollout.healthy < rollout.total
+
+
+def _next_deadline(draft: Draft, rollout: Rollout) -> int:
+    return draft.now + rollout.progress_deadline if rollout.progress_deadline else 0
+
+
+def _change(draft: Draft, deployment: Deployment, **fields: Any) -> Deployment:
+    return draft.update(deployment, modify_time=draft.now, **fields)

@@ -1,0 +1,257 @@
+"""What every job type does to bring one group in line with the job's current version."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from trimtab_server.scheduler.placement.allocate import health_rule
+from trimtab_server.scheduler.placement.fit import Fit
+from trimtab_server.scheduler.placement.node_filters import eligibility
+from trimtab_server.scheduler.placement.placer import PlacementRequest, Placer, Refusals
+from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
+from trimtab_server.scheduler.reconcile import deployments
+from trimtab_server.scheduler.reconcile.slots import Slots, assign_slots, stop_unneeded
+from trimtab_server.state.changes import evaluate, touch
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import Deployment, Rollout, Shortfall
+
+# A request, and the version of the group that it is for.
+Need = tuple[Profile, PlacementRequest]
+# A request that found no place, and the fit that refused it.
+Unplaced = tuple[PlacementRequest, Fit]
+
+
+class GroupResult(NamedTuple):
+    unplaced: Shortfall | None
+    drain_blocker: str  # why it cannot leave a draining node
+    rollout: Rollout | None
+    rescheduling: bool  # a failed allocation will be replaced
+
+
+class GroupReconciler(ABC):
+    """One look at one group. A subclass says what the slots of its job type are."""
+
+    unneeded_reason: str  # why an allocation outside `_needed` is stopped
+
+    def __init__(
+        self, draft: Draft, profile: Profile, deployment: Deployment | None, refusals: Refusals
+    ) -> None:
+        self._draft = draft
+        self._state = draft.state
+        self._profile = profile
+        self._refusals = refusals
+        self._name = profile.group.name
+        self._deployment = deployment if deployment and self._name in deployment.groups else None
+        # The key of the deployment, while that is running or paused.
+        self._active = self._deployment.key if self._deployment and self._deployment.active else 0
+        self._slots = Slots()
+        self._canaries = 0
+        self._drain_blocker = ""
+        self._rescheduling = False
+
+    def stop_unneeded(self) -> None:
+        job = self._profile.job
+        stop_unneeded(self._draft, job, self._name, self._needed, self.unneeded_reason)
+
+    def run(self) -> GroupResult:
+        self._update_in_place()
+        self._slots = assign_slots(self._draft, self._profile, self._active)
+        self._canaries = self._count_canaries()
+        failure = self._failure(self._place(self._needs()))
+        rollout = None
+        if self._deployment and self._active:
+            rollout = deployments.tally(
+                self._draft, self._deployment, self._name, self._rollout_size(), self._canaries
+            )
+        return GroupResult(failure, self._drain_blocker, rollout, self._rescheduling)
+
+    @cached_property
+    @abstractmethod
+    def _needed(self) -> Collection[int]:
+        """The slots that should have an allocation."""
+
+    @abstractmethod
+    def _needs(self) -> list[Need]:
+        """All that is to be placed now."""
+
+    @abstractmethod
+    def _may_start_in(self, slot: int) -> bool: ...
+
+    @abstractmethod
+    def _replaces_unreachable(self, alloc: Allocation) -> bool:
+        """Whether one on a node that is down is to be replaced now."""
+
+    @abstractmethod
+    def _canaries_for(self, setting: int) -> int:
+        """How many canaries this value of `update.canary` asks for."""
+
+    @abstractmethod
+    def _updates_before_promotion(self) -> int:
+        """How many more allocations may be replaced while the canaries await promotion."""
+
+    @abstractmethod
+    def _rollout_size(self) -> int:
+        """How many healthy allocations make the deployment a success."""
+
+    @abstractmethod
+    def _failure(self, unplaced: list[Unplaced]) -> Shortfall | None: ...
+
+    def _update_in_place(self) -> None:
+        state, new = self._state, self._profile
+        by_version: dict[int, list[Allocation]] = defaultdict(list)
+        for alloc in state.copies(new.job, self._name).values():
+            if alloc.version != new.version and alloc.desired == "run":
+                by_version[alloc.version].append(alloc)
+        for allocs in by_version.values():
+            old = state.profile(allocs[0])
+            if not old.runs_same_tasks(new):
+                continue
+            # Where the new version itself rules the node out, the allocation is replaced instead.
+            ruled_out = eligibility(state.fleet, old).suits & ~eligibility(state.fleet, new).suits
+            same_services = _services(old) == _services(new)
+            for alloc in self._draft.within_effort(allocs):
+                if not needs_rescheduling(state, alloc) and (
+                    alloc.ended or not ruled_out[state.fleet.rows[alloc.node]]
+                ):
+                    self._set_version(alloc, recheck_health=not (alloc.healthy and same_services))
+
+    def _set_version(self, alloc: Allocation, *, recheck_health: bool) -> None:
+        profile = self._profile
+        fields: dict[str, object] = {
+            "version": profile.version,
+            "deployment": self._active,
+            "eval_id": evaluate(self._draft, profile.job, "job-register").id,
+        }
+        if profile.spec.runs_everywhere:
+            fields["canary"] = False
+        if self._active and profile.update and recheck_health:
+            fields |= {"health": health_rule(profile, profile.update), "healthy": None}
+        touch(self._draft, alloc, **fields)
+
+    @cached_property
+    def _outdated(self) -> dict[int, Allocation]:
+        """By slot. The unhealthy come first, and then those that must leave their node anyway."""
+        version, draining = self._profile.version, self._state.draining
+        owners = [item for item in self._slots.owners.items() if item[1].version != version]
+        return dict(sorted(owners, key=lambda o: (o[1].ready, o[1].node not in draining, o[0])))
+
+    def _count_canaries(self) -> int:
+        policy = self._profile.update
+        if self._deployment is None or policy is None:
+            return 0
+        rollout = self._deployment.groups[self._name]
+        if rollout.promoted or not policy.canary:
+            return rollout.canaries
+        return self._canaries_for(policy.canary)
+
+    @property
+    def _in_canary_phase(self) -> bool:
+        deployment = self._deployment
+        return bool(self._canaries and deployment and not deployment.groups[self._name].promoted)
+
+    @cached_property
+    def _serving_version(self) -> Profile:
+        """What replacements run. An unproven version gets only what its deployment allows."""
+        halted = self._deployment and self._deployment.status in ("paused", "failed")
+        if (halted or self._in_canary_phase) and self._outdated:
+            versions = self._state.versions
+            owners = self._outdated.values()
+            return self._state.profile(
+                max(owners, key=lambda a: (versions[a.version].stable, a.version))
+            )
+        return self._profile
+
+    def _fills(self) -> Iterator[Need]:
+        """For the slots in which nothing runs."""
+        slots, target = self._slots, self._serving_version
+        for slot in self._needed:
+            owner = slots.owners.get(slot)
+            if owner and (owner.status in ("running", "pending") or slot in slots.moving):
+                continue
+            if not self._may_start_in(slot):
+                continue
+            if owner is None:
+                yield target, PlacementRequest(slot, "fill", slots.last.get(slot))
+            elif self._is_due(owner, target):
+                canary = (
+                    owner.canary
+                    and owner.version == self._profile.version
+                    and self._in_canary_phase
+                )
+                profile = self._profile if canary else target
+                yield profile, PlacementRequest(slot, "fill", owner, canary)
+
+    def _is_due(self, alloc: Allocation, target: Profile) -> bool:
+        """Whether one that has ended, or whose node is down, is to be replaced now."""
+        if alloc.silent:
+            return self._replaces_unreachable(alloc)
+        if alloc.version < target.version:
+            return True
+        time = reschedule_time(self._state, alloc)
+        self._rescheduling |= time is not None
+        return time is not None and self._draft.due(alloc.job, time)
+
+    def _can_be_updated(self, slot: int) -> bool:
+        owner = self._slots.owners.get(slot)
+        return self._may_start_in(slot) and not (owner and owner.silent)
+
+    def _updates(self) -> Iterator[Need]:
+        """For the outdated allocations that the update policy lets go now."""
+        candidates = (
+            PlacementRequest(slot, "update", owner, canary=self._in_canary_phase)
+            for slot, owner in self._outdated.items()
+            if owner.wanted and slot not in self._slots.moving and self._can_be_updated(slot)
+        )
+        limit = self._update_limit() if self._outdated else 0
+        return ((self._profile, request) for request in islice(candidates, limit))
+
+    def _update_limit(self) -> int | None:
+        policy, deployment = self._profile.update, self._deployment
+        if policy is None or deployment is None:
+            return None
+        if deployment.status in ("paused", "failed"):
+            return 0
+        unproven = sum(
+            slot in self._slots.moving
+            or (
+                owner.version == self._profile.version
+                and not owner.silent
+                and not (owner.healthy and owner.wanted)
+            )
+            for slot, owner in self._slots.owners.items()
+        )
+        limit = policy.max_parallel - unproven
+        if self._in_canary_phase:
+            limit = min(limit, self._updates_before_promotion())
+        return max(limit, 0)
+
+    def _place(self, needs: list[Need]) -> list[Unplaced]:
+        draft, state = self._draft, self._state
+        holds = {}
+        own = [c for c in state.claims.of(self._profile.job).values() if c.group == self._name]
+        asked = {(profile.version, request.slot) for profile, request in needs} if own else set()
+        for hold in own:
+            if (hold.version, hold.slot) in asked:
+                holds[hold.version, hold.slot] = hold
+            else:
+                draft.delete(hold)
+        by_profile: dict[Profile, list[PlacementRequest]] = defaultdict(list)
+        for profile, request in needs:
+            by_profile[profile].append(request)
+        unplaced: list[Unplaced] = []
+        for profile, requests in by_profile.items():
+            deployment = self._active if profile is self._profile else 0
+            placer = Placer(draft, profile, self._refusals, deployment)
+            for request in draft.within_effort(requests):
+                if not placer.place(request, holds.pop((profile.version, request.slot), None)):
+                    unplaced.append((request, placer.ranking.fit))
+        return unplaced
+
+
+def _services(profile: Profile) -> object:
+    return profile.group.services, [task.services for task in profile.group.tasks]

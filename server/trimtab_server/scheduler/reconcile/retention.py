@@ -1,0 +1,73 @@
+"""How much of its past a job keeps: bounded by number here, and by age in garbage collection."""
+
+from collections.abc import Callable, Collection
+
+from trimtab_server.state.cluster import State
+from trimtab_server.state.draft import Draft
+from trimtab_server.state.record import R
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import JobRecord
+
+EVALUATIONS_KEPT = 50
+DEPLOYMENTS_KEPT = 10
+# Ended allocations kept for each group: this many, and as many more as twice its count.
+ALLOCATIONS_KEPT = 10
+
+
+def trim(draft: Draft, job: JobRecord) -> None:
+    state = draft.state
+    evals, deployments = state.evals.of(job.key), state.deployments.of(job.key)
+    _keep_newest(draft, evals.values(), EVALUATIONS_KEPT, lambda e: e.status == "complete")
+    _keep_newest(draft, deployments.values(), DEPLOYMENTS_KEPT, lambda d: not d.active)
+    spec = state.current(job).spec
+    for name, copies in list(state.groups(job.key).items()):
+        group = spec.group(name)
+        count = len(state.nodes) if spec.runs_everywhere else group.count if group else 0
+        kept = ALLOCATIONS_KEPT + 2 * count
+        if len(copies) > kept:
+            _keep_newest(draft, spent_allocations(state, job.key, name), kept)
+    trim_versions(draft, job)
+
+
+def trim_versions(draft: Draft, job: JobRecord) -> None:
+    """The last stable version stays, as does any that an allocation still points to."""
+    state, kept = draft.state, draft.settings.retention.job_versions
+    versions = state.versions.of(job.key)
+    if len(versions) > kept:
+        needed = {alloc.version for alloc in state.allocs_of_job(job.key)} | {job.version}
+        needed |= {claim.version for claim in state.claims.of(job.key).values()}
+        needed.add(max((v.key for v in versions.values() if v.stable), default=0))
+        _keep_newest(draft, versions.values(), kept, lambda version: version.key not in needed)
+
+
+def spent_allocations(state: State, job: int, group: str) -> list[Allocation]:
+    """Those that nothing depends on: no slot, no move, and no disk that is yet to be taken over."""
+    copies = state.copies(job, group).values()
+    needed = {
+        alloc.inherits
+        for alloc in copies
+        if alloc.lacks_disk or (alloc.inherits and alloc.wanted and not alloc.ready)
+    }
+    moving = {key for m in state.moves.of(job).values() for key in (m.source, m.copy)}
+    spec = state.current(state.jobs[job]).spec
+    now = spec.group(group)
+    awaited = now.count if now and not state.current(state.jobs[job]).stopped else 0
+    return [
+        alloc
+        for alloc in copies
+        if alloc.gone
+        and alloc.desired != "run"
+        and alloc.id not in needed
+        and alloc.key not in moving
+        and (alloc.next or alloc.index >= awaited or not state.profile(alloc).keeps_disk)
+    ]
+
+
+def _keep_newest(
+    draft: Draft, records: Collection[R], count: int, may_go: Callable[[R], bool] = lambda _: True
+) -> None:
+    if len(records) <= count:
+        return
+    for record in draft.within_effort(sorted(records, key=lambda record: -record.key)[count:]):
+        if may_go(record):
+            draft.delete(record)

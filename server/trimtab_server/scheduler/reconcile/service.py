@@ -1,0 +1,113 @@
+"""A group of a service or batch job: `count` allocations, on whichever nodes suit best."""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
+from trimtab_server.scheduler.placement import move_policy, moves
+from trimtab_server.scheduler.placement.fit import Fit
+from trimtab_server.scheduler.placement.placer import PlacementRequest
+from trimtab_server.scheduler.reconcile import down_nodes
+from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import Shortfall
+
+
+class ServiceReconciler(GroupReconciler):
+    """A slot is an index. Canaries run beside the allocations that they will replace."""
+
+    unneeded_reason = "the count was lowered"
+
+    @cached_property
+    def _needed(self) -> Collection[int]:
+        return range(self._profile.group.count)
+
+    def _needs(self) -> list[Need]:
+        needs = [*self._fills(), *self._canaries_to_place(), *self._updates()]
+        if self._state.draining:
+            needs += self._drains(
+                {request.slot for _, request in needs if request.kind != "canary"}
+            )
+        return needs
+
+    def _may_start_in(self, slot: int) -> bool:
+        return True
+
+    def _replaces_unreachable(self, alloc: Allocation) -> bool:
+        return down_nodes.is_to_be_replaced(self._draft, alloc)
+
+    def _canaries_for(self, setting: int) -> int:
+        return min(setting, len(self._outdated.keys() | self._slots.canaries.keys()))
+
+    def _updates_before_promotion(self) -> int:
+        return 0
+
+    def _rollout_size(self) -> int:
+        return len(self._needed)
+
+    def _failure(self, unplaced: list[Unplaced]) -> Shortfall | None:
+        if blocked := [fit for request, fit in unplaced if request.kind == "drain"]:
+            self._drain_blocker = self._why_it_cannot_leave(blocked[0])
+        missing = [fit for request, fit in unplaced if request.kind != "drain"]
+        return missing[-1].failure(self._state, len(missing)) if missing else None
+
+    def _canaries_to_place(self) -> Iterator[Need]:
+        deployment, slots = self._deployment, self._slots
+        if not self._in_canary_phase or not deployment or deployment.status != "running":
+            return
+        for slot, canary in slots.canaries.items():
+            if canary.ended and self._is_due(canary, self._profile):
+                yield self._profile, PlacementRequest(slot, "fill", canary, canary=True)
+        free = [slot for slot in sorted(self._outdated) if slot not in slots.canaries]
+        free.sort(key=lambda slot: not self._outdated[slot].wanted or self._outdated[slot].silent)
+        for slot in free[: max(0, self._canaries - len(slots.canaries))]:
+            owner = self._outdated[slot]
+            # One that is about to be replaced is no longer counted, so it is not taken out twice.
+            previous = owner if owner.wanted and not owner.silent else None
+            yield self._profile, PlacementRequest(slot, "canary", previous, canary=True)
+
+    def _drains(self, being_placed: set[int]) -> Iterator[Need]:
+        """For the allocations on draining nodes that the group's budget lets move now."""
+        state, profile = self._state, self._profile
+        leaving = sorted(
+            (slot, owner)
+            for slot, owner in self._slots.owners.items()
+            if owner.node in state.draining
+            and owner.wanted
+            and not owner.silent
+            and slot not in self._slots.moving
+            and slot not in being_placed
+            and not (profile.spec.runs_to_completion and state.profile(owner).mobility == "never")
+        )
+        if not leaving:
+            return
+        if profile.migrate.max_parallel < 1:
+            self._drain_blocker = "its migrate.max_parallel is 0"
+        elif profile.mobility != "start_first" and move_policy.backoff_left(
+            self._draft, profile, profile.job
+        ):
+            self._drain_blocker = "a move failed; it will be tried again after a backoff"
+        else:
+            # What a deployment is about to place counts against the budget too.
+            placing = len(being_placed) if self._active and self._outdated else 0
+            self._cancel_optional_moves(len(leaving) + placing)
+            allowed = max(0, move_policy.moves_allowed(state, profile) - placing)
+            for slot, owner in leaving[:allowed]:
+                yield state.profile(owner), PlacementRequest(slot, "drain", owner)
+
+    def _cancel_optional_moves(self, needed: int) -> None:
+        """Cancel moves that no drain needs, until the budget allows `needed` more."""
+        state = self._state
+        for _, move in sorted(state.moves.of(self._profile.job).items(), reverse=True):
+            optional = (
+                move.group == self._name
+                and not move.stop_first
+                and state.allocs[move.source].node not in state.draining
+            )
+            if optional and move_policy.moves_allowed(state, self._profile) < needed:
+                moves.end(self._draft, move, "cancelled")
+
+    def _why_it_cannot_leave(self, fit: Fit) -> str:
+        rows = move_policy.rows_in_backoff(self._draft, fit.profile, fit.profile.job)
+        if names := sorted(self._state.fleet.node(row).name for row in rows):
+            return f"its move to {', '.join(names)} failed, and will be tried again"
+        return f"it has nowhere to go: {fit.failure(self._state, 1).summary}"

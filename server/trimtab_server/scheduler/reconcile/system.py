@@ -1,0 +1,78 @@
+"""A group of a system or sysbatch job: one allocation on each node that suits it."""
+
+import math
+from collections.abc import Collection
+from functools import cached_property
+
+from trimtab_server.scheduler.placement.node_filters import eligibility
+from trimtab_server.scheduler.placement.ranking import live_fit
+from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import Shortfall
+from trimtab_server.state.records.node import Node
+
+
+class SystemReconciler(GroupReconciler):
+    """A slot is a node's key. A canary replaces the allocation on its node."""
+
+    unneeded_reason = "its node no longer suits the job"
+
+    @cached_property
+    def _needed(self) -> Collection[int]:
+        profile, fleet = self._profile, self._state.fleet
+        if not profile.group.count:
+            return ()
+        allocs = self._state.copies(profile.job, self._name).values()
+        occupied = {alloc.node for alloc in allocs if alloc.desired == "run"}
+        _, suits, can_start = eligibility(fleet, profile)
+        # A node without the driver is left out. One whose driver is unhealthy is waited for.
+        drivers = {task.driver for task in profile.group.tasks}
+        return dict.fromkeys(
+            node.key
+            for row, node in fleet.among(suits)
+            if node.key in occupied
+            or (node.is_open and (can_start[row] or _detects(node, drivers)))
+        )
+
+    def _needs(self) -> list[Need]:
+        return [*self._fills(), *self._updates()]
+
+    def _may_start_in(self, slot: int) -> bool:
+        return slot not in self._state.draining and slot not in self._state.down
+
+    def _replaces_unreachable(self, alloc: Allocation) -> bool:
+        return False
+
+    def _canaries_for(self, setting: int) -> int:
+        """For a system job, the setting is a percentage."""
+        candidates = sum(map(self._can_be_updated, self._outdated)) + self._running_canaries()
+        return min(candidates, math.ceil(candidates * setting / 100))
+
+    def _updates_before_promotion(self) -> int:
+        return self._canaries - self._running_canaries()
+
+    def _running_canaries(self) -> int:
+        version = self._profile.version
+        return sum(a.canary and a.version == version for a in self._slots.owners.values())
+
+    def _rollout_size(self) -> int:
+        return sum(map(self._can_be_updated, self._needed))
+
+    def _failure(self, unplaced: list[Unplaced]) -> Shortfall | None:
+        state, profile = self._state, self._profile
+        if not unplaced:
+            no_node_suits = profile.group.count and not self._needed
+            return live_fit(state, profile).failure(state, 0) if no_node_suits else None
+        fit, rows = unplaced[-1][1], state.fleet.rows
+        held = {hold.node for hold in state.claims.of(profile.job).values()}
+        # A node that `distinct_property` leaves out is not missing anything.
+        missing = [
+            rows[request.slot]
+            for request, _ in unplaced
+            if request.slot in held or fit.is_distinct(rows[request.slot])
+        ]
+        return fit.failure(state, len(missing), missing) if missing else None
+
+
+def _detects(node: Node, drivers: set[str]) -> bool:
+    return all(name in node.info.drivers and node.info.drivers[name].detected for name in drivers)

@@ -1,0 +1,108 @@
+"""The capacity that evictions or moves could free on each node, by priority.
+
+With these arrays, "evicting cannot help" and "moving cannot help" are comparisons of vectors.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab_server.state.room import Ints, lines_of
+from trimtab_shared.model.job import Job
+from trimtab_shared.model.size import Size
+
+DIMENSIONS = len(Size._fields)
+# Added to the priority of a system job, since those are evicted only after all other work.
+SYSTEM_TIER = 1 << 16
+
+
+def eviction_tier(spec: Job) -> int:
+    """Work of a lower tier is evicted first."""
+    return spec.priority + SYSTEM_TIER * (spec.type == "system")
+
+
+class VictimClass(NamedTuple):
+    tier: int
+    single: bool  # the group's count is 1, so an eviction leaves it with nothing
+
+
+class _Totals:
+    """A column for each node: the sum of each resource, and last the number of allocations."""
+
+    def __init__(self, array: Ints, allocations: int = 0) -> None:
+        self.array = array
+        self.allocations = allocations
+        self.lines = lines_of(array)
+
+
+class EvictableCapacity:
+    def __init__(self) -> None:
+        self._rows = 0
+        self._totals: dict[VictimClass, _Totals] = {}
+
+    def add_rows(self, extra: int) -> None:
+        self._rows += extra
+        for victims, totals in self._totals.items():
+            wider = np.pad(totals.array, ((0, 0), (0, extra)))
+            self._totals[victims] = _Totals(wider, totals.allocations)
+
+    def count(self, victims: VictimClass, row: int, size: Size, change: int) -> None:
+        """An allocation has become evictable (1), or no longer is (-1)."""
+        if (totals := self._totals.get(victims)) is None:
+            totals = _Totals(np.zeros((DIMENSIONS + 1, self._rows), np.int64))
+            self._totals[victims] = totals
+        for line, amount in zip(totals.lines, (*size, 1), strict=True):
+            line[row] += amount * change
+        totals.allocations += change
+        if not totals.allocations:
+            del self._totals[victims]
+
+    def by_class(self) -> list[tuple[VictimClass, Ints]]:
+        """The lowest tier first. Each array has a line for each resource, and one of counts."""
+        return [(victims, self._totals[victims].array) for victims in sorted(self._totals)]
+
+
+class MovableAllocations(NamedTuple):
+    """Arrays side by side. An entry stands for the alike allocations of one node."""
+
+    rows: Ints
+    counts: Ints
+    sizes: Ints  # a line for each resource
+
+
+class MovableCapacity:
+    """Sizes are kept apart, as an allocation can move only if some other node has room for it."""
+
+    _ROW, _PRIORITY, _COUNT, _SIZE = range(4)
+
+    def __init__(self) -> None:
+        self._table: Ints = np.zeros((self._SIZE + DIMENSIONS, 0), np.int64)
+        self._lines = lines_of(self._table)
+        self._entries: dict[tuple[int, int, Size], int] = {}
+        self._unused: list[int] = []
+
+    def count(self, priority: int, row: int, size: Size, change: int) -> None:
+        """An allocation has become movable (1), or no longer is (-1)."""
+        key = row, priority, size
+        if (entry := self._entries.get(key)) is None:
+            entry = self._entries[key] = self._unused_entry()
+            for line, value in zip(self._lines, (row, priority, 0, *size), strict=True):
+                line[entry] = value
+        counts = self._lines[self._COUNT]
+        counts[entry] += change
+        if not counts[entry]:
+            self._unused.append(self._entries.pop(key))
+
+    def up_to(self, priority: float) -> MovableAllocations:
+        table = self._table
+        table = table[:, (table[self._COUNT] > 0) & (table[self._PRIORITY] <= priority)]
+        return MovableAllocations(table[self._ROW], table[self._COUNT], table[self._SIZE :])
+
+    def _unused_entry(self) -> int:
+        if not self._unused:
+            used = self._table.shape[1]
+            extra = max(16, used // 2)
+            self._table = np.pad(self._table, ((0, 0), (0, extra)))
+            self._lines = lines_of(self._table)
+            self._unused = list(range(used, used + extra))
+        return self._unused.pop()
