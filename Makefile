@@ -41,6 +41,7 @@ package: $(BIN)/pip
 	$(BIN)/python packaging/build.py
 
 ## trimtab beside Nomad, with nothing but loopback in reach. It needs root, and `nomad` on the PATH.
+## ARGS="--trace DIR" names the production trace, and ARGS=--help lists the rest.
 bench: $(VENV)/.test-ready
 	unshare --net sh -c 'ip link set lo up && exec $(BIN)/python -m tests.benchmarks $(ARGS)'
 

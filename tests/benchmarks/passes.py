@@ -9,6 +9,7 @@ from tests.benchmarks.usage import Meter, peak_mib, wait_until
 
 NODES, JOBS, NEW_NODES = 1_000, 10_000, 100
 SHAPE = (NODE_CPU, NODE_MEMORY)
+SIMULATOR_LAG = 1  # It says once a second how many nodes have joined.
 
 
 def many_jobs(product, run):
@@ -25,10 +26,11 @@ def many_jobs(product, run):
             result |= {"pass_cpu_s": meter.cpu, "moves_at_rest": len(plan["Moves"] or ())}
 
             # At rest, the next change to an allocation is a move.
-            index, meter = allocations_index(), Meter(server)
+            index = allocations_index()
             nodes.enter_context(product.reporting_nodes([SHAPE] * run.sized(NEW_NODES)))
+            meter = Meter(server)
             wait_until(lambda: allocations_index() != index, run.settle + run.rest_limit, 0.25)
-            result["first_move_s"] = meter.wall - run.settle
+            result["first_move_s"] = meter.wall + SIMULATOR_LAG - run.settle
             result |= {"cpu_s": whole.cpu, "peak_mib": peak_mib(server)}
             progress = api.get("/v1/operator/rebalance")
             result["moved"] = bool(progress["Moves"]) and allocations_index() != index
