@@ -2,6 +2,7 @@ import json
 
 from tests.support import wait_for
 from trimtab_server.api import lists, services, turns
+from trimtab_shared.model.allocation import ServiceInstance
 
 
 def pages(api, path, **query):
