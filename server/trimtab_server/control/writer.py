@@ -29,7 +29,7 @@ RETRY_SECONDS = 1.0
 # Alarms are wall-clock times, and that clock may be stepped while we sleep.
 CLOCK_CHECK_SECONDS = 5.0
 # With the scheduler's slice, this bounds how long a commit keeps the event loop from other work.
-COMMANDS_EFFORT = 5_000
+COMMANDS_EFFORT = 3_000
 COMMAND_EFFORT = 30  # of one, beside its steps
 
 

@@ -31,14 +31,14 @@ PROMPT_UP_TO_ALLOCATIONS = 1_000
 DELAY_PER_ALLOCATION = SECOND // 100_000
 LONGEST_DELAY = 2 * SECOND
 # Searching for moves on behalf of a long queue takes about a twentieth of the time at the most.
-PAUSE_PER_EFFORT = 20 * SECOND // 1_000_000
+PAUSE_PER_EFFORT = 40 * SECOND // 1_000_000
 SHORTEST_PAUSE, LONGEST_PAUSE = SECOND // 10, 30 * SECOND
 # While no more jobs wait than this, all are tried after each change, so their figures are exact.
 SHORT_QUEUE = 50
 
 
 class SchedulerLimits(NamedTuple):
-    slice_effort: float = 8_000  # for each commit
+    slice_effort: float = 4_000  # for each commit
     short_queue: int = SHORT_QUEUE
 
 

@@ -19,9 +19,9 @@ from trimtab_shared.model.settings import ControlSettings
 Change = tuple[Record | None, Record | None]
 T = TypeVar("T")
 
-# Work is counted, not timed, so that decisions can be replayed. A unit of effort is about a
-# microsecond. This is that of one step, with undoing, storing, applying and publishing it.
-STEP_EFFORT = 25
+# Work is counted, not timed, so that decisions can be replayed. A unit of effort is one or two
+# microseconds. This is that of one step, with undoing, storing, applying and publishing it.
+STEP_EFFORT = 15
 
 
 class EffortSpent(Exception):

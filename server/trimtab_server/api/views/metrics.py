@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from trimtab_server.control.counters import Counters
-from trimtab_server.scheduler.placement.ranking import live_fit
+from trimtab_server.scheduler.placement.node_filters import eligibility
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import MoveOutcome, MoveReason
@@ -166,7 +166,7 @@ class _Demand:
         }
 
     def add(self, profile: Profile, count: int) -> None:
-        capable = live_fit(self._state, profile).can_start
+        capable = eligibility(self._state.fleet, profile).can_start
         if (kinds := self._known.get(key := np.packbits(capable).tobytes())) is None:
             numbers = np.unique(self._kind_of_row[capable[self._rows]])
             kinds = self._known[key] = [self._kinds[number] for number in numbers] or [_NO_KIND]

@@ -29,6 +29,7 @@ class Deficit:
         conflicts = fit.port_conflicts(row)
         self.candidates = candidates
         self.sets_examined = 0
+        self.largest_set = len(candidates)  # lower it to have `sets` end early
         self._forced = [each for each in candidates if conflicts and _binds(each, conflicts)]
         gone = [*self._forced, *leaving]
         self._frees_ports = sum(_binds(each, conflicts) for each in gone) >= len(conflicts)
@@ -64,6 +65,8 @@ class Deficit:
         greedy = self._pruned(self._pool)
         smallest = fewest - len(self._forced)
         for size in range(smallest, min(len(self._pool), len(greedy) + 2) + 1):
+            if len(self._forced) + size > self.largest_set:
+                return
             if size == len(greedy):
                 yield self._forced + greedy
             for chosen in islice(combinations(self._pool, size), SETS_OF_A_SIZE):

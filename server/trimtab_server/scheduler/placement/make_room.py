@@ -23,7 +23,7 @@ from trimtab_server.state.room import CPU, MEMORY, Ints, Mask
 # The key of the timer that has waiting work try to make room again. No record has it.
 RETRY_TIMER = -1
 SETS_TRIED = 40  # on one node
-SEARCH_EFFORT = 6_000  # for one allocation, over all nodes
+SEARCH_EFFORT = 3_500  # for one allocation, over all nodes
 
 
 class Relocation(NamedTuple):

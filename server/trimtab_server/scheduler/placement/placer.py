@@ -18,6 +18,7 @@ from trimtab_server.state.changes import evaluate, stop, touch
 from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation, Claim
+from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.room import Mask
 from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.base import SECOND
@@ -301,6 +302,17 @@ class Placer:
 def may_wait_for_moves(draft: Draft) -> bool:
     """Whether one more allocation may hold capacity while moves free it."""
     return len(draft.state.claims) < draft.settings.rebalance.max_parallel + MOST_WAITING_FOR_MOVES
+
+
+def only_waits_for_moves(draft: Draft, job: JobRecord) -> bool:
+    """Whether moves are freeing a node for all that the job lacks, and it would not evict yet."""
+    holds = draft.state.claims.of(job.key).values()
+    return (
+        bool(holds)
+        and not job.stuck
+        and len(holds) >= sum(failure.count for failure in job.unplaced.values())
+        and not any(h.failed or draft.now >= h.since + MAKE_ROOM_TIMEOUT for h in holds)
+    )
 
 
 def _stays_with_its_data(profile: Profile) -> bool:

@@ -134,8 +134,6 @@ class Evictor:
         }
         only_singles = all(count <= 1 for count in live.values())
         for victims in deficit.sets():
-            if best and len(victims) > len(best[1]) and (only_singles or not best[0][0]):
-                break  # sets only grow from here, and none of them can empty fewer groups
             lost = Counter([(victim.alloc.job, victim.alloc.group) for victim in victims])
             harm = (
                 sum(count >= live[group] for group, count in lost.items()),
@@ -145,8 +143,10 @@ class Evictor:
             )
             if best is None or harm < best[0]:
                 best = harm, victims
+                if only_singles or not harm[0]:  # no larger set can empty fewer groups
+                    deficit.largest_set = len(victims)
         assert best is not None
-        self._draft.effort += 8 * deficit.sets_examined
+        self._draft.effort += 10 * deficit.sets_examined
         return _harm(tier, best[0][0], len(best[1])), Eviction(row, best[1])
 
     def _live_allocations(self, alloc: Allocation, at_most: int) -> int:

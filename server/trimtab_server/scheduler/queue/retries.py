@@ -13,7 +13,11 @@ import numpy as np
 from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.make_room import most_after_moves, move_prospects
 from trimtab_server.scheduler.placement.move_policy import cluster_moves_allowed
-from trimtab_server.scheduler.placement.placer import Refusals, may_wait_for_moves
+from trimtab_server.scheduler.placement.placer import (
+    Refusals,
+    may_wait_for_moves,
+    only_waits_for_moves,
+)
 from trimtab_server.scheduler.placement.preempt import fits_after_evictions, most_after_evictions
 from trimtab_server.scheduler.placement.ranking import charge_for_scan
 from trimtab_server.state.cluster import State
@@ -21,7 +25,7 @@ from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.job import Shortfall
 from trimtab_server.state.room import Ints, Mask
-from trimtab_server.state.waiting import LAST_POSITION, WaitingClasses, key_at
+from trimtab_server.state.waiting import LAST_POSITION, WaitingClass, WaitingClasses, key_at
 
 
 class _ClassRetry(ABC):
@@ -42,8 +46,8 @@ class _ClassRetry(ABC):
         waiting = classes.classes.get(number)
         if waiting is None or waiting.profile.demand in self._refusals.no_place:
             self._turns[number] = LAST_POSITION
-        elif waiting.first_from(position) != position:  # that job no longer waits
-            self._turns[number] = waiting.first_from(position)
+        elif (first := self._first_to_try(draft, waiting, position)) != position:
+            self._turns[number] = first
         elif self._could_help(draft, _fit_of_class(draft.state, waiting.profile)):
             self._turns[number], key = waiting.first_from(position + 1), key_at(position)
         else:
@@ -53,6 +57,21 @@ class _ClassRetry(ABC):
             draft.effort += 50 + len(self._turns) // 50
         self._next = int(self._turns.min())
         return key
+
+    def _first_to_try(self, draft: Draft, waiting: WaitingClass, position: int) -> int:
+        """Skips jobs that no longer wait, and those that have asked for moves already."""
+        state, position = draft.state, waiting.first_from(position)
+        first = position
+        while state.claims.of(key_at(position)) and only_waits_for_moves(
+            draft, state.jobs[key_at(position)]
+        ):
+            draft.effort += 2
+            position = waiting.first_from(position + 1)
+        if position != first:
+            charge_for_scan(draft)
+            if _fit_of_class(state, waiting.profile).with_capacity().any():
+                return first  # they need no moves after all
+        return position
 
     def _start(self, state: State) -> None:
         self._refusals.no_place.clear()
