@@ -16,6 +16,7 @@ from trimtab_server.scheduler.queue.retries import (
 from trimtab_server.scheduler.queue.triggers import Triggers
 from trimtab_server.scheduler.queue.work_queue import WorkQueue
 from trimtab_server.scheduler.reconcile.drain import advance_drain
+from trimtab_server.scheduler.reconcile.group import RefusedUpdates
 from trimtab_server.scheduler.reconcile.job import effort_to_read, reconcile
 from trimtab_server.state.cluster import State
 from trimtab_server.state.draft import Draft, EffortSpent
@@ -40,6 +41,13 @@ SHORT_QUEUE = 50
 class SchedulerLimits(NamedTuple):
     slice_effort: float = 4_000  # for each commit
     short_queue: int = SHORT_QUEUE
+
+
+class _Visit(NamedTuple):
+    """What a look at one job keeps from one slice to the next."""
+
+    refused_updates: RefusedUpdates
+    freed_since: set[int]  # nodes that may have come too late for those
 
 
 class _Source(Protocol):
@@ -82,6 +90,7 @@ class Scheduler:
         self._effort_on_moves = 0  # since `_with_moves` last started
         self._visits: Counter[int] = Counter()
         self._visits_since = 0
+        self._unfinished: dict[int, _Visit] = {}  # by job
 
     @property
     def has_work(self) -> bool:
@@ -91,6 +100,7 @@ class Scheduler:
     def look_at_everything(self) -> None:
         """At a start, and whenever timers or the work of a slice may have been lost."""
         self._queue.clear()
+        self._unfinished.clear()
         self._queue.add(self._state.jobs)
         self._queue.add(self._state.draining)
         self._on_freed_nodes.start(self._state, ())
@@ -119,6 +129,7 @@ class Scheduler:
     def _visit(self, draft: Draft, key: int, end: float) -> None:
         state = self._state
         self._queue.discard(key)
+        visit = self._unfinished.pop(key, None) or _Visit(set(), set())
         self._visits[key] += 1
         if self._visits[key] > MOST_VISITS:
             draft.due(key, draft.now + SECOND)
@@ -130,12 +141,14 @@ class Scheduler:
         draft.effort_limit = max(end, draft.effort + 2 * reading)
         try:
             if job is not None:
-                reconcile(draft, job, self._refusals)
+                reconcile(draft, job, self._refusals, visit.refused_updates)
             elif key in state.draining:
                 advance_drain(draft, state.nodes[key])
         except EffortSpent:
             self._visits[key] -= 1
             self._queue.add([key])
+            if visit.refused_updates:
+                self._unfinished[key] = visit
         except Exception as error:
             if self._on_error is None:
                 raise
@@ -145,7 +158,10 @@ class Scheduler:
             self._on_error(name, error)
         finally:
             draft.effort_limit = math.inf
-        self._react(draft, Triggers(state, draft.steps[before.steps :], author=key))
+        triggers = Triggers(state, draft.steps[before.steps :], author=key)
+        if key not in self._unfinished:
+            triggers.freed |= visit.freed_since
+        self._react(draft, triggers)
 
     def _react(self, draft: Draft, triggers: Triggers) -> None:
         state = self._state
@@ -154,12 +170,14 @@ class Scheduler:
         delay = min(delay, LONGEST_DELAY)
         self._queue.add(triggers.now)
         self._queue.add(key for key in triggers.soon if draft.due(key, draft.now + delay))
+        for visit in self._unfinished.values():
+            visit.freed_since.update(triggers.freed)
         if triggers.freed and state.waiting:
             self._on_freed_nodes.start(state, triggers.freed)
             self._queue.add(_waiting_for_these_nodes(state, triggers.freed))
         if triggers.move_ended:
             self._holders.start(state)
-        self._nodes_changed |= triggers.nodes_changed
+        self._nodes_changed |= triggers.nodes_changed and bool(state.waiting)
         could_help = triggers.freed or triggers.move_ended or triggers.more_is_movable
         if could_help and (state.waiting or self._refusals.no_moves):
             if len(state.waiting) > self._limits.short_queue:
@@ -172,6 +190,7 @@ class Scheduler:
         """The part of trying again that cannot be confined to the nodes that have changed."""
         state = self._state
         if len(state.waiting) <= self._limits.short_queue:
+            self._nodes_changed = False
             self._refusals.no_moves.clear()
             self._queue.add(state.waiting)
         elif self._with_moves.next_position() < LAST_POSITION:

@@ -15,15 +15,17 @@ from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, re
 from trimtab_server.scheduler.reconcile import deployments
 from trimtab_server.scheduler.reconcile.slots import Slots, assign_slots, stop_unneeded
 from trimtab_server.state.changes import evaluate, touch
-from trimtab_server.state.draft import Draft
+from trimtab_server.state.draft import Draft, EffortSpent
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.allocation import Allocation, Claim
 from trimtab_server.state.records.job import Deployment, Rollout, Shortfall
 
 # A request, and the version of the group that it is for.
 Need = tuple[Profile, PlacementRequest]
 # A request that found no place, and the fit that refused it.
 Unplaced = tuple[PlacementRequest, Fit]
+# The updates that found no place earlier in a visit of several slices: version, group and slot.
+RefusedUpdates = set[tuple[int, str, int]]
 
 
 class GroupResult(NamedTuple):
@@ -39,12 +41,18 @@ class GroupReconciler(ABC):
     unneeded_reason: str  # why an allocation outside `_needed` is stopped
 
     def __init__(
-        self, draft: Draft, profile: Profile, deployment: Deployment | None, refusals: Refusals
+        self,
+        draft: Draft,
+        profile: Profile,
+        deployment: Deployment | None,
+        refusals: Refusals,
+        refused_updates: RefusedUpdates,
     ) -> None:
         self._draft = draft
         self._state = draft.state
         self._profile = profile
         self._refusals = refusals
+        self._refused_updates = refused_updates
         self._name = profile.group.name
         self._deployment = deployment if deployment and self._name in deployment.groups else None
         # The key of the deployment, while that is running or paused.
@@ -248,9 +256,26 @@ class GroupReconciler(ABC):
             deployment = self._active if profile is self._profile else 0
             placer = Placer(draft, profile, self._refusals, deployment)
             for request in draft.within_effort(requests):
-                if not placer.place(request, holds.pop((profile.version, request.slot), None)):
+                if not self._try(placer, request, holds.pop((profile.version, request.slot), None)):
                     unplaced.append((request, placer.ranking.fit))
         return unplaced
+
+    def _try(self, placer: Placer, request: PlacementRequest, hold: Claim | None) -> bool:
+        """A refused update answers for no other, as each frees capacity on a node of its own.
+
+        It changes nothing either, so only a note of it lets the next slice get further.
+        """
+        if request.kind != "update":
+            return placer.place(request, hold)
+        update = self._profile.version, self._name, request.slot
+        if update in self._refused_updates:
+            return False
+        if placer.place(request, hold):
+            return True
+        self._refused_updates.add(update)
+        if self._draft.effort >= self._draft.effort_limit:
+            raise EffortSpent
+        return False
 
 
 def _services(profile: Profile) -> object:

@@ -3,7 +3,7 @@
 from trimtab_server.scheduler.placement import moves
 from trimtab_server.scheduler.placement.placer import Refusals
 from trimtab_server.scheduler.reconcile import deployments, down_nodes
-from trimtab_server.scheduler.reconcile.group import GroupResult
+from trimtab_server.scheduler.reconcile.group import GroupResult, RefusedUpdates
 from trimtab_server.scheduler.reconcile.retention import trim
 from trimtab_server.scheduler.reconcile.service import ServiceReconciler
 from trimtab_server.scheduler.reconcile.slots import release_held, stop_unneeded
@@ -14,16 +14,19 @@ from trimtab_server.state.draft import Draft
 from trimtab_server.state.records.job import Deployment, JobRecord, Shortfall
 
 
-def reconcile(draft: Draft, job: JobRecord, refusals: Refusals) -> None:
+def reconcile(
+    draft: Draft, job: JobRecord, refusals: Refusals, refused_updates: RefusedUpdates
+) -> None:
     """Raises `EffortSpent` part of the way through a large job. The next call goes on from there,
-    as all that it needs to know is in the state, and the job's evaluation is still pending."""
+    by the state and the same `refused_updates`. Until then the job's evaluation is pending."""
     state = draft.state
     version = state.current(job)
     profiles = {} if version.stopped or version.spec.is_template else version.profiles
     deployment = deployments.current(draft, job)
     reconciler = SystemReconciler if version.spec.runs_everywhere else ServiceReconciler
     groups = {
-        name: reconciler(draft, each, deployment, refusals) for name, each in profiles.items()
+        name: reconciler(draft, each, deployment, refusals, refused_updates)
+        for name, each in profiles.items()
     }
 
     # Everything that frees capacity comes before anything that needs it.

@@ -47,7 +47,7 @@ def assign_slots(draft: Draft, profile: Profile, deployment: int) -> Slots:
     slots.moving = {slot_of(state.allocs[move.copy]) for move in moves}
     arriving = {move.copy for move in moves if not move.stop_first}
     rivals: dict[int, list[Allocation]] = defaultdict(list)
-    for alloc in list(state.copies(profile.job, profile.group.name).values()):
+    for alloc in draft.within_effort(list(state.copies(profile.job, profile.group.name).values())):
         slot = slot_of(alloc)
         if alloc.desired != "run":
             known = slots.last.get(slot)
@@ -70,7 +70,7 @@ def assign_slots(draft: Draft, profile: Profile, deployment: int) -> Slots:
                 rivals[slot].append(alloc)
             else:
                 slots.owners[slot] = alloc
-    for slot, others in rivals.items():
+    for slot, others in draft.within_effort(rivals.items()):
         first = [slots.owners[slot]] if slot in slots.owners else []
         slots.owners[slot] = _keep_one(draft, profile, first + others)
     return slots
