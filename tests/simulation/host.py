@@ -40,6 +40,7 @@ class Host:
         self.echoes = False  # whether messages arrive twice
         self.lag = 0.0
         self.booted = now()
+        self.last_heard = now()  # when a message of its own last reached a server
         self.disturbed = now()  # when anything last kept its heartbeats from a listening server
 
     def __repr__(self):

@@ -48,6 +48,7 @@ _REPEATABLE = (messages.Heartbeat, messages.Report, messages.Assign, messages.Fi
 
 class Link:
     def __init__(self, host):
+        self.host = host
         self.up = Pipe(host, messages.to_server)
         self.down = Pipe(host, messages.to_agent)
 

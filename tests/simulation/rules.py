@@ -1,16 +1,23 @@
-"""The eight rules, checked at every commit and whenever a task starts or is stopped.
+"""The nine rules, checked at every commit and whenever a task starts or is stopped.
 
 Nothing here asks the scheduler: each check counts for itself, from records or from processes.
 """
 
 import traceback
-from collections import Counter, defaultdict
+from collections import Counter
 
+from tests.simulation import waiting
 from tests.simulation.clock import now
-from tests.simulation.cost import cost_of, meets
-from trimtab_server.state.records.allocation import Allocation, Move
+from tests.simulation.cost import cost_of
+from tests.simulation.recount import wrong_indexes, wrong_tables
+from trimtab_server.state.records.allocation import Allocation, Claim, Move
+from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
 from trimtab_server.state.records.node import Node
 from trimtab_shared.model.base import SECOND
+
+# In units of effort. The limit is looked at between pieces of work, so the last one runs over it.
+MOST_EFFORT_OF_COMMANDS = 7_000
+MOST_EFFORT_OVER_SLICE = 2_000
 
 
 class RuleBroken(AssertionError):
@@ -33,6 +40,9 @@ class Rules:
         self.starts = []  # (host, process)
         self.stops = []
         self.fewest_answering = {}  # by job
+        self.efforts = []  # of each commit
+        self.reached = set()  # the names of rare states
+        self._unsettled = set()  # jobs that have changed since the scheduler last caught up
 
     def raise_first(self):
         __tracebackhide__ = True
@@ -58,6 +68,9 @@ class Rules:
         self._dismissed |= {id for id in self._placed if stored.find(id) is None}
         for alloc in stored.values():
             self._note(alloc)
+        self._unsettled = set(self._sim.state.jobs)
+        if waiting.is_part_way(self._sim.state):
+            self.reached.add("a restart part of the way through a job")
 
     def server_was_replaced(self):
         """What ran before is beyond its promises, but for the one that no task stops."""
@@ -71,23 +84,39 @@ class Rules:
         state = self._sim.state
         self.last_change = now()
         self.moves += plan.ended_moves
-        filled, jobs = set(), set()
+        created, jobs = [], set()
         for old, new in plan.changes:
             if isinstance(new, Allocation):
                 jobs.add(new.job)
                 if old is None and new.takes_room:
-                    filled.add(new.node)
+                    created.append(new)
                 self._allocation_changed(old, new)
             elif isinstance(old, Allocation):
                 self._dismissed.add(old.id)
+            elif isinstance(new, JobRecord | Evaluation):
+                jobs.add(new.job if isinstance(new, Evaluation) else new.key)
             elif isinstance(new, Move) and old is None:
                 self._move_started(new)
             elif isinstance(new, Node) and new.status == "down" and old.status == "ready":
                 self._node_went_down(new)
-        for node in filled:
+        for node in {alloc.node for alloc in created}:
             self._check_room(state.nodes[node])
-        for job in jobs:
-            self._check_slots(state.jobs[job])
+        self._unsettled |= jobs
+        if not self._sim.server.plane.writer.is_behind:
+            self._check_settled()
+        else:
+            for job in jobs & state.jobs.keys():
+                self._check_slots(state.jobs[job], created)
+        if created and not any(_frees_or_withdraws(*change) for change in plan.steps):
+            self._check_order(created)
+
+    def worked(self, of_commands, of_slice):
+        """Called for every turn of the writer, even one that stores nothing."""
+        self.efforts.append(of_commands + of_slice)
+        most = self._sim.server.limits_in_force.slice_effort + MOST_EFFORT_OVER_SLICE
+        self.require(9, of_slice <= most, f"a slice takes an effort of {of_slice}")
+        brief = of_commands <= MOST_EFFORT_OF_COMMANDS
+        self.require(9, brief, f"one commit's commands take an effort of {of_commands}")
 
     def planned(self, plan_moves, layout, *args):
         before, moves = cost_of(layout), plan_moves(layout, *args)
@@ -116,10 +145,7 @@ class Rules:
             self.require(5, not profile.stateful, f"stateful {name} was evicted")
             if by := state.allocs.find(new.evicted_by):
                 mine, theirs = (state.current(state.jobs[a.job]).spec for a in (new, by))
-                gap = 0 if theirs.type == "system" and mine.type != "system" else 10
-                allowed = theirs.priority - mine.priority >= gap
-                allowed &= theirs.type == "system" or mine.type != "system"
-                self.require(2, allowed, f"{theirs.id} may not evict {name}")
+                self.require(2, waiting.outranks(theirs, mine), f"{theirs.id} may not evict {name}")
         elif new.reason.startswith("moved to") and not new.keeps_room and new.ready:
             copy = state.allocs.find(new.next)
             served = profile.mobility != "start_first" or (copy.ready and copy.healthy)
@@ -148,6 +174,16 @@ class Rules:
         timeout = (settings.heartbeat_interval + settings.heartbeat_grace) / SECOND
         troubled = not host.reachable or host.lag or now() - host.disturbed < timeout
         self.require(7, troubled, f"{node.name} is marked down, though nothing silenced it")
+        self._check_not_overdue(host)
+
+    def _check_not_overdue(self, host):
+        """For a node that has been ready until now. A verdict waits for a tick and for commits."""
+        server = self._sim.server
+        timeout = (server.settings.heartbeat_interval + server.settings.heartbeat_grace) / SECOND
+        commit = server.slowest_commit + max(self.efforts) * server.seconds_per_effort
+        silence = now() - max(host.last_heard, server.disturbed)
+        on_time = silence <= timeout + 1.5 + 6 * commit
+        self.require(9, on_time, f"{host} is still ready after {silence:.1f} s of silence")
 
     def _check_room(self, node):
         state = self._sim.state
@@ -163,20 +199,45 @@ class Rules:
         ports = [port.number for holder in port_holders for port in holder.ports]
         self.require(1, len(ports) == len(set(ports)), f"{info.name} {verb} a port twice")
 
-    def _check_slots(self, job):
+    def _check_settled(self):
+        jobs = self._sim.state.jobs
+        for key in self._unsettled & jobs.keys():
+            self._check_slots(jobs[key])
+        self._unsettled.clear()
+
+    def _check_slots(self, job, created=None):
+        """With `created`, the job may still await its turn, and then two things are allowed.
+
+        An older allocation may be past a lowered count while an evaluation is pending. Two older
+        ones may share a slot, after a promotion or a node's return. A new one never does either.
+        """
         state = self._sim.state
         spec = state.current(job).spec
         arriving = {m.copy for m in state.moves.of(job.key).values() if not m.stop_first}
-        holders = Counter()
+        pending = any(each.status == "pending" for each in state.evals.of(job.key).values())
+        holders, strict = Counter(), set()
         for alloc in state.allocs_of_job(job.key):
             if alloc.wanted and not (alloc.silent and alloc.next):
                 slot = alloc.node if spec.runs_everywhere else alloc.index
                 canary = alloc.canary and not spec.runs_everywhere
-                holders[alloc.group, slot, canary, alloc.key in arriving] += 1
+                holders[place := (alloc.group, slot, canary, alloc.key in arriving)] += 1
+                if created is None or alloc in created:
+                    strict.add(place)
+                elif pending:
+                    continue
                 count = group.count if (group := spec.group(alloc.group)) else 0
                 self.require(3, alloc.index < count, f"{state.name_of(alloc)} is past the count")
-        twice = [slot for slot, count in holders.items() if count > 1]
+        twice = [place for place in strict if holders[place] > 1]
         self.require(3, not twice, f"{job.id} has two owners for {twice}")
+
+    def _check_order(self, created):
+        """No work takes free capacity that work ahead of it in the queue could have had."""
+        state = self._sim.state
+        for alloc in {(a.job, a.node): a for a in created if not a.move_reason}.values():
+            ahead = waiting.passed_over(
+                state, [a for a in created if a.job == alloc.job], alloc.node
+            )
+            self.require(2, not ahead, f"{state.name_of(alloc)} is placed before {ahead}")
 
     # What happens on the hosts.
 
@@ -245,9 +306,13 @@ class Rules:
     def at_rest(self):
         sim, state = self._sim, self._sim.state
         self.require(6, not state.moves and not state.claims, "a move never ends")
+        self.require(9, not sim.server.plane.writer.is_behind, "the scheduler never catches up")
+        self._check_settled()
         for host in sim.hosts:
             if host.reachable:
                 self._check_converged(host)
+            elif host.node and host.node.status == "ready":
+                self._check_not_overdue(host)
         for job in state.jobs.values():
             self._check_accounted_for(job)
         room = state.fleet.room
@@ -257,6 +322,13 @@ class Rules:
             memory += sum(orphan.memory_mb for orphan in node.orphans)
             counted = room.used[1, state.fleet.rows[node.key]]
             self.require(1, memory == counted, f"{node.name} holds {memory} MB, not {counted}")
+        for fault in wrong_indexes(state):
+            self.require(1, False, fault)
+        for fault in sim.finish(sim.server.plane.trials.run(self._snapshot_faults)):
+            self.require(8, False, f"the snapshot for trials: {fault}")
+
+    def _snapshot_faults(self, draft):
+        return wrong_tables(draft.state, self._sim.state) + wrong_indexes(draft.state)
 
     def _check_converged(self, host):
         node, state = host.node, self._sim.state
@@ -271,43 +343,24 @@ class Rules:
     def _check_accounted_for(self, job):
         """Every slot has an owner, or the job says that it has none, and that is true."""
         state = self._sim.state
-        version = state.current(job)
         self.require(8, not job.unplaced or job.status == "pending", f"{job.id} looks healthy")
-        for name, profile in () if version.stopped else version.profiles.items():
-            owners = defaultdict(list)
-            for alloc in state.copies(job.key, name).values():
-                if alloc.desired == "run" and alloc.status != "lost":
-                    owners[alloc.node if profile.spec.runs_everywhere else alloc.index].append(
-                        alloc
-                    )
-            homes = [node for node in state.nodes.values() if _suits(profile, node)]
-            slots = range(profile.group.count)
-            if profile.spec.runs_everywhere:
-                slots = [node.key for node in homes]
-            empty = [slot for slot in slots if slot not in owners]
+        pending = [each for each in state.evals.of(job.key).values() if each.status == "pending"]
+        self.require(8, not pending, f"an evaluation of {job.id} never gets its turn")
+        for profile in waiting.groups_of(state, job):
+            name, empty = profile.group.name, waiting.empty_slots(state, profile)
             said = job.unplaced[name].count if name in job.unplaced else 0
             self.require(8, len(empty) <= said, f"{job.id} does not say that {empty} are unplaced")
-            deployment = state.deployments.latest(job.key)
-            if empty and (deployment is None or deployment.status == "successful"):
-                homes = [n for n in homes if n.key in empty or not profile.spec.runs_everywhere]
-                free = [node.name for node in homes if _has_room(state, profile, node)]
-                self.require(8, not free, f"{job.id} waits, though it fits on {free}")
+            for node in waiting.nodes_awaited(state, profile):
+                free = waiting.fits(state, profile, node)
+                self.require(8, not free, f"{job.id} waits, though it fits on {node.name}")
+                evicts = waiting.fits_by_evicting(state, profile, node)
+                self.require(2, not evicts, f"{job.id} waits, though it may evict on {node.name}")
 
 
-def _suits(profile, node):
-    tests = (c for c in profile.group.constraints if c.operand == "=")
-    return node.is_open and all(meets(node, test) for test in tests)
-
-
-def _has_room(state, profile, node):
-    allocs = [alloc for alloc in state.allocs.of(node.key).values() if alloc.wanted]
-    sizes = [profile.size, *(state.profile(alloc).size for alloc in allocs)]
-    taken = {port.number for holder in (*allocs, *node.orphans) for port in holder.ports}
-    distinct = any(c.operand == "distinct_hosts" for c in profile.group.constraints)
-    return (
-        sum(size.cpu for size in sizes) + sum(o.cpu for o in node.orphans) <= node.info.cpu
-        and sum(size.memory for size in sizes) + sum(o.memory_mb for o in node.orphans)
-        <= node.info.memory_mb
-        and not any(request.port.value in taken for request in profile.static_ports)
-        and not (distinct and any(alloc.job == profile.job for alloc in allocs))
-    )
+def _frees_or_withdraws(old, new):
+    """Whether, after this step, a commit's end no longer shows what its earlier choices were."""
+    if isinstance(old, Allocation):
+        return new is None or (old.desired, old.keeps_room) != (new.desired, new.keeps_room)
+    if isinstance(old, Deployment) and new is not None:
+        return old.status != new.status
+    return isinstance(old, Claim)

@@ -1,11 +1,12 @@
 """A cluster's eventful life, drawn from a seed: what operators do, and what goes wrong."""
 
 import asyncio
+from random import Random
 
 from tests.simulation import jobs as parts
 from tests.simulation.clock import now
 from tests.simulation.jobs import block, job
-from tests.simulation.simulation import Simulation
+from tests.simulation.waiting import is_part_way
 from trimtab_server.control import deployments, jobs, nodes
 from trimtab_server.state.errors import Refused
 from trimtab_shared.model.base import SECOND
@@ -23,28 +24,14 @@ RETRY = block("reschedule", delay="10s", delay_function="constant", attempts=0, 
 QUICK = {"min_healthy_time": "2s", "healthy_deadline": "30s"}
 
 
-def play(seed, *, faults):
-    """Raises when a rule is broken. Returns the rules' record of what happened."""
-    with Simulation(seed, SETTINGS) as sim:
-        if seed % 5 == 0:  # on slow machines, more things overlap
-            sim.server.commit_seconds, sim.engine_seconds = 0.3, 0.4
-        life = (Faults if faults else Life)(sim, restarts=seed % 2)
-        try:
-            life.run()
-        except AssertionError as error:
-            command = f"python -m tests.simulation {seed}{' --no-faults' * (not faults)}"
-            error.add_note("\n".join([*life.story, f"replay it with: {command}"]))
-            raise
-        return sim.rules
-
-
 class Life:
     """Joins, losses, drains, updates and failing moves, under a server that is always there."""
 
     def __init__(self, sim, restarts):
         self.sim = sim
         self.restarts = restarts  # of a task, in place, before its allocation fails
-        self.random = sim.random
+        # Its own, so that a seed keeps its events when the server comes to draw more or fewer.
+        self.random = Random(f"life {sim.seed}")
         self.story = []
         self.specs = {}  # the arguments of `job`, by name
         self.acknowledged = set()
@@ -69,11 +56,14 @@ class Life:
             self.crash_task: 1,
         }
 
-    def run(self):
+    def begin(self):
         for _ in range(self.random.randint(1, 3)):
             self.happen(self.join)
         for _ in range(self.random.randint(2, 4)):
             self.happen(self.add_job)
+
+    def run(self):
+        self.begin()
         self.sim.wait(12)
         events, count = self.events(), self.random.choice(EVENTS)
         for event in self.random.choices(list(events), list(events.values()), k=count):
@@ -171,8 +161,8 @@ class Life:
             spec["count"] = self.random.randint(0, 7)
         return self.submit(name), spec.get("count")
 
-    def stop_job(self):
-        self.ask(jobs.deregister, "default", name := self.name())
+    def stop_job(self, name=None):
+        self.ask(jobs.deregister, "default", name := name or self.name())
         self.finite.add(name)
         return name
 
@@ -265,6 +255,7 @@ class Faults(Life):
             self.step_clock: 1.5,
             self.take_snapshot: 1,
             self.replace_server: 0.3,
+            self.interrupt_scheduling: 5,
         }
 
     def after(self, durations, repair):
@@ -292,6 +283,38 @@ class Faults(Life):
     def restart_server(self):
         self.sim.server.crash_point = None
         self.sim.server.start()
+
+    def interrupt_scheduling(self):
+        """Strikes some slices into the work that a change causes, within a job if it can."""
+        pick = self.random.choice
+        self.happen(pick((self.add_wide_job, self.add_wide_job, self.update_job, self.drain)))
+        for _ in range(pick((2, 4, 12))):
+            self.sim.wait(self.sim.server.commit_seconds)
+            if is_part_way(self.sim.state):
+                break
+        faults = (self.kill_server, self.crash_in_commit, self.fill_disk, self.step_clock)
+        self.happen(pick((*faults, self.partition, self.submit_again, self.stop_last_job)))
+
+    def add_wide_job(self):
+        update = block("update", max_parallel=self.random.choice((0, 8)), **QUICK)
+        group = RETRY + update + block("migrate", max_parallel=4, **QUICK)
+        name, priority = f"j{len(self.specs)}", self.random.choice((50, 70))
+        self.specs[name] = {
+            "count": 8,
+            "cpu": 50,
+            "memory": 50,
+            "priority": priority,
+            "group": group,
+        }
+        return self.submit(name), priority
+
+    def submit_again(self):
+        spec = self.specs[name := list(self.specs)[-1]]
+        spec["V"] = spec.get("V", 0) + 1
+        return self.submit(name)
+
+    def stop_last_job(self):
+        return self.stop_job(list(self.specs)[-1])
 
     def kill_server(self):
         self.sim.server.kill()

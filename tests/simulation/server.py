@@ -13,15 +13,19 @@ from trimtab_shared.link.messages import Refusal
 
 
 class Server:
-    def __init__(self, sim, settings):
+    def __init__(self, sim, settings, limits):
         self.sim = sim
         self.settings = settings
         self.clock = WallClock()
         self.store = MemoryStore()
         self.plane = None
-        self.limits = None  # of its scheduler, from its next start
+        self.limits = limits  # of its scheduler, from its next start
+        self.limits_in_force = limits
         self.running = False
         self.commit_seconds = 0.002
+        self.slowest_commit = 0.0  # so far
+        self.seconds_per_effort = 1e-6
+        self.disturbed = 0.0  # when anything last kept it from marking a node down
         self.disk_is_full = False
         self.crash_point = None  # "before" or "after" the next commit reaches the disk
         self._tasks = []
@@ -36,7 +40,8 @@ class Server:
 
     def start(self):
         if not self.running:
-            self.running = True
+            self.running, self.disturbed = True, now()
+            self.limits_in_force = self.limits
             self.plane = ControlPlane(
                 self.store, self.settings, b"k" * 32, _World(self), self.limits
             )
@@ -45,6 +50,8 @@ class Server:
             self._tasks = [self.sim.spawn(self.plane.run())]
 
     def kill(self):
+        if self.running and self.plane.writer.is_behind:
+            self.sim.rules.reached.add("a crash between slices")
         self.running, self.crash_point = False, None
         for link in self._links:
             link.down.close()
@@ -81,13 +88,16 @@ class Server:
                 return
 
             def receive(message):
+                link.host.last_heard = now()
                 sessions.receive(session, message) if message else sessions.close(session)
 
+            link.host.last_heard = now()
             link.up.deliver = receive
             for message in backlog:
                 receive(message)
 
         def first(hello):
+            link.host.last_heard = now()
             link.up.deliver = backlog.append
             self._tasks.append(self.sim.spawn(greet(hello)))
 
@@ -108,10 +118,14 @@ class _World:
 
     async def store(self, call):
         server = self._server
+        server.slowest_commit = max(server.slowest_commit, server.commit_seconds)
         await asyncio.sleep(server.commit_seconds)
         if not server.running or server.plane.world is not self:
             await asyncio.Future()  # it was killed, and the cancellation is on its way
         if server.disk_is_full:
+            server.disturbed = now()
+            if server.plane.writer.is_behind:
+                server.sim.rules.reached.add("a failed commit between slices")
             raise StoreError("the disk is full")
         await self._crash_if("before")
         result = call()

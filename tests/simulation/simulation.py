@@ -16,6 +16,7 @@ from trimtab_server.control import jobs, nodes
 from trimtab_server.scheduler.explain.why import why
 from trimtab_server.scheduler.placement.move_policy import backoff_ends
 from trimtab_server.scheduler.rebalance import plan
+from trimtab_server.scheduler.schedule import Scheduler, SchedulerLimits
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.settings import ControlSettings
 
@@ -23,12 +24,13 @@ from trimtab_shared.model.settings import ControlSettings
 class Simulation:
     """A context manager. Any call that lets time pass raises as soon as a rule is broken."""
 
-    def __init__(self, seed=0, settings=ControlSettings()):  # noqa: B008 (it is frozen)
+    def __init__(self, seed=0, settings=ControlSettings(), limits=SchedulerLimits()):  # noqa: B008 (they are frozen)
+        self.seed = seed
         self.random = Random(seed)
         self.hosts = []
         self.engine_seconds = 0  # how long each host's engine takes to answer
         self.rules = Rules(self)
-        self.server = Server(self, settings)
+        self.server = Server(self, settings, limits)
         self._loop = VirtualLoop()
         self._exits = ExitStack()
 
@@ -39,6 +41,7 @@ class Simulation:
             self._watch_log(logging.getLogger(name))
         checked = partial(self.rules.planned, plan.plan_moves)
         self._exits.enter_context(patch.object(plan, "plan_moves", checked))
+        self._exits.enter_context(patch.object(Scheduler, "run", self._charged(Scheduler.run)))
         self.server.start()
         self.until(lambda: self.server.listening)
         return self
@@ -78,6 +81,19 @@ class Simulation:
     def freeze(self, seconds):
         """Time passes while nothing runs, as when the server's machine is paused."""
         self._loop.skip(seconds)
+        self.server.disturbed = now()
+
+    def _charged(self, run):
+        """A commit's commands and its slice hold the event loop for as long as their effort."""
+
+        def charged(scheduler, draft, *args, **kwargs):
+            of_commands = draft.effort
+            run(scheduler, draft, *args, **kwargs)
+            if draft.state is self.state:  # a trial is on a snapshot, and off the loop
+                self._loop.skip(draft.effort * self.server.seconds_per_effort)
+                self.rules.worked(of_commands, draft.effort - of_commands)
+
+        return charged
 
     def rest(self, quiet=None):
         """Until nothing has changed for longer than any timer runs. Then check the outcome."""

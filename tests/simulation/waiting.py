@@ -1,0 +1,93 @@
+"""Which work has no place, and where it could have one, worked out from the records alone."""
+
+from tests.simulation.cost import meets
+from tests.simulation.recount import rank
+
+
+def groups_of(state, job):
+    version = state.current(job)
+    return () if version.stopped or version.spec.is_template else version.profiles.values()
+
+
+def empty_slots(state, profile):
+    everywhere = profile.spec.runs_everywhere
+    owned = {
+        alloc.node if everywhere else alloc.index
+        for alloc in state.copies(profile.job, profile.group.name).values()
+        # One that was lost keeps its slot if its node is back before it has a successor.
+        if alloc.desired == "run"
+        and (alloc.status != "lost" or not (alloc.next or state.nodes[alloc.node].status == "down"))
+    }
+    slots = range(profile.group.count)
+    if everywhere:
+        slots = [node.key for node in state.nodes.values() if _suits(profile, node)]
+    return [slot for slot in slots if slot not in owned]
+
+
+def nodes_awaited(state, profile):
+    """The nodes that would do for an empty slot, if they had the capacity.
+
+    There are none while an unfinished deployment leaves it open which version would fill it.
+    """
+    deployment = state.deployments.latest(profile.job)
+    allocs = state.copies(profile.job, profile.group.name).values()
+    mixed = any(a.desired == "run" and a.version != profile.version for a in allocs)
+    if mixed and deployment is not None and deployment.status != "successful":
+        return []
+    empty = empty_slots(state, profile)
+    if profile.spec.runs_everywhere:
+        return [state.nodes[key] for key in empty]
+    return [node for node in state.nodes.values() if empty and _suits(profile, node)]
+
+
+def fits(state, profile, node, without=lambda alloc: False):
+    """Whether the node has the capacity, without the allocations for which `without` is true."""
+    allocs = [a for a in state.allocs.of(node.key).values() if a.takes_room and not without(a)]
+    holders = [*allocs, *(claim for claim in state.claims.values() if claim.node == node.key)]
+    sizes = [profile.size, *(state.profile(holder).size for holder in holders)]
+    taken = {port.number for holder in (*holders, *node.orphans) for port in holder.ports}
+    distinct = any(c.operand == "distinct_hosts" for c in profile.group.constraints)
+    return (
+        sum(size.cpu for size in sizes) + sum(o.cpu for o in node.orphans) <= node.info.cpu
+        and sum(size.memory for size in sizes) + sum(o.memory_mb for o in node.orphans)
+        <= node.info.memory_mb
+        and not any(request.port.value in taken for request in profile.static_ports)
+        and not (distinct and any(holder.job == profile.job for holder in holders))
+    )
+
+
+def fits_by_evicting(state, profile, node):
+    def is_victim(alloc):
+        spec = state.current(state.jobs[alloc.job]).spec
+        return outranks(profile.spec, spec) and not state.profile(alloc).stateful
+
+    return state.scheduler.preempts(profile.spec.type) and fits(state, profile, node, is_victim)
+
+
+def passed_over(state, allocs, node):
+    """The jobs, ahead of that of `allocs` in the queue, that would fit on the node without them."""
+    own, node = rank(state, state.jobs[allocs[0].job]), state.nodes[node]
+    return [
+        job.id
+        for job in state.jobs.values()
+        if rank(state, job) < own
+        for profile in groups_of(state, job)
+        if node in nodes_awaited(state, profile) and fits(state, profile, node, allocs.__contains__)
+    ]
+
+
+def is_part_way(state):
+    """Whether some evaluation has placed or updated allocations, and is still pending."""
+    pending = {each.id for each in state.evals.values() if each.status == "pending"}
+    return any(alloc.eval_id in pending for alloc in state.allocs.values())
+
+
+def outranks(spec, victim):
+    if victim.type == "system":
+        return spec.type == "system" and spec.priority - victim.priority >= 10
+    return spec.priority - victim.priority >= (0 if spec.type == "system" else 10)
+
+
+def _suits(profile, node):
+    tests = (c for c in profile.group.constraints if c.operand == "=")
+    return node.is_open and all(meets(node, test) for test in tests)
