@@ -58,14 +58,15 @@ class WaitingClasses:
 
     def set(self, job: int, position: int, profiles: Iterable[Profile]) -> None:
         """The job now waits with these groups, which may be none."""
-        if job in self._jobs:
-            self._leave(*self._jobs.pop(job))
+        before = self._jobs.pop(job, None)
         if numbers := list({self._number_of(profile) for profile in profiles}):
             self._jobs[job] = position, numbers
             for number in numbers:
                 positions = self.classes[number].positions
                 insort(positions, position)
                 self.first_positions[number] = positions[0]
+        if before:  # last, so that a class that it stays in keeps its number
+            self._leave(*before)
 
     def _leave(self, position: int, numbers: list[int]) -> None:
         for number in numbers:

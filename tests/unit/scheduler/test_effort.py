@@ -224,6 +224,28 @@ def test_a_silent_allocation_that_was_replaced_is_not_moved_when_its_node_return
     assert not cluster.state.moves
 
 
+@pytest.mark.parametrize("first", [100, 200])
+def test_classes_keep_their_numbers_while_a_job_with_several_groups_waits(first):
+    """A retry that spans commits keeps its place in each class by that number."""
+    cluster = Cluster()
+    spec, [other] = job("web", 1), job("web", 1, memory=200).groups
+    cluster.submit(job("earlier", 1, memory=first))
+    cluster.state.waiting_classes()
+    cluster.submit(replace(spec, groups=(*spec.groups, replace(other, name="other"))))
+    cluster.state.waiting_classes()
+    cluster.do(jobs.deregister, "default", "earlier")
+
+    def sizes():
+        classes = cluster.state.waiting_classes().classes
+        return {number: each.profile.size.memory for number, each in classes.items()}
+
+    before = sizes()
+    assert sorted(before.values()) == [100, 200]
+    for _ in range(3):
+        cluster.commit(lambda draft: draft.update(cluster.job("web")))
+        assert sizes() == before
+
+
 def test_a_long_queue_has_its_reasons_corrected_when_nodes_join():
     cluster = Cluster()
     cluster.join()
