@@ -1,4 +1,4 @@
-"""The exact best layout for lines 1 to 5 of the cost, and the fewest moves to it, by scipy's MILP.
+"""The exact best layout for every cost term but load, and the fewest moves to it, by a MILP.
 
 It asks only that the layout fits in the end, and not that each move has room on the way. So its
 optimum may be out of any scheduler's reach.

@@ -148,7 +148,8 @@ class State:
     def queue_position(self, key: int) -> int | None:
         """Of a job or a draining node. None for any other key."""
         if job := self.jobs.get(key):
-            return queue_position(key, self.versions[job.version].spec)
+            version = self.versions[job.version]
+            return queue_position(key, None if version.stopped else version.spec)
         return queue_position(key, None) if key in self.draining else None
 
     def waiting_classes(self) -> WaitingClasses:

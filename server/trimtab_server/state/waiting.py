@@ -21,7 +21,11 @@ LAST_POSITION = (1 << 63) - 1
 
 
 def queue_position(key: int, spec: Job | None) -> int:
-    """Drains, which have no spec, come first; then system jobs; then by priority, then by age."""
+    """System jobs come before others, which go by priority and then by age.
+
+    Drains and stopped jobs are given no spec. They come first of all, so that nothing is evicted
+    for capacity that is about to be free.
+    """
     if spec is None:
         return key
     rank = 1 if spec.type == "system" else 2

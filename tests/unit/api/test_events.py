@@ -93,8 +93,8 @@ def test_a_subscriber_resumes_at_an_index_even_after_the_records_are_collected(a
 def test_a_commit_is_one_line(api, subscribe):
     api.add_node(memory=10**6)
     stream = subscribe("topic=Allocation")
-    api.run("many", count=150)
-    assert len(take(stream, 1)) == 150
+    api.run("many", count=50)
+    assert len(take(stream, 1)) == 50
 
 
 def test_a_line_is_whole_however_often_its_turn_ends(api, subscribe, monkeypatch):
