@@ -72,7 +72,7 @@ def optimum(layout):
     for row in nodes:
         for dimension in (0, 1):
             sizes = {on[row]: group.profile.size[dimension] for group, on in copies_on.items()}
-            program.require(sizes, high=fleet.room.capacity[dimension, row])
+            program.require(sizes, high=fleet.resources.capacity[dimension, row])
     return tuple(program.solve())
 
 

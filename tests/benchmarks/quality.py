@@ -7,7 +7,7 @@ from tests.simulation.cost import cost_of
 from tests.simulation.jobs import DISTINCT, STICKY, block, job, on_meta
 from tests.simulation.simulation import Simulation
 from trimtab_server.scheduler.rebalance.layout import Layout
-from trimtab_server.state.draft import Draft
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.settings import ControlSettings, RebalanceSettings
 
 CLUSTERS = 300
@@ -69,7 +69,7 @@ def _generate(sim):
 
 
 def _layout(sim):
-    return Layout(Draft(sim.state, sim.server.plane.moment()))
+    return Layout(Transaction(sim.state, sim.server.plane.inputs()))
 
 
 def _same(cost, best):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -46,12 +47,17 @@ def test_a_server_takes_up_a_kept_cluster(cluster, request, version, file):
     assert settings["SchedulerAlgorithm"] == "binpack"
 
 
+def as_stored(place):
+    """A field of an array is stored by its position, so its name may change."""
+    return re.sub(r"(\.\d+):\w+", r"\1", place)
+
+
 def test_records_have_changed_only_in_ways_that_need_no_migration():
     """A field may be added with a default. Anything else needs an entry in MIGRATIONS."""
     kept = json.loads((HERE / str(newest_version()) / "shapes.json").read_text())
     today = stored_shapes()
     for kind, places in kept.items():
-        old, new = set(places), set(today[kind])
+        old, new = set(map(as_stored, places)), set(map(as_stored, today[kind]))
         assert {place for place in old - new if not place.endswith(" required")} == set(), kind
         # Inside a struct that is itself new, a field may be required.
         structs = {place.split()[0].rpartition(".")[0] for place in old}

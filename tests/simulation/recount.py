@@ -45,7 +45,7 @@ def _evictable_recounted(state):
         if not profile.stateful:
             spec = state.current(state.jobs[alloc.job]).spec
             tier = spec.priority + (SYSTEM_TIER if spec.type == "system" else 0)
-            single = profile.group.count == 1 and not spec.runs_everywhere
+            single = profile.group.count == 1 and not spec.is_system_or_sysbatch
             sizes[alloc.node, tier, single].append((*profile.size, 1))
     return {key: [sum(each) for each in zip(*all, strict=True)] for key, all in sizes.items()}
 
@@ -95,8 +95,10 @@ def _classes_recounted(state):
     """A group waits in its current version, and in each version that still has allocations."""
     members, examples = defaultdict(dict), {}
     for job in sorted(state.jobs.values(), key=lambda job: (rank(state, job), job.key)):
-        for name in {*job.unplaced, *job.stuck}:
-            allocs = [a for a in state.copies(job.key, name).values() if a.desired == "run"]
+        for name in {*job.unplaced, *job.drain_blockers}:
+            allocs = [
+                a for a in state.allocs_of_group(job.key, name).values() if a.desired == "run"
+            ]
             for profile in (state.current(job).profiles[name], *map(state.profile, allocs)):
                 members[profile.demand][job.key] = None
                 examples[profile.demand] = profile

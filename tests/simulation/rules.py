@@ -10,7 +10,7 @@ from tests.simulation import waiting
 from tests.simulation.clock import now
 from tests.simulation.cost import cost_of
 from tests.simulation.recount import wrong_indexes, wrong_tables
-from trimtab_server.state.records.allocation import Allocation, Claim, Move
+from trimtab_server.state.records.allocation import Allocation, CapacityHold, Move
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
 from trimtab_server.state.records.node import Node
 from trimtab_shared.model.base import SECOND
@@ -88,7 +88,7 @@ class Rules:
         for old, new in plan.changes:
             if isinstance(new, Allocation):
                 jobs.add(new.job)
-                if old is None and new.takes_room:
+                if old is None and new.reserves_resources:
                     created.append(new)
                 self._allocation_changed(old, new)
             elif isinstance(old, Allocation):
@@ -127,7 +127,7 @@ class Rules:
     def _note(self, alloc):
         state = self._sim.state
         self._placed.add(alloc.id)
-        if alloc.silent:
+        if alloc.unreachable:
             self.given_up.add(alloc.id)
         if alloc.desired != "run":
             self._dismissed.add(alloc.id)
@@ -146,14 +146,14 @@ class Rules:
             if by := state.allocs.find(new.evicted_by):
                 mine, theirs = (state.current(state.jobs[a.job]).spec for a in (new, by))
                 self.require(2, waiting.outranks(theirs, mine), f"{theirs.id} may not evict {name}")
-        elif new.reason.startswith("moved to") and not new.keeps_room and new.ready:
+        elif new.reason.startswith("moved to") and not new.keeps_reservation and new.ready:
             copy = state.allocs.find(new.next)
             served = profile.mobility != "start_first" or (copy.ready and copy.healthy)
             self.require(4, served, f"{name} was stopped before its copy was healthy")
 
     def _move_started(self, move):
         state = self._sim.state
-        source, copy = state.allocs[move.source], state.allocs[move.copy]
+        source, copy = state.allocs[move.source], state.allocs[move.replacement]
         name, profile = state.name_of(source), state.profile(source)
         same = (source.index, source.version) == (copy.index, copy.version)
         self.require(4, same, f"the copy of {name} differs from it")
@@ -187,7 +187,7 @@ class Rules:
 
     def _check_room(self, node):
         state = self._sim.state
-        allocs = [a for a in state.allocs.of(node.key).values() if a.wanted or a.keeps_room]
+        allocs = [a for a in state.allocs.of(node.key).values() if a.wanted or a.keeps_reservation]
         tasks = [task for alloc in allocs for task in state.profile(alloc).group.tasks]
         holders = [*(task.resources for task in tasks), *node.orphans]
         self._check_fit(node.info, holders, [*allocs, *node.orphans], "is given")
@@ -213,13 +213,13 @@ class Rules:
         """
         state = self._sim.state
         spec = state.current(job).spec
-        arriving = {m.copy for m in state.moves.of(job.key).values() if not m.stop_first}
+        arriving = {m.replacement for m in state.moves.of(job.key).values() if not m.stop_first}
         pending = any(each.status == "pending" for each in state.evals.of(job.key).values())
         holders, strict = Counter(), set()
         for alloc in state.allocs_of_job(job.key):
-            if alloc.wanted and not (alloc.silent and alloc.next):
-                slot = alloc.node if spec.runs_everywhere else alloc.index
-                canary = alloc.canary and not spec.runs_everywhere
+            if alloc.wanted and not (alloc.unreachable and alloc.next):
+                slot = alloc.node if spec.is_system_or_sysbatch else alloc.index
+                canary = alloc.canary and not spec.is_system_or_sysbatch
                 holders[place := (alloc.group, slot, canary, alloc.key in arriving)] += 1
                 if created is None or alloc in created:
                     strict.add(place)
@@ -251,7 +251,7 @@ class Rules:
         if process.spec.job.type != "system":
             self._check_system_jobs_are_up(host, process)
         for other_host, other in self._sim.processes(process.spec.job.id):
-            if other.name == process.name and not process.spec.job.runs_everywhere:
+            if other.name == process.name and not process.spec.job.is_system_or_sysbatch:
                 excused = self._may_overlap(process, other) or self._may_overlap(other, process)
                 self.require(5, excused, f"{process.name} starts while it runs on {other_host}")
 
@@ -305,7 +305,7 @@ class Rules:
 
     def at_rest(self):
         sim, state = self._sim, self._sim.state
-        self.require(6, not state.moves and not state.claims, "a move never ends")
+        self.require(6, not state.moves and not state.holds, "a move never ends")
         self.require(9, not sim.server.plane.writer.is_behind, "the scheduler never catches up")
         self._check_settled()
         for host in sim.hosts:
@@ -315,7 +315,7 @@ class Rules:
                 self._check_not_overdue(host)
         for job in state.jobs.values():
             self._check_accounted_for(job)
-        room = state.fleet.room
+        room = state.fleet.resources
         for node in state.nodes.values():
             allocs = [a for a in state.allocs.of(node.key).values() if a.wanted]
             memory = sum(state.profile(a).size.memory for a in allocs)
@@ -327,8 +327,8 @@ class Rules:
         for fault in sim.finish(sim.server.plane.trials.run(self._snapshot_faults)):
             self.require(8, False, f"the snapshot for trials: {fault}")
 
-    def _snapshot_faults(self, draft):
-        return wrong_tables(draft.state, self._sim.state) + wrong_indexes(draft.state)
+    def _snapshot_faults(self, txn):
+        return wrong_tables(txn.state, self._sim.state) + wrong_indexes(txn.state)
 
     def _check_converged(self, host):
         node, state = host.node, self._sim.state
@@ -360,7 +360,10 @@ class Rules:
 def _frees_or_withdraws(old, new):
     """Whether, after this step, a commit's end no longer shows what its earlier choices were."""
     if isinstance(old, Allocation):
-        return new is None or (old.desired, old.keeps_room) != (new.desired, new.keeps_room)
+        return new is None or (old.desired, old.keeps_reservation) != (
+            new.desired,
+            new.keeps_reservation,
+        )
     if isinstance(old, Deployment) and new is not None:
         return old.status != new.status
-    return isinstance(old, Claim)
+    return isinstance(old, CapacityHold)

@@ -86,12 +86,12 @@ class Simulation:
     def _charged(self, run):
         """A commit's commands and its slice hold the event loop for as long as their effort."""
 
-        def charged(scheduler, draft, *args, **kwargs):
-            of_commands = draft.effort
-            run(scheduler, draft, *args, **kwargs)
-            if draft.state is self.state:  # a trial is on a snapshot, and off the loop
-                self._loop.skip(draft.effort * self.server.seconds_per_effort)
-                self.rules.worked(of_commands, draft.effort - of_commands)
+        def charged(scheduler, txn, *args, **kwargs):
+            of_commands = txn.effort
+            run(scheduler, txn, *args, **kwargs)
+            if txn.state is self.state:  # a trial is on a snapshot, and off the loop
+                self._loop.skip(txn.effort * self.server.seconds_per_effort)
+                self.rules.worked(of_commands, txn.effort - of_commands)
 
         return charged
 
@@ -198,9 +198,10 @@ class Simulation:
                 for a in state.allocs.of(node.key).values()
             )
         lines += (
-            f"{job.id}: {job.status} {job.unplaced} {job.stuck}" for job in state.jobs.values()
+            f"{job.id}: {job.status} {job.unplaced} {job.drain_blockers}"
+            for job in state.jobs.values()
         )
-        lines += map(str, (*state.moves.values(), *state.claims.values()))
+        lines += map(str, (*state.moves.values(), *state.holds.values()))
         return "\n".join(lines)
 
     def _watch_log(self, logger):

@@ -43,8 +43,8 @@ def test_a_fault_in_the_reports_loop_closes_no_session_and_loses_no_report(
 
 
 def test_a_bad_report_is_dropped_alone(sim, errors, monkeypatch):
-    def apply_but_for_one(draft, alloc, said, apply=nodes._apply_report):
-        apply(draft, alloc, said)
+    def apply_but_for_one(txn, alloc, said, apply=nodes._apply_report):
+        apply(txn, alloc, said)
         if alloc.index == 0:
             raise ValueError
 
@@ -116,11 +116,11 @@ def test_a_job_that_waits_to_be_scheduled_is_not_collected(sim):
     sim.until(lambda: sim.job("report").status == sim.job("cron").status == "dead")
     keys = [sim.job("report").key, sim.job("cron").key]
 
-    def collect_before_scheduling(draft):
-        evaluate(draft, keys[0], "job-register")
-        jobs.register(draft, job("cron", type="batch", job=HOURLY))
-        collect._collect_piece(draft, collect._collect_job, keys, force=True)
-        return sorted(draft.state.jobs)
+    def collect_before_scheduling(txn):
+        evaluate(txn, keys[0], "job-register")
+        jobs.register(txn, job("cron", type="batch", job=HOURLY))
+        collect._collect_piece(txn, collect._collect_job, keys, force=True)
+        return sorted(txn.state.jobs)
 
     assert sim.finish(sim.server.plane.trials.run(collect_before_scheduling)) == keys
 

@@ -156,7 +156,7 @@ def test_work_for_which_moves_are_making_room_needs_no_node(sim):
     sim.join(memory=1000)
     sim.deploy(job("small", 2, memory=400, group=CHECKED, START=20))
     sim.submit(job("big", 1, memory=900))
-    assert sim.state.claims
+    assert sim.state.holds
     assert (capacity(sim).needed, removable(sim), unplaceable(sim)) == (0, [], {})
 
 
@@ -204,7 +204,7 @@ def test_a_node_that_has_left_does_not_make_its_finished_batch_work_run_again(si
 def test_many_nodes_that_leave_together_are_no_outage(sim):
     hosts = [sim.join() for _ in range(5)]
     terminate(sim, *hosts[1:])
-    assert not any(node.spared for node in sim.state.nodes.values())
+    assert not any(node.replacement_deferred for node in sim.state.nodes.values())
 
 
 class Group:

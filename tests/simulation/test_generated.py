@@ -17,7 +17,7 @@ from trimtab_server.scheduler.reconcile import slots
 from trimtab_server.scheduler.schedule import Scheduler
 from trimtab_server.state import cluster
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.room import Room
+from trimtab_server.state.resources import ResourceTable
 
 BATCH = 20
 
@@ -82,9 +82,9 @@ def in_one_slice(scheduler, *args, run=Scheduler.run):
 
 
 SABOTAGE = {
-    1: (Room, "free_on", lambda *_: 10**9),
+    1: (ResourceTable, "free_on", lambda *_: 10**9),
     2: (admission, "system_jobs_are_starting", lambda _: False),
-    3: (slots, "_keep_one", lambda draft, profile, rivals: rivals[0]),
+    3: (slots, "_keep_one", lambda txn, profile, rivals: rivals[0]),
     4: (moves, "_outcome", lambda *_: "done"),
     5: (Profile, "mobility", "start_first"),
     6: (load, "_gain", any_move),

@@ -20,7 +20,7 @@ def sliced():
 
 
 def submit_at_once(sim, specs):
-    sim.do(lambda draft: [jobs.register(draft, spec) for spec in specs])
+    sim.do(lambda txn: [jobs.register(txn, spec) for spec in specs])
 
 
 def catch_up(sim):
@@ -88,9 +88,9 @@ def test_why_and_plan_cost_the_writer_no_effort(sim):
     sim.rest()
     plane, large = sim.server.plane, job("new", 30)
 
-    def plan(draft):
-        jobs.register(draft, large)
-        return preview(draft, large)
+    def plan(txn):
+        jobs.register(txn, large)
+        return preview(txn, large)
 
     before = plane.writer.effort, sim.state.index
     assert "memory" in str(sim.why("large"))
@@ -106,7 +106,7 @@ def test_a_second_rebalance_plan_at_rest_reads_no_group(sim):
     cache = LayoutCache()
 
     def groups_read():
-        trial = sim.server.plane.trials.run(lambda draft: Layout(draft, None, cache).groups_read)
+        trial = sim.server.plane.trials.run(lambda txn: Layout(txn, None, cache).groups_read)
         return sim.finish(trial)
 
     assert [groups_read(), groups_read()] == [4, 0]

@@ -83,8 +83,8 @@ def test_an_update_starts_only_when_the_old_copy_has_freed_its_port(sim):
 
 
 def test_a_record_that_cannot_be_scheduled_blocks_no_other_job(sim, monkeypatch):
-    def reconcile(draft, record, *refusals):
-        real(draft, record, *refusals)
+    def reconcile(txn, record, *refusals):
+        real(txn, record, *refusals)
         assert record.id != "cursed"
 
     real, logged = schedule.reconcile, []

@@ -10,10 +10,10 @@ def groups_of(state, job):
 
 
 def empty_slots(state, profile):
-    everywhere = profile.spec.runs_everywhere
+    everywhere = profile.spec.is_system_or_sysbatch
     owned = {
         alloc.node if everywhere else alloc.index
-        for alloc in state.copies(profile.job, profile.group.name).values()
+        for alloc in state.allocs_of_group(profile.job, profile.group.name).values()
         # One that was lost keeps its slot if its node is back before it has a successor.
         if alloc.desired == "run"
         and (alloc.status != "lost" or not (alloc.next or state.nodes[alloc.node].status == "down"))
@@ -30,20 +30,22 @@ def nodes_awaited(state, profile):
     There are none while an unfinished deployment leaves it open which version would fill it.
     """
     deployment = state.deployments.latest(profile.job)
-    allocs = state.copies(profile.job, profile.group.name).values()
+    allocs = state.allocs_of_group(profile.job, profile.group.name).values()
     mixed = any(a.desired == "run" and a.version != profile.version for a in allocs)
     if mixed and deployment is not None and deployment.status != "successful":
         return []
     empty = empty_slots(state, profile)
-    if profile.spec.runs_everywhere:
+    if profile.spec.is_system_or_sysbatch:
         return [state.nodes[key] for key in empty]
     return [node for node in state.nodes.values() if empty and _suits(profile, node)]
 
 
 def fits(state, profile, node, without=lambda alloc: False):
     """Whether the node has the capacity, without the allocations for which `without` is true."""
-    allocs = [a for a in state.allocs.of(node.key).values() if a.takes_room and not without(a)]
-    holders = [*allocs, *(claim for claim in state.claims.values() if claim.node == node.key)]
+    allocs = [
+        a for a in state.allocs.of(node.key).values() if a.reserves_resources and not without(a)
+    ]
+    holders = [*allocs, *(claim for claim in state.holds.values() if claim.node == node.key)]
     sizes = [profile.size, *(state.profile(holder).size for holder in holders)]
     taken = {port.number for holder in (*holders, *node.orphans) for port in holder.ports}
     distinct = any(c.operand == "distinct_hosts" for c in profile.group.constraints)

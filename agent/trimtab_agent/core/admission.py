@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trimtab_shared.model.allocation import BoundPort, Footprint
+from trimtab_shared.model.allocation import BoundPort, Reservation
 from trimtab_shared.model.node import NodeInfo
 
 _EVERY_ADDRESS = ("0.0.0.0", "::", "")
@@ -13,7 +13,7 @@ _EVERY_ADDRESS = ("0.0.0.0", "::", "")
 class Occupant:
     """An allocation that has not ended."""
 
-    footprint: Footprint
+    footprint: Reservation
     system: bool = False
     admitted: bool = True  # it may have processes
     leaving: bool = False

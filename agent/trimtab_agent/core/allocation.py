@@ -16,7 +16,7 @@ from trimtab_agent.core.records import AllocRecord, AllocSpec, Verdict
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.services import Services
 from trimtab_agent.core.task import TaskRunner
-from trimtab_shared.model.allocation import AllocReport, Footprint, HealthRule
+from trimtab_shared.model.allocation import AllocReport, HealthRule, Reservation
 from trimtab_shared.model.base import SECOND
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class AllocRunner:
         return self.context.spec
 
     @property
-    def footprint(self) -> Footprint:
+    def footprint(self) -> Reservation:
         return self.spec.footprint
 
     @property

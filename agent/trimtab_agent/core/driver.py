@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from trimtab_agent.core.records import AllocSpec, Endpoint
 from trimtab_shared.link.requests import ExecInput, ExecOutput
-from trimtab_shared.model.allocation import BoundPort, Footprint
+from trimtab_shared.model.allocation import BoundPort, Reservation
 from trimtab_shared.model.drivers import DriverConfig
 from trimtab_shared.model.network import Dns
 from trimtab_shared.model.task import Task
@@ -37,7 +37,7 @@ class Run:
     key: TaskKey
     number: int
     started_at: int
-    footprint: Footprint  # kept by the driver, for an agent that has lost its own records
+    footprint: Reservation  # kept by the driver, for an agent that has lost its own records
     running: bool = True
     endpoint: Endpoint = Endpoint()  # noqa: RUF009 (it is frozen)
 
@@ -64,7 +64,7 @@ class HostMount:
 class SandboxSpec:
     """The network namespace that the tasks of a group in bridge mode share."""
 
-    footprint: Footprint
+    footprint: Reservation
     hostname: str
     dns: Dns
     extra_hosts: tuple[str, ...]

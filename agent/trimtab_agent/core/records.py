@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from trimtab_shared.link.messages import Assignment
-from trimtab_shared.model.allocation import Footprint, TaskState
+from trimtab_shared.model.allocation import Reservation, TaskState
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.network import Network
 
@@ -39,8 +39,8 @@ class AllocSpec(msgspec.Struct, frozen=True, dict=True):
         return self.group.networks[0] if self.group.networks else Network()
 
     @cached_property
-    def footprint(self) -> Footprint:
-        return Footprint(
+    def footprint(self) -> Reservation:
+        return Reservation(
             id=self.id,
             cluster=self.cluster,
             name=f"{self.job.id}.{self.group.name}[{self.assignment.index}]",

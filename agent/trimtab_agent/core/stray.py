@@ -7,7 +7,7 @@ from contextlib import suppress
 from trimtab_agent.core.admission import Occupant
 from trimtab_agent.core.changes import Changes, Interrupted
 from trimtab_agent.core.driver import Driver, Run, TaskKey
-from trimtab_shared.model.allocation import AllocReport, Footprint
+from trimtab_shared.model.allocation import AllocReport, Reservation
 from trimtab_shared.model.base import SECOND
 
 KILL_TIMEOUT = 5 * SECOND  # the job's own was lost with the record
@@ -16,7 +16,7 @@ KILL_TIMEOUT = 5 * SECOND  # the job's own was lost with the record
 class Stray:
     """It is left alone until the server assigns it again, or disowns it."""
 
-    def __init__(self, footprint: Footprint, listener: Callable[[], None]) -> None:
+    def __init__(self, footprint: Reservation, listener: Callable[[], None]) -> None:
         self.footprint = footprint
         self.ended = False
         self._listener = listener

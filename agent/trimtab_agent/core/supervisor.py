@@ -17,7 +17,7 @@ from trimtab_agent.core.records import AllocRecord, AllocSpec
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.stray import Stray
 from trimtab_shared.link.messages import Assign, AssignedJob, Assignment, NodeState, Report
-from trimtab_shared.model.allocation import AllocReport, Footprint
+from trimtab_shared.model.allocation import AllocReport, Reservation
 from trimtab_shared.model.base import SECOND
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class Supervisor:
     def knows(self, alloc: str) -> bool:
         return alloc in self._allocs
 
-    def running(self) -> tuple[Footprint, ...]:
+    def running(self) -> tuple[Reservation, ...]:
         return tuple(one.footprint for one in self._allocs.values() if not one.ended)
 
     async def survey(self, driver: Driver) -> bool:

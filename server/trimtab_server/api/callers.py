@@ -11,8 +11,8 @@ from trimtab_server.acl.permissions import Permissions, permissions_of
 from trimtab_server.api.access import EVERY_NAMESPACE, Need
 from trimtab_server.control.acl import hash_secret
 from trimtab_server.control.plane import ControlPlane
-from trimtab_server.state.draft import Plan
 from trimtab_server.state.records.acl import AclPolicy, AclToken
+from trimtab_server.state.transaction import ChangeSet
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.tokens import secret_of
 
@@ -130,7 +130,7 @@ class Callers:
                 raise RightsChanged from None
             raise
 
-    def on_commit(self, plan: Plan) -> None:
+    def on_commit(self, plan: ChangeSet) -> None:
         if self._waiting and any(isinstance(new or old, _ACL) for old, new in plan.changes):
             for limit, (request, holder) in self._waiting.items():
                 if not (limit.expired() or _same_rights(holder, self.identify(request))):

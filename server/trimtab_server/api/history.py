@@ -10,9 +10,9 @@ from trimtab_server.api.turns import Turns, Waiter
 from trimtab_server.api.views.event import Event, event_of, service_event
 from trimtab_server.state.catalogue import CatalogueChange, catalogue_changes
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Change, Plan
 from trimtab_server.state.records.job import Deployment, JobRecord, JobVersion
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import Change, ChangeSet
 
 COMMITS_KEPT = 512
 CHANGES_KEPT = 10_000  # beside those of the oldest commit, so that a large one is not lost at once
@@ -94,7 +94,7 @@ class History:
                 del self._parts[next(iter(self._parts))]
         return part
 
-    def on_commit(self, plan: Plan) -> None:
+    def on_commit(self, plan: ChangeSet) -> None:
         deleted = {old.key: old for old, new in plan.changes if new is None and old is not None}
         services = list(catalogue_changes(self._state, plan.changes))
         self._commits.append(Commit(self._state.index, plan.changes, services, list(deleted)))

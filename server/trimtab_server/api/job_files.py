@@ -13,9 +13,9 @@ from trimtab_server.api.views.base import Json, timestamp
 from trimtab_server.api.views.plan import annotated_diff, outcome_json
 from trimtab_server.control import jobs
 from trimtab_server.scheduler.explain.preview import preview
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Refused
 from trimtab_server.state.records.job import Submission
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.cron import next_launch
 from trimtab_shared.hcl import HclError
 from trimtab_shared.jobspec import Checked, JobError, load_job, read_job
@@ -99,15 +99,15 @@ async def plan(call: Call) -> object:
     return answer | {"Warnings": "\n".join(checked.warnings)}
 
 
-def _plan(draft: Draft, spec: Job, with_diff: bool, privileged: bool) -> dict[str, object]:
-    state = draft.state
+def _plan(txn: Transaction, spec: Job, with_diff: bool, privileged: bool) -> dict[str, object]:
+    state = txn.state
     job = state.job(spec.namespace, spec.id)
     old = state.current(job) if job else None
-    receipt = jobs.register(draft, spec, privileged=privileged)
+    receipt = jobs.register(txn, spec, privileged=privileged)
     new = state.current(state.jobs[receipt.job])
-    outcome = preview(draft, spec)
+    outcome = preview(txn, spec)
     periodic = spec.periodic
-    launch = next_launch(periodic, draft.now) if periodic and periodic.enabled else None
+    launch = next_launch(periodic, txn.now) if periodic and periodic.enabled else None
     return outcome_json(state, spec, outcome) | {
         "Diff": annotated_diff(old, new, outcome) if with_diff else None,
         "JobModifyIndex": old.create_index if old else 0,

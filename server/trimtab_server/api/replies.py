@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trimtab_server.api.turns import Signal, Turns
-from trimtab_server.state.draft import Plan
+from trimtab_server.state.transaction import ChangeSet
 
 BYTES_KEPT = 16 << 20  # for readers that are yet to come
 BYTES_BESIDE_A_REPLY = 4096  # so that very many short replies count too
@@ -74,7 +74,7 @@ class Replies:
             self._kept[key] = _Reply(self._counted(make()), Signal(self._turns)), _Place()
         return Reader(*self._kept[key])
 
-    def on_commit(self, plan: Plan) -> None:
+    def on_commit(self, plan: ChangeSet) -> None:
         self._forget()
 
     async def _counted(self, chunks: AsyncIterator[Chunk]) -> AsyncIterator[Chunk]:

@@ -136,7 +136,7 @@ def _policy_json(policy: Policy) -> Json:
 
 async def _group_status(call: Call, job: JobRecord, group: Group) -> Json:
     statuses, healths = Counter[str](), Counter[bool | None]()
-    async for alloc in call.each(call.state.copies(job.key, group.name).values()):
+    async for alloc in call.each(call.state.allocs_of_group(job.key, group.name).values()):
         if alloc.wanted:
             statuses[alloc.status] += 1
             healths[alloc.healthy] += 1

@@ -29,11 +29,11 @@ async def restore(call: Call) -> object:
     plane = call.plane
     if call.api.restore is None:
         raise Refused("this server has no store to restore into")
-    packed, moment = await _upload(call.request), plane.moment()
+    packed, inputs = await _upload(call.request), plane.inputs()
     call.enter_again()
     try:
         state = await plane.world.compute(
-            lambda: snapshots.prepare(packed, plane.encryption_key, moment)
+            lambda: snapshots.prepare(packed, plane.encryption_key, inputs)
         )
     except StoreError as error:
         raise Refused(str(error)) from None

@@ -93,10 +93,10 @@ async def _overview(call: Call) -> object:
     async for move in call.each(state.moves.values()):
         # A node may be purged with its allocations, and the move ends only when its job is next
         # scheduled.
-        if move.job in jobs and move.source in state.allocs and move.copy in state.allocs:
+        if move.job in jobs and move.source in state.allocs and move.replacement in state.allocs:
             lines.append(move_line(state, move))
             phases.setdefault(move.source, "leaving")
-            phases[move.copy] = "arriving"
+            phases[move.replacement] = "arriving"
     nodes = [
         encoded(node_bar(state, node, jobs, phases))
         async for node in call.each(state.nodes.values() if sees_nodes else ())

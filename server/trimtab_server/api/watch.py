@@ -8,10 +8,10 @@ from contextlib import suppress
 from trimtab_server.api.turns import Turns
 from trimtab_server.state.catalogue import catalogue_changes
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Plan
 from trimtab_server.state.record import Record
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
+from trimtab_server.state.transaction import ChangeSet
 
 Subject = Hashable
 
@@ -79,7 +79,7 @@ class Watches:
                 if not self._waiters[subject]:
                     del self._waiters[subject]
 
-    def on_commit(self, plan: Plan) -> None:
+    def on_commit(self, plan: ChangeSet) -> None:
         if not self._indexes:
             return
         index = self._state.index
@@ -95,7 +95,7 @@ class Watches:
             for waiter in waiters:
                 waiter.set()
 
-    def _touched(self, plan: Plan) -> Iterator[Subject]:
+    def _touched(self, plan: ChangeSet) -> Iterator[Subject]:
         """A commit may change very many allocations, so what they share is yielded once."""
         owners: set[tuple[type[Record], int]] = set()
         nodes: set[int] = set()

@@ -5,9 +5,9 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.acl import AclBootstrap, AclPolicy, AclToken, Rule, Workload
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import HOUR
 
 MAX_TEXT = 256
@@ -41,52 +41,57 @@ def find_policy(state: State, name: str) -> AclPolicy:
     return policy
 
 
-def bootstrap(draft: Draft, secret_hash: bytes, reset_index: int | None) -> AclToken:
+def bootstrap(txn: Transaction, secret_hash: bytes, reset_index: int | None) -> AclToken:
     """Works once, and once more for each time that it is given the index of the last one."""
-    for done in list(draft.state.bootstraps.values()):
+    for done in list(txn.state.bootstraps.values()):
         if reset_index != done.create_index:
             raise Refused(f"ACL bootstrap already done (reset index: {done.create_index})")
-        draft.delete(done)
-    draft.add(AclBootstrap(key=draft.new_key()))
-    return create_token(draft, secret_hash, Grant("Bootstrap Token", True), is_global=True)
+        txn.delete(done)
+    txn.add(AclBootstrap(key=txn.new_key()))
+    return create_token(txn, secret_hash, Grant("Bootstrap Token", True), is_global=True)
 
 
 def create_token(
-    draft: Draft, secret_hash: bytes, grant: Grant, *, lifetime: int = 0, is_global: bool = False
+    txn: Transaction,
+    secret_hash: bytes,
+    grant: Grant,
+    *,
+    lifetime: int = 0,
+    is_global: bool = False,
 ) -> AclToken:
     _check_grant(grant)
-    if draft.state.tokens.find(secret_hash):
+    if txn.state.tokens.find(secret_hash):
         raise Refused("a token with that secret exists already")
-    return draft.add(
+    return txn.add(
         AclToken(
-            key=draft.new_key(),
-            accessor=draft.new_id(),
+            key=txn.new_key(),
+            accessor=txn.new_id(),
             secret_hash=secret_hash,
             is_global=is_global,
-            create_time=draft.now,
-            expires=lifetime and draft.now + lifetime,
+            create_time=txn.now,
+            expires=lifetime and txn.now + lifetime,
             **grant._asdict(),
         )
     )
 
 
-def update_token(draft: Draft, accessor: str, grant: Grant) -> AclToken:
+def update_token(txn: Transaction, accessor: str, grant: Grant) -> AclToken:
     _check_grant(grant)
-    return draft.update(find_token(draft.state, accessor), **grant._asdict())
+    return txn.update(find_token(txn.state, accessor), **grant._asdict())
 
 
-def delete_token(draft: Draft, accessor: str) -> None:
-    draft.delete(find_token(draft.state, accessor))
+def delete_token(txn: Transaction, accessor: str) -> None:
+    txn.delete(find_token(txn.state, accessor))
 
 
-def collect_tokens(draft: Draft, force: bool) -> None:
-    for token in list(draft.state.tokens.values()):
-        if token.has_expired(draft.now if force else draft.now - EXPIRED_KEPT):
-            draft.delete(token)
+def collect_tokens(txn: Transaction, force: bool) -> None:
+    for token in list(txn.state.tokens.values()):
+        if token.has_expired(txn.now if force else txn.now - EXPIRED_KEPT):
+            txn.delete(token)
 
 
 def apply_policy(
-    draft: Draft,
+    txn: Transaction,
     name: str,
     description: str,
     source: str,
@@ -96,14 +101,12 @@ def apply_policy(
     _check_policy_name(name)
     if len(description) > MAX_TEXT:
         raise Refused(f"a policy's description has at most {MAX_TEXT} characters")
-    if current := draft.state.policies.find(name):
-        draft.update(
-            current, description=description, source=source, rules=rules, workload=workload
-        )
+    if current := txn.state.policies.find(name):
+        txn.update(current, description=description, source=source, rules=rules, workload=workload)
     else:
-        draft.add(
+        txn.add(
             AclPolicy(
-                key=draft.new_key(),
+                key=txn.new_key(),
                 name=name,
                 description=description,
                 source=source,
@@ -113,10 +116,10 @@ def apply_policy(
         )
 
 
-def delete_policy(draft: Draft, name: str) -> None:
+def delete_policy(txn: Transaction, name: str) -> None:
     """Tokens keep the name, and get whatever policy has it next."""
-    if policy := draft.state.policies.find(name):
-        draft.delete(policy)
+    if policy := txn.state.policies.find(name):
+        txn.delete(policy)
 
 
 def _check_grant(grant: Grant) -> None:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Change
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import Change
 from trimtab_shared.link.messages import Assign, AssignedJob, Assignment, NodeState
 
 

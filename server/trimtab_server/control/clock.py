@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from trimtab_server.control.world import World
-from trimtab_server.state.draft import Draft
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import SECOND
 
 # Less than this is drift, or the time between reading one clock and the other.
@@ -30,29 +30,29 @@ class StepDetector:
         self._offset += step
 
 
-def shift_deadlines(draft: Draft, step: int) -> None:
+def shift_deadlines(txn: Transaction, step: int) -> None:
     """Each wait that is under way keeps the time that it had left."""
-    state = draft.state
+    state = txn.state
 
     def shifted(time: int) -> int:
         return time and time + step
 
     for node in [state.nodes[key] for key in state.down | state.draining]:
         drain = node.drain and replace(node.drain, force_at=shifted(node.drain.force_at))
-        draft.update(node, drain=drain, status_since=shifted(node.status_since))
+        txn.update(node, drain=drain, status_since=shifted(node.status_since))
     for deployment in [d for d in state.deployments.values() if d.active]:
         groups = {
             name: replace(rollout, progress_due=shifted(rollout.progress_due))
             for name, rollout in deployment.groups.items()
         }
-        draft.update(deployment, groups=groups)
-    for claim in list(state.claims.values()):
-        draft.update(claim, since=shifted(claim.since))
+        txn.update(deployment, groups=groups)
+    for claim in list(state.holds.values()):
+        txn.update(claim, since=shifted(claim.since))
     for backoff in list(state.backoffs.values()):
-        draft.update(backoff, failed_at=shifted(backoff.failed_at))
+        txn.update(backoff, failed_at=shifted(backoff.failed_at))
     for alloc in [a for a in state.allocs.values() if a.desired == "run"]:
         if alloc.ended_at or alloc.moved_at or alloc.failures:
-            draft.update(
+            txn.update(
                 alloc,
                 ended_at=shifted(alloc.ended_at),
                 moved_at=shifted(alloc.moved_at),

@@ -10,10 +10,10 @@ from trimtab_server.scheduler.placement.move_policy import LONGEST_BACKOFF, back
 from trimtab_server.scheduler.reconcile.retention import spent_allocations, trim_versions
 from trimtab_server.state.changes import add_version
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Unavailable
 from trimtab_server.state.record import Record
 from trimtab_server.state.records.job import JobRecord
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import MINUTE
 
 INTERVAL_SECONDS = 60.0
@@ -24,7 +24,7 @@ CHANGES_PER_COMMAND = 300
 PURGED_KEPT = MINUTE
 
 # Takes the key of a job or node, and `force`. Returns False if the next command must go on with it.
-_Collector = Callable[[Draft, int, bool], bool]
+_Collector = Callable[[Transaction, int, bool], bool]
 
 
 async def collect_periodically(writer: Writer) -> None:
@@ -43,12 +43,12 @@ async def collect(writer: Writer, *, force: bool = False) -> None:
     await _in_pieces(writer, _collect_job, await writer.submit(_children_first), force)
 
 
-def _down_nodes(draft: Draft) -> list[int]:
-    return sorted(draft.state.down)
+def _down_nodes(txn: Transaction) -> list[int]:
+    return sorted(txn.state.down)
 
 
-def _children_first(draft: Draft) -> list[int]:
-    return sorted(draft.state.jobs, reverse=True)
+def _children_first(txn: Transaction) -> list[int]:
+    return sorted(txn.state.jobs, reverse=True)
 
 
 async def _in_pieces(writer: Writer, collector: _Collector, keys: list[int], force: bool) -> None:
@@ -57,53 +57,55 @@ async def _in_pieces(writer: Writer, collector: _Collector, keys: list[int], for
         done += await writer.submit(_collect_piece, collector, piece, force)
 
 
-def _collect_piece(draft: Draft, collector: _Collector, keys: Sequence[int], force: bool) -> int:
+def _collect_piece(
+    txn: Transaction, collector: _Collector, keys: Sequence[int], force: bool
+) -> int:
     """Returns how many of the keys it is done with."""
-    limit = len(draft.steps) + CHANGES_PER_COMMAND
+    limit = len(txn.steps) + CHANGES_PER_COMMAND
     for done, key in enumerate(keys):
-        if len(draft.steps) >= limit or not collector(draft, key, force):
+        if len(txn.steps) >= limit or not collector(txn, key, force):
             return done
     return len(keys)
 
 
-def _collect_node(draft: Draft, key: int, force: bool) -> bool:
-    state = draft.state
+def _collect_node(txn: Transaction, key: int, force: bool) -> bool:
+    state = txn.state
     if key in state.down:
         node = state.nodes[key]
-        old = force or draft.now - node.status_since > draft.settings.retention.node
+        old = force or txn.now - node.status_since > txn.settings.retention.node
         # Finished batch work, and data that is waited for, keep their node.
-        if old and not any(_still_matters(draft, alloc) for alloc in state.allocs.of(key)):
-            nodes.forget(draft, node.id)
+        if old and not any(_still_matters(txn, alloc) for alloc in state.allocs.of(key)):
+            nodes.forget(txn, node.id)
     return True
 
 
-def _still_matters(draft: Draft, key: int) -> bool:
-    alloc = draft.state.allocs[key]
-    return not alloc.gone or nodes.is_finished_work(draft.state, alloc)
+def _still_matters(txn: Transaction, key: int) -> bool:
+    alloc = txn.state.allocs[key]
+    return not alloc.gone or nodes.is_finished_work(txn.state, alloc)
 
 
-def _collect_job(draft: Draft, key: int, force: bool) -> bool:
-    job = draft.state.jobs.get(key)
+def _collect_job(txn: Transaction, key: int, force: bool) -> bool:
+    job = txn.state.jobs.get(key)
     if job is None:
         return True
-    if _is_finished(draft, job, force):
-        return _delete_job(draft, job)
-    if not _delete_some(draft, _old_history(draft, job, force)):
+    if _is_finished(txn, job, force):
+        return _delete_job(txn, job)
+    if not _delete_some(txn, _old_history(txn, job, force)):
         return False
-    trim_versions(draft, job)
+    trim_versions(txn, job)
     return True
 
 
-def _is_finished(draft: Draft, job: JobRecord, force: bool) -> bool:
+def _is_finished(txn: Transaction, job: JobRecord, force: bool) -> bool:
     """`status` is from the scheduler's last look, and its next may be some commits away."""
-    state = draft.state
+    state = txn.state
     version = state.current(job)
-    kept = PURGED_KEPT if job.purged else draft.settings.retention.job
+    kept = PURGED_KEPT if job.purged else txn.settings.retention.job
     return (
         job.status == "dead"
         # A periodic or parameterized job is started again without an evaluation.
         and (version.stopped or (version.spec.runs_to_completion and not version.spec.is_template))
-        and (force or draft.now - max(job.status_since, version.submit_time) > kept)
+        and (force or txn.now - max(job.status_since, version.submit_time) > kept)
         and not has_work_left(state, job)
     )
 
@@ -116,45 +118,45 @@ def has_work_left(state: State, job: JobRecord) -> bool:
     )
 
 
-def _delete_job(draft: Draft, job: JobRecord) -> bool:
+def _delete_job(txn: Transaction, job: JobRecord) -> bool:
     """Returns whether it is gone. A large one takes several commands."""
-    state, version = draft.state, draft.state.current(job)
+    state, version = txn.state, txn.state.current(job)
     if sum(map(len, state.groups(job.key).values())) > CHANGES_PER_COMMAND:
         if not version.stopped:
             # Or the scheduler would run again the work whose record is deleted.
-            add_version(draft, version.spec, stopped=True, submission=version.submission)
-            draft.update(job, purged=True)
-        _delete_some(draft, state.allocs_of_job(job.key))
+            add_version(txn, version.spec, stopped=True, submission=version.submission)
+            txn.update(job, purged=True)
+        _delete_some(txn, state.allocs_of_job(job.key))
         return False
     for alloc in list(state.allocs_of_job(job.key)):
-        draft.delete(alloc)
+        txn.delete(alloc)
     for table in (
         state.moves,
-        state.claims,
+        state.holds,
         state.backoffs,
         state.evals,
         state.deployments,
         state.versions,
     ):
         for record in list(table.of(job.key).values()):
-            draft.delete(record)
-    draft.delete(job)
+            txn.delete(record)
+    txn.delete(job)
     return True
 
 
-def _delete_some(draft: Draft, records: Iterable[Record]) -> bool:
+def _delete_some(txn: Transaction, records: Iterable[Record]) -> bool:
     """Returns whether that was all of them."""
     some = list(islice(records, CHANGES_PER_COMMAND))
     for record in some:
-        draft.delete(record)
+        txn.delete(record)
     return len(some) < CHANGES_PER_COMMAND
 
 
-def _old_history(draft: Draft, job: JobRecord, force: bool) -> Iterator[Record]:
-    state, retention = draft.state, draft.settings.retention
+def _old_history(txn: Transaction, job: JobRecord, force: bool) -> Iterator[Record]:
+    state, retention = txn.state, txn.settings.retention
 
     def is_old(time: int, kept: int) -> bool:
-        return force or draft.now - time > kept
+        return force or txn.now - time > kept
 
     for name, group in state.groups(job.key).items():
         if group.tally["complete"] or group.tally["failed"] or group.tally["lost"]:
@@ -169,5 +171,5 @@ def _old_history(draft: Draft, job: JobRecord, force: bool) -> Iterator[Record]:
         if is_old(deployment.modify_time, retention.deployment):
             yield deployment
     for backoff in state.backoffs.of(job.key).values():
-        if draft.now - backoff_ends(backoff) > LONGEST_BACKOFF:
+        if txn.now - backoff_ends(backoff) > LONGEST_BACKOFF:
             yield backoff

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from trimtab_server.state.draft import Plan
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
+from trimtab_server.state.transaction import ChangeSet
 
 
 class Counters:
@@ -13,7 +13,7 @@ class Counters:
         self.moves: Counter[tuple[str, str]] = Counter()  # by reason and outcome
         self.preemptions = 0
 
-    def on_commit(self, plan: Plan) -> None:
+    def on_commit(self, plan: ChangeSet) -> None:
         self.moves.update((move.reason, outcome) for move, outcome in plan.ended_moves)
         for old, new in plan.changes:
             if isinstance(new, Allocation):

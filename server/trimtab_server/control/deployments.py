@@ -5,10 +5,10 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from trimtab_server.scheduler.reconcile import deployments
-from trimtab_server.state.changes import evaluate, touch
-from trimtab_server.state.draft import Draft
+from trimtab_server.state.changes import evaluate, update_allocation
 from trimtab_server.state.errors import Conflict, NotFound, Refused
 from trimtab_server.state.records.job import Deployment
+from trimtab_server.state.transaction import Transaction
 
 
 class Receipt(Struct, frozen=True):
@@ -17,9 +17,9 @@ class Receipt(Struct, frozen=True):
     reverted_to: int | None = None  # a version's number
 
 
-def promote(draft: Draft, deployment_id: str, groups: Collection[str] = ()) -> Receipt:
+def promote(txn: Transaction, deployment_id: str, groups: Collection[str] = ()) -> Receipt:
     """All groups, unless some are named."""
-    deployment = _find_active(draft, deployment_id)
+    deployment = _find_active(txn, deployment_id)
     if unknown := set(groups) - set(deployment.groups):
         raise Refused(f"the deployment has no group {', '.join(sorted(unknown))}")
     names = [n for n in groups or deployment.groups if deployment.groups[n].awaits_promotion]
@@ -27,46 +27,46 @@ def promote(draft: Draft, deployment_id: str, groups: Collection[str] = ()) -> R
         raise Conflict("the deployment has no canaries to promote")
     for name in names:
         healthy, needed = (
-            deployments.healthy_canaries(draft.state, deployment, name),
+            deployments.healthy_canaries(txn.state, deployment, name),
             deployment.groups[name].canaries,
         )
         if healthy < needed:
             raise Conflict(f'group "{name}" has {healthy} of {needed} canaries healthy')
-    deployments.promote(draft, deployment, names)
-    return _receipt(draft, deployment)
+    deployments.promote(txn, deployment, names)
+    return _receipt(txn, deployment)
 
 
-def fail(draft: Draft, deployment_id: str) -> Receipt:
-    deployment = _find_active(draft, deployment_id)
-    reverted = deployments.fail(draft, deployment, "An operator failed it", deployment.groups)
-    return _receipt(draft, deployment, reverted)
+def fail(txn: Transaction, deployment_id: str) -> Receipt:
+    deployment = _find_active(txn, deployment_id)
+    reverted = deployments.fail(txn, deployment, "An operator failed it", deployment.groups)
+    return _receipt(txn, deployment, reverted)
 
 
-def pause(draft: Draft, deployment_id: str, paused: bool) -> Receipt:
-    deployment = _find_active(draft, deployment_id)
-    deployments.set_paused(draft, deployment, paused)
-    return _receipt(draft, deployment)
+def pause(txn: Transaction, deployment_id: str, paused: bool) -> Receipt:
+    deployment = _find_active(txn, deployment_id)
+    deployments.set_paused(txn, deployment, paused)
+    return _receipt(txn, deployment)
 
 
 def set_health(
-    draft: Draft, deployment_id: str, healthy: Collection[str], unhealthy: Collection[str]
+    txn: Transaction, deployment_id: str, healthy: Collection[str], unhealthy: Collection[str]
 ) -> Receipt:
     """The verdicts of `health_check = "manual"`."""
-    deployment = _find_active(draft, deployment_id)
+    deployment = _find_active(txn, deployment_id)
     for alloc_id in [*healthy, *unhealthy]:
-        alloc = draft.state.allocs.find(alloc_id)
+        alloc = txn.state.allocs.find(alloc_id)
         if alloc is None or alloc.deployment != deployment.key:
             raise Refused(f"allocation {alloc_id} is not part of the deployment")
-        touch(draft, alloc, healthy=alloc_id not in unhealthy, healthy_at=draft.now)
+        update_allocation(txn, alloc, healthy=alloc_id not in unhealthy, healthy_at=txn.now)
     reverted = None
     if unhealthy:
         why = "An operator marked allocations unhealthy"
-        reverted = deployments.fail(draft, deployment, why, deployment.groups)
-    return _receipt(draft, deployment, reverted)
+        reverted = deployments.fail(txn, deployment, why, deployment.groups)
+    return _receipt(txn, deployment, reverted)
 
 
-def _find_active(draft: Draft, deployment_id: str) -> Deployment:
-    deployment = draft.state.deployments.find(deployment_id)
+def _find_active(txn: Transaction, deployment_id: str) -> Deployment:
+    deployment = txn.state.deployments.find(deployment_id)
     if deployment is None:
         raise NotFound("deployment not found")
     if not deployment.active:
@@ -74,5 +74,5 @@ def _find_active(draft: Draft, deployment_id: str) -> Deployment:
     return deployment
 
 
-def _receipt(draft: Draft, deployment: Deployment, reverted: int | None = None) -> Receipt:
-    return Receipt(evaluate(draft, deployment.job, "deployment-watcher").id, draft.index, reverted)
+def _receipt(txn: Transaction, deployment: Deployment, reverted: int | None = None) -> Receipt:
+    return Receipt(evaluate(txn, deployment.job, "deployment-watcher").id, txn.index, reverted)

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from trimtab_server.control.jobs import find_job
 from trimtab_server.state.changes import add_version, evaluate
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Forbidden, Refused
 from trimtab_server.state.records.job import JobRecord
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.job import Parameterized
 
@@ -24,7 +24,7 @@ class Dispatched(NamedTuple):
 
 
 def dispatch(
-    draft: Draft,
+    txn: Transaction,
     namespace: str,
     job_id: str,
     *,
@@ -36,7 +36,7 @@ def dispatch(
     privileged: bool = False,
 ) -> Dispatched:
     """A `token` that an earlier child has gives that child again."""
-    state, meta = draft.state, meta or {}
+    state, meta = txn.state, meta or {}
     parent = find_job(state, namespace, job_id)
     version = state.current(parent)
     spec = version.spec
@@ -55,7 +55,7 @@ def dispatch(
     for child in state.jobs.of(parent.key).values() if token else ():
         if not child.purged and state.current(child).spec.dispatch_idempotency_token == token:
             return Dispatched(child, "")
-    parts = (id_prefix, str(draft.now // SECOND), draft.new_id()[:8])
+    parts = (id_prefix, str(txn.now // SECOND), txn.new_id()[:8])
     child_id = f"{job_id}/dispatch-{'-'.join(filter(None, parts))}"
     child_spec = replace(
         spec,
@@ -68,9 +68,9 @@ def dispatch(
         meta=spec.meta | meta,
         priority=priority or spec.priority,
     )
-    child = add_version(draft, child_spec)
+    child = add_version(txn, child_spec)
     # The child of a job that is periodic too launches children of its own.
-    eval_id = "" if child_spec.is_template else evaluate(draft, child.key, "job-register").id
+    eval_id = "" if child_spec.is_template else evaluate(txn, child.key, "job-register").id
     return Dispatched(child, eval_id)
 
 

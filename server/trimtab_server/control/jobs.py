@@ -3,11 +3,11 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from trimtab_server.state.changes import add_version, evaluate, stop, touch
+from trimtab_server.state.changes import add_version, evaluate, stop, update_allocation
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
 from trimtab_server.state.records.job import JobRecord, JobVersion, ScalingEvent, Submission
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.job import Job
 
 SCALING_EVENTS_KEPT = 20
@@ -29,7 +29,7 @@ def find_job(state: State, namespace: str, job_id: str) -> JobRecord:
 
 
 def register(
-    draft: Draft,
+    txn: Transaction,
     spec: Job,
     submission: Submission | None = None,
     *,
@@ -38,8 +38,8 @@ def register(
     privileged: bool = False,
 ) -> Receipt:
     """A job that has not changed gets no new version. `privileged`: a management token asks."""
-    state = draft.state
-    _check_admission(draft, spec, privileged)
+    state = txn.state
+    _check_admission(txn, spec, privileged)
     job = state.job(spec.namespace, spec.id)
     current = state.current(job) if job else None
     if enforce_index is not None:
@@ -49,32 +49,32 @@ def register(
         if preserve_counts:
             spec = _with_counts(spec, {group.name: group.count for group in current.spec.groups})
     if job is None or current is None or current.stopped or current.spec != spec:
-        job = add_version(draft, spec, submission=submission)
-    return _receipt(draft, job, "job-register")
+        job = add_version(txn, spec, submission=submission)
+    return _receipt(txn, job, "job-register")
 
 
 def deregister(
-    draft: Draft,
+    txn: Transaction,
     namespace: str,
     job_id: str,
     *,
     purge: bool = False,
     skip_shutdown_delay: bool = False,
 ) -> Receipt:
-    job = find_job(draft.state, namespace, job_id)
-    current = draft.state.current(job)
+    job = find_job(txn.state, namespace, job_id)
+    current = txn.state.current(job)
     if not current.stopped:
-        job = add_version(draft, current.spec, stopped=True, submission=current.submission)
+        job = add_version(txn, current.spec, stopped=True, submission=current.submission)
     if skip_shutdown_delay:
-        for alloc in [alloc for alloc in draft.state.allocs_of_job(job.key) if not alloc.gone]:
-            touch(draft, alloc, skip_shutdown_delay=True)
+        for alloc in [alloc for alloc in txn.state.allocs_of_job(job.key) if not alloc.gone]:
+            update_allocation(txn, alloc, skip_shutdown_delay=True)
     if purge:
-        job = draft.update(job, purged=True)
-    return _receipt(draft, job, "job-deregister")
+        job = txn.update(job, purged=True)
+    return _receipt(txn, job, "job-deregister")
 
 
 def revert(
-    draft: Draft,
+    txn: Transaction,
     namespace: str,
     job_id: str,
     number: int,
@@ -82,25 +82,25 @@ def revert(
     enforce_version: int | None = None,
     privileged: bool = False,
 ) -> Receipt:
-    job = find_job(draft.state, namespace, job_id)
-    current = draft.state.current(job).number
+    job = find_job(txn.state, namespace, job_id)
+    current = txn.state.current(job).number
     if enforce_version is not None and enforce_version != current:
         raise Conflict(f"the job is at version {current}, not {enforce_version}")
     if number == current:
         raise Refused(f"version {number} is the current version")
-    target = _find_version(draft.state, job, number)
-    _check_admission(draft, target.spec, privileged)
-    job = add_version(draft, target.spec, submission=target.submission)
-    return _receipt(draft, job, "job-register")
+    target = _find_version(txn.state, job, number)
+    _check_admission(txn, target.spec, privileged)
+    job = add_version(txn, target.spec, submission=target.submission)
+    return _receipt(txn, job, "job-register")
 
 
-def set_stable(draft: Draft, namespace: str, job_id: str, number: int, stable: bool) -> int:
-    job = find_job(draft.state, namespace, job_id)
-    return draft.update(_find_version(draft.state, job, number), stable=stable).modify_index
+def set_stable(txn: Transaction, namespace: str, job_id: str, number: int, stable: bool) -> int:
+    job = find_job(txn.state, namespace, job_id)
+    return txn.update(_find_version(txn.state, job, number), stable=stable).modify_index
 
 
 def scale(
-    draft: Draft,
+    txn: Transaction,
     namespace: str,
     job_id: str,
     group_name: str,
@@ -114,28 +114,28 @@ def scale(
     privileged: bool = False,
 ) -> Receipt:
     """Without a count it only records the event, as an autoscaler does to report an error."""
-    job = find_job(draft.state, namespace, job_id)
-    current = draft.state.current(job)
+    job = find_job(txn.state, namespace, job_id)
+    current = txn.state.current(job)
     group = current.spec.group(group_name)
     if group is None:
         names = ", ".join(group.name for group in current.spec.groups)
         raise Refused(f'job "{job_id}" has no group "{group_name}"; it has: {names}')
     if enforce_index is not None:
         _check_index(current, enforce_index)
-    receipt = Receipt(job.key, "", draft.index, current.create_index)
+    receipt = Receipt(job.key, "", txn.index, current.create_index)
     if count is not None:
-        _check_admission(draft, current.spec, privileged)
-        low, high = 0, 1 if current.spec.runs_everywhere else MAX_COUNT
+        _check_admission(txn, current.spec, privileged)
+        low, high = 0, 1 if current.spec.is_system_or_sysbatch else MAX_COUNT
         if group.scaling and not override_bounds:
             low, high = max(low, group.scaling.minimum), min(high, group.scaling.maximum)
         if not low <= count <= high:
             raise Refused(f'the count of group "{group_name}" must be {low} to {high}, not {count}')
         if count != group.count:
             spec = _with_counts(current.spec, {group_name: count})
-            job = add_version(draft, spec, stopped=current.stopped)
-        receipt = _receipt(draft, job, "job-scaling")
+            job = add_version(txn, spec, stopped=current.stopped)
+        receipt = _receipt(txn, job, "job-scaling")
     event = ScalingEvent(
-        time=draft.now,
+        time=txn.now,
         previous=group.count,
         count=count,
         message=message,
@@ -144,38 +144,42 @@ def scale(
         eval_id=receipt.eval_id,
     )
     events = (event, *job.scaling_events.get(group_name, ()))[:SCALING_EVENTS_KEPT]
-    draft.update(job, scaling_events=job.scaling_events | {group_name: events})
+    txn.update(job, scaling_events=job.scaling_events | {group_name: events})
     return receipt
 
 
-def reevaluate(draft: Draft, namespace: str, job_id: str, *, reschedule: bool = False) -> Receipt:
+def reevaluate(
+    txn: Transaction, namespace: str, job_id: str, *, reschedule: bool = False
+) -> Receipt:
     """With `reschedule`, failed allocations are replaced now, whatever their policy says."""
-    job = find_job(draft.state, namespace, job_id)
-    if draft.state.current(job).spec.is_template:
+    job = find_job(txn.state, namespace, job_id)
+    if txn.state.current(job).spec.is_template:
         raise Refused("a periodic or parameterized job is not evaluated: only its children are")
-    for alloc in list(draft.state.allocs_of_job(job.key)) if reschedule else ():
+    for alloc in list(txn.state.allocs_of_job(job.key)) if reschedule else ():
         if alloc.desired == "run" and alloc.status == "failed":
-            stop(draft, alloc, "an operator asked for it to be rescheduled", shuns_node=True)
-    return _receipt(draft, job, "job-register")
+            stop(txn, alloc, "an operator asked for it to be rescheduled", avoid_node=True)
+    return _receipt(txn, job, "job-register")
 
 
-def stop_allocation(draft: Draft, alloc_id: str, *, skip_shutdown_delay: bool = False) -> Receipt:
-    alloc = draft.state.allocs.find(alloc_id)
+def stop_allocation(
+    txn: Transaction, alloc_id: str, *, skip_shutdown_delay: bool = False
+) -> Receipt:
+    alloc = txn.state.allocs.find(alloc_id)
     if alloc is None:
         raise NotFound("alloc not found")
     if alloc.desired == "run":
-        stop(draft, alloc, "an operator stopped it", shuns_node=True)
+        stop(txn, alloc, "an operator stopped it", avoid_node=True)
     if skip_shutdown_delay:
-        touch(draft, alloc, skip_shutdown_delay=True)
+        update_allocation(txn, alloc, skip_shutdown_delay=True)
     if alloc.status == "unknown":  # this is how an operator says that it is not worth waiting for
-        touch(draft, alloc, status="lost", ended_at=draft.now, services=())
-    return _receipt(draft, draft.state.jobs[alloc.job], "alloc-stop")
+        update_allocation(txn, alloc, status="lost", ended_at=txn.now, services=())
+    return _receipt(txn, txn.state.jobs[alloc.job], "alloc-stop")
 
 
-def _receipt(draft: Draft, job: JobRecord, trigger: str) -> Receipt:
-    version = draft.state.current(job)
-    eval_id = "" if version.spec.is_template else evaluate(draft, job.key, trigger).id
-    return Receipt(job.key, eval_id, draft.index, version.create_index)
+def _receipt(txn: Transaction, job: JobRecord, trigger: str) -> Receipt:
+    version = txn.state.current(job)
+    eval_id = "" if version.spec.is_template else evaluate(txn, job.key, trigger).id
+    return Receipt(job.key, eval_id, txn.index, version.create_index)
 
 
 def _find_version(state: State, job: JobRecord, number: int) -> JobVersion:
@@ -192,15 +196,13 @@ def _with_counts(spec: Job, counts: dict[str, int]) -> Job:
     return replace(spec, groups=tuple(groups))
 
 
-def _check_admission(draft: Draft, spec: Job, privileged: bool) -> None:
-    if draft.state.scheduler.reject_job_registration and not privileged:
+def _check_admission(txn: Transaction, spec: Job, privileged: bool) -> None:
+    if txn.state.scheduler.reject_job_registration and not privileged:
         raise Forbidden("the scheduler's reject_job_registration setting is on")
-    if draft.state.namespaces.find(spec.namespace) is None:
+    if txn.state.namespaces.find(spec.namespace) is None:
         raise Refused(f'job "{spec.id}" is in namespace "{spec.namespace}", which does not exist')
-    if spec.region != draft.settings.region:
-        raise Refused(
-            f'job "{spec.id}" is for region "{spec.region}", not "{draft.settings.region}"'
-        )
+    if spec.region != txn.settings.region:
+        raise Refused(f'job "{spec.id}" is for region "{spec.region}", not "{txn.settings.region}"')
 
 
 def _check_index(current: JobVersion | None, expected: int) -> None:

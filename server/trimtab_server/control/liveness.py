@@ -11,9 +11,9 @@ from itertools import takewhile
 from trimtab_server.control import nodes
 from trimtab_server.control.writer import Writer
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft, Plan
 from trimtab_server.state.errors import Unavailable
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import ChangeSet, Transaction
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.settings import ControlSettings
 
@@ -41,7 +41,7 @@ class Liveness:
         self._settings = settings
         # The longest silent first, so that a tick looks only at the nodes that have expired.
         self._heard = OrderedDict.fromkeys(state.nodes.keys() - state.down, 0.0)
-        self._spared = {key for key in state.down if state.nodes[key].spared}
+        self._spared = {key for key in state.down if state.nodes[key].replacement_deferred}
         self._went_down: dict[int, float] = {}
         self._next_write_off = 0.0
         self._caught_up_at = 0.0  # when the reports that a stall held back will have been read
@@ -116,14 +116,14 @@ class Liveness:
                     batch = dict(verdicts[start : start + NODES_PER_COMMAND])
                     await self._writer.submit(self._pronounce, batch, now)
 
-    def _on_commit(self, plan: Plan) -> None:
+    def _on_commit(self, plan: ChangeSet) -> None:
         for old, new in plan.changes:
             if isinstance(new, Node):
                 if new.status == "down":
                     self._heard.pop(new.key, None)
                 elif new.key not in self._heard:
                     self._heard[new.key] = self._now()
-                (self._spared.add if new.spared else self._spared.discard)(new.key)
+                (self._spared.add if new.replacement_deferred else self._spared.discard)(new.key)
             elif isinstance(old, Node):
                 self._heard.pop(old.key, None)
                 self._spared.discard(old.key)
@@ -162,16 +162,20 @@ class Liveness:
             return set(sites)
         return {site for site, flags in sites.items() if _is_outage(flags)}
 
-    def _pronounce(self, draft: Draft, verdicts: dict[int, bool], judged_at: float) -> None:
-        for key, spared in verdicts.items():
-            node = draft.state.nodes.get(key)
+    def _pronounce(self, txn: Transaction, verdicts: dict[int, bool], judged_at: float) -> None:
+        for key, replacement_deferred in verdicts.items():
+            node = txn.state.nodes.get(key)
             # It may have spoken, or registered again, while this command waited.
-            if node and self._heard.get(key, 0.0) < judged_at and node.modify_index < draft.index:
-                nodes.mark_down(draft, key, spared=spared)
+            if node and self._heard.get(key, 0.0) < judged_at and node.modify_index < txn.index:
+                nodes.mark_down(txn, key, replacement_deferred=replacement_deferred)
                 if node.leaving:
                     log.info("node %s has left", node.name)
                 else:
-                    log.warning("node %s is silent%s", node.name, ", like many others" * spared)
+                    log.warning(
+                        "node %s is silent%s",
+                        node.name,
+                        ", like many others" * replacement_deferred,
+                    )
                     self._went_down[key] = judged_at
 
 

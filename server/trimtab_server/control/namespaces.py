@@ -4,9 +4,9 @@ import re
 
 from trimtab_server.control.jobs import deregister
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Conflict, NotFound, Refused
 from trimtab_server.state.records.cluster import Namespace
+from trimtab_server.state.transaction import Transaction
 
 MAX_DESCRIPTION = 256
 _NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
@@ -19,7 +19,7 @@ def find_namespace(state: State, name: str) -> Namespace:
     return namespace
 
 
-def apply(draft: Draft, name: str, description: str, meta: dict[str, str]) -> None:
+def apply(txn: Transaction, name: str, description: str, meta: dict[str, str]) -> None:
     if not _NAME.fullmatch(name):
         raise Refused(
             f"{name[:140]!r} is not a namespace's name, which has 1 to 128 letters, digits "
@@ -27,16 +27,16 @@ def apply(draft: Draft, name: str, description: str, meta: dict[str, str]) -> No
         )
     if len(description) > MAX_DESCRIPTION:
         raise Refused(f"a namespace's description has at most {MAX_DESCRIPTION} characters")
-    current = draft.state.namespaces.find(name)
+    current = txn.state.namespaces.find(name)
     if current is None:
-        draft.add(Namespace(key=draft.new_key(), name=name, description=description, meta=meta))
+        txn.add(Namespace(key=txn.new_key(), name=name, description=description, meta=meta))
     elif (current.description, current.meta) != (description, meta):
-        draft.update(current, description=description, meta=meta)
+        txn.update(current, description=description, meta=meta)
 
 
-def delete(draft: Draft, name: str) -> None:
+def delete(txn: Transaction, name: str) -> None:
     """Its dead jobs are purged with it."""
-    state = draft.state
+    state = txn.state
     namespace = find_namespace(state, name)
     if name == "default":
         raise Refused("the default namespace cannot be deleted")
@@ -50,5 +50,5 @@ def delete(draft: Draft, name: str) -> None:
             shown = ", ".join(sorted(names)[:5]) + (", ..." if len(names) > 5 else "")
             raise Conflict(f'namespace "{name}" still has {kind}: {shown}')
     for job in jobs:
-        deregister(draft, name, job.id, purge=True)
-    draft.delete(namespace)
+        deregister(txn, name, job.id, purge=True)
+    txn.delete(namespace)

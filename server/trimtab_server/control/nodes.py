@@ -6,12 +6,12 @@ from hashlib import sha256
 
 from msgspec.structs import asdict, replace
 
-from trimtab_server.state.changes import evaluate, note, touch
+from trimtab_server.state.changes import add_node_event, evaluate, update_allocation
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import BY_NOTICE, Drain, LastDrain, Node, NodeKind, kind_of
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.link.messages import Hello
 from trimtab_shared.model.allocation import AllocReport
 from trimtab_shared.model.capacity import LEAVING_KEY
@@ -37,21 +37,23 @@ def check_secret(state: State, hello: Hello) -> None:
         )
 
 
-def join(draft: Draft, hello: Hello) -> int:
+def join(txn: Transaction, hello: Hello) -> int:
     """Register a node, or welcome it back. Returns its key."""
-    state = draft.state
+    state = txn.state
     check_secret(state, hello)
     node = state.nodes.find(hello.node.id)
     if node is None:
-        node = draft.add(Node(key=draft.new_key(), info=hello.node, status_since=draft.now))
+        node = txn.add(Node(key=txn.new_key(), info=hello.node, status_since=txn.now))
     if not node.secret_hash:
-        node = note(draft, node, "Cluster", "Node registered", secret_hash=_hash(hello.secret))
+        node = add_node_event(
+            txn, node, "Cluster", "Node registered", secret_hash=_hash(hello.secret)
+        )
     if node.left:
         # One that is still closed for a notice has only been out of touch.
-        draft.update(node, leaving=node.closed_by == BY_NOTICE)
-    mark_up(draft, node.key)
+        txn.update(node, leaving=node.closed_by == BY_NOTICE)
+    mark_up(txn, node.key)
     if node.closed_by not in ("", BY_NOTICE, hello.process):
-        node = cancel_drain(draft, node.id, eligible=True)
+        node = cancel_drain(txn, node.id, eligible=True)
     orphans = tuple(
         running
         for running in hello.running
@@ -59,75 +61,104 @@ def join(draft: Draft, hello: Hello) -> int:
     )
     if orphans != node.orphans:
         message = f"Runs {len(orphans)} allocations that this cluster does not know"
-        note(draft, node, "Cluster", message, orphans=orphans)
-    refingerprint(draft, node.key, hello.node)
+        add_node_event(txn, node, "Cluster", message, orphans=orphans)
+    refingerprint(txn, node.key, hello.node)
     return node.key
 
 
-def refingerprint(draft: Draft, key: int, info: NodeInfo) -> None:
-    node = draft.state.nodes.get(key)
+def refingerprint(txn: Transaction, key: int, info: NodeInfo) -> None:
+    node = txn.state.nodes.get(key)
     if node is None or node.info == info or node.id != info.id:
         return
     for name, driver in info.drivers.items():
         before = node.info.drivers.get(name)
         if before is not None and before.healthy != driver.healthy:
             health = "healthy" if driver.healthy else f"unhealthy: {driver.description}"
-            note(draft, node, "Driver", f"{name} is {health}")
-    draft.update(node, info=info)
+            add_node_event(txn, node, "Driver", f"{name} is {health}")
+    txn.update(node, info=info)
 
 
-def mark_up(draft: Draft, key: int) -> None:
-    if key in draft.state.down:
-        node, message = draft.state.nodes[key], "Node is back"
-        note(draft, node, "Cluster", message, status="ready", spared=False, status_since=draft.now)
+def mark_up(txn: Transaction, key: int) -> None:
+    if key in txn.state.down:
+        node, message = txn.state.nodes[key], "Node is back"
+        add_node_event(
+            txn,
+            node,
+            "Cluster",
+            message,
+            status="ready",
+            replacement_deferred=False,
+            status_since=txn.now,
+        )
 
 
-def mark_down(draft: Draft, key: int, *, spared: bool) -> None:
-    node = draft.state.nodes.get(key)
+def mark_down(txn: Transaction, key: int, *, replacement_deferred: bool) -> None:
+    node = txn.state.nodes.get(key)
     if node is None:
         return
     if node.leaving:
-        leave(draft, key)
+        leave(txn, key)
     elif node.status == "ready":
-        message = "Node went silent" + (", with many others: its work waits" if spared else "")
-        note(draft, node, "Cluster", message, status="down", spared=spared, status_since=draft.now)
-    elif node.spared and not spared:
-        note(draft, node, "Cluster", "Node is still silent: its work is replaced", spared=False)
+        message = "Node went silent" + (
+            ", with many others: its work waits" if replacement_deferred else ""
+        )
+        add_node_event(
+            txn,
+            node,
+            "Cluster",
+            message,
+            status="down",
+            replacement_deferred=replacement_deferred,
+            status_since=txn.now,
+        )
+    elif node.replacement_deferred and not replacement_deferred:
+        add_node_event(
+            txn,
+            node,
+            "Cluster",
+            "Node is still silent: its work is replaced",
+            replacement_deferred=False,
+        )
 
 
-def leave(draft: Draft, key: int) -> None:
+def leave(txn: Transaction, key: int) -> None:
     """Its host has gone on purpose."""
-    node = draft.state.nodes.get(key)
-    if node is not None and (node.spared or not node.left):
-        gone = {"leaving": True, "status": "down", "spared": False, "status_since": draft.now}
-        note(draft, node, "Cluster", "Node left", **gone)
+    node = txn.state.nodes.get(key)
+    if node is not None and (node.replacement_deferred or not node.left):
+        gone = {
+            "leaving": True,
+            "status": "down",
+            "replacement_deferred": False,
+            "status_since": txn.now,
+        }
+        add_node_event(txn, node, "Cluster", "Node left", **gone)
 
 
-def reopen(draft: Draft, key: int) -> None:
+def reopen(txn: Transaction, key: int) -> None:
     """The cloud's notice is over, and the host is still there."""
-    node = draft.state.nodes.get(key)
+    node = txn.state.nodes.get(key)
     if node is not None and node.closed_by == BY_NOTICE:
-        cancel_drain(draft, node.id, eligible=True)
+        cancel_drain(txn, node.id, eligible=True)
 
 
-def report(draft: Draft, key: int, reports: Iterable[AllocReport]) -> None:
+def report(txn: Transaction, key: int, reports: Iterable[AllocReport]) -> None:
     """An agent speaks only for its own node's allocations."""
-    node = draft.state.nodes.get(key)
+    node = txn.state.nodes.get(key)
     if node is None:
         return
     ended_elsewhere = set()
     for said in reports:
-        alloc = draft.state.allocs.find(said.id)
+        alloc = txn.state.allocs.find(said.id)
         if alloc is not None and alloc.node == key:
-            _apply_report(draft, alloc, said)
+            _apply_report(txn, alloc, said)
         elif said.status in ("complete", "failed"):
             ended_elsewhere.add(said.id)
     orphans = tuple(orphan for orphan in node.orphans if orphan.id not in ended_elsewhere)
     if orphans != node.orphans:
-        draft.update(node, orphans=orphans)
+        txn.update(node, orphans=orphans)
 
 
-def _apply_report(draft: Draft, alloc: Allocation, said: AllocReport) -> None:
+def _apply_report(txn: Transaction, alloc: Allocation, said: AllocReport) -> None:
     if alloc.ended:
         return
     ended = said.status in ("complete", "failed")
@@ -142,34 +173,36 @@ def _apply_report(draft: Draft, alloc: Allocation, said: AllocReport) -> None:
     if before != (said.status, said.description, ready, healthy, services) or (
         (alloc.tasks, alloc.lacks_disk) != (said.tasks, said.lacks_disk)
     ):
-        touch(
-            draft,
+        update_allocation(
+            txn,
             alloc,
             status=said.status,
             description=said.description,
             lacks_disk=said.lacks_disk,
             ready=ready,
             healthy=healthy,
-            healthy_at=alloc.healthy_at if healthy == alloc.healthy else draft.now,
-            ended_at=draft.now if ended else 0,
+            healthy_at=alloc.healthy_at if healthy == alloc.healthy else txn.now,
+            ended_at=txn.now if ended else 0,
             services=services,
             tasks=said.tasks,
         )
 
 
-def set_eligibility(draft: Draft, node_id: str, eligible: bool) -> Node:
-    node = find_node(draft.state, node_id)
+def set_eligibility(txn: Transaction, node_id: str, eligible: bool) -> Node:
+    node = find_node(txn.state, node_id)
     if eligible and node.drain is not None:
         raise Conflict(f"node {node.name} is draining: disable the drain to make it eligible")
     if node.eligible == eligible and not node.closed_by:
         return node
     message = f"Node marked {'eligible' if eligible else 'ineligible'}"
     leaving = node.leaving and not eligible
-    return note(draft, node, "Cluster", message, eligible=eligible, closed_by="", leaving=leaving)
+    return add_node_event(
+        txn, node, "Cluster", message, eligible=eligible, closed_by="", leaving=leaving
+    )
 
 
 def start_drain(
-    draft: Draft,
+    txn: Transaction,
     node_id: str,
     deadline: int,
     *,
@@ -179,8 +212,8 @@ def start_drain(
     closed_by: str = "",
 ) -> Node:
     """`deadline` counts from now: 0 for none, negative to force. See `Node.closed_by`."""
-    node = find_node(draft.state, node_id)
-    force_at = draft.now + max(deadline, 0) if deadline else 0
+    node = find_node(txn.state, node_id)
+    force_at = txn.now + max(deadline, 0) if deadline else 0
     running = node.drain
     if not node.eligible and not node.closed_by:
         closed_by = ""  # an operator closed it, and a restart must not undo that
@@ -188,15 +221,15 @@ def start_drain(
         ignore_system = ignore_system and running.ignore_system
         if not force_at or 0 < running.force_at <= force_at:
             deadline, force_at = running.deadline, running.force_at
-    started = running.started if running else draft.now
+    started = running.started if running else txn.now
     drain = Drain(
         started=started, deadline=deadline, force_at=force_at, ignore_system=ignore_system
     )
     leaving = node.leaving or (meta or {}).get(LEAVING_KEY) == "true"
     if (drain, closed_by, leaving) == (running, node.closed_by, node.leaving):
         return node
-    return note(
-        draft,
+    return add_node_event(
+        txn,
         node,
         "Drain",
         "Drain changed" if running else "Drain started",
@@ -205,58 +238,58 @@ def start_drain(
         leaving=leaving,
         drain=drain,
         last_drain=LastDrain(
-            started=started, updated=draft.now, status="draining", meta=dict(meta or {})
+            started=started, updated=txn.now, status="draining", meta=dict(meta or {})
         ),
     )
 
 
-def cancel_drain(draft: Draft, node_id: str, *, eligible: bool) -> Node:
-    node = find_node(draft.state, node_id)
+def cancel_drain(txn: Transaction, node_id: str, *, eligible: bool) -> Node:
+    node = find_node(txn.state, node_id)
     if node.drain is not None and node.last_drain is not None:
-        last = replace(node.last_drain, status="canceled", updated=draft.now)
-        note(draft, node, "Drain", "Drain cancelled", drain=None, last_drain=last)
-    return set_eligibility(draft, node_id, eligible or node.eligible)
+        last = replace(node.last_drain, status="canceled", updated=txn.now)
+        add_node_event(txn, node, "Drain", "Drain cancelled", drain=None, last_drain=last)
+    return set_eligibility(txn, node_id, eligible or node.eligible)
 
 
-def apply_meta(draft: Draft, node_id: str, meta: Mapping[str, str | None]) -> Node:
+def apply_meta(txn: Transaction, node_id: str, meta: Mapping[str, str | None]) -> Node:
     """A value of None removes its key."""
-    node = find_node(draft.state, node_id)
+    node = find_node(txn.state, node_id)
     if "" in meta:
         raise Refused("a meta key cannot be empty")
     merged = {**node.dynamic_meta, **meta}
     kept = {k: v for k, v in merged.items() if v is not None or k in node.info.meta}
-    return node if kept == node.dynamic_meta else draft.update(node, dynamic_meta=kept)
+    return node if kept == node.dynamic_meta else txn.update(node, dynamic_meta=kept)
 
 
-def reevaluate(draft: Draft, node_id: str) -> list[str]:
+def reevaluate(txn: Transaction, node_id: str) -> list[str]:
     """Returns the IDs of the evaluations."""
-    state = draft.state
+    state = txn.state
     node = find_node(state, node_id)
-    jobs = {alloc.job for alloc in state.allocs.of(node.key).values()} | state.everywhere
-    return [evaluate(draft, job, "node-update", node.id).id for job in sorted(jobs)]
+    jobs = {alloc.job for alloc in state.allocs.of(node.key).values()} | state.system_jobs
+    return [evaluate(txn, job, "node-update", node.id).id for job in sorted(jobs)]
 
 
-def forget(draft: Draft, node_id: str) -> None:
+def forget(txn: Transaction, node_id: str) -> None:
     """Delete a node, with all that ran on it. What it still held is placed again.
 
     Batch work that has ended must not run again, so a node with any is only hidden and reset.
     """
-    state = draft.state
+    state = txn.state
     node = find_node(state, node_id, even_if_left=True)
-    _remember_kind(draft, node)
-    for record in [*state.claims.values(), *state.backoffs.values()]:
+    _remember_kind(txn, node)
+    for record in [*state.holds.values(), *state.backoffs.values()]:
         if getattr(record, "node", None) == node.key:
-            draft.delete(record)
+            txn.delete(record)
     for alloc in list(state.allocs.of(node.key).values()):
         if not is_finished_work(state, alloc):
-            draft.delete(alloc)
+            txn.delete(alloc)
     if state.allocs.of(node.key):
         blank = Node(key=node.key, info=node.info, status="down", leaving=True)
-        fields = asdict(blank) | {"create_index": node.create_index, "status_since": draft.now}
+        fields = asdict(blank) | {"create_index": node.create_index, "status_since": txn.now}
         del fields["modify_index"]
-        draft.update(node, **fields)
+        txn.update(node, **fields)
     else:
-        draft.delete(node)
+        txn.delete(node)
 
 
 def is_finished_work(state: State, alloc: Allocation) -> bool:
@@ -264,15 +297,15 @@ def is_finished_work(state: State, alloc: Allocation) -> bool:
     return alloc.desired == "run" and alloc.ended and state.profile(alloc).spec.type == "batch"
 
 
-def _remember_kind(draft: Draft, node: Node) -> None:
-    kinds = draft.state.node_kinds
+def _remember_kind(txn: Transaction, node: Node) -> None:
+    kinds = txn.state.node_kinds
     known = kinds.find(kind_of(node.info))
     if known is None:
         if len(kinds) >= KINDS_KEPT:
-            draft.delete(min(kinds.values(), key=lambda kind: kind.joined))
-        draft.add(NodeKind(key=draft.new_key(), info=node.info, joined=node.create_index))
+            txn.delete(min(kinds.values(), key=lambda kind: kind.joined))
+        txn.add(NodeKind(key=txn.new_key(), info=node.info, joined=node.create_index))
     elif known.joined < node.create_index:
-        draft.update(known, info=node.info, joined=node.create_index)
+        txn.update(known, info=node.info, joined=node.create_index)
 
 
 def _owns(state: State, node: int, alloc_id: str) -> bool:

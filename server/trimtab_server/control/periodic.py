@@ -6,16 +6,16 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from trimtab_server.control.alarms import NEVER, Alarms
 from trimtab_server.control.collect import has_work_left
 from trimtab_server.control.jobs import Receipt, find_job
+from trimtab_server.control.timers import NEVER, Timers
 from trimtab_server.control.world import World
 from trimtab_server.control.writer import Writer
 from trimtab_server.state.changes import add_version, evaluate
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft, Plan
 from trimtab_server.state.errors import Refused, Unavailable
 from trimtab_server.state.records.job import JobRecord
+from trimtab_server.state.transaction import ChangeSet, Transaction
 from trimtab_shared.cron import next_launch
 from trimtab_shared.model.base import HOUR, MINUTE, SECOND
 from trimtab_shared.model.job import Periodic
@@ -32,14 +32,14 @@ JOBS_PER_TURN = 2_000  # of the event loop, in the search for periodic ones
 
 
 async def launch_periodically(state: State, writer: Writer, world: World) -> None:
-    alarms, changed = Alarms(), asyncio.Event()
+    timers, changed = Timers(), asyncio.Event()
 
-    def on_commit(plan: Plan) -> None:
+    def on_commit(plan: ChangeSet) -> None:
         for old, new in plan.changes:
             if isinstance(new, JobRecord):
                 known = isinstance(old, JobRecord) and old.version == new.version
                 if not known and _schedule(state, new):
-                    alarms.set({new.key: 0})
+                    timers.set({new.key: 0})
                     changed.set()
 
     unsubscribe = writer.subscribe(on_commit)
@@ -48,19 +48,19 @@ async def launch_periodically(state: State, writer: Writer, world: World) -> Non
         while True:
             now = world.now()
             if now < previous:  # at the start, and after the clock has stepped back
-                await _wake_all(state, alarms)
+                await _wake_all(state, timers)
             previous = now
             changed.clear()
-            due = alarms.take(now)
+            due = timers.take(now)
             for start in range(0, len(due), LAUNCHES_PER_COMMIT):
                 keys = due[start : start + LAUNCHES_PER_COMMIT]
                 looks = [writer.submit(launch_if_due, key) for key in keys]
-                wakes = await asyncio.gather(*looks, return_exceptions=True)
-                for key, wake in zip(keys, wakes, strict=True):
+                next_times = await asyncio.gather(*looks, return_exceptions=True)
+                for key, wake in zip(keys, next_times, strict=True):
                     if isinstance(wake, BaseException):  # the writer has logged it
                         wake = now + (SECOND if isinstance(wake, Unavailable) else MINUTE)
-                    alarms.set({key: wake})
-            wait = alarms.wait(world.now())
+                    timers.set({key: wake})
+            wait = timers.wait(world.now())
             with suppress(TimeoutError):
                 sleep = None if wait == NEVER else min(wait, LONGEST_SLEEP) / SECOND
                 await asyncio.wait_for(changed.wait(), sleep)
@@ -68,47 +68,47 @@ async def launch_periodically(state: State, writer: Writer, world: World) -> Non
         unsubscribe()
 
 
-async def _wake_all(state: State, alarms: Alarms) -> None:
+async def _wake_all(state: State, timers: Timers) -> None:
     keys = list(state.jobs)
     for start in range(0, len(keys), JOBS_PER_TURN):
         jobs = map(state.jobs.get, keys[start : start + JOBS_PER_TURN])
-        alarms.set({job.key: 0 for job in jobs if job and _schedule(state, job)})
+        timers.set({job.key: 0 for job in jobs if job and _schedule(state, job)})
         await asyncio.sleep(0)
 
 
-def launch_if_due(draft: Draft, key: int) -> int:
+def launch_if_due(txn: Transaction, key: int) -> int:
     """Launch once, however many launches have been missed. Returns when to look again."""
-    state = draft.state
+    state = txn.state
     job = state.jobs.get(key)
     if job is None or (periodic := _schedule(state, job)) is None:
         return NEVER
     # Nothing is owed from before this version: the job was stopped, or had another schedule.
     submitted = state.current(job).submit_time
-    since = max(job.last_launch, submitted if submitted <= draft.now else 0)
-    if not 0 < since <= draft.now + CLOCK_CORRECTION:
-        since = draft.update(job, last_launch=draft.now).last_launch
+    since = max(job.last_launch, submitted if submitted <= txn.now else 0)
+    if not 0 < since <= txn.now + CLOCK_CORRECTION:
+        since = txn.update(job, last_launch=txn.now).last_launch
     due = next_launch(periodic, since)
-    if due is not None and due <= draft.now:
+    if due is not None and due <= txn.now:
         if periodic.prohibit_overlap and _has_live_child(state, job):
             log.info("periodic job %r skips a launch: an earlier one still runs", job.id)
         else:
-            _launch(draft, job, due)
-        draft.update(job, last_launch=draft.now)
-        due = next_launch(periodic, draft.now)
+            _launch(txn, job, due)
+        txn.update(job, last_launch=txn.now)
+        due = next_launch(periodic, txn.now)
     return min(due or NEVER, NEVER)
 
 
-def force(draft: Draft, namespace: str, job_id: str) -> Receipt:
+def force(txn: Transaction, namespace: str, job_id: str) -> Receipt:
     """Launch now, whatever `enabled` and `prohibit_overlap` say. The schedule is not affected."""
-    job = find_job(draft.state, namespace, job_id)
-    version = draft.state.current(job)
+    job = find_job(txn.state, namespace, job_id)
+    version = txn.state.current(job)
     if version.spec.periodic is None:
         raise Refused(f'job "{job_id}" is not periodic')
     if version.spec.parameterized and not version.spec.dispatched:
         raise Refused(f'job "{job_id}" is parameterized: dispatch it, and force the job it makes')
     if version.stopped:
         raise Refused(f'job "{job_id}" is stopped')
-    return _launch(draft, job, draft.now)
+    return _launch(txn, job, txn.now)
 
 
 def _schedule(state: State, job: JobRecord) -> Periodic | None:
@@ -127,19 +127,19 @@ def _has_live_child(state: State, job: JobRecord) -> bool:
     )
 
 
-def _launch(draft: Draft, parent: JobRecord, time: int) -> Receipt:
+def _launch(txn: Transaction, parent: JobRecord, time: int) -> Receipt:
     second = time // SECOND
     # A forced launch may fall in the same second as another.
-    while draft.state.jobs.find((parent.namespace, child_id := f"{parent.id}/periodic-{second}")):
+    while txn.state.jobs.find((parent.namespace, child_id := f"{parent.id}/periodic-{second}")):
         second += 1
     spec = replace(
-        draft.state.current(parent).spec,
+        txn.state.current(parent).spec,
         id=child_id,
         name=child_id,
         parent_id=parent.id,
         periodic=None,
         dispatch_idempotency_token="",
     )
-    child = add_version(draft, spec)
-    evaluation = evaluate(draft, child.key, "periodic-job")
-    return Receipt(child.key, evaluation.id, draft.index, child.create_index)
+    child = add_version(txn, spec)
+    evaluation = evaluate(txn, child.key, "periodic-job")
+    return Receipt(child.key, evaluation.id, txn.index, child.create_index)

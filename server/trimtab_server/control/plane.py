@@ -17,7 +17,7 @@ from trimtab_server.control.world import World
 from trimtab_server.control.writer import Writer
 from trimtab_server.scheduler.schedule import SchedulerLimits
 from trimtab_server.state.codec import decode_state
-from trimtab_server.state.draft import Draft, Moment
+from trimtab_server.state.transaction import DecisionInputs, Transaction
 from trimtab_server.store import Store
 from trimtab_shared.model.settings import ControlSettings
 
@@ -38,7 +38,7 @@ class ControlPlane:
         self.world = world or World()
         self.state = decode_state(store.load())
         self.writer = Writer(
-            self.state, store, self.world, self.moment, limits or SchedulerLimits()
+            self.state, store, self.world, self.inputs, limits or SchedulerLimits()
         )
         self.submit = self.writer.submit
         self.subscribe = self.writer.subscribe
@@ -46,22 +46,24 @@ class ControlPlane:
         self.sessions = Sessions(
             self.state, self.writer, self.liveness, lambda: self.settings, self.world.now()
         )
-        self.trials = Trials(self.state, self.writer, self.world, self.moment)
-        self.rebalancer = Rebalancer(self.state, self.writer, self.trials, self.moment)
+        self.trials = Trials(self.state, self.writer, self.world, self.inputs)
+        self.rebalancer = Rebalancer(self.state, self.writer, self.trials, self.inputs)
         self.capacity = CapacityAdvisor(self.state, self.trials)
         self.counters = Counters()
         self.subscribe(self.counters.on_commit)
         self.ready = asyncio.Event()  # set once the file's settings are in force
 
-    def moment(self) -> Moment:
+    def inputs(self) -> DecisionInputs:
         now = self.world.now()
-        return Moment(now, self.world.seed(), self.settings, now + self.liveness.grace_left())
+        return DecisionInputs(
+            now, self.world.seed(), self.settings, now + self.liveness.grace_left()
+        )
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.writer.run())
-                await self.writer.insist(_boot)
+                await self.writer.submit_with_retry(_boot)
                 self.ready.set()
                 for name, loop in (
                     ("liveness", self.liveness.run),
@@ -80,9 +82,9 @@ class ControlPlane:
     async def reload(self, settings: ControlSettings) -> None:
         self.settings = settings
         self.rebalancer.nudge()
-        await self.writer.insist(_boot)
+        await self.writer.submit_with_retry(_boot)
 
 
-def _boot(draft: Draft) -> None:
-    settings_commands.initialise(draft)
-    settings_commands.apply_file(draft, draft.settings.scheduler)
+def _boot(txn: Transaction) -> None:
+    settings_commands.initialise(txn)
+    settings_commands.apply_file(txn, txn.settings.scheduler)

@@ -18,10 +18,10 @@ from trimtab_server.scheduler.rebalance.layout import LayoutCache
 from trimtab_server.scheduler.rebalance.plan import PlannedMove, Proposal, propose
 from trimtab_server.scheduler.rebalance.start import start_planned
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Moment, Plan
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.cluster import Settings
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import ChangeSet, DecisionInputs
 from trimtab_shared.model.advice import MoveInfo, RebalancePlan, RebalanceProgress
 from trimtab_shared.model.base import SECOND
 
@@ -62,13 +62,13 @@ class _Pass:
 
 class Rebalancer:
     def __init__(
-        self, state: State, writer: Writer, trials: Trials, moment: Callable[[], Moment]
+        self, state: State, writer: Writer, trials: Trials, inputs: Callable[[], DecisionInputs]
     ) -> None:
         self._state = state
         self._writer = writer
         self._trials = trials
         self._cache = LayoutCache()  # only trials touch it
-        self._moment = moment
+        self._inputs = inputs
         self._pass: _Pass | None = None
         self._news = asyncio.Event()
         self._turn = asyncio.Lock()  # a request must not swap the pass while moves are starting
@@ -104,7 +104,7 @@ class Rebalancer:
     def progress(self) -> RebalanceProgress:
         last = self._pass or _Pass(None, asked_for=False, started=0)
         return RebalanceProgress(
-            enabled=self._moment().settings.rebalance.enabled,
+            enabled=self._inputs().settings.rebalance.enabled,
             running=self._pass is not None and not last.finished,
             paused=self._why_paused(),
             started=last.started,
@@ -122,7 +122,7 @@ class Rebalancer:
                     wait = await self._step()
             except Exception:
                 log.exception("a rebalance pass failed")
-                wait = self._moment().settings.rebalance.interval / SECOND
+                wait = self._inputs().settings.rebalance.interval / SECOND
                 if self._pass is not None:
                     self._finish(self._pass)
             with suppress(TimeoutError):
@@ -131,7 +131,7 @@ class Rebalancer:
 
     def _take_over(self, job: int | None) -> _Pass:
         """An operator's pass. It sees through the moves in flight of the one that it ends."""
-        old, new = self._pass, _Pass(job, asked_for=True, started=self._moment().now)
+        old, new = self._pass, _Pass(job, asked_for=True, started=self._inputs().now)
         if old is None or old.finished:
             return new
         for key, position in old.in_flight.items():
@@ -144,7 +144,7 @@ class Rebalancer:
 
     async def _step(self) -> float:
         """Do what can be done now. Returns how long to wait, unless there is news."""
-        enabled = self._moment().settings.rebalance.enabled
+        enabled = self._inputs().settings.rebalance.enabled
         current = self._pass if self._pass and not self._pass.finished else None
         if current is not None:
             self._note_outcomes(current)
@@ -156,7 +156,7 @@ class Rebalancer:
             wait = self._next_pass() - _now() if enabled else 3600.0
             if wait > 0:
                 return wait
-            current = _Pass(None, asked_for=False, started=self._moment().now)
+            current = _Pass(None, asked_for=False, started=self._inputs().now)
             if not await self._plan(current):
                 self._last_pass = _now()
                 return 0
@@ -177,20 +177,20 @@ class Rebalancer:
         return 0
 
     def _next_pass(self) -> float:
-        periodic = self._last_pass + self._moment().settings.rebalance.interval / SECOND
+        periodic = self._last_pass + self._inputs().settings.rebalance.interval / SECOND
         due = self._settled_at() if self._changes else periodic
         return max(min(due, self._retry_at or due), self._shown_until)
 
     def _settled_at(self) -> float:
         assert self._changes is not None
-        settle = self._moment().settings.rebalance.settle / SECOND
+        settle = self._inputs().settings.rebalance.settle / SECOND
         return min(self._changes[1] + settle, self._changes[0] + LONGEST_SETTLE * settle)
 
     def _why_paused(self) -> str:
         state = self._state
         if state.scheduler.pause_eval_broker:
             return "pause_eval_broker is on"
-        if any(state.nodes[key].spared for key in state.down):
+        if any(state.nodes[key].replacement_deferred for key in state.down):
             return "many nodes are silent"
         return ""
 
@@ -212,7 +212,7 @@ class Rebalancer:
             self._unhealthy = proposal.unhealthy_jobs
             self._at_rest_index = index if proposal.is_final and not proposal.moves else None
         if proposal.retry_at is not None:
-            self._retry_at = _now() + (proposal.retry_at - self._moment().now) / SECOND
+            self._retry_at = _now() + (proposal.retry_at - self._inputs().now) / SECOND
         return proposal
 
     async def _plan(self, current: _Pass) -> bool:
@@ -227,7 +227,7 @@ class Rebalancer:
     async def _start_moves(self, current: _Pass) -> None:
         if not current.waiting:
             return
-        started = await self._writer.insist(start_planned, current.waiting.items())
+        started = await self._writer.submit_with_retry(start_planned, current.waiting.items())
         for position in started.dropped:
             current.mark(position, "cancelled")
         for position, key in started.moves.items():
@@ -246,12 +246,12 @@ class Rebalancer:
 
     def _finish(self, current: _Pass) -> None:
         current.drop_waiting()
-        current.finished = self._moment().now
+        current.finished = self._inputs().now
         self._last_pass = _now()
         if current.asked_for:
             self._shown_until = _now() + SHOWN_FOR
 
-    def _on_commit(self, plan: Plan) -> None:
+    def _on_commit(self, plan: ChangeSet) -> None:
         if plan.ended_moves:
             if self._pass and not self._pass.finished:
                 self._outcomes |= {move.key: outcome for move, outcome in plan.ended_moves}
@@ -271,7 +271,14 @@ class Rebalancer:
 
 
 def _offer(node: Node) -> tuple[object, ...]:
-    return node.info, node.meta, node.is_open, node.spared, node.drain is None, node.orphans
+    return (
+        node.info,
+        node.meta,
+        node.is_open,
+        node.replacement_deferred,
+        node.drain is None,
+        node.orphans,
+    )
 
 
 def _now() -> float:

@@ -14,9 +14,9 @@ from trimtab_server.control.assignments import assign_all, assign_changes
 from trimtab_server.control.liveness import Liveness
 from trimtab_server.control.writer import Writer
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft, Plan
 from trimtab_server.state.errors import Conflict, Refused, Unavailable
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import ChangeSet, Transaction
 from trimtab_shared.link import messages
 from trimtab_shared.link.messages import (
     Assign,
@@ -176,7 +176,7 @@ class Sessions:
                 self._news.clear()
                 await self._news.wait()
             batch = list(islice(self._reports.items(), REPORTS_PER_COMMAND))
-            await self._writer.insist(_record, batch)
+            await self._writer.submit_with_retry(_record, batch)
             for subject, report in batch:
                 if self._reports.get(subject) is report:
                     del self._reports[subject]
@@ -203,13 +203,13 @@ class Sessions:
                 "if this host is a clone, empty its data_dir"
             )
 
-    def _join(self, draft: Draft, hello: Hello) -> int:
+    def _join(self, txn: Transaction, hello: Hello) -> int:
         """A store that was put back from a copy has lost changes, but not its ID. With a new one,
         agents keep the tasks that those changes started."""
         seen, loaded = hello.seen, self._loaded
         if (
             seen is not None
-            and seen.cluster == draft.state.header.id
+            and seen.cluster == txn.state.header.id
             and seen.loaded_at != loaded.loaded_at
             and seen.index > loaded.index
         ):
@@ -218,14 +218,14 @@ class Sessions:
                 "The cluster gets a new ID, and tasks that it does not know become orphans",
                 *(loaded.index, hello.node.name, seen.index),
             )
-            draft.update(draft.state.header, id=draft.new_id())
-        return nodes.join(draft, hello)
+            txn.update(txn.state.header, id=txn.new_id())
+        return nodes.join(txn, hello)
 
     def _assign(self, session: Session, assign: Assign) -> None:
         stamp = Stamp(self._state.header.id, self._loaded.loaded_at, self._state.index)
         session.connection.send(replace(assign, stamp=stamp))
 
-    def _on_commit(self, plan: Plan) -> None:
+    def _on_commit(self, plan: ChangeSet) -> None:
         for key, assign in assign_changes(self._state, plan.changes, self._sessions):
             self._assign(self._sessions[key], assign)
         for old, new in plan.changes:
@@ -243,16 +243,16 @@ def _send_to_all(connections: list[Connection], message: ToAgent) -> None:
         asyncio.get_running_loop().call_soon(_send_to_all, rest, message)
 
 
-def _record(draft: Draft, batch: Iterable[tuple[_Subject, AllocReport | NodeInfo]]) -> None:
+def _record(txn: Transaction, batch: Iterable[tuple[_Subject, AllocReport | NodeInfo]]) -> None:
     """A report that cannot be applied is dropped alone."""
     for (key, alloc_id), report in batch:
-        before = draft.savepoint()
+        before = txn.savepoint()
         try:
             if isinstance(report, NodeInfo):
-                nodes.refingerprint(draft, key, report)
+                nodes.refingerprint(txn, key, report)
             else:
-                nodes.report(draft, key, (report,))
+                nodes.report(txn, key, (report,))
         except Exception:
-            draft.roll_back(before)
+            txn.roll_back(before)
             subject = "itself" if alloc_id is None else f"allocation {alloc_id!r}"
-            log.exception("dropped a report of node %s on %s", draft.state.nodes[key].name, subject)
+            log.exception("dropped a report of node %s on %s", txn.state.nodes[key].name, subject)

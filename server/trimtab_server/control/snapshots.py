@@ -13,8 +13,8 @@ from trimtab_server.control.plane import ControlPlane
 from trimtab_server.control.sealing import check_key
 from trimtab_server.state.cluster import State
 from trimtab_server.state.codec import UnreadableRecord, decode_state, encode_record
-from trimtab_server.state.draft import Moment, drafting
 from trimtab_server.state.record import Record
+from trimtab_server.state.transaction import DecisionInputs, open_transaction
 from trimtab_server.store import Row, StoreError
 from trimtab_server.store.migrations import newest_version
 from trimtab_server.store.snapshot import Meta, pack, unpack
@@ -56,17 +56,17 @@ def read_state(rows: Iterable[Row], encryption_key: bytes, source: str) -> State
     return state
 
 
-def prepare(packed: bytes, encryption_key: bytes, moment: Moment) -> State:
+def prepare(packed: bytes, encryption_key: bytes, inputs: DecisionInputs) -> State:
     """The state that a snapshot restores. Raises StoreError."""
     state = read_state(unpack(packed).rows, encryption_key, "the snapshot")
-    with drafting(state, moment) as draft:
+    with open_transaction(state, inputs) as txn:
         # With a new ID, agents keep the tasks that this state does not know.
-        draft.update(state.header, id="")
+        txn.update(state.header, id="")
         # Its age must fail no deployment, and a drain in it may have been called off since.
-        shift_deadlines(draft, moment.now - state.header.time)
+        shift_deadlines(txn, inputs.now - state.header.time)
         for key in sorted(state.draining):
-            nodes.cancel_drain(draft, state.nodes[key].id, eligible=False)
-        plan = draft.plan()
+            nodes.cancel_drain(txn, state.nodes[key].id, eligible=False)
+        plan = txn.plan()
     plan.apply(state)
     return state
 

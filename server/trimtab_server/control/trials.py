@@ -15,9 +15,15 @@ from typing import Concatenate, ParamSpec, TypeVar
 from trimtab_server.control.world import World
 from trimtab_server.control.writer import Writer
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Change, Draft, Moment, Plan, drafting
 from trimtab_server.state.errors import Refused
 from trimtab_server.state.record import Record
+from trimtab_server.state.transaction import (
+    Change,
+    ChangeSet,
+    DecisionInputs,
+    Transaction,
+    open_transaction,
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,11 +34,11 @@ MOST_STEPS_BEHIND = 10_000
 
 class Trials:
     def __init__(
-        self, state: State, writer: Writer, world: World, moment: Callable[[], Moment]
+        self, state: State, writer: Writer, world: World, inputs: Callable[[], DecisionInputs]
     ) -> None:
         self._state = state
         self._world = world
-        self._moment = moment
+        self._inputs = inputs
         self._snapshot: State | None = None
         self._unseen: list[Change] | None = None  # None while there is no snapshot to bring along
         self._far_behind = asyncio.Event()
@@ -40,7 +46,7 @@ class Trials:
         writer.subscribe(self._on_commit)
 
     async def run(
-        self, trial: Callable[Concatenate[Draft, P], T], /, *args: P.args, **kwargs: P.kwargs
+        self, trial: Callable[Concatenate[Transaction, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Calls `trial` with a transaction that is then undone. It sees every commit so far.
 
@@ -50,7 +56,7 @@ class Trials:
         records = self._all_records() if self._unseen is None else None
         steps, self._unseen = self._unseen or [], []
         work = partial(
-            self._try, records, steps, self._moment(), lambda d: trial(d, *args, **kwargs)
+            self._try, records, steps, self._inputs(), lambda d: trial(d, *args, **kwargs)
         )
         # The thread cannot be interrupted, so the turn lasts even if the caller gives up.
         running = asyncio.ensure_future(self._world.trial(work))
@@ -69,8 +75,8 @@ class Trials:
         self,
         records: list[list[Record]] | None,
         steps: list[Change],
-        moment: Moment,
-        trial: Callable[[Draft], T],
+        inputs: DecisionInputs,
+        trial: Callable[[Transaction], T],
     ) -> T:
         if records is not None or self._snapshot is None:
             self._snapshot = State()
@@ -78,15 +84,15 @@ class Trials:
         for old, new in steps:
             self._snapshot.swap(old, new)
         self._snapshot.waiting_classes()
-        with drafting(self._snapshot, moment) as draft:
-            return trial(draft)
+        with open_transaction(self._snapshot, inputs) as txn:
+            return trial(txn)
 
     def _end_turn(self, running: asyncio.Future[T]) -> None:
         if running.cancelled() or not isinstance(running.exception(), Refused | None):
             self._unseen = None  # a fault may have left the snapshot in any condition
         self._turn.release()
 
-    def _on_commit(self, plan: Plan) -> None:
+    def _on_commit(self, plan: ChangeSet) -> None:
         if self._unseen is not None:
             self._unseen += plan.steps
             if len(self._unseen) > MOST_STEPS_BEHIND:

@@ -6,11 +6,11 @@ from typing import Literal
 from trimtab_server.acl.permissions import permissions_of
 from trimtab_server.control.sealing import seal, try_unseal
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import Conflict, Refused
 from trimtab_server.state.records.acl import Workload
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.cluster import Variable
+from trimtab_server.state.transaction import Transaction
 
 MAX_ITEMS_BYTES = 64 << 10
 JOBS_PATH = "nomad/jobs"
@@ -28,7 +28,7 @@ class Stale(Conflict):
 
 
 def put(
-    draft: Draft,
+    txn: Transaction,
     key: bytes,
     namespace: str,
     path: str,
@@ -39,29 +39,31 @@ def put(
     """An `expected_index` of 0 asks that it does not exist. The same items change nothing."""
     _check_path(path)
     _check_items(items)
-    if draft.state.namespaces.find(namespace) is None:
+    if txn.state.namespaces.find(namespace) is None:
         raise Refused(f'namespace "{namespace}" does not exist')
-    current = _checked(draft.state, namespace, path, expected_index)
+    current = _checked(txn.state, namespace, path, expected_index)
     if current is not None and try_unseal(key, current) == items:
         return current
     sealed = seal(key, namespace, path, items)
     if current is not None:
-        return draft.update(current, sealed=sealed, modify_time=draft.now)
-    return draft.add(
+        return txn.update(current, sealed=sealed, modify_time=txn.now)
+    return txn.add(
         Variable(
-            key=draft.new_key(),
+            key=txn.new_key(),
             namespace=namespace,
             path=path,
             sealed=sealed,
-            create_time=draft.now,
-            modify_time=draft.now,
+            create_time=txn.now,
+            modify_time=txn.now,
         )
     )
 
 
-def delete(draft: Draft, namespace: str, path: str, *, expected_index: int | None = None) -> None:
-    if current := _checked(draft.state, namespace, path, expected_index):
-        draft.delete(current)
+def delete(
+    txn: Transaction, namespace: str, path: str, *, expected_index: int | None = None
+) -> None:
+    if current := _checked(txn.state, namespace, path, expected_index):
+        txn.delete(current)
 
 
 class TaskRights:

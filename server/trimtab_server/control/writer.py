@@ -7,14 +7,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from trimtab_server.control.alarms import Alarms
 from trimtab_server.control.clock import StepDetector, shift_deadlines
+from trimtab_server.control.timers import Timers
 from trimtab_server.control.world import World
 from trimtab_server.scheduler.schedule import Scheduler, SchedulerLimits
 from trimtab_server.state.cluster import State
 from trimtab_server.state.codec import encode_plan
-from trimtab_server.state.draft import Draft, Moment, Plan, drafting
 from trimtab_server.state.errors import Refused, Unavailable
+from trimtab_server.state.transaction import (
+    ChangeSet,
+    DecisionInputs,
+    Transaction,
+    open_transaction,
+)
 from trimtab_server.store import Store, StoreAway, StoreError
 from trimtab_shared.model.base import SECOND
 
@@ -23,10 +28,10 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 # Called after each commit, with the state already changed. It must not block.
-Listener = Callable[[Plan], None]
+Listener = Callable[[ChangeSet], None]
 
 RETRY_SECONDS = 1.0
-# Alarms are wall-clock times, and that clock may be stepped while we sleep.
+# Timers are wall-clock times, and that clock may be stepped while we sleep.
 CLOCK_CHECK_SECONDS = 5.0
 # With the scheduler's slice, this bounds how long a commit keeps the event loop from other work.
 COMMANDS_EFFORT = 3_000
@@ -34,7 +39,7 @@ COMMAND_EFFORT = 30  # of one, beside its steps
 
 
 class _Queued(NamedTuple):
-    command: Callable[[Draft], Any]
+    command: Callable[[Transaction], Any]
     future: asyncio.Future[Any]
 
 
@@ -44,21 +49,21 @@ class Writer:
         state: State,
         store: Store,
         world: World,
-        moment: Callable[[], Moment],
+        inputs: Callable[[], DecisionInputs],
         limits: SchedulerLimits,
     ) -> None:
         self._state = state
         self._store = store
         self._world = world
-        self._moment = moment
+        self._inputs = inputs
         self._queue: deque[_Queued] = deque()
         self._scheduler = Scheduler(state, limits, _log_scheduling_error)
-        self._alarms = Alarms()
+        self._timers = Timers()
         self._work = asyncio.Event()
         self._listeners: list[Listener] = []
         self._stopped = False
         self.failure = ""  # why the last commit failed; empty when it did not
-        self.effort = 0  # of all commits so far: see `Draft.effort`
+        self.effort = 0  # of all commits so far: see `Transaction.effort`
 
     @property
     def is_behind(self) -> bool:
@@ -66,7 +71,11 @@ class Writer:
         return self._scheduler.has_work
 
     def submit(
-        self, command: Callable[Concatenate[Draft, P], T], /, *args: P.args, **kwargs: P.kwargs
+        self,
+        command: Callable[Concatenate[Transaction, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> asyncio.Future[T]:
         """Queue a command. Its result comes when it is durable.
 
@@ -76,12 +85,16 @@ class Writer:
         if self._stopped:
             future.set_exception(Unavailable("the server is stopping"))
         else:
-            self._queue.append(_Queued(lambda draft: command(draft, *args, **kwargs), future))
+            self._queue.append(_Queued(lambda txn: command(txn, *args, **kwargs), future))
             self._work.set()
         return future
 
-    async def insist(
-        self, command: Callable[Concatenate[Draft, P], T], /, *args: P.args, **kwargs: P.kwargs
+    async def submit_with_retry(
+        self,
+        command: Callable[Concatenate[Transaction, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> T:
         """`submit`, for the server's own loops, which outwait a store that is failing."""
         while True:
@@ -115,7 +128,7 @@ class Writer:
                 await self._sleep(RETRY_SECONDS)
             return
         while not (self._queue or self._scheduler.has_work):
-            if (wait := self._alarms.wait(self._world.now())) <= 0:
+            if (wait := self._timers.wait(self._world.now())) <= 0:
                 return
             await self._sleep(min(wait / SECOND, CLOCK_CHECK_SECONDS))
             if clock.step():
@@ -130,19 +143,19 @@ class Writer:
 
     async def _commit(self, batch: list[_Queued], clock: StepDetector) -> None:
         """Runs some commands, which it moves to `batch`, and then one slice of scheduling."""
-        moment = self._moment()
+        inputs = self._inputs()
         if step := clock.step():
             self._scheduler.look_at_everything()  # which sets every timer anew
         try:
-            with drafting(self._state, moment) as draft:
+            with open_transaction(self._state, inputs) as txn:
                 if step:
-                    shift_deadlines(draft, step)
-                answers = self._run_commands(draft, batch)
-                self._scheduler.run(draft, self._alarms.take(moment.now))
+                    shift_deadlines(txn, step)
+                answers = self._run_commands(txn, batch)
+                self._scheduler.run(txn, self._timers.take(inputs.now))
                 if self.failure:  # only a write can show that the store works again
-                    draft.update(self._state.header)
-                plan = draft.plan()
-                self.effort += draft.effort
+                    txn.update(self._state.header)
+                plan = txn.plan()
+                self.effort += txn.effort
             if plan.steps:
                 await self._world.store(partial(self._store.commit, *encode_plan(plan)))
                 self.failure = ""
@@ -158,32 +171,32 @@ class Writer:
             log.warning("the clock jumped by %+.0f s: deadlines were moved along", step / SECOND)
             clock.accept(step)
         plan.apply(self._state)
-        self._alarms.set(plan.wakes)
+        self._timers.set(plan.timers)
         if plan.steps:
             self._publish(plan)
         for queued, answer in zip(batch, answers, strict=True):
             if not queued.future.done():
                 answer()
 
-    def _run_commands(self, draft: Draft, batch: list[_Queued]) -> list[Callable[[], None]]:
+    def _run_commands(self, txn: Transaction, batch: list[_Queued]) -> list[Callable[[], None]]:
         """Returns, for each command that it has run, the function that hands over its result."""
         answers: list[Callable[[], None]] = []
-        end = draft.effort + COMMANDS_EFFORT
-        while self._queue and draft.effort < end:
+        end = txn.effort + COMMANDS_EFFORT
+        while self._queue and txn.effort < end:
             batch.append(self._queue.popleft())
             command, future = batch[-1]
-            draft.effort += COMMAND_EFFORT
-            before = draft.savepoint()
+            txn.effort += COMMAND_EFFORT
+            before = txn.savepoint()
             try:
-                answers.append(partial(future.set_result, command(draft)))
+                answers.append(partial(future.set_result, command(txn)))
             except Exception as error:
-                draft.roll_back(before)
+                txn.roll_back(before)
                 if not isinstance(error, Refused):
                     log.exception("a command failed")
                 answers.append(partial(future.set_exception, error))
         return answers
 
-    def _publish(self, plan: Plan) -> None:
+    def _publish(self, plan: ChangeSet) -> None:
         for listener in list(self._listeners):
             try:
                 listener(plan)

@@ -19,7 +19,7 @@ from trimtab_server.scheduler.reconcile.drain import advance_drain
 from trimtab_server.scheduler.reconcile.group import RefusedUpdates
 from trimtab_server.scheduler.reconcile.job import effort_to_read, reconcile
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft, EffortSpent
+from trimtab_server.state.transaction import EffortSpent, Transaction
 from trimtab_server.state.waiting import LAST_POSITION
 from trimtab_shared.model.base import SECOND
 
@@ -52,12 +52,12 @@ class _Visit(NamedTuple):
 
 class _Source(Protocol):
     def next_position(self) -> int: ...
-    def take(self, draft: Draft) -> int | None: ...
+    def take(self, txn: Transaction) -> int | None: ...
 
 
-def schedule(draft: Draft, keys: Iterable[int] = (), since: int = 0) -> None:
+def schedule(txn: Transaction, keys: Iterable[int] = (), since: int = 0) -> None:
     """Draw every consequence of the steps from `since` on, and look at these jobs and drains."""
-    Scheduler(draft.state, SchedulerLimits(slice_effort=math.inf)).run(draft, keys, since)
+    Scheduler(txn.state, SchedulerLimits(slice_effort=math.inf)).run(txn, keys, since)
 
 
 class Scheduler:
@@ -106,44 +106,44 @@ class Scheduler:
         self._on_freed_nodes.start(self._state, ())
         self._with_moves.start(self._state)
 
-    def run(self, draft: Draft, keys: Iterable[int] = (), since: int = 0) -> None:
+    def run(self, txn: Transaction, keys: Iterable[int] = (), since: int = 0) -> None:
         """Queue these keys and all that the steps from `since` on concern, and run one slice."""
-        if not self.has_work or abs(draft.now - self._visits_since) >= SECOND:
-            self._visits, self._visits_since = Counter(), draft.now
+        if not self.has_work or abs(txn.now - self._visits_since) >= SECOND:
+            self._visits, self._visits_since = Counter(), txn.now
         keys = list(keys)
         self._queue.add(keys)
-        self._react(draft, Triggers(self._state, draft.steps[since:]))
+        self._react(txn, Triggers(self._state, txn.steps[since:]))
         if RETRY_TIMER in keys:
-            self._retry_waiting_work(draft)
-        end = draft.effort + self._limits.slice_effort
-        while not self._state.scheduler.pause_eval_broker and draft.effort < end:
+            self._retry_waiting_work(txn)
+        end = txn.effort + self._limits.slice_effort
+        while not self._state.scheduler.pause_eval_broker and txn.effort < end:
             source = min(self._sources, key=lambda each: each.next_position())
             if source.next_position() == LAST_POSITION:
                 break
-            before = draft.effort
-            if (key := source.take(draft)) is not None:
-                self._visit(draft, key, end)
+            before = txn.effort
+            if (key := source.take(txn)) is not None:
+                self._visit(txn, key, end)
             if source is self._with_moves:
-                self._effort_on_moves += draft.effort - before
+                self._effort_on_moves += txn.effort - before
 
-    def _visit(self, draft: Draft, key: int, end: float) -> None:
+    def _visit(self, txn: Transaction, key: int, end: float) -> None:
         state = self._state
         self._queue.discard(key)
         visit = self._unfinished.pop(key, None) or _Visit(set(), set())
         self._visits[key] += 1
         if self._visits[key] > MOST_VISITS:
-            draft.due(key, draft.now + SECOND)
+            txn.due(key, txn.now + SECOND)
             return
-        before, job = draft.savepoint(), state.jobs.get(key)
+        before, job = txn.savepoint(), state.jobs.get(key)
         reading = effort_to_read(state, job) if job else 30 + 2 * len(state.allocs.of(key))
-        draft.effort += reading
+        txn.effort += reading
         # A large job gets a longer slice, or it would spend most of each on being read again.
-        draft.effort_limit = max(end, draft.effort + 2 * reading)
+        txn.effort_limit = max(end, txn.effort + 2 * reading)
         try:
             if job is not None:
-                reconcile(draft, job, self._refusals, visit.refused_updates)
+                reconcile(txn, job, self._refusals, visit.refused_updates)
             elif key in state.draining:
-                advance_drain(draft, state.nodes[key])
+                advance_drain(txn, state.nodes[key])
         except EffortSpent:
             self._visits[key] -= 1
             self._queue.add([key])
@@ -152,24 +152,24 @@ class Scheduler:
         except Exception as error:
             if self._on_error is None:
                 raise
-            draft.roll_back(before)
-            draft.due(key, draft.now + RETRY_AFTER_ERROR)
+            txn.roll_back(before)
+            txn.due(key, txn.now + RETRY_AFTER_ERROR)
             name = f"job {job.id}" if job else f"the drain of {state.nodes[key].name}"
             self._on_error(name, error)
         finally:
-            draft.effort_limit = math.inf
-        triggers = Triggers(state, draft.steps[before.steps :], author=key)
+            txn.effort_limit = math.inf
+        triggers = Triggers(state, txn.steps[before.steps :], author=key)
         if key not in self._unfinished:
             triggers.freed |= visit.freed_since
-        self._react(draft, triggers)
+        self._react(txn, triggers)
 
-    def _react(self, draft: Draft, triggers: Triggers) -> None:
+    def _react(self, txn: Transaction, triggers: Triggers) -> None:
         state = self._state
         size = len(state.allocs)
         delay = 0 if size <= PROMPT_UP_TO_ALLOCATIONS else size * DELAY_PER_ALLOCATION
         delay = min(delay, LONGEST_DELAY)
         self._queue.add(triggers.now)
-        self._queue.add(key for key in triggers.soon if draft.due(key, draft.now + delay))
+        self._queue.add(key for key in triggers.soon if txn.due(key, txn.now + delay))
         for visit in self._unfinished.values():
             visit.freed_since.update(triggers.freed)
         if triggers.freed and state.waiting:
@@ -183,10 +183,10 @@ class Scheduler:
             if len(state.waiting) > self._limits.short_queue:
                 pause = min(self._effort_on_moves * PAUSE_PER_EFFORT, LONGEST_PAUSE)
                 delay = max(delay, pause, SHORTEST_PAUSE)
-            if draft.due(RETRY_TIMER, draft.now + delay):
-                self._retry_waiting_work(draft)
+            if txn.due(RETRY_TIMER, txn.now + delay):
+                self._retry_waiting_work(txn)
 
-    def _retry_waiting_work(self, draft: Draft) -> None:
+    def _retry_waiting_work(self, txn: Transaction) -> None:
         """The part of trying again that cannot be confined to the nodes that have changed."""
         state = self._state
         if len(state.waiting) <= self._limits.short_queue:
@@ -194,7 +194,7 @@ class Scheduler:
             self._refusals.no_moves.clear()
             self._queue.add(state.waiting)
         elif self._with_moves.next_position() < LAST_POSITION:
-            draft.due(RETRY_TIMER, draft.now + LONGEST_DELAY)  # let the last classes have a turn
+            txn.due(RETRY_TIMER, txn.now + LONGEST_DELAY)  # let the last classes have a turn
         else:
             self._effort_on_moves = 0
             self._with_moves.start(state)
@@ -209,7 +209,7 @@ def _waiting_for_these_nodes(state: State, nodes: set[int]) -> set[int]:
 
     They may need less there than their class asks for, and the node need not be eligible.
     """
-    jobs = {hold.job for hold in state.claims.values() if hold.node in nodes}
+    jobs = {hold.job for hold in state.holds.values() if hold.node in nodes}
     for node in nodes:
         for alloc in state.allocs.of(node).values():
             waits = alloc.job in state.waiting and alloc.desired == "run"

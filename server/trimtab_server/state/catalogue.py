@@ -5,10 +5,10 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Change
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import Change
 from trimtab_shared.link.requests import CatalogueEntry
 from trimtab_shared.model.allocation import ServiceInstance
 

@@ -8,7 +8,7 @@ from trimtab_server.state.profile import Profile
 from trimtab_server.state.reclaimable import VictimClass, eviction_tier
 from trimtab_server.state.record import R, Record, Table
 from trimtab_server.state.records.acl import AclBootstrap, AclPolicy, AclToken
-from trimtab_server.state.records.allocation import Allocation, Backoff, Claim, Move
+from trimtab_server.state.records.allocation import Allocation, Backoff, CapacityHold, Move
 from trimtab_server.state.records.cluster import (
     HEADER_KEY,
     SETTINGS_KEY,
@@ -25,7 +25,7 @@ from trimtab_shared.model.settings import SchedulerSettings
 T = TypeVar("T")
 
 
-class Copies(dict[int, Allocation]):
+class GroupAllocations(dict[int, Allocation]):
     """Every allocation of one group that has not been collected, by key."""
 
     def __init__(self) -> None:
@@ -64,24 +64,24 @@ class State:
         self.allocs = self._table(Allocation)  # found by ID; `of` a node
         self.moves = self._table(Move)  # `of` a job
         self.backoffs = self._table(Backoff)  # `of` a job
-        self.claims = self._table(Claim)  # `of` a job
+        self.holds = self._table(CapacityHold)  # `of` a job
 
         self.fleet = Fleet()
         self.scheduler = SchedulerSettings()
         self.draining: set[int] = set()  # nodes
         self.down: set[int] = set()  # nodes
         self.waiting: set[int] = set()  # jobs with work that is unplaced or cannot leave a drain
-        self.everywhere: set[int] = set()  # system and sysbatch jobs
+        self.system_jobs: set[int] = set()  # system and sysbatch jobs
         # The catalogue: (namespace, service name) -> the allocations that should get its traffic.
         self.services: dict[tuple[str, str], set[int]] = {}
         self._answers: dict[Hashable, Any] = {}
-        self._groups: dict[int, dict[str, Copies]] = {}
+        self._groups: dict[int, dict[str, GroupAllocations]] = {}
         self._eviction_tiers: dict[int, int] = {}  # by job
         self._waiting_classes = WaitingClasses()
         self._unclassified: set[int] = set()  # jobs whose entry in `_waiting_classes` is outdated
         self._indexers: dict[type[Record], Callable[[Any, Any], None]] = {
             Allocation: self._index_allocation,
-            Claim: self._index_claim,
+            CapacityHold: self._index_hold,
             Node: self._index_node,
             JobRecord: self._index_job,
             JobVersion: self._index_version,
@@ -119,14 +119,14 @@ class State:
         own = (v for v in self.versions.of(job.key).values() if v.create_index >= job.create_index)
         return sorted(own, key=lambda version: -version.key)
 
-    def profile(self, of: Allocation | Claim) -> Profile:
+    def profile(self, of: Allocation | CapacityHold) -> Profile:
         return self.versions[of.version].profiles[of.group]
 
-    def groups(self, job: int) -> Mapping[str, Copies]:
+    def groups(self, job: int) -> Mapping[str, GroupAllocations]:
         return self._groups.get(job) or {}
 
-    def copies(self, job: int, group: str) -> Copies:
-        return self.groups(job).get(group) or Copies()
+    def allocs_of_group(self, job: int, group: str) -> GroupAllocations:
+        return self.groups(job).get(group) or GroupAllocations()
 
     def allocs_of_job(self, job: int) -> Iterator[Allocation]:
         return (alloc for copies in self.groups(job).values() for alloc in copies.values())
@@ -162,8 +162,12 @@ class State:
 
     def _waiting_profiles(self, job: JobRecord) -> Iterator[Profile]:
         """An older version may be the one that waits, for a drain or in a halted deployment."""
-        for name in job.unplaced.keys() | job.stuck.keys():
-            running = {a.version for a in self.copies(job.key, name).values() if a.desired == "run"}
+        for name in job.unplaced.keys() | job.drain_blockers.keys():
+            running = {
+                a.version
+                for a in self.allocs_of_group(job.key, name).values()
+                if a.desired == "run"
+            }
             for version in running | {job.version}:
                 if profile := self.versions[version].profiles.get(name):
                     yield profile
@@ -201,18 +205,18 @@ class State:
         assert alloc is not None
         groups = self._groups.setdefault(alloc.job, {})
         if (copies := groups.get(alloc.group)) is None:
-            copies = groups[alloc.group] = Copies()
+            copies = groups[alloc.group] = GroupAllocations()
         copies.revision += 1
         took = takes = False
         if old is not None:
             copies.tally[old.status] -= 1
-            took = old.takes_room
+            took = old.reserves_resources
             if old.services and old.desired == "run":
                 self._list_services(old, listed=False)
         if new is not None:
             copies[new.key] = new
             copies.tally[new.status] += 1
-            takes = new.takes_room
+            takes = new.reserves_resources
             if new.services and new.desired == "run":
                 self._list_services(new, listed=True)
         else:
@@ -223,7 +227,7 @@ class State:
                 del self._groups[alloc.job]
         # An allocation never changes its node, ports or size.
         if took != takes:
-            count = self.fleet.room.take if takes else self.fleet.room.give
+            count = self.fleet.resources.reserve if takes else self.fleet.resources.release
             count(self.fleet.rows[alloc.node], self.profile(alloc).size, alloc.ports)
         if _reclaimability(old) != _reclaimability(new):
             self._count_reclaimable(old, -1)
@@ -235,7 +239,7 @@ class State:
         fleet, profile = self.fleet, self.profile(alloc)
         row, spec = fleet.rows[alloc.node], profile.spec
         if not profile.stateful:
-            single = profile.group.count == 1 and not spec.runs_everywhere
+            single = profile.group.count == 1 and not spec.is_system_or_sysbatch
             victims = VictimClass(self._eviction_tiers[alloc.job], single)
             fleet.evictable.count(victims, row, profile.size, change)
         settled = alloc.ready and (alloc.healthy is not None or spec.runs_to_completion)
@@ -250,8 +254,11 @@ class State:
             if not members:
                 del self.services[namespace, service.name]
 
-    def _index_claim(self, old: Claim | None, new: Claim | None) -> None:
-        for claim, count in ((old, self.fleet.room.give), (new, self.fleet.room.take)):
+    def _index_hold(self, old: CapacityHold | None, new: CapacityHold | None) -> None:
+        for claim, count in (
+            (old, self.fleet.resources.release),
+            (new, self.fleet.resources.reserve),
+        ):
             if claim is not None:
                 count(self.fleet.rows[claim.node], self.profile(claim).size, claim.ports)
 
@@ -265,7 +272,7 @@ class State:
     def _index_job(self, old: JobRecord | None, new: JobRecord | None) -> None:
         job = new or old
         assert job is not None
-        waits = new is not None and bool(new.unplaced or new.stuck)
+        waits = new is not None and bool(new.unplaced or new.drain_blockers)
         if waits or job.key in self.waiting:
             self._unclassified.add(job.key)
         _include(self.waiting, job.key, waits)
@@ -274,7 +281,9 @@ class State:
         version = new or old
         assert version is not None
         latest = self.versions.latest(version.job)
-        _include(self.everywhere, version.job, latest is not None and latest.spec.runs_everywhere)
+        _include(
+            self.system_jobs, version.job, latest is not None and latest.spec.is_system_or_sysbatch
+        )
         if old is not None and new is not None and old.spec is new.spec:
             vars(new).update(vars(old))  # what was worked out from the spec still holds
         if latest is None:

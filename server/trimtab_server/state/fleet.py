@@ -10,7 +10,7 @@ import numpy as np
 from trimtab_server.state.attributes import value_of
 from trimtab_server.state.reclaimable import EvictableCapacity, MovableCapacity
 from trimtab_server.state.records.node import Node
-from trimtab_server.state.room import Mask, Room
+from trimtab_server.state.resources import Mask, ResourceTable
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.size import Size
 
@@ -42,7 +42,7 @@ class Fleet:
     def __init__(self) -> None:
         self.nodes: list[Node | None] = []  # by row; a spare row is None, and in no mask
         self.rows: dict[int, int] = {}  # by the node's key
-        self.room = Room.empty()
+        self.resources = ResourceTable.empty()
         self.evictable = EvictableCapacity()
         self.movable = MovableCapacity()
         self.revision = 0  # rises with every change to a node
@@ -84,7 +84,7 @@ class Fleet:
     def copy(self) -> "Fleet":
         """One whose reservations may be changed freely. It is good until a node changes."""
         other = copy(self)
-        other.room = self.room.copy()
+        other.resources = self.resources.copy()
         return other
 
     def put(self, node: Node) -> None:
@@ -100,19 +100,19 @@ class Fleet:
             or old.dynamic_meta is not node.dynamic_meta
             or old.left != node.left
         ):
-            self.room.capacity[:, row] = capacity_of(node.info)
+            self.resources.capacity[:, row] = capacity_of(node.info)
             self._answers.clear()
             for target, column in self._columns.items():
                 column.set(row, value_of(node, target))
-        self._count_orphans(row, old, self.room.give)
-        self._count_orphans(row, node, self.room.take)
+        self._count_orphans(row, old, self.resources.release)
+        self._count_orphans(row, node, self.resources.reserve)
 
     def remove(self, node: Node) -> None:
         row = self.rows.pop(node.key)
-        self._count_orphans(row, node, self.room.give)
+        self._count_orphans(row, node, self.resources.release)
         self.nodes[row] = None
         self.present[row] = self.open[row] = False
-        self.room.capacity[:, row] = 0
+        self.resources.capacity[:, row] = 0
         heappush(self._spare, row)
         self.revision += 1
         self._answers.clear()
@@ -127,7 +127,7 @@ class Fleet:
             extra = max(4, len(self) // 4)
             self._spare = list(range(len(self), len(self) + extra))
             self.nodes += [None] * extra
-            self.room = self.room.copy(extra)
+            self.resources = self.resources.copy(extra)
             self.evictable.add_rows(extra)
             self.present, self.open = (np.pad(m, (0, extra)) for m in (self.present, self.open))
             self._columns.clear()

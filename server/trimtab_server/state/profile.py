@@ -99,7 +99,7 @@ class Profile:
 
     @cached_property
     def mobility(self) -> Mobility:
-        if self.spec.runs_everywhere or self.stateful or self._asked == "never":
+        if self.spec.is_system_or_sysbatch or self.stateful or self._asked == "never":
             return "never"
         if self._asked == "start_first":
             # A disk can only be carried over once nothing writes to it.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab_server.state.room import Ints, lines_of
+from trimtab_server.state.resources import Ints, lines_of
 from trimtab_shared.model.job import Job
 from trimtab_shared.model.size import Size
 

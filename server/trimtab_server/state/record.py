@@ -7,7 +7,9 @@ import msgspec
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
-    """The fields of a record are a stored format: add one with a default, and rename none."""
+    """The fields of a record are a stored format: add one with a default, and keep each one's
+    stored name, or its position where the record is stored as an array.
+    """
 
     KIND: ClassVar[int]  # its number in the store; never reused
 

@@ -8,7 +8,7 @@ only what changes. A new connection starts over, so neither side has to remember
 import msgspec
 
 from trimtab_shared.link.requests import Request
-from trimtab_shared.model.allocation import AllocReport, BoundPort, Footprint, HealthRule
+from trimtab_shared.model.allocation import AllocReport, BoundPort, HealthRule, Reservation
 from trimtab_shared.model.node import NodeInfo
 
 PROTOCOL_VERSION = 1
@@ -35,7 +35,7 @@ class Hello(Message, frozen=True, kw_only=True):
     process: str  # new at each start of the agent: it tells a cloned host from a reconnection
     region: str = "global"
     join_token: str = ""
-    running: tuple[Footprint, ...] = ()  # every allocation that has not ended
+    running: tuple[Reservation, ...] = ()  # every allocation that has not ended
     seen: Stamp | None = None  # of the latest `Assign`, by which a server learns that it forgot
 
 

@@ -71,7 +71,7 @@ class AllocReport(msgspec.Struct, frozen=True, array_like=True):
     lacks_disk: bool = False
 
 
-class Footprint(msgspec.Struct, frozen=True, array_like=True):
+class Reservation(msgspec.Struct, frozen=True, array_like=True):
     """An allocation that an agent is running, as a server that has never heard of it needs it."""
 
     id: str

@@ -107,7 +107,7 @@ class Job(Spec, frozen=True, kw_only=True):
         return next((group for group in self.groups if group.name == name), None)
 
     @property
-    def runs_everywhere(self) -> bool:
+    def is_system_or_sysbatch(self) -> bool:
         """One copy on each node, whatever the count."""
         return self.type in ("system", "sysbatch")
 

@@ -73,9 +73,9 @@ class Served(Http):
         return info.id
 
     def report(self, alloc, status, **fields):
-        def as_its_agent(draft):
-            node = draft.state.nodes.find(alloc["NodeID"])
-            nodes.report(draft, node.key, [AllocReport(alloc["ID"], status, **fields)])
+        def as_its_agent(txn):
+            node = txn.state.nodes.find(alloc["NodeID"])
+            nodes.report(txn, node.key, [AllocReport(alloc["ID"], status, **fields)])
 
         self.command(as_its_agent)
 

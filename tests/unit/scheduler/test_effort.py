@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from tests.simulation.jobs import DISTINCT, block, job, on_meta, static_port
 from tests.simulation.recount import wrong_indexes
 from trimtab_server.control import deployments, jobs, nodes
-from trimtab_server.control.alarms import Alarms
 from trimtab_server.control.settings import initialise
+from trimtab_server.control.timers import Timers
 from trimtab_server.scheduler import schedule
 from trimtab_server.scheduler.schedule import Scheduler, SchedulerLimits
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Moment, drafting
+from trimtab_server.state.transaction import DecisionInputs, open_transaction
 from trimtab_shared.link.messages import Hello
 from trimtab_shared.model.allocation import AllocReport
 from trimtab_shared.model.base import SECOND
@@ -27,33 +27,33 @@ class Cluster:
     def __init__(self, **limits):
         self.state, self.now = State(), 10**18
         self.scheduler = Scheduler(self.state, SchedulerLimits(**limits))
-        self.alarms = Alarms()
+        self.timers = Timers()
         self.do(initialise)
 
     def commit(self, command=lambda _: None):
         """Returns the effort of its slice."""
         self.now += 1000
-        with drafting(self.state, Moment(self.now, seed=self.now)) as draft:
-            command(draft)
-            of_command = draft.effort
-            self.scheduler.run(draft, self.alarms.take(self.now))
-            effort, plan = draft.effort - of_command, draft.plan()
+        with open_transaction(self.state, DecisionInputs(self.now, seed=self.now)) as txn:
+            command(txn)
+            of_command = txn.effort
+            self.scheduler.run(txn, self.timers.take(self.now))
+            effort, plan = txn.effort - of_command, txn.plan()
         plan.apply(self.state)
-        self.alarms.set(plan.wakes)
+        self.timers.set(plan.timers)
         return effort
 
     def do(self, command, *args, **options):
         """Returns the effort of each commit that follows from it, with those of short timers."""
-        efforts = [self.commit(lambda draft: command(draft, *args, **options))]
-        while self.scheduler.has_work or self.alarms.wait(self.now) < 31 * SECOND:
+        efforts = [self.commit(lambda txn: command(txn, *args, **options))]
+        while self.scheduler.has_work or self.timers.wait(self.now) < 31 * SECOND:
             if not self.scheduler.has_work:
-                self.now += max(0, self.alarms.wait(self.now))
+                self.now += max(0, self.timers.wait(self.now))
             efforts.append(self.commit())
             assert len(efforts) < 2000, "the scheduler never catches up"
         return efforts
 
     def join(self, count=1, memory=1000, **info):
-        def join_all(draft):
+        def join_all(txn):
             for _ in range(count):
                 name = f"n{len(self.state.nodes)}"
                 node = NodeInfo(
@@ -66,19 +66,19 @@ class Cluster:
                     networks={"default": HostNetwork("127.0.0.1")},
                     **info,
                 )
-                nodes.join(draft, Hello(protocol=1, node=node, secret="", process=""))
+                nodes.join(txn, Hello(protocol=1, node=node, secret="", process=""))
 
         return self.do(join_all)
 
     def submit(self, *specs):
-        return self.do(lambda draft: [jobs.register(draft, spec) for spec in specs])
+        return self.do(lambda txn: [jobs.register(txn, spec) for spec in specs])
 
     def report(self, allocs, status, **fields):
-        def report_all(draft):
+        def report_all(txn):
             for alloc in allocs:
                 epoch = {"health_epoch": alloc.health.epoch} if alloc.health else {}
                 said = AllocReport(alloc.id, status, **fields, **epoch)
-                nodes.report(draft, alloc.node, [said])
+                nodes.report(txn, alloc.node, [said])
 
         return self.do(report_all)
 
@@ -103,7 +103,7 @@ def visited(monkeypatch):
     monkeypatch.setattr(
         schedule,
         "reconcile",
-        lambda draft, job, *rest: (ids.append(job.id), reconcile(draft, job, *rest)),
+        lambda txn, job, *rest: (ids.append(job.id), reconcile(txn, job, *rest)),
     )
     return ids
 
@@ -143,7 +143,7 @@ def test_an_evaluation_is_pending_until_its_turn():
     cluster = Cluster(slice_effort=200)
     cluster.join(memory=10_000)
     specs = job("low", 1, priority=10), job("high", 20, priority=90)
-    cluster.commit(lambda draft: [jobs.register(draft, spec) for spec in specs])
+    cluster.commit(lambda txn: [jobs.register(txn, spec) for spec in specs])
     assert 0 < len(cluster.wanted("high")) < 20
     while len(cluster.wanted("high")) < 20:
         assert cluster.evaluations("high") == cluster.evaluations("low") == ["pending"]
@@ -187,7 +187,7 @@ def test_capacity_that_is_freed_between_slices_reaches_an_update_that_was_refuse
     cluster.submit(job("web", type="system", memory=300, priority=10, group=ALL_AT_ONCE))
     cluster.submit(job("run", 20, type="batch", memory=600))
     larger = job("web", type="system", memory=500, priority=10, group=ALL_AT_ONCE)
-    cluster.commit(lambda draft: jobs.register(draft, larger))
+    cluster.commit(lambda txn: jobs.register(txn, larger))
     for _ in range(3):
         cluster.commit()
     assert cluster.evaluations("web")[-1] == "pending"
@@ -216,7 +216,7 @@ def test_a_silent_allocation_that_was_replaced_is_not_moved_when_its_node_return
     cluster.report(cluster.wanted("web"), "running", ready=True, healthy=True)
     [silent] = cluster.wanted("web")
     cluster.join(2)
-    cluster.do(nodes.mark_down, silent.node, spared=False)
+    cluster.do(nodes.mark_down, silent.node, replacement_deferred=False)
     cluster.report(cluster.wanted("web")[1:], "running", ready=True, healthy=True)
     cluster.do(nodes.mark_up, silent.node)
     cluster.submit(job("large", 1, memory=800, group=on_meta("gpu", "y")))
@@ -242,7 +242,7 @@ def test_classes_keep_their_numbers_while_a_job_with_several_groups_waits(first)
     before = sizes()
     assert sorted(before.values()) == [100, 200]
     for _ in range(3):
-        cluster.commit(lambda draft: draft.update(cluster.job("web")))
+        cluster.commit(lambda txn: txn.update(cluster.job("web")))
         assert sizes() == before
 
 

@@ -14,8 +14,8 @@ from trimtab_server.control.settings import initialise
 from trimtab_server.scheduler.schedule import schedule
 from trimtab_server.state.cluster import State
 from trimtab_server.state.codec import decode_state, encode_record
-from trimtab_server.state.draft import Moment, drafting
 from trimtab_server.state.errors import Refused
+from trimtab_server.state.transaction import DecisionInputs, open_transaction
 from trimtab_shared.link.messages import Hello
 from trimtab_shared.model.allocation import AllocReport
 from trimtab_shared.model.base import HOUR, SECOND
@@ -34,10 +34,10 @@ class Cluster(RuleBasedStateMachine):
     def do(self, command, *args, **options):
         self.now += SECOND
         try:
-            with drafting(self.state, Moment(self.now, seed=self.now)) as draft:
-                command(draft, *args, **options)
-                schedule(draft, self.state.jobs)
-                plan = draft.plan()
+            with open_transaction(self.state, DecisionInputs(self.now, seed=self.now)) as txn:
+                command(txn, *args, **options)
+                schedule(txn, self.state.jobs)
+                plan = txn.plan()
         except Refused:
             return
         plan.apply(self.state)
@@ -58,7 +58,7 @@ class Cluster(RuleBasedStateMachine):
     @rule(name=NODES)
     def lose(self, name):
         if node := self.state.nodes.find(name):
-            self.do(nodes.mark_down, node.key, spared=False)
+            self.do(nodes.mark_down, node.key, replacement_deferred=False)
 
     @rule(name=NODES, deadline=st.sampled_from([0, -1]))
     def drain(self, name, deadline):
@@ -101,7 +101,7 @@ class Cluster(RuleBasedStateMachine):
 
     @invariant()
     def no_index_is_held_twice(self):
-        arriving = {move.copy for move in self.state.moves.values() if not move.stop_first}
+        arriving = {move.replacement for move in self.state.moves.values() if not move.stop_first}
         holders = Counter(
             (alloc.job, alloc.index, alloc.canary)
             for alloc in self.state.allocs.values()

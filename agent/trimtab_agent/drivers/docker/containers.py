@@ -15,7 +15,7 @@ from docker.errors import NotFound
 from trimtab_agent.core.driver import Exit, Run, TaskError, TaskKey
 from trimtab_agent.core.records import Endpoint
 from trimtab_agent.drivers.docker.engine import PAUSE, Client, Engine, Json, Refused
-from trimtab_shared.model.allocation import Footprint
+from trimtab_shared.model.allocation import Reservation
 from trimtab_shared.model.task import LogConfig
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class RunLabel(msgspec.Struct, frozen=True):
     """What an agent that has lost its records needs to take a container over. Only add fields."""
 
     number: int
-    footprint: Footprint
+    footprint: Reservation
     task_dir: str
     logs: LogConfig
     port_map: dict[str, int] = {}

@@ -16,7 +16,7 @@ from trimtab_agent.drivers.raw_exec.command import Surroundings, config_of, find
 from trimtab_agent.drivers.raw_exec.keeper import LIFELINE, STATUS, plan_keeper, read_status
 from trimtab_agent.drivers.raw_exec.processes import Sweeper, measure
 from trimtab_agent.logs.pipes import KINDS, Destination, make_pipes, open_for_task, start_pumps
-from trimtab_shared.model.allocation import Footprint
+from trimtab_shared.model.allocation import Reservation
 
 _RECORD = "run.json"
 _SIGNALLED = 128  # a shell reports death by a signal as this plus the signal's number
@@ -30,7 +30,7 @@ class RunRecord(msgspec.Struct, frozen=True):
     task: str
     number: int
     started_at: int
-    footprint: Footprint
+    footprint: Reservation
     keeper: int
     network_of: int = 0
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from trimtab_server.api.views.base import Json, Records, timestamp
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.records.job import Evaluation, Shortfall
+from trimtab_server.state.records.job import Evaluation, PlacementFailure
 from trimtab_shared.model.job import Job
 
 
@@ -55,11 +55,11 @@ def followup_json(records: Records, alloc: Allocation, due: int) -> Json:
     return eval_json(records, evaluation) | {"WaitUntil": timestamp(due)}
 
 
-def failures_json(spec: Job, unplaced: Mapping[str, Shortfall]) -> Json | None:
+def failures_json(spec: Job, unplaced: Mapping[str, PlacementFailure]) -> Json | None:
     return {name: _metrics(spec, short) for name, short in unplaced.items()} or None
 
 
-def _metrics(spec: Job, short: Shortfall) -> Json:
+def _metrics(spec: Job, short: PlacementFailure) -> Json:
     available = sum(short.available.values())
     return {
         "NodePool": spec.node_pool,

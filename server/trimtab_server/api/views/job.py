@@ -73,7 +73,7 @@ def summary_json(state: State, job: JobRecord) -> Json:
 
 
 def _group_summary(state: State, job: JobRecord, group: str) -> Json:
-    tally = state.copies(job.key, group).tally_since(job.create_index)
+    tally = state.allocs_of_group(job.key, group).tally_since(job.create_index)
     return {
         "Queued": job.unplaced[group].count if group in job.unplaced else 0,
         "Starting": tally["pending"],

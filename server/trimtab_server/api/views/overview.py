@@ -15,10 +15,10 @@ def node_bar(state: State, node: Node, jobs: Container[int], phases: Mapping[int
     """`Shares` counts like allocations together: [job's key, phase, count, MHz each, MB each]."""
     shares: Counter[tuple[int, str, int, int]] = Counter()
     for alloc in state.allocs.of(node.key).values():
-        if alloc.takes_room and alloc.job in jobs:
+        if alloc.reserves_resources and alloc.job in jobs:
             size = state.profile(alloc).size
             shares[alloc.job, phases.get(alloc.key, alloc.status), size.cpu, size.memory] += 1
-    used_cpu, cpu, used_memory, memory = state.fleet.room.load(state.fleet.rows[node.key])
+    used_cpu, cpu, used_memory, memory = state.fleet.resources.load(state.fleet.rows[node.key])
     return {
         "ID": node.id,
         "Name": node.name,
@@ -49,12 +49,14 @@ def job_line(state: State, job: JobRecord) -> Json:
         "Running": sum(tally["running"] for tally in tallies),
         "Starting": sum(tally["pending"] for tally in tallies),
         "Unplaced": sum(short.count for short in job.unplaced.values()),
-        "Trouble": "; ".join([*(s.summary for s in job.unplaced.values()), *job.stuck.values()]),
+        "Trouble": "; ".join(
+            [*(s.summary for s in job.unplaced.values()), *job.drain_blockers.values()]
+        ),
     }
 
 
 def move_line(state: State, move: Move) -> Json:
-    source, copy = state.allocs[move.source], state.allocs[move.copy]
+    source, copy = state.allocs[move.source], state.allocs[move.replacement]
     return {
         "SourceID": source.id,
         "CopyID": copy.id,

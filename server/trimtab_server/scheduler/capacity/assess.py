@@ -6,57 +6,57 @@ from trimtab_server.scheduler.capacity.grow import Growth, grow
 from trimtab_server.scheduler.capacity.shrink import Spare, shrink
 from trimtab_server.scheduler.placement import moves
 from trimtab_server.scheduler.schedule import schedule
-from trimtab_server.state.changes import stop, touch
+from trimtab_server.state.changes import stop, update_allocation
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.capacity import INSTANCE_KEY, Capacity, ClassCapacity, RemovableNode
 from trimtab_shared.model.node import NodeInfo
 
 
-def assess(draft: Draft) -> Capacity:
-    state = draft.state
+def assess(txn: Transaction) -> Capacity:
+    state = txn.state
     index = state.index
-    draft.random.seed(0)  # so that one state has one answer
-    _look_ahead(draft)
+    txn.random.seed(0)  # so that one state has one answer
+    _look_ahead(txn)
 
-    before = draft.savepoint()
-    growth = grow(draft)
-    draft.roll_back(before)
+    before = txn.savepoint()
+    growth = grow(txn)
+    txn.roll_back(before)
     growing = {_labels(info) for info in growth.added}
     candidates = [node for node in _staying(state) if _labels(node.info) not in growing]
-    spare = shrink(draft, candidates)
-    draft.roll_back(before)
+    spare = shrink(txn, candidates)
+    txn.roll_back(before)
     return Capacity(
         needed=len(growth.added),
         classes=_classes(state, growth, spare),
         removable=tuple(map(_removable, spare)),
         unplaceable=tuple(growth.unplaceable),
         index=index,
-        time=draft.now,
+        time=txn.now,
     )
 
 
-def _look_ahead(draft: Draft) -> None:
+def _look_ahead(txn: Transaction) -> None:
     """End the moves in flight and the drains: work with nowhere to go needs a node already."""
-    state = draft.state
+    state = txn.state
     # The server may not have had time for every job that has changed.
     unscheduled = {each.job for each in state.evals.values() if each.status == "pending"}
     if state.scheduler.pause_eval_broker:
         unscheduled = set(state.jobs)
         resumed = state.settings.from_api | {"pause_eval_broker": False}
-        draft.update(state.settings, from_api=resumed)
+        txn.update(state.settings, from_api=resumed)
     for move in list(state.moves.values()):
-        if replacement := state.allocs.get(move.copy):
-            touch(draft, replacement, ready=True, healthy=True)
-        moves.end(draft, move, "done")
+        if replacement := state.allocs.get(move.replacement):
+            update_allocation(txn, replacement, ready=True, healthy=True)
+        moves.end(txn, move, "done")
     for node in sorted(state.draining):
         for alloc in list(state.allocs.of(node).values()):
             profile = state.profile(alloc)
             runs_on = profile.spec.runs_to_completion and profile.mobility == "never"
-            if alloc.wanted and not runs_on and not profile.spec.runs_everywhere:
-                stop(draft, alloc, "its node is draining", shuns_node=True)
-    schedule(draft, unscheduled)
+            if alloc.wanted and not runs_on and not profile.spec.is_system_or_sysbatch:
+                stop(txn, alloc, "its node is draining", avoid_node=True)
+    schedule(txn, unscheduled)
 
 
 def _staying(state: State) -> list[Node]:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from trimtab_server.scheduler.capacity.kinds import Kinds, Sample, add_twin
 from trimtab_server.scheduler.schedule import schedule
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.node import Node, kind_of
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.capacity import Unplaceable
 from trimtab_shared.model.node import NodeInfo
 
@@ -26,27 +26,27 @@ class Growth(NamedTuple):
     unplaceable: list[Unplaceable]
 
 
-def grow(draft: Draft) -> Growth:
-    state = draft.state
+def grow(txn: Transaction) -> Growth:
+    state = txn.state
     if not _demand(state):
         return Growth([], [])
     # A sysbatch job has its share of a new node only for a while, so new nodes do not get it.
-    sysbatch = {k for k in state.everywhere if state.current(state.jobs[k]).spec.type != "system"}
-    state.everywhere -= sysbatch
+    sysbatch = {k for k in state.system_jobs if state.current(state.jobs[k]).spec.type != "system"}
+    state.system_jobs -= sysbatch
     try:
-        return _Grower(draft).run()
+        return _Grower(txn).run()
     finally:
-        state.everywhere |= sysbatch
+        state.system_jobs |= sysbatch
 
 
 class _Grower:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        self._state = state = draft.state
+    def __init__(self, txn: Transaction) -> None:
+        self._txn = txn
+        self._state = state = txn.state
         # Nodes join one by one, and waiting work fills each as it comes.
         packing = state.settings.from_api | {"scheduler_algorithm": "binpack"}
-        draft.update(state.settings, from_api=packing)
-        self._kinds = Kinds(draft)
+        txn.update(state.settings, from_api=packing)
+        self._kinds = Kinds(txn)
         self._options: dict[Profile, tuple[Sample, ...]] = {}
         self._added: list[NodeInfo] = []
         self._jobs_at_first = {key: state.jobs[key] for key in state.waiting}
@@ -54,7 +54,9 @@ class _Grower:
     def run(self) -> Growth:
         # Told before the copies come, on which system jobs may not fit either.
         first = _demand(self._state).items()
-        hopeless = [self._unplaceable(p, count) for p, count in first if p.spec.runs_everywhere]
+        hopeless = [
+            self._unplaceable(p, count) for p, count in first if p.spec.is_system_or_sysbatch
+        ]
         for _ in range(MOST_ROUNDS):
             by_options: dict[tuple[Sample, ...], dict[Profile, int]] = defaultdict(dict)
             for profile, count in _demand(self._state).items():
@@ -68,12 +70,12 @@ class _Grower:
         hopeless += [
             self._unplaceable(profile, count)
             for profile, count in _demand(self._state).items()
-            if not profile.spec.runs_everywhere and not self._options_of(profile)
+            if not profile.spec.is_system_or_sysbatch and not self._options_of(profile)
         ]
         return Growth(self._added, hopeless)
 
     def _options_of(self, profile: Profile) -> tuple[Sample, ...]:
-        if profile.spec.runs_everywhere:
+        if profile.spec.is_system_or_sysbatch:
             return ()
         if profile not in self._options:
             evals = self._state.evals.of(profile.job).values()
@@ -90,17 +92,17 @@ class _Grower:
 
     def _try(self, samples: list[Sample], wanted: Demand) -> None:
         """Add as many nodes as `wanted` needs at the least. If that is no help, it never is."""
-        draft, state = self._draft, self._state
+        txn, state = self._txn, self._state
         sizes = self._kinds.sizes + Counter(map(kind_of, self._added))
-        before, missing = draft.savepoint(), _missing(state)
+        before, missing = txn.savepoint(), _missing(state)
         twins: dict[int, Sample] = {}
         for _ in range(min(_fewest_nodes(wanted, samples), MOST_NODES - len(self._added))):
             sample = min(samples, key=lambda each: (sizes[each.kind], each.kind))
             sizes[sample.kind] += 1
-            twins[add_twin(draft, state.nodes[sample.node].info).key] = sample
-        schedule(draft, since=before.steps)
+            twins[add_twin(txn, state.nodes[sample.node].info).key] = sample
+        schedule(txn, since=before.steps)
         if _missing(state) >= missing:
-            draft.roll_back(before)
+            txn.roll_back(before)
             tried = set(twins.values())
             for profile in wanted:
                 self._options[profile] = tuple(s for s in self._options[profile] if s not in tried)
@@ -109,13 +111,13 @@ class _Grower:
             if _is_used(state, twin := state.nodes[key]):
                 self._added.append(twin.info)
             else:
-                draft.update(twin, eligible=False)
+                txn.update(twin, eligible=False)
 
     def _unplaceable(self, profile: Profile, count: int) -> Unplaceable:
         spec, name = profile.spec, profile.group.name
         why = (
             "it must fit on nodes that are there already"
-            if spec.runs_everywhere
+            if spec.is_system_or_sysbatch
             else "no new node of a known kind would take it"
         )
         # In terms of the real nodes, unless it began to wait only when the copies came.
@@ -136,7 +138,7 @@ def _demand(state: State) -> Demand:
     for key in sorted(state.waiting):
         job = state.jobs[key]
         profiles = state.current(job).profiles
-        claimed = Counter(claim.group for claim in state.claims.of(key).values())
+        claimed = Counter(claim.group for claim in state.holds.of(key).values())
         for name, shortfall in job.unplaced.items():
             if name in profiles and shortfall.count > claimed[name]:
                 demand[profiles[name]] = shortfall.count - claimed[name]
@@ -145,7 +147,7 @@ def _demand(state: State) -> Demand:
 
 def _missing(state: State) -> int:
     """A system job that fits on no node of a kind misses one more copy with each that is added."""
-    return sum(n for profile, n in _demand(state).items() if not profile.spec.runs_everywhere)
+    return sum(n for profile, n in _demand(state).items() if not profile.spec.is_system_or_sysbatch)
 
 
 def _fewest_nodes(wanted: Demand, samples: list[Sample]) -> int:
@@ -172,4 +174,4 @@ def _shares(profile: Profile, room: list[int]) -> Iterator[tuple[Hashable, float
 
 def _is_used(state: State, node: Node) -> bool:
     allocs = state.allocs.of(node.key).values()
-    return any(not state.profile(alloc).spec.runs_everywhere for alloc in allocs)
+    return any(not state.profile(alloc).spec.is_system_or_sysbatch for alloc in allocs)

@@ -9,10 +9,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from trimtab_server.scheduler.placement.node_filters import eligibility
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.node import Kind, Node, kind_of
-from trimtab_server.state.room import Ints
+from trimtab_server.state.resources import Ints
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.capacity import INSTANCE_KEY
 from trimtab_shared.model.node import NodeInfo
 
@@ -26,13 +26,13 @@ class Sample(NamedTuple):
 
 
 class Kinds:
-    def __init__(self, draft: Draft) -> None:
-        self._state = state = draft.state
+    def __init__(self, txn: Transaction) -> None:
+        self._state = state = txn.state
         # The newest first, for they are most like the next. Stand-ins for those that are gone last.
         present = [node for _, node in sorted(state.nodes.items(), reverse=True) if not node.left]
         departed = self._departed(present)
         self.sizes = Counter(kind_of(node.info) for node in present)
-        self._nodes = present + [add_twin(draft, info, eligible=False) for _, info in departed]
+        self._nodes = present + [add_twin(txn, info, eligible=False) for _, info in departed]
         numbers: dict[Kind, int] = {}
         kinds = [numbers.setdefault(kind_of(node.info), len(numbers)) for node in self._nodes]
         self._kinds = np.array(kinds, np.int64)
@@ -83,8 +83,8 @@ class Kinds:
 
     def _room_beside_system_jobs(self) -> Ints:
         state = self._state
-        room = state.fleet.room.capacity.copy()
-        versions = (state.current(state.jobs[job]) for job in state.everywhere)
+        room = state.fleet.resources.capacity.copy()
+        versions = (state.current(state.jobs[job]) for job in state.system_jobs)
         for version in sorted(versions, key=lambda each: (-each.spec.priority, each.job)):
             for profile in () if version.stopped else version.profiles.values():
                 size = np.array(profile.size)[:, np.newaxis]
@@ -93,9 +93,9 @@ class Kinds:
         return room
 
 
-def add_twin(draft: Draft, info: NodeInfo, *, eligible: bool = True) -> Node:
+def add_twin(txn: Transaction, info: NodeInfo, *, eligible: bool = True) -> Node:
     """A new node like this one, but for its identity and for meta that was applied by hand."""
-    key = draft.new_key()
+    key = txn.new_key()
 
     def own(values: dict[str, str]) -> dict[str, str]:
         return {
@@ -105,9 +105,9 @@ def add_twin(draft: Draft, info: NodeInfo, *, eligible: bool = True) -> Node:
 
     twin = replace(
         info,
-        id=draft.new_id(),
+        id=txn.new_id(),
         name=f"{info.name}-{key}",
         attributes=own(info.attributes),
         meta=own(info.meta),
     )
-    return draft.add(Node(key=key, info=twin, eligible=eligible))
+    return txn.add(Node(key=key, info=twin, eligible=eligible))

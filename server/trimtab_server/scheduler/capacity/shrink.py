@@ -10,10 +10,10 @@ from trimtab_server.scheduler.placement.ranking import Ranking
 from trimtab_server.scheduler.placement.reschedule import reschedule_time
 from trimtab_server.state.changes import stop
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import Transaction
 
 # These bound the time that one answer takes: the allocations on the nodes of one set, and on those
 # of all trials together. A large cluster is told to shrink in several steps.
@@ -26,18 +26,18 @@ class Spare(NamedTuple):
     tenants: list[Allocation]  # the work that would have to move
 
 
-def shrink(draft: Draft, candidates: Iterable[Node]) -> list[Spare]:
+def shrink(txn: Transaction, candidates: Iterable[Node]) -> list[Spare]:
     """Nodes that can all be drained together, cheapest first."""
-    state = draft.state
+    state = txn.state
     # Room is about to be asked for, by moves that have not started or by work on silent nodes.
-    if state.claims or any(state.nodes[key].spared for key in state.down):
+    if state.holds or any(state.nodes[key].replacement_deferred for key in state.down):
         return []
     movable = [spare for node in candidates if (spare := _as_spare(state, node))]
     movable.sort(key=lambda spare: _price(state, spare))
     empty = [spare for spare in movable if not spare.tenants]
     for spare in empty:
-        draft.update(spare.node, eligible=False)
-    return empty + _search(draft, movable[len(empty) :])
+        txn.update(spare.node, eligible=False)
+    return empty + _search(txn, movable[len(empty) :])
 
 
 def _as_spare(state: State, node: Node) -> Spare | None:
@@ -62,7 +62,7 @@ def _price(state: State, spare: Spare) -> tuple[int, ...]:
     return len(sizes), bulk, spare.node.eligible, -spare.node.key
 
 
-def _search(draft: Draft, rest: list[Spare]) -> list[Spare]:
+def _search(txn: Transaction, rest: list[Spare]) -> list[Spare]:
     """Take them in runs that double while they succeed, and halve until one node is to blame."""
     chosen: list[Spare] = []
     step, tried = 1, 0
@@ -71,7 +71,7 @@ def _search(draft: Draft, rest: list[Spare]) -> list[Spare]:
         moves = sum(len(spare.tenants) for spare in trial)
         allowed = moves <= MOST_MOVES or len(trial) == 1
         tried += moves
-        if allowed and _can_drain(draft, trial):
+        if allowed and _can_drain(txn, trial):
             chosen, rest, step = trial, rest[step:], 2 * step
         elif step > 1:
             step //= 2
@@ -80,29 +80,29 @@ def _search(draft: Draft, rest: list[Spare]) -> list[Spare]:
     return chosen
 
 
-def _can_drain(draft: Draft, spares: list[Spare]) -> bool:
-    state, before = draft.state, draft.savepoint()
+def _can_drain(txn: Transaction, spares: list[Spare]) -> bool:
+    state, before = txn.state, txn.savepoint()
     groups: dict[Profile, list[Allocation]] = defaultdict(list)
     for node, tenants in spares:
-        draft.update(node, eligible=False)
+        txn.update(node, eligible=False)
         for alloc in tenants:
             groups[state.profile(alloc)].append(alloc)
     # In the order in which the scheduler would take them.
     order = sorted(groups, key=lambda profile: (-profile.spec.priority, profile.job))
-    placed = all(_place_again(draft, profile, groups[profile]) for profile in order)
-    draft.roll_back(before)
+    placed = all(_place_again(txn, profile, groups[profile]) for profile in order)
+    txn.roll_back(before)
     return placed
 
 
-def _place_again(draft: Draft, profile: Profile, allocs: list[Allocation]) -> bool:
-    fleet = draft.state.fleet
-    ranking, allocator = Ranking(draft, profile), Allocator(draft, profile)
-    barred = rows_in_backoff(draft, profile, profile.job)
+def _place_again(txn: Transaction, profile: Profile, allocs: list[Allocation]) -> bool:
+    fleet = txn.state.fleet
+    ranking, allocator = Ranking(txn, profile), Allocator(txn, profile)
+    barred = rows_in_backoff(txn, profile, profile.job)
     for alloc in allocs:
-        stop(draft, alloc, "its node is removed")
+        stop(txn, alloc, "its node is removed")
         ranking.count(fleet.rows[alloc.node], -1)
         row = ranking.best(barred)
-        if row is None or (ports := bind_ports(ranking.fit, row, draft.random)) is None:
+        if row is None or (ports := bind_ports(ranking.fit, row, txn.random)) is None:
             return False
         allocator.create(fleet.node(row).key, alloc.index, ports, "node-drain")
         ranking.count(row, 1)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from trimtab_server.scheduler.explain.why import why
 from trimtab_server.scheduler.placement.moves import describe
 from trimtab_server.scheduler.schedule import schedule
-from trimtab_server.state.draft import Draft, net_changes
 from trimtab_server.state.records.allocation import Allocation, Move
-from trimtab_server.state.records.job import Shortfall
+from trimtab_server.state.records.job import PlacementFailure
+from trimtab_server.state.transaction import Transaction, net_changes
 from trimtab_shared.model.advice import MoveInfo, Why
 from trimtab_shared.model.job import Job
 
@@ -26,32 +26,30 @@ class GroupChanges(NamedTuple):
 
 class Preview(NamedTuple):
     groups: dict[str, GroupChanges]
-    unplaced: dict[str, Shortfall]
+    unplaced: dict[str, PlacementFailure]
     victims: list[Allocation]
     moves: list[MoveInfo]
     why: Why | None
 
 
-def preview(draft: Draft, spec: Job) -> Preview:
-    state = draft.state
+def preview(txn: Transaction, spec: Job) -> Preview:
+    state = txn.state
     if state.scheduler.pause_eval_broker:
-        draft.update(
-            state.settings, from_api=state.settings.from_api | {"pause_eval_broker": False}
-        )
+        txn.update(state.settings, from_api=state.settings.from_api | {"pause_eval_broker": False})
     job = state.jobs.find((spec.namespace, spec.id))
     assert job is not None
     before = {alloc.key: alloc for alloc in state.allocs_of_job(job.key)}
-    schedule(draft, [job.key])
+    schedule(txn, [job.key])
     job = state.jobs[job.key]
-    changed = [new for _, new in net_changes(draft.steps)]
+    changed = [new for _, new in net_changes(txn.steps)]
     victims = [
         a
         for a in changed
-        if isinstance(a, Allocation) and a.evicted_by and a.modify_time == draft.now
+        if isinstance(a, Allocation) and a.evicted_by and a.modify_time == txn.now
     ]
     counts: dict[str, Counter[str]] = defaultdict(Counter, {g.name: Counter() for g in spec.groups})
     for alloc in state.allocs_of_job(job.key):
-        if kind := _what_happens(draft, before.get(alloc.key), alloc, job.version):
+        if kind := _what_happens(txn, before.get(alloc.key), alloc, job.version):
             counts[alloc.group][kind] += 1
     for victim in victims:
         if (evictor := state.allocs.find(victim.evicted_by)) and evictor.job == job.key:
@@ -63,17 +61,17 @@ def preview(draft: Draft, spec: Job) -> Preview:
         groups={name: GroupChanges(**count) for name, count in counts.items()},
         unplaced=job.unplaced,
         victims=victims,
-        moves=[_describe(draft, move) for move in changed if isinstance(move, Move)],
-        why=why(draft, job.key) if job.unplaced else None,
+        moves=[_describe(txn, move) for move in changed if isinstance(move, Move)],
+        why=why(txn, job.key) if job.unplaced else None,
     )
 
 
-def _what_happens(draft: Draft, old: Allocation | None, new: Allocation, version: int) -> str:
+def _what_happens(txn: Transaction, old: Allocation | None, new: Allocation, version: int) -> str:
     """A rolling update is shown whole, though only its first step is taken at once."""
     if old is None:
-        previous = draft.state.allocs.find(new.previous)
-        replaces = previous and previous.modify_index == draft.index and not previous.gone
-        if new.canary and not draft.state.profile(new).spec.runs_everywhere:
+        previous = txn.state.allocs.find(new.previous)
+        replaces = previous and previous.modify_index == txn.index and not previous.gone
+        if new.canary and not txn.state.profile(new).spec.is_system_or_sysbatch:
             return "canary"
         return "migrate" if new.move_reason else "" if replaces else "place"
     if not old.wanted:
@@ -85,8 +83,8 @@ def _what_happens(draft: Draft, old: Allocation | None, new: Allocation, version
     return "ignore" if new.version == version else "destructive"
 
 
-def _describe(draft: Draft, move: Move) -> MoveInfo:
-    state = draft.state
-    source, copy = state.allocs[move.source], state.allocs[move.copy]
+def _describe(txn: Transaction, move: Move) -> MoveInfo:
+    state = txn.state
+    source, copy = state.allocs[move.source], state.allocs[move.replacement]
     ends = state.nodes[source.node], state.nodes[copy.node]
     return describe(state.profile(source).spec, source, *ends, move.reason, move.detail)

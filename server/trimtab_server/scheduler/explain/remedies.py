@@ -13,12 +13,12 @@ from trimtab_server.scheduler.placement.preempt import PRIORITY_GAP
 from trimtab_server.scheduler.placement.ranking import live_fit
 from trimtab_server.scheduler.schedule import schedule
 from trimtab_server.state.changes import add_version
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.records.node import Node
-from trimtab_server.state.room import CPU, MEMORY
+from trimtab_server.state.resources import CPU, MEMORY
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.job import Job
 from trimtab_shared.model.placement import Constraint
 
@@ -31,31 +31,31 @@ class Idea(NamedTuple):
     change: Callable[[], object]
 
 
-def remedies(draft: Draft, job: JobRecord, profile: Profile) -> Iterator[str]:
-    state, name = draft.state, profile.group.name
-    served = _served(draft, job.key, name)
-    for idea in list(_ideas(draft, profile)):
-        before = draft.savepoint()
+def remedies(txn: Transaction, job: JobRecord, profile: Profile) -> Iterator[str]:
+    state, name = txn.state, profile.group.name
+    served = _served(txn, job.key, name)
+    for idea in list(_ideas(txn, profile)):
+        before = txn.savepoint()
         idea.change()
-        schedule(draft, [job.key], since=before.steps)
-        gained = _served(draft, job.key, name) - served
+        schedule(txn, [job.key], since=before.steps)
+        gained = _served(txn, job.key, name) - served
         evicted = Counter(
             state.jobs[new.job].id
-            for old, new in draft.steps[before.steps :]
+            for old, new in txn.steps[before.steps :]
             if isinstance(old, Allocation)
             and isinstance(new, Allocation)
             and new.evicted_by != old.evicted_by
         )
-        draft.roll_back(before)
+        txn.roll_back(before)
         if gained > 0:
             yield idea.text + _effect(gained, evicted, draining=name not in job.unplaced)
 
 
-def _served(draft: Draft, job: int, group: str) -> int:
+def _served(txn: Transaction, job: int, group: str) -> int:
     """A measure that rises by one for each copy that gets a place, a claim to one, or a move."""
-    state = draft.state
+    state = txn.state
     record = state.jobs[job]
-    claims = sum(claim.group == group for claim in state.claims.of(job).values())
+    claims = sum(claim.group == group for claim in state.holds.of(job).values())
     moves = sum(m.group == group and m.reason == "drain" for m in state.moves.of(job).values())
     shortfall = record.unplaced.get(group)
     # A system job that no node suits lacks no particular number of copies.
@@ -68,13 +68,13 @@ def _effect(gained: int, evicted: Counter[str], *, draining: bool) -> str:
     return f", {' and '.join(victims)} would be evicted and {effect}" if victims else f", {effect}"
 
 
-def _ideas(draft: Draft, profile: Profile) -> Iterator[Idea]:
-    state, spec = draft.state, profile.spec
-    revise = partial(partial, add_version, draft)
+def _ideas(txn: Transaction, profile: Profile) -> Iterator[Idea]:
+    state, spec = txn.state, profile.spec
+    revise = partial(partial, add_version, txn)
     if not state.scheduler.preempts(spec.type):
         key = f"preemption_config.{spec.type}_scheduler_enabled"
         turn_on = partial(
-            draft.update, state.settings, from_api=state.settings.from_api | {key: True}
+            txn.update, state.settings, from_api=state.settings.from_api | {key: True}
         )
         yield Idea(f"preemption is off for {spec.type} jobs; with it on", turn_on)
     else:
@@ -88,42 +88,42 @@ def _ideas(draft: Draft, profile: Profile) -> Iterator[Idea]:
         )
         for priority in raised[:1]:
             yield Idea(f"with priority {priority}", revise(replace(spec, priority=priority)))
-    yield from _node_ideas(draft, profile)
+    yield from _node_ideas(txn, profile)
     for constraint in islice(dict.fromkeys(profile.constraints), 2 * IDEAS_OF_A_KIND):
         relaxed = _without(spec, profile.group.name, constraint)
         yield Idea(f"without the constraint {format_constraint(constraint)}", revise(relaxed))
     if spec.datacenters != ("*",):
         yield Idea('with datacenters = ["*"]', revise(replace(spec, datacenters=("*",))))
-    yield from _smaller(draft, profile)
+    yield from _smaller(txn, profile)
 
 
-def _node_ideas(draft: Draft, profile: Profile) -> Iterator[Idea]:
-    fleet = draft.state.fleet
-    fit = live_fit(draft.state, profile)
-    large = (fit.size <= fleet.room.capacity.T).all(axis=1)
+def _node_ideas(txn: Transaction, profile: Profile) -> Iterator[Idea]:
+    fleet = txn.state.fleet
+    fit = live_fit(txn.state, profile)
+    large = (fit.size <= fleet.resources.capacity.T).all(axis=1)
     nodes = [node for _, node in fleet.among(fit.can_start & large)]
     closed = (n for n in nodes if n.status == "ready" and not n.eligible and n.drain is None)
     for node in islice(closed, IDEAS_OF_A_KIND):
-        yield Idea(f"with {node.name} eligible", partial(draft.update, node, eligible=True))
+        yield Idea(f"with {node.name} eligible", partial(txn.update, node, eligible=True))
     for node in islice((node for node in nodes if node.orphans), IDEAS_OF_A_KIND):
         yield Idea(
-            f"with the orphans on {node.name} stopped", partial(draft.update, node, orphans=())
+            f"with the orphans on {node.name} stopped", partial(txn.update, node, orphans=())
         )
     kinds = {(node.info.node_class, node.info.datacenter): node for node in nodes}
     for (node_class, datacenter), node in islice(kinds.items(), IDEAS_OF_A_KIND):
         kind = f"of class {node_class}" if node_class else f"like {node.name}"
-        yield Idea(f"with one more node {kind} in {datacenter}", partial(_add_twin, draft, node))
+        yield Idea(f"with one more node {kind} in {datacenter}", partial(_add_twin, txn, node))
 
 
-def _add_twin(draft: Draft, node: Node) -> None:
-    info = replace(node.info, id=draft.new_id(), name=f"another {node.name}", meta=node.meta)
-    draft.add(Node(key=draft.new_key(), info=info))
+def _add_twin(txn: Transaction, node: Node) -> None:
+    info = replace(node.info, id=txn.new_id(), name=f"another {node.name}", meta=node.meta)
+    txn.add(Node(key=txn.new_key(), info=info))
 
 
-def _smaller(draft: Draft, profile: Profile) -> Iterator[Idea]:
+def _smaller(txn: Transaction, profile: Profile) -> Iterator[Idea]:
     """Shrink the largest task until the group fits the node with the most left."""
-    spec, group, room = profile.spec, profile.group, draft.state.fleet.room
-    usable = live_fit(draft.state, profile).usable
+    spec, group, room = profile.spec, profile.group, txn.state.fleet.resources
+    usable = live_fit(txn.state, profile).usable
     for dimension, field, unit in ((MEMORY, "memory_mb", "memory"), (CPU, "cpu", "cpu")):
         free = room.capacity[dimension] - room.used[dimension]
         excess = profile.size[dimension] - int(free.max(initial=0, where=usable))
@@ -133,7 +133,7 @@ def _smaller(draft: Draft, profile: Profile) -> Iterator[Idea]:
             smaller = replace(task, resources=replace(task.resources, **{field: amount}))
             tasks = tuple(smaller if other is task else other for other in group.tasks)
             groups = tuple(replace(g, tasks=tasks) if g is group else g for g in spec.groups)
-            change = partial(add_version, draft, replace(spec, groups=groups))
+            change = partial(add_version, txn, replace(spec, groups=groups))
             yield Idea(f"with {unit} = {amount} for task {task.name}", change)
 
 

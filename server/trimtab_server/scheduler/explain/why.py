@@ -10,82 +10,88 @@ from trimtab_server.scheduler.placement.ranking import is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
 from trimtab_server.scheduler.reconcile.drain import holdup
 from trimtab_server.scheduler.schedule import SHORT_QUEUE
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.errors import NotFound
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.advice import GroupWhy, NodeVerdict, Why
 from trimtab_shared.model.base import SECOND
 
 NOTES_SHOWN = 20
 
 
-def why(draft: Draft, job_key: int, node: Node | None = None) -> Why:
+def why(txn: Transaction, job_key: int, node: Node | None = None) -> Why:
     """It tries remedies on the transaction, and undoes them."""
-    if (job := draft.state.jobs.get(job_key)) is None:
+    if (job := txn.state.jobs.get(job_key)) is None:
         raise NotFound("job not found")
-    profiles = draft.state.current(job).profiles.values()
-    groups = tuple(_why_group(draft, job, profile, node) for profile in profiles)
+    profiles = txn.state.current(job).profiles.values()
+    groups = tuple(_why_group(txn, job, profile, node) for profile in profiles)
     return Why(job_id=job.id, namespace=job.namespace, groups=groups)
 
 
-def _why_group(draft: Draft, job: JobRecord, profile: Profile, node: Node | None) -> GroupWhy:
-    state, name = draft.state, profile.group.name
+def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | None) -> GroupWhy:
+    state, name = txn.state, profile.group.name
     fit, shortfall = live_fit(state, profile), job.unplaced.get(name)
-    if shortfall and not profile.spec.runs_everywhere and len(state.waiting) > SHORT_QUEUE:
+    if shortfall and not profile.spec.is_system_or_sysbatch and len(state.waiting) > SHORT_QUEUE:
         shortfall = fit.failure(state, shortfall.count)  # what is stored dates from its last try
     owners = [
-        alloc for _, alloc in sorted(state.copies(job.key, name).items()) if alloc.desired == "run"
+        alloc
+        for _, alloc in sorted(state.allocs_of_group(job.key, name).items())
+        if alloc.desired == "run"
     ]
     live = [
         a
         for a in owners
         if not a.canary and a.status != "lost" and not needs_rescheduling(state, a)
     ]
-    placed = len({a.node if profile.spec.runs_everywhere else a.index for a in live})
+    placed = len({a.node if profile.spec.is_system_or_sysbatch else a.index for a in live})
     unplaced = shortfall.count if shortfall else 0
-    notes = [note for alloc in owners if (note := _note(draft, fit, alloc))]
+    notes = [note for alloc in owners if (note := _note(txn, fit, alloc))]
     if len(notes) > NOTES_SHOWN:
         notes[NOTES_SHOWN:] = [f"and {len(notes) - NOTES_SHOWN} more"]
     if state.scheduler.pause_eval_broker:
         notes.insert(0, "nothing is scheduled while pause_eval_broker is on")
     return GroupWhy(
         group=name,
-        wanted=placed + unplaced if profile.spec.runs_everywhere else profile.group.count,
+        wanted=placed + unplaced if profile.spec.is_system_or_sysbatch else profile.group.count,
         placed=placed,
         unplaced=unplaced,
         reason=shortfall.reason if shortfall else "",
-        summary=shortfall.summary if shortfall else _summary(draft, job, name, bool(notes)),
-        nodes=tuple(_verdicts(draft, fit, owners, node)),
-        remedies=tuple(remedies(draft, job, profile)) if shortfall or name in job.stuck else (),
+        summary=shortfall.summary if shortfall else _summary(txn, job, name, bool(notes)),
+        nodes=tuple(_verdicts(txn, fit, owners, node)),
+        remedies=tuple(remedies(txn, job, profile))
+        if shortfall or name in job.drain_blockers
+        else (),
         notes=tuple(notes),
     )
 
 
-def _summary(draft: Draft, job: JobRecord, group: str, has_notes: bool) -> str:
-    version = draft.state.current(job)
+def _summary(txn: Transaction, job: JobRecord, group: str, has_notes: bool) -> str:
+    version = txn.state.current(job)
     if version.stopped:
         return "the job is stopped"
     if version.spec.is_template:
         return "the job runs only through the children that it launches"
-    if (evaluation := draft.state.evals.latest(job.key)) and evaluation.status == "pending":
+    if (evaluation := txn.state.evals.latest(job.key)) and evaluation.status == "pending":
         return "it waits for its turn to be scheduled"
-    if group in job.stuck:
-        return f"a drain is waiting: {job.stuck[group]}"
+    if group in job.drain_blockers:
+        return f"a drain is waiting: {job.drain_blockers[group]}"
     return "nothing is waiting for room" if has_notes else "everything is placed"
 
 
 def _verdicts(
-    draft: Draft, fit: Fit, owners: list[Allocation], only: Node | None
+    txn: Transaction, fit: Fit, owners: list[Allocation], only: Node | None
 ) -> Iterator[NodeVerdict]:
-    state, profile = draft.state, fit.profile
+    state, profile = txn.state, fit.profile
     settled = {
-        a.node for a in owners if profile.spec.runs_everywhere and a.version == profile.version
+        a.node
+        for a in owners
+        if profile.spec.is_system_or_sysbatch and a.version == profile.version
     }
     claimed = {
-        c.node for c in state.claims.of(profile.job).values() if c.group == profile.group.name
+        c.node for c in state.holds.of(profile.job).values() if c.group == profile.group.name
     }
     alike: dict[NodeRefusal, list[str]] = defaultdict(list)
     for row, node in state.fleet.among(state.fleet.present):
@@ -101,28 +107,28 @@ def _verdicts(
         yield NodeVerdict(nodes=tuple(sorted(names)), reason=reason, detail=detail)
 
 
-def _note(draft: Draft, fit: Fit, alloc: Allocation) -> str:
-    state = draft.state
+def _note(txn: Transaction, fit: Fit, alloc: Allocation) -> str:
+    state = txn.state
     node = state.nodes[alloc.node]
     name = f"{state.name_of(alloc)} on {node.name}"
     if needs_rescheduling(state, alloc):
         time = reschedule_time(state, alloc)
         if time is None:
             return f"{name} has failed, and its reschedule block allows no more attempts"
-        wait = -(-(time - draft.now) // SECOND)
+        wait = -(-(time - txn.now) // SECOND)
         return f"{name} has failed, and is rescheduled in {wait} s" if wait > 0 else ""
     if not is_counted(alloc):
         return ""
-    if alloc.silent:
+    if alloc.unreachable:
         return f"{name} is {alloc.status}: its node is silent"
     if alloc.held:
         return f"{name} waits for its predecessor to exit"
-    if node.drain is not None and not fit.profile.spec.runs_everywhere:
+    if node.drain is not None and not fit.profile.spec.is_system_or_sysbatch:
         return f"{name} holds up a drain: {holdup(state, alloc)}"
     row = state.fleet.rows[node.key]
     if alloc.version == fit.profile.version and not fit.suits[row]:
         broken = fit.refusal(state, row)
-        stays = why_it_stays(draft, alloc.job, alloc.group)
+        stays = why_it_stays(txn, alloc.job, alloc.group)
         if not stays and not fit.with_capacity().any():
             stays = "no other node can take it"
         fate = f"it stays because {stays}" if stays else "the next rebalance moves it"

@@ -8,9 +8,9 @@ from trimtab_server.scheduler.placement.node_filters import reserved_ports
 from trimtab_server.scheduler.placement.usage_filters import address_of
 from trimtab_server.state.changes import evaluate
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.allocation import BoundPort, HealthRule
 from trimtab_shared.model.policy import MigratePolicy, UpdatePolicy
 
@@ -28,7 +28,7 @@ def bind_ports(fit: Fit, row: int, random: Random) -> tuple[BoundPort, ...] | No
     ports = fit.static_ports(row) if fit.profile.static_ports else ()
     if not requests:
         return ports
-    node, taken = fit.fleet.node(row), fit.fleet.room.ports[row]
+    node, taken = fit.fleet.node(row), fit.fleet.resources.ports[row]
     low, span = (
         node.info.min_dynamic_port,
         node.info.max_dynamic_port - node.info.min_dynamic_port + 1,
@@ -50,8 +50,8 @@ def bind_ports(fit: Fit, row: int, random: Random) -> tuple[BoundPort, ...] | No
 class Allocator:
     """Makes allocations that share a profile, an evaluation and a health rule."""
 
-    def __init__(self, draft: Draft, profile: Profile, deployment: int = 0) -> None:
-        self._draft = draft
+    def __init__(self, txn: Transaction, profile: Profile, deployment: int = 0) -> None:
+        self._txn = txn
         self._profile = profile
         self._deployment = deployment
         self._eval_id = ""
@@ -68,19 +68,19 @@ class Allocator:
         **fields: Any,
     ) -> Allocation:
         """One with a predecessor starts out held: see `slots.release_held`."""
-        draft, profile = self._draft, self._profile
-        self._eval_id = self._eval_id or evaluate(draft, profile.job, trigger).id
+        txn, profile = self._txn, self._profile
+        self._eval_id = self._eval_id or evaluate(txn, profile.job, trigger).id
         if previous is not None:
             keeps_disk = profile.keeps_disk and not fields.get("canary")
-            inherits = _disk_to_inherit(draft.state, profile, previous, node) if keeps_disk else ""
+            inherits = _disk_to_inherit(txn.state, profile, previous, node) if keeps_disk else ""
             lineage = {"previous": previous.id, "moved_at": previous.moved_at, "inherits": inherits}
             fields = {"held": True} | lineage | fields
         if "id" not in fields:
-            fields["id"] = draft.new_id()
+            fields["id"] = txn.new_id()
         fields.setdefault("health", self._health)
-        return draft.add(
+        return txn.add(
             Allocation(
-                key=draft.new_key(),
+                key=txn.new_key(),
                 job=profile.job,
                 version=profile.version,
                 group=profile.group.name,
@@ -89,9 +89,9 @@ class Allocator:
                 ports=ports,
                 eval_id=self._eval_id,
                 deployment=self._deployment,
-                oversubscribe=draft.state.scheduler.memory_oversubscription_enabled,
-                create_time=draft.now,
-                modify_time=draft.now,
+                oversubscribe=txn.state.scheduler.memory_oversubscription_enabled,
+                create_time=txn.now,
+                modify_time=txn.now,
                 **fields,
             )
         )
@@ -109,6 +109,6 @@ def _disk_to_inherit(state: State, profile: Profile, previous: Allocation, node:
             else ""
         )
     reachable = previous.node == node or (
-        profile.group.ephemeral_disk.migrate and not previous.silent
+        profile.group.ephemeral_disk.migrate and not previous.unreachable
     )
     return previous.id if reachable else ""

@@ -14,7 +14,7 @@ from trimtab_server.scheduler.placement.preferences import Preferences
 from trimtab_server.state.attributes import DATACENTER
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.room import Floats, Ints, Mask, Room
+from trimtab_server.state.resources import Floats, Ints, Mask, ResourceTable
 
 # Load is scaled to stay under this, so that it only breaks ties between whole allocations.
 _LOAD_CEILING = 0.999
@@ -48,7 +48,7 @@ class GroupCost:
         profile: Profile,
         suits: Mask,
         rows: list[int],
-        load: Room,
+        load: ResourceTable,
         binpack: bool,
     ) -> None:
         """`rows` has the node of each allocation. `load` is read afresh for each question."""

@@ -33,7 +33,7 @@ class Deficit:
         self._forced = [each for each in candidates if conflicts and _binds(each, conflicts)]
         gone = [*self._forced, *leaving]
         self._frees_ports = sum(_binds(each, conflicts) for each in gone) >= len(conflicts)
-        free = fit.fleet.room.free(row)
+        free = fit.fleet.resources.free(row)
         lack = (
             (dimension, need - free[dimension] - sum(each.profile.size[dimension] for each in gone))
             for dimension, need in enumerate(fit.size)

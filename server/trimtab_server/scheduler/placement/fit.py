@@ -17,8 +17,8 @@ from trimtab_server.state.attributes import DATACENTER
 from trimtab_server.state.cluster import State
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.records.job import Shortfall
-from trimtab_server.state.room import Mask
+from trimtab_server.state.records.job import PlacementFailure
+from trimtab_server.state.resources import Mask
 from trimtab_shared.model.allocation import BoundPort
 
 
@@ -71,7 +71,7 @@ class Fit:
             PortFilter(fleet, port) for port, _ in profile.static_ports if not port.ignore_collision
         ]
         self._capacity: list[Filter] = [
-            ResourceFilter(fleet.room, dimension, need)
+            ResourceFilter(fleet.resources, dimension, need)
             for dimension, need in enumerate(self.size)
             if need
         ]
@@ -95,7 +95,7 @@ class Fit:
     def large_enough(self) -> Mask:
         """The usable nodes that would have the capacity if they were empty."""
         mask = self.usable.copy()
-        for need, capacity in zip(self.size, self.fleet.room.capacity, strict=True):
+        for need, capacity in zip(self.size, self.fleet.resources.capacity, strict=True):
             mask &= capacity >= need
         return mask
 
@@ -141,7 +141,9 @@ class Fit:
         details = "; ".join(each.explain(state, row) for each in failed)
         return NodeRefusal(failed[0].reason, details) if failed else None
 
-    def failure(self, state: State, count: int, rows: Sequence[int] | None = None) -> Shortfall:
+    def failure(
+        self, state: State, count: int, rows: Sequence[int] | None = None
+    ) -> PlacementFailure:
         """Why `count` allocations have no place. Each open node, or each of `rows`, is counted
         under the first filter that rules it out."""
         fleet = self.fleet
@@ -165,7 +167,7 @@ class Fit:
                         reason, most = each.reason, number * (counts is exhausted)
                     left ^= failing
         name = self.profile.group.name
-        if held := {c.node for c in state.claims.of(self.profile.job).values() if c.group == name}:
+        if held := {c.node for c in state.holds.of(self.profile.job).values() if c.group == name}:
             reason, phrases = "making_room", [f"moves are making room on {_nodes(len(held))}"]
         elif left.any():
             # The dynamic range is full of static ports, or its data ties it to a full node.
@@ -173,7 +175,7 @@ class Fit:
         closed = (
             "every node is down, draining or ineligible" if state.nodes else "there are no nodes"
         )
-        return Shortfall(
+        return PlacementFailure(
             count=count,
             reason=reason,
             summary="; ".join(reversed(phrases)) or closed,

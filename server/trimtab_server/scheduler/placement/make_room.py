@@ -14,11 +14,11 @@ from trimtab_server.scheduler.placement.move_policy import rows_in_backoff, why_
 from trimtab_server.scheduler.placement.node_search import Prospects, least_harmful
 from trimtab_server.scheduler.placement.ranking import Ranking, charge_for_scan
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.reclaimable import DIMENSIONS
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.room import CPU, MEMORY, Ints, Mask
+from trimtab_server.state.resources import CPU, MEMORY, Ints, Mask
+from trimtab_server.state.transaction import Transaction
 
 # The key of the timer that has waiting work try to make room again. No record has it.
 RETRY_TIMER = -1
@@ -45,32 +45,32 @@ class _Movable(NamedTuple):
     receivable: Ints  # the free capacity of all the nodes that could take one of them
 
 
-def move_prospects(draft: Draft, fit: Fit, among: Mask) -> Prospects:
+def move_prospects(txn: Transaction, fit: Fit, among: Mask) -> Prospects:
     """How few moves could free each of these nodes, by resources alone."""
-    state, spec = draft.state, fit.profile.spec
+    state, spec = txn.state, fit.profile.spec
     priority = np.inf if spec.type == "system" else spec.priority
-    movable = state.remembered(("movable", priority), partial(_movable, draft, priority))
-    charge_for_scan(draft)
+    movable = state.remembered(("movable", priority), partial(_movable, txn, priority))
+    charge_for_scan(txn)
     size = np.array(fit.size)[:, np.newaxis]
-    lack = np.where(size > 0, size - state.fleet.room.free_by_row(), 0)
+    lack = np.where(size > 0, size - state.fleet.resources.free_by_row(), 0)
     to_move = np.maximum(lack - movable.leaving, 0)
     possible = among & ((lack <= movable.total) & (to_move <= movable.receivable)).all(axis=0)
     share = (to_move / np.maximum(movable.largest, 1)).max(axis=0, initial=0)
     return Prospects(np.where(possible, np.ceil(share), np.inf), np.zeros(len(among)))
 
 
-def most_after_moves(draft: Draft) -> Ints:
+def most_after_moves(txn: Transaction) -> Ints:
     """A column: no node could offer more than this, whatever were moved."""
-    movable = draft.state.remembered(("movable", np.inf), partial(_movable, draft, np.inf))
-    available = draft.state.fleet.room.free_by_row() + movable.total
+    movable = txn.state.remembered(("movable", np.inf), partial(_movable, txn, np.inf))
+    available = txn.state.fleet.resources.free_by_row() + movable.total
     most: Ints = available.max(axis=1, initial=0, keepdims=True)
     return most
 
 
 class RoomMaker:
-    def __init__(self, draft: Draft, ranking: Ranking) -> None:
-        self._draft = draft
-        self._state = draft.state
+    def __init__(self, txn: Transaction, ranking: Ranking) -> None:
+        self._txn = txn
+        self._state = txn.state
         self._ranking = ranking
         self._profile = ranking.fit.profile
         self._movable: dict[Profile, bool] = {}
@@ -83,39 +83,41 @@ class RoomMaker:
 
         `replaced` stops only when the moves are over, so none of them can have its capacity.
         """
-        draft, fit = self._draft, self._ranking.fit
-        self._give_up_at = draft.effort + SEARCH_EFFORT
+        txn, fit = self._txn, self._ranking.fit
+        self._give_up_at = txn.effort + SEARCH_EFFORT
         solve = partial(self._solve, replaced)
         if only is not None:
             return solved[1] if (solved := solve(only)) else None
-        prospects = move_prospects(draft, fit, fit.usable)
-        return least_harmful(draft, self._ranking, prospects, solve, excluded, SEARCH_EFFORT)
+        prospects = move_prospects(txn, fit, fit.usable)
+        return least_harmful(txn, self._ranking, prospects, solve, excluded, SEARCH_EFFORT)
 
     def _deficit(self, row: int) -> Deficit:
         state = self._state
         candidates, leaving = [], []
         allocs = state.allocs.of(state.fleet.node(row).key).values()
-        self._draft.effort += 20 + 4 * len(allocs)
+        self._txn.effort += 20 + 4 * len(allocs)
         for alloc in allocs:
-            if alloc.takes_room and not alloc.silent:
+            if alloc.reserves_resources and not alloc.unreachable:
                 candidate = Candidate(alloc, state.profile(alloc))
                 moves = state.moves.of(alloc.job).values()
                 if any(move.source == alloc.key for move in moves):
                     leaving.append(candidate)
-                elif self._may_move(candidate.profile) and all(m.copy != alloc.key for m in moves):
+                elif self._may_move(candidate.profile) and all(
+                    m.replacement != alloc.key for m in moves
+                ):
                     candidates.append(candidate)
         return Deficit(self._ranking.fit, row, candidates, leaving)
 
     def _may_move(self, other: Profile) -> bool:
         if other not in self._movable:
             state, own = self._state, self._profile
-            self._draft.effort += 10 + len(state.copies(other.job, other.group.name)) // 2
+            self._txn.effort += 10 + len(state.allocs_of_group(other.job, other.group.name)) // 2
             self._movable[other] = (
                 (own.spec.type == "system" or other.spec.priority <= own.spec.priority)
                 and (other.job, other.group.name) != (own.job, own.group.name)
                 and other.mobility != "never"
                 and bool(_fit_somewhere(state, np.array(other.size)[:, np.newaxis])[0])
-                and not why_it_stays(self._draft, other.job, other.group.name, RETRY_TIMER)
+                and not why_it_stays(self._txn, other.job, other.group.name, RETRY_TIMER)
             )
         return self._movable[other]
 
@@ -126,63 +128,61 @@ class RoomMaker:
             for candidates in islice(deficit.sets(), SETS_TRIED):
                 if (relocations := self._destinations(row, candidates, rankings)) is not None:
                     solution = len(relocations), RoomPlan(row, relocations)
-                if solution or self._draft.effort > self._give_up_at:
+                if solution or self._txn.effort > self._give_up_at:
                     break
-        self._draft.effort += 4 * deficit.sets_examined
+        self._txn.effort += 4 * deficit.sets_examined
         return solution
 
     @contextmanager
     def _still_running(self, alloc: Allocation | None) -> Iterator[None]:
-        before = self._draft.savepoint()
+        before = self._txn.savepoint()
         if alloc is not None:
-            self._draft.update(alloc, keeps_room=True)
+            self._txn.update(alloc, keeps_reservation=True)
         yield
-        self._draft.roll_back(before)
+        self._txn.roll_back(before)
 
     def _destinations(
         self, row: int, candidates: list[Candidate], rankings: dict[Profile, Ranking]
     ) -> list[Relocation] | None:
         """A place for each, all at once; the largest choose first. Nothing stays reserved."""
-        room, found = self._state.fleet.room, list[Relocation]()
+        room, found = self._state.fleet.resources, list[Relocation]()
         try:
             for candidate in sorted(candidates, key=lambda each: each.profile.size, reverse=True):
                 profile = candidate.profile
                 if (ranking := rankings.get(profile)) is None:
-                    ranking = rankings[profile] = Ranking(self._draft, profile)
+                    ranking = rankings[profile] = Ranking(self._txn, profile)
                 else:
                     ranking.rescore_all()
                 ranking.count(row, -1)
-                destination = ranking.best(
-                    {row, *rows_in_backoff(self._draft, profile, RETRY_TIMER)}
-                )
+                destination = ranking.best({row, *rows_in_backoff(self._txn, profile, RETRY_TIMER)})
                 ranking.count(row if destination is None else destination, 1)
                 if destination is None:
                     return None
-                room.take(destination, profile.size, ranking.fit.static_ports(destination))
+                room.reserve(destination, profile.size, ranking.fit.static_ports(destination))
                 found.append(Relocation(candidate, destination))
             return found
         finally:
             for (_, profile), destination in found:
                 ranking = rankings[profile]
-                room.give(destination, profile.size, ranking.fit.static_ports(destination))
+                room.release(destination, profile.size, ranking.fit.static_ports(destination))
                 ranking.count(destination, -1)
                 ranking.count(row, 1)
 
 
-def _movable(draft: Draft, priority: float) -> _Movable:
-    state, fleet = draft.state, draft.state.fleet
+def _movable(txn: Transaction, priority: float) -> _Movable:
+    state, fleet = txn.state, txn.state.fleet
     rows, counts, sizes = fleet.movable.up_to(priority)
-    draft.effort += 100 + len(fleet) // 10 + len(rows) // 10 + 3 * len(state.moves)
+    txn.effort += 100 + len(fleet) // 10 + len(rows) // 10 + 3 * len(state.moves)
     can_go = _fit_somewhere(state, sizes)
     rows, counts, sizes = rows[can_go], counts[can_go], sizes[:, can_go]
     total, leaving, largest = np.zeros((3, DIMENSIONS, len(fleet)), np.int64)
     for move in state.moves.values():
-        if (source := state.allocs.get(move.source)) and source.takes_room:
+        if (source := state.allocs.get(move.source)) and source.reserves_resources:
             leaving[:, fleet.rows[source.node]] += state.profile(source).size
     for dimension in range(DIMENSIONS):
         np.add.at(total[dimension], rows, sizes[dimension] * counts)
         np.maximum.at(largest[dimension], rows, sizes[dimension])
-    free = np.maximum(fleet.room.free_by_row(), 0)
+    free = np.maximum(fleet.resources.free_by_row(), 0)
     smallest = sizes.min(axis=1, initial=np.iinfo(np.int64).max, keepdims=True)
     receivers = fleet.open & (free >= smallest).all(axis=0)
     return _Movable(
@@ -194,7 +194,7 @@ def _fit_somewhere(state: State, sizes: Ints) -> Mask:
     """For each column of `sizes`, whether some open node has the CPU and the memory for it."""
 
     def by_free_cpu() -> tuple[Ints, Ints]:
-        free = np.maximum(state.fleet.room.free_by_row()[: MEMORY + 1, state.fleet.open], 0)
+        free = np.maximum(state.fleet.resources.free_by_row()[: MEMORY + 1, state.fleet.open], 0)
         cpu, memory = free[:, free[CPU].argsort()]
         # The most memory on any node with at least this much CPU. No node is past the last.
         return cpu, np.append(np.maximum.accumulate(memory[::-1])[::-1], -1)

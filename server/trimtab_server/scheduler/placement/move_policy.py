@@ -2,9 +2,9 @@
 
 from trimtab_server.scheduler.placement.ranking import is_counted
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Backoff
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import HOUR, SECOND
 
 FIRST_BACKOFF = 30 * SECOND
@@ -13,16 +13,16 @@ LONGEST_BACKOFF = HOUR
 NOT_HEALTHY = "not all of its allocations are healthy and up to date"
 
 
-def why_it_stays(draft: Draft, job: int, group: str, timer: int = 0) -> str:
+def why_it_stays(txn: Transaction, job: int, group: str, timer: int = 0) -> str:
     """What keeps rebalancing and making room from moving a group; empty if nothing does.
 
     The timer with the key `timer` is set for the end of a backoff that holds the group.
     """
-    state = draft.state
-    arriving = {move.copy for move in state.moves.of(job).values()}
+    state = txn.state
+    arriving = {move.replacement for move in state.moves.of(job).values()}
     allocs = [
         alloc
-        for alloc in state.copies(job, group).values()
+        for alloc in state.allocs_of_group(job, group).values()
         if alloc.desired == "run"
         and (alloc.status in ("running", "failed") or is_counted(alloc))
         and alloc.key not in arriving
@@ -41,7 +41,7 @@ def why_it_stays(draft: Draft, job: int, group: str, timer: int = 0) -> str:
             return NOT_HEALTHY
     if profile.mobility == "stop_first" and len(allocs) + len(arriving) < 2:
         return "it must stop before it starts elsewhere, and has no other allocation"
-    if wait := backoff_left(draft, profile, timer):
+    if wait := backoff_left(txn, profile, timer):
         return f"a move failed; the next try is in {-(-wait // SECOND)} s"
     return ""
 
@@ -59,25 +59,25 @@ def moves_allowed(state: State, profile: Profile) -> int:
             alloc.deployment == deployment.key
             and alloc.healthy is None
             and alloc.wanted
-            and not alloc.silent
+            and not alloc.unreachable
             and alloc.node not in state.draining
-            for alloc in state.copies(profile.job, name).values()
+            for alloc in state.allocs_of_group(profile.job, name).values()
         )
     return profile.migrate.max_parallel - in_flight
 
 
-def cluster_moves_allowed(draft: Draft) -> int:
+def cluster_moves_allowed(txn: Transaction) -> int:
     """How many more moves `rebalance.max_parallel` allows. Drains are outside it."""
-    in_flight = sum(move.reason != "drain" for move in draft.state.moves.values())
-    return draft.settings.rebalance.max_parallel - in_flight
+    in_flight = sum(move.reason != "drain" for move in txn.state.moves.values())
+    return txn.settings.rebalance.max_parallel - in_flight
 
 
-def may_start(draft: Draft, profile: Profile) -> bool:
+def may_start(txn: Transaction, profile: Profile) -> bool:
     """Whether the budgets let rebalancing or making room start a move of this group."""
-    state = draft.state
-    if cluster_moves_allowed(draft) < 1 or moves_allowed(state, profile) < 1:
+    state = txn.state
+    if cluster_moves_allowed(txn) < 1 or moves_allowed(state, profile) < 1:
         return False
-    allocs = state.copies(profile.job, profile.group.name).values()
+    allocs = state.allocs_of_group(profile.job, profile.group.name).values()
     healthy = (alloc.wanted and alloc.ready and alloc.healthy is not None for alloc in allocs)
     return profile.mobility == "start_first" or sum(healthy) >= 2
 
@@ -86,22 +86,22 @@ def backoff_ends(backoff: Backoff) -> int:
     return backoff.failed_at + _doubled(backoff.failures)
 
 
-def rows_in_backoff(draft: Draft, profile: Profile, timer: int) -> set[int]:
+def rows_in_backoff(txn: Transaction, profile: Profile, timer: int) -> set[int]:
     """The nodes to which the group's last move failed, not long enough ago."""
-    backoffs = _backoffs(draft.state, profile)
-    rows = draft.state.fleet.rows
-    return {rows[b.node] for b in backoffs if not draft.due(timer, backoff_ends(b))}
+    backoffs = _backoffs(txn.state, profile)
+    rows = txn.state.fleet.rows
+    return {rows[b.node] for b in backoffs if not txn.due(timer, backoff_ends(b))}
 
 
-def backoff_left(draft: Draft, profile: Profile, timer: int) -> int:
+def backoff_left(txn: Transaction, profile: Profile, timer: int) -> int:
     """How long the group must wait before it moves to any node; 0 if it need not.
 
     A group that fails on one node after another must not try them all in quick succession.
     """
-    if not (backoffs := _backoffs(draft.state, profile)):
+    if not (backoffs := _backoffs(txn.state, profile)):
         return 0
     end = max(backoff.failed_at for backoff in backoffs) + _doubled(len(backoffs))
-    return 0 if draft.due(timer, end) else end - draft.now
+    return 0 if txn.due(timer, end) else end - txn.now
 
 
 def _backoffs(state: State, profile: Profile) -> list[Backoff]:

@@ -5,9 +5,8 @@ the copy is held until its source has exited, and the source's room is kept in c
 """
 
 from trimtab_server.scheduler.placement.allocate import Allocator, health_rule
-from trimtab_server.state.changes import note, stop, touch
+from trimtab_server.state.changes import add_node_event, stop, update_allocation
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft, EndedMove
 from trimtab_server.state.records.allocation import (
     Allocation,
     Backoff,
@@ -17,13 +16,14 @@ from trimtab_server.state.records.allocation import (
 )
 from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import EndedMove, Transaction
 from trimtab_shared.model.advice import MoveInfo
 from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.job import Job
 
 
 def start(
-    draft: Draft,
+    txn: Transaction,
     source: Allocation,
     destination: int,
     ports: tuple[BoundPort, ...],
@@ -31,77 +31,77 @@ def start(
     detail: str,
     copy_id: str = "",
 ) -> Move:
-    state = draft.state
+    state = txn.state
     profile, origin = state.profile(source), state.nodes[source.node]
     stop_first = profile.mobility != "start_first"
-    copy = Allocator(draft, profile).create(
+    copy = Allocator(txn, profile).create(
         destination,
         source.index,
         ports,
         "node-drain" if reason == "drain" else "rebalance",
         source,
-        id=copy_id or draft.new_id(),
+        id=copy_id or txn.new_id(),
         health=health_rule(profile, profile.migrate),
         move_reason=f"{reason}: {detail}",
-        moved_at=draft.now,
+        moved_at=txn.now,
     )
     if stop_first:
-        stop(draft, source, _moved_to(state, copy), keeps_room=not source.held, next=copy.id)
+        stop(txn, source, _moved_to(state, copy), keeps_reservation=not source.held, next=copy.id)
         if source.held:  # it never ran, so there is nothing to go back to and the move is over
-            draft.due(source.job, draft.now + 1)
+            txn.due(source.job, txn.now + 1)
     if profile.mobility == "never":
         warning = f"Warning: {state.name_of(source)} is moved although {profile.why_immobile}"
-        note(draft, origin, "Drain", warning)
-    return draft.add(
+        add_node_event(txn, origin, "Drain", warning)
+    return txn.add(
         Move(
-            key=draft.new_key(),
+            key=txn.new_key(),
             job=source.job,
             group=source.group,
             source=source.key,
-            copy=copy.key,
+            replacement=copy.key,
             reason=reason,
             detail=detail,
             stop_first=stop_first,
             source_was_ready=source.ready,
-            started=draft.now,
+            started=txn.now,
         )
     )
 
 
-def advance(draft: Draft, job: JobRecord) -> None:
-    for _, move in sorted(draft.state.moves.of(job.key).items()):
-        if outcome := _outcome(draft, move):
-            end(draft, move, outcome)
+def advance(txn: Transaction, job: JobRecord) -> None:
+    for _, move in sorted(txn.state.moves.of(job.key).items()):
+        if outcome := _outcome(txn, move):
+            end(txn, move, outcome)
 
 
-def end(draft: Draft, move: Move, outcome: MoveOutcome) -> None:
-    state = draft.state
-    source, copy = state.allocs.get(move.source), state.allocs.get(move.copy)
-    draft.delete(move)
-    draft.ended_moves.append(EndedMove(move, outcome))
-    way_back = source is not None and _is_open_to_return(draft, source)
-    if source is not None and source.keeps_room:
-        source = touch(draft, source, keeps_room=False)
+def end(txn: Transaction, move: Move, outcome: MoveOutcome) -> None:
+    state = txn.state
+    source, copy = state.allocs.get(move.source), state.allocs.get(move.replacement)
+    txn.delete(move)
+    txn.ended_moves.append(EndedMove(move, outcome))
+    way_back = source is not None and _is_open_to_return(txn, source)
+    if source is not None and source.keeps_reservation:
+        source = update_allocation(txn, source, keeps_reservation=False)
     if source is None or copy is None:
         return
     if outcome == "done":
         if source.desired == "run":
-            stop(draft, source, _moved_to(state, copy))
-        touch(draft, source, next=copy.id)
+            stop(txn, source, _moved_to(state, copy))
+        update_allocation(txn, source, next=copy.id)
         backoff = state.backoffs.find((move.job, move.group, copy.node))
         if backoff is not None and copy.healthy:
-            draft.delete(backoff)
+            txn.delete(backoff)
         return
     if outcome == "failed":
-        _back_off(draft, move, source, copy)
+        _back_off(txn, move, source, copy)
     if not move.stop_first:
-        _abandon(draft, copy, f"the move {_PAST[outcome]}; its source runs on", source)
+        _abandon(txn, copy, f"the move {_PAST[outcome]}; its source runs on", source)
     # A copy that was stopped on purpose leaves an empty slot, to be filled like any other.
     elif way_back and copy.desired == "run":
-        back = Allocator(draft, state.profile(copy)).create(
+        back = Allocator(txn, state.profile(copy)).create(
             source.node, source.index, source.ports, "rebalance", source
         )
-        _abandon(draft, copy, f"the move {_PAST[outcome]}; it goes back", back)
+        _abandon(txn, copy, f"the move {_PAST[outcome]}; it goes back", back)
 
 
 def describe(
@@ -122,9 +122,9 @@ def describe(
 _PAST = {"failed": "failed", "cancelled": "was cancelled"}
 
 
-def _outcome(draft: Draft, move: Move) -> MoveOutcome | None:
-    state = draft.state
-    source, copy = state.allocs.get(move.source), state.allocs.get(move.copy)
+def _outcome(txn: Transaction, move: Move) -> MoveOutcome | None:
+    state = txn.state
+    source, copy = state.allocs.get(move.source), state.allocs.get(move.replacement)
     if source is None or copy is None:  # its node was purged
         return "done" if copy else "cancelled"
     profile = state.profile(copy)
@@ -138,12 +138,12 @@ def _outcome(draft: Draft, move: Move) -> MoveOutcome | None:
         return "done" if move.stop_first and not copy.held else "cancelled"
     if (batch and copy.status == "complete") or (copy.healthy and copy.ready):
         return "done"
-    if copy.ended or (copy.healthy is not None and not copy.silent):
+    if copy.ended or (copy.healthy is not None and not copy.unreachable):
         return "failed"
     if copy.status == "running" and not move.source_was_ready and not source.ready:
         return "done"  # a broken source has no availability to lose, and its copy may never be well
     if move.stop_first:
-        return None if _is_open_to_return(draft, source) else "done"
+        return None if _is_open_to_return(txn, source) else "done"
     current = state.current(state.jobs[move.job])
     newer = current.profiles.get(move.group) if current.key > move.key else None
     pointless = (
@@ -154,27 +154,27 @@ def _outcome(draft: Draft, move: Move) -> MoveOutcome | None:
     return "cancelled" if pointless else None
 
 
-def _is_open_to_return(draft: Draft, source: Allocation) -> bool:
-    return source.keeps_room and source.node not in draft.state.down
+def _is_open_to_return(txn: Transaction, source: Allocation) -> bool:
+    return source.keeps_reservation and source.node not in txn.state.down
 
 
-def _abandon(draft: Draft, copy: Allocation, reason: str, successor: Allocation) -> None:
+def _abandon(txn: Transaction, copy: Allocation, reason: str, successor: Allocation) -> None:
     if copy.desired == "run":
-        stop(draft, copy, reason)
-    touch(draft, copy, next=successor.id)
+        stop(txn, copy, reason)
+    update_allocation(txn, copy, next=successor.id)
 
 
-def _back_off(draft: Draft, move: Move, source: Allocation, copy: Allocation) -> None:
-    state = draft.state
+def _back_off(txn: Transaction, move: Move, source: Allocation, copy: Allocation) -> None:
+    state = txn.state
     if backoff := state.backoffs.find((move.job, move.group, copy.node)):
-        draft.update(backoff, failures=backoff.failures + 1, failed_at=draft.now)
+        txn.update(backoff, failures=backoff.failures + 1, failed_at=txn.now)
     else:
-        key, job, group = draft.new_key(), move.job, move.group
-        draft.add(
-            Backoff(key=key, job=job, group=group, node=copy.node, failures=1, failed_at=draft.now)
+        key, job, group = txn.new_key(), move.job, move.group
+        txn.add(
+            Backoff(key=key, job=job, group=group, node=copy.node, failures=1, failed_at=txn.now)
         )
-    for claim in [c for c in state.claims.values() if c.node == source.node and not c.failed]:
-        draft.update(claim, failed=True)
+    for claim in [c for c in state.holds.values() if c.node == source.node and not c.failed]:
+        txn.update(claim, failed=True)
 
 
 def _moved_to(state: State, copy: Allocation) -> str:

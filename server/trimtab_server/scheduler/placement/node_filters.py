@@ -13,7 +13,7 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.node import Node
-from trimtab_server.state.room import Mask
+from trimtab_server.state.resources import Mask
 from trimtab_shared.model.network import Port
 from trimtab_shared.model.placement import Affinity, Constraint
 from trimtab_shared.operators import holds

@@ -7,8 +7,8 @@ import numpy as np
 
 from trimtab_server.scheduler.placement.cost import Cost
 from trimtab_server.scheduler.placement.ranking import Ranking, charge_for_scan
-from trimtab_server.state.draft import Draft
-from trimtab_server.state.room import Floats
+from trimtab_server.state.resources import Floats
+from trimtab_server.state.transaction import Transaction
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class Prospects(NamedTuple):
 
 
 def least_harmful(
-    draft: Draft,
+    txn: Transaction,
     ranking: Ranking,
     prospects: Prospects,
     solve: Callable[[int], tuple[float, T] | None],
@@ -41,10 +41,10 @@ def least_harmful(
     rows = allowed.nonzero()[0]
     if not len(rows):
         return None
-    charge_for_scan(draft)
+    charge_for_scan(txn)
     keys = [*ranking.cost.sort_keys(allowed), prospects.expected[rows], prospects.least_harm[rows]]
     best: tuple[tuple[float, Cost], T] | None = None
-    alternatives, give_up_at = ALTERNATIVES, draft.effort + most_effort
+    alternatives, give_up_at = ALTERNATIVES, txn.effort + most_effort
     for row in rows[np.lexsort(keys)].tolist():
         cost = ranking.cost.of_adding(row)
         could_win = best is None or (prospects.least_harm[row], cost) < best[0]
@@ -52,6 +52,6 @@ def least_harmful(
         if solved and (best is None or (solved[0], cost) < best[0]):
             best = (solved[0], cost), solved[1]
         alternatives -= best is not None
-        if alternatives < 0 or draft.effort > give_up_at:
+        if alternatives < 0 or txn.effort > give_up_at:
             break
     return best[1] if best else None

@@ -14,12 +14,12 @@ from trimtab_server.scheduler.placement.move_policy import may_start, rows_in_ba
 from trimtab_server.scheduler.placement.preempt import Eviction, Evictor, fits_after_evictions
 from trimtab_server.scheduler.placement.ranking import Ranking, is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import failures_after
-from trimtab_server.state.changes import evaluate, stop, touch
-from trimtab_server.state.draft import Draft
+from trimtab_server.state.changes import evaluate, stop, update_allocation
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.records.allocation import Allocation, Claim
+from trimtab_server.state.records.allocation import Allocation, CapacityHold
 from trimtab_server.state.records.job import JobRecord
-from trimtab_server.state.room import Mask
+from trimtab_server.state.resources import Mask
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.base import SECOND
 
@@ -51,34 +51,34 @@ class Placer:
     """Places the requests of one group version, one after another."""
 
     def __init__(
-        self, draft: Draft, profile: Profile, refusals: Refusals, deployment: int = 0
+        self, txn: Transaction, profile: Profile, refusals: Refusals, deployment: int = 0
     ) -> None:
-        self._draft = draft
-        self._state = draft.state
+        self._txn = txn
+        self._state = txn.state
         self._profile = profile
         self._refusals = refusals
-        self._is_system = profile.spec.runs_everywhere
-        self._allocator = Allocator(draft, profile, deployment)
-        self.ranking = Ranking(draft, profile)
+        self._is_system = profile.spec.is_system_or_sysbatch
+        self._allocator = Allocator(txn, profile, deployment)
+        self.ranking = Ranking(txn, profile)
         self._cluster_is_full = False  # a request that any node could have served has failed
         self._hopeless: Mask | None = None  # for a system job, once a request has failed
 
-    def place(self, request: PlacementRequest, hold: Claim | None = None) -> bool:
+    def place(self, request: PlacementRequest, hold: CapacityHold | None = None) -> bool:
         """True if it has a place now. If not, it may hold capacity that moves are freeing."""
         if hold is None and request.kind == "fill" and self._is_certain_to_fail(request):
             return False
-        draft, excluded = self._draft, self._excluded(request)
+        txn, excluded = self._txn, self._excluded(request)
         while True:
-            before, vacated = draft.savepoint(), self._vacate(request, hold)
+            before, vacated = txn.savepoint(), self._vacate(request, hold)
             row = self._free_row(request, hold, excluded)
             found = Eviction(row, []) if row is not None else self._free_up(request, hold, excluded)
             if isinstance(found, Eviction):
-                alloc_id = draft.new_id()
+                alloc_id = txn.new_id()
                 self._evict(found, alloc_id)
-                if (ports := bind_ports(self.ranking.fit, found.row, draft.random)) is not None:
+                if (ports := bind_ports(self.ranking.fit, found.row, txn.random)) is not None:
                     self._create(request, found.row, ports, alloc_id)
                     return True
-            draft.roll_back(before)
+            txn.roll_back(before)
             for row, distinct in vacated:
                 self.ranking.count(row, 1, distinct=distinct)
             if not isinstance(found, Eviction):
@@ -91,19 +91,21 @@ class Placer:
             return self._cluster_is_full
         return self._hopeless is not None and self._hopeless[self._state.fleet.rows[request.slot]]
 
-    def _vacate(self, request: PlacementRequest, hold: Claim | None) -> list[tuple[int, bool]]:
+    def _vacate(
+        self, request: PlacementRequest, hold: CapacityHold | None
+    ) -> list[tuple[int, bool]]:
         """Stop counting what the new allocation takes the place of.
 
         Returns each one's row, and whether it had counted for `distinct_hosts`.
         """
         rows, previous, vacated = self._state.fleet.rows, request.previous, []
         if hold is not None:
-            self._draft.delete(hold)
+            self._txn.delete(hold)
             vacated.append((rows[hold.node], True))
         if previous is not None and is_counted(previous):
             if request.kind == "update":
                 number = self._state.versions[self._profile.version].number
-                stop(self._draft, previous, f"replaced by version {number} of the job")
+                stop(self._txn, previous, f"replaced by version {number} of the job")
             vacated.append((rows[previous.node], request.kind != "canary"))
         for row, distinct in vacated:
             self.ranking.count(row, -1, distinct=distinct)
@@ -112,7 +114,7 @@ class Placer:
     def _excluded(self, request: PlacementRequest) -> set[int]:
         if request.kind != "drain":
             return set()
-        return rows_in_backoff(self._draft, self._profile, self._profile.job)
+        return rows_in_backoff(self._txn, self._profile, self._profile.job)
 
     def _required_row(self, request: PlacementRequest) -> int | None:
         """The one node that will do, if only one will. It need not be eligible."""
@@ -130,7 +132,7 @@ class Placer:
         return bool(fit.can_start[row]) and row not in excluded and fit.is_distinct(row)
 
     def _free_row(
-        self, request: PlacementRequest, hold: Claim | None, excluded: set[int]
+        self, request: PlacementRequest, hold: CapacityHold | None, excluded: set[int]
     ) -> int | None:
         ranking, rows, previous = self.ranking, self._state.fleet.rows, request.previous
         if (required := self._required_row(request)) is not None:
@@ -141,17 +143,17 @@ class Placer:
         if previous is None or (old := rows[previous.node]) in excluded or not ranking.admits(old):
             return ranking.best(excluded)
         if self._profile.stateful and (
-            _stays_with_its_data(self._profile) or not previous.shuns_node
+            _stays_with_its_data(self._profile) or not previous.avoid_node
         ):
             return old
         other = ranking.best({old, *excluded})
-        if other is None or previous.shuns_node or previous.status == "failed":
+        if other is None or previous.avoid_node or previous.status == "failed":
             return old if other is None else other
         # Where it costs no more, stay where the image and the artifacts are.
         return min(old, other, key=ranking.cost.of_adding)
 
     def _free_up(
-        self, request: PlacementRequest, hold: Claim | None, excluded: set[int]
+        self, request: PlacementRequest, hold: CapacityHold | None, excluded: set[int]
     ) -> RoomPlan | Eviction | None:
         """Moves come before evictions, until they fail or take too long."""
         required = self._required_row(request)
@@ -160,7 +162,7 @@ class Placer:
         if self._cluster_is_full and required is None and hold is None:
             return None
         timed_out = hold is not None and (
-            hold.failed or self._draft.overdue(self._profile.job, hold.since + MAKE_ROOM_TIMEOUT)
+            hold.failed or self._txn.overdue(self._profile.job, hold.since + MAKE_ROOM_TIMEOUT)
         )
         if timed_out and (eviction := self._evictor.find(required, excluded)):
             return eviction
@@ -183,14 +185,14 @@ class Placer:
     def _find_moves(
         self,
         request: PlacementRequest,
-        hold: Claim | None,
+        hold: CapacityHold | None,
         required: int | None,
         excluded: set[int],
         speaks_for_class: bool,
     ) -> RoomPlan | None:
         state, demand = self._state, self._profile.demand
         replaced = request.previous if request.kind == "update" else None
-        if hold is None and not may_wait_for_moves(self._draft):
+        if hold is None and not may_wait_for_moves(self._txn):
             return None
         if speaks_for_class and demand in self._refusals.no_moves:
             return None
@@ -207,33 +209,33 @@ class Placer:
     def _hopeless_nodes(self) -> Mask:
         """Those that neither moves nor evictions can free."""
         fit = self.ranking.fit
-        by_moves = move_prospects(self._draft, fit, fit.can_start).least_harm < np.inf
+        by_moves = move_prospects(self._txn, fit, fit.can_start).least_harm < np.inf
         return ~(by_moves | fits_after_evictions(self._state, fit, fit.can_start))
 
     @cached_property
     def _room_maker(self) -> RoomMaker:
-        return RoomMaker(self._draft, self.ranking)
+        return RoomMaker(self._txn, self.ranking)
 
     @cached_property
     def _evictor(self) -> Evictor:
-        return Evictor(self._draft, self.ranking)
+        return Evictor(self._txn, self.ranking)
 
     def _evict(self, eviction: Eviction, by: str) -> None:
         spec = self._profile.spec
         for victim, _ in eviction.victims:
             reason = f'evicted by job "{spec.id}" of priority {spec.priority}, allocation {by[:8]}'
-            stop(self._draft, victim, reason, desired="evict", evicted_by=by)
-            evaluate(self._draft, victim.job, "preemption")
+            stop(self._txn, victim, reason, desired="evict", evicted_by=by)
+            evaluate(self._txn, victim.job, "preemption")
 
     def _create(
         self, request: PlacementRequest, row: int, ports: tuple[BoundPort, ...], alloc_id: str
     ) -> None:
-        draft, previous = self._draft, request.previous
+        txn, previous = self._txn, request.previous
         node = self._state.fleet.node(row).key
         if request.kind == "drain":
             assert previous is not None
             detail = f"{self._state.nodes[previous.node].name} is draining"
-            moves.start(draft, previous, node, ports, "drain", detail, alloc_id)
+            moves.start(txn, previous, node, ports, "drain", detail, alloc_id)
             # Until the move ends, its source counts against `distinct_hosts` and the like.
             if self._profile.mobility == "start_first":
                 self.ranking.fit.count(self._state.fleet.rows[previous.node], 1)
@@ -248,33 +250,35 @@ class Placer:
 
     def _mark_replaced(self, previous: Allocation, replacement: str, fields: dict[str, Any]) -> str:
         """Returns the evaluation's trigger, and adds the replacement's history to `fields`."""
-        previous = touch(self._draft, previous, next=replacement)
+        previous = update_allocation(self._txn, previous, next=replacement)
         if previous.desired != "run":
             return "queued-allocs"
-        if previous.silent:
+        if previous.unreachable:
             if previous.status == "lost":
-                stop(self._draft, previous, "its node went down")
+                stop(self._txn, previous, "its node went down")
             return "node-update"
         if previous.version == self._profile.version:
-            fields["failures"] = failures_after(self._state, previous, self._draft.now)
-        stop(self._draft, previous, "rescheduled after it ended")
+            fields["failures"] = failures_after(self._state, previous, self._txn.now)
+        stop(self._txn, previous, "rescheduled after it ended")
         return "alloc-failure"
 
-    def _wait(self, request: PlacementRequest, hold: Claim | None, plan: RoomPlan | None) -> None:
+    def _wait(
+        self, request: PlacementRequest, hold: CapacityHold | None, plan: RoomPlan | None
+    ) -> None:
         """Hold the capacity that moves will free, and start those that their budgets allow."""
-        draft, state, profile = self._draft, self._state, self._profile
+        txn, state, profile = self._txn, self._state, self._profile
         node = state.fleet.node(plan.row).key if plan else None
-        since, failed = (hold.since, hold.failed) if hold else (draft.now, False)
+        since, failed = (hold.since, hold.failed) if hold else (txn.now, False)
         if hold is not None and (hold.node != node or hold.version != profile.version):
-            draft.delete(hold)
+            txn.delete(hold)
             self.ranking.count(state.fleet.rows[hold.node], -1)
             hold = None
         if plan is None or node is None:
             return
         if hold is None:
-            draft.add(
-                Claim(
-                    key=draft.new_key(),
+            txn.add(
+                CapacityHold(
+                    key=txn.new_key(),
                     job=profile.job,
                     version=profile.version,
                     group=profile.group.name,
@@ -286,32 +290,32 @@ class Placer:
                 )
             )
             self.ranking.count(plan.row, 1)
-        draft.overdue(profile.job, since + MAKE_ROOM_TIMEOUT)
+        txn.overdue(profile.job, since + MAKE_ROOM_TIMEOUT)
         for (alloc, other), destination in plan.relocations:
-            if not may_start(draft, other):
+            if not may_start(txn, other):
                 continue
             fit = live_fit(state, other)
             fit.count(plan.row, -1)
             allowed = fit.is_distinct(destination)
-            if allowed and (ports := bind_ports(fit, destination, draft.random)) is not None:
+            if allowed and (ports := bind_ports(fit, destination, txn.random)) is not None:
                 key, detail = state.fleet.node(destination).key, f"making room for {profile.label}"
-                moves.start(draft, alloc, key, ports, "room", detail)
+                moves.start(txn, alloc, key, ports, "room", detail)
                 self.ranking.rescore(destination)
 
 
-def may_wait_for_moves(draft: Draft) -> bool:
+def may_wait_for_moves(txn: Transaction) -> bool:
     """Whether one more allocation may hold capacity while moves free it."""
-    return len(draft.state.claims) < draft.settings.rebalance.max_parallel + MOST_WAITING_FOR_MOVES
+    return len(txn.state.holds) < txn.settings.rebalance.max_parallel + MOST_WAITING_FOR_MOVES
 
 
-def only_waits_for_moves(draft: Draft, job: JobRecord) -> bool:
+def only_waits_for_moves(txn: Transaction, job: JobRecord) -> bool:
     """Whether moves are freeing a node for all that the job lacks, and it would not evict yet."""
-    holds = draft.state.claims.of(job.key).values()
+    holds = txn.state.holds.of(job.key).values()
     return (
         bool(holds)
-        and not job.stuck
+        and not job.drain_blockers
         and len(holds) >= sum(failure.count for failure in job.unplaced.values())
-        and not any(h.failed or draft.now >= h.since + MAKE_ROOM_TIMEOUT for h in holds)
+        and not any(h.failed or txn.now >= h.since + MAKE_ROOM_TIMEOUT for h in holds)
     )
 
 

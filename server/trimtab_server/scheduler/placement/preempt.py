@@ -16,10 +16,10 @@ from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.node_search import Prospects, least_harmful
 from trimtab_server.scheduler.placement.ranking import Ranking, charge_for_scan
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.reclaimable import DIMENSIONS, SYSTEM_TIER, VictimClass
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.room import Ints, Mask
+from trimtab_server.state.resources import Ints, Mask
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.job import Job
 
 PRIORITY_GAP = 10
@@ -39,7 +39,7 @@ def may_evict(spec: Job, tier: int) -> bool:
 
 def fits_after_evictions(state: State, fit: Fit, among: Mask) -> Mask:
     """Those of the nodes that have the resources, or would if all that it may evict were gone."""
-    available = state.fleet.room.free_by_row()
+    available = state.fleet.resources.free_by_row()
     for _, totals in _evictable(state, fit.profile.spec):
         available += totals[:DIMENSIONS]
     return among & _covers(available, fit)
@@ -48,7 +48,10 @@ def fits_after_evictions(state: State, fit: Fit, among: Mask) -> Mask:
 def most_after_evictions(state: State, rows: Ints, priorities: Ints, is_system: Mask) -> Ints:
     """For jobs of each of these priorities, no node of `rows` could offer more than this."""
     by_class = state.fleet.evictable.by_class()
-    amounts = [state.fleet.room.free_by_row(), *(totals[:DIMENSIONS] for _, totals in by_class)]
+    amounts = [
+        state.fleet.resources.free_by_row(),
+        *(totals[:DIMENSIONS] for _, totals in by_class),
+    ]
     available = np.cumsum([amount[:, rows] for amount in amounts], axis=0).max(axis=2, initial=0)
     tiers = np.array([victims.tier for victims, _ in by_class], np.int64)
     outranked = tiers.searchsorted(priorities - PRIORITY_GAP, side="right")
@@ -57,9 +60,9 @@ def most_after_evictions(state: State, rows: Ints, priorities: Ints, is_system: 
 
 
 class Evictor:
-    def __init__(self, draft: Draft, ranking: Ranking) -> None:
-        self._draft = draft
-        self._state = draft.state
+    def __init__(self, txn: Transaction, ranking: Ranking) -> None:
+        self._txn = txn
+        self._state = txn.state
         self._ranking = ranking
         self._spec = ranking.fit.profile.spec
 
@@ -70,24 +73,24 @@ class Evictor:
         if only is not None:
             return solved[1] if (solved := self._solve(only)) else None
         fit = self._ranking.fit
-        charge_for_scan(self._draft)
+        charge_for_scan(self._txn)
         rows = fits_after_evictions(self._state, fit, fit.usable).nonzero()[0]
         if not len(rows):
             return None
         prospects = self._prospects(rows)
-        return least_harmful(self._draft, self._ranking, prospects, self._solve, excluded)
+        return least_harmful(self._txn, self._ranking, prospects, self._solve, excluded)
 
     def _prospects(self, rows: Ints) -> Prospects:
         """For each of these nodes, the lowest tier that frees enough together with those below."""
         fit, nodes = self._ranking.fit, len(self._state.fleet)
         prospects = Prospects(np.full(nodes, np.inf), np.zeros(nodes))
-        free = self._state.fleet.room.free_by_row()[:, rows]
+        free = self._state.fleet.resources.free_by_row()[:, rows]
         lack = np.maximum(np.array(fit.size)[:, np.newaxis] - free, 0)
         evictable = np.zeros((DIMENSIONS + 1, len(rows)), np.int64)
         of_larger_groups = free.copy()
         unsolved = np.ones(len(rows), np.bool_)
         for victims, totals in _evictable(self._state, self._spec):
-            charge_for_scan(self._draft)
+            charge_for_scan(self._txn)
             here = totals[:, rows]
             evictable += here
             if not victims.single:
@@ -106,7 +109,7 @@ class Evictor:
         """The lowest tier that, with those below it, frees enough."""
         state = self._state
         allocs = state.allocs.of(state.fleet.node(row).key).values()
-        self._draft.effort += 5 + len(allocs)
+        self._txn.effort += 5 + len(allocs)
         candidates = [
             (tier, Candidate(alloc, profile))
             for alloc in allocs
@@ -116,7 +119,7 @@ class Evictor:
         ]
         for highest in sorted({tier for tier, _ in candidates}):
             pool = [candidate for tier, candidate in candidates if tier <= highest]
-            self._draft.effort += 15 + 3 * len(pool)
+            self._txn.effort += 15 + 3 * len(pool)
             deficit = Deficit(self._ranking.fit, row, pool)
             if deficit.fewest() is not None:
                 return highest, deficit
@@ -146,13 +149,13 @@ class Evictor:
                 if only_singles or not harm[0]:  # no larger set can empty fewer groups
                     deficit.largest_set = len(victims)
         assert best is not None
-        self._draft.effort += 10 * deficit.sets_examined
+        self._txn.effort += 10 * deficit.sets_examined
         return _harm(tier, best[0][0], len(best[1])), Eviction(row, best[1])
 
     def _live_allocations(self, alloc: Allocation, at_most: int) -> int:
         """How many its group has. It stops counting at `at_most`, as a group may be large."""
-        allocs = self._state.copies(alloc.job, alloc.group).values()
-        return len(list(islice((a for a in allocs if a.wanted and not a.silent), at_most)))
+        allocs = self._state.allocs_of_group(alloc.job, alloc.group).values()
+        return len(list(islice((a for a in allocs if a.wanted and not a.unreachable), at_most)))
 
 
 def _evictable(state: State, spec: Job) -> list[tuple[VictimClass, Ints]]:

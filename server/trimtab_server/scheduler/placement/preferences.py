@@ -15,7 +15,7 @@ import numpy as np
 from trimtab_server.scheduler.placement.node_filters import matching
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.room import Floats, Ints, Mask
+from trimtab_server.state.resources import Floats, Ints, Mask
 from trimtab_shared.model.placement import Affinity, Spread
 
 _SCALE = 1 << 24

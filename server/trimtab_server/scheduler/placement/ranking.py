@@ -7,9 +7,9 @@ import numpy as np
 from trimtab_server.scheduler.placement.cost import GroupCost
 from trimtab_server.scheduler.placement.fit import Fit, Peer
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.transaction import Transaction
 
 
 def is_counted(alloc: Allocation) -> bool:
@@ -17,7 +17,7 @@ def is_counted(alloc: Allocation) -> bool:
 
     One on a node that is down stops counting once it has a replacement.
     """
-    return alloc.wanted and not (alloc.next and alloc.silent)
+    return alloc.wanted and not (alloc.next and alloc.unreachable)
 
 
 def counted(allocs: Iterable[Allocation]) -> list[Allocation]:
@@ -35,34 +35,34 @@ def live_fit(state: State, profile: Profile) -> Fit:
     def peers() -> Iterator[Peer]:
         rows = state.fleet.rows
         yield from (Peer(a.group, rows[a.node]) for a in counted(state.allocs_of_job(profile.job)))
-        yield from (Peer(c.group, rows[c.node]) for c in state.claims.of(profile.job).values())
+        yield from (Peer(c.group, rows[c.node]) for c in state.holds.of(profile.job).values())
 
     return Fit(state.fleet, profile, peers)
 
 
-def charge_for_scan(draft: Draft) -> None:
+def charge_for_scan(txn: Transaction) -> None:
     """Counts the effort of asking every node one question."""
-    draft.effort += 30 + len(draft.state.fleet) // 30
+    txn.effort += 30 + len(txn.state.fleet) // 30
 
 
 class Ranking:
-    def __init__(self, draft: Draft, profile: Profile) -> None:
-        state, name = draft.state, profile.group.name
-        self._draft = draft
+    def __init__(self, txn: Transaction, profile: Profile) -> None:
+        state, name = txn.state, profile.group.name
+        self._txn = txn
         self.fit = live_fit(state, profile)
-        rows, allocs = state.fleet.rows, state.copies(profile.job, name)
+        rows, allocs = state.fleet.rows, state.allocs_of_group(profile.job, name)
         leaving = {move.source for move in state.moves.of(profile.job).values()}
         placed = [rows[a.node] for a in counted(allocs.values()) if a.key not in leaving]
-        placed += [rows[c.node] for c in state.claims.of(profile.job).values() if c.group == name]
+        placed += [rows[c.node] for c in state.holds.of(profile.job).values() if c.group == name]
         binpack = state.scheduler.scheduler_algorithm == "binpack"
         self.cost = GroupCost(
-            state.fleet, profile, self.fit.suits, placed, state.fleet.room, binpack
+            state.fleet, profile, self.fit.suits, placed, state.fleet.resources, binpack
         )
-        draft.effort += 40 + len(allocs) // 4
+        txn.effort += 40 + len(allocs) // 4
         self.rescore_all()
 
     def rescore_all(self) -> None:
-        charge_for_scan(self._draft)
+        charge_for_scan(self._txn)
         self._scores = self.cost.scores(self.fit.with_capacity())
 
     def rescore(self, row: int) -> None:
@@ -83,7 +83,7 @@ class Ranking:
         return bool(self._scores[row] < np.inf) and self.fit.is_distinct(row)
 
     def best(self, excluded: Collection[int] = ()) -> int | None:
-        self._draft.effort += 15 + len(self._scores) // 300
+        self._txn.effort += 15 + len(self._scores) // 300
         scores = self._scores
         if excluded or self.fit.distinct:
             scores = np.where(self.fit.distinct_nodes(), scores, np.inf)

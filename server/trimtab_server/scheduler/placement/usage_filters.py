@@ -7,7 +7,7 @@ from trimtab_server.state.attributes import NETWORK, value_of
 from trimtab_server.state.cluster import State
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.records.node import Node
-from trimtab_server.state.room import Ints, Mask, Room
+from trimtab_server.state.resources import Ints, Mask, ResourceTable
 from trimtab_shared.model.network import Port
 from trimtab_shared.model.placement import Constraint
 
@@ -62,7 +62,7 @@ class DistinctFilter:
 class ResourceFilter:
     """Enough of one resource is free."""
 
-    def __init__(self, room: Room, dimension: int, need: int) -> None:
+    def __init__(self, room: ResourceTable, dimension: int, need: int) -> None:
         self.reason, self.label, self._unit = _RESOURCES[dimension]
         self._room = room
         self._dimension = dimension
@@ -98,12 +98,12 @@ class PortFilter:
         port = self._port
         return [
             (port.value, address)
-            for address in self._fleet.room.ports[row].get(port.value, ())
+            for address in self._fleet.resources.ports[row].get(port.value, ())
             if _same_interface(self._fleet.node(row), port.host_network, address)
         ]
 
     def passing(self) -> Mask:
-        bound, number = self._fleet.room.ports, self._port.value
+        bound, number = self._fleet.resources.ports, self._port.value
         mask = np.ones(len(bound), np.bool_)
         mask[
             [row for row, ports in enumerate(bound) if number in ports and self.conflicts(row)]
@@ -115,7 +115,9 @@ class PortFilter:
 
     def explain(self, state: State, row: int) -> str:
         for alloc in state.allocs.of(self._fleet.node(row).key).values():
-            if alloc.takes_room and any(port.number == self._port.value for port in alloc.ports):
+            if alloc.reserves_resources and any(
+                port.number == self._port.value for port in alloc.ports
+            ):
                 return f"{self.label}: taken by {state.profile(alloc).label}"
         return f"{self.label}: taken"
 

@@ -21,10 +21,10 @@ from trimtab_server.scheduler.placement.placer import (
 from trimtab_server.scheduler.placement.preempt import fits_after_evictions, most_after_evictions
 from trimtab_server.scheduler.placement.ranking import charge_for_scan
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.records.job import Shortfall
-from trimtab_server.state.room import Ints, Mask
+from trimtab_server.state.records.job import PlacementFailure
+from trimtab_server.state.resources import Ints, Mask
+from trimtab_server.state.transaction import Transaction
 from trimtab_server.state.waiting import LAST_POSITION, WaitingClass, WaitingClasses, key_at
 
 
@@ -39,36 +39,36 @@ class _ClassRetry(ABC):
     def next_position(self) -> int:
         return self._next
 
-    def take(self, draft: Draft) -> int | None:
-        classes, position = draft.state.waiting_classes(), self._next
+    def take(self, txn: Transaction) -> int | None:
+        classes, position = txn.state.waiting_classes(), self._next
         number, key = int(self._turns.argmin()), None
-        draft.effort += 5 + len(self._turns) // 500
+        txn.effort += 5 + len(self._turns) // 500
         waiting = classes.classes.get(number)
         if waiting is None or waiting.profile.demand in self._refusals.no_place:
             self._turns[number] = LAST_POSITION
-        elif (first := self._first_to_try(draft, waiting, position)) != position:
+        elif (first := self._first_to_try(txn, waiting, position)) != position:
             self._turns[number] = first
-        elif self._could_help(draft, _fit_of_class(draft.state, waiting.profile)):
+        elif self._could_help(txn, _fit_of_class(txn.state, waiting.profile)):
             self._turns[number], key = waiting.first_from(position + 1), key_at(position)
         else:
             self._turns[number] = LAST_POSITION
-            too_large = classes.sizes > self._most_available(draft, classes)
+            too_large = classes.sizes > self._most_available(txn, classes)
             self._turns[too_large[:, : len(self._turns)].any(axis=0)] = LAST_POSITION
-            draft.effort += 50 + len(self._turns) // 50
+            txn.effort += 50 + len(self._turns) // 50
         self._next = int(self._turns.min())
         return key
 
-    def _first_to_try(self, draft: Draft, waiting: WaitingClass, position: int) -> int:
+    def _first_to_try(self, txn: Transaction, waiting: WaitingClass, position: int) -> int:
         """Skips jobs that no longer wait, and those that have asked for moves already."""
-        state, position = draft.state, waiting.first_from(position)
+        state, position = txn.state, waiting.first_from(position)
         first = position
-        while state.claims.of(key_at(position)) and only_waits_for_moves(
-            draft, state.jobs[key_at(position)]
+        while state.holds.of(key_at(position)) and only_waits_for_moves(
+            txn, state.jobs[key_at(position)]
         ):
-            draft.effort += 2
+            txn.effort += 2
             position = waiting.first_from(position + 1)
         if position != first:
-            charge_for_scan(draft)
+            charge_for_scan(txn)
             if _fit_of_class(state, waiting.profile).with_capacity().any():
                 return first  # they need no moves after all
         return position
@@ -79,11 +79,11 @@ class _ClassRetry(ABC):
         self._next = int(self._turns.min(initial=LAST_POSITION))
 
     @abstractmethod
-    def _could_help(self, draft: Draft, fit: Fit) -> bool:
+    def _could_help(self, txn: Transaction, fit: Fit) -> bool:
         """False only if an allocation of the class is certain to be refused."""
 
     @abstractmethod
-    def _most_available(self, draft: Draft, classes: WaitingClasses) -> Ints:
+    def _most_available(self, txn: Transaction, classes: WaitingClasses) -> Ints:
         """For all classes at once, a size above which `_could_help` is false."""
 
 
@@ -102,14 +102,14 @@ class RetryOnFreedNodes(_ClassRetry):
         self._mask = None
         self._start(state)
 
-    def _could_help(self, draft: Draft, fit: Fit) -> bool:
-        charge_for_scan(draft)
-        among = self._changed(draft.state) & fit.usable
-        return bool(fits_after_evictions(draft.state, fit, among).any())
+    def _could_help(self, txn: Transaction, fit: Fit) -> bool:
+        charge_for_scan(txn)
+        among = self._changed(txn.state) & fit.usable
+        return bool(fits_after_evictions(txn.state, fit, among).any())
 
-    def _most_available(self, draft: Draft, classes: WaitingClasses) -> Ints:
-        rows = (self._changed(draft.state) & draft.state.fleet.open).nonzero()[0]
-        return most_after_evictions(draft.state, rows, classes.priorities, classes.is_system)
+    def _most_available(self, txn: Transaction, classes: WaitingClasses) -> Ints:
+        rows = (self._changed(txn.state) & txn.state.fleet.open).nonzero()[0]
+        return most_after_evictions(txn.state, rows, classes.priorities, classes.is_system)
 
     def _changed(self, state: State) -> Mask:
         if self._mask is None or len(self._mask) != len(state.fleet):
@@ -126,14 +126,14 @@ class RetryWithMoves(_ClassRetry):
         self._refusals.no_moves.clear()
         self._start(state)
 
-    def _could_help(self, draft: Draft, fit: Fit) -> bool:
-        if not may_wait_for_moves(draft):
+    def _could_help(self, txn: Transaction, fit: Fit) -> bool:
+        if not may_wait_for_moves(txn):
             self._turns[:] = LAST_POSITION
             return False
-        return bool((move_prospects(draft, fit, fit.usable).least_harm < np.inf).any())
+        return bool((move_prospects(txn, fit, fit.usable).least_harm < np.inf).any())
 
-    def _most_available(self, draft: Draft, classes: WaitingClasses) -> Ints:
-        return most_after_moves(draft)
+    def _most_available(self, txn: Transaction, classes: WaitingClasses) -> Ints:
+        return most_after_moves(txn)
 
 
 class RetryHolders:
@@ -143,15 +143,15 @@ class RetryHolders:
         self._positions: list[int] = []  # the next one last
 
     def start(self, state: State) -> None:
-        positions = {state.queue_position(hold.job) for hold in state.claims.values()}
+        positions = {state.queue_position(hold.job) for hold in state.holds.values()}
         self._positions = sorted(filter(None, positions), reverse=True)
 
     def next_position(self) -> int:
         return self._positions[-1] if self._positions else LAST_POSITION
 
-    def take(self, draft: Draft) -> int | None:
-        draft.effort += 5 + len(draft.state.moves) // 10
-        if cluster_moves_allowed(draft) > 0:
+    def take(self, txn: Transaction) -> int | None:
+        txn.effort += 5 + len(txn.state.moves) // 10
+        if cluster_moves_allowed(txn) > 0:
             return key_at(self._positions.pop())
         self._positions.clear()
         return None
@@ -172,14 +172,14 @@ class RetryOutdatedReasons:
     def next_position(self) -> int:
         return LAST_POSITION - bool(self._jobs)
 
-    def take(self, draft: Draft) -> int | None:
-        state = draft.state
-        draft.effort += 8
+    def take(self, txn: Transaction) -> int | None:
+        state = txn.state
+        txn.effort += 8
         if (job := state.jobs.get(self._jobs.pop())) is None:
             return None
         profiles = state.current(job).profiles
         for name in job.unplaced.keys() & profiles.keys():
-            ask = partial(_failure_of_class, draft, profiles[name])
+            ask = partial(_failure_of_class, txn, profiles[name])
             if _cause(state.remembered(profiles[name].demand, ask)) != _cause(job.unplaced[name]):
                 return job.key
         return None
@@ -190,11 +190,11 @@ def _fit_of_class(state: State, profile: Profile) -> Fit:
     return Fit(state.fleet, profile, tuple)
 
 
-def _failure_of_class(draft: Draft, profile: Profile) -> Shortfall:
-    draft.effort += 100
-    return _fit_of_class(draft.state, profile).failure(draft.state, 1)
+def _failure_of_class(txn: Transaction, profile: Profile) -> PlacementFailure:
+    txn.effort += 100
+    return _fit_of_class(txn.state, profile).failure(txn.state, 1)
 
 
-def _cause(failure: Shortfall) -> str:
+def _cause(failure: PlacementFailure) -> str:
     """Which resource most nodes lack changes all the time, so those count as one cause."""
     return "capacity" if failure.exhausted else failure.reason

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import cast
 
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Change
 from trimtab_server.state.record import R, Record
-from trimtab_server.state.records.allocation import Allocation, Claim, Move
+from trimtab_server.state.records.allocation import Allocation, CapacityHold, Move
 from trimtab_server.state.records.cluster import Settings
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import Change
 
 
 class Triggers:
@@ -26,7 +26,7 @@ class Triggers:
         for old, new in changes:
             self._add(old, new)
         if self.nodes_changed:
-            self.now |= state.everywhere
+            self.now |= state.system_jobs
 
     def _add(self, old: Record | None, new: Record | None) -> None:
         record = new or old
@@ -37,8 +37,8 @@ class Triggers:
             self._node_changed(*_as(Node, old, new), record)
         elif isinstance(record, Settings):
             self.freed.update(self._state.nodes)  # preemption may have been turned on
-        elif isinstance(record, Claim | Move):
-            if new is None and isinstance(record, Claim):
+        elif isinstance(record, CapacityHold | Move):
+            if new is None and isinstance(record, CapacityHold):
                 self.freed.add(record.node)
             self.move_ended |= new is None and isinstance(record, Move)
             self._look_at(record.job)
@@ -73,10 +73,10 @@ class Triggers:
         self, old: Allocation | None, new: Allocation | None, alloc: Allocation
     ) -> None:
         state = self._state
-        if old is not None and old.takes_room and not (new and new.takes_room):
+        if old is not None and old.reserves_resources and not (new and new.reserves_resources):
             self.freed.add(alloc.node)
         if old is None or new is None:
-            matters = alloc.desired == "run" or alloc.takes_room or not alloc.gone
+            matters = alloc.desired == "run" or alloc.reserves_resources or not alloc.gone
         else:
             matters = _standing(old) != _standing(new)
             if old.version != new.version and new.wanted:
@@ -99,7 +99,9 @@ class Triggers:
         if status_changed:
             allocs = self._state.allocs.of(node.key).values()
             self.now.add(node.key)
-            self.now.update(alloc.job for alloc in allocs if alloc.takes_room or not alloc.gone)
+            self.now.update(
+                alloc.job for alloc in allocs if alloc.reserves_resources or not alloc.gone
+            )
 
 
 def _as(kind: type[R], old: Record | None, new: Record | None) -> tuple[R | None, R | None]:
@@ -108,7 +110,7 @@ def _as(kind: type[R], old: Record | None, new: Record | None) -> tuple[R | None
 
 
 def _standing(alloc: Allocation) -> tuple[object, ...]:
-    return alloc.desired, alloc.gone, alloc.ended, alloc.silent, alloc.keeps_room
+    return alloc.desired, alloc.gone, alloc.ended, alloc.unreachable, alloc.keeps_reservation
 
 
 def _offer(node: Node) -> tuple[object, ...]:
@@ -116,7 +118,7 @@ def _offer(node: Node) -> tuple[object, ...]:
 
 
 def _status(node: Node) -> tuple[object, ...]:
-    return node.status, node.spared, node.drain
+    return node.status, node.replacement_deferred, node.drain
 
 
 def _phase(deployment: Deployment) -> tuple[object, ...]:

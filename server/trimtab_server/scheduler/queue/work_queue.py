@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
-from trimtab_server.state.draft import Draft
+from trimtab_server.state.transaction import Transaction
 from trimtab_server.state.waiting import LAST_POSITION, key_at
 
 SORTED_AT_ONCE = 1_000
@@ -34,16 +34,16 @@ class WorkQueue:
             heappop(self._heap)
         return self._heap[0] if self._heap else LAST_POSITION
 
-    def take(self, draft: Draft) -> int | None:
+    def take(self, txn: Transaction) -> int | None:
         """The key at `next_position`, or None if this call has only sorted new keys in."""
         if not self._unsorted:
             key = key_at(heappop(self._heap))
             del self._positions[key]
             return key
         keys = [self._unsorted.pop() for _ in range(min(len(self._unsorted), SORTED_AT_ONCE))]
-        draft.effort += 2 * len(keys)
+        txn.effort += 2 * len(keys)
         for key in keys:
-            position = draft.state.queue_position(key)
+            position = txn.state.queue_position(key)
             if position is not None and self._positions.get(key) != position:
                 self._positions[key] = position
                 heappush(self._heap, position)

@@ -21,7 +21,7 @@ from trimtab_server.scheduler.rebalance.screening import (
 )
 from trimtab_server.scheduler.rebalance.search import SAME_DISTRIBUTION, MoveSearch, TrialMove
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.room import Mask
+from trimtab_server.state.resources import Mask
 
 GROUPS_AT_ONCE = 150
 # Bounds on the search for moves that need others to make room: for one move, and for a whole plan.

@@ -12,11 +12,11 @@ from trimtab_server.scheduler.placement.deficit import Candidate
 from trimtab_server.scheduler.placement.fit import Fit, Peer
 from trimtab_server.scheduler.placement.move_policy import rows_in_backoff, why_it_stays
 from trimtab_server.scheduler.placement.ranking import counted
-from trimtab_server.state.cluster import Copies
-from trimtab_server.state.draft import Draft
+from trimtab_server.state.cluster import GroupAllocations
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.room import MEMORY, Floats, Mask, Room
+from trimtab_server.state.resources import MEMORY, Floats, Mask, ResourceTable
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.allocation import BoundPort
 
 # The key of the timer that is set for the end of a backoff that holds a move back.
@@ -54,7 +54,7 @@ class LayoutCache:
     """The groups of the last layout, so that the next reads only those that have changed."""
 
     def __init__(self) -> None:
-        self.groups: dict[tuple[int, str], tuple[Copies, int, GroupLayout]] = {}
+        self.groups: dict[tuple[int, str], tuple[GroupAllocations, int, GroupLayout]] = {}
 
 
 class GroupView:
@@ -83,14 +83,14 @@ class Layout:
     """It leaves the state as it is, and is good only until that changes."""
 
     def __init__(
-        self, draft: Draft, only_job: int | None = None, cache: LayoutCache | None = None
+        self, txn: Transaction, only_job: int | None = None, cache: LayoutCache | None = None
     ) -> None:
-        state, settings = draft.state, draft.settings.rebalance
+        state, settings = txn.state, txn.settings.rebalance
         self.fleet = state.fleet.copy()
         self.binpack = state.scheduler.scheduler_algorithm == "binpack"
         self.revision = state.fleet.revision, self.binpack
         self.tolerance = settings.tolerance
-        self.cooled_down_by = draft.now - settings.cooldown  # what moved later is left in peace
+        self.cooled_down_by = txn.now - settings.cooldown  # what moved later is left in peace
         self.leaving = {self.fleet.rows[key] for key in state.draining | state.down}
         self.only_job = only_job
         self.groups: list[GroupLayout] = []
@@ -98,12 +98,14 @@ class Layout:
         self._by_job: dict[int, list[GroupLayout]] = defaultdict(list)
         self._views: dict[GroupLayout, GroupView] = {}
         sources = (state.allocs.get(move.source) for move in state.moves.values())
-        self._departing = [Candidate(a, state.profile(a)) for a in sources if a and a.takes_room]
-        self._read_groups(draft, cache or LayoutCache())
-        self.retry_at = draft.wakes.get(_BACKOFF_TIMER)
+        self._departing = [
+            Candidate(a, state.profile(a)) for a in sources if a and a.reserves_resources
+        ]
+        self._read_groups(txn, cache or LayoutCache())
+        self.retry_at = txn.timers.get(_BACKOFF_TIMER)
 
-    def _read_groups(self, draft: Draft, cache: LayoutCache) -> None:
-        state = draft.state
+    def _read_groups(self, txn: Transaction, cache: LayoutCache) -> None:
+        state = txn.state
         known, cache.groups = cache.groups, {}
         changing = {each.owner for each in (*state.moves.values(), *state.backoffs.values())}
         for job in sorted(state.jobs):
@@ -112,7 +114,7 @@ class Layout:
                 if entry and entry[0] is allocs and entry[1] == allocs.revision:
                     group = entry[2]
                     group.moved.clear()
-                elif read := self._read_group(draft, job, name):
+                elif read := self._read_group(txn, job, name):
                     group = read
                 else:
                     continue
@@ -121,10 +123,10 @@ class Layout:
                 self.groups.append(group)
                 self._by_job[job].append(group)
 
-    def _read_group(self, draft: Draft, job: int, name: str) -> GroupLayout | None:
+    def _read_group(self, txn: Transaction, job: int, name: str) -> GroupLayout | None:
         self.groups_read += 1
-        state, rows = draft.state, self.fleet.rows
-        every = state.copies(job, name)
+        state, rows = txn.state, self.fleet.rows
+        every = state.allocs_of_group(job, name)
         allocs = counted(every.values())
         moves = [move for move in state.moves.of(job).values() if move.group == name]
         if moves:
@@ -137,30 +139,34 @@ class Layout:
             profile,
             allocs,
             homes=[rows[alloc.node] for alloc in allocs],
-            stays=why_it_stays(draft, job, name, _BACKOFF_TIMER),
-            excluded_rows=list(rows_in_backoff(draft, profile, _BACKOFF_TIMER)),
+            stays=why_it_stays(txn, job, name, _BACKOFF_TIMER),
+            excluded_rows=list(rows_in_backoff(txn, profile, _BACKOFF_TIMER)),
             last_moved=max([alloc.moved_at for alloc in allocs]),
-            moved={m.copy: rows[every[m.copy].node] for m in moves if m.copy in every},
+            moved={
+                m.replacement: rows[every[m.replacement].node]
+                for m in moves
+                if m.replacement in every
+            },
         )
 
     @cached_property
-    def load(self) -> Room:
+    def load(self) -> ResourceTable:
         """The reservations that `load_imbalance` counts.
 
         Batch work and the sources of moves are left out, since they will soon be gone.
         """
-        load = Room(self.fleet.room.capacity, self.fleet.room.used.copy(), [])
+        load = ResourceTable(self.fleet.resources.capacity, self.fleet.resources.used.copy(), [])
         for alloc, profile in self._departing:
-            load.give(self.fleet.rows[alloc.node], profile.size)
+            load.release(self.fleet.rows[alloc.node], profile.size)
         for group in self.groups:
             for row in group.homes if group.profile.spec.runs_to_completion else ():
-                load.give(row, group.profile.size)
+                load.release(row, group.profile.size)
         return load
 
     def chosen(self) -> list[GroupLayout]:
         """The groups that this pass is about."""
         groups = self.groups if self.only_job is None else self._by_job[self.only_job]
-        return [group for group in groups if not group.profile.spec.runs_everywhere]
+        return [group for group in groups if not group.profile.spec.is_system_or_sysbatch]
 
     def peers(self, job: int) -> Iterator[Peer]:
         for group in self._by_job[job]:
@@ -230,11 +236,11 @@ class Layout:
         taken: tuple[BoundPort, ...],
     ) -> None:
         view, profile = self._views[group], group.profile
-        self.fleet.room.give(source, profile.size, freed)
-        self.fleet.room.take(destination, profile.size, taken)
+        self.fleet.resources.release(source, profile.size, freed)
+        self.fleet.resources.reserve(destination, profile.size, taken)
         if not profile.spec.runs_to_completion:
-            self.load.give(source, profile.size)
-            self.load.take(destination, profile.size)
+            self.load.release(source, profile.size)
+            self.load.reserve(destination, profile.size)
         if "outliers" in vars(self):
             if self.fleet.open[source] and self.fleet.open[destination]:  # the mean is as it was
                 self.outliers[[source, destination]] = self._are_outliers([source, destination])

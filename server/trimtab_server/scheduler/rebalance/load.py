@@ -16,7 +16,7 @@ from trimtab_server.scheduler.rebalance.layout import GroupLayout, Layout
 from trimtab_server.scheduler.rebalance.search import CostChange, MoveSearch, TrialMove
 from trimtab_server.state.attributes import DATACENTER
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.room import Floats
+from trimtab_server.state.resources import Floats
 
 ROUNDING = 1e-6
 # A pool may move if it gains this much of what the best other pool last could.

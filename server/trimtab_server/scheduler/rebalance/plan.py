@@ -10,8 +10,8 @@ from trimtab_server.scheduler.rebalance.layout import Layout, LayoutCache
 from trimtab_server.scheduler.rebalance.load import even_load
 from trimtab_server.scheduler.rebalance.report import node_loads, stays
 from trimtab_server.scheduler.rebalance.search import MoveSearch, TrialMove
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.records.allocation import Allocation, MoveReason
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.advice import MoveInfo, RebalancePlan
 
 # A plan that nobody reads looks only this many rounds of `max_parallel` moves ahead.
@@ -33,16 +33,16 @@ class Proposal(NamedTuple):
     is_final: bool  # waiting would give the same plan, unless the state changes
 
 
-def propose(draft: Draft, job: int | None, cache: LayoutCache, *, in_full: bool) -> Proposal:
+def propose(txn: Transaction, job: int | None, cache: LayoutCache, *, in_full: bool) -> Proposal:
     """With `in_full`, the plan has every move, and its report says what stays and the loads."""
-    layout = Layout(draft, job, cache)
-    enough = math.inf if in_full else ROUNDS_PLANNED * draft.settings.rebalance.max_parallel
+    layout = Layout(txn, job, cache)
+    enough = math.inf if in_full else ROUNDS_PLANNED * txn.settings.rebalance.max_parallel
     moves = plan_moves(layout, enough)
     chosen = layout.chosen()
     report = RebalancePlan(
-        moves=tuple(_describe(draft, move) for move in moves),
+        moves=tuple(_describe(txn, move) for move in moves),
         stays=tuple(stays(layout)) if in_full else (),
-        nodes=tuple(node_loads(layout, draft.state.fleet.room)) if in_full else (),
+        nodes=tuple(node_loads(layout, txn.state.fleet.resources)) if in_full else (),
     )
     return Proposal(
         moves,
@@ -65,8 +65,8 @@ def plan_moves(layout: Layout, enough: float = math.inf) -> list[PlannedMove]:
     ]
 
 
-def _describe(draft: Draft, move: PlannedMove) -> MoveInfo:
-    state, alloc = draft.state, move.alloc
+def _describe(txn: Transaction, move: PlannedMove) -> MoveInfo:
+    state, alloc = txn.state, move.alloc
     ends = state.nodes[alloc.node], state.nodes[move.destination]
     return describe(state.profile(alloc).spec, alloc, *ends, move.reason, move.detail)
 

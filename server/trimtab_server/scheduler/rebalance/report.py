@@ -8,7 +8,7 @@ import numpy as np
 
 from trimtab_server.scheduler.rebalance.layout import GroupLayout, Layout
 from trimtab_server.scheduler.rebalance.screening import misplaced_allocations
-from trimtab_server.state.room import CPU, MEMORY, Room
+from trimtab_server.state.resources import CPU, MEMORY, ResourceTable
 from trimtab_shared.model.advice import NodeLoad, Stay
 
 
@@ -36,13 +36,13 @@ def _reasons_to_stay(layout: Layout, group: GroupLayout) -> Iterator[tuple[int, 
         yield recent, "it moved not long ago, so it is not moved for load"
 
 
-def node_loads(layout: Layout, before: Room) -> list[NodeLoad]:
+def node_loads(layout: Layout, before: ResourceTable) -> list[NodeLoad]:
     """`layout` is as the planned moves left it, and `before` has the reservations without them."""
     fleet = layout.fleet
-    capacity = np.maximum(fleet.room.capacity, 1)
+    capacity = np.maximum(fleet.resources.capacity, 1)
     share_before, share_after = (
         (before.used / capacity).tolist(),
-        (fleet.room.used / capacity).tolist(),
+        (fleet.resources.used / capacity).tolist(),
     )
     count_before = Counter(chain.from_iterable(group.homes for group in layout.groups))
     count_after = Counter(chain.from_iterable(group.rows() for group in layout.groups))

@@ -8,7 +8,7 @@ import numpy as np
 
 from trimtab_server.scheduler.rebalance.layout import GroupLayout, Layout
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.room import Floats, Mask
+from trimtab_server.state.resources import Floats, Mask
 
 
 class CostChange(NamedTuple):
@@ -87,7 +87,7 @@ class MoveSearch:
         fit, cost, source = view.fit, view.cost, self.layout.fleet.rows[alloc.node]
         fit.count(source, -1)
         cost.count(source, -1)
-        load.give(source, fit.size)
+        load.release(source, fit.size)
         scores = np.where(fit.distinct_nodes(), scores, np.inf) if fit.distinct else scores.copy()
         scores[source] = np.inf
         move = None
@@ -95,7 +95,7 @@ class MoveSearch:
             misplaced = not (fit.suits[source] and fit.is_distinct(source))
             change = map(sub, cost.of_adding(destination), cost.of_adding(source))
             move = TrialMove(CostChange(-misplaced, *change), group, alloc, destination)
-        load.take(source, fit.size)
+        load.reserve(source, fit.size)
         cost.count(source, 1)
         fit.count(source, 1)
         return move

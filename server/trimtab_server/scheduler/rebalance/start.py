@@ -15,9 +15,9 @@ from trimtab_server.scheduler.placement.move_policy import (
 )
 from trimtab_server.scheduler.placement.ranking import live_fit
 from trimtab_server.scheduler.rebalance.plan import PlannedMove
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.size import Size
 
 # How far down the plan to look for moves that can overtake those that wait.
@@ -31,26 +31,26 @@ class Started(NamedTuple):
     dropped: list[int]  # they no longer make sense
 
 
-def start_planned(draft: Draft, waiting: Iterable[tuple[int, PlannedMove]]) -> Started:
+def start_planned(txn: Transaction, waiting: Iterable[tuple[int, PlannedMove]]) -> Started:
     """A move may overtake those that wait, if it takes no capacity that they are counting on."""
-    state, started = draft.state, Started({}, [])
-    allowed = cluster_moves_allowed(draft)
+    state, started = txn.state, Started({}, [])
+    allowed = cluster_moves_allowed(txn)
     busy: set[Profile] = set()
     promised: dict[int, list[Size]] = defaultdict(list)
     for position, planned in islice(waiting, LOOK_AHEAD + 2 * max(allowed, 0)):
-        draft.effort += 10
+        txn.effort += 10
         if len(started.moves) >= allowed:
             break
         source = state.allocs.get(planned.alloc.key)
-        if source is None or _is_stale(draft, source, planned):
+        if source is None or _is_stale(txn, source, planned):
             started.dropped.append(position)
             continue
         profile = state.profile(source)
-        if profile not in busy and may_start(draft, profile):
-            if why_it_stays(draft, source.job, source.group):
+        if profile not in busy and may_start(txn, profile):
+            if why_it_stays(txn, source.job, source.group):
                 started.dropped.append(position)
                 continue
-            if key := _start(draft, source, planned, promised[planned.destination]):
+            if key := _start(txn, source, planned, promised[planned.destination]):
                 started.moves[position] = key
                 continue
         busy.add(profile)
@@ -58,12 +58,12 @@ def start_planned(draft: Draft, waiting: Iterable[tuple[int, PlannedMove]]) -> S
     return started
 
 
-def _is_stale(draft: Draft, source: Allocation, planned: PlannedMove) -> bool:
-    state = draft.state
+def _is_stale(txn: Transaction, source: Allocation, planned: PlannedMove) -> bool:
+    state = txn.state
     destination = state.nodes.get(planned.destination)
     return (
         not source.wanted
-        or source.silent
+        or source.unreachable
         or source.version != planned.alloc.version
         or source.node in state.draining
         or destination is None
@@ -72,10 +72,10 @@ def _is_stale(draft: Draft, source: Allocation, planned: PlannedMove) -> bool:
     )
 
 
-def _start(draft: Draft, source: Allocation, planned: PlannedMove, promised: list[Size]) -> int:
+def _start(txn: Transaction, source: Allocation, planned: PlannedMove, promised: list[Size]) -> int:
     """The key of the move, or 0 if the destination cannot take it yet."""
-    fleet, profile = draft.state.fleet, draft.state.profile(source)
-    row, fit = fleet.rows[planned.destination], live_fit(draft.state, profile)
+    fleet, profile = txn.state.fleet, txn.state.profile(source)
+    row, fit = fleet.rows[planned.destination], live_fit(txn.state, profile)
     fit.count(fleet.rows[source.node], -1)
     together = Size(*map(sum, zip(profile.size, *promised, strict=True)))
     fits = (
@@ -83,12 +83,11 @@ def _start(draft: Draft, source: Allocation, planned: PlannedMove, promised: lis
         and fit.has_capacity(row)
         and fit.is_distinct(row)
         and all(
-            need <= max(free, 0) for need, free in zip(together, fleet.room.free(row), strict=True)
+            need <= max(free, 0)
+            for need, free in zip(together, fleet.resources.free(row), strict=True)
         )
-        and row not in rows_in_backoff(draft, profile, source.job)
+        and row not in rows_in_backoff(txn, profile, source.job)
     )
-    if not fits or (ports := bind_ports(fit, row, draft.random)) is None:
+    if not fits or (ports := bind_ports(fit, row, txn.random)) is None:
         return 0
-    return moves.start(
-        draft, source, planned.destination, ports, planned.reason, planned.detail
-    ).key
+    return moves.start(txn, source, planned.destination, ports, planned.reason, planned.detail).key

@@ -6,23 +6,23 @@ from typing import Any
 from msgspec.structs import replace
 
 from trimtab_server.scheduler.reconcile.slots import slot_finder
-from trimtab_server.state.changes import add_version, evaluate, touch
+from trimtab_server.state.changes import add_version, evaluate, update_allocation
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.records.job import Deployment, JobRecord, Rollout
+from trimtab_server.state.transaction import Transaction
 
 RUNNING = "Deployment is running"
 
 
-def current(draft: Draft, job: JobRecord) -> Deployment | None:
+def current(txn: Transaction, job: JobRecord) -> Deployment | None:
     """The deployment of the job's current version, begun here if need be. Older ones end."""
-    state = draft.state
+    state = txn.state
     version, latest = state.current(job), state.deployments.latest(job.key)
     if latest is not None and latest.version == version.key:
         return latest
     if latest is not None and latest.active:
         why = "the job was stopped" if version.stopped else "the job has a newer version"
-        _change(draft, latest, status="cancelled", description=f"Cancelled: {why}")
+        _change(txn, latest, status="cancelled", description=f"Cancelled: {why}")
     groups = {
         name: Rollout(
             auto_revert=policy.auto_revert,
@@ -34,26 +34,28 @@ def current(draft: Draft, job: JobRecord) -> Deployment | None:
     }
     if version.stopped or not groups:
         return None
-    return draft.add(
+    return txn.add(
         Deployment(
-            key=draft.new_key(),
-            id=draft.new_id(),
+            key=txn.new_key(),
+            id=txn.new_id(),
             job=job.key,
             version=version.key,
             version_number=version.number,
             description=RUNNING,
             groups=groups,
-            create_time=draft.now,
-            modify_time=draft.now,
+            create_time=txn.now,
+            modify_time=txn.now,
         )
     )
 
 
-def tally(draft: Draft, deployment: Deployment, name: str, total: int, canaries: int) -> Rollout:
+def tally(
+    txn: Transaction, deployment: Deployment, name: str, total: int, canaries: int
+) -> Rollout:
     """One group's rollout, counted afresh from its allocations."""
-    state, before = draft.state, deployment.groups[name]
+    state, before = txn.state, deployment.groups[name]
     slot_of = slot_finder(state.versions[deployment.version].spec)
-    copies = state.copies(deployment.job, name).values()
+    copies = state.allocs_of_group(deployment.job, name).values()
     own = [alloc for alloc in copies if alloc.deployment == deployment.key]
     healthy = {
         slot_of(alloc)
@@ -61,7 +63,7 @@ def tally(draft: Draft, deployment: Deployment, name: str, total: int, canaries:
         if alloc.healthy
         and alloc.version == deployment.version
         and alloc.wanted
-        and not alloc.silent
+        and not alloc.unreachable
     }
     canary_ids = tuple(sorted(alloc.id for alloc in own if alloc.canary and alloc.desired == "run"))
     # The clock starts with the first placement, and again with each step forward.
@@ -74,11 +76,11 @@ def tally(draft: Draft, deployment: Deployment, name: str, total: int, canaries:
         placed=max(len(own), before.placed),
         healthy=len(healthy),
         unhealthy=max(sum(alloc.healthy is False for alloc in own), before.unhealthy),
-        progress_due=_next_deadline(draft, before) if progressed else before.progress_due,
+        progress_due=_next_deadline(txn, before) if progressed else before.progress_due,
     )
 
 
-def review(draft: Draft, deployment: Deployment, groups: dict[str, Rollout]) -> None:
+def review(txn: Transaction, deployment: Deployment, groups: dict[str, Rollout]) -> None:
     """Record the groups' progress, and draw the conclusion."""
     waiting = [name for name, rollout in groups.items() if rollout.awaits_promotion]
     automatic = all(groups[name].auto_promote for name in waiting)
@@ -87,52 +89,52 @@ def review(draft: Draft, deployment: Deployment, groups: dict[str, Rollout]) -> 
         promotion = "automatic" if automatic else "manual"
         description = f"{RUNNING} and awaits {promotion} promotion" if waiting else RUNNING
     if (groups, description) != (deployment.groups, deployment.description):
-        deployment = _change(draft, deployment, groups=groups, description=description)
+        deployment = _change(txn, deployment, groups=groups, description=description)
     if deployment.status != "running":
         return
-    behind = {name for name in groups if _is_behind(draft.state, deployment, name)}
+    behind = {name for name in groups if _is_behind(txn.state, deployment, name)}
     if broken := [
         n for n in sorted(behind) if groups[n].unhealthy and not groups[n].progress_deadline
     ]:
-        fail(draft, deployment, "Allocations were unhealthy", broken)
+        fail(txn, deployment, "Allocations were unhealthy", broken)
     elif late := [
         name
         for name in sorted(behind)
-        if groups[name].progress_due and draft.overdue(deployment.job, groups[name].progress_due)
+        if groups[name].progress_due and txn.overdue(deployment.job, groups[name].progress_due)
     ]:
-        fail(draft, deployment, "No progress was made before the deadline", late)
+        fail(txn, deployment, "No progress was made before the deadline", late)
     elif waiting:
         if automatic and behind.isdisjoint(waiting):
-            promote(draft, deployment, waiting)
+            promote(txn, deployment, waiting)
     elif not behind:
-        _change(draft, deployment, status="successful", description="Deployment completed")
-        draft.update(draft.state.versions[deployment.version], stable=True)
+        _change(txn, deployment, status="successful", description="Deployment completed")
+        txn.update(txn.state.versions[deployment.version], stable=True)
 
 
 def healthy_canaries(state: State, deployment: Deployment, name: str) -> int:
     return sum(
-        bool(alloc.canary and alloc.healthy and alloc.wanted and not alloc.silent)
-        for alloc in state.copies(deployment.job, name).values()
+        bool(alloc.canary and alloc.healthy and alloc.wanted and not alloc.unreachable)
+        for alloc in state.allocs_of_group(deployment.job, name).values()
         if alloc.deployment == deployment.key
     )
 
 
-def promote(draft: Draft, deployment: Deployment, names: Collection[str]) -> None:
+def promote(txn: Transaction, deployment: Deployment, names: Collection[str]) -> None:
     """Each canary becomes a rival for its slot, which it wins by its version."""
-    for alloc in list(draft.state.allocs_of_job(deployment.job)):
+    for alloc in list(txn.state.allocs_of_job(deployment.job)):
         if alloc.canary and alloc.desired == "run" and alloc.group in names:
-            touch(draft, alloc, canary=False)
+            update_allocation(txn, alloc, canary=False)
     groups = {
-        name: replace(rollout, promoted=True, progress_due=_next_deadline(draft, rollout))
+        name: replace(rollout, promoted=True, progress_due=_next_deadline(txn, rollout))
         for name, rollout in deployment.groups.items()
         if name in names
     }
-    _change(draft, deployment, groups=deployment.groups | groups)
+    _change(txn, deployment, groups=deployment.groups | groups)
 
 
-def fail(draft: Draft, deployment: Deployment, why: str, groups: Iterable[str]) -> int | None:
+def fail(txn: Transaction, deployment: Deployment, why: str, groups: Iterable[str]) -> int | None:
     """Returns the number of the version that the job reverts to, if one of these groups asks."""
-    state = draft.state
+    state = txn.state
     job = state.jobs[deployment.job]
     stable = None
     if any(deployment.groups[name].auto_revert for name in groups):
@@ -141,17 +143,17 @@ def fail(draft: Draft, deployment: Deployment, why: str, groups: Iterable[str]) 
             why, stable = f"{why}; there is no other stable version to revert to", None
         else:
             why = f"{why}; reverting to version {stable.number}"
-            add_version(draft, stable.spec, submission=stable.submission)
-            evaluate(draft, job.key, "deployment-watcher")
-    _change(draft, deployment, status="failed", description=why)
+            add_version(txn, stable.spec, submission=stable.submission)
+            evaluate(txn, job.key, "deployment-watcher")
+    _change(txn, deployment, status="failed", description=why)
     return stable.number if stable else None
 
 
-def set_paused(draft: Draft, deployment: Deployment, paused: bool) -> None:
+def set_paused(txn: Transaction, deployment: Deployment, paused: bool) -> None:
     """Time spent paused does not count against the progress deadline."""
     groups = {name: replace(rollout, progress_due=0) for name, rollout in deployment.groups.items()}
     status, description = ("paused", "Deployment is paused") if paused else ("running", RUNNING)
-    _change(draft, deployment, status=status, description=description, groups=groups)
+    _change(txn, deployment, status=status, description=description, groups=groups)
 
 
 def _is_behind(state: State, deployment: Deployment, name: str) -> bool:
@@ -161,9 +163,9 @@ def _is_behind(state: State, deployment: Deployment, name: str) -> bool:
     return rollout.healthy < rollout.total
 
 
-def _next_deadline(draft: Draft, rollout: Rollout) -> int:
-    return draft.now + rollout.progress_deadline if rollout.progress_deadline else 0
+def _next_deadline(txn: Transaction, rollout: Rollout) -> int:
+    return txn.now + rollout.progress_deadline if rollout.progress_deadline else 0
 
 
-def _change(draft: Draft, deployment: Deployment, **fields: Any) -> Deployment:
-    return draft.update(deployment, modify_time=draft.now, **fields)
+def _change(txn: Transaction, deployment: Deployment, **fields: Any) -> Deployment:
+    return txn.update(deployment, modify_time=txn.now, **fields)

@@ -5,34 +5,36 @@ Moving its services away is up to each of their jobs.
 
 from msgspec.structs import replace
 
-from trimtab_server.state.changes import note, stop, touch
+from trimtab_server.state.changes import add_node_event, stop, update_allocation
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.transaction import Transaction
 
 
-def advance_drain(draft: Draft, node: Node) -> None:
+def advance_drain(txn: Transaction, node: Node) -> None:
     drain = node.drain
     if drain is None:
         return
-    ordinary, system = _remaining(draft.state, node)
-    forced = drain.force_at and draft.due(node.key, drain.force_at)
+    ordinary, system = _remaining(txn.state, node)
+    forced = drain.force_at and txn.due(node.key, drain.force_at)
     if ordinary and not forced:
         return
     reason = "its node's drain reached its deadline" if ordinary else "its node is draining"
     for alloc in ordinary or system:
         if alloc.desired == "run":
-            stop(draft, alloc, reason, shuns_node=True)
-        elif alloc.keeps_room:
-            touch(draft, alloc, keeps_room=False)  # its move has no way back any more
-    left, _ = remaining = _remaining(draft.state, node)
+            stop(txn, alloc, reason, avoid_node=True)
+        elif alloc.keeps_reservation:
+            update_allocation(
+                txn, alloc, keeps_reservation=False
+            )  # its move has no way back any more
+    left, _ = remaining = _remaining(txn.state, node)
     if ordinary and not left:
-        advance_drain(draft, node)
+        advance_drain(txn, node)
     elif not any(remaining):
         assert node.last_drain is not None
-        last = replace(node.last_drain, status="complete", updated=draft.now)
-        note(draft, node, "Drain", "Drain complete", drain=None, last_drain=last)
+        last = replace(node.last_drain, status="complete", updated=txn.now)
+        add_node_event(txn, node, "Drain", "Drain complete", drain=None, last_drain=last)
 
 
 def drain_blockers(state: State, node: Node) -> list[str]:
@@ -50,23 +52,26 @@ def _remaining(state: State, node: Node) -> tuple[list[Allocation], list[Allocat
     system: list[Allocation] = []
     for _, alloc in sorted(state.allocs.of(node.key).items()):
         spec = state.profile(alloc).spec
-        ignored = spec.runs_everywhere and node.drain.ignore_system
-        if (alloc.keeps_room or not alloc.gone) and not ignored:
+        ignored = spec.is_system_or_sysbatch and node.drain.ignore_system
+        if (alloc.keeps_reservation or not alloc.gone) and not ignored:
             (system if spec.type == "system" else ordinary).append(alloc)
     return ordinary, system
 
 
 def holdup(state: State, alloc: Allocation) -> str:
     profile = state.profile(alloc)
-    if alloc.silent:
+    if alloc.unreachable:
         return "its node is silent"
     if alloc.desired != "run" and not alloc.gone:
         return "it is stopping"
     if state.scheduler.pause_eval_broker:
         return "pause_eval_broker is on"
     for move in state.moves.of(alloc.job).values():
-        if move.source == alloc.key and (copy := state.allocs.get(move.copy)):
+        if move.source == alloc.key and (copy := state.allocs.get(move.replacement)):
             return f"its copy on {state.nodes[copy.node].name} is not healthy yet"
     if profile.spec.runs_to_completion and profile.mobility == "never":
         return "batch work runs on until it ends, or until the deadline"
-    return state.jobs[alloc.job].stuck.get(alloc.group) or "it waits for its group's other moves"
+    return (
+        state.jobs[alloc.job].drain_blockers.get(alloc.group)
+        or "it waits for its group's other moves"
+    )

@@ -14,11 +14,11 @@ from trimtab_server.scheduler.placement.placer import PlacementRequest, Placer, 
 from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
 from trimtab_server.scheduler.reconcile import deployments
 from trimtab_server.scheduler.reconcile.slots import Slots, assign_slots, stop_unneeded
-from trimtab_server.state.changes import evaluate, touch
-from trimtab_server.state.draft import Draft, EffortSpent
+from trimtab_server.state.changes import evaluate, update_allocation
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.records.allocation import Allocation, Claim
-from trimtab_server.state.records.job import Deployment, Rollout, Shortfall
+from trimtab_server.state.records.allocation import Allocation, CapacityHold
+from trimtab_server.state.records.job import Deployment, PlacementFailure, Rollout
+from trimtab_server.state.transaction import EffortSpent, Transaction
 
 # A request, and the version of the group that it is for.
 Need = tuple[Profile, PlacementRequest]
@@ -29,7 +29,7 @@ RefusedUpdates = set[tuple[int, str, int]]
 
 
 class GroupResult(NamedTuple):
-    unplaced: Shortfall | None
+    unplaced: PlacementFailure | None
     drain_blocker: str  # why it cannot leave a draining node
     rollout: Rollout | None
     rescheduling: bool  # a failed allocation will be replaced
@@ -42,14 +42,14 @@ class GroupReconciler(ABC):
 
     def __init__(
         self,
-        draft: Draft,
+        txn: Transaction,
         profile: Profile,
         deployment: Deployment | None,
         refusals: Refusals,
         refused_updates: RefusedUpdates,
     ) -> None:
-        self._draft = draft
-        self._state = draft.state
+        self._txn = txn
+        self._state = txn.state
         self._profile = profile
         self._refusals = refusals
         self._refused_updates = refused_updates
@@ -64,17 +64,17 @@ class GroupReconciler(ABC):
 
     def stop_unneeded(self) -> None:
         job = self._profile.job
-        stop_unneeded(self._draft, job, self._name, self._needed, self.unneeded_reason)
+        stop_unneeded(self._txn, job, self._name, self._needed, self.unneeded_reason)
 
     def run(self) -> GroupResult:
         self._update_in_place()
-        self._slots = assign_slots(self._draft, self._profile, self._active)
+        self._slots = assign_slots(self._txn, self._profile, self._active)
         self._canaries = self._count_canaries()
         failure = self._failure(self._place(self._needs()))
         rollout = None
         if self._deployment and self._active:
             rollout = deployments.tally(
-                self._draft, self._deployment, self._name, self._rollout_size(), self._canaries
+                self._txn, self._deployment, self._name, self._rollout_size(), self._canaries
             )
         return GroupResult(failure, self._drain_blocker, rollout, self._rescheduling)
 
@@ -107,12 +107,12 @@ class GroupReconciler(ABC):
         """How many healthy allocations make the deployment a success."""
 
     @abstractmethod
-    def _failure(self, unplaced: list[Unplaced]) -> Shortfall | None: ...
+    def _failure(self, unplaced: list[Unplaced]) -> PlacementFailure | None: ...
 
     def _update_in_place(self) -> None:
         state, new = self._state, self._profile
         by_version: dict[int, list[Allocation]] = defaultdict(list)
-        for alloc in state.copies(new.job, self._name).values():
+        for alloc in state.allocs_of_group(new.job, self._name).values():
             if alloc.version != new.version and alloc.desired == "run":
                 by_version[alloc.version].append(alloc)
         for allocs in by_version.values():
@@ -122,7 +122,7 @@ class GroupReconciler(ABC):
             # Where the new version itself rules the node out, the allocation is replaced instead.
             ruled_out = eligibility(state.fleet, old).suits & ~eligibility(state.fleet, new).suits
             same_services = _services(old) == _services(new)
-            for alloc in self._draft.within_effort(allocs):
+            for alloc in self._txn.within_effort(allocs):
                 if not needs_rescheduling(state, alloc) and (
                     alloc.ended or not ruled_out[state.fleet.rows[alloc.node]]
                 ):
@@ -133,13 +133,13 @@ class GroupReconciler(ABC):
         fields: dict[str, object] = {
             "version": profile.version,
             "deployment": self._active,
-            "eval_id": evaluate(self._draft, profile.job, "job-register").id,
+            "eval_id": evaluate(self._txn, profile.job, "job-register").id,
         }
-        if profile.spec.runs_everywhere:
+        if profile.spec.is_system_or_sysbatch:
             fields["canary"] = False
         if self._active and profile.update and recheck_health:
             fields |= {"health": health_rule(profile, profile.update), "healthy": None}
-        touch(self._draft, alloc, **fields)
+        update_allocation(self._txn, alloc, **fields)
 
     @cached_property
     def _outdated(self) -> dict[int, Allocation]:
@@ -196,17 +196,17 @@ class GroupReconciler(ABC):
 
     def _is_due(self, alloc: Allocation, target: Profile) -> bool:
         """Whether one that has ended, or whose node is down, is to be replaced now."""
-        if alloc.silent:
+        if alloc.unreachable:
             return self._replaces_unreachable(alloc)
         if alloc.version < target.version:
             return True
         time = reschedule_time(self._state, alloc)
         self._rescheduling |= time is not None
-        return time is not None and self._draft.due(alloc.job, time)
+        return time is not None and self._txn.due(alloc.job, time)
 
     def _can_be_updated(self, slot: int) -> bool:
         owner = self._slots.owners.get(slot)
-        return self._may_start_in(slot) and not (owner and owner.silent)
+        return self._may_start_in(slot) and not (owner and owner.unreachable)
 
     def _updates(self) -> Iterator[Need]:
         """For the outdated allocations that the update policy lets go now."""
@@ -228,7 +228,7 @@ class GroupReconciler(ABC):
             slot in self._slots.moving
             or (
                 owner.version == self._profile.version
-                and not owner.silent
+                and not owner.unreachable
                 and not (owner.healthy and owner.wanted)
             )
             for slot, owner in self._slots.owners.items()
@@ -239,28 +239,28 @@ class GroupReconciler(ABC):
         return max(limit, 0)
 
     def _place(self, needs: list[Need]) -> list[Unplaced]:
-        draft, state = self._draft, self._state
+        txn, state = self._txn, self._state
         holds = {}
-        own = [c for c in state.claims.of(self._profile.job).values() if c.group == self._name]
+        own = [c for c in state.holds.of(self._profile.job).values() if c.group == self._name]
         asked = {(profile.version, request.slot) for profile, request in needs} if own else set()
         for hold in own:
             if (hold.version, hold.slot) in asked:
                 holds[hold.version, hold.slot] = hold
             else:
-                draft.delete(hold)
+                txn.delete(hold)
         by_profile: dict[Profile, list[PlacementRequest]] = defaultdict(list)
         for profile, request in needs:
             by_profile[profile].append(request)
         unplaced: list[Unplaced] = []
         for profile, requests in by_profile.items():
             deployment = self._active if profile is self._profile else 0
-            placer = Placer(draft, profile, self._refusals, deployment)
-            for request in draft.within_effort(requests):
+            placer = Placer(txn, profile, self._refusals, deployment)
+            for request in txn.within_effort(requests):
                 if not self._try(placer, request, holds.pop((profile.version, request.slot), None)):
                     unplaced.append((request, placer.ranking.fit))
         return unplaced
 
-    def _try(self, placer: Placer, request: PlacementRequest, hold: Claim | None) -> bool:
+    def _try(self, placer: Placer, request: PlacementRequest, hold: CapacityHold | None) -> bool:
         """A refused update answers for no other, as each frees capacity on a node of its own.
 
         It changes nothing either, so only a note of it lets the next slice get further.
@@ -273,7 +273,7 @@ class GroupReconciler(ABC):
         if placer.place(request, hold):
             return True
         self._refused_updates.add(update)
-        if self._draft.effort >= self._draft.effort_limit:
+        if self._txn.effort >= self._txn.effort_limit:
             raise EffortSpent
         return False
 

@@ -10,103 +10,103 @@ from trimtab_server.scheduler.reconcile.slots import release_held, stop_unneeded
 from trimtab_server.scheduler.reconcile.system import SystemReconciler
 from trimtab_server.state.changes import evaluate
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
-from trimtab_server.state.records.job import Deployment, JobRecord, Shortfall
+from trimtab_server.state.records.job import Deployment, JobRecord, PlacementFailure
+from trimtab_server.state.transaction import Transaction
 
 
 def reconcile(
-    draft: Draft, job: JobRecord, refusals: Refusals, refused_updates: RefusedUpdates
+    txn: Transaction, job: JobRecord, refusals: Refusals, refused_updates: RefusedUpdates
 ) -> None:
     """Raises `EffortSpent` part of the way through a large job. The next call goes on from there,
     by the state and the same `refused_updates`. Until then the job's evaluation is pending."""
-    state = draft.state
+    state = txn.state
     version = state.current(job)
     profiles = {} if version.stopped or version.spec.is_template else version.profiles
-    deployment = deployments.current(draft, job)
-    reconciler = SystemReconciler if version.spec.runs_everywhere else ServiceReconciler
+    deployment = deployments.current(txn, job)
+    reconciler = SystemReconciler if version.spec.is_system_or_sysbatch else ServiceReconciler
     groups = {
-        name: reconciler(draft, each, deployment, refusals, refused_updates)
+        name: reconciler(txn, each, deployment, refusals, refused_updates)
         for name, each in profiles.items()
     }
 
     # Everything that frees capacity comes before anything that needs it.
-    _drop_obsolete(draft, job, set(profiles))
-    for group in draft.within_effort(groups.values()):
+    _drop_obsolete(txn, job, set(profiles))
+    for group in txn.within_effort(groups.values()):
         group.stop_unneeded()
     if state.down:
         unreachable = [alloc for alloc in state.allocs_of_job(job.key) if alloc.node in state.down]
-        for alloc in draft.within_effort(unreachable):
-            down_nodes.mark(draft, alloc)
-    moves.advance(draft, job)
+        for alloc in txn.within_effort(unreachable):
+            down_nodes.mark(txn, alloc)
+    moves.advance(txn, job)
 
-    results = {name: group.run() for name, group in draft.within_effort(groups.items())}
+    results = {name: group.run() for name, group in txn.within_effort(groups.items())}
     for name in profiles:
-        release_held(draft, job.key, name)
-    trim(draft, state.jobs[job.key])
-    _record_status(draft, job, results)
-    _close_evaluations(draft, state.jobs[job.key], deployment)
+        release_held(txn, job.key, name)
+    trim(txn, state.jobs[job.key])
+    _record_status(txn, job, results)
+    _close_evaluations(txn, state.jobs[job.key], deployment)
     if deployment is not None and deployment.active:
         rollouts = {name: result.rollout for name, result in results.items() if result.rollout}
-        deployments.review(draft, deployment, rollouts)
+        deployments.review(txn, deployment, rollouts)
 
 
 def effort_to_read(state: State, job: JobRecord) -> int:
     """That of a `reconcile` that changes nothing."""
     spec = state.current(job).spec
-    slots = sum(len(state.nodes) if spec.runs_everywhere else g.count for g in spec.groups)
+    slots = sum(len(state.nodes) if spec.is_system_or_sysbatch else g.count for g in spec.groups)
     allocs = sum(map(len, state.groups(job.key).values()))
     return 50 + 40 * len(spec.groups) + slots // 2 + allocs
 
 
-def _drop_obsolete(draft: Draft, job: JobRecord, groups: set[str]) -> None:
-    state = draft.state
+def _drop_obsolete(txn: Transaction, job: JobRecord, groups: set[str]) -> None:
+    state = txn.state
     version = state.current(job)
     reason = "the job was stopped" if version.stopped else "its group was removed from the job"
     for name in state.groups(job.key).keys() - groups:
-        stop_unneeded(draft, job.key, name, (), reason)
-    for hold in list(state.claims.of(job.key).values()):
+        stop_unneeded(txn, job.key, name, (), reason)
+    for hold in list(state.holds.of(job.key).values()):
         if hold.group not in groups:
-            draft.delete(hold)
+            txn.delete(hold)
     # What failed to move was an older version.
     for backoff in list(state.backoffs.of(job.key).values()):
         if backoff.modify_index < version.create_index:
-            draft.delete(backoff)
+            txn.delete(backoff)
 
 
-def _record_status(draft: Draft, job: JobRecord, results: dict[str, GroupResult]) -> None:
-    version = draft.state.current(job)
+def _record_status(txn: Transaction, job: JobRecord, results: dict[str, GroupResult]) -> None:
+    version = txn.state.current(job)
     unplaced = {name: result.unplaced for name, result in results.items() if result.unplaced}
     stuck = {name: result.drain_blocker for name, result in results.items() if result.drain_blocker}
     if version.stopped:
         status = "dead"
     elif unplaced:
         status = "pending"
-    elif version.spec.is_template or any(a.wanted for a in draft.state.allocs_of_job(job.key)):
+    elif version.spec.is_template or any(a.wanted for a in txn.state.allocs_of_job(job.key)):
         status = "running"
     else:
         status = "pending" if any(result.rescheduling for result in results.values()) else "dead"
-    if (status, unplaced, stuck) != (job.status, job.unplaced, job.stuck):
-        since = job.status_since if status == job.status else draft.now
-        draft.update(job, status=status, status_since=since, unplaced=unplaced, stuck=stuck)
+    if (status, unplaced, stuck) != (job.status, job.unplaced, job.drain_blockers):
+        since = job.status_since if status == job.status else txn.now
+        txn.update(job, status=status, status_since=since, unplaced=unplaced, drain_blockers=stuck)
 
 
-def _close_evaluations(draft: Draft, job: JobRecord, deployment: Deployment | None) -> None:
+def _close_evaluations(txn: Transaction, job: JobRecord, deployment: Deployment | None) -> None:
     """A job has at most one blocked evaluation, which stands for all that is unplaced."""
-    evals = list(draft.state.evals.of(job.key).values())
+    evals = list(txn.state.evals.of(job.key).values())
     pending = [e for e in evals if e.status == "pending"]
     blocked = next((e for e in evals if e.status == "blocked"), None)
-    unplaced: dict[str, Shortfall] = job.unplaced
+    unplaced: dict[str, PlacementFailure] = job.unplaced
     if unplaced and blocked is None and not pending:
-        pending = [evaluate(draft, job.key, "queued-allocs")]
+        pending = [evaluate(txn, job.key, "queued-allocs")]
     for evaluation in pending:
         deployment_id = deployment.id if deployment and deployment.active else ""
-        fields = {"unplaced": unplaced, "deployment_id": deployment_id, "modify_time": draft.now}
-        draft.update(evaluation, status="complete", **fields)
+        fields = {"unplaced": unplaced, "deployment_id": deployment_id, "modify_time": txn.now}
+        txn.update(evaluation, status="complete", **fields)
     if unplaced and blocked is None:
-        blocked = evaluate(draft, job.key, "queued-allocs")
-        blocked = draft.update(blocked, status="blocked", previous=pending[-1].id)
+        blocked = evaluate(txn, job.key, "queued-allocs")
+        blocked = txn.update(blocked, status="blocked", previous=pending[-1].id)
     if blocked is not None and blocked.unplaced != unplaced:
         status = "blocked" if unplaced else "complete"
-        draft.update(blocked, status=status, unplaced=unplaced, modify_time=draft.now)
+        txn.update(blocked, status=status, unplaced=unplaced, modify_time=txn.now)
     for evaluation in pending if unplaced and blocked else ():
-        draft.update(evaluation, blocked=blocked.id if blocked else "")
+        txn.update(evaluation, blocked=blocked.id if blocked else "")

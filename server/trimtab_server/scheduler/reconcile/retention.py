@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection
 
 from trimtab_server.state.cluster import State
-from trimtab_server.state.draft import Draft
 from trimtab_server.state.record import R
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
+from trimtab_server.state.transaction import Transaction
 
 EVALUATIONS_KEPT = 50
 DEPLOYMENTS_KEPT = 10
@@ -14,41 +14,41 @@ DEPLOYMENTS_KEPT = 10
 ALLOCATIONS_KEPT = 10
 
 
-def trim(draft: Draft, job: JobRecord) -> None:
-    state = draft.state
+def trim(txn: Transaction, job: JobRecord) -> None:
+    state = txn.state
     evals, deployments = state.evals.of(job.key), state.deployments.of(job.key)
-    _keep_newest(draft, evals.values(), EVALUATIONS_KEPT, lambda e: e.status == "complete")
-    _keep_newest(draft, deployments.values(), DEPLOYMENTS_KEPT, lambda d: not d.active)
+    _keep_newest(txn, evals.values(), EVALUATIONS_KEPT, lambda e: e.status == "complete")
+    _keep_newest(txn, deployments.values(), DEPLOYMENTS_KEPT, lambda d: not d.active)
     spec = state.current(job).spec
     for name, copies in list(state.groups(job.key).items()):
         group = spec.group(name)
-        count = len(state.nodes) if spec.runs_everywhere else group.count if group else 0
+        count = len(state.nodes) if spec.is_system_or_sysbatch else group.count if group else 0
         kept = ALLOCATIONS_KEPT + 2 * count
         if len(copies) > kept:
-            _keep_newest(draft, spent_allocations(state, job.key, name), kept)
-    trim_versions(draft, job)
+            _keep_newest(txn, spent_allocations(state, job.key, name), kept)
+    trim_versions(txn, job)
 
 
-def trim_versions(draft: Draft, job: JobRecord) -> None:
+def trim_versions(txn: Transaction, job: JobRecord) -> None:
     """The last stable version stays, as does any that an allocation still points to."""
-    state, kept = draft.state, draft.settings.retention.job_versions
+    state, kept = txn.state, txn.settings.retention.job_versions
     versions = state.versions.of(job.key)
     if len(versions) > kept:
         needed = {alloc.version for alloc in state.allocs_of_job(job.key)} | {job.version}
-        needed |= {claim.version for claim in state.claims.of(job.key).values()}
+        needed |= {claim.version for claim in state.holds.of(job.key).values()}
         needed.add(max((v.key for v in versions.values() if v.stable), default=0))
-        _keep_newest(draft, versions.values(), kept, lambda version: version.key not in needed)
+        _keep_newest(txn, versions.values(), kept, lambda version: version.key not in needed)
 
 
 def spent_allocations(state: State, job: int, group: str) -> list[Allocation]:
     """Those that nothing depends on: no slot, no move, and no disk that is yet to be taken over."""
-    copies = state.copies(job, group).values()
+    copies = state.allocs_of_group(job, group).values()
     needed = {
         alloc.inherits
         for alloc in copies
         if alloc.lacks_disk or (alloc.inherits and alloc.wanted and not alloc.ready)
     }
-    moving = {key for m in state.moves.of(job).values() for key in (m.source, m.copy)}
+    moving = {key for m in state.moves.of(job).values() for key in (m.source, m.replacement)}
     spec = state.current(state.jobs[job]).spec
     now = spec.group(group)
     awaited = now.count if now and not state.current(state.jobs[job]).stopped else 0
@@ -64,10 +64,13 @@ def spent_allocations(state: State, job: int, group: str) -> list[Allocation]:
 
 
 def _keep_newest(
-    draft: Draft, records: Collection[R], count: int, may_go: Callable[[R], bool] = lambda _: True
+    txn: Transaction,
+    records: Collection[R],
+    count: int,
+    may_go: Callable[[R], bool] = lambda _: True,
 ) -> None:
     if len(records) <= count:
         return
-    for record in draft.within_effort(sorted(records, key=lambda record: -record.key)[count:]):
+    for record in txn.within_effort(sorted(records, key=lambda record: -record.key)[count:]):
         if may_go(record):
-            draft.delete(record)
+            txn.delete(record)

@@ -9,7 +9,7 @@ from trimtab_server.scheduler.placement.placer import PlacementRequest
 from trimtab_server.scheduler.reconcile import down_nodes
 from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.records.job import Shortfall
+from trimtab_server.state.records.job import PlacementFailure
 
 
 class ServiceReconciler(GroupReconciler):
@@ -33,7 +33,7 @@ class ServiceReconciler(GroupReconciler):
         return True
 
     def _replaces_unreachable(self, alloc: Allocation) -> bool:
-        return down_nodes.is_to_be_replaced(self._draft, alloc)
+        return down_nodes.is_to_be_replaced(self._txn, alloc)
 
     def _canaries_for(self, setting: int) -> int:
         return min(setting, len(self._outdated.keys() | self._slots.canaries.keys()))
@@ -44,7 +44,7 @@ class ServiceReconciler(GroupReconciler):
     def _rollout_size(self) -> int:
         return len(self._needed)
 
-    def _failure(self, unplaced: list[Unplaced]) -> Shortfall | None:
+    def _failure(self, unplaced: list[Unplaced]) -> PlacementFailure | None:
         if blocked := [fit for request, fit in unplaced if request.kind == "drain"]:
             self._drain_blocker = self._why_it_cannot_leave(blocked[0])
         missing = [fit for request, fit in unplaced if request.kind != "drain"]
@@ -58,11 +58,13 @@ class ServiceReconciler(GroupReconciler):
             if canary.ended and self._is_due(canary, self._profile):
                 yield self._profile, PlacementRequest(slot, "fill", canary, canary=True)
         free = [slot for slot in sorted(self._outdated) if slot not in slots.canaries]
-        free.sort(key=lambda slot: not self._outdated[slot].wanted or self._outdated[slot].silent)
+        free.sort(
+            key=lambda slot: not self._outdated[slot].wanted or self._outdated[slot].unreachable
+        )
         for slot in free[: max(0, self._canaries - len(slots.canaries))]:
             owner = self._outdated[slot]
             # One that is about to be replaced is no longer counted, so it is not taken out twice.
-            previous = owner if owner.wanted and not owner.silent else None
+            previous = owner if owner.wanted and not owner.unreachable else None
             yield self._profile, PlacementRequest(slot, "canary", previous, canary=True)
 
     def _drains(self, being_placed: set[int]) -> Iterator[Need]:
@@ -73,7 +75,7 @@ class ServiceReconciler(GroupReconciler):
             for slot, owner in self._slots.owners.items()
             if owner.node in state.draining
             and owner.wanted
-            and not owner.silent
+            and not owner.unreachable
             and slot not in self._slots.moving
             and slot not in being_placed
             and not (profile.spec.runs_to_completion and state.profile(owner).mobility == "never")
@@ -83,7 +85,7 @@ class ServiceReconciler(GroupReconciler):
         if profile.migrate.max_parallel < 1:
             self._drain_blocker = "its migrate.max_parallel is 0"
         elif profile.mobility != "start_first" and move_policy.backoff_left(
-            self._draft, profile, profile.job
+            self._txn, profile, profile.job
         ):
             self._drain_blocker = "a move failed; it will be tried again after a backoff"
         else:
@@ -104,10 +106,10 @@ class ServiceReconciler(GroupReconciler):
                 and state.allocs[move.source].node not in state.draining
             )
             if optional and move_policy.moves_allowed(state, self._profile) < needed:
-                moves.end(self._draft, move, "cancelled")
+                moves.end(self._txn, move, "cancelled")
 
     def _why_it_cannot_leave(self, fit: Fit) -> str:
-        rows = move_policy.rows_in_backoff(self._draft, fit.profile, fit.profile.job)
+        rows = move_policy.rows_in_backoff(self._txn, fit.profile, fit.profile.job)
         if names := sorted(self._state.fleet.node(row).name for row in rows):
             return f"its move to {', '.join(names)} failed, and will be tried again"
         return f"it has nowhere to go: {fit.failure(self._state, 1).summary}"

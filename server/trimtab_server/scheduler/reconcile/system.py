@@ -8,7 +8,7 @@ from trimtab_server.scheduler.placement.node_filters import eligibility
 from trimtab_server.scheduler.placement.ranking import live_fit
 from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.records.job import Shortfall
+from trimtab_server.state.records.job import PlacementFailure
 from trimtab_server.state.records.node import Node
 
 
@@ -22,7 +22,7 @@ class SystemReconciler(GroupReconciler):
         profile, fleet = self._profile, self._state.fleet
         if not profile.group.count:
             return ()
-        allocs = self._state.copies(profile.job, self._name).values()
+        allocs = self._state.allocs_of_group(profile.job, self._name).values()
         occupied = {alloc.node for alloc in allocs if alloc.desired == "run"}
         _, suits, can_start = eligibility(fleet, profile)
         # A node without the driver is left out. One whose driver is unhealthy is waited for.
@@ -58,13 +58,13 @@ class SystemReconciler(GroupReconciler):
     def _rollout_size(self) -> int:
         return sum(map(self._can_be_updated, self._needed))
 
-    def _failure(self, unplaced: list[Unplaced]) -> Shortfall | None:
+    def _failure(self, unplaced: list[Unplaced]) -> PlacementFailure | None:
         state, profile = self._state, self._profile
         if not unplaced:
             no_node_suits = profile.group.count and not self._needed
             return live_fit(state, profile).failure(state, 0) if no_node_suits else None
         fit, rows = unplaced[-1][1], state.fleet.rows
-        held = {hold.node for hold in state.claims.of(profile.job).values()}
+        held = {hold.node for hold in state.holds.of(profile.job).values()}
         # A node that `distinct_property` leaves out is not missing anything.
         missing = [
             rows[request.slot]

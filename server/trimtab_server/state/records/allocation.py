@@ -44,8 +44,8 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     desired: Literal["run", "stop", "evict"] = "run"
     reason: str = ""  # why it is no longer to run
     held: bool = False  # placed, but kept from its agent until its predecessor has exited
-    keeps_room: bool = False  # stopped for a move, which may yet have to come back
-    shuns_node: bool = False  # its successor should run elsewhere
+    keeps_reservation: bool = False  # stopped for a move, which may yet have to come back
+    avoid_node: bool = False  # its successor should run elsewhere
     skip_shutdown_delay: bool = False
     evicted_by: str = ""
 
@@ -87,7 +87,7 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
         return self.status in ("complete", "failed", "lost")
 
     @property
-    def silent(self) -> bool:
+    def unreachable(self) -> bool:
         return self.status in ("lost", "unknown")
 
     @property
@@ -95,8 +95,8 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
         return self.desired == "run" and self.status not in ("complete", "failed")
 
     @property
-    def takes_room(self) -> bool:
-        return self.keeps_room or (
+    def reserves_resources(self) -> bool:
+        return self.keeps_reservation or (
             self.desired == "run" and self.status not in ("complete", "failed")
         )
 
@@ -109,7 +109,7 @@ class Move(Record, frozen=True, kw_only=True):
     job: int
     group: str
     source: int  # allocation keys
-    copy: int
+    replacement: int = msgspec.field(name="copy")
     reason: MoveReason
     detail: str
     stop_first: bool
@@ -122,7 +122,7 @@ class Move(Record, frozen=True, kw_only=True):
 
 
 class Backoff(Record, frozen=True, kw_only=True):
-    """Copies of a group have failed to move to a node."""
+    """GroupAllocations of a group have failed to move to a node."""
 
     KIND = 12
 
@@ -141,7 +141,7 @@ class Backoff(Record, frozen=True, kw_only=True):
         return self.job
 
 
-class Claim(Record, frozen=True, kw_only=True):
+class CapacityHold(Record, frozen=True, kw_only=True):
     """Room that moves are clearing for a slot. It counts as used, so nothing else takes it."""
 
     KIND = 13

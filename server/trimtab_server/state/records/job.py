@@ -10,7 +10,7 @@ from trimtab_server.state.record import Record
 from trimtab_shared.model.job import Job
 
 
-class Shortfall(msgspec.Struct, frozen=True, kw_only=True):
+class PlacementFailure(msgspec.Struct, frozen=True, kw_only=True):
     """Why some copies of a group have no place."""
 
     count: int
@@ -40,8 +40,9 @@ class JobRecord(Record, frozen=True, kw_only=True):
     parent: int = 0
     status: Literal["pending", "running", "dead"] = "pending"
     status_since: int = 0
-    unplaced: dict[str, Shortfall] = {}  # by group
-    stuck: dict[str, str] = {}  # by group: why it cannot leave a draining node
+    unplaced: dict[str, PlacementFailure] = {}  # by group
+    # By group: why it cannot leave a draining node.
+    drain_blockers: dict[str, str] = msgspec.field(default_factory=dict, name="stuck")
     # Hidden from users, and kept only until its tasks have exited. Registering the ID again gives
     # it a new `create_index`; versions older than that belong to the purged job.
     purged: bool = False
@@ -106,7 +107,7 @@ class Evaluation(Record, frozen=True, kw_only=True):
     deployment_id: str = ""
     previous: str = ""
     blocked: str = ""  # the ID of the evaluation that stands for what this one left unplaced
-    unplaced: dict[str, Shortfall] = {}
+    unplaced: dict[str, PlacementFailure] = {}
 
     @property
     def identity(self) -> str:

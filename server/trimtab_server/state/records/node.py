@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from trimtab_server.state.record import Record
-from trimtab_shared.model.allocation import Footprint
+from trimtab_shared.model.allocation import Reservation
 from trimtab_shared.model.node import NodeInfo
 
 BY_NOTICE = "notice"
@@ -40,7 +40,7 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
     status: Literal["ready", "down"] = "ready"
     status_since: int = 0
     # Down, but together with so many others that its work waits for its turn to be replaced.
-    spared: bool = False
+    replacement_deferred: bool = msgspec.field(default=False, name="spared")
     eligible: bool = True
     drain: Drain | None = None
     last_drain: LastDrain | None = None
@@ -48,7 +48,7 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
     # Or `BY_NOTICE`, which lasts until an agent says that the cloud's notice is over.
     closed_by: str = ""
     dynamic_meta: dict[str, str | None] = {}  # None hides a key of the agent's
-    orphans: tuple[Footprint, ...] = ()
+    orphans: tuple[Reservation, ...] = ()
     events: tuple[NodeEvent, ...] = ()
     leaving: bool = False  # its host is going away, so its silence will be no failure
 

@@ -61,7 +61,7 @@ def _check_reschedule(policy: ReschedulePolicy, report: Report) -> None:
 
 def _check_update(job: Job, update: UpdatePolicy, report: Report) -> None:
     _check_health(update, ("checks", "task_states", "manual"), report)
-    report.within("Canary", "canary", update.canary, 0, 100 if job.runs_everywhere else None)
+    report.within("Canary", "canary", update.canary, 0, 100 if job.is_system_or_sysbatch else None)
     if update.auto_promote and not update.canary:
         report.refuse("auto_promote needs a canary of 1 or more", "AutoPromote")
     report.lasts("Stagger", "stagger", update.stagger, MILLISECOND)

@@ -20,7 +20,7 @@ def lines_of(array: Ints) -> list[memoryview]:
     return [memoryview(line) for line in array]
 
 
-class Room:
+class ResourceTable:
     def __init__(self, capacity: Ints, used: Ints, ports: list[dict[int, tuple[str, ...]]]) -> None:
         self.capacity = capacity
         self.used = used
@@ -29,15 +29,15 @@ class Room:
         self._used = lines_of(used)
 
     @classmethod
-    def empty(cls) -> "Room":
+    def empty(cls) -> "ResourceTable":
         return cls(np.zeros((4, 0), np.int64), np.zeros((4, 0), np.int64), [])
 
-    def copy(self, extra_rows: int = 0) -> "Room":
+    def copy(self, extra_rows: int = 0) -> "ResourceTable":
         padding = ((0, 0), (0, extra_rows))
         ports = [dict(taken) for taken in self.ports] + [{} for _ in range(extra_rows)]
-        return Room(np.pad(self.capacity, padding), np.pad(self.used, padding), ports)
+        return ResourceTable(np.pad(self.capacity, padding), np.pad(self.used, padding), ports)
 
-    def take(self, row: int, size: Size, ports: Iterable[BoundPort] = ()) -> None:
+    def reserve(self, row: int, size: Size, ports: Iterable[BoundPort] = ()) -> None:
         cpu, memory, disk, dynamic = self._used
         cpu[row] += size[CPU]
         memory[row] += size[MEMORY]
@@ -47,7 +47,7 @@ class Room:
             taken = self.ports[row]
             taken[port.number] = (*taken.get(port.number, ()), port.address)
 
-    def give(self, row: int, size: Size, ports: Iterable[BoundPort] = ()) -> None:
+    def release(self, row: int, size: Size, ports: Iterable[BoundPort] = ()) -> None:
         cpu, memory, disk, dynamic = self._used
         cpu[row] -= size[CPU]
         memory[row] -= size[MEMORY]

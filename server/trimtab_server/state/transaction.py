@@ -28,7 +28,7 @@ class EffortSpent(Exception):
     """The commit's share of work is done. What has been changed so far stands."""
 
 
-class Moment(NamedTuple):
+class DecisionInputs(NamedTuple):
     """All that a decision may depend on beside the state."""
 
     now: int
@@ -36,7 +36,7 @@ class Moment(NamedTuple):
     settings: ControlSettings = ControlSettings()
     # After a start or a stall, agents get until then to say how their work is doing. No deadline
     # that waits for their word runs out before it.
-    deaf_until: int = 0
+    grace_until: int = 0
 
 
 class EndedMove(NamedTuple):
@@ -50,10 +50,10 @@ class Savepoint(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ChangeSet:
     steps: list[Change]
     ended_moves: list[EndedMove]
-    wakes: dict[int, int]  # the key of a job or node -> when to look at it again
+    timers: dict[int, int]  # the key of a job or node -> when to look at it again
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -65,19 +65,19 @@ class Plan:
             state.swap(old, new)
 
 
-class Draft:
-    def __init__(self, state: State, moment: Moment) -> None:
+class Transaction:
+    def __init__(self, state: State, inputs: DecisionInputs) -> None:
         self.state = state
-        self.now = moment.now
-        self.settings = moment.settings
+        self.now = inputs.now
+        self.settings = inputs.settings
         self.index = state.index + 1
-        self.random = Random(moment.seed)
+        self.random = Random(inputs.seed)
         self.steps: list[Change] = []
         self.ended_moves: list[EndedMove] = []
-        self.wakes: dict[int, int] = {}
+        self.timers: dict[int, int] = {}
         self.effort = 0
         self.effort_limit = math.inf  # for `within_effort`
-        self._deaf_until = moment.deaf_until
+        self._grace_until = inputs.grace_until
         self._next_key = state.header.next_key
 
     def new_key(self) -> int:
@@ -108,12 +108,12 @@ class Draft:
     def due(self, key: int, time: int) -> bool:
         """Whether a time has come. If not, the job or node is looked at again when it has."""
         if time > self.now:
-            self.wakes[key] = min(time, self.wakes.get(key, time))
+            self.timers[key] = min(time, self.timers.get(key, time))
         return time <= self.now
 
     def overdue(self, key: int, time: int) -> bool:
         """`due`, for a deadline that word from an agent could have met."""
-        return self.due(key, max(time, self._deaf_until))
+        return self.due(key, max(time, self._grace_until))
 
     def within_effort(self, items: Iterable[T]) -> Iterator[T]:
         """Raises `EffortSpent` between items once the limit is reached.
@@ -135,10 +135,10 @@ class Draft:
         del self.steps[to.steps :]
         del self.ended_moves[to.ended_moves :]
 
-    def plan(self) -> Plan:
+    def plan(self) -> ChangeSet:
         if self.steps:
             self.update(self.state.header, next_key=self._next_key, time=self.now)
-        return Plan(list(self.steps), list(self.ended_moves), dict(self.wakes))
+        return ChangeSet(list(self.steps), list(self.ended_moves), dict(self.timers))
 
     def _step(self, old: Record | None, new: Record | None) -> None:
         self.state.swap(old, new)
@@ -147,13 +147,13 @@ class Draft:
 
 
 @contextmanager
-def drafting(state: State, moment: Moment) -> Iterator[Draft]:
+def open_transaction(state: State, inputs: DecisionInputs) -> Iterator[Transaction]:
     """The state shows the draft's changes until the block ends, so never await inside it."""
-    draft = Draft(state, moment)
+    txn = Transaction(state, inputs)
     try:
-        yield draft
+        yield txn
     finally:
-        draft.roll_back(Savepoint(0, 0))
+        txn.roll_back(Savepoint(0, 0))
 
 
 def net_changes(steps: list[Change]) -> list[Change]:

@@ -6,15 +6,15 @@ from heapq import heapify, heappop, heappush
 NEVER = 1 << 62
 
 
-class Alarms:
-    """One alarm for each key, the earliest: whoever it wakes asks again for the later ones."""
+class Timers:
+    """One alarm for each key, the earliest: whoever it timers asks again for the later ones."""
 
     def __init__(self) -> None:
         self._times: dict[int, int] = {}
         self._heap: list[tuple[int, int]] = []
 
-    def set(self, wakes: Mapping[int, int]) -> None:
-        for key, time in wakes.items():
+    def set(self, timers: Mapping[int, int]) -> None:
+        for key, time in timers.items():
             if time < self._times.get(key, NEVER):
                 self._times[key] = time
                 heappush(self._heap, (time, key))
