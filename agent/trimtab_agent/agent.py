@@ -16,15 +16,20 @@ from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
 from trimtab_agent.drivers.docker import DockerDriver
 from trimtab_agent.drivers.raw_exec import RawExecDriver
-from trimtab_agent.fingerprint import FingerprintError, doubts, fingerprint, measure_steady
+from trimtab_agent.fingerprint import (
+    FingerprintError,
+    config_warnings,
+    fingerprint,
+    measure_hardware,
+)
+from trimtab_agent.http_api import build_http_app
 from trimtab_agent.identity import load_identity
 from trimtab_agent.link import Link
 from trimtab_agent.metrics import agent_metrics
-from trimtab_agent.port import build_port
 from trimtab_agent.prober import NetworkProber
 from trimtab_agent.store import FileStore
 from trimtab_agent.termination.departure import Departure
-from trimtab_agent.termination.watch import Watch
+from trimtab_agent.termination.watch import TerminationWatcher
 from trimtab_agent.workspace import Directories
 from trimtab_shared.config import Config, DrainOnShutdown
 from trimtab_shared.link.messages import PROTOCOL_VERSION, Assign, Fingerprint, Hello, Welcome
@@ -57,7 +62,7 @@ class Agent:
         self._identity = load_identity([state_dir / "node.json", alloc_dir / ".node.json"])
         self.node_id = self._identity.id
         self._process = secrets.token_hex(16)
-        self._steady = measure_steady(alloc_dir)
+        self._steady = measure_hardware(alloc_dir)
         self._found: dict[str, DriverFingerprint] = {}
         self._silent: set[str] = set()  # the drivers that gave no answer at the start
         self._doubts: set[str] = set()
@@ -87,7 +92,7 @@ class Agent:
         )
         self._answers = Answers(self.supervisor, self._directories, self._collect_garbage)
         self._watches = [
-            Watch(provider, settings, self.link, self.supervisor, self._identified)
+            TerminationWatcher(provider, settings, self.link, self.supervisor, self._identified)
             for provider, settings in config.client.termination_watch.items()
         ]
 
@@ -99,7 +104,7 @@ class Agent:
         """Until cancelled, which leaves every task running. Raises `ListenError`."""
         async with AsyncExitStack() as stack:
             if not self.config.server.enabled:
-                port = build_port(self.node_id, self.link, lambda: self.config, self._metrics)
+                port = build_http_app(self.node_id, self.link, lambda: self.config, self._metrics)
                 await stack.enter_async_context(listening(port, lambda: self.config, "http"))
             stack.push_async_callback(self._directories.close)
             for driver in self._drivers.values():
@@ -131,7 +136,9 @@ class Agent:
     async def depart(self, policy: DrainOnShutdown | None) -> None:
         """While `run` goes on: drain for a cloud's notice or else by the policy, and leave."""
         departure = Departure(self.link, self.supervisor)
-        on_notice = any([await watch.see_out(for_good=bool(policy)) for watch in self._watches])
+        on_notice = any(
+            [await watch.wait_for_notices(leaving=bool(policy)) for watch in self._watches]
+        )
         if on_notice or (policy is not None and await departure.drain_for_shutdown(policy)):
             await departure.leave()
 
@@ -188,14 +195,14 @@ class Agent:
                 level = logging.WARNING if before and before.info.healthy else logging.INFO
                 log.log(level, "the %s driver is %s", name, health)
                 if before and found.info.healthy and await self.supervisor.survey(driver):
-                    self.link.start_over()  # so that the server judges what was found
+                    self.link.reconnect()  # so that the server judges what was found
             self._found[name] = found
         try:
             node = self._fingerprint()
         except FingerprintError as error:
             self._doubt({f"{error} The node stays as it was."})
             return
-        self._doubt(set(doubts(node, self.config.client)))
+        self._doubt(set(config_warnings(node, self.config.client)))
         if node != self.node:
             self.supervisor.runtime.node = node
             self.link.send(Fingerprint(node))

@@ -30,7 +30,7 @@ class FingerprintError(Exception):
     """The config names something that this host lacks."""
 
 
-class Steady(NamedTuple):
+class Hardware(NamedTuple):
     """Read once. These drift as tasks run, and the room that the node offers must not."""
 
     mhz: int
@@ -39,7 +39,7 @@ class Steady(NamedTuple):
     disk_free: int
 
 
-def measure_steady(alloc_dir: Path) -> Steady:
+def measure_hardware(alloc_dir: Path) -> Hardware:
     mhz, model = 0, ""
     with suppress(OSError, NotImplementedError, AttributeError):
         if frequency := psutil.cpu_freq():
@@ -48,11 +48,11 @@ def measure_steady(alloc_dir: Path) -> Steady:
         named = (line.partition(":")[2] for line in lines if line.startswith("model name"))
         model = next(named, "").strip()
     disk = shutil.disk_usage(alloc_dir)
-    return Steady(mhz or _ASSUMED_MHZ, model, disk.total, disk.free)
+    return Hardware(mhz or _ASSUMED_MHZ, model, disk.total, disk.free)
 
 
 def fingerprint(
-    node_id: str, config: Config, steady: Steady, drivers: Mapping[str, DriverFingerprint]
+    node_id: str, config: Config, steady: Hardware, drivers: Mapping[str, DriverFingerprint]
 ) -> NodeInfo:
     """Raises `FingerprintError`."""
     client, limits = config.client, own_limits()
@@ -102,7 +102,7 @@ def fingerprint(
     )
 
 
-def doubts(node: NodeInfo, client: ClientConfig) -> Iterator[str]:
+def config_warnings(node: NodeInfo, client: ClientConfig) -> Iterator[str]:
     """What the operator should hear about a node that works, but not as configured."""
     for name in client.host_network.keys() - node.networks.keys():
         yield f'host_network "{name}" matches no address of this host, so it is not offered'

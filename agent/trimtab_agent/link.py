@@ -74,7 +74,7 @@ class Link:
             raise StreamError(503, "the agent is not connected to a server")
         return self._streams.open(request)
 
-    def start_over(self) -> None:
+    def reconnect(self) -> None:
         self._unwanted.set()
 
     async def run(self) -> None:

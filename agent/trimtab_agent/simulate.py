@@ -34,7 +34,7 @@ UNANSWERED_HEARTBEATS = 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fleet:
+class SimulatedFleet:
     """Nodes take the shapes, the datacenters, and the values of each meta key, in turn."""
 
     servers: Sequence[str]  # host:port
@@ -50,7 +50,7 @@ class Fleet:
 class Simulation:
     """Each one has nodes of its own, so several can join the same cluster."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: SimulatedFleet) -> None:
         self.fleet = fleet
         self.connected = 0
         self.problem = ""  # why a node last failed to connect

@@ -13,7 +13,7 @@ from trimtab_cli.flags import F, Pair, flag, switch
 from trimtab_cli.output import say
 
 if TYPE_CHECKING:
-    from trimtab_agent.simulate import Fleet
+    from trimtab_agent.simulate import SimulatedFleet
 
 _SPARE_FILES = 64
 _ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\]):[0-9]{1,5}")
@@ -61,7 +61,7 @@ def simulate(
     """
     import uvloop
 
-    from trimtab_agent.simulate import Fleet
+    from trimtab_agent.simulate import SimulatedFleet
     from trimtab_shared.config.kinds import with_port
     from trimtab_shared.config.root import Ports
 
@@ -70,7 +70,7 @@ def simulate(
         raise click.UsageError(f"-servers takes HOST or HOST:PORT, not {servers!r}.")
     values = {key: listed.split(",") for key, listed in meta}
     sizes = [_shape(each) for each in shapes.split(",")] if shapes else [(cpu, memory)]
-    fleet = Fleet(servers=addresses, shapes=sizes, meta=values, **rest)
+    fleet = SimulatedFleet(servers=addresses, shapes=sizes, meta=values, **rest)
     _allow_open_files(fleet.nodes + _SPARE_FILES)
     uvloop.run(_run(fleet))
 
@@ -89,7 +89,7 @@ def _allow_open_files(needed: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
 
 
-async def _run(fleet: "Fleet") -> None:
+async def _run(fleet: "SimulatedFleet") -> None:
     """Prints a line whenever the numbers have changed, at most once a second."""
     import asyncio
     import signal

@@ -36,7 +36,7 @@ _TICK_SECONDS = 0.25
 _NO_NOTICE = ""
 
 
-class Watch:
+class TerminationWatcher:
     def __init__(
         self,
         provider: str,
@@ -76,7 +76,7 @@ class Watch:
             finally:
                 await cancel(*self._tasks.values())
 
-    async def see_out(self, *, for_good: bool) -> bool:
+    async def wait_for_notices(self, *, leaving: bool) -> bool:
         """For a shutdown, which may be the first sign of a notice. False if none was waited for.
 
         If it may be a mere restart, a notice that holds the host is left to the next process.
@@ -85,7 +85,7 @@ class Watch:
         self._look_now.set()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._looked.wait(), LAST_LOOK_SECONDS)
-        events = [e for notice, e in self._let_go.values() if for_good or not notice.holds_host]
+        events = [e for notice, e in self._let_go.values() if leaving or not notice.holds_host]
         for event in events:
             await event.wait()
         return bool(events and self._let_go)

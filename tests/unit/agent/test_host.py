@@ -9,7 +9,12 @@ import pytest
 from trimtab_agent.accounts import find_account
 from trimtab_agent.cgroups import own_limits
 from trimtab_agent.drivers.base import DriverFingerprint
-from trimtab_agent.fingerprint import FingerprintError, doubts, fingerprint, measure_steady
+from trimtab_agent.fingerprint import (
+    FingerprintError,
+    config_warnings,
+    fingerprint,
+    measure_hardware,
+)
 from trimtab_shared.config import ClientConfig, Config, HostNetworkConfig, Reserved
 from trimtab_shared.model.node import DriverInfo, HostNetwork
 
@@ -49,7 +54,7 @@ def test_the_tightest_cgroup_limit_counts(tmp_path, membership, files, limits):
 def node_with(directory, **client):
     drivers = {"docker": DriverFingerprint(DriverInfo(), {"driver.docker": "1"})}
     config = Config(client=ClientConfig(**client))
-    return fingerprint("id", config, measure_steady(directory), drivers)
+    return fingerprint("id", config, measure_hardware(directory), drivers)
 
 
 def test_a_host_is_measured(tmp_path):
@@ -85,7 +90,9 @@ def test_the_config_wins_over_what_is_measured(tmp_path):
         "default": HostNetwork("127.0.0.1", "lo"),
         "near": HostNetwork("127.0.0.1", "lo", (22,)),
     }
-    assert any('"far"' in doubt for doubt in doubts(node, ClientConfig(host_network=networks)))
+    assert any(
+        '"far"' in doubt for doubt in config_warnings(node, ClientConfig(host_network=networks))
+    )
 
 
 def test_an_interface_that_is_absent_is_named(tmp_path):
@@ -101,7 +108,7 @@ def test_the_default_dynamic_ports_are_below_the_kernels_own_range(tmp_path):
 
 def test_dynamic_ports_in_the_kernels_own_range_get_a_warning(tmp_path):
     node = node_with(tmp_path, min_dynamic_port=1024, max_dynamic_port=65535)
-    assert any("ephemeral range" in doubt for doubt in doubts(node, ClientConfig()))
+    assert any("ephemeral range" in doubt for doubt in config_warnings(node, ClientConfig()))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ _SESSION = web.AppKey("session", ClientSession)
 _NOT_JOINED = "the agent is not connected to a server"
 
 
-def build_port(
+def build_http_app(
     node_id: str,
     link: Link,
     config: Callable[[], Config],
