@@ -22,6 +22,7 @@ from trimtab_agent.templates import Renderer, TaskTemplates, TemplateError, Wait
 from trimtab_shared.config import ClientConfig
 from trimtab_shared.link.requests import ImportDisk
 from trimtab_shared.link.streams import StreamError
+from trimtab_shared.model.drivers import describe_driver
 from trimtab_shared.model.task import Task
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ class Directories:
     ) -> None:
         task_dir, owner = self.task_dir(spec.id, task.name), _owner(interpolate(task.user))
         with _as_setup_failure("prepare the task's directory"):
-            if owner and task.driver == "raw_exec":
+            if owner and describe_driver(task.driver).uses_host_accounts:
                 os.chown(task_dir, *owner)
             if task.dispatch_payload and spec.job.payload is not None:
                 path = task_path(f"local/{task.dispatch_payload.file}", task_dir, interpolate)
@@ -92,7 +93,9 @@ class Directories:
 
     def _make(self, spec: AllocSpec) -> None:
         tasks = spec.group.tasks
-        other_users = any(task.driver == "raw_exec" and task.user for task in tasks)
+        other_users = any(
+            describe_driver(task.driver).uses_host_accounts and task.user for task in tasks
+        )
         Confined(self.root).make_directory(spec.id, 0o711 if other_users else 0o700)
         files = Confined(self.alloc_dir(spec.id))
         for path in ("alloc", "alloc/data", "alloc/logs", "alloc/tmp"):

@@ -48,8 +48,6 @@ class Process:
 class Engine:
     """A driver, and the prober of its tasks. Its processes outlive agents."""
 
-    isolates_files = True
-
     def __init__(self, host):
         self._host = host
         self.processes = {}

@@ -116,10 +116,6 @@ class Driver(Protocol):
     never taken for an exit. The others raise `TaskError`.
     """
 
-    @property
-    def isolates_files(self) -> bool:
-        """Whether a task sees its directories at /alloc, /local and /secrets."""
-
     def inherited_environment(self) -> Mapping[str, str]:
         """The variables that a task gets from the host."""
 

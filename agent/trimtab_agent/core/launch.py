@@ -6,10 +6,11 @@ from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.driver import HostMount, Launch, Sandbox, SandboxSpec, TaskError, TaskKey
 from trimtab_agent.core.environment import Directories, Environment, task_environment
 from trimtab_shared.model.drivers import (
-    DockerConfig,
     DriverConfig,
     DriverConfigError,
+    NameResolution,
     decode_driver_config,
+    describe_driver,
 )
 from trimtab_shared.model.network import Dns
 from trimtab_shared.model.task import Task, VolumeMount
@@ -18,7 +19,7 @@ from trimtab_shared.model.task import Task, VolumeMount
 def environment_of(alloc: AllocContext, task: Task, rendered: Mapping[str, str]) -> Environment:
     driver = alloc.runtime.drivers.get(task.driver)
     directories = Directories()
-    if driver and not driver.isolates_files:
+    if not describe_driver(task.driver).isolates_files:
         task_dir = alloc.runtime.workspace.task_dir(alloc.spec.id, task.name)
         directories = Directories.on_host(task_dir)
     inherited = driver.inherited_environment() if driver else {}
@@ -47,26 +48,14 @@ def plan_launch(
 
 
 def plan_sandbox(alloc: AllocContext) -> SandboxSpec:
-    """The namespace's holder owns /etc/hosts and resolv.conf, so it takes every task's wishes."""
+    """The tasks share one /etc/hosts and resolv.conf, so the settings of all of them are merged."""
     spec, environment = alloc.spec, alloc.environment()
     hostname = environment.interpolate(spec.network.hostname)
-    dns = _dns(spec.network.dns, environment)
-    extra_hosts: tuple[str, ...] = ()
+    names = NameResolution(hostname, _dns(spec.network.dns, environment))
     for task in spec.group.tasks:
         config = _config(task, environment_of(alloc, task, {}), interpolated=False)
-        if isinstance(config, DockerConfig) and not config.network_mode:
-            hostname = hostname or config.hostname
-            dns = dns_for(config, dns)
-            extra_hosts += config.extra_hosts
-    return SandboxSpec(spec.footprint, hostname, dns, extra_hosts)
-
-
-def dns_for(config: DockerConfig, group: Dns) -> Dns:
-    return Dns(
-        servers=config.dns_servers or group.servers,
-        searches=config.dns_search_domains or group.searches,
-        options=config.dns_options or group.options,
-    )
+        names = describe_driver(task.driver).name_resolution(config, names)
+    return SandboxSpec(spec.footprint, names.hostname, names.dns, names.extra_hosts)
 
 
 def _config(task: Task, environment: Environment, interpolated: bool = True) -> DriverConfig:

@@ -15,6 +15,7 @@ from trimtab_server.api.routes import Routes
 from trimtab_server.state.errors import Forbidden, Refused
 from trimtab_shared.link.requests import Exec, ExecInput, ExecOutput
 from trimtab_shared.link.streams import Stream, StreamError
+from trimtab_shared.model.drivers import describe_driver
 
 routes = Routes()
 
@@ -44,8 +45,9 @@ async def run_command(call: Call) -> object:
     alloc = find_alloc(call)
     task = find_task(call, alloc, call.text("task"))
     namespace = call.state.jobs[alloc.job].namespace
-    # A command in a raw_exec task has the run of its host.
-    if task.driver == "raw_exec" and not call.may(in_namespace("alloc-node-exec"), namespace):
+    # Without file isolation, a command in the task can reach all of its host.
+    isolated = describe_driver(task.driver).isolates_files
+    if not isolated and not call.may(in_namespace("alloc-node-exec"), namespace):
         raise Forbidden("Permission denied")
     request = Exec(alloc.id, task.name, _command(call), call.flag("tty"))
     socket = web.WebSocketResponse(compress=False)

@@ -1,12 +1,12 @@
 """What the scheduler needs to know about one group of one job version, worked out once."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import cached_property
-from posixpath import isabs, normpath
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
+from trimtab_shared.model.drivers import describe_driver
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.network import Network, Port
 from trimtab_shared.model.placement import Constraint
@@ -93,7 +93,7 @@ class Profile:
                 volume = self.group.volumes.get(mount.volume)
                 if volume and not volume.read_only and not mount.read_only:
                     return f"writes to host volume {volume.source}"
-            if task.driver == "docker" and (place := next(_written_mounts(task.config), None)):
+            if place := next(describe_driver(task.driver).written_storage(task.config), None):
                 return f"writes to {place}"
         return ""
 
@@ -141,28 +141,3 @@ def _task_essence(task: Task) -> Task:
     live = ("constraints", "affinities", "services", "restart", "scaling_policies")
     stopping = ("kill_signal", "kill_timeout", "shutdown_delay")
     return msgspec.structs.replace(task, **{f: getattr(blank, f) for f in live + stopping})
-
-
-def _written_mounts(config: dict[str, Any]) -> Iterator[str]:
-    """The sources of a container's writable mounts that outlive its allocation."""
-    for volume in _listed(config.get("volumes")):
-        source, _, rest = str(volume).partition(":")
-        read_only = "ro" in rest.partition(":")[2].split(",")
-        if rest and not read_only and (config.get("volume_driver") or _outside(source)):
-            yield source
-    for mount in _listed(config.get("mount")) + _listed(config.get("mounts")):
-        if isinstance(mount, dict) and mount.get("readonly") not in (True, "true"):
-            source, kind = str(mount.get("source") or ""), mount.get("type") or "volume"
-            if (kind == "volume" and source) or (kind == "bind" and _outside(source)):
-                yield source
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value] if value else []
-
-
-def _outside(source: str) -> bool:
-    """A relative source starts in the task's directory, one level inside the allocation's."""
-    if source.startswith("${"):
-        return not source.startswith(("${NOMAD_ALLOC_DIR", "${NOMAD_TASK_DIR", "${NOMAD_SECRETS"))
-    return isabs(source) or normpath(f"task/{source}").startswith("..")

@@ -15,7 +15,7 @@ from trimtab_agent.drivers.docker.engine import Json
 from trimtab_agent.drivers.docker.mounts import host_path, mounts_of
 from trimtab_agent.drivers.docker.networks import holder_of, network_of
 from trimtab_shared.config.plugins import DockerConfig as Settings
-from trimtab_shared.model.drivers import DockerConfig
+from trimtab_shared.model.drivers.docker import DockerTaskConfig
 from trimtab_shared.model.node import NodeInfo
 
 _MB = 1 << 20
@@ -27,7 +27,7 @@ _DEFAULT_LOGGING = {"Type": "json-file", "Config": {"max-file": "2", "max-size":
 
 
 def container_body(
-    launch: Launch, config: DockerConfig, settings: Settings, node: NodeInfo
+    launch: Launch, config: DockerTaskConfig, settings: Settings, node: NodeInfo
 ) -> Json:
     """Raises `TaskError`. It reads the disk."""
     consent.check(config, settings)
@@ -62,11 +62,11 @@ def container_body(
     }
 
 
-def image_name(config: DockerConfig) -> str:
+def image_name(config: DockerTaskConfig) -> str:
     return config.image.removeprefix("https://")
 
 
-def _memory(launch: Launch, config: DockerConfig) -> Json:
+def _memory(launch: Launch, config: DockerTaskConfig) -> Json:
     resources = launch.task.resources
     most = resources.memory_max_mb if launch.spec.assignment.oversubscribe else 0
     limit = 0 if most < 0 else max(resources.memory_mb, most, config.memory_hard_limit)
@@ -77,7 +77,7 @@ def _memory(launch: Launch, config: DockerConfig) -> Json:
     }
 
 
-def _cpu(launch: Launch, config: DockerConfig, node: NodeInfo) -> Json:
+def _cpu(launch: Launch, config: DockerTaskConfig, node: NodeInfo) -> Json:
     mhz = launch.task.resources.cpu
     limits = {
         "CpuShares": min(max(mhz, _MIN_SHARES), _MAX_SHARES),
@@ -90,7 +90,7 @@ def _cpu(launch: Launch, config: DockerConfig, node: NodeInfo) -> Json:
     return limits
 
 
-def _privileges(launch: Launch, config: DockerConfig, settings: Settings) -> Json:
+def _privileges(launch: Launch, config: DockerTaskConfig, settings: Settings) -> Json:
     added, dropped = consent.capabilities(config, settings)
     return {
         "Privileged": config.privileged,
@@ -139,7 +139,7 @@ def _ulimit(name: str, text: str) -> Json:
         raise TaskError(f'The ulimit {name} must be a number or SOFT:HARD, not "{text}"') from None
 
 
-def _logging(config: DockerConfig, settings: Settings) -> Json:
+def _logging(config: DockerTaskConfig, settings: Settings) -> Json:
     if (own := config.logging) and (own.type or own.driver or own.config):
         return {"Type": own.type or own.driver or "json-file", "Config": own.config}
     if settings.logging.type or settings.logging.config:
@@ -148,7 +148,7 @@ def _logging(config: DockerConfig, settings: Settings) -> Json:
 
 
 def _labels(
-    launch: Launch, config: DockerConfig, settings: Settings, node: NodeInfo
+    launch: Launch, config: DockerTaskConfig, settings: Settings, node: NodeInfo
 ) -> dict[str, str]:
     job = launch.spec.job
     offered = {

@@ -9,7 +9,7 @@ from docker.errors import DockerException
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.drivers.docker.engine import Json
 from trimtab_shared.config.plugins import DockerAuth
-from trimtab_shared.model.drivers import RegistryAuth
+from trimtab_shared.model.drivers.docker import RegistryAuth
 
 
 def credentials_for(image: str, own: RegistryAuth | None, settings: DockerAuth) -> Json:

@@ -24,7 +24,7 @@ from trimtab_agent.drivers.docker.sessions import session_in
 from trimtab_shared.config import Config
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.model.base import SECOND
-from trimtab_shared.model.drivers import DockerConfig
+from trimtab_shared.model.drivers.docker import DockerTaskConfig
 from trimtab_shared.model.node import DriverInfo, NodeInfo
 
 T = TypeVar("T")
@@ -35,8 +35,6 @@ _STARTS_AT_ONCE = 8  # more only make the engine slow enough for calls to time o
 
 
 class DockerDriver:
-    isolates_files = True
-
     def __init__(
         self,
         config: Config,
@@ -238,6 +236,6 @@ class DockerDriver:
         return self._outputs.get(key)
 
 
-def _config(launch: Launch) -> DockerConfig:
-    assert isinstance(launch.config, DockerConfig)
+def _config(launch: Launch) -> DockerTaskConfig:
+    assert isinstance(launch.config, DockerTaskConfig)
     return launch.config

@@ -20,7 +20,7 @@ from trimtab_shared.config.plugins import DockerConfig as Settings
 from trimtab_shared.directories import write_private
 from trimtab_shared.durations import format_duration
 from trimtab_shared.model.base import SECOND
-from trimtab_shared.model.drivers import RegistryAuth
+from trimtab_shared.model.drivers.docker import RegistryAuth
 
 log = logging.getLogger(__name__)
 

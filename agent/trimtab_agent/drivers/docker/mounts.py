@@ -7,13 +7,13 @@ from trimtab_agent.core.driver import HostMount, Launch, TaskError
 from trimtab_agent.drivers.docker.consent import refusal
 from trimtab_agent.drivers.docker.engine import Json
 from trimtab_shared.config.plugins import DockerVolumes
-from trimtab_shared.model.drivers import DockerConfig, Mount
+from trimtab_shared.model.drivers.docker import DockerTaskConfig, Mount
 
 _PROPAGATION = {"private": "rprivate", "host-to-task": "rslave", "bidirectional": "rshared"}
 _CONSENT = "volumes { enabled = true }"
 
 
-def mounts_of(launch: Launch, config: DockerConfig, settings: DockerVolumes) -> Json:
+def mounts_of(launch: Launch, config: DockerTaskConfig, settings: DockerVolumes) -> Json:
     """The `Binds` and `Mounts` of a container. Raises `TaskError`."""
     task_dir, label = launch.task_dir.absolute(), settings.selinuxlabel
     own = [
@@ -47,7 +47,7 @@ def host_path(written: str, task_dir: Path, settings: DockerVolumes) -> str:
     return str(real)
 
 
-def _volume(text: str, task_dir: Path, config: DockerConfig, settings: DockerVolumes) -> str:
+def _volume(text: str, task_dir: Path, config: DockerTaskConfig, settings: DockerVolumes) -> str:
     parts = text.split(":")
     if len(parts) not in (2, 3) or not all(parts):
         raise TaskError(f'The volume "{text}" is not SOURCE:TARGET or SOURCE:TARGET:OPTIONS')

@@ -7,24 +7,23 @@ from weakref import WeakValueDictionary
 
 from trimtab_agent.core.driver import Launch, Sandbox, SandboxSpec, TaskError, TaskKey
 from trimtab_agent.core.environment import inner_port
-from trimtab_agent.core.launch import dns_for
 from trimtab_agent.drivers.docker.containers import HOLDER, Container, Containers, container_name
 from trimtab_agent.drivers.docker.engine import Client, Engine, Json
 from trimtab_agent.drivers.docker.images import Images, Wanted
 from trimtab_shared.config.plugins import DockerConfig as Settings
 from trimtab_shared.model.allocation import BoundPort
-from trimtab_shared.model.drivers import DockerConfig
+from trimtab_shared.model.drivers.docker import DockerTaskConfig
 from trimtab_shared.model.network import Dns
 
 DEFAULT_INFRA_IMAGE = "registry.k8s.io/pause:3.10"
 
 
-def holder_of(launch: Launch, config: DockerConfig) -> str:
+def holder_of(launch: Launch, config: DockerTaskConfig) -> str:
     """The container whose network the task joins, unless it names a network itself."""
     return launch.sandbox.container if launch.sandbox and not config.network_mode else ""
 
 
-def network_of(launch: Launch, config: DockerConfig) -> Json:
+def network_of(launch: Launch, config: DockerTaskConfig) -> Json:
     """The parts of a container's body that concern its network. Raises `TaskError`."""
     if holder := holder_of(launch, config):
         return {"HostConfig": {"NetworkMode": f"container:{holder}"}}
@@ -32,7 +31,7 @@ def network_of(launch: Launch, config: DockerConfig) -> Json:
     if mode.startswith("container:"):
         return {"HostConfig": {"NetworkMode": mode}}
     ports = [] if mode in ("host", "none") else _published(launch, config)
-    dns = dns_for(config, launch.dns)
+    dns = config.dns(launch.dns)
     body = _own_network(mode, config.hostname, dns, config.extra_hosts, ports, config.port_map)
     endpoint: Json = {"Aliases": config.network_aliases} if config.network_aliases else {}
     if config.mac_address:  # newer engines look for it on the endpoint
@@ -47,7 +46,7 @@ def network_of(launch: Launch, config: DockerConfig) -> Json:
     return body
 
 
-def _published(launch: Launch, config: DockerConfig) -> list[BoundPort]:
+def _published(launch: Launch, config: DockerTaskConfig) -> list[BoundPort]:
     named = {*config.ports, *config.port_map}
     if unknown := named - {port.label for port in launch.ports}:
         raise TaskError(f'No network block has a port "{min(unknown)}"')

@@ -14,7 +14,7 @@ from typing import Any
 from trimtab_agent.accounts import Account, find_account
 from trimtab_agent.confine import task_files
 from trimtab_agent.core.driver import Launch, TaskError
-from trimtab_shared.model.drivers import RawExecConfig
+from trimtab_shared.model.drivers.raw_exec import RawExecTaskConfig
 
 # The agent's own credentials and settings.
 _NEVER_INHERITED = (
@@ -67,8 +67,8 @@ def surroundings_of(launch: Launch, denied: Iterable[str], network_of: int) -> S
     return Surroundings({**inherited, **login, **launch.env}, directory, account, network_of)
 
 
-def config_of(launch: Launch) -> RawExecConfig:
-    assert isinstance(launch.config, RawExecConfig)
+def config_of(launch: Launch) -> RawExecTaskConfig:
+    assert isinstance(launch.config, RawExecTaskConfig)
     return launch.config
 
 

@@ -29,8 +29,6 @@ log = logging.getLogger(__name__)
 class RawExecDriver:
     """Call `open` first. While it is not enabled it starts nothing, but still tends what runs."""
 
-    isolates_files = False
-
     def __init__(self, config: Config) -> None:
         self._settings = config.raw_exec
         # Not in the state directory: runs must be found again even when that is lost.

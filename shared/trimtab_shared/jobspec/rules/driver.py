@@ -5,7 +5,8 @@ import re
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.jobspec.report import Report
 from trimtab_shared.jobspec.rules.network import check_port_label
-from trimtab_shared.model.drivers import DockerConfig, DriverConfigError, decode_driver_config
+from trimtab_shared.model.drivers import DriverConfigError, decode_driver_config, describe_driver
+from trimtab_shared.model.drivers.docker import DockerTaskConfig
 from trimtab_shared.model.network import Network
 from trimtab_shared.model.task import Task
 
@@ -27,26 +28,28 @@ def check_driver(task: Task, network: Network, ports: frozenset[str], report: Re
     except DriverConfigError as error:
         report.refuse(str(error), "Config", *filter(None, error.key.split(".")))
         return
-    if isinstance(config, DockerConfig):
+    if isinstance(config, DockerTaskConfig):
         _check_forms(config, report.at("Config"))
         _check_network(config, network, ports, report.at("Config"))
         _warn_idle(config, report.at("Config"))
-    else:
-        _check_raw_exec(task, network, report)
+    _check_driver_support(task, network, report)
 
 
-def _check_raw_exec(task: Task, network: Network, report: Report) -> None:
-    if task.volume_mounts:
-        message = "a raw_exec task cannot mount a volume: it sees the host's own paths"
+def _check_driver_support(task: Task, network: Network, report: Report) -> None:
+    driver = describe_driver(task.driver)
+    if task.volume_mounts and not driver.isolates_files:
+        message = f"a {task.driver} task cannot mount a volume: it sees the host's own paths"
         report.refuse(message, "VolumeMounts", 0)
+    if driver.configures_network:
+        return
     if network.mode == "none":
-        report.refuse('a raw_exec task cannot have the network mode "none"', "Driver")
+        report.refuse(f'a {task.driver} task cannot have the network mode "none"', "Driver")
     for name, used in (("dns", network.dns), ("hostname", network.hostname)):
         if used:
-            report.warn(f"the network's {name} has no effect on a raw_exec task", "Driver")
+            report.warn(f"the network's {name} has no effect on a {task.driver} task", "Driver")
 
 
-def _check_forms(config: DockerConfig, report: Report) -> None:
+def _check_forms(config: DockerTaskConfig, report: Report) -> None:
     """What holds a reference is checked on the node."""
     if config.image_pull_timeout and "${" not in config.image_pull_timeout:
         try:
@@ -65,7 +68,7 @@ def _check_forms(config: DockerConfig, report: Report) -> None:
 
 
 def _check_network(
-    config: DockerConfig, network: Network, ports: frozenset[str], report: Report
+    config: DockerTaskConfig, network: Network, ports: frozenset[str], report: Report
 ) -> None:
     for key, labels in (("ports", config.ports), ("port_map", config.port_map)):
         for label in labels:
@@ -82,15 +85,18 @@ def _check_network(
         _warn_each(config, keys, "in another container's network", report)
 
 
-def _warn_idle(config: DockerConfig, report: Report) -> None:
+def _warn_idle(config: DockerTaskConfig, report: Report) -> None:
     if config.load:
         keys = ("auth", "auth_soft_fail", "force_pull", "image_pull_timeout")
         _warn_each(config, keys, "on an image that is loaded", report)
-    if not config.cpu_hard_limit and config.cpu_cfs_period != DockerConfig(image="").cpu_cfs_period:
+    if (
+        not config.cpu_hard_limit
+        and config.cpu_cfs_period != DockerTaskConfig(image="").cpu_cfs_period
+    ):
         _warn_each(config, ("cpu_cfs_period",), "without cpu_hard_limit", report)
 
 
-def _warn_each(config: DockerConfig, keys: tuple[str, ...], where: str, report: Report) -> None:
+def _warn_each(config: DockerTaskConfig, keys: tuple[str, ...], where: str, report: Report) -> None:
     for key in keys:
         if getattr(config, key):
             report.warn(f"{key} has no effect {where}", key)

@@ -1,0 +1,44 @@
+"""What the server, the job rules and the agent's core may know about a driver."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from trimtab_shared.model.network import Dns
+
+
+class DriverConfig(msgspec.Struct, frozen=True, kw_only=True):
+    """The base of each driver's record of a task's `config` block."""
+
+
+class NameResolution(NamedTuple):
+    """The host name, resolv.conf and /etc/hosts entries of a network namespace."""
+
+    hostname: str
+    dns: Dns
+    extra_hosts: tuple[str, ...] = ()
+
+
+class DriverDescription:
+    """Each driver has a subclass, which overrides what differs from these defaults."""
+
+    config_type: type[DriverConfig] = DriverConfig
+    # Its tasks have a file system of their own: they see their directories at /alloc, /local and
+    # /secrets, and can mount volumes. Otherwise a command in a task can reach all of the host.
+    isolates_files = True
+    # A task's `user` is an account of the host, which must be able to enter the task's directory.
+    uses_host_accounts = False
+    # It applies the `dns`, the `hostname` and the mode "none" of the group's network.
+    configures_network = True
+
+    def written_storage(self, config: dict[str, Any]) -> Iterator[str]:
+        """The paths and volumes that `config` mounts writable, and that outlive the allocation.
+
+        `config` is the block as submitted, so it may still hold `${...}` references.
+        """
+        return iter(())
+
+    def name_resolution(self, config: DriverConfig, group: NameResolution) -> NameResolution:
+        """The settings of a group's shared network, with those of one of its tasks applied."""
+        return group

@@ -1,0 +1,175 @@
+"""The docker driver: a task is a container."""
+
+from collections.abc import Iterator
+from posixpath import isabs, normpath
+from typing import Any, Literal
+
+import msgspec
+
+from trimtab_shared.model.drivers.description import DriverConfig, DriverDescription, NameResolution
+from trimtab_shared.model.network import Dns
+
+
+class RegistryAuth(msgspec.Struct, frozen=True, kw_only=True):
+    username: str = ""
+    password: str = ""
+    email: str = ""
+    server_address: str = ""
+
+
+class Device(msgspec.Struct, frozen=True, kw_only=True):
+    host_path: str
+    container_path: str = ""
+    cgroup_permissions: str = "rwm"
+
+
+class Logging(msgspec.Struct, frozen=True, kw_only=True):
+    type: str = ""
+    driver: str = ""  # another spelling of `type`
+    config: dict[str, str] = {}
+
+
+class Healthchecks(msgspec.Struct, frozen=True, kw_only=True):
+    disable: bool = False
+
+
+class BindOptions(msgspec.Struct, frozen=True, kw_only=True):
+    propagation: str = ""
+
+
+class TmpfsOptions(msgspec.Struct, frozen=True, kw_only=True):
+    size: int = 0
+    mode: int = 0
+
+
+class VolumeDriver(msgspec.Struct, frozen=True, kw_only=True):
+    name: str = ""
+    options: dict[str, str] = {}
+
+
+class VolumeOptions(msgspec.Struct, frozen=True, kw_only=True):
+    no_copy: bool = False
+    labels: dict[str, str] = {}
+    driver_config: VolumeDriver | None = None
+
+
+class Mount(msgspec.Struct, frozen=True, kw_only=True):
+    type: Literal["volume", "bind", "tmpfs"] = "volume"
+    target: str
+    source: str = ""
+    readonly: bool = False
+    bind_options: BindOptions | None = None
+    tmpfs_options: TmpfsOptions | None = None
+    volume_options: VolumeOptions | None = None
+
+
+class DockerTaskConfig(DriverConfig, frozen=True, kw_only=True):
+    image: str
+    load: str = ""  # an image archive in the task's `local` directory
+    auth: RegistryAuth | None = None
+    auth_soft_fail: bool = False
+    force_pull: bool = False
+    image_pull_timeout: str = ""  # a duration; the agent's own setting when empty
+
+    command: str = ""
+    args: tuple[str, ...] = ()
+    entrypoint: tuple[str, ...] = ()
+    work_dir: str = ""
+    labels: dict[str, str] = {}
+    init: bool = False
+    tty: bool = False
+    interactive: bool = False
+    logging: Logging | None = None
+    healthchecks: Healthchecks | None = None
+    runtime: str = ""
+
+    ports: tuple[str, ...] = ()
+    port_map: dict[str, int] = {}
+    network_mode: str = ""
+    network_aliases: tuple[str, ...] = ()
+    hostname: str = ""
+    ipv4_address: str = ""
+    ipv6_address: str = ""
+    mac_address: str = ""
+    advertise_ipv6_address: bool = False
+    dns_servers: tuple[str, ...] = ()
+    dns_search_domains: tuple[str, ...] = ()
+    dns_options: tuple[str, ...] = ()
+    extra_hosts: tuple[str, ...] = ()
+
+    volumes: tuple[str, ...] = ()
+    volume_driver: str = ""
+    mount: tuple[Mount, ...] = ()
+    mounts: tuple[Mount, ...] = ()  # the old spelling
+    devices: tuple[Device, ...] = ()
+    readonly_rootfs: bool = False
+    storage_opt: dict[str, str] = {}
+
+    privileged: bool = False
+    cap_add: tuple[str, ...] = ()
+    cap_drop: tuple[str, ...] = ()
+    security_opt: tuple[str, ...] = ()
+    group_add: tuple[str, ...] = ()
+    pid_mode: str = ""
+    ipc_mode: str = ""
+    uts_mode: str = ""
+    userns_mode: str = ""
+    cgroupns: str = ""
+    sysctl: dict[str, str] = {}
+
+    memory_hard_limit: int = 0  # MB
+    cpu_hard_limit: bool = False
+    cpu_cfs_period: int = 100_000  # microseconds
+    cpuset_cpus: str = ""
+    pids_limit: int = 0
+    shm_size: int = 0  # bytes
+    oom_score_adj: int = 0
+    ulimit: dict[str, str] = {}  # "soft:hard", or one number for both
+
+    def dns(self, group: Dns) -> Dns:
+        """The task's DNS settings, with the group's for each one that the task leaves unset."""
+        return Dns(
+            servers=self.dns_servers or group.servers,
+            searches=self.dns_search_domains or group.searches,
+            options=self.dns_options or group.options,
+        )
+
+
+class DockerDescription(DriverDescription):
+    config_type = DockerTaskConfig
+
+    def written_storage(self, config: dict[str, Any]) -> Iterator[str]:
+        for volume in _as_list(config.get("volumes")):
+            source, _, rest = str(volume).partition(":")
+            read_only = "ro" in rest.partition(":")[2].split(",")
+            if rest and not read_only and (config.get("volume_driver") or _outside_alloc(source)):
+                yield source
+        for mount in _as_list(config.get("mount")) + _as_list(config.get("mounts")):
+            if isinstance(mount, dict) and mount.get("readonly") not in (True, "true"):
+                source, kind = str(mount.get("source") or ""), mount.get("type") or "volume"
+                if (kind == "volume" and source) or (kind == "bind" and _outside_alloc(source)):
+                    yield source
+
+    def name_resolution(self, config: DriverConfig, group: NameResolution) -> NameResolution:
+        assert isinstance(config, DockerTaskConfig)
+        if config.network_mode:  # the task does not join the group's network
+            return group
+        return NameResolution(
+            hostname=group.hostname or config.hostname,
+            dns=config.dns(group.dns),
+            extra_hosts=group.extra_hosts + config.extra_hosts,
+        )
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def _outside_alloc(source: str) -> bool:
+    """Whether a mount's source lies outside the allocation's directory.
+
+    A relative source starts in the task's directory, one level inside the allocation's.
+    """
+    if source.startswith("${"):
+        return not source.startswith(("${NOMAD_ALLOC_DIR", "${NOMAD_TASK_DIR", "${NOMAD_SECRETS"))
+    return isabs(source) or normpath(f"task/{source}").startswith("..")
