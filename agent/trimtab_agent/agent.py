@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from trimtab_agent import pruning
 from trimtab_agent.answers import Answers
-from trimtab_agent.core.runtime import Runtime, Settings
+from trimtab_agent.core.runtime import Runtime, RuntimeSettings
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
 from trimtab_agent.drivers.docker import DockerDriver
@@ -30,7 +30,7 @@ from trimtab_agent.prober import NetworkProber
 from trimtab_agent.store import FileStore
 from trimtab_agent.termination.departure import Departure
 from trimtab_agent.termination.watch import TerminationWatcher
-from trimtab_agent.workspace import Directories
+from trimtab_agent.workspace import AllocDirectories
 from trimtab_shared.config import Config, DrainOnShutdown
 from trimtab_shared.link.messages import PROTOCOL_VERSION, Assign, Fingerprint, Hello, Welcome
 from trimtab_shared.link.requests import ReadMetrics, Request
@@ -70,7 +70,9 @@ class Agent:
         self._synced = False
         self._look_again = asyncio.Event()
         self.link = Link(self, lambda: self.config)
-        self._directories = Directories(alloc_dir, config.client, self.link, self._inherited_by)
+        self._directories = AllocDirectories(
+            alloc_dir, config.client, self.link, self._inherited_by
+        )
         node = self._fingerprint()
         self._raw_exec = RawExecDriver(config)
         docker = DockerDriver(
@@ -254,9 +256,9 @@ class Agent:
             await driver.collect_garbage()
 
 
-def _settings(config: Config) -> Settings:
+def _settings(config: Config) -> RuntimeSettings:
     client = config.client
-    return Settings(config.region, client.max_kill_timeout, client.system_first_timeout)
+    return RuntimeSettings(config.region, client.max_kill_timeout, client.system_first_timeout)
 
 
 async def _despite_faults(chore: Callable[[], Awaitable[None]]) -> None:

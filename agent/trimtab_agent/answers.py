@@ -7,10 +7,10 @@ from pathlib import Path
 from trimtab_agent import files, usage
 from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.changes import cancel
-from trimtab_agent.core.driver import Session, TaskError
+from trimtab_agent.core.driver import TaskError, TaskSession
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.core.task import TaskRunner
-from trimtab_agent.workspace import Directories
+from trimtab_agent.workspace import AllocDirectories
 from trimtab_shared.link import requests
 from trimtab_shared.link.requests import ExecInput, ExecOutput, Request
 from trimtab_shared.link.streams import Stream, StreamError
@@ -22,7 +22,7 @@ class Answers:
     def __init__(
         self,
         supervisor: Supervisor,
-        directories: Directories,
+        directories: AllocDirectories,
         collect_garbage: Callable[[], Awaitable[None]],
     ) -> None:
         self._supervisor = supervisor
@@ -112,7 +112,7 @@ class Answers:
                 await cancel(typing)
 
 
-async def _pass_input(stream: Stream, session: Session) -> None:
+async def _pass_input(stream: Stream, session: TaskSession) -> None:
     try:
         async for given in stream.values(ExecInput):
             await session.write(given)

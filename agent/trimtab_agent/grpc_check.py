@@ -11,7 +11,7 @@ from grpclib.config import Configuration
 from grpclib.encoding.base import CodecBase
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 
-from trimtab_agent.core.runtime import Outcome
+from trimtab_agent.core.runtime import ProbeResult
 from trimtab_shared.model.service import Check
 
 _METHOD = "/grpc.health.v1.Health/Check"
@@ -28,7 +28,7 @@ class _Bytes(CodecBase):
         return data
 
 
-async def ask_health(check: Check, address: str, port: int) -> Outcome:
+async def ask_health(check: Check, address: str, port: int) -> ProbeResult:
     """Raises `OSError` if it cannot connect."""
     config = Configuration(ssl_target_name_override=check.tls_server_name or None)
     tls = _tls(check) if check.grpc_use_tls else None
@@ -37,13 +37,13 @@ async def ask_health(check: Check, address: str, port: int) -> Outcome:
     try:
         reply = await call(_request(check.grpc_service))
     except GRPCError as error:
-        return Outcome(False, f"{error.status.name}: {error.message or 'no message'}")
+        return ProbeResult(False, f"{error.status.name}: {error.message or 'no message'}")
     except (ProtocolError, StreamTerminatedError) as error:
-        return Outcome(False, f"no gRPC answer: {error}")
+        return ProbeResult(False, f"no gRPC answer: {error}")
     finally:
         channel.close()
     status = _REPLIES.get(reply[:2], "UNKNOWN")
-    return Outcome(status == "SERVING", status)
+    return ProbeResult(status == "SERVING", status)
 
 
 def _request(service: str) -> bytes:

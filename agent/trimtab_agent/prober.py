@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 
 from trimtab_agent.core.environment import host_and_port
-from trimtab_agent.core.runtime import Outcome
+from trimtab_agent.core.runtime import ProbeResult
 from trimtab_shared.failures import cause_of
 from trimtab_shared.model.service import Check
 
@@ -14,7 +14,7 @@ _TOO_MANY_REQUESTS = 429  # a warning, to Consul
 
 
 class NetworkProber:
-    async def probe(self, check: Check, address: str, port: int) -> Outcome:
+    async def probe(self, check: Check, address: str, port: int) -> ProbeResult:
         try:
             if check.type == "http":
                 return await _get(check, address, port)
@@ -27,11 +27,11 @@ class NetworkProber:
             )
             transport.close()
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return Outcome(False, f"{host_and_port(address, port)}: {cause_of(error)}")
-        return Outcome(True, "connected")
+            return ProbeResult(False, f"{host_and_port(address, port)}: {cause_of(error)}")
+        return ProbeResult(True, "connected")
 
 
-async def _get(check: Check, address: str, port: int) -> Outcome:
+async def _get(check: Check, address: str, port: int) -> ProbeResult:
     """A new connection each time: an old one says nothing about whether the task takes more."""
     secure = check.protocol == "https"
     origin = f"{'https' if secure else 'http'}://{host_and_port(address, port)}"
@@ -48,6 +48,6 @@ async def _get(check: Check, address: str, port: int) -> Outcome:
         ) as response,
     ):
         if response.status < 400:
-            return Outcome(True, f"status {response.status}", response.status)
+            return ProbeResult(True, f"status {response.status}", response.status)
         body = (await response.content.read(MAX_OUTPUT_BYTES)).decode(errors="replace")
-        return Outcome(False, body, response.status, response.status == _TOO_MANY_REQUESTS)
+        return ProbeResult(False, body, response.status, response.status == _TOO_MANY_REQUESTS)

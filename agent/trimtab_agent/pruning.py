@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.supervisor import Supervisor
-from trimtab_agent.workspace import Directories
+from trimtab_agent.workspace import AllocDirectories
 from trimtab_shared.config import ClientConfig
 from trimtab_shared.model.base import HOUR
 
@@ -19,7 +19,11 @@ _ALLOC_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 async def prune(
-    supervisor: Supervisor, directories: Directories, settings: ClientConfig, *, everything: bool
+    supervisor: Supervisor,
+    directories: AllocDirectories,
+    settings: ClientConfig,
+    *,
+    everything: bool,
 ) -> None:
     """Delete ended allocations' files, oldest first, until the limits are met."""
     runners = [runner for runner in supervisor.runners() if not runner.record.collected]
@@ -32,7 +36,7 @@ async def prune(
         await supervisor.collect(runner)
 
 
-async def prune_unknown(supervisor: Supervisor, directories: Directories) -> None:
+async def prune_unknown(supervisor: Supervisor, directories: AllocDirectories) -> None:
     """Delete what a crash or a lost record has left. Call it only while the server's list is
     complete and every driver has been surveyed: then nothing can be using it."""
     for path in list(directories.root.iterdir()):

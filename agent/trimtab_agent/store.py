@@ -74,5 +74,5 @@ def _decode(content: bytes) -> AllocRecord:
     if zlib.crc32(envelope.record) != envelope.checksum:
         raise ValueError("its checksum is wrong")
     record = msgspec.msgpack.decode(envelope.record, type=AllocRecord)
-    _ = record.spec.footprint  # which reads the job
+    _ = record.spec.reservation  # which reads the job
     return record

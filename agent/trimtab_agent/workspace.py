@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _SHARED = 0o777
 
 
-class Directories:
+class AllocDirectories:
     def __init__(
         self, root: Path, settings: ClientConfig, link: Link, inherited_by: Callable[[str], str]
     ) -> None:

@@ -246,7 +246,7 @@ class Rules:
         self.starts.append((host, process))
         here = [process, *host.engine.live]
         if not any(other.spec.id in self.given_up for other in here):
-            footprints = [other.spec.footprint for other in here]
+            footprints = [other.spec.reservation for other in here]
             self._check_fit(host.info, footprints, footprints, "runs")
         if process.spec.job.type != "system":
             self._check_system_jobs_are_up(host, process)

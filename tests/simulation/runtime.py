@@ -10,7 +10,7 @@ import msgspec
 from tests.simulation.clock import now
 from trimtab_agent.core.driver import Exit, Launch, Run
 from trimtab_agent.core.records import AllocRecord
-from trimtab_agent.core.runtime import Outcome
+from trimtab_agent.core.runtime import ProbeResult
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class Process:
 
     @property
     def name(self):
-        return self.spec.footprint.name
+        return self.spec.reservation.name
 
     @property
     def answers(self):
@@ -80,7 +80,7 @@ class Engine:
         known = self.processes.get(launch.key)
         if known is None or known.run.number != launch.number:
             assert known is None or known.exit, f"{known.name} is started twice"
-            run = Run(launch.key, launch.number, self._host.clock(), launch.spec.footprint)
+            run = Run(launch.key, launch.number, self._host.clock(), launch.spec.reservation)
             process = Process(launch, run)
             self._host.sim.rules.task_starts(self._host, process)
             self.processes[launch.key] = process
@@ -113,7 +113,7 @@ class Engine:
 
     async def probe(self, check, address, port):
         listening = (p for p in self.live if any(own.number == port for own in p.launch.ports))
-        return Outcome(any(process.answers for process in listening))
+        return ProbeResult(any(process.answers for process in listening))
 
     async def _answer(self):
         if seconds := self._host.sim.engine_seconds:

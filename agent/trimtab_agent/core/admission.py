@@ -13,7 +13,7 @@ _EVERY_ADDRESS = ("0.0.0.0", "::", "")
 class Occupant:
     """An allocation that has not ended."""
 
-    footprint: Reservation
+    reservation: Reservation
     system: bool = False
     admitted: bool = True  # it may have processes
     leaving: bool = False
@@ -27,9 +27,9 @@ def obstacle(candidate: Occupant, others: Sequence[Occupant], node: NodeInfo) ->
     The server counts room as free as soon as it asks for a stop. Here it is free once the tasks
     have exited. Only what is leaving is waited for: the rest is the server's to judge.
     """
-    wanted = candidate.footprint
+    wanted = candidate.reservation
     present = [other for other in others if other.admitted]
-    leaving = [other.footprint for other in present if other.leaving]
+    leaving = [other.reservation for other in present if other.leaving]
     for old in leaving:
         if old.id == candidate.inherits or old.name == wanted.name:
             return f"Waiting for the previous allocation, {old.id[:8]}, to exit"
@@ -37,10 +37,10 @@ def obstacle(candidate: Occupant, others: Sequence[Occupant], node: NodeInfo) ->
             if any(_collide(port, held) for held in old.ports):
                 return f"Waiting for allocation {old.id[:8]} to exit and free port {port.number}"
     if leaving:
-        footprints = [wanted, *(other.footprint for other in present)]
-        if sum(one.memory_mb for one in footprints) > node.memory_mb - node.reserved_memory_mb:
+        reservations = [wanted, *(other.reservation for other in present)]
+        if sum(one.memory_mb for one in reservations) > node.memory_mb - node.reserved_memory_mb:
             return "Waiting for stopped allocations to exit and free their memory"
-        if sum(one.cpu for one in footprints) > node.cpu - node.reserved_cpu:
+        if sum(one.cpu for one in reservations) > node.cpu - node.reserved_cpu:
             return "Waiting for stopped allocations to exit and free their CPU"
     return ""
 
@@ -53,8 +53,8 @@ def may_leave(candidate: Occupant, others: Sequence[Occupant]) -> bool:
     """A system job outstays the work that is leaving with it, unless it is only being replaced."""
     if not candidate.system or not candidate.admitted:
         return True
-    name = candidate.footprint.name
-    if any(other.footprint.name == name and not other.leaving for other in others):
+    name = candidate.reservation.name
+    if any(other.reservation.name == name and not other.leaving for other in others):
         return True
     return not any(other.admitted and other.leaving and not other.system for other in others)
 

@@ -53,8 +53,8 @@ class AllocRunner:
         return self.context.spec
 
     @property
-    def footprint(self) -> Reservation:
-        return self.spec.footprint
+    def reservation(self) -> Reservation:
+        return self.spec.reservation
 
     @property
     def ended(self) -> bool:
@@ -68,7 +68,7 @@ class AllocRunner:
 
     def occupant(self) -> Occupant:
         return Occupant(
-            footprint=self.footprint,
+            reservation=self.reservation,
             system=self.spec.job.type == "system",
             admitted=self.admitted,
             leaving=self.record.leaving,
@@ -255,7 +255,7 @@ class AllocRunner:
         if rule and failed:
             verdict = Verdict(rule.epoch, False)
         outcome = "failed" if failed else "complete"
-        log.info("allocation %s (%s) is %s", self.spec.id, self.footprint.name, outcome)
+        log.info("allocation %s (%s) is %s", self.spec.id, self.reservation.name, outcome)
         self.context.update(outcome=outcome, verdict=verdict, ended_at=self.context.runtime.now())
 
     # Its health.

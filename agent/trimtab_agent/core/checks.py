@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.driver import TaskError
-from trimtab_agent.core.runtime import Outcome
+from trimtab_agent.core.runtime import ProbeResult
 from trimtab_agent.core.task import TaskRunner
 from trimtab_shared.link.requests import CheckResult
 from trimtab_shared.model.base import MILLISECOND, SECOND
@@ -47,12 +47,12 @@ class CheckRunner:
         self._alloc = alloc
         self._tasks = tasks
         self._on_flip = on_flip
-        self._last: Outcome | None = None
+        self._last: ProbeResult | None = None
         self._last_at = 0
         self._streak = 0  # of tries in a row that ended as the last one did
 
     def result(self) -> CheckResult:
-        last = self._last or Outcome(False)
+        last = self._last or ProbeResult(False)
         return CheckResult(
             id=self.probe.id,
             check=self.probe.check.name,
@@ -85,7 +85,7 @@ class CheckRunner:
             await asyncio.sleep(min(pause, interval))
             pause *= 1.5
 
-    async def _try(self) -> Outcome:
+    async def _try(self) -> ProbeResult:
         probe = self.probe
         timeout = (probe.check.timeout or DEFAULT_TIMEOUT) / SECOND
         try:
@@ -93,25 +93,27 @@ class CheckRunner:
                 if probe.check.type == "script":
                     return await self._run_script()
                 if not probe.port:
-                    return Outcome(False, f'there is no port "{probe.check.port_label}" to check')
+                    return ProbeResult(
+                        False, f'there is no port "{probe.check.port_label}" to check'
+                    )
                 return await self._alloc.runtime.prober.probe(
                     probe.check, probe.address, probe.port
                 )
         except TimeoutError:
-            return Outcome(False, f"no answer within {timeout:g}s")
+            return ProbeResult(False, f"no answer within {timeout:g}s")
         except TaskError as error:
-            return Outcome(False, str(error))
+            return ProbeResult(False, str(error))
 
-    async def _run_script(self) -> Outcome:
+    async def _run_script(self) -> ProbeResult:
         check = self.probe.check
         task = self._tasks.get(self.probe.task)
         if task is None:
-            return Outcome(False, "a script check needs the name of a task to run in")
+            return ProbeResult(False, "a script check needs the name of a task to run in")
         command = task.environment().interpolate_all((check.command, *check.args))
         code, output = await task.run_command(command)
-        return Outcome(code == 0, output, warning=code == 1)
+        return ProbeResult(code == 0, output, warning=code == 1)
 
-    def _record(self, outcome: Outcome) -> None:
+    def _record(self, outcome: ProbeResult) -> None:
         check, before = self.probe.check, (self.passing, self.proven, self.warning)
         same = self._last is not None and self._last.passed == outcome.passed
         self._streak = self._streak + 1 if same else 1

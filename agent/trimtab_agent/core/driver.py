@@ -37,7 +37,7 @@ class Run:
     key: TaskKey
     number: int
     started_at: int
-    footprint: Reservation  # kept by the driver, for an agent that has lost its own records
+    reservation: Reservation  # kept by the driver, for an agent that has lost its own records
     running: bool = True
     endpoint: Endpoint = Endpoint()  # noqa: RUF009 (it is frozen)
 
@@ -64,7 +64,7 @@ class HostMount:
 class SandboxSpec:
     """The network namespace that the tasks of a group in bridge mode share."""
 
-    footprint: Reservation
+    reservation: Reservation
     hostname: str
     dns: Dns
     extra_hosts: tuple[str, ...]
@@ -100,7 +100,7 @@ class Usage(NamedTuple):
     memory_bytes: int
 
 
-class Session(Protocol):
+class TaskSession(Protocol):
     """A command that runs beside a task."""
 
     async def read(self) -> ExecOutput:
@@ -143,7 +143,7 @@ class Driver(Protocol):
 
     def exec(
         self, launch: Launch, command: tuple[str, ...], tty: bool
-    ) -> AbstractAsyncContextManager[Session]: ...
+    ) -> AbstractAsyncContextManager[TaskSession]: ...
 
     async def usage(self, key: TaskKey) -> Usage: ...
 

@@ -37,7 +37,7 @@ class Environment:
 
 
 @dataclass(frozen=True, slots=True)
-class Directories:
+class TaskDirectories:
     """Where a task sees its directories."""
 
     alloc: str = "/alloc"
@@ -45,7 +45,7 @@ class Directories:
     secrets: str = "/secrets"
 
     @classmethod
-    def on_host(cls, task_dir: Path) -> "Directories":
+    def on_host(cls, task_dir: Path) -> "TaskDirectories":
         return cls(f"{task_dir.parent}/alloc", f"{task_dir}/local", f"{task_dir}/secrets")
 
 
@@ -72,7 +72,7 @@ def task_environment(
     spec: AllocSpec,
     task: Task,
     node: Mapping[str, str],
-    directories: Directories,
+    directories: TaskDirectories,
     inherited: Mapping[str, str],
     rendered: Mapping[str, str],
 ) -> Environment:
@@ -114,7 +114,7 @@ def _alloc_variables(spec: AllocSpec, node: Mapping[str, str]) -> dict[str, str]
     variables = {
         "NOMAD_ALLOC_ID": spec.id,
         "NOMAD_SHORT_ALLOC_ID": spec.id[:8],
-        "NOMAD_ALLOC_NAME": spec.footprint.name,
+        "NOMAD_ALLOC_NAME": spec.reservation.name,
         "NOMAD_ALLOC_INDEX": str(spec.assignment.index),
         "NOMAD_GROUP_NAME": spec.group.name,
         "NOMAD_JOB_ID": spec.job.id,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.driver import HostMount, Launch, Sandbox, SandboxSpec, TaskError, TaskKey
-from trimtab_agent.core.environment import Directories, Environment, task_environment
+from trimtab_agent.core.environment import Environment, TaskDirectories, task_environment
 from trimtab_shared.model.drivers import (
     DriverConfig,
     DriverConfigError,
@@ -18,10 +18,10 @@ from trimtab_shared.model.task import Task, VolumeMount
 
 def environment_of(alloc: AllocContext, task: Task, rendered: Mapping[str, str]) -> Environment:
     driver = alloc.runtime.drivers.get(task.driver)
-    directories = Directories()
+    directories = TaskDirectories()
     if not describe_driver(task.driver).isolates_files:
         task_dir = alloc.runtime.workspace.task_dir(alloc.spec.id, task.name)
-        directories = Directories.on_host(task_dir)
+        directories = TaskDirectories.on_host(task_dir)
     inherited = driver.inherited_environment() if driver else {}
     node = alloc.node_variables()
     return task_environment(alloc.spec, task, node, directories, inherited, rendered)
@@ -55,7 +55,7 @@ def plan_sandbox(alloc: AllocContext) -> SandboxSpec:
     for task in spec.group.tasks:
         config = _config(task, environment_of(alloc, task, {}), interpolated=False)
         names = describe_driver(task.driver).name_resolution(config, names)
-    return SandboxSpec(spec.footprint, names.hostname, names.dns, names.extra_hosts)
+    return SandboxSpec(spec.reservation, names.hostname, names.dns, names.extra_hosts)
 
 
 def _config(task: Task, environment: Environment, interpolated: bool = True) -> DriverConfig:

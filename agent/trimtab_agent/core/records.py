@@ -39,7 +39,7 @@ class AllocSpec(msgspec.Struct, frozen=True, dict=True):
         return self.group.networks[0] if self.group.networks else Network()
 
     @cached_property
-    def footprint(self) -> Reservation:
+    def reservation(self) -> Reservation:
         return Reservation(
             id=self.id,
             cluster=self.cluster,

@@ -17,7 +17,7 @@ from trimtab_shared.model.service import Check
 from trimtab_shared.model.task import ChangeScript, Task
 
 
-class Store(Protocol):
+class RecordStore(Protocol):
     """None of these raises: tasks must run on when the disk is full or damaged."""
 
     def load(self) -> list[AllocRecord]: ...
@@ -76,7 +76,7 @@ class Workspace(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class ProbeResult:
     """The result of one try of a check."""
 
     passed: bool
@@ -86,12 +86,12 @@ class Outcome:
 
 
 class Prober(Protocol):
-    async def probe(self, check: Check, address: str, port: int) -> Outcome:
+    async def probe(self, check: Check, address: str, port: int) -> ProbeResult:
         """Try a network check once. The caller applies the timeout, by cancelling."""
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class RuntimeSettings:
     region: str = "global"
     max_kill_timeout: int = 30 * SECOND
     system_first_timeout: int = 2 * MINUTE
@@ -102,12 +102,12 @@ class Runtime:
     node: NodeInfo  # replaced whenever the host changes
     drivers: Mapping[str, Driver]
     sandboxes: Sandboxes
-    store: Store
+    store: RecordStore
     workspace: Workspace
     prober: Prober
     # Opens a stream to the server, or raises `StreamError` while the link is down.
     ask_server: Callable[[Request], AbstractContextManager[Stream]]
     now: Callable[[], int]  # the wall clock, for what is shown and stored
-    settings: Settings = field(default_factory=Settings)
+    settings: RuntimeSettings = field(default_factory=RuntimeSettings)
     random: Random = field(default_factory=Random)
     meta: Mapping[str, str] | None = None  # the node's, as the server has it

@@ -16,8 +16,8 @@ KILL_TIMEOUT = 5 * SECOND  # the job's own was lost with the record
 class Stray:
     """It is left alone until the server assigns it again, or disowns it."""
 
-    def __init__(self, footprint: Reservation, listener: Callable[[], None]) -> None:
-        self.footprint = footprint
+    def __init__(self, reservation: Reservation, listener: Callable[[], None]) -> None:
+        self.reservation = reservation
         self.ended = False
         self._listener = listener
         self._runs: dict[TaskKey, Driver] = {}
@@ -29,13 +29,13 @@ class Stray:
         self._runs[run.key] = driver
 
     def occupant(self) -> Occupant:
-        return Occupant(self.footprint, leaving=self._leaving)
+        return Occupant(self.reservation, leaving=self._leaving)
 
     def report(self) -> AllocReport | None:
         """Until it ends, the server knows better than we do."""
         if not self.ended:
             return None
-        return AllocReport(self.footprint.id, "complete", "All tasks have ended")
+        return AllocReport(self.reservation.id, "complete", "All tasks have ended")
 
     def stop(self) -> None:
         self._leaving = True

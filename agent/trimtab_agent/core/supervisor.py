@@ -80,7 +80,7 @@ class Supervisor:
         return alloc in self._allocs
 
     def running(self) -> tuple[Reservation, ...]:
-        return tuple(one.footprint for one in self._allocs.values() if not one.ended)
+        return tuple(one.reservation for one in self._allocs.values() if not one.ended)
 
     async def survey(self, driver: Driver) -> bool:
         """Look for runs that no record accounts for. True if there are new ones."""
@@ -91,9 +91,9 @@ class Supervisor:
                 alloc = run.key.alloc
                 if alloc not in self._allocs and alloc not in known:
                     log.warning(
-                        "found allocation %s (%s) with no record", alloc, run.footprint.name
+                        "found allocation %s (%s) with no record", alloc, run.reservation.name
                     )
-                    self._add(Stray(run.footprint, self._listener(alloc)))
+                    self._add(Stray(run.reservation, self._listener(alloc)))
                     found = True
                 if isinstance(stray := self._allocs.get(alloc), Stray):
                     stray.add(driver, run)
@@ -135,11 +135,11 @@ class Supervisor:
             removed += [
                 id
                 for id, one in self._allocs.items()
-                if id not in listed and one.footprint.cluster == self._cluster
+                if id not in listed and one.reservation.cluster == self._cluster
             ]
             self._dirty |= dict.fromkeys(self._allocs)
             for one in self._allocs.values():
-                if isinstance(one, Stray) and one.footprint.id not in listed:
+                if isinstance(one, Stray) and one.reservation.id not in listed:
                     one.unclaimed()
         for id in removed:
             self._remove(id)
@@ -183,7 +183,7 @@ class Supervisor:
 
     def stop_orphans(self) -> None:
         for id, one in self._allocs.items():
-            if one.footprint.cluster != self._cluster:
+            if one.reservation.cluster != self._cluster:
                 self._remove(id)
         self._schedule()
 
@@ -210,7 +210,7 @@ class Supervisor:
         return runner
 
     def _add(self, one: AllocRunner | Stray) -> None:
-        id = one.footprint.id
+        id = one.reservation.id
         if stray := self._running.get(id):
             stray.cancel()  # the runner finds its tasks again
         self._allocs[id] = one

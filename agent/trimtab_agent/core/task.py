@@ -11,7 +11,16 @@ from msgspec.structs import replace
 from trimtab_agent.core import restarts
 from trimtab_agent.core.changes import Condition, Interrupted, cancel
 from trimtab_agent.core.context import AllocContext
-from trimtab_agent.core.driver import Driver, Exit, Launch, Run, Session, TaskError, TaskKey, Usage
+from trimtab_agent.core.driver import (
+    Driver,
+    Exit,
+    Launch,
+    Run,
+    TaskError,
+    TaskKey,
+    TaskSession,
+    Usage,
+)
 from trimtab_agent.core.environment import Environment
 from trimtab_agent.core.launch import environment_of, plan_launch, plan_sandbox
 from trimtab_agent.core.records import TaskRecord
@@ -134,7 +143,7 @@ class TaskRunner:
         await self._running_driver().signal(self.key, name)
         self.event("Signaling", f"Sent {name}: {reason}", {"task_signal": name})
 
-    def exec(self, command: tuple[str, ...], tty: bool) -> AbstractAsyncContextManager[Session]:
+    def exec(self, command: tuple[str, ...], tty: bool) -> AbstractAsyncContextManager[TaskSession]:
         driver = self._running_driver()
         launch = plan_launch(self._alloc, self.task, self.record.run, self.environment(), None)
         return driver.exec(launch, command, tty)

@@ -22,7 +22,7 @@ def directory(tmp_path):
 
 def test_format_1_is_still_read(directory):
     (record,) = FileStore(directory).load()
-    assert record.spec.footprint.name == "web.main[0]"
+    assert record.spec.reservation.name == "web.main[0]"
     assert [port.label for port in record.spec.assignment.ports] == ["http"]
     assert record.spec.group.tasks[0].config["command"] == "/bin/sh"
     task = record.tasks["main"]
@@ -33,7 +33,7 @@ def test_format_1_is_still_read(directory):
         1,
     )
     run = msgspec.json.decode((directory / "run.json").read_bytes(), type=RunRecord)
-    assert (run.footprint, run.number) == (record.spec.footprint, 1)
+    assert (run.footprint, run.number) == (record.spec.reservation, 1)
     identity = load_identity([directory / "node.json"])
     assert (identity.id, identity.secret) == ("0b5c8f0e-1111-4222-8333-444455556666", "an example")
 

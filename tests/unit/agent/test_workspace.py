@@ -4,7 +4,7 @@ import msgspec
 
 from tests.support.jobs import shell_job
 from trimtab_agent.core.records import AllocSpec
-from trimtab_agent.workspace import Directories
+from trimtab_agent.workspace import AllocDirectories
 from trimtab_shared.config import ClientConfig
 from trimtab_shared.jobspec import read_job
 from trimtab_shared.link.messages import Assignment
@@ -12,7 +12,7 @@ from trimtab_shared.link.messages import Assignment
 
 def test_a_sticky_disk_passes_over_an_heir_that_never_took_it(tmp_path):
     job = read_job(shell_job("db", group="ephemeral_disk { sticky = true }"), "db.hcl").check().job
-    directories = Directories(tmp_path, ClientConfig(), None, {"second": "first"}.get)
+    directories = AllocDirectories(tmp_path, ClientConfig(), None, {"second": "first"}.get)
     notes = []
 
     def create(alloc, inherits=""):

@@ -34,7 +34,7 @@ def test_a_run_from_start_to_removal(host):
     assert host.log(launch) == "main\n" + "end".rjust(40_000)
     assert host.log(launch, "stderr") == "oops\n"
     (run,) = host.runs()
-    assert (run.key, run.running, run.footprint) == (launch.key, False, launch.spec.footprint)
+    assert (run.key, run.running, run.reservation) == (launch.key, False, launch.spec.reservation)
     assert run.started_at <= ended.at <= time.time_ns()
     assert host.start(launch) == run
     host.remove(launch.key)

@@ -168,7 +168,7 @@ def _labels(
     }
     run = RunLabel(
         number=launch.number,
-        footprint=launch.spec.footprint,
+        reservation=launch.spec.reservation,
         task_dir=str(launch.task_dir.absolute()),
         logs=launch.task.logs,
         port_map=config.port_map,

@@ -34,7 +34,7 @@ class RunLabel(msgspec.Struct, frozen=True):
     """What an agent that has lost its records needs to take a container over. Only add fields."""
 
     number: int
-    footprint: Reservation
+    reservation: Reservation = msgspec.field(name="footprint")
     task_dir: str
     logs: LogConfig
     port_map: dict[str, int] = {}
@@ -92,7 +92,7 @@ class Container:
             key=key_of(self.details["Config"]["Labels"]),
             number=label.number,
             started_at=_nanoseconds(self.details["State"]["StartedAt"]),
-            footprint=label.footprint,
+            reservation=label.reservation,
             running=self.running,
             endpoint=Endpoint(address, bool(address) and (routed or label.ipv6), label.port_map),
         )

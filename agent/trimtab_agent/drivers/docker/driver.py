@@ -11,7 +11,7 @@ from typing import TypeVar
 from docker.utils import version_gte
 
 from trimtab_agent.core.changes import cancel
-from trimtab_agent.core.driver import Exit, Launch, Run, Session, TaskError, TaskKey, Usage
+from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, TaskSession, Usage
 from trimtab_agent.drivers.base import DriverFingerprint
 from trimtab_agent.drivers.docker import consent
 from trimtab_agent.drivers.docker.body import container_body, image_name
@@ -162,7 +162,7 @@ class DockerDriver:
 
     def exec(
         self, launch: Launch, command: tuple[str, ...], tty: bool
-    ) -> AbstractAsyncContextManager[Session]:
+    ) -> AbstractAsyncContextManager[TaskSession]:
         return session_in(self._engine, container_name(launch.key), command, tty)
 
     async def usage(self, key: TaskKey) -> Usage:

@@ -94,7 +94,7 @@ class Holders:
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def ensure(self, spec: SandboxSpec) -> Sandbox:
-        key = TaskKey(spec.footprint.id, HOLDER)
+        key = TaskKey(spec.reservation.id, HOLDER)
         async with self._turn(key):
             name = container_name(key)
             holder = await self._engine.call(lambda client: self._containers.inspect(client, name))
@@ -132,7 +132,7 @@ class Holders:
 
 
 def _holder_body(spec: SandboxSpec, name: str, image: Json) -> Json:
-    ports = spec.footprint.ports
+    ports = spec.reservation.ports
     body = _own_network("default", spec.hostname, spec.dns, spec.extra_hosts, ports, {})
     body["HostConfig"] |= {"CapDrop": ["ALL"], "LogConfig": {"Type": "none"}}
     # Almost any image will do: a shell waits on its open input, and one with no command sleeps.

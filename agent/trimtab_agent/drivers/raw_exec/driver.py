@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from trimtab_agent.confine import describe
-from trimtab_agent.core.driver import Exit, Launch, Run, Session, TaskError, TaskKey, Usage
+from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, TaskSession, Usage
 from trimtab_agent.drivers.base import DriverFingerprint
 from trimtab_agent.drivers.raw_exec.command import host_environment, surroundings_of
 from trimtab_agent.drivers.raw_exec.processes import Sweeper
@@ -130,7 +130,7 @@ class RawExecDriver:
 
     def exec(
         self, launch: Launch, command: tuple[str, ...], tty: bool
-    ) -> AbstractAsyncContextManager[Session]:
+    ) -> AbstractAsyncContextManager[TaskSession]:
         network_of = self._run(launch.key).record.network_of
         surroundings = surroundings_of(launch, self._settings.denied_envvars, network_of)
         return run_beside(surroundings, command, tty)

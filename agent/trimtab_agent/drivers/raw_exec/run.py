@@ -82,7 +82,7 @@ class ProcessRun:
                 *key,
                 number=launch.number,
                 started_at=time.time_ns(),
-                footprint=launch.spec.footprint,
+                footprint=launch.spec.reservation,
                 keeper=child.pid,
                 network_of=surroundings.network_of,
             )
