@@ -279,7 +279,7 @@ class Rules:
             alloc = stored.find(runner.spec.id)
             if placed and alloc and alloc.create_index <= placed.create_index:
                 settled = any(p.spec.id == alloc.id and (p.is_up or p.exit) for p in since_boot)
-                name = runner.footprint.name
+                name = runner.reservation.name
                 self.require(2, settled, f"{process.name} starts before {name} is up")
 
     def task_is_stopped(self, host, process):
