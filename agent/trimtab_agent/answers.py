@@ -53,9 +53,9 @@ class Answers:
                 await files.export_disk(self._files(runner), stream)
             case requests.Exec():
                 await self._exec(request, stream)
-            case requests.Restart():
+            case requests.RestartTasks():
                 await self._restart(request)
-            case requests.Signal():
+            case requests.SignalTasks():
                 for task in _running_tasks(self._runner(request.alloc), request.task):
                     await task.signal(request.signal, _BY_HAND)
             case requests.ReadChecks():
@@ -83,7 +83,7 @@ class Answers:
             raise StreamError(404, f"allocation {runner.spec.id[:8]} has not started")
         return self._directories.alloc_dir(runner.spec.id)
 
-    async def _restart(self, request: requests.Restart) -> None:
+    async def _restart(self, request: requests.RestartTasks) -> None:
         """Answers once the tasks are back, since `nomad job restart` then starts its next batch."""
         runner = self._runner(request.alloc)
         tasks = _running_tasks(runner, request.task)

@@ -16,7 +16,14 @@ import msgspec
 
 from trimtab_shared import __version__
 from trimtab_shared.link import messages
-from trimtab_shared.link.messages import Assign, Assignment, Heartbeat, Report, ToAgent, ToServer
+from trimtab_shared.link.messages import (
+    Assign,
+    Assignment,
+    Heartbeat,
+    StatusReport,
+    ToAgent,
+    ToServer,
+)
 from trimtab_shared.model.allocation import AllocReport, ServiceInstance, TaskEvent, TaskState
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.job import Group, Job
@@ -211,7 +218,7 @@ class _Node:
                 self._wake.clear()
                 outbox, self._outbox = self._outbox, []
                 if self._reports:
-                    outbox.append(Report(tuple(self._reports.values())))
+                    outbox.append(StatusReport(tuple(self._reports.values())))
                     self._reports = {}
                 for message in outbox:
                     await socket.send_bytes(messages.encode(message))

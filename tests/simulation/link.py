@@ -43,7 +43,7 @@ class Pipe:
             self.deliver(data and self._decode(data))
 
 
-_REPEATABLE = (messages.Heartbeat, messages.Report, messages.Assign, messages.Fingerprint)
+_REPEATABLE = (messages.Heartbeat, messages.StatusReport, messages.Assign, messages.Fingerprint)
 
 
 class Link:

@@ -16,7 +16,7 @@ from trimtab_agent.core.driver import Driver, TaskError
 from trimtab_agent.core.records import AllocRecord, AllocSpec
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.stray import Stray
-from trimtab_shared.link.messages import Assign, AssignedJob, Assignment, NodeState, Report
+from trimtab_shared.link.messages import Assign, AssignedJob, Assignment, NodeState, StatusReport
 from trimtab_shared.model.allocation import AllocReport, Reservation
 from trimtab_shared.model.base import SECOND
 
@@ -40,7 +40,7 @@ class Supervisor:
         self._removed: set[str] = set()  # to be forgotten once they have ended
         self._refused: list[AllocReport] = []
         self._cluster = ""
-        self._send: Callable[[Report], None] | None = None
+        self._send: Callable[[StatusReport], None] | None = None
         self._synced = False  # this connection has brought a complete list
         self._ever_synced = False
         self._shutting_down = False
@@ -101,7 +101,7 @@ class Supervisor:
 
     # The link.
 
-    def connected(self, cluster: str, send: Callable[[Report], None]) -> None:
+    def connected(self, cluster: str, send: Callable[[StatusReport], None]) -> None:
         self._cluster, self._send = cluster, send
         self._synced = False
         self._reported.clear()
@@ -290,7 +290,7 @@ class Supervisor:
             if one.ended and not self._closed and self._is_finished_with(one):
                 self._forget(id)
         if reports and self._send:
-            self._send(Report(tuple(reports)))
+            self._send(StatusReport(tuple(reports)))
 
     def _is_finished_with(self, one: AllocRunner | Stray) -> bool:
         """A record is kept for as long as the server might ask to run the allocation again."""

@@ -136,10 +136,10 @@ def server(ctx: click.Context, /, paths: tuple[Path, ...], check: bool, **given:
 def validate(paths: tuple[Path, ...]) -> None:
     """Check config files and directories, merged in order as the agent would."""
     from trimtab_cli.daemon.sources import ConfigSources
-    from trimtab_shared.config.checks import find_gaps
+    from trimtab_shared.config.checks import find_start_errors
 
     loaded = ConfigSources(paths).load(whole=False)
-    for warning in (*loaded.warnings, *find_gaps(loaded.config)):
+    for warning in (*loaded.warnings, *find_start_errors(loaded.config)):
         click.echo(f"Warning: {warning}", err=True)
     click.echo("The configuration is valid.")
 

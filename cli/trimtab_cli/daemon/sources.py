@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trimtab_cli.errors import CliError
-from trimtab_shared.config.checks import find_gaps
+from trimtab_shared.config.checks import find_start_errors
 from trimtab_shared.config.decode import Values, merge, setting
 from trimtab_shared.config.loader import ConfigError, Loaded, load_config
 
@@ -37,7 +37,7 @@ class ConfigSources:
             cause, _, quoted = str(error).partition("\n")
             shown = sys.stderr.isatty() or '"' not in quoted
             raise CliError(str(error) if shown else cause) from None
-        if whole and (gaps := list(find_gaps(loaded.config))):
+        if whole and (gaps := list(find_start_errors(loaded.config))):
             raise CliError(" ".join(gaps))
         return loaded
 

@@ -24,7 +24,7 @@ def parse_policy(source: str) -> tuple[Rule, ...]:
     return tuple(rules)
 
 
-def _rules(block: hcl.Block) -> Iterator[Rule]:
+def _rules(block: hcl.HclBlock) -> Iterator[Rule]:
     scope, body = block.type, block.body
     name = _label(block, _NAME_PATTERN) if block.labels else ""
     body.check_names(["policy", "capabilities", *["variables"] * (scope == "namespace")])
@@ -39,7 +39,7 @@ def _rules(block: hcl.Block) -> Iterator[Rule]:
             yield Rule("variables", name, _label(path, _PATH_PATTERN), "", capabilities)
 
 
-def _label(block: hcl.Block, pattern: re.Pattern[str]) -> str:
+def _label(block: hcl.HclBlock, pattern: re.Pattern[str]) -> str:
     (label,) = block.labels
     if not pattern.fullmatch(label):
         raise hcl.HclError(f'"{label}" could match no {block.type}', block.position)

@@ -52,7 +52,7 @@ async def restart(call: Call) -> object:
         find_task(call, alloc, body.task_name)
         if body.all_tasks:
             raise Refused("give TaskName or AllTasks, not both")
-    request = requests.Restart(alloc.id, body.task_name, body.all_tasks)
+    request = requests.RestartTasks(alloc.id, body.task_name, body.all_tasks)
     await call.plane.sessions.streams(alloc.node).tell(request)
     return {"Index": call.state.index}
 
@@ -63,7 +63,7 @@ async def signal(call: Call) -> object:
     alloc = find_alloc(call)
     if body.task:
         find_task(call, alloc, body.task)
-    request = requests.Signal(alloc.id, body.signal or "SIGKILL", body.task)
+    request = requests.SignalTasks(alloc.id, body.signal or "SIGKILL", body.task)
     await call.plane.sessions.streams(alloc.node).tell(request)
     return {"Index": call.state.index}
 

@@ -21,7 +21,7 @@ from trimtab_shared.hcl import HclError
 from trimtab_shared.jobspec import Checked, JobError, load_job, read_job
 from trimtab_shared.jobspec.clean import clean
 from trimtab_shared.jobspec.defaults import apply_defaults
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.schema.job import JOB
 from trimtab_shared.model.base import Spec
 from trimtab_shared.model.job import Job
@@ -141,7 +141,7 @@ async def register(call: Call) -> object:
 
 def _with_defaults(document: Json) -> Job:
     """Parsing does not judge: a job that breaks a rule is still given back, if it has a form."""
-    report = Report([], [])
+    report = JobReport([], [])
     cleaned = clean(document, JOB, report)
     if report.problems:
         return load_job(document).job  # which words them, and raises

@@ -23,8 +23,8 @@ from trimtab_shared.link.messages import (
     Fingerprint,
     Heartbeat,
     Hello,
-    Report,
     Stamp,
+    StatusReport,
     ToAgent,
     ToServer,
 )
@@ -136,7 +136,7 @@ class Sessions:
         self._liveness.heard(session.node)
         if isinstance(message, Heartbeat):
             session.connection.send(message)
-        elif isinstance(message, Report):
+        elif isinstance(message, StatusReport):
             for report in message.allocations:
                 self._reports[session.node, report.id] = report
             self._news.set()

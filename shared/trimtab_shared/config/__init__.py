@@ -9,8 +9,8 @@ from trimtab_shared.config.client import (
     Reserved,
     TerminationWatch,
 )
-from trimtab_shared.config.plugins import DockerConfig, RawExecConfig
-from trimtab_shared.config.root import AclConfig, Config, Limits, Ports, Telemetry, TlsConfig
+from trimtab_shared.config.plugins import DockerPluginConfig, RawExecPluginConfig
+from trimtab_shared.config.root import AclConfig, Config, LimitsConfig, Ports, Telemetry, TlsConfig
 from trimtab_shared.config.server import ServerConfig
 
 __all__ = [
@@ -18,13 +18,13 @@ __all__ = [
     "ArtifactConfig",
     "ClientConfig",
     "Config",
-    "DockerConfig",
+    "DockerPluginConfig",
     "DrainOnShutdown",
     "HostNetworkConfig",
     "HostVolumeConfig",
-    "Limits",
+    "LimitsConfig",
     "Ports",
-    "RawExecConfig",
+    "RawExecPluginConfig",
     "Reserved",
     "ServerConfig",
     "Telemetry",

@@ -10,7 +10,7 @@ from trimtab_shared.tls import TlsError, accepting, expiry_of
 RENEWAL_NOTICE = timedelta(days=30)
 
 
-def find_gaps(config: Config) -> Iterator[str]:
+def find_start_errors(config: Config) -> Iterator[str]:
     """What a start needs, and files may leave to the flags."""
     if not (config.server.enabled or config.client.enabled):
         yield "No role is on: enable server or client, or pass -server, -servers or -dev."

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from trimtab_shared.config.kinds import (
-    Block,
     Cidr,
+    ConfigBlock,
     Count,
     Directory,
     Duration,
@@ -21,7 +21,7 @@ from trimtab_shared.config.kinds import (
 from trimtab_shared.model.base import HOUR, MINUTE, SECOND
 
 
-class Reserved(Block, frozen=True, kw_only=True):
+class Reserved(ConfigBlock, frozen=True, kw_only=True):
     cpu: Count = 0  # MHz
     memory: Count = 0  # MB
     disk: Count = 0  # MB
@@ -30,18 +30,18 @@ class Reserved(Block, frozen=True, kw_only=True):
     NO_EFFECT = "cores iops"
 
 
-class HostVolumeConfig(Block, frozen=True, kw_only=True):
+class HostVolumeConfig(ConfigBlock, frozen=True, kw_only=True):
     path: Name
     read_only: bool = False
 
 
-class HostNetworkConfig(Block, frozen=True, kw_only=True):
+class HostNetworkConfig(ConfigBlock, frozen=True, kw_only=True):
     cidr: Cidr = ""
     interface: Interface = ""
     reserved_ports: PortList = ()
 
 
-class ArtifactConfig(Block, frozen=True, kw_only=True):
+class ArtifactConfig(ConfigBlock, frozen=True, kw_only=True):
     http_read_timeout: Duration = 30 * MINUTE
     http_max_size: Size = 100 * 10**9
     git_timeout: Duration = 30 * MINUTE
@@ -54,26 +54,26 @@ class ArtifactConfig(Block, frozen=True, kw_only=True):
     """
 
 
-class TemplateConfig(Block, frozen=True, kw_only=True):
+class TemplateConfig(ConfigBlock, frozen=True, kw_only=True):
     NO_EFFECT = """
         block_query_wait consul_retry disable_file_sandbox function_blacklist function_denylist
         max_stale nomad_retry use_client_consul_token vault_retry wait wait_bounds
     """
 
 
-class DrainOnShutdown(Block, frozen=True, kw_only=True):
+class DrainOnShutdown(ConfigBlock, frozen=True, kw_only=True):
     deadline: Duration = HOUR
     force: bool = False
     ignore_system_jobs: bool = False
 
 
-class ServerJoin(Block, frozen=True, kw_only=True):
+class ServerJoin(ConfigBlock, frozen=True, kw_only=True):
     retry_join: tuple[Endpoint, ...] = ()
 
     NO_EFFECT = "retry_interval retry_max start_join"
 
 
-class TerminationWatch(Block, frozen=True, kw_only=True):
+class TerminationWatch(ConfigBlock, frozen=True, kw_only=True):
     metadata_url: str = ""  # empty for the provider's own
     poll_interval: Interval = 5 * SECOND
     deadline: Duration = 10 * MINUTE
@@ -81,7 +81,7 @@ class TerminationWatch(Block, frozen=True, kw_only=True):
     hook_name: str = ""
 
 
-class ClientConfig(Block, frozen=True, kw_only=True):
+class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = False
     state_dir: Directory = ""  # see `Config.client_state_dir`
     alloc_dir: Directory = ""  # see `Config.alloc_dir`

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 import msgspec
 
 from trimtab_shared import hcl
-from trimtab_shared.config.kinds import Block, Text
+from trimtab_shared.config.kinds import ConfigBlock, ParsedText
 from trimtab_shared.config.plugins import Plugins
 from trimtab_shared.config.root import Config
 
@@ -43,7 +43,7 @@ def setting(key: str, value: object) -> Values:
 
 
 @cache
-def fields_of(record: type[Block]) -> dict[str, Any]:
+def fields_of(record: type[ConfigBlock]) -> dict[str, Any]:
     """Each key of a block, with its type. An optional key has the type of its value."""
     hints = get_type_hints(record, include_extras=True)
     return {name: _required(hints[name]) for name in record.__struct_fields__}
@@ -56,14 +56,14 @@ def _required(hint: Any) -> Any:
 
 
 def is_block(hint: Any) -> bool:
-    return isinstance(hint, type) and issubclass(hint, Block)
+    return isinstance(hint, type) and issubclass(hint, ConfigBlock)
 
 
 class Decoder:
     def __init__(self) -> None:
         self.warnings: dict[str, str] = {}  # by key, so that each is warned of once
 
-    def decode(self, body: hcl.Body, record: type[Block] = Config, path: str = "") -> Values:
+    def decode(self, body: hcl.Body, record: type[ConfigBlock] = Config, path: str = "") -> Values:
         """Raises HclError."""
         fields, idle = fields_of(record), record.NO_EFFECT.split()
         body.check_names([*fields, *idle])
@@ -92,7 +92,7 @@ class Decoder:
             values = merge(values, {name: given})
         return values
 
-    def _labelled(self, block: hcl.Block, hint: Any, key: str) -> Values:
+    def _labelled(self, block: hcl.HclBlock, hint: Any, key: str) -> Values:
         (label,) = block.labels
         if hint is Plugins:
             if (record := fields_of(Plugins).get(label)) is None:
@@ -132,7 +132,7 @@ def _checked(value: object, hint: Any, key: str, position: hcl.Position) -> Any:
 def _convert(value: object, hint: Any) -> Any:
     """As in HCL, a number or a boolean may stand for its text, and the other way round."""
     kind, *marks = get_args(hint) if get_origin(hint) is Annotated else (hint,)
-    parsers = [mark.parse for mark in marks if isinstance(mark, Text)]
+    parsers = [mark.parse for mark in marks if isinstance(mark, ParsedText)]
     if get_origin(kind) is tuple and not parsers:
         if not isinstance(value, list | tuple):
             raise ValueError('expected a list, such as ["a", "b"]')

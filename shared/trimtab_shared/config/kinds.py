@@ -13,14 +13,14 @@ from trimtab_shared.config.sockaddr import expand
 from trimtab_shared.durations import parse_duration
 
 
-class Block(msgspec.Struct, frozen=True, kw_only=True):
+class ConfigBlock(msgspec.Struct, frozen=True, kw_only=True):
     """A block of a config file, with a field for each key. A block's label is one more key."""
 
     # Nomad's keys for this block that trimtab accepts, with a warning, and does not act on.
     NO_EFFECT: ClassVar[str] = ""
 
 
-class Text(msgspec.Struct, frozen=True):
+class ParsedText(msgspec.Struct, frozen=True):
     """Marks a value that is written as text. `parse` raises ValueError on a mistake."""
 
     parse: Callable[[str], Any]
@@ -82,20 +82,20 @@ def parse_size(text: str) -> int:
         raise ValueError(f"{text!r} is not a size such as 100MB or 2GiB") from None
 
 
-Duration = Annotated[int, Meta(ge=0), Text(parse_duration)]  # nanoseconds
-Interval = Annotated[int, Meta(gt=0), Text(parse_duration)]  # a duration that cannot be zero
-Size = Annotated[int, Meta(ge=0), Text(parse_size)]  # bytes
-PortList = Annotated[tuple[int, ...], Text(parse_ports)]
+Duration = Annotated[int, Meta(ge=0), ParsedText(parse_duration)]  # nanoseconds
+Interval = Annotated[int, Meta(gt=0), ParsedText(parse_duration)]  # a duration that cannot be zero
+Size = Annotated[int, Meta(ge=0), ParsedText(parse_size)]  # bytes
+PortList = Annotated[tuple[int, ...], ParsedText(parse_ports)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 Name = Annotated[str, Meta(min_length=1)]
-Directory = Annotated[str, Text(_absolute)]
+Directory = Annotated[str, ParsedText(_absolute)]
 
 # Each of these may hold address templates.
-Hosts = Annotated[str, Text(_hosts)]  # separated by spaces
-Endpoint = Annotated[str, Text(_endpoint)]  # a host, with or without a port
-OptionalEndpoint = Annotated[str, Text(lambda text: text and _endpoint(text))]
-Interface = Annotated[str, Text(expand)]
-Cidr = Annotated[str, Text(_cidr)]
+Hosts = Annotated[str, ParsedText(_hosts)]  # separated by spaces
+Endpoint = Annotated[str, ParsedText(_endpoint)]  # a host, with or without a port
+OptionalEndpoint = Annotated[str, ParsedText(lambda text: text and _endpoint(text))]
+Interface = Annotated[str, ParsedText(expand)]
+Cidr = Annotated[str, ParsedText(_cidr)]

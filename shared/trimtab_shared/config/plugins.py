@@ -1,21 +1,21 @@
 """The `plugin` blocks, which set up the two drivers."""
 
-from trimtab_shared.config.kinds import Block, Duration, Interval
+from trimtab_shared.config.kinds import ConfigBlock, Duration, Interval
 from trimtab_shared.model.base import MINUTE
 
 
-class DockerAuth(Block, frozen=True, kw_only=True):
+class DockerAuth(ConfigBlock, frozen=True, kw_only=True):
     config: str = ""  # the path of a Docker config.json
     helper: str = ""  # the NAME of a docker-credential-NAME program
 
 
-class DockerTls(Block, frozen=True, kw_only=True):
+class DockerTls(ConfigBlock, frozen=True, kw_only=True):
     cert: str = ""
     key: str = ""
     ca: str = ""
 
 
-class DockerGc(Block, frozen=True, kw_only=True):
+class DockerGc(ConfigBlock, frozen=True, kw_only=True):
     image: bool = True
     image_delay: Duration = 3 * MINUTE
     container: bool = True
@@ -23,17 +23,17 @@ class DockerGc(Block, frozen=True, kw_only=True):
     NO_EFFECT = "dangling_containers"
 
 
-class DockerVolumes(Block, frozen=True, kw_only=True):
+class DockerVolumes(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = False
     selinuxlabel: str = ""
 
 
-class DockerLogging(Block, frozen=True, kw_only=True):
+class DockerLogging(ConfigBlock, frozen=True, kw_only=True):
     type: str = ""
     config: dict[str, str] = {}
 
 
-class DockerConfig(Block, frozen=True, kw_only=True):
+class DockerPluginConfig(ConfigBlock, frozen=True, kw_only=True):
     endpoint: str = ""  # empty for DOCKER_HOST, else the local socket
     auth: DockerAuth = DockerAuth()
     tls: DockerTls = DockerTls()
@@ -70,25 +70,25 @@ class DockerConfig(Block, frozen=True, kw_only=True):
     """
 
 
-class RawExecConfig(Block, frozen=True, kw_only=True):
+class RawExecPluginConfig(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = False
     denied_envvars: tuple[str, ...] = ()
 
     NO_EFFECT = "denied_host_gids denied_host_uids no_cgroups"
 
 
-class DockerPlugin(Block, frozen=True, kw_only=True):
-    config: DockerConfig = DockerConfig()
+class DockerPlugin(ConfigBlock, frozen=True, kw_only=True):
+    config: DockerPluginConfig = DockerPluginConfig()
 
     NO_EFFECT = "args"
 
 
-class RawExecPlugin(Block, frozen=True, kw_only=True):
-    config: RawExecConfig = RawExecConfig()
+class RawExecPlugin(ConfigBlock, frozen=True, kw_only=True):
+    config: RawExecPluginConfig = RawExecPluginConfig()
 
     NO_EFFECT = "args"
 
 
-class Plugins(Block, frozen=True, kw_only=True):
+class Plugins(ConfigBlock, frozen=True, kw_only=True):
     docker: DockerPlugin = DockerPlugin()
     raw_exec: RawExecPlugin = RawExecPlugin()

@@ -8,48 +8,50 @@ import msgspec
 
 from trimtab_shared.config.client import ClientConfig
 from trimtab_shared.config.kinds import (
-    Block,
+    ConfigBlock,
     Count,
     Directory,
     Duration,
     Hosts,
     Name,
     OptionalEndpoint,
+    ParsedText,
     Port,
-    Text,
     with_port,
 )
-from trimtab_shared.config.plugins import DockerConfig, Plugins, RawExecConfig
+from trimtab_shared.config.plugins import DockerPluginConfig, Plugins, RawExecPluginConfig
 from trimtab_shared.config.server import ServerConfig
 from trimtab_shared.model.base import HOUR, MINUTE, SECOND
 from trimtab_shared.model.settings import ControlSettings, RebalanceSettings, Retention
 
 Listener = Literal["http", "rpc"]
-LogLevel = Annotated[Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "OFF"], Text(str.upper)]
+LogLevel = Annotated[
+    Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "OFF"], ParsedText(str.upper)
+]
 
 
-class Addresses(Block, frozen=True, kw_only=True):
+class Addresses(ConfigBlock, frozen=True, kw_only=True):
     http: Hosts = ""
     rpc: Hosts = ""
 
     NO_EFFECT = "serf"
 
 
-class Advertise(Block, frozen=True, kw_only=True):
+class Advertise(ConfigBlock, frozen=True, kw_only=True):
     http: OptionalEndpoint = ""
     rpc: OptionalEndpoint = ""
 
     NO_EFFECT = "serf"
 
 
-class Ports(Block, frozen=True, kw_only=True):
+class Ports(ConfigBlock, frozen=True, kw_only=True):
     http: Port = 4646
     rpc: Port = 4647
 
     NO_EFFECT = "serf"
 
 
-class TlsConfig(Block, frozen=True, kw_only=True):
+class TlsConfig(ConfigBlock, frozen=True, kw_only=True):
     http: bool = False
     rpc: bool = False
     ca_file: str = ""
@@ -66,7 +68,7 @@ class TlsConfig(Block, frozen=True, kw_only=True):
         return self.rpc if listener == "rpc" else self.http and self.verify_https_client
 
 
-class AclConfig(Block, frozen=True, kw_only=True):
+class AclConfig(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = False
     token_min_expiration_ttl: Duration = MINUTE
     token_max_expiration_ttl: Duration = 24 * HOUR
@@ -74,7 +76,7 @@ class AclConfig(Block, frozen=True, kw_only=True):
     NO_EFFECT = "policy_ttl replication_token role_ttl token_ttl"
 
 
-class Telemetry(Block, frozen=True, kw_only=True):
+class Telemetry(ConfigBlock, frozen=True, kw_only=True):
     prometheus_metrics: bool = True
     publish_allocation_metrics: bool = True
     publish_node_metrics: bool = True
@@ -89,7 +91,7 @@ class Telemetry(Block, frozen=True, kw_only=True):
     """
 
 
-class Limits(Block, frozen=True, kw_only=True):
+class LimitsConfig(ConfigBlock, frozen=True, kw_only=True):
     """Zero lifts a limit."""
 
     http_max_conns_per_client: Count = 1000
@@ -98,13 +100,13 @@ class Limits(Block, frozen=True, kw_only=True):
     rpc_handshake_timeout: Duration = 5 * SECOND
 
 
-class UiConfig(Block, frozen=True, kw_only=True):
+class UiConfig(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = True
 
     NO_EFFECT = "consul content_security_policy label show_cli_hints vault"
 
 
-class Config(Block, frozen=True, kw_only=True):
+class Config(ConfigBlock, frozen=True, kw_only=True):
     """All files and flags, merged. Durations are nanoseconds, and address templates are gone."""
 
     region: Name = "global"
@@ -124,7 +126,7 @@ class Config(Block, frozen=True, kw_only=True):
     tls: TlsConfig = TlsConfig()
     acl: AclConfig = AclConfig()
     telemetry: Telemetry = Telemetry()
-    limits: Limits = Limits()
+    limits: LimitsConfig = LimitsConfig()
     ui: UiConfig = UiConfig()
     server: ServerConfig = ServerConfig()
     client: ClientConfig = ClientConfig()
@@ -142,11 +144,11 @@ class Config(Block, frozen=True, kw_only=True):
         return self.name or socket.gethostname()
 
     @property
-    def docker(self) -> DockerConfig:
+    def docker(self) -> DockerPluginConfig:
         return self.plugin.docker.config
 
     @property
-    def raw_exec(self) -> RawExecConfig:
+    def raw_exec(self) -> RawExecPluginConfig:
         return self.plugin.raw_exec.config
 
     @property

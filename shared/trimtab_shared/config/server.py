@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from trimtab_shared.config.kinds import Block, Directory, Duration, Interval, Positive
+from trimtab_shared.config.kinds import ConfigBlock, Directory, Duration, Interval, Positive
 from trimtab_shared.model.settings import (
     ControlSettings,
     RebalanceSettings,
@@ -17,14 +17,14 @@ _REBALANCE = RebalanceSettings()
 _RETENTION = Retention()
 
 
-class PreemptionConfig(Block, frozen=True, kw_only=True):
+class PreemptionConfig(ConfigBlock, frozen=True, kw_only=True):
     system_scheduler_enabled: bool | None = None
     sysbatch_scheduler_enabled: bool | None = None
     service_scheduler_enabled: bool | None = None
     batch_scheduler_enabled: bool | None = None
 
 
-class SchedulerConfig(Block, frozen=True, kw_only=True):
+class SchedulerConfig(ConfigBlock, frozen=True, kw_only=True):
     """None stands for a key that the file leaves out."""
 
     scheduler_algorithm: Literal["spread", "binpack"] | None = None
@@ -40,7 +40,7 @@ class SchedulerConfig(Block, frozen=True, kw_only=True):
         return {key: value for key, value in own.items() if value is not None}
 
 
-class RebalanceConfig(Block, frozen=True, kw_only=True):
+class RebalanceConfig(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = _REBALANCE.enabled
     interval: Interval = _REBALANCE.interval
     settle: Duration = _REBALANCE.settle
@@ -49,7 +49,7 @@ class RebalanceConfig(Block, frozen=True, kw_only=True):
     tolerance: Annotated[float, msgspec.Meta(ge=0)] = _REBALANCE.tolerance
 
 
-class ServerConfig(Block, frozen=True, kw_only=True):
+class ServerConfig(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = False
     data_dir: Directory = ""  # in place of `server` under the top-level data_dir
     store: str = ""

@@ -18,21 +18,21 @@ Every failure is an `HclError(message, position)`. Its str() is `file:line:colum
 source line and a caret. `did_you_mean(key, valid)` words a hint with the nearest valid key.
 """
 
-from trimtab_shared.hcl.body import Attribute, Block, Body
+from trimtab_shared.hcl.body import Attribute, Body, HclBlock
 from trimtab_shared.hcl.json_form import is_json, parse_json
 from trimtab_shared.hcl.parser import parse_body, parse_expression
 from trimtab_shared.hcl.scope import Scope, job_scope
-from trimtab_shared.hcl.source import HclError, Position, Source
+from trimtab_shared.hcl.source import HclError, Position, SourceFile
 from trimtab_shared.hcl.spelling import did_you_mean, nearest
 
 __all__ = [
     "Attribute",
-    "Block",
     "Body",
+    "HclBlock",
     "HclError",
     "Position",
     "Scope",
-    "Source",
+    "SourceFile",
     "did_you_mean",
     "job_scope",
     "nearest",
@@ -43,7 +43,7 @@ __all__ = [
 
 def parse(data: bytes | str, filename: str, *, lenient: bool = False) -> Body:
     """Read a whole file. It is taken for JSON when it starts with a brace."""
-    source = Source.decode(data, filename)
+    source = SourceFile.decode(data, filename)
     if is_json(source):
         return Body.of_object(parse_json(source))
     return parse_body(source, lenient=lenient)

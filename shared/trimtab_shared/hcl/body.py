@@ -26,7 +26,7 @@ class Attribute(Struct, frozen=True):
         return to_plain(evaluate(self.expression, scope or Scope()))
 
 
-class Block(Struct, frozen=True):
+class HclBlock(Struct, frozen=True):
     type: str
     labels: tuple[str, ...]
     body: Body
@@ -36,7 +36,7 @@ class Block(Struct, frozen=True):
 class Body(Struct, frozen=True):
     position: Position
     attributes: dict[str, Attribute]
-    blocks: list[Block]
+    blocks: list[HclBlock]
 
     @classmethod
     def of_object(cls, expression: syntax.Expression) -> Body:
@@ -69,7 +69,7 @@ class Body(Struct, frozen=True):
             if name not in valid:
                 raise HclError(f'unknown key "{name}"{did_you_mean(name, valid)}', position)
 
-    def blocks_named(self, name: str, labels: int = 0) -> list[Block]:
+    def blocks_named(self, name: str, labels: int = 0) -> list[HclBlock]:
         """The blocks of one type, also those written as an attribute, each with so many labels."""
         found = [block for block in self.blocks if block.type == name]
         if (attribute := self.attributes.get(name)) is not None:
@@ -77,14 +77,14 @@ class Body(Struct, frozen=True):
         return [nested for block in found for nested in _with_labels(block, labels)]
 
 
-def _with_labels(block: Block, labels: int) -> Iterator[Block]:
+def _with_labels(block: HclBlock, labels: int) -> Iterator[HclBlock]:
     """Also reads `plugin { docker { } }` as `plugin "docker" { }`, which HCL 1 allowed."""
     if len(block.labels) == labels:
         yield block
     elif len(block.labels) < labels and block.body.blocks and not block.body.attributes:
         for inner in block.body.blocks:
             path = (*block.labels, inner.type, *inner.labels)
-            yield from _with_labels(Block(block.type, path, inner.body, inner.position), labels)
+            yield from _with_labels(HclBlock(block.type, path, inner.body, inner.position), labels)
     else:
         wanted = {0: "no label", 1: "one label"}.get(labels, f"{labels} labels")
         raise HclError(f"a {block.type} block takes {wanted}", block.position)
@@ -92,12 +92,12 @@ def _with_labels(block: Block, labels: int) -> Iterator[Block]:
 
 def _blocks_in(
     attribute: Attribute, name: str, labels: tuple[str, ...], wanted: int
-) -> Iterator[Block]:
+) -> Iterator[HclBlock]:
     for element in _elements(attribute.expression):
         if isinstance(element, syntax.Literal) and element.value is None:
             continue
         if len(labels) == wanted:
-            yield Block(name, labels, Body.of_object(element), attribute.position)
+            yield HclBlock(name, labels, Body.of_object(element), attribute.position)
         else:
             for member in _members(element):
                 yield from _blocks_in(member, name, (*labels, member.name), wanted)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trimtab_shared.hcl import syntax
-from trimtab_shared.hcl.body import Block, Body
+from trimtab_shared.hcl.body import Body, HclBlock
 from trimtab_shared.hcl.evaluator import evaluate_as
 from trimtab_shared.hcl.scope import Scope
 from trimtab_shared.hcl.source import HclError
@@ -12,7 +12,7 @@ from trimtab_shared.hcl.values import entries, to_list, to_string
 _STEPS_PER_BLOCK = 10
 
 
-def expand_blocks(body: Body, scope: Scope) -> Iterator[tuple[Block, Scope]]:
+def expand_blocks(body: Body, scope: Scope) -> Iterator[tuple[HclBlock, Scope]]:
     """Each block of `body` in order, with the scope in which to evaluate it."""
     for block in body.blocks:
         for expanded in _generate(block, scope) if block.type == "dynamic" else [(block, scope)]:
@@ -20,7 +20,7 @@ def expand_blocks(body: Body, scope: Scope) -> Iterator[tuple[Block, Scope]]:
             yield expanded
 
 
-def _generate(block: Block, scope: Scope) -> Iterator[tuple[Block, Scope]]:
+def _generate(block: HclBlock, scope: Scope) -> Iterator[tuple[HclBlock, Scope]]:
     block.body.check_names(("for_each", "iterator", "labels", "content"))
     attributes = block.body.attributes
     contents = block.body.blocks_named("content")
@@ -38,7 +38,7 @@ def _generate(block: Block, scope: Scope) -> Iterator[tuple[Block, Scope]]:
         labels: tuple[str, ...] = ()
         if "labels" in attributes:
             labels = evaluate_as(_to_labels, attributes["labels"].expression, inner)
-        yield Block(block_type, labels, contents[0].body, block.position), inner
+        yield HclBlock(block_type, labels, contents[0].body, block.position), inner
 
 
 def _to_labels(value: object) -> tuple[str, ...]:

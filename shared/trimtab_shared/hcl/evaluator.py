@@ -138,7 +138,7 @@ def _conditional(node: syntax.Conditional, scope: Scope) -> Value:
     if not evaluate_as(to_bool, node.condition, scope):
         taken, other = other, taken
     result = evaluate(taken, scope)
-    if isinstance(result, str) and isinstance(other, syntax.Template):
+    if isinstance(result, str) and isinstance(other, syntax.StringTemplate):
         return result
     # The other arm may fail; if it does not, it has a say in the result's type.
     alternative = attempt(other, scope)
@@ -172,7 +172,7 @@ def _for(node: syntax.For, scope: Scope) -> Value:
     return result
 
 
-def _template(node: syntax.Template, scope: Scope) -> str:
+def _template(node: syntax.StringTemplate, scope: Scope) -> str:
     text = "".join([evaluate_as(to_string, part, scope) for part in node.parts])
     return unicodedata.normalize("NFC", text)
 
@@ -181,7 +181,7 @@ def _template_for(node: syntax.TemplateFor, scope: Scope) -> str:
     return "".join([_value(node.body, inner) for inner in _rounds(node.loop, scope)])
 
 
-def _call(node: syntax.Call, scope: Scope) -> Value:
+def _call(node: syntax.FunctionCall, scope: Scope) -> Value:
     if not scope.has_functions:
         raise HclError(f"functions such as {node.name}() cannot be used here", node.position)
     from trimtab_shared.hcl.functions import FUNCTIONS
@@ -198,11 +198,11 @@ _RULES: dict[type, Callable[[Any, Scope], Value]] = {
     syntax.Traversal: lambda node, scope: _traverse(_value(node.subject, scope), node.steps, scope),
     syntax.Tuple: lambda node, scope: [_value(item, scope) for item in node.items],
     syntax.Object: _object,
-    syntax.Call: _call,
+    syntax.FunctionCall: _call,
     syntax.Unary: _unary,
     syntax.Operation: _operation,
     syntax.Conditional: _conditional,
     syntax.For: _for,
-    syntax.Template: _template,
+    syntax.StringTemplate: _template,
     syntax.TemplateFor: _template_for,
 }

@@ -5,7 +5,7 @@ import re
 
 from trimtab_shared.hcl import syntax
 from trimtab_shared.hcl.lexer import CURLY_QUOTES, Lexer, describe_stray
-from trimtab_shared.hcl.source import HclError, Position, Source
+from trimtab_shared.hcl.source import HclError, Position, SourceFile
 from trimtab_shared.hcl.values import to_number
 
 _TOKEN = re.compile(
@@ -18,11 +18,11 @@ _TOKEN = re.compile(
 )
 
 
-def is_json(source: Source) -> bool:
+def is_json(source: SourceFile) -> bool:
     return source.text.lstrip().startswith("{")
 
 
-def parse_json(source: Source) -> syntax.Expression:
+def parse_json(source: SourceFile) -> syntax.Expression:
     reader = _Reader(source)
     value = reader.value()
     reader.expect("", "the end of the file")
@@ -30,7 +30,7 @@ def parse_json(source: Source) -> syntax.Expression:
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self._lexer = Lexer(source)  # for its offset and its limits
         self._advance()
 

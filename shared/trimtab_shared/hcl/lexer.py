@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from trimtab_shared.hcl.source import MAX_DEPTH, HclError, Position, Source
+from trimtab_shared.hcl.source import MAX_DEPTH, HclError, Position, SourceFile
 
 MAX_TOKENS = 250_000
 
@@ -67,7 +67,7 @@ _DESCRIPTIONS = {
 
 
 class Lexer:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.source = source
         self.offset = 0  # just past what was last taken; assign to it to move
         self._sees_newlines = [True]  # an entry for each open bracket

@@ -1,9 +1,9 @@
 """HCL's native syntax, by recursive descent."""
 
 from trimtab_shared.hcl import syntax
-from trimtab_shared.hcl.body import Attribute, Block, Body
+from trimtab_shared.hcl.body import Attribute, Body, HclBlock
 from trimtab_shared.hcl.lexer import Lexer
-from trimtab_shared.hcl.source import HclError, Position, Source
+from trimtab_shared.hcl.source import HclError, Position, SourceFile
 from trimtab_shared.hcl.templates import parse_template
 from trimtab_shared.hcl.values import to_number
 
@@ -15,13 +15,13 @@ _PRECEDENCE = {
 _KEYWORDS = {"true": True, "false": False, "null": None}
 
 
-def parse_body(source: Source, *, lenient: bool = False) -> Body:
+def parse_body(source: SourceFile, *, lenient: bool = False) -> Body:
     return _BodyParser(source, lenient).body(Position(source, 0), "end")
 
 
 def parse_expression(text: str, filename: str) -> syntax.Expression:
     """Read text that is one expression, such as the value of a `-var` flag."""
-    parser = _ExpressionParser(Source.decode(text, filename))
+    parser = _ExpressionParser(SourceFile.decode(text, filename))
     with parser.lexer.nested(newlines=False):
         expression = parser.expression()
         parser.lexer.expect("end", "the end of the value")
@@ -29,7 +29,7 @@ def parse_expression(text: str, filename: str) -> syntax.Expression:
 
 
 class _ExpressionParser:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.lexer = Lexer(source)
         self.references: list[syntax.Reference] = []
 
@@ -159,7 +159,7 @@ class _ExpressionParser:
                 steps += self._dotted_keys()
         return steps
 
-    def _call(self, name: str, position: Position) -> syntax.Call:
+    def _call(self, name: str, position: Position) -> syntax.FunctionCall:
         arguments = []
         expands = False
         with self.lexer.nested(newlines=False):
@@ -168,7 +168,7 @@ class _ExpressionParser:
                 if (expands := self.lexer.accept("...")) or not self.lexer.accept(","):
                     break
             self.lexer.expect(")", 'a comma or ")"')
-        return syntax.Call(position, name, tuple(arguments), expands)
+        return syntax.FunctionCall(position, name, tuple(arguments), expands)
 
     def _tuple(self, position: Position) -> syntax.Expression:
         items = []
@@ -229,7 +229,7 @@ class _ExpressionParser:
 
 
 class _BodyParser(_ExpressionParser):
-    def __init__(self, source: Source, lenient: bool) -> None:
+    def __init__(self, source: SourceFile, lenient: bool) -> None:
         super().__init__(source)
         self._lenient = lenient
 
@@ -273,7 +273,7 @@ class _BodyParser(_ExpressionParser):
             lexer.skip_newlines()
         lexer.expect("{", f'"{{" to open the {name} block' if labels else '"=" or "{"')
         with lexer.nested(newlines=True):
-            body.blocks.append(Block(name, tuple(labels), self.body(position, "}"), position))
+            body.blocks.append(HclBlock(name, tuple(labels), self.body(position, "}"), position))
 
     def _key(self) -> str:
         lexer = self.lexer

@@ -15,7 +15,7 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Source(Struct, frozen=True):
+class SourceFile(Struct, frozen=True):
     filename: str
     text: str
 
@@ -50,13 +50,13 @@ class Source(Struct, frozen=True):
         return HclError(message, Position(self, offset))
 
     def __repr__(self) -> str:
-        return f"Source({self.filename!r})"
+        return f"SourceFile({self.filename!r})"
 
 
 class Position(Struct, frozen=True):
     """A place in a file. Its str() is `file:line:column`."""
 
-    source: Source
+    source: SourceFile
     offset: int
 
     @property

@@ -47,7 +47,7 @@ class Object(Expression, frozen=True):
     items: tuple[tuple[Expression, Expression], ...]
 
 
-class Call(Expression, frozen=True):
+class FunctionCall(Expression, frozen=True):
     name: str
     arguments: tuple[Expression, ...]
     expands_last: bool
@@ -87,10 +87,10 @@ class For(Expression, frozen=True):
     groups: bool
 
 
-class Template(Expression, frozen=True):
+class StringTemplate(Expression, frozen=True):
     parts: tuple[Expression, ...]
 
 
 class TemplateFor(Expression, frozen=True):
     loop: Loop
-    body: Template
+    body: StringTemplate

@@ -184,25 +184,25 @@ def _remove_indent(pieces: list[_Piece]) -> None:
 
 def _assemble(
     lexer: Lexer, pieces: Iterator[_Piece], position: Position
-) -> tuple[syntax.Template, _Piece | None]:
+) -> tuple[syntax.StringTemplate, _Piece | None]:
     """Build a template up to the next else, endif or endfor, and return that too."""
     parts: list[syntax.Expression] = []
     for piece in pieces:
         if piece.kind == "text":
             parts.append(syntax.Literal(piece.position, piece.text))
         elif piece.content is None:
-            return syntax.Template(position, tuple(parts)), piece
+            return syntax.StringTemplate(position, tuple(parts)), piece
         elif piece.kind == "value" and isinstance(piece.content, syntax.Expression):
             parts.append(piece.content)
         else:
             with lexer.nested():
                 parts.append(_assemble_directive(lexer, pieces, piece))
-    return syntax.Template(position, tuple(parts)), None
+    return syntax.StringTemplate(position, tuple(parts)), None
 
 
 def _assemble_directive(lexer: Lexer, pieces: Iterator[_Piece], head: _Piece) -> syntax.Expression:
     body, closer = _assemble(lexer, pieces, head.position)
-    otherwise = syntax.Template(head.position, ())
+    otherwise = syntax.StringTemplate(head.position, ())
     if head.kind == "if" and closer is not None and closer.kind == "else":
         otherwise, closer = _assemble(lexer, pieces, closer.position)
     if closer is None or closer.kind != f"end{head.kind}":

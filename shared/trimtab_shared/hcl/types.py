@@ -24,11 +24,11 @@ def read_type(expression: syntax.Expression) -> Type:
     match expression:
         case syntax.Reference(name="string" | "number" | "bool" | "any" as name, keys=()):
             return Type(name)
-        case syntax.Call(name="list" | "set" | "map" as name, arguments=(element,)):
+        case syntax.FunctionCall(name="list" | "set" | "map" as name, arguments=(element,)):
             return Type(name, (read_type(element),))
-        case syntax.Call(name="tuple", arguments=(syntax.Tuple(items=elements),)):
+        case syntax.FunctionCall(name="tuple", arguments=(syntax.Tuple(items=elements),)):
             return Type("tuple", tuple(map(read_type, elements)))
-        case syntax.Call(name="object", arguments=(syntax.Object(items=items),)):
+        case syntax.FunctionCall(name="object", arguments=(syntax.Object(items=items),)):
             keys = tuple(str(key.value) for key, _ in items if isinstance(key, syntax.Literal))
             if len(keys) == len(items):
                 return Type("object", tuple(read_type(element) for _, element in items), keys)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from trimtab_shared.durations import parse_duration
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.schema.keys import Key, Kind, Shape
 
 _MAX_FREE_DEPTH = 32
 
 
-def clean(document: Any, shape: Shape, report: Report) -> dict[str, Any]:
+def clean(document: Any, shape: Shape, report: JobReport) -> dict[str, Any]:
     """Return a copy to which only defaults need adding. What does not fit goes to `report`."""
     if not isinstance(document, dict | Mapping):
         report.refuse(f"expected an object, but found {_kind_of(document)}")
@@ -41,7 +41,7 @@ def clean(document: Any, shape: Shape, report: Report) -> dict[str, Any]:
     return cleaned
 
 
-def _clean_blocks(value: Any, key: Key, shape: Shape, report: Report) -> Any:
+def _clean_blocks(value: Any, key: Key, shape: Shape, report: JobReport) -> Any:
     if key.kind is Kind.BLOCK:
         return clean(value, shape, report.at(key.wire))
     if key.kind is Kind.BLOCKS and isinstance(value, list | tuple):

@@ -6,7 +6,7 @@ A default that is a constant stands in the model. Everything here changes a clea
 import posixpath
 from typing import Any
 
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules.names import MAX_NAME_BYTES
 from trimtab_shared.jobspec.schema.job import REPORTED
 from trimtab_shared.model.base import HOUR, SECOND, wire_name
@@ -42,7 +42,7 @@ _OLD_DISCONNECT = {
 }
 
 
-def apply_defaults(job: Document, report: Report) -> None:
+def apply_defaults(job: Document, report: JobReport) -> None:
     for key in _REPORTED:
         job.pop(key, None)
     if job.get("Stop"):
@@ -63,7 +63,7 @@ def apply_defaults(job: Document, report: Report) -> None:
         _group(job, group, part)
 
 
-def _group(job: Document, group: Document, report: Report) -> None:
+def _group(job: Document, group: Document, report: JobReport) -> None:
     group.setdefault("Name", "")
     scaling = group.get("Scaling")
     group.setdefault("Count", scaling.get("Min", 1) if scaling else 1)
@@ -90,7 +90,7 @@ def _group(job: Document, group: Document, report: Report) -> None:
         _task(task, part)
 
 
-def _policies(job: Document, group: Document, report: Report) -> None:
+def _policies(job: Document, group: Document, report: JobReport) -> None:
     """Each key comes from the group, else from the job, else from the job's type."""
     job_type = job["Type"]
     batch = job_type in ("batch", "sysbatch")
@@ -103,25 +103,25 @@ def _policies(job: Document, group: Document, report: Report) -> None:
             _warn_unfit(job, name, group, key, report)
 
 
-def _warn_unfit(job: Document, name: str, holder: Document, key: str, report: Report) -> None:
+def _warn_unfit(job: Document, name: str, holder: Document, key: str, report: JobReport) -> None:
     if any(holder.pop(key, {}).values()):
         report.warn(f"{name.lower()} has no effect in a {job['Type']} job", key)
 
 
-def _disconnect(group: Document, report: Report) -> None:
+def _disconnect(group: Document, report: JobReport) -> None:
     for old_key, (old_name, key, name) in _OLD_DISCONNECT.items():
         if value := group.pop(old_key, None):
             group.setdefault("Disconnect", {}).setdefault(key, value is not True and value)
             report.warn(f"{old_name} is an old spelling of {name} in a disconnect block", old_key)
 
 
-def _networks(holder: Document, report: Report) -> None:
+def _networks(holder: Document, report: JobReport) -> None:
     for network, part in report.each("Networks", holder.get("Networks", ())):
         for key in ("Device", "CIDR", "IP"):
             _warn_dropped(network, key, key.lower(), part)
 
 
-def _service(service: Document, names: dict[str, str], report: Report) -> None:
+def _service(service: Document, names: dict[str, str], report: JobReport) -> None:
     name = service.get("Name", "-".join(names.values()))
     words = names | {"TASK": names.get("TASK", "group")}
     for word, value in (words | {"BASE": "-".join(words.values())}).items():
@@ -143,7 +143,7 @@ def _service(service: Document, names: dict[str, str], report: Report) -> None:
             check["CheckRestart"] = service["CheckRestart"] | stated
 
 
-def _task(task: Document, report: Report) -> None:
+def _task(task: Document, report: JobReport) -> None:
     resources = task.get("Resources", {})
     for key, name in (("DiskMB", "disk (see ephemeral_disk)"), ("IOPS", "iops")):
         _warn_dropped(resources, key, name, report.at("Resources"))
@@ -169,6 +169,6 @@ def _task(task: Document, report: Report) -> None:
             artifact.setdefault("RelativeDest", f"local/{filename}")
 
 
-def _warn_dropped(holder: Document, key: str, name: str, report: Report) -> None:
+def _warn_dropped(holder: Document, key: str, name: str, report: JobReport) -> None:
     if holder.pop(key, None):
         report.warn(f"{name} has no effect", key)

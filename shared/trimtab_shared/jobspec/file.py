@@ -74,14 +74,14 @@ def read_job(
     a variable file may set variables that the job does not declare.
     """
     # Commands that read no file start sooner without the parser.
-    from trimtab_shared.hcl import Source, job_scope
+    from trimtab_shared.hcl import SourceFile, job_scope
     from trimtab_shared.hcl.json_form import is_json, parse_json
     from trimtab_shared.hcl.parser import parse_body
     from trimtab_shared.hcl.values import to_plain
     from trimtab_shared.jobspec.reader import Placed, read_hcl, read_json
     from trimtab_shared.jobspec.variables import Inputs
 
-    decoded = Source.decode(source, filename)
+    decoded = SourceFile.decode(source, filename)
     if is_json(decoded):
         placed = read_json(parse_json(decoded))
         wrapped = placed.get(spelling_in(placed, "Job"))

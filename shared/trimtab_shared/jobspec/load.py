@@ -7,7 +7,7 @@ import msgspec
 
 from trimtab_shared.jobspec.clean import clean
 from trimtab_shared.jobspec.defaults import apply_defaults
-from trimtab_shared.jobspec.report import MOST_SHOWN, Finding, Path, Report, name_place
+from trimtab_shared.jobspec.report import MOST_SHOWN, Finding, JobReport, Path, name_place
 from trimtab_shared.jobspec.schema.job import JOB
 from trimtab_shared.model.job import Job
 
@@ -43,7 +43,7 @@ def load_job(
         more = len(findings) - MOST_SHOWN
         return [*lines, f"and {more:,} more"] if more > 0 else lines
 
-    report = Report([], [])
+    report = JobReport([], [])
     cleaned = clean(document, JOB, report)
     if not report.problems:
         apply_defaults(cleaned, report)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from trimtab_shared.durations import parse_duration
-from trimtab_shared.hcl import Attribute, Block, Body, HclError, Position, Scope, syntax, values
+from trimtab_shared.hcl import Attribute, Body, HclBlock, HclError, Position, Scope, syntax, values
 from trimtab_shared.hcl.dynamic import expand_blocks
 from trimtab_shared.hcl.evaluator import evaluate, evaluate_as
 from trimtab_shared.hcl.spelling import did_you_mean
@@ -55,7 +55,7 @@ def read_json(expression: syntax.Expression) -> Any:
     return expression.value
 
 
-def _read_block(block: Block, shape: Shape, scope: Scope) -> Placed:
+def _read_block(block: HclBlock, shape: Shape, scope: Scope) -> Placed:
     if len(block.labels) != bool(shape.label):
         form = f'{block.type} "NAME" {{' if shape.label else f"{block.type} {{"
         wanted = "one label" if shape.label else "no label"
@@ -75,14 +75,14 @@ def _read_block(block: Block, shape: Shape, scope: Scope) -> Placed:
     return placed
 
 
-def _find_key(block: Block, shape: Shape, name: str, position: Position) -> Key:
+def _find_key(block: HclBlock, shape: Shape, name: str, position: Position) -> Key:
     if name not in shape.by_name:
         hint = did_you_mean(name, shape.by_name)
         raise HclError(f'a {block.type} block has no key "{name}"{hint}', position)
     return shape.by_name[name]
 
 
-def _inner_blocks(body: Body, shape: Shape, scope: Scope) -> Iterator[tuple[Block, Scope]]:
+def _inner_blocks(body: Body, shape: Shape, scope: Scope) -> Iterator[tuple[HclBlock, Scope]]:
     yield from expand_blocks(body, scope)
     for name, attribute in body.attributes.items():
         if (inner := shape.by_name[name].shape) is not None:
@@ -100,7 +100,7 @@ def _read_attribute(placed: Placed, key: Key, attribute: Attribute, scope: Scope
             raise HclError(f"{key.name}: {error}", attribute.expression.position) from None
 
 
-def _add_block(placed: Placed, key: Key, block: Block, scope: Scope) -> None:
+def _add_block(placed: Placed, key: Key, block: HclBlock, scope: Scope) -> None:
     repeats = key.kind in (Kind.BLOCKS, Kind.BLOCK_MAP, Kind.TEXTS_MAP)
     earlier = placed.get(key.wire)
     if key.wire in placed.positions and not repeats:
@@ -131,7 +131,7 @@ def _add_block(placed: Placed, key: Key, block: Block, scope: Scope) -> None:
     placed.put(key.wire, value, block.position)
 
 
-def _read_map(block: Block, key: Key, placed: Placed, scope: Scope) -> Placed:
+def _read_map(block: HclBlock, key: Key, placed: Placed, scope: Scope) -> Placed:
     if block.body.blocks:
         message = f"a {key.name} block holds only lines of NAME = VALUE"
         raise HclError(message, block.body.blocks[0].position)
@@ -141,7 +141,7 @@ def _read_map(block: Block, key: Key, placed: Placed, scope: Scope) -> Placed:
     return placed
 
 
-def _read_free(block: Block, scope: Scope) -> Placed:
+def _read_free(block: HclBlock, scope: Scope) -> Placed:
     """Read a block with no schema. Its blocks become lists of objects, and its labels keys."""
     placed = Placed(block.position)
     for name, attribute in block.body.attributes.items():

@@ -21,7 +21,7 @@ class Finding(NamedTuple):
     message: str
 
 
-class Report:
+class JobReport:
     """Collects findings. `at` gives a report for a part, which adds to the same lists."""
 
     __slots__ = ("_path", "problems", "warnings")
@@ -31,10 +31,10 @@ class Report:
         self.warnings = warnings
         self._path = path
 
-    def at(self, *steps: str | int) -> Report:
-        return Report(self.problems, self.warnings, self._path + steps)
+    def at(self, *steps: str | int) -> JobReport:
+        return JobReport(self.problems, self.warnings, self._path + steps)
 
-    def each(self, key: str, items: Collection[_T]) -> Iterable[tuple[_T, Report]]:
+    def each(self, key: str, items: Collection[_T]) -> Iterable[tuple[_T, JobReport]]:
         if not items:  # as most lists of most jobs are
             return ()
         return ((item, self.at(key, index)) for index, item in enumerate(items))

@@ -8,7 +8,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trimtab_shared import hcl
-from trimtab_shared.hcl import Attribute, Block, Body, HclError, Position, Scope, Source, syntax
+from trimtab_shared.hcl import (
+    Attribute,
+    Body,
+    HclBlock,
+    HclError,
+    Position,
+    Scope,
+    SourceFile,
+    syntax,
+)
 from trimtab_shared.hcl.evaluator import evaluate, evaluate_as
 from trimtab_shared.hcl.types import ANY, Type, convert, read_type
 from trimtab_shared.hcl.values import Value, kind_of, to_bool, to_string
@@ -33,7 +42,7 @@ class _Variable(Struct):
     takes_plain_text: bool = True  # else a flag's value is an expression
     is_set: bool = False
     value: Value = None
-    validations: list[Block] = []
+    validations: list[HclBlock] = []
 
     def assign(self, expression: syntax.Expression, scope: Scope) -> None:
         try:
@@ -44,8 +53,8 @@ class _Variable(Struct):
 
     def assign_text(self, text: str, origin: str, scope: Scope) -> None:
         if self.takes_plain_text:
-            Source.decode(text, origin)  # refuses what is not text
-            self.assign(syntax.Literal(Position(Source(origin, text), 0), text), scope)
+            SourceFile.decode(text, origin)  # refuses what is not text
+            self.assign(syntax.Literal(Position(SourceFile(origin, text), 0), text), scope)
         else:
             self.assign(hcl.parse_expression(text, origin), scope)
 
@@ -78,7 +87,7 @@ def _declare(body: Body, scope: Scope) -> dict[str, _Variable]:
     return variables
 
 
-def _read_variable(block: Block, scope: Scope) -> _Variable:
+def _read_variable(block: HclBlock, scope: Scope) -> _Variable:
     block.body.check_names(("type", "default", "description", "validation"))
     for inner in block.body.blocks:
         if inner.type != "validation":
@@ -123,11 +132,11 @@ def _assign_inputs(variables: dict[str, _Variable], inputs: Inputs, scope: Scope
                 raise undeclared(name, attribute.position)
     for name, text in inputs.flags.items():
         if name not in variables:
-            raise undeclared(name, Position(Source("-var", name), 0))
+            raise undeclared(name, Position(SourceFile("-var", name), 0))
         variables[name].assign_text(text, f"-var {name}", scope)
 
 
-def _validate(variable: _Variable, validation: Block, scope: Scope) -> None:
+def _validate(variable: _Variable, validation: HclBlock, scope: Scope) -> None:
     validation.body.check_names(("condition", "error_message"))
     attributes = validation.body.attributes
     if len(attributes) != 2:

@@ -16,7 +16,7 @@ PATH = "/v1/link"
 MAX_MESSAGE_BYTES = 64 << 20
 
 
-class Message(msgspec.Struct, frozen=True, tag=True):
+class LinkMessage(msgspec.Struct, frozen=True, tag=True):
     """Fields may be added with a default; a reader skips those that it does not know."""
 
 
@@ -28,7 +28,7 @@ class Stamp(msgspec.Struct, frozen=True, array_like=True):
     index: int
 
 
-class Hello(Message, frozen=True, kw_only=True):
+class Hello(LinkMessage, frozen=True, kw_only=True):
     protocol: int
     node: NodeInfo
     secret: str  # made with the node's ID, and proof of it from then on
@@ -39,32 +39,32 @@ class Hello(Message, frozen=True, kw_only=True):
     seen: Stamp | None = None  # of the latest `Assign`, by which a server learns that it forgot
 
 
-class Welcome(Message, frozen=True, kw_only=True):
+class Welcome(LinkMessage, frozen=True, kw_only=True):
     cluster: str
     heartbeat_interval: int
     http_address: str = ""  # the API's URL, for the agent's proxy
     servers: tuple[str, ...] = ()  # link addresses of every known server
 
 
-class KnownServers(Message, frozen=True):
+class KnownServers(LinkMessage, frozen=True):
     """`Welcome.servers` has changed."""
 
     servers: tuple[str, ...]
 
 
-class Refusal(Message, frozen=True):
+class Refusal(LinkMessage, frozen=True):
     reason: str
 
 
-class Heartbeat(Message, frozen=True):
+class Heartbeat(LinkMessage, frozen=True):
     """Sent by the agent. The server answers in kind, so that the agent notices a dead link."""
 
 
-class Fingerprint(Message, frozen=True):
+class Fingerprint(LinkMessage, frozen=True):
     node: NodeInfo
 
 
-class Report(Message, frozen=True):
+class StatusReport(LinkMessage, frozen=True, tag="Report"):
     allocations: tuple[AllocReport, ...]
 
 
@@ -99,7 +99,7 @@ class NodeState(msgspec.Struct, frozen=True):
     meta: dict[str, str] = {}  # the agent's own, with `node meta apply` on top
 
 
-class Assign(Message, frozen=True, kw_only=True):
+class Assign(LinkMessage, frozen=True, kw_only=True):
     # With `complete`, an allocation that is not listed counts as removed, unless another cluster
     # assigned it: that one is an orphan, and runs on.
     complete: bool = False
@@ -110,33 +110,33 @@ class Assign(Message, frozen=True, kw_only=True):
     stamp: Stamp | None = None
 
 
-class Open(Message, frozen=True):
+class Open(LinkMessage, frozen=True):
     """Starts a stream. The agent numbers its own with odd numbers, the server with even ones."""
 
     stream: int
     request: Request
 
 
-class Data(Message, frozen=True):
+class Data(LinkMessage, frozen=True):
     stream: int
     data: bytes
 
 
-class Credit(Message, frozen=True):
+class Credit(LinkMessage, frozen=True):
     """The reader has taken this much, so the writer may send as much again."""
 
     stream: int
     size: int
 
 
-class Close(Message, frozen=True):
+class Close(LinkMessage, frozen=True):
     stream: int
     status: int = 200  # as in HTTP
     error: str = ""
 
 
 Frame = Open | Data | Credit | Close
-ToServer = Hello | Heartbeat | Fingerprint | Report | Frame
+ToServer = Hello | Heartbeat | Fingerprint | StatusReport | Frame
 ToAgent = Welcome | KnownServers | Refusal | Heartbeat | Assign | Frame
 
 encode = msgspec.msgpack.Encoder().encode

@@ -10,14 +10,14 @@ import msgspec
 from trimtab_shared.model.allocation import ServiceInstance
 
 
-class Ask(msgspec.Struct, frozen=True, tag=True):
+class LinkRequest(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
 # The server asks an agent.
 
 
-class ReadLogs(Ask, frozen=True):
+class ReadLogs(LinkRequest, frozen=True):
     """Answered with `FileChunk`s."""
 
     alloc: str
@@ -28,7 +28,7 @@ class ReadLogs(Ask, frozen=True):
     offset: int = 0
 
 
-class ReadFile(Ask, frozen=True):
+class ReadFile(LinkRequest, frozen=True):
     """Answered with `FileChunk`s."""
 
     alloc: str
@@ -47,14 +47,14 @@ class FileChunk(msgspec.Struct, frozen=True):
     data: bytes
 
 
-class ListFiles(Ask, frozen=True):
+class ListFiles(LinkRequest, frozen=True):
     """Answered with a list of `FileInfo`."""
 
     alloc: str
     path: str
 
 
-class StatFile(Ask, frozen=True):
+class StatFile(LinkRequest, frozen=True):
     """Answered with a `FileInfo`."""
 
     alloc: str
@@ -70,7 +70,7 @@ class FileInfo(msgspec.Struct, frozen=True):
     content_type: str = ""
 
 
-class Exec(Ask, frozen=True):
+class Exec(LinkRequest, frozen=True):
     """The asker sends `ExecInput`s, and gets `ExecOutput`s: an empty one once the command has
     started, and last of all one with the exit code."""
 
@@ -92,7 +92,7 @@ class ExecOutput(msgspec.Struct, frozen=True):
     exit_code: int | None = None
 
 
-class Restart(Ask, frozen=True):
+class RestartTasks(LinkRequest, frozen=True, tag="Restart"):
     """Answered once the tasks have stopped, and have started again or failed to."""
 
     alloc: str
@@ -100,13 +100,13 @@ class Restart(Ask, frozen=True):
     all_tasks: bool = False  # those that have finished too
 
 
-class Signal(Ask, frozen=True):
+class SignalTasks(LinkRequest, frozen=True, tag="Signal"):
     alloc: str
     signal: str
     task: str = ""
 
 
-class ReadChecks(Ask, frozen=True):
+class ReadChecks(LinkRequest, frozen=True):
     """Answered with a list of `CheckResult`."""
 
     alloc: str
@@ -123,7 +123,7 @@ class CheckResult(msgspec.Struct, frozen=True):
     time: int = 0
 
 
-class ReadAllocUsage(Ask, frozen=True):
+class ReadAllocUsage(LinkRequest, frozen=True):
     """Answered with a dict of task name to `TaskUsage`."""
 
     alloc: str
@@ -135,7 +135,7 @@ class TaskUsage(msgspec.Struct, frozen=True):
     memory_bytes: int
 
 
-class ReadHostUsage(Ask, frozen=True):
+class ReadHostUsage(LinkRequest, frozen=True):
     """Answered with a `HostUsage`."""
 
 
@@ -149,19 +149,19 @@ class HostUsage(msgspec.Struct, frozen=True):
     uptime_seconds: int
 
 
-class ReadMetrics(Ask, frozen=True):
+class ReadMetrics(LinkRequest, frozen=True):
     """Answered with a list of `Metric`."""
 
 
-class StopOrphans(Ask, frozen=True):
+class StopOrphans(LinkRequest, frozen=True):
     pass
 
 
-class CollectGarbage(Ask, frozen=True):
+class CollectGarbage(LinkRequest, frozen=True):
     """Delete the directories of allocations that have ended, and images that nothing uses."""
 
 
-class ExportDisk(Ask, frozen=True):
+class ExportDisk(LinkRequest, frozen=True):
     """Answered with the bytes of a tar archive of an ended allocation's data, in pieces."""
 
     alloc: str
@@ -170,13 +170,13 @@ class ExportDisk(Ask, frozen=True):
 # An agent asks the server, always for one of its own allocations or for its own node.
 
 
-class ImportDisk(Ask, frozen=True):
+class ImportDisk(LinkRequest, frozen=True):
     """Answered as `ExportDisk` is, for the allocation that this one inherits from."""
 
     alloc: str
 
 
-class WatchInput(Ask, frozen=True):
+class WatchInput(LinkRequest, frozen=True):
     """A template's input. Answered with an `Input` now, and another at each change."""
 
     alloc: str
@@ -209,7 +209,7 @@ class Input(msgspec.Struct, frozen=True):
     variables: tuple[VariableValue, ...] = ()
 
 
-class DrainSelf(Ask, frozen=True):
+class DrainSelf(LinkRequest, frozen=True):
     """Answered once the drain is over. Asking again joins the drain, and may only shorten it."""
 
     deadline: int  # from now; 0 for none, negative to force
@@ -221,15 +221,15 @@ class DrainSelf(Ask, frozen=True):
     on_notice: bool = False
 
 
-class Leave(Ask, frozen=True):
+class Leave(LinkRequest, frozen=True):
     """The agent is about to exit: forget the node until it returns, and raise no alarm."""
 
 
-class Reopen(Ask, frozen=True):
+class Reopen(LinkRequest, frozen=True):
     """The cloud gives no notice now: if the node was closed for one, let it take work again."""
 
 
-class MayScrape(Ask, frozen=True):
+class MayScrape(LinkRequest, frozen=True):
     """Whether a token may read the agent's metrics. Answered with a `ScrapeVerdict`."""
 
     secret: str
@@ -246,8 +246,8 @@ Request = (
     | ListFiles
     | StatFile
     | Exec
-    | Restart
-    | Signal
+    | RestartTasks
+    | SignalTasks
     | ReadChecks
     | ReadAllocUsage
     | ReadHostUsage

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tests.support import fetch, wait_for
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.drivers.docker.body import container_body
-from trimtab_shared.config.plugins import DockerConfig as Settings
+from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.node import HostVolume
 
@@ -135,7 +135,9 @@ def test_what_needs_consent(host, config, setting):
 def test_privileged_mode_is_asked_of_the_engine(host):
     # Not started: an engine that runs in a container itself cannot grant it.
     launch = host.plan(config='privileged = true\n pid_mode = "host"')
-    body = container_body(launch, launch.config, Settings(allow_privileged=True), host.node)
+    body = container_body(
+        launch, launch.config, DockerPluginConfig(allow_privileged=True), host.node
+    )
     assert body["HostConfig"].items() >= {"Privileged": True, "PidMode": "host"}.items()
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from trimtab_cli.main import run
 from trimtab_cli.secure.authority import names_of
-from trimtab_shared.config.checks import find_gaps
+from trimtab_shared.config.checks import find_start_errors
 from trimtab_shared.config.loader import load_config
 
 
@@ -18,7 +18,7 @@ def test_both_configs_are_whole_and_secrets_are_private(tmp_path, servers):
     assert run(["init", f"-server={servers}", "-region=eu", f"-config-dir={keys}", str(keys)]) == 0
     server, agent = (load_config([keys / role]) for role in ("server", "agent"))
     for config, warnings in (server, agent):
-        assert [*warnings, *find_gaps(config)] == []
+        assert [*warnings, *find_start_errors(config)] == []
     token = server.config.server.join_token
     assert agent.config.client.join_token == token
     assert agent.config.client.servers == tuple(servers.split(","))

@@ -14,7 +14,7 @@ from trimtab_agent.drivers.docker.containers import RUN_LABEL, RunLabel
 from trimtab_agent.drivers.docker.engine import Json
 from trimtab_agent.drivers.docker.mounts import host_path, mounts_of
 from trimtab_agent.drivers.docker.networks import holder_of, network_of
-from trimtab_shared.config.plugins import DockerConfig as Settings
+from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
 from trimtab_shared.model.node import NodeInfo
 
@@ -27,7 +27,7 @@ _DEFAULT_LOGGING = {"Type": "json-file", "Config": {"max-file": "2", "max-size":
 
 
 def container_body(
-    launch: Launch, config: DockerTaskConfig, settings: Settings, node: NodeInfo
+    launch: Launch, config: DockerTaskConfig, settings: DockerPluginConfig, node: NodeInfo
 ) -> Json:
     """Raises `TaskError`. It reads the disk."""
     consent.check(config, settings)
@@ -90,7 +90,7 @@ def _cpu(launch: Launch, config: DockerTaskConfig, node: NodeInfo) -> Json:
     return limits
 
 
-def _privileges(launch: Launch, config: DockerTaskConfig, settings: Settings) -> Json:
+def _privileges(launch: Launch, config: DockerTaskConfig, settings: DockerPluginConfig) -> Json:
     added, dropped = consent.capabilities(config, settings)
     return {
         "Privileged": config.privileged,
@@ -117,7 +117,7 @@ def _privileges(launch: Launch, config: DockerTaskConfig, settings: Settings) ->
     }
 
 
-def _security(option: str, launch: Launch, settings: Settings) -> str:
+def _security(option: str, launch: Launch, settings: DockerPluginConfig) -> str:
     """A job names a seccomp profile's file, and the engine wants its text."""
     written = option[len("seccomp=") :]
     if not option.startswith(("seccomp=", "seccomp:")) or written in ("unconfined", "builtin"):
@@ -139,7 +139,7 @@ def _ulimit(name: str, text: str) -> Json:
         raise TaskError(f'The ulimit {name} must be a number or SOFT:HARD, not "{text}"') from None
 
 
-def _logging(config: DockerTaskConfig, settings: Settings) -> Json:
+def _logging(config: DockerTaskConfig, settings: DockerPluginConfig) -> Json:
     if (own := config.logging) and (own.type or own.driver or own.config):
         return {"Type": own.type or own.driver or "json-file", "Config": own.config}
     if settings.logging.type or settings.logging.config:
@@ -148,7 +148,7 @@ def _logging(config: DockerTaskConfig, settings: Settings) -> Json:
 
 
 def _labels(
-    launch: Launch, config: DockerTaskConfig, settings: Settings, node: NodeInfo
+    launch: Launch, config: DockerTaskConfig, settings: DockerPluginConfig, node: NodeInfo
 ) -> dict[str, str]:
     job = launch.spec.job
     offered = {

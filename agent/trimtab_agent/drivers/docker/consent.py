@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from trimtab_agent.core.driver import TaskError
-from trimtab_shared.config.plugins import DockerConfig as Settings
+from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
 
 # What Docker gives a container unasked.
-_DEFAULT_CAPABILITIES = (*Settings().allow_caps, "net_raw")
+_DEFAULT_CAPABILITIES = (*DockerPluginConfig().allow_caps, "net_raw")
 _NAMESPACE_KEYS = ("pid_mode", "ipc_mode", "uts_mode", "userns_mode", "cgroupns")
 
 
@@ -15,7 +15,7 @@ def refusal(what: str, setting: str) -> TaskError:
     return TaskError(f'This node does not allow {what}. Its plugin "docker" block needs {setting}')
 
 
-def check(config: DockerTaskConfig, settings: Settings) -> None:
+def check(config: DockerTaskConfig, settings: DockerPluginConfig) -> None:
     """Raises `TaskError`. Paths are judged where they are resolved, in `mounts`."""
     if not settings.allow_privileged:
         if config.privileged:
@@ -35,7 +35,9 @@ def check(config: DockerTaskConfig, settings: Settings) -> None:
         raise refusal(f"pids_limit = {config.pids_limit}", "a higher pids_limit")
 
 
-def capabilities(config: DockerTaskConfig, settings: Settings) -> tuple[list[str], list[str]]:
+def capabilities(
+    config: DockerTaskConfig, settings: DockerPluginConfig
+) -> tuple[list[str], list[str]]:
     """Those to add and those to drop. What the agent does not allow is dropped, default or not."""
     allowed, dropped = _names(settings.allow_caps), _names(config.cap_drop)
     if not {"ALL"} & (allowed | dropped):

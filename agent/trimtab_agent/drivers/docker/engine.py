@@ -18,7 +18,7 @@ from docker.errors import APIError, DockerException, StreamParseError
 from docker.utils import kwargs_from_env
 
 from trimtab_agent.core.driver import TaskError
-from trimtab_shared.config.plugins import DockerConfig
+from trimtab_shared.config.plugins import DockerPluginConfig
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -104,7 +104,7 @@ def shut_down(connection: socket.socket, how: int) -> None:
 class Engine:
     """Each call has a thread and a client to itself, since the SDK is not thread-safe."""
 
-    def __init__(self, settings: DockerConfig) -> None:
+    def __init__(self, settings: DockerPluginConfig) -> None:
         self._settings = settings
         self._version: str | None = None
         self._idle: list[Client] = []

@@ -16,7 +16,7 @@ from trimtab_agent.confine import describe, task_files
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.drivers.docker.credentials import credentials_for
 from trimtab_agent.drivers.docker.engine import Client, Engine, Json, Refused, Unreachable
-from trimtab_shared.config.plugins import DockerConfig as Settings
+from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.directories import write_private
 from trimtab_shared.durations import format_duration
 from trimtab_shared.model.base import SECOND
@@ -38,7 +38,7 @@ class Wanted:
 
 
 class Images:
-    def __init__(self, engine: Engine, settings: Settings, ledger: Path) -> None:
+    def __init__(self, engine: Engine, settings: DockerPluginConfig, ledger: Path) -> None:
         self._engine = engine
         self.settings = settings
         self._ledger = ledger

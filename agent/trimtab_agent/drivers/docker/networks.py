@@ -10,7 +10,7 @@ from trimtab_agent.core.environment import inner_port
 from trimtab_agent.drivers.docker.containers import HOLDER, Container, Containers, container_name
 from trimtab_agent.drivers.docker.engine import Client, Engine, Json
 from trimtab_agent.drivers.docker.images import Images, Wanted
-from trimtab_shared.config.plugins import DockerConfig as Settings
+from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
 from trimtab_shared.model.network import Dns
@@ -85,7 +85,7 @@ class Holders:
     """For each group in bridge mode, an idle container that owns its network and its ports."""
 
     def __init__(
-        self, engine: Engine, containers: Containers, images: Images, settings: Settings
+        self, engine: Engine, containers: Containers, images: Images, settings: DockerPluginConfig
     ) -> None:
         self._engine = engine
         self._containers = containers

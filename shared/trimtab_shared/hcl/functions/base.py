@@ -12,7 +12,7 @@ from trimtab_shared.hcl.scope import CHARACTERS_PER_STEP, Scope
 from trimtab_shared.hcl.source import HclError, Position
 from trimtab_shared.hcl.values import Value, to_list
 
-Callee: TypeAlias = Callable[[syntax.Call, Scope], Value]
+Callee: TypeAlias = Callable[[syntax.FunctionCall, Scope], Value]
 Conversion: TypeAlias = Callable[[Value], Any]
 
 
@@ -44,7 +44,7 @@ class Function:
         self._most = None if rest else len(required) + bool(optional)
         self._takes_caller = takes_caller
 
-    def __call__(self, call: syntax.Call, scope: Scope) -> Value:
+    def __call__(self, call: syntax.FunctionCall, scope: Scope) -> Value:
         arguments = [evaluate(argument, scope) for argument in call.arguments]
         caller = Caller(scope, call.position)
         try:

@@ -10,7 +10,7 @@ from trimtab_shared.hcl.source import HclError
 from trimtab_shared.hcl.values import Value
 
 
-def _try(call: syntax.Call, scope: Scope) -> Value:
+def _try(call: syntax.FunctionCall, scope: Scope) -> Value:
     result = HclError("try() needs an argument", call.position)
     for argument in call.arguments:
         if not isinstance(result := attempt(argument, scope), HclError):
@@ -18,13 +18,13 @@ def _try(call: syntax.Call, scope: Scope) -> Value:
     raise result
 
 
-def _can(call: syntax.Call, scope: Scope) -> bool:
+def _can(call: syntax.FunctionCall, scope: Scope) -> bool:
     if len(call.arguments) != 1:
         raise HclError("can() takes one argument", call.position)
     return not isinstance(attempt(call.arguments[0], scope), HclError)
 
 
-def _convert(call: syntax.Call, scope: Scope) -> Value:
+def _convert(call: syntax.FunctionCall, scope: Scope) -> Value:
     if len(call.arguments) != 2:
         raise HclError("convert() takes a value and a type", call.position)
     value, wanted = call.arguments

@@ -1,1 +1,1 @@
-"""What a job must be like to be run. Each `check_*` adds what it finds to a `Report`."""
+"""What a job must be like to be run. Each `check_*` adds what it finds to a `JobReport`."""

@@ -3,7 +3,7 @@
 import re
 
 from trimtab_shared.durations import parse_duration
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules.network import check_port_label
 from trimtab_shared.model.drivers import DriverConfigError, decode_driver_config, describe_driver
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
@@ -22,7 +22,7 @@ _ADDRESSING = (
 _NAMING = ("hostname", "dns_servers", "dns_search_domains", "dns_options", "extra_hosts")
 
 
-def check_driver(task: Task, network: Network, ports: frozenset[str], report: Report) -> None:
+def check_driver(task: Task, network: Network, ports: frozenset[str], report: JobReport) -> None:
     try:
         config = decode_driver_config(task.driver, task.config)
     except DriverConfigError as error:
@@ -35,7 +35,7 @@ def check_driver(task: Task, network: Network, ports: frozenset[str], report: Re
     _check_driver_support(task, network, report)
 
 
-def _check_driver_support(task: Task, network: Network, report: Report) -> None:
+def _check_driver_support(task: Task, network: Network, report: JobReport) -> None:
     driver = describe_driver(task.driver)
     if task.volume_mounts and not driver.isolates_files:
         message = f"a {task.driver} task cannot mount a volume: it sees the host's own paths"
@@ -49,7 +49,7 @@ def _check_driver_support(task: Task, network: Network, report: Report) -> None:
             report.warn(f"the network's {name} has no effect on a {task.driver} task", "Driver")
 
 
-def _check_forms(config: DockerTaskConfig, report: Report) -> None:
+def _check_forms(config: DockerTaskConfig, report: JobReport) -> None:
     """What holds a reference is checked on the node."""
     if config.image_pull_timeout and "${" not in config.image_pull_timeout:
         try:
@@ -68,7 +68,7 @@ def _check_forms(config: DockerTaskConfig, report: Report) -> None:
 
 
 def _check_network(
-    config: DockerTaskConfig, network: Network, ports: frozenset[str], report: Report
+    config: DockerTaskConfig, network: Network, ports: frozenset[str], report: JobReport
 ) -> None:
     for key, labels in (("ports", config.ports), ("port_map", config.port_map)):
         for label in labels:
@@ -85,7 +85,7 @@ def _check_network(
         _warn_each(config, keys, "in another container's network", report)
 
 
-def _warn_idle(config: DockerTaskConfig, report: Report) -> None:
+def _warn_idle(config: DockerTaskConfig, report: JobReport) -> None:
     if config.load:
         keys = ("auth", "auth_soft_fail", "force_pull", "image_pull_timeout")
         _warn_each(config, keys, "on an image that is loaded", report)
@@ -96,7 +96,9 @@ def _warn_idle(config: DockerTaskConfig, report: Report) -> None:
         _warn_each(config, ("cpu_cfs_period",), "without cpu_hard_limit", report)
 
 
-def _warn_each(config: DockerTaskConfig, keys: tuple[str, ...], where: str, report: Report) -> None:
+def _warn_each(
+    config: DockerTaskConfig, keys: tuple[str, ...], where: str, report: JobReport
+) -> None:
     for key in keys:
         if getattr(config, key):
             report.warn(f"{key} has no effect {where}", key)

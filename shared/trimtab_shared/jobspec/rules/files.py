@@ -3,7 +3,7 @@
 import re
 import signal
 
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules import unsupported
 from trimtab_shared.jobspec.rules.names import check_confined
 from trimtab_shared.model.task import Artifact, Task, Template
@@ -12,7 +12,7 @@ _CHECKSUM_DIGITS = {"md5": 32, "sha1": 40, "sha256": 64, "sha512": 128}
 _MAX_ID = 2**32 - 2
 
 
-def check_files(task: Task, report: Report) -> None:
+def check_files(task: Task, report: JobReport) -> None:
     destinations = set()
     for template, part in report.each("Templates", task.templates):
         _check_template(template, part)
@@ -25,12 +25,12 @@ def check_files(task: Task, report: Report) -> None:
         check_confined("File", "file", task.dispatch_payload.file, report.at("DispatchPayload"))
 
 
-def check_signal(key: str, name: str, value: str, report: Report) -> None:
+def check_signal(key: str, name: str, value: str, report: JobReport) -> None:
     if value and "${" not in value and value.upper() not in signal.Signals.__members__:
         report.refuse(f'{name} must name a signal, such as "SIGTERM", not "{value}"', key)
 
 
-def _check_template(template: Template, report: Report) -> None:
+def _check_template(template: Template, report: JobReport) -> None:
     if not (template.source or template.data):
         report.refuse("data or source is required")
     if not template.destination:
@@ -49,7 +49,7 @@ def _check_template(template: Template, report: Report) -> None:
     unsupported.check_template(template, report)
 
 
-def _check_change_mode(template: Template, report: Report) -> None:
+def _check_change_mode(template: Template, report: JobReport) -> None:
     mode, script = template.change_mode, template.change_script
     report.one_of("ChangeMode", "change_mode", mode, ("restart", "signal", "script", "noop"))
     if mode == "signal":
@@ -66,7 +66,7 @@ def _check_change_mode(template: Template, report: Report) -> None:
             report.warn('this has no effect without change_mode = "script"', "ChangeScript")
 
 
-def _check_artifact(artifact: Artifact, report: Report) -> None:
+def _check_artifact(artifact: Artifact, report: JobReport) -> None:
     if not artifact.source:
         report.refuse("source is required")
     unsupported.check_artifact(artifact, report)

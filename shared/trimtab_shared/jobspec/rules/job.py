@@ -2,7 +2,7 @@
 
 import re
 
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules import unsupported
 from trimtab_shared.jobspec.rules.names import check_distinct, check_name
 from trimtab_shared.jobspec.rules.network import check_networks
@@ -21,7 +21,7 @@ _NAMESPACE = re.compile(r"[a-zA-Z0-9-]{1,128}")
 _NODE_POOL = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
 
-def check_job(job: Job, report: Report) -> None:
+def check_job(job: Job, report: JobReport) -> None:
     _check_identity(job, report)
     report.one_of("Type", "type", job.type, ("service", "batch", "system", "sysbatch"))
     report.within("Priority", "priority", job.priority, 1, 100)
@@ -46,7 +46,7 @@ def check_job(job: Job, report: Report) -> None:
         _check_group(job, group, part)
 
 
-def _check_identity(job: Job, report: Report) -> None:
+def _check_identity(job: Job, report: JobReport) -> None:
     check_name("ID", "the job's ID", job.id, report)
     if " " in job.id:
         report.refuse("the job's ID cannot hold a space", "ID")
@@ -59,13 +59,13 @@ def _check_identity(job: Job, report: Report) -> None:
         report.refuse("a node_pool is up to 128 letters, digits, _ and -", "NodePool")
 
 
-def _check_move(meta: dict[str, str], report: Report) -> None:
+def _check_move(meta: dict[str, str], report: JobReport) -> None:
     if (move := meta.get("trimtab_move")) is not None:
         choices = ("start_first", "stop_first", "never")
         report.at("Meta").one_of("trimtab_move", "trimtab_move", move, choices)
 
 
-def _check_periodic(periodic: Periodic, report: Report) -> None:
+def _check_periodic(periodic: Periodic, report: JobReport) -> None:
     from trimtab_shared import cron
 
     report.one_of("SpecType", "SpecType", periodic.spec_type, ("cron",))
@@ -85,7 +85,7 @@ def _check_periodic(periodic: Periodic, report: Report) -> None:
         report.refuse(str(error), "TimeZone")
 
 
-def _check_parameterized(parameterized: Parameterized, report: Report) -> None:
+def _check_parameterized(parameterized: Parameterized, report: JobReport) -> None:
     report.one_of(
         "Payload", "payload", parameterized.payload, ("optional", "required", "forbidden")
     )
@@ -93,7 +93,7 @@ def _check_parameterized(parameterized: Parameterized, report: Report) -> None:
         report.refuse(f'"{key}" is in both meta_required and meta_optional', "MetaOptional")
 
 
-def _check_group(job: Job, group: Group, report: Report) -> None:
+def _check_group(job: Job, group: Group, report: JobReport) -> None:
     check_name("Name", "the group's name", group.name, report)
     report.within("Count", "count", group.count, 0, MAX_COUNT)
     if job.type == "system" and (group.count > 1 or group.scaling):
@@ -125,7 +125,7 @@ def _check_group(job: Job, group: Group, report: Report) -> None:
         check_task(job, group, task, ports, part)
 
 
-def _check_scaling(group: Group, report: Report) -> None:
+def _check_scaling(group: Group, report: JobReport) -> None:
     if (scaling := group.scaling) is None:
         return
     report.one_of("Type", "type", scaling.type, ("horizontal",))
@@ -137,7 +137,7 @@ def _check_scaling(group: Group, report: Report) -> None:
         report.refuse(f"the group's count ({group.count}) must lie between {bounds}")
 
 
-def _check_volumes(group: Group, report: Report) -> None:
+def _check_volumes(group: Group, report: JobReport) -> None:
     for name, volume in group.volumes.items():
         part = report.at("Volumes", name)
         unsupported.check_volume(volume, part)

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 
 # A task's name becomes part of file names, which hold 255 bytes.
 MAX_NAME_BYTES = 200
@@ -13,7 +13,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _REFERENCE = re.compile(r"\$\{[^${}]*\}")
 
 
-def check_name(key: str, what: str, name: str, report: Report) -> None:
+def check_name(key: str, what: str, name: str, report: JobReport) -> None:
     if not name:
         report.refuse(f"{what} is required", key)
     elif len(name.encode()) > MAX_NAME_BYTES:
@@ -22,7 +22,7 @@ def check_name(key: str, what: str, name: str, report: Report) -> None:
         report.refuse(f"{what} cannot hold a control character", key)
 
 
-def check_distinct(what: str, names: Iterable[tuple[str, Report]]) -> None:
+def check_distinct(what: str, names: Iterable[tuple[str, JobReport]]) -> None:
     seen = set()
     for name, report in names:
         if name in seen:
@@ -35,7 +35,7 @@ def without_references(text: str, stand_in: str = "x") -> str:
     return _REFERENCE.sub(stand_in, text)
 
 
-def check_confined(key: str, name: str, path: str, report: Report) -> None:
+def check_confined(key: str, name: str, path: str, report: JobReport) -> None:
     """A path starts from the task's directory, and may go up only to the allocation's.
 
     The agent checks again once references and links are resolved.

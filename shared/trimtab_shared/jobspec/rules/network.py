@@ -4,7 +4,7 @@ import ipaddress
 
 from msgspec.structs import replace
 
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules import unsupported
 from trimtab_shared.jobspec.rules.names import check_distinct, check_name
 from trimtab_shared.model.job import Group
@@ -16,7 +16,7 @@ MAX_PORT = 65_535
 PortLabels = dict[str | None, frozenset[str]]
 
 
-def check_networks(group: Group, report: Report) -> PortLabels:
+def check_networks(group: Group, report: JobReport) -> PortLabels:
     shared = _check_holder(group.networks, report)
     for network, part in list(report.each("Networks", group.networks))[1:]:
         _warn_beyond_ports(replace(network, mode=""), "a further network block", part)
@@ -41,7 +41,7 @@ def check_networks(group: Group, report: Report) -> PortLabels:
     return labels
 
 
-def _check_holder(networks: tuple[Network, ...], report: Report) -> list[tuple[Port, Report]]:
+def _check_holder(networks: tuple[Network, ...], report: JobReport) -> list[tuple[Port, JobReport]]:
     ports = []
     for network, part in report.each("Networks", networks):
         unsupported.check_network(network, part)
@@ -63,7 +63,7 @@ def _check_holder(networks: tuple[Network, ...], report: Report) -> list[tuple[P
     return ports
 
 
-def _warn_beyond_ports(network: Network, block: str, report: Report) -> None:
+def _warn_beyond_ports(network: Network, block: str, report: JobReport) -> None:
     mode = network.mode not in ("", "host")
     for key, used in (("Mode", mode), ("DNS", network.dns), ("Hostname", network.hostname)):
         if used:
@@ -78,6 +78,6 @@ def _is_address(text: str) -> bool:
     return True
 
 
-def check_port_label(key: str, label: str, known: frozenset[str], report: Report) -> None:
+def check_port_label(key: str, label: str, known: frozenset[str], report: JobReport) -> None:
     if label not in known and "${" not in label:
         report.refuse(f'no network block has a port "{label}"{report.hint(label, known)}', key)

@@ -1,6 +1,6 @@
 """Rules for constraints, affinities and spreads."""
 
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules.names import check_distinct
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.placement import Affinity, Constraint, Spread
@@ -13,7 +13,7 @@ _DISTINCT = ("distinct_hosts", "distinct_property")
 _NODE_FACTS = ("${attr.", "${meta.", "${node.", "${device.")
 
 
-def check_placement(job: Job, holder: Job | Group | Task, report: Report) -> None:
+def check_placement(job: Job, holder: Job | Group | Task, report: JobReport) -> None:
     for constraint, part in report.each("Constraints", holder.constraints):
         if constraint.operand not in _DISTINCT:
             _check_comparison(constraint, part)
@@ -34,7 +34,7 @@ def check_placement(job: Job, holder: Job | Group | Task, report: Report) -> Non
             part.refuse("a system job runs on every node that fits, so it takes no spread")
 
 
-def _check_comparison(rule: Constraint | Affinity, report: Report) -> None:
+def _check_comparison(rule: Constraint | Affinity, report: JobReport) -> None:
     if rule.operand not in OPERANDS:
         report.one_of("Operand", "operator", rule.operand, sorted(OPERANDS))
         return
@@ -58,7 +58,7 @@ def _check_comparison(rule: Constraint | Affinity, report: Report) -> None:
             report.refuse(str(error), "RTarget")
 
 
-def _check_distinct_constraint(constraint: Constraint, report: Report) -> None:
+def _check_distinct_constraint(constraint: Constraint, report: JobReport) -> None:
     limit = constraint.right
     if constraint.operand == "distinct_hosts":
         report.one_of("RTarget", "value", limit.lower(), ("", "true", "false"))
@@ -69,7 +69,7 @@ def _check_distinct_constraint(constraint: Constraint, report: Report) -> None:
         report.refuse(f'value must be a count of 1 or more, not "{limit}"', "RTarget")
 
 
-def _check_spread(spread: Spread, report: Report) -> None:
+def _check_spread(spread: Spread, report: JobReport) -> None:
     if not spread.attribute:
         report.refuse("attribute is required")
     report.within("Weight", "weight", spread.weight, 1, 100)

@@ -1,7 +1,7 @@
 """Rules for the restart, reschedule, update, migrate and disconnect blocks."""
 
 from trimtab_shared.durations import format_duration
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.model.base import MILLISECOND, SECOND
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.policy import (
@@ -15,7 +15,7 @@ from trimtab_shared.model.policy import (
 _RECONCILE = ("best_score", "keep_original", "keep_replacement", "longest_running")
 
 
-def check_policies(job: Job, group: Group, report: Report) -> None:
+def check_policies(job: Job, group: Group, report: JobReport) -> None:
     check_restart(group.restart, report.at("RestartPolicy"))
     _check_restarts_fit(group.restart, report.at("RestartPolicy"))
     if group.reschedule is not None:
@@ -28,14 +28,14 @@ def check_policies(job: Job, group: Group, report: Report) -> None:
         _check_disconnect(group.disconnect, report.at("Disconnect"))
 
 
-def check_restart(restart: RestartPolicy, report: Report) -> None:
+def check_restart(restart: RestartPolicy, report: JobReport) -> None:
     report.one_of("Mode", "mode", restart.mode, ("fail", "delay"))
     report.within("Attempts", "attempts", restart.attempts, 1 if restart.mode == "delay" else 0)
     report.lasts("Interval", "interval", restart.interval, MILLISECOND)
     report.lasts("Delay", "delay", restart.delay)
 
 
-def _check_restarts_fit(restart: RestartPolicy, report: Report) -> None:
+def _check_restarts_fit(restart: RestartPolicy, report: JobReport) -> None:
     """Nomad asks this of a group's block and not of a task's, and public files rely on that."""
     if restart.attempts * restart.delay > restart.interval >= MILLISECOND:
         report.refuse(
@@ -44,7 +44,7 @@ def _check_restarts_fit(restart: RestartPolicy, report: Report) -> None:
         )
 
 
-def _check_reschedule(policy: ReschedulePolicy, report: Report) -> None:
+def _check_reschedule(policy: ReschedulePolicy, report: JobReport) -> None:
     report.within("Attempts", "attempts", policy.attempts, 0)
     if not policy.unlimited and policy.attempts <= 0:
         return
@@ -59,7 +59,7 @@ def _check_reschedule(policy: ReschedulePolicy, report: Report) -> None:
         report.lasts("Interval", "interval", policy.interval, 15 * SECOND)
 
 
-def _check_update(job: Job, update: UpdatePolicy, report: Report) -> None:
+def _check_update(job: Job, update: UpdatePolicy, report: JobReport) -> None:
     _check_health(update, ("checks", "task_states", "manual"), report)
     report.within("Canary", "canary", update.canary, 0, 100 if job.is_system_or_sysbatch else None)
     if update.auto_promote and not update.canary:
@@ -74,7 +74,7 @@ def _check_update(job: Job, update: UpdatePolicy, report: Report) -> None:
 
 
 def _check_health(
-    policy: UpdatePolicy | MigratePolicy, health_checks: tuple[str, ...], report: Report
+    policy: UpdatePolicy | MigratePolicy, health_checks: tuple[str, ...], report: JobReport
 ) -> None:
     report.within("MaxParallel", "max_parallel", policy.max_parallel, 0)
     report.one_of("HealthCheck", "health_check", policy.health_check, health_checks)
@@ -87,7 +87,7 @@ def _check_health(
         )
 
 
-def _check_disconnect(policy: DisconnectPolicy, report: Report) -> None:
+def _check_disconnect(policy: DisconnectPolicy, report: JobReport) -> None:
     report.lasts("LostAfter", "lost_after", policy.lost_after)
     report.lasts("StopOnClientAfter", "stop_on_client_after", policy.stop_on_client_after)
     report.one_of("Reconcile", "reconcile", policy.reconcile, _RECONCILE)

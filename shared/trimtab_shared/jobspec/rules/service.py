@@ -2,7 +2,7 @@
 
 import re
 
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules import unsupported
 from trimtab_shared.jobspec.rules.names import MAX_NAME_BYTES, without_references
 from trimtab_shared.jobspec.rules.network import MAX_PORT, PortLabels, check_port_label
@@ -16,7 +16,7 @@ _ADDRESS_MODES = ("host", "driver", "alloc", "alloc_ipv6")
 _ON_UPDATE = ("require_healthy", "ignore_warnings", "ignore")
 
 
-def check_services(group: Group, ports: PortLabels, report: Report) -> None:
+def check_services(group: Group, ports: PortLabels, report: JobReport) -> None:
     holders = [(None, group.services, report)] + [
         (task.name, task.services, part) for task, part in report.each("Tasks", group.tasks)
     ]
@@ -36,7 +36,7 @@ def check_services(group: Group, ports: PortLabels, report: Report) -> None:
                     place.refuse(f'the group has no task "{check.task_name}"', "TaskName")
 
 
-def _check_service(service: Service, report: Report) -> None:
+def _check_service(service: Service, report: JobReport) -> None:
     name = service.name
     if len(name) > MAX_NAME_BYTES or not _HOST_LABEL.fullmatch(without_references(name)):
         report.refuse(
@@ -51,13 +51,13 @@ def _check_service(service: Service, report: Report) -> None:
     unsupported.check_service(service, report)
 
 
-def _check_port(label: str, known: frozenset[str], report: Report) -> None:
+def _check_port(label: str, known: frozenset[str], report: JobReport) -> None:
     """A port is a label or a number."""
     if label and not (re.fullmatch("[0-9]{1,5}", label) and 0 < int(label) <= MAX_PORT):
         check_port_label("PortLabel", label, known, report)
 
 
-def _check_check(service: Service, check: Check, report: Report) -> None:
+def _check_check(service: Service, check: Check, report: JobReport) -> None:
     unsupported.check_check(check, report)
     report.lasts("Interval", "interval", check.interval, SECOND)
     report.lasts("Timeout", "timeout", check.timeout, SECOND)
@@ -86,7 +86,7 @@ def _check_check(service: Service, check: Check, report: Report) -> None:
             report.refuse('check_restart cannot go with on_update = "ignore"', "CheckRestart")
 
 
-def _check_request(check: Check, report: Report) -> None:
+def _check_request(check: Check, report: JobReport) -> None:
     if not check.path:
         report.refuse("an http check needs a path")
     elif re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", check.path):

@@ -2,7 +2,7 @@
 
 import re
 
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules import unsupported
 from trimtab_shared.jobspec.rules.driver import check_driver
 from trimtab_shared.jobspec.rules.files import check_files, check_signal
@@ -21,7 +21,7 @@ from trimtab_shared.model.task import Resources, Task
 _MAX_RESOURCE = 2**31
 
 
-def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: Report) -> None:
+def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: JobReport) -> None:
     check_name("Name", "the task's name", task.name, report)
     if re.search(r"[/\\]", task.name) or task.name in (".", "..", "alloc"):
         report.refuse('a task is not named ".", ".." or "alloc", and has no slash in its name')
@@ -48,7 +48,7 @@ def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: Re
     check_files(task, report)
 
 
-def _check_resources(resources: Resources, report: Report) -> None:
+def _check_resources(resources: Resources, report: JobReport) -> None:
     if not resources.cores:
         report.within("CPU", "cpu", resources.cpu, 1, _MAX_RESOURCE)
     report.within("MemoryMB", "memory", resources.memory_mb, 10, _MAX_RESOURCE)
@@ -57,7 +57,7 @@ def _check_resources(resources: Resources, report: Report) -> None:
         report.within("MemoryMaxMB", "memory_max", resources.memory_max_mb, least, _MAX_RESOURCE)
 
 
-def _check_logs(group: Group, task: Task, report: Report) -> None:
+def _check_logs(group: Group, task: Task, report: JobReport) -> None:
     logs, disk = task.logs, group.ephemeral_disk.size_mb
     report.within("MaxFiles", "max_files", logs.max_files, 1)
     report.within("MaxFileSizeMB", "max_file_size", logs.max_file_size_mb, 1)
@@ -65,7 +65,7 @@ def _check_logs(group: Group, task: Task, report: Report) -> None:
         report.refuse(f"the logs may take {total} MB, so ephemeral_disk needs more than {disk} MB")
 
 
-def _check_mounts(group: Group, task: Task, report: Report) -> None:
+def _check_mounts(group: Group, task: Task, report: JobReport) -> None:
     for mount, part in report.each("VolumeMounts", task.volume_mounts):
         if mount.volume not in group.volumes:
             part.refuse(f'the group has no volume "{mount.volume}"', "Volume")

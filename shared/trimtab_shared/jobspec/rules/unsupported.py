@@ -2,7 +2,7 @@
 
 import re
 
-from trimtab_shared.jobspec.report import Report
+from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.model.base import wire_name
 from trimtab_shared.model.drivers import DRIVERS
 from trimtab_shared.model.job import Group, Job, VolumeRequest
@@ -21,23 +21,23 @@ _CHECK_FIELDS = {
 }
 
 
-def _lacks(report: Report, key: str, used: object, what: str) -> None:
+def _lacks(report: JobReport, key: str, used: object, what: str) -> None:
     if used or used == {}:  # an empty block counts
         report.refuse(f"trimtab does not support {what}", key)
 
 
-def _idle(report: Report, key: str, used: object, name: str, reason: str = "") -> None:
+def _idle(report: JobReport, key: str, used: object, name: str, reason: str = "") -> None:
     if used:
         report.warn(f"{name} has no effect{reason and ': '}{reason}", key)
 
 
-def check_job(job: Job, report: Report) -> None:
+def check_job(job: Job, report: JobReport) -> None:
     _lacks(report, "Multiregion", job.multiregion, "multiregion jobs")
     _idle(report, "AllAtOnce", job.all_at_once, "all_at_once", "what fits is placed")
     _idle(report, "UI", job.ui, "the ui block")
 
 
-def check_group(group: Group, report: Report) -> None:
+def check_group(group: Group, report: JobReport) -> None:
     _idle(report, "Consul", group.consul, "the consul block", "trimtab does not use Consul")
     if group.update is not None and group.update.stagger != UpdatePolicy().stagger:
         _idle(report.at("Update"), "Stagger", True, "stagger", "min_healthy_time sets the pace")
@@ -46,7 +46,7 @@ def check_group(group: Group, report: Report) -> None:
         report.warn(message, "Scaling", "Policy")
 
 
-def check_volume(volume: VolumeRequest, report: Report) -> None:
+def check_volume(volume: VolumeRequest, report: JobReport) -> None:
     _lacks(report, "Type", volume.type == "csi", "CSI volumes")
     if volume.type != "csi":
         report.one_of("Type", "type", volume.type, ("host",))
@@ -57,7 +57,7 @@ def check_volume(volume: VolumeRequest, report: Report) -> None:
         _idle(report, "MountOptions", volume.mount_options, "mount_options")
 
 
-def check_network(network: Network, report: Report) -> None:
+def check_network(network: Network, report: JobReport) -> None:
     if network.mode.startswith("cni/"):
         _lacks(report, "Mode", True, f'CNI networks such as "{network.mode}"')
     else:
@@ -66,7 +66,7 @@ def check_network(network: Network, report: Report) -> None:
     _idle(report, "MBits", network.mbits, "mbits", "bandwidth is not scheduled")
 
 
-def check_service(service: Service, report: Report) -> None:
+def check_service(service: Service, report: JobReport) -> None:
     _lacks(report, "Connect", service.connect, "Consul Connect")
     if service.provider == "consul":
         report.warn(
@@ -84,7 +84,7 @@ def check_service(service: Service, report: Report) -> None:
         _idle(report, key, used, name, "trimtab does not use Consul")
 
 
-def check_check(check: Check, report: Report) -> None:
+def check_check(check: Check, report: JobReport) -> None:
     report.one_of("Type", "type", check.type, ("http", "tcp", "grpc", "script"))
     _lacks(report, "Expose", check.expose, "exposing a check through Consul Connect")
     _idle(report, "Notes", check.notes, "notes")
@@ -95,7 +95,7 @@ def check_check(check: Check, report: Report) -> None:
             _idle(report, wire_name(field), getattr(check, field), field, reason)
 
 
-def check_task(task: Task, report: Report) -> None:
+def check_task(task: Task, report: JobReport) -> None:
     if not task.driver:
         report.refuse("driver is required")
     elif task.driver not in DRIVERS:
@@ -127,11 +127,11 @@ def check_task(task: Task, report: Report) -> None:
     _idle(part, "SecretsMB", resources.secrets_mb, "secrets")
 
 
-def check_template(template: Template, report: Report) -> None:
+def check_template(template: Template, report: JobReport) -> None:
     for name in unsupported_functions(template.data, template.left_delim, template.right_delim):
         _lacks(report, "EmbeddedTmpl", True, f'the template function "{name}"')
 
 
-def check_artifact(artifact: Artifact, report: Report) -> None:
+def check_artifact(artifact: Artifact, report: JobReport) -> None:
     if foreign := _FOREIGN_SOURCE.match(artifact.source):
         _lacks(report, "GetterSource", True, f"artifacts from {foreign[1]}, only http(s) and git")
