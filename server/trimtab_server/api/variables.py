@@ -86,7 +86,7 @@ def _place(call: Call, namespace: str) -> tuple[str, str]:
 def _conflict(call: Call, namespace: str, path: str, current: Variable | None) -> web.Response:
     """The variable as it is, but its items only for a caller who may read them."""
     absent = Variable(
-        key=0, namespace=namespace, path=path, sealed=b"", create_time=0, modify_time=0
+        key=0, namespace=namespace, path=path, encrypted=b"", create_time=0, modify_time=0
     )
     shown = call.may(_READ, namespace, path)
     items = try_unseal(call.plane.encryption_key, current) if current and shown else None

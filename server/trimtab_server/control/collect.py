@@ -7,7 +7,7 @@ from itertools import islice
 from trimtab_server.control import acl, nodes
 from trimtab_server.control.writer import Writer
 from trimtab_server.scheduler.placement.move_policy import LONGEST_BACKOFF, backoff_ends
-from trimtab_server.scheduler.reconcile.retention import spent_allocations, trim_versions
+from trimtab_server.scheduler.reconcile.retention import collectable_allocations, trim_versions
 from trimtab_server.state.changes import add_version
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Unavailable
@@ -160,7 +160,7 @@ def _old_history(txn: Transaction, job: JobRecord, force: bool) -> Iterator[Reco
 
     for name, group in state.groups(job.key).items():
         if group.tally["complete"] or group.tally["failed"] or group.tally["lost"]:
-            for alloc in spent_allocations(state, job.key, name):
+            for alloc in collectable_allocations(state, job.key, name):
                 if is_old(alloc.modify_time, retention.evaluation):
                     yield alloc
     for evaluation in state.evals.of(job.key).values():

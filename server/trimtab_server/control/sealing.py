@@ -28,7 +28,7 @@ def seal(key: bytes, namespace: str, path: str, items: dict[str, str]) -> bytes:
 
 
 def unseal(key: bytes, variable: Variable) -> dict[str, str]:
-    sealed, body = variable.sealed, len(_FORMAT) + _NONCE_BYTES
+    sealed, body = variable.encrypted, len(_FORMAT) + _NONCE_BYTES
     place = _place(sealed[: len(_FORMAT)], variable.namespace, variable.path)
     try:
         plain = AESGCM(key).decrypt(sealed[len(_FORMAT) : body], sealed[body:], place)

@@ -46,13 +46,13 @@ def put(
         return current
     sealed = seal(key, namespace, path, items)
     if current is not None:
-        return txn.update(current, sealed=sealed, modify_time=txn.now)
+        return txn.update(current, encrypted=sealed, modify_time=txn.now)
     return txn.add(
         Variable(
             key=txn.new_key(),
             namespace=namespace,
             path=path,
-            sealed=sealed,
+            encrypted=sealed,
             create_time=txn.now,
             modify_time=txn.now,
         )

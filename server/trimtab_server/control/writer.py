@@ -12,7 +12,7 @@ from trimtab_server.control.timers import Timers
 from trimtab_server.control.world import World
 from trimtab_server.scheduler.schedule import Scheduler, SchedulerLimits
 from trimtab_server.state.cluster import State
-from trimtab_server.state.codec import encode_plan
+from trimtab_server.state.codec import encode_changes
 from trimtab_server.state.errors import Refused, Unavailable
 from trimtab_server.state.transaction import (
     ChangeSet,
@@ -157,7 +157,7 @@ class Writer:
                 plan = txn.plan()
                 self.effort += txn.effort
             if plan.steps:
-                await self._world.store(partial(self._store.commit, *encode_plan(plan)))
+                await self._world.store(partial(self._store.commit, *encode_changes(plan)))
                 self.failure = ""
         except Exception as error:
             if str(error) != self.failure:

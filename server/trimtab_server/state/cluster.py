@@ -56,7 +56,7 @@ class State:
         self.policies = self._table(AclPolicy)  # found by name
         self.tokens = self._table(AclToken)  # found by the hash of its secret
         self.nodes = self._table(Node)  # found by ID
-        self.node_kinds = self._table(NodeKind)  # found by `Kind`
+        self.node_kinds = self._table(NodeKind)  # found by `NodeKindKey`
         self.jobs = self._table(JobRecord)  # found by (namespace, ID); `of` a parent
         self.versions = self._table(JobVersion)  # `of` a job
         self.evals = self._table(Evaluation)  # found by ID; `of` a job

@@ -13,7 +13,7 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import MoveOutcome, MoveReason
 from trimtab_server.state.records.job import JobRecord, JobVersion
-from trimtab_server.state.records.node import Kind, kind_of
+from trimtab_server.state.records.node import NodeKindKey, kind_of
 from trimtab_shared.metrics import Labels, Metric, gauge, launch_labels
 from trimtab_shared.model.capacity import Capacity
 
@@ -32,7 +32,7 @@ _SUMMARY = {
     "lost": "lost",
     "unknown": "unknown",
 }
-_NO_KIND = Kind("", "", "")
+_NO_KIND = NodeKindKey("", "", "")
 
 
 class _Job(NamedTuple):
@@ -152,7 +152,7 @@ class _Demand:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        fleet, rows_of = state.fleet, defaultdict[Kind, list[int]](list)
+        fleet, rows_of = state.fleet, defaultdict[NodeKindKey, list[int]](list)
         for row, node in fleet.among(fleet.present):
             rows_of[kind_of(node.info)].append(row)
         self._kinds = list(rows_of)
@@ -160,8 +160,8 @@ class _Demand:
         self._kind_of_row = np.repeat(
             np.arange(len(rows_of)), np.array([*map(len, rows_of.values())], dtype=int)
         )
-        self._known: dict[bytes, list[Kind]] = {}  # by the nodes that could take some work
-        self.by_kind: dict[Kind, Counter[str]] = {
+        self._known: dict[bytes, list[NodeKindKey]] = {}  # by the nodes that could take some work
+        self.by_kind: dict[NodeKindKey, Counter[str]] = {
             kind: Counter() for kind in self._kinds or [_NO_KIND]
         }
 
@@ -177,7 +177,9 @@ class _Demand:
             self.by_kind[kind]["memory"] += count * profile.size.memory
 
 
-def _blocked(jobs: list[_Job], demand: dict[Kind, Counter[str]], host: Labels) -> Iterator[Metric]:
+def _blocked(
+    jobs: list[_Job], demand: dict[NodeKindKey, Counter[str]], host: Labels
+) -> Iterator[Metric]:
     prefix = "nomad_nomad_blocked_evals"
     waiting = [job for job in jobs if job.record.unplaced]
     yield gauge(f"{prefix}_total_blocked", "Jobs with work that waits.", len(waiting), host)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from trimtab_server.scheduler.placement.node_filters import eligibility
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.records.node import Kind, Node, kind_of
+from trimtab_server.state.records.node import Node, NodeKindKey, kind_of
 from trimtab_server.state.resources import Ints
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.capacity import INSTANCE_KEY
@@ -21,7 +21,7 @@ class Sample(NamedTuple):
     """A node that new ones of its kind are taken to be like."""
 
     node: int
-    kind: Kind
+    kind: NodeKindKey
     room: tuple[int, ...]  # a `Size`: what its system jobs leave
 
 
@@ -33,7 +33,7 @@ class Kinds:
         departed = self._departed(present)
         self.sizes = Counter(kind_of(node.info) for node in present)
         self._nodes = present + [add_twin(txn, info, eligible=False) for _, info in departed]
-        numbers: dict[Kind, int] = {}
+        numbers: dict[NodeKindKey, int] = {}
         kinds = [numbers.setdefault(kind_of(node.info), len(numbers)) for node in self._nodes]
         self._kinds = np.array(kinds, np.int64)
         self._rows = np.array([state.fleet.rows[node.key] for node in self._nodes], np.int64)

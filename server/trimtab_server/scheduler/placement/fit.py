@@ -49,7 +49,7 @@ class NodeRefusal(NamedTuple):
     detail: str
 
 
-class Peer(NamedTuple):
+class JobPeer(NamedTuple):
     """An allocation of any group of the same job."""
 
     group: str
@@ -60,7 +60,9 @@ class Fit:
     """It reads the fleet's reservations as they are now, but must be told of changes to its own
     job's allocations."""
 
-    def __init__(self, fleet: Fleet, profile: Profile, peers: Callable[[], Iterable[Peer]]) -> None:
+    def __init__(
+        self, fleet: Fleet, profile: Profile, peers: Callable[[], Iterable[JobPeer]]
+    ) -> None:
         self.fleet = fleet
         self.profile = profile
         self.size = profile.size
@@ -193,7 +195,7 @@ def _passing_all(among: Mask, filters: Iterable[Filter]) -> Mask:
 
 
 def _distinct_filters(
-    fleet: Fleet, profile: Profile, peers: Callable[[], Iterable[Peer]]
+    fleet: Fleet, profile: Profile, peers: Callable[[], Iterable[JobPeer]]
 ) -> Iterator[DistinctFilter]:
     for constraint in profile.distinct_constraints:
         job_wide = constraint in profile.spec.constraints

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 import numpy as np
 
 from trimtab_server.scheduler.placement.cost import GroupCost
-from trimtab_server.scheduler.placement.fit import Fit, Peer
+from trimtab_server.scheduler.placement.fit import Fit, JobPeer
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
@@ -32,10 +32,12 @@ def counted(allocs: Iterable[Allocation]) -> list[Allocation]:
 def live_fit(state: State, profile: Profile) -> Fit:
     """The group's fit on the cluster as it is."""
 
-    def peers() -> Iterator[Peer]:
+    def peers() -> Iterator[JobPeer]:
         rows = state.fleet.rows
-        yield from (Peer(a.group, rows[a.node]) for a in counted(state.allocs_of_job(profile.job)))
-        yield from (Peer(c.group, rows[c.node]) for c in state.holds.of(profile.job).values())
+        yield from (
+            JobPeer(a.group, rows[a.node]) for a in counted(state.allocs_of_job(profile.job))
+        )
+        yield from (JobPeer(c.group, rows[c.node]) for c in state.holds.of(profile.job).values())
 
     return Fit(state.fleet, profile, peers)
 

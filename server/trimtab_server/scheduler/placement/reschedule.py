@@ -1,7 +1,7 @@
 """When an allocation that has failed is tried again, by its `reschedule` block."""
 
 from trimtab_server.state.cluster import State
-from trimtab_server.state.records.allocation import Allocation, Failure
+from trimtab_server.state.records.allocation import Allocation, RescheduleEvent
 from trimtab_shared.model.policy import ReschedulePolicy
 
 FAILURES_KEPT = 5  # or as many as the policy counts
@@ -26,10 +26,10 @@ def reschedule_time(state: State, alloc: Allocation) -> int | None:
     return alloc.ended_at + _delay(policy, alloc) if allowed else None
 
 
-def failures_after(state: State, alloc: Allocation, now: int) -> tuple[Failure, ...]:
+def failures_after(state: State, alloc: Allocation, now: int) -> tuple[RescheduleEvent, ...]:
     """The history that its successor carries."""
     policy = _policy(state, alloc)
-    failure = Failure(now, alloc.id, state.nodes[alloc.node].id, _delay(policy, alloc))
+    failure = RescheduleEvent(now, alloc.id, state.nodes[alloc.node].id, _delay(policy, alloc))
     return (*alloc.failures, failure)[-max(FAILURES_KEPT, policy.attempts) :]
 
 

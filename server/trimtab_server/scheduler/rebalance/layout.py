@@ -9,7 +9,7 @@ import numpy as np
 
 from trimtab_server.scheduler.placement.cost import GroupCost
 from trimtab_server.scheduler.placement.deficit import Candidate
-from trimtab_server.scheduler.placement.fit import Fit, Peer
+from trimtab_server.scheduler.placement.fit import Fit, JobPeer
 from trimtab_server.scheduler.placement.move_policy import rows_in_backoff, why_it_stays
 from trimtab_server.scheduler.placement.ranking import counted
 from trimtab_server.state.cluster import GroupAllocations
@@ -168,10 +168,10 @@ class Layout:
         groups = self.groups if self.only_job is None else self._by_job[self.only_job]
         return [group for group in groups if not group.profile.spec.is_system_or_sysbatch]
 
-    def peers(self, job: int) -> Iterator[Peer]:
+    def peers(self, job: int) -> Iterator[JobPeer]:
         for group in self._by_job[job]:
             name = group.profile.group.name
-            yield from (Peer(name, row) for row in group.rows())
+            yield from (JobPeer(name, row) for row in group.rows())
 
     def has_siblings(self, group: GroupLayout) -> bool:
         return len(self._by_job[group.profile.job]) > 1

@@ -25,7 +25,7 @@ def trim(txn: Transaction, job: JobRecord) -> None:
         count = len(state.nodes) if spec.is_system_or_sysbatch else group.count if group else 0
         kept = ALLOCATIONS_KEPT + 2 * count
         if len(copies) > kept:
-            _keep_newest(txn, spent_allocations(state, job.key, name), kept)
+            _keep_newest(txn, collectable_allocations(state, job.key, name), kept)
     trim_versions(txn, job)
 
 
@@ -40,7 +40,7 @@ def trim_versions(txn: Transaction, job: JobRecord) -> None:
         _keep_newest(txn, versions.values(), kept, lambda version: version.key not in needed)
 
 
-def spent_allocations(state: State, job: int, group: str) -> list[Allocation]:
+def collectable_allocations(state: State, job: int, group: str) -> list[Allocation]:
     """Those that nothing depends on: no slot, no move, and no disk that is yet to be taken over."""
     copies = state.allocs_of_group(job, group).values()
     needed = {

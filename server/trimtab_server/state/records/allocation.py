@@ -11,7 +11,7 @@ MoveReason = Literal["drain", "constraint", "spread", "load", "room"]
 MoveOutcome = Literal["done", "failed", "cancelled"]
 
 
-class Failure(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class RescheduleEvent(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """An earlier allocation of the slot, which failed and was rescheduled."""
 
     time: int
@@ -63,7 +63,7 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     previous: str = ""
     next: str = ""
     inherits: str = ""
-    failures: tuple[Failure, ...] = ()
+    failures: tuple[RescheduleEvent, ...] = ()
     move_reason: str = ""
     moved_at: int = 0
     lacks_disk: bool = False  # its agent says that the one it inherits has not arrived

@@ -51,7 +51,7 @@ class Variable(Record, frozen=True, kw_only=True):
 
     namespace: str
     path: str
-    sealed: bytes  # its items, encrypted
+    encrypted: bytes = msgspec.field(name="sealed")  # its items
     create_time: int
     modify_time: int
 

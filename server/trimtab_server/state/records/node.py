@@ -80,7 +80,7 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
         return {key: value for key, value in merged.items() if value is not None}
 
 
-class Kind(NamedTuple):
+class NodeKindKey(NamedTuple):
     """All that tells the nodes of one autoscaling group from those of another."""
 
     pool: str
@@ -88,8 +88,8 @@ class Kind(NamedTuple):
     datacenter: str
 
 
-def kind_of(info: NodeInfo) -> Kind:
-    return Kind(info.node_pool, info.node_class, info.datacenter)
+def kind_of(info: NodeInfo) -> NodeKindKey:
+    return NodeKindKey(info.node_pool, info.node_class, info.datacenter)
 
 
 class NodeKind(Record, frozen=True, kw_only=True):
@@ -101,5 +101,5 @@ class NodeKind(Record, frozen=True, kw_only=True):
     joined: int  # the node's `create_index`
 
     @property
-    def identity(self) -> Kind:
+    def identity(self) -> NodeKindKey:
         return kind_of(self.info)
