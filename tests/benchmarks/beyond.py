@@ -40,7 +40,7 @@ def growth(product, limit):
             api.put("/v1/operator/rebalance", {})
             time.sleep(30)
             nodes = api.get("/v1/nodes")
-        silent = (product.home / "server" / "log").read_text().count("is silent")
+        silent = (product.home / "server" / "log").read_text().count("missed its heartbeats")
         return result | {
             "marked_down": silent + sum(node["Status"] != "ready" for node in nodes),
             "read_p99_ms": 1000 * statistics.quantiles(waits, n=100)[-1],

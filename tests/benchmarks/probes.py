@@ -46,7 +46,7 @@ def probes(product, run, subject, servers=(RPC_PORT,)):
             figures |= receiver.recv()
             prober.join()
     logs = "".join(log.read_text() for log in product.home.glob("server*/log"))
-    silent = set(re.findall(r"node (\S+) is silent", logs))
+    silent = set(re.findall(r"node (\S+) missed its heartbeats", logs))
     if figures["down_late_s"] < run.down_after:
         assert silent >= set(dying.values()), "the log no longer names the nodes that go down"
     figures["healthy_down"] = len(silent - set(dying.values()))

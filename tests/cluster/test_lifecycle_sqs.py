@@ -115,7 +115,7 @@ def test_a_scale_in_answers_every_request_and_completes_after_the_last_exit(
     agent.kill()
     with cluster.quick_liveness():
         wait_for(lambda: agent.name not in node_names(cluster))
-    assert f"{agent.name} is silent" not in cluster.server.log
+    assert f"{agent.name} missed its heartbeats" not in cluster.server.log
 
 
 def test_many_notices_of_every_shape_at_once(cluster, cloud, queue, listen):

@@ -32,7 +32,7 @@ def test_the_agent_heartbeats_until_its_drain_ends_and_takes_work_again_after(cl
     assert not cluster.task_pids(agent)
     assert node_names(cluster) == {stays.name}
     assert cluster.api.request("GET", f"/v1/node/{agent.node_id}").status == 404
-    assert f"{agent.name} is silent" not in cluster.server.log
+    assert f"{agent.name} missed its heartbeats" not in cluster.server.log
 
     cluster.start(agent)
     node = cluster.node(agent)

@@ -138,7 +138,7 @@ class _World:
 
     trial = compute
 
-    def close(self):
+    async def aclose(self):
         pass
 
     async def _crash_if(self, point):

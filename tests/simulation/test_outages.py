@@ -98,7 +98,7 @@ def test_a_site_whose_link_drops_and_returns_keeps_most_of_its_work(sim):
         host.partition()
     sim.wait(20)
     assert set(sim.processes()) == before
-    assert sim.server.plane.rebalancer.progress().paused == "many nodes are silent"
+    assert sim.server.plane.rebalancer.progress().paused == "many nodes are down"
     sim.wait(20)
     assert len(set(sim.processes()) - before) == 2  # one node every ten seconds
     for host in site:

@@ -172,9 +172,9 @@ class Liveness:
                     log.info("node %s has left", node.name)
                 else:
                     log.warning(
-                        "node %s is silent%s",
+                        "node %s missed its heartbeats%s",
                         node.name,
-                        ", like many others" * replacement_deferred,
+                        ", like many other nodes" * replacement_deferred,
                     )
                     self._went_down[key] = judged_at
 

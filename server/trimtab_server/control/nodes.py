@@ -99,8 +99,10 @@ def mark_down(txn: Transaction, key: int, *, replacement_deferred: bool) -> None
     if node.leaving:
         leave(txn, key)
     elif node.status == "ready":
-        message = "Node went silent" + (
-            ", with many others: its work waits" if replacement_deferred else ""
+        message = "Node missed its heartbeats" + (
+            ", like many other nodes: replacing its allocations is deferred"
+            if replacement_deferred
+            else ""
         )
         add_node_event(
             txn,
@@ -116,7 +118,7 @@ def mark_down(txn: Transaction, key: int, *, replacement_deferred: bool) -> None
             txn,
             node,
             "Cluster",
-            "Node is still silent: its work is replaced",
+            "Node is still down: its allocations are being replaced",
             replacement_deferred=False,
         )
 

@@ -77,7 +77,7 @@ class ControlPlane:
                     tasks.create_task(keep_running(name, loop))
         finally:
             self.sessions.close_all()
-            self.world.close()
+            await self.world.aclose()
 
     async def reload(self, settings: ControlSettings) -> None:
         self.settings = settings

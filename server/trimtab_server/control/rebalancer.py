@@ -191,7 +191,7 @@ class Rebalancer:
         if state.scheduler.pause_eval_broker:
             return "pause_eval_broker is on"
         if any(state.nodes[key].replacement_deferred for key in state.down):
-            return "many nodes are silent"
+            return "many nodes are down"
         return ""
 
     async def _propose(self, job: int | None, *, in_full: bool = False) -> Proposal:

@@ -37,7 +37,19 @@ class World:
         """`compute`, always on one thread, so that its memory is used again."""
         return await asyncio.get_running_loop().run_in_executor(self._trial_thread, call)
 
-    def close(self) -> None:
-        """Waits for a commit that is under way, so that the store can be closed."""
-        self._store_thread.shutdown()
+    async def aclose(self) -> None:
+        """Waits for a commit that is under way, so that the store can be closed afterwards.
+
+        A cancellation is raised only after that wait.
+        """
+        idle = asyncio.wrap_future(self._store_thread.submit(lambda: None))
+        self._store_thread.shutdown(wait=False)
         self._trial_thread.shutdown(wait=False)
+        cancelled = None
+        while not idle.done():
+            try:
+                await asyncio.shield(idle)
+            except asyncio.CancelledError as error:
+                cancelled = error
+        if cancelled is not None:
+            raise cancelled
