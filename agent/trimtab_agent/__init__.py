@@ -1,1 +1,1 @@
-"""The agent: it runs one host's share of the work."""
+"""The agent, which runs the allocations that the server assigns to one node."""

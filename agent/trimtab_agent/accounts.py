@@ -15,7 +15,10 @@ class Account(NamedTuple):
 
 
 def find_account(user: str) -> Account | None:
-    """`user` is a name or a number, and may end in `:group`. A number need not be in passwd."""
+    """Look up `user`, a name or a uid with an optional `:group`. Returns None if it is unknown.
+
+    A uid does not have to be in the passwd file.
+    """
     name, _, group = user.partition(":")
     try:
         account = _user(name)

@@ -1,4 +1,4 @@
-"""The CPU and memory that this process's control groups allow it, in either version of them."""
+"""The CPU and memory limits of this process's cgroups, under cgroup v1 or v2."""
 
 import math
 from collections.abc import Iterator
@@ -7,15 +7,15 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 
-class Limits(NamedTuple):
+class CgroupLimits(NamedTuple):
     cores: float = math.inf
     memory: float = math.inf  # bytes
 
 
 def own_limits(
     membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> Limits:
-    """The tightest on the way from its own groups up to the root."""
+) -> CgroupLimits:
+    """Return the lowest limits among this process's cgroups and all their ancestors."""
     cores = memory = math.inf
     for group in _groups(membership, root):
         for name in ("memory.max", "memory.limit_in_bytes"):
@@ -26,7 +26,7 @@ def own_limits(
         ]
         if len(quota) == 2:
             cores = min(cores, quota[0] / quota[1])
-    return Limits(cores, memory)
+    return CgroupLimits(cores, memory)
 
 
 def _groups(membership: Path, root: Path) -> Iterator[Path]:
@@ -39,7 +39,7 @@ def _groups(membership: Path, root: Path) -> Iterator[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """No limit is written "max" or -1, and so gives no number."""
+    """Read the numbers in a file. "max" and -1 both mean no limit, and are left out."""
     try:
         return [int(word) for word in path.read_text().split() if word.isdecimal()]
     except OSError:

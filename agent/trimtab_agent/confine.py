@@ -23,45 +23,49 @@ _MAX_LINKS = 40
 _MAX_DEPTH = 128  # a walk holds one descriptor for each level
 
 
-class Forbidden(PermissionError):
-    """The path leads out of the directory, or into a part of it that is closed."""
+class ForbiddenPath(PermissionError):
+    """The path leads out of the root directory, or into a private part of it."""
 
     def __init__(self, path: str, reason: str) -> None:
         super().__init__(errno.EACCES, reason, path)
 
 
-class Place(NamedTuple):
-    """A name in an open directory. Use it only with calls that do not follow links."""
+class ResolvedPath(NamedTuple):
+    """A name in an open directory. Use it only with calls that do not follow symbolic links."""
 
     directory: int
     name: str
 
 
 class Confined:
-    """The files under `root`, which must itself be out of tasks' reach.
+    """Access to the files under `root`. Tasks must not be able to replace `root` itself.
 
-    Paths are relative to the root, with or without a leading slash. Links that stay inside work.
-    `closed` is shown every real location on the way, and may bar it. Every method raises `OSError`.
+    Paths are relative to the root, with or without a leading slash. Symbolic links are followed if
+    they stay inside it. `is_private` is called with each resolved location along a path, and access
+    is refused if it returns True. Every method raises `OSError`.
     """
 
-    def __init__(self, root: Path, closed: Callable[[Names], bool] = lambda _: False) -> None:
+    def __init__(self, root: Path, is_private: Callable[[Names], bool] = lambda _: False) -> None:
         self.root = root
-        self._closed = closed
+        self._is_private = is_private
 
     @contextmanager
     def locate(
         self, path: str, *, follow: bool = True, parents: bool = False, owner: Owner | None = None
-    ) -> Iterator[Place]:
-        """Find where `path` is or would be. `parents` makes missing directories, for `owner`."""
+    ) -> Iterator[ResolvedPath]:
+        """Resolve `path`, whose last name need not exist.
+
+        With `parents`, missing directories are created and given to `owner`.
+        """
         if "\0" in path:
             raise OSError(errno.EINVAL, "a path cannot hold a NUL character", path)
         opened = [os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)]
         try:
             name = self._walk(path, opened, follow=follow, parents=parents, owner=owner)
-            yield Place(opened[-1], name)
+            yield ResolvedPath(opened[-1], name)
         except OSError as error:
             if error.filename is not None:
-                error.filename, error.filename2 = path, None  # not the last name alone
+                error.filename, error.filename2 = path, None  # report the whole path
             raise
         finally:
             for descriptor in opened:
@@ -77,11 +81,11 @@ class Confined:
             name = ahead.pop(0)
             if name == "..":
                 if not behind:
-                    raise Forbidden(path, "the path leads out of its directory")
+                    raise ForbiddenPath(path, "the path leads out of its directory")
                 behind.pop()
                 os.close(opened.pop())
-            elif self._closed((*behind, name)):
-                raise Forbidden(path, "the path leads into a private directory")
+            elif self._is_private((*behind, name)):
+                raise ForbiddenPath(path, "the path leads into a private directory")
             elif (ahead or follow) and (target := _read_link(opened[-1], name)):
                 links += 1
                 if links > _MAX_LINKS:
@@ -95,7 +99,7 @@ class Confined:
                 raise OSError(errno.ENAMETOOLONG, f"nested deeper than {_MAX_DEPTH} levels", path)
             else:
                 if parents:
-                    _make_directory(Place(opened[-1], name), 0o755, owner)
+                    _make_directory(ResolvedPath(opened[-1], name), 0o755, owner)
                 opened.append(os.open(name, _DIRECTORY, dir_fd=opened[-1]))
                 behind.append(name)
         return "."
@@ -104,14 +108,14 @@ class Confined:
         for root in (self.root, self.root.resolve()):
             if PurePosixPath(target).is_relative_to(root):
                 return str(PurePosixPath(target).relative_to(root))
-        raise Forbidden(path, "a symbolic link leads out of its directory")
+        raise ForbiddenPath(path, "a symbolic link leads out of its directory")
 
     def stat(self, path: str, *, follow: bool = True) -> os.stat_result:
-        with self.locate(path, follow=follow) as place:
-            return os.stat(place.name, dir_fd=place.directory, follow_symlinks=False)
+        with self.locate(path, follow=follow) as resolved:
+            return os.stat(resolved.name, dir_fd=resolved.directory, follow_symlinks=False)
 
     def entries(self, path: str) -> dict[str, os.stat_result]:
-        """What a directory holds, sorted by name. Links are described, not followed."""
+        """Return a directory's entries, sorted by name. Symbolic links are not followed."""
         found = {}
         with self.directory(path) as descriptor, os.scandir(descriptor) as listing:
             for entry in listing:
@@ -121,8 +125,8 @@ class Confined:
 
     @contextmanager
     def directory(self, path: str) -> Iterator[int]:
-        with self.locate(path) as place:
-            descriptor = os.open(place.name, _DIRECTORY, dir_fd=place.directory)
+        with self.locate(path) as resolved:
+            descriptor = os.open(resolved.name, _DIRECTORY, dir_fd=resolved.directory)
         try:
             yield descriptor
         finally:
@@ -153,7 +157,7 @@ class Confined:
         return descriptor
 
     def read(self, path: str, limit: int) -> bytes:
-        """The whole of a regular file, which must not be larger than `limit` bytes."""
+        """Read a whole regular file. Raises `OSError` if it is larger than `limit` bytes."""
         with os.fdopen(self._open_regular(path, os.O_RDONLY), "rb") as file:
             data = file.read(limit + 1)
         if len(data) > limit:
@@ -164,23 +168,23 @@ class Confined:
     def create(
         self, path: str, mode: int = 0o644, owner: Owner | None = None
     ) -> Iterator[BinaryIO]:
-        """Write a file, with its parents. It takes its name only when the block ends well."""
+        """Write a file atomically, creating its parents. If the block raises, it is discarded."""
         with self.locate(path, parents=True, owner=owner) as (directory, name):
             if name == ".":
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-            draft = f".trimtab-{secrets.token_hex(8)}"
+            temporary = f".trimtab-{secrets.token_hex(8)}"
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             try:
-                with os.fdopen(os.open(draft, flags, 0o600, dir_fd=directory), "wb") as file:
+                with os.fdopen(os.open(temporary, flags, 0o600, dir_fd=directory), "wb") as file:
                     yield file
                     file.flush()
                     if owner:
                         os.fchown(file.fileno(), *owner)
                     os.fchmod(file.fileno(), mode)
-                os.rename(draft, name, src_dir_fd=directory, dst_dir_fd=directory)
+                os.rename(temporary, name, src_dir_fd=directory, dst_dir_fd=directory)
             except BaseException:
                 with suppress(OSError):
-                    os.unlink(draft, dir_fd=directory)
+                    os.unlink(temporary, dir_fd=directory)
                 raise
 
     def write(self, path: str, data: bytes, mode: int = 0o644, owner: Owner | None = None) -> None:
@@ -189,9 +193,9 @@ class Confined:
 
     def make_directory(self, path: str, mode: int = 0o755, owner: Owner | None = None) -> None:
         """Make a directory, with its parents. One that exists is left as it is."""
-        with self.locate(path, parents=True, owner=owner) as place:
-            _make_directory(place, mode, owner)
-            os.close(os.open(place.name, _DIRECTORY, dir_fd=place.directory))
+        with self.locate(path, parents=True, owner=owner) as resolved:
+            _make_directory(resolved, mode, owner)
+            os.close(os.open(resolved.name, _DIRECTORY, dir_fd=resolved.directory))
 
     def make_link(self, path: str, target: str, owner: Owner | None = None) -> None:
         """Make a symbolic link, in place of any file or link of that name."""
@@ -211,7 +215,7 @@ class Confined:
                 os.unlink(name, dir_fd=directory)
 
     def tree(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
-        """Everything below a directory, parents first, without following links."""
+        """Yield every path below a directory, parents first, without following symbolic links."""
         for name, status in self.entries(path).items():
             below = str(PurePosixPath(path, name))
             yield below, status
@@ -219,12 +223,12 @@ class Confined:
                 yield from self.tree(below)
 
     def read_link(self, path: str) -> str:
-        with self.locate(path, follow=False) as place:
-            return os.readlink(place.name, dir_fd=place.directory)
+        with self.locate(path, follow=False) as resolved:
+            return os.readlink(resolved.name, dir_fd=resolved.directory)
 
 
 def task_files(task_dir: Path) -> Confined:
-    """An allocation's files as one task may use them: its own directory and the shared one."""
+    """Return access to what one task may use: its own directory and the shared `alloc`."""
     return Confined(task_dir.parent, lambda names: names[0] not in (task_dir.name, "alloc"))
 
 
@@ -247,7 +251,7 @@ def task_path(written: str, task_dir: Path, interpolate: Callable[[str], str]) -
 
 
 def describe(error: OSError) -> str:
-    """An error as a user should read it: the place and the cause, with no error number."""
+    """Format an error for users: the path and the cause, without the error number."""
     cause = error.strerror or str(error)
     return f"{error.filename}: {cause}" if error.filename else cause
 
@@ -265,16 +269,16 @@ def _read_link(directory: int, name: str) -> str:
         raise
 
 
-def _make_directory(place: Place, mode: int, owner: Owner | None) -> None:
+def _make_directory(resolved: ResolvedPath, mode: int, owner: Owner | None) -> None:
     try:
-        os.mkdir(place.name, 0o700, dir_fd=place.directory)
+        os.mkdir(resolved.name, 0o700, dir_fd=resolved.directory)
     except FileExistsError:
         return
-    descriptor = os.open(place.name, _DIRECTORY, dir_fd=place.directory)
+    descriptor = os.open(resolved.name, _DIRECTORY, dir_fd=resolved.directory)
     try:
         if owner:
             os.fchown(descriptor, *owner)
-        os.fchmod(descriptor, mode)  # whatever the agent's umask
+        os.fchmod(descriptor, mode)  # mkdir's mode would be reduced by the umask
     finally:
         os.close(descriptor)
 

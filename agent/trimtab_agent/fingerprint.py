@@ -1,4 +1,4 @@
-"""What this host has, under Nomad's attribute names."""
+"""Fingerprinting: this host's resources and attributes, under Nomad's attribute names."""
 
 import os
 import platform
@@ -22,7 +22,7 @@ from trimtab_shared.model.node import HostNetwork, HostVolume, NodeInfo
 
 # Job files test ${attr.nomad.version} to learn which features they may use.
 NOMAD_VERSION = "1.11.0"
-_ASSUMED_MHZ = 1_000  # many ARM hosts do not tell
+_ASSUMED_MHZ = 1_000  # many ARM hosts do not report their frequency
 _GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "386", "armv7l": "arm"}
 
 
@@ -31,7 +31,7 @@ class FingerprintError(Exception):
 
 
 class Hardware(NamedTuple):
-    """Read once. These drift as tasks run, and the room that the node offers must not."""
+    """Measured once, at the start: these values drift as tasks run, and capacity must not."""
 
     mhz: int
     model: str
@@ -41,7 +41,7 @@ class Hardware(NamedTuple):
 
 def measure_hardware(alloc_dir: Path) -> Hardware:
     mhz, model = 0, ""
-    with suppress(OSError, NotImplementedError, AttributeError):
+    with suppress(OSError, NotImplementedError):
         if frequency := psutil.cpu_freq():
             mhz = round(frequency.max or frequency.current)
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
@@ -52,21 +52,21 @@ def measure_hardware(alloc_dir: Path) -> Hardware:
 
 
 def fingerprint(
-    node_id: str, config: Config, steady: Hardware, drivers: Mapping[str, DriverFingerprint]
+    node_id: str, config: Config, hardware: Hardware, drivers: Mapping[str, DriverFingerprint]
 ) -> NodeInfo:
-    """Raises `FingerprintError`."""
+    """Describe this node for the server. Raises `FingerprintError`."""
     client, limits = config.client, own_limits()
-    cores = min(_usable_cores(), limits.cores)
+    cores = min(len(os.sched_getaffinity(0)), limits.cores)
     whole_cores = max(round(cores), 1)
-    cpu = client.cpu_total_compute or round(cores * steady.mhz)
+    cpu = client.cpu_total_compute or round(cores * hardware.mhz)
     memory = client.memory_total_mb << 20 or int(min(psutil.virtual_memory().total, limits.memory))
-    disk_total = client.disk_total_mb << 20 or steady.disk_total
-    disk_free = client.disk_free_mb << 20 or min(steady.disk_free, disk_total)
+    disk_total = client.disk_total_mb << 20 or hardware.disk_total
+    disk_free = client.disk_free_mb << 20 or min(hardware.disk_free, disk_total)
     networks = _networks(client, host_addresses())
     attributes = {
         **_system(),
-        "cpu.frequency": str(steady.mhz),
-        "cpu.modelname": steady.model,
+        "cpu.frequency": str(hardware.mhz),
+        "cpu.modelname": hardware.model,
         "cpu.numcores": str(whole_cores),
         "cpu.reservablecores": str(whole_cores),
         "cpu.totalcompute": str(cpu),
@@ -76,7 +76,7 @@ def fingerprint(
         "unique.network.ip-address": networks["default"].address,
         "unique.storage.bytesfree": str(disk_free),
         "unique.storage.bytestotal": str(disk_total),
-        **{name: value for _, said in drivers.values() for name, value in said.items()},
+        **{name: value for _, found in drivers.values() for name, value in found.items()},
     }
     return NodeInfo(
         id=node_id,
@@ -103,7 +103,7 @@ def fingerprint(
 
 
 def config_warnings(node: NodeInfo, client: ClientConfig) -> Iterator[str]:
-    """What the operator should hear about a node that works, but not as configured."""
+    """Yield a warning for each part of the config that does not fit this host."""
     for name in client.host_network.keys() - node.networks.keys():
         yield f'host_network "{name}" matches no address of this host, so it is not offered'
     for name in client.host_volume.keys() - node.host_volumes.keys():
@@ -115,10 +115,6 @@ def config_warnings(node: NodeInfo, client: ClientConfig) -> Iterator[str]:
                 f"the dynamic ports overlap the kernel's ephemeral range, {low}-{high}, "
                 "so an outgoing connection may take a task's port"
             )
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _system() -> dict[str, str]:
@@ -150,7 +146,7 @@ def _networks(client: ClientConfig, addresses: list[HostAddress]) -> dict[str, H
     if default is None:
         names = ", ".join(dict.fromkeys(one.name for one in best_first)) or "none"
         raise FingerprintError(
-            f'network_interface "{wanted}" is not up with an address. These are: {names}.'
+            f'network_interface "{wanted}" is not up with an address. Usable interfaces: {names}.'
         )
     networks = {"default": HostNetwork(default.address, default.name)}
     for name, asked in client.host_network.items():

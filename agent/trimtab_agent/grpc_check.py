@@ -1,4 +1,4 @@
-"""One try of a gRPC check: the `Check` call of the standard health service.
+"""One attempt of a gRPC check: the `Check` call of the standard health service.
 
 Its two messages have one field each, so they are written by hand and need no protobuf library.
 """
@@ -29,7 +29,7 @@ class _Bytes(CodecBase):
 
 
 async def ask_health(check: Check, address: str, port: int) -> ProbeResult:
-    """Raises `OSError` if it cannot connect."""
+    """Call the health service once. Raises `OSError` if it cannot connect."""
     config = Configuration(ssl_target_name_override=check.tls_server_name or None)
     tls = _tls(check) if check.grpc_use_tls else None
     channel = Channel(address, port, codec=_Bytes(), ssl=tls, config=config)
@@ -47,7 +47,7 @@ async def ask_health(check: Check, address: str, port: int) -> ProbeResult:
 
 
 def _request(service: str) -> bytes:
-    """Field 1, a string: its length in groups of seven bits, and then its bytes."""
+    """Encode the request. Field 1 is a string: its length as a varint, and then its bytes."""
     name, head = service.encode(), bytearray(b"\n")
     length = len(name)
     while length >= 0x80:

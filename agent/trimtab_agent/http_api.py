@@ -1,11 +1,11 @@
-"""The agent's own `http` port: its health and metrics, and the way to the server for the rest."""
+"""The agent's `http` port. It serves health and metrics, and forwards the rest to the server."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import ClientSession, web
 
 from trimtab_agent.link import Link
-from trimtab_agent.scrapers import Scrapers
+from trimtab_agent.metrics_auth import MetricsAuthorizer
 from trimtab_shared.config import Config
 from trimtab_shared.metrics import FormatError, Metric, check_format, render
 from trimtab_shared.proxy import NODE_HEADER, forward, proxy_session
@@ -22,7 +22,7 @@ def build_http_app(
     config: Callable[[], Config],
     measure: Callable[[], Awaitable[list[Metric]]],
 ) -> web.Application:
-    scrapers = Scrapers(link, acl_enabled=config().acl.enabled)
+    authorizer = MetricsAuthorizer(link, acl_enabled=config().acl.enabled)
 
     async def health(request: web.Request) -> web.Response:
         problems = {"client": "" if link.up else _NOT_JOINED}
@@ -34,7 +34,7 @@ def build_http_app(
         )
 
     async def metrics(request: web.Request) -> web.Response:
-        if not await scrapers.admit(secret_of(request)):
+        if not await authorizer.is_allowed(secret_of(request)):
             return web.Response(status=403, text="Permission denied")
         format = request.query.get("format", "")
         try:

@@ -1,4 +1,4 @@
-"""Who this node is: an ID, and the secret that proves it to the server."""
+"""The node's identity: its ID, and the secret with which it authenticates to the server."""
 
 import logging
 import secrets
@@ -19,22 +19,23 @@ class Identity(msgspec.Struct, frozen=True):
     secret: Annotated[str, msgspec.Meta(min_length=1)]
 
 
-def load_identity(copies: Sequence[Path]) -> Identity:
-    """Read the first sound copy, or make a new identity, and mend the others. Raises `OSError`.
+def load_identity(paths: Sequence[Path]) -> Identity:
+    """Read the identity from the first valid file, or create one, and repair the other files.
 
-    There are several because a node that forgets its ID can no longer find its own containers.
+    It is kept in several files because a node that loses its ID can no longer find its own
+    containers. Raises `OSError` if a new identity cannot be written.
     """
-    found = {path: _read(path) for path in copies}
+    found = {path: _read(path) for path in paths}
     new = Identity(str(uuid.uuid4()), secrets.token_hex(32))
     identity = next(filter(None, found.values()), new)
-    for path, copy in found.items():
+    for path, stored in found.items():
         try:
-            if copy != identity:
+            if stored != identity:
                 write_private(path, msgspec.json.encode(identity))
         except OSError as error:
             if identity is new:
                 raise
-            log.warning("cannot mend %s: %s", path, error.strerror)
+            log.warning("cannot repair %s: %s", path, error.strerror)
     return identity
 
 

@@ -1,4 +1,4 @@
-"""The agent's end of the link: it dials for ever, and carries messages while it is through."""
+"""The agent's end of the link: a WebSocket to the server, reconnected whenever it is lost."""
 
 import asyncio
 import logging
@@ -24,9 +24,9 @@ from trimtab_shared.tls import dialling
 
 log = logging.getLogger(__name__)
 
-# A frozen server accepts connections and says nothing. These are short enough for an agent to
-# reach the next one within the grace period that a new leader gives it.
-DIAL_SECONDS = 3
+# A frozen server accepts connections but never answers. These timeouts are short enough for an
+# agent to reach the next server within the grace period that a new leader gives it.
+CONNECT_SECONDS = 3
 ANSWER_SECONDS = 5
 LONGEST_PAUSE_SECONDS = 2
 
@@ -34,6 +34,8 @@ _FAILURES = (aiohttp.ClientError, OSError, msgspec.DecodeError)
 
 
 class LinkOwner(Protocol):
+    """The agent, as the link calls it."""
+
     def hello(self) -> Hello: ...
 
     def connected(self, welcome: Welcome) -> None: ...
@@ -42,7 +44,7 @@ class LinkOwner(Protocol):
 
     async def answer(self, request: Request, stream: Stream) -> None: ...
 
-    def disconnected(self, silent_for: int) -> None: ...
+    def disconnected(self, since_last_message: int, /) -> None: ...
 
 
 class Link:
@@ -55,9 +57,9 @@ class Link:
         self._config = config
         self._outbox: asyncio.Queue[ToServer] = asyncio.Queue()
         self._streams: Streams | None = None
-        self._heard_at = 0.0
+        self._last_message_at = 0.0
         self._seen: messages.Stamp | None = None
-        self._unwanted = asyncio.Event()
+        self._reconnect_requested = asyncio.Event()
         self._problems: dict[str, str] = {}
 
     @property
@@ -65,20 +67,22 @@ class Link:
         return self._streams is not None
 
     def send(self, message: ToServer) -> None:
-        """While the link is down it is dropped: the next connection says everything again."""
+        """Queue a message. If the link is down it is dropped: reconnecting resends all state."""
         if self.up:
             self._outbox.put_nowait(message)
 
     def open(self, request: Request) -> AbstractContextManager[Stream]:
+        """Open a stream to the server. Raises `StreamError` if the link is down."""
         if self._streams is None:
             raise StreamError(503, "the agent is not connected to a server")
         return self._streams.open(request)
 
     def reconnect(self) -> None:
-        self._unwanted.set()
+        """Close the current connection, so that the next one starts with a new `Hello`."""
+        self._reconnect_requested.set()
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Keep the link connected until cancelled."""
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as http:
             while True:
                 retrying = tenacity.AsyncRetrying(
@@ -88,15 +92,18 @@ class Link:
                 await retrying(self._try_each_server, http)
 
     async def _try_each_server(self, http: aiohttp.ClientSession) -> None:
-        """Returns once a link that worked has ended."""
+        """Try each known server once. Returns when a working connection has ended.
+
+        Raises `ConnectionError` if there was none.
+        """
         configured = self._config().server_addresses()
         for _ in self.servers.known(configured):
             address = self.servers.next(configured)
             try:
-                async with asyncio.timeout(DIAL_SECONDS):
-                    socket, welcome = await self._dial(http, address)
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    socket, welcome = await self._connect(http, address)
             except _FAILURES as error:
-                self._complain(address, error)
+                self._log_failure(address, error)
                 continue
             self._problems.clear()
             self.servers.learn(configured, welcome.servers)
@@ -105,12 +112,13 @@ class Link:
             self.address = with_port(*peer[:2]) if peer else address
             self.welcome = welcome
             joined_at = _now()
-            await self._stay(socket, welcome)
-            if _now() - joined_at > LONGEST_PAUSE_SECONDS:  # else it must not turn into a spin
+            await self._serve(socket, welcome)
+            # A connection that ends at once counts as a failure, so that the retries back off.
+            if _now() - joined_at > LONGEST_PAUSE_SECONDS:
                 return
-        raise ConnectionError("no server took the agent")
+        raise ConnectionError("no server accepted the agent")
 
-    async def _dial(
+    async def _connect(
         self, http: aiohttp.ClientSession, address: str
     ) -> tuple[aiohttp.ClientWebSocketResponse, Welcome]:
         how = dialling(self._config(), "rpc")
@@ -122,7 +130,7 @@ class Link:
             timeout=aiohttp.ClientWSTimeout(ws_close=0.1),
         )
         try:
-            self._unwanted.clear()
+            self._reconnect_requested.clear()
             hello = msgspec.structs.replace(self._owner.hello(), seen=self._seen)
             await socket.send_bytes(messages.encode(hello))
             answer = await _receive(socket)
@@ -134,22 +142,23 @@ class Link:
             raise
         return socket, answer
 
-    async def _stay(self, socket: aiohttp.ClientWebSocketResponse, welcome: Welcome) -> None:
+    async def _serve(self, socket: aiohttp.ClientWebSocketResponse, welcome: Welcome) -> None:
+        """Exchange messages until the connection fails or `reconnect` is called."""
         log.info("joined the server at %s", self.address)
         outbox = self._outbox = asyncio.Queue()
         streams = self._streams = Streams(outbox.put_nowait, self._owner.answer, dialled=True)
-        self._heard_at = _now()
+        self._last_message_at = _now()
         self._owner.connected(welcome)
         self.changes.notify()
-        sides: list[asyncio.Task[object]] = [
-            asyncio.create_task(self._unwanted.wait()),
+        tasks: list[asyncio.Task[object]] = [
+            asyncio.create_task(self._reconnect_requested.wait()),
             asyncio.create_task(self._read(socket, streams)),
             asyncio.create_task(self._write(socket)),
-            asyncio.create_task(self._beat(welcome.heartbeat_interval / SECOND)),
+            asyncio.create_task(self._send_heartbeats(welcome.heartbeat_interval / SECOND)),
         ]
         try:
-            ended, _ = await asyncio.wait(sides, return_when=asyncio.FIRST_COMPLETED)
-            errors = [side.exception() for side in sides if side in ended]
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            errors = [task.exception() for task in tasks if task in ended]
             if error := next(filter(None, errors), None):
                 fault = None if isinstance(error, _FAILURES) else error
                 cause = cause_of(error)
@@ -157,15 +166,15 @@ class Link:
         finally:
             self._streams = None
             streams.abort()
-            self._owner.disconnected(int((_now() - self._heard_at) * SECOND))
+            self._owner.disconnected(int((_now() - self._last_message_at) * SECOND))
             self.changes.notify()
-            await cancel(*sides)
+            await cancel(*tasks)
             await socket.close()
 
     async def _read(self, socket: aiohttp.ClientWebSocketResponse, streams: Streams) -> None:
         while True:
             message = await _receive(socket)
-            self._heard_at = _now()
+            self._last_message_at = _now()
             if isinstance(message, Assign):
                 self._seen = message.stamp
                 self._owner.assign(message)
@@ -180,20 +189,24 @@ class Link:
         while True:
             await socket.send_bytes(messages.encode(await self._outbox.get()))
 
-    async def _beat(self, interval: float) -> None:
-        """Silence is counted in pauses, so that a stall of this process is not the server's."""
+    async def _send_heartbeats(self, interval: float) -> None:
+        """Send heartbeats, and raise `ConnectionError` if the server stops answering.
+
+        The wait is counted in completed sleeps and not by the clock, so that a stall of this
+        process is not blamed on the server.
+        """
         pause = min(interval, 1.0)
-        due, asked_at, silence = _now() + interval, 0.0, 0.0
-        while silence < ANSWER_SECONDS:
+        due, asked_at, unanswered_for = _now() + interval, 0.0, 0.0
+        while unanswered_for < ANSWER_SECONDS:
             await asyncio.sleep(pause)
-            silence = silence + pause if self._heard_at < asked_at else 0
+            unanswered_for = unanswered_for + pause if self._last_message_at < asked_at else 0
             if _now() + pause / 2 >= due:
                 asked_at, due = _now(), _now() + interval
                 self.send(Heartbeat())
         raise ConnectionError(f"no answer to a heartbeat within {ANSWER_SECONDS}s")
 
-    def _complain(self, address: str, error: Exception) -> None:
-        """Each cause is logged once, however long it lasts."""
+    def _log_failure(self, address: str, error: Exception) -> None:
+        """Log why a connection failed, unless the cause is the same as the last time."""
         cause = _explain(error, address, self._config().tls.rpc)
         if self._problems.get(address) != cause:
             self._problems[address] = cause
@@ -213,9 +226,9 @@ def _explain(error: Exception, address: str, with_tls: bool) -> str:
             reached = with_port(error.host, error.port or 0)
             return cause if reached == address.lower() else f"{cause}, at its leader {reached}"
         case aiohttp.ServerDisconnectedError() | aiohttp.ClientOSError():
-            # A server that takes the connection but not its TLS hangs up without a word.
-            doubt = "trust the CA of tls.cert_file" if with_tls else "want tls.rpc"
-            return f"it hung up; does it {doubt}?"
+            # When TLS does not match, the server closes the connection and gives no reason.
+            question = "trust the CA of tls.cert_file" if with_tls else "want tls.rpc"
+            return f"it hung up; does it {question}?"
     return cause
 
 

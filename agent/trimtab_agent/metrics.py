@@ -1,4 +1,4 @@
-"""The agent's metrics, under Nomad's names. Nothing is measured until someone asks."""
+"""The agent's metrics, under Nomad's names. They are measured on request."""
 
 import asyncio
 from collections import Counter
@@ -13,15 +13,15 @@ from trimtab_shared.link.requests import HostUsage, TaskUsage
 from trimtab_shared.metrics import Labels, Metric, gauge, launch_labels
 from trimtab_shared.model.node import NodeInfo
 
-# A container engine that hangs costs a scrape its tasks' series, and no more.
+# If a container engine hangs, a scrape omits its tasks' usage after this long and reports the rest.
 USAGE_SECONDS = 4.0
 
 _TASK_SERIES = {
-    "cpu_allocated": "MHz that a task was given.",
+    "cpu_allocated": "MHz allocated to a task.",
     "cpu_total_percent": "A task's use of one core, in percent.",
     "cpu_total_ticks": "MHz that a task uses.",
-    "memory_allocated": "Bytes that a task was given.",
-    "memory_usage": "Bytes that a task uses.",
+    "memory_allocated": "Bytes of memory allocated to a task.",
+    "memory_usage": "Bytes of memory that a task uses.",
     "memory_rss": "The same as nomad_client_allocs_memory_usage.",
 }
 
@@ -84,8 +84,8 @@ def _resources(supervisor: Supervisor, labels: Labels) -> Iterator[Metric]:
         ("disk", "MB", node.disk_mb - node.reserved_disk_mb, [each.disk_mb for each in running]),
     ):
         given, free = sum(taken), max(total - sum(taken), 0)
-        yield gauge(f"nomad_client_allocated_{name}", f"{unit} given to work.", given, labels)
-        yield gauge(f"nomad_client_unallocated_{name}", f"{unit} left for work.", free, labels)
+        yield gauge(f"nomad_client_allocated_{name}", f"{unit} allocated.", given, labels)
+        yield gauge(f"nomad_client_unallocated_{name}", f"{unit} not allocated.", free, labels)
 
 
 def _host(host: HostUsage, labels: Labels) -> Iterator[Metric]:
@@ -96,14 +96,14 @@ def _host(host: HostUsage, labels: Labels) -> Iterator[Metric]:
     disk_used = host.disk_total - host.disk_available
     for name, help, value in (
         ("host_memory_total", "Bytes of memory.", host.memory_total),
-        ("host_memory_available", "Bytes of memory to be had.", host.memory_available),
+        ("host_memory_available", "Bytes of memory available.", host.memory_available),
         ("host_memory_used", "Bytes of memory in use.", host.memory_total - host.memory_available),
         ("host_disk_size", "Bytes of the allocations' disk.", host.disk_total),
         ("host_disk_available", "Free bytes of the allocations' disk.", host.disk_available),
-        ("host_disk_used", "Bytes of that disk that are not free.", disk_used),
+        ("host_disk_used", "Used bytes of the allocations' disk.", disk_used),
         (
             "host_disk_used_percent",
-            "The same, in percent.",
+            "Percentage of the allocations' disk that is used.",
             100 * disk_used / (host.disk_total or 1),
         ),
         ("uptime", "Seconds since the host booted.", host.uptime_seconds),
@@ -115,7 +115,7 @@ def _tasks(measured: list[tuple[AllocRunner, dict[str, TaskUsage]]], host: str) 
     series = {
         name: Metric(f"nomad_client_allocs_{name}", h, []) for name, h in _TASK_SERIES.items()
     }
-    # A counter, but of a name that Prometheus does not allow for one.
+    # This is a counter, but Prometheus does not allow its name for one, so its type is unknown.
     restarts = Metric("nomad_client_allocs_restart", "A task's restarts so far.", [], "unknown")
     for runner, used_by in measured:
         spec = runner.spec

@@ -1,4 +1,4 @@
-"""One try of a check over the network."""
+"""One attempt of an HTTP, TCP or gRPC health check."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from trimtab_shared.failures import cause_of
 from trimtab_shared.model.service import Check
 
 MAX_OUTPUT_BYTES = 3 << 10
-_TOO_MANY_REQUESTS = 429  # a warning, to Consul
+_TOO_MANY_REQUESTS = 429  # Consul treats this status as a warning
 
 
 class NetworkProber:
@@ -19,7 +19,7 @@ class NetworkProber:
             if check.type == "http":
                 return await _get(check, address, port)
             if check.type == "grpc":
-                from trimtab_agent.grpc_check import ask_health  # few agents need it
+                from trimtab_agent.grpc_check import ask_health  # slow to import, and rarely used
 
                 return await ask_health(check, address, port)
             transport, _ = await asyncio.get_running_loop().create_connection(
@@ -32,7 +32,7 @@ class NetworkProber:
 
 
 async def _get(check: Check, address: str, port: int) -> ProbeResult:
-    """A new connection each time: an old one says nothing about whether the task takes more."""
+    """Run an HTTP check on a new connection, to test that the task still accepts new ones."""
     secure = check.protocol == "https"
     origin = f"{'https' if secure else 'http'}://{host_and_port(address, port)}"
     async with (

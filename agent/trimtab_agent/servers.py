@@ -1,4 +1,4 @@
-"""Which server to dial next: those in the config, and those that a server has named."""
+"""The servers to connect to: those in the config, and those learned from a server."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +10,8 @@ from trimtab_shared.directories import write_private
 
 
 class _Learned(msgspec.Struct, frozen=True):
-    through: tuple[str, ...] = ()  # what was configured; pointing the agent elsewhere forgets these
+    # The addresses that were configured at the time. `servers` is ignored once none of them is.
+    through: tuple[str, ...] = ()
     servers: tuple[str, ...] = ()
 
 
@@ -33,7 +34,10 @@ class Servers:
         return self._last
 
     def learn(self, configured: Sequence[str], servers: Sequence[str]) -> None:
-        """A lone server teaches nothing: it has just been reached, perhaps by another address."""
+        """Store the cluster's server addresses.
+
+        A list of one is ignored: that server has just been reached, perhaps at another address.
+        """
         learned = _Learned(tuple(configured), tuple(servers))
         if len(servers) > 1 and learned != self._learned:
             self._learned = learned

@@ -1,4 +1,4 @@
-"""Nodes that speak the real link and run nothing, thousands to a process."""
+"""Simulated nodes, thousands to a process. They use the real link protocol but run no tasks."""
 
 import asyncio
 import itertools
@@ -31,7 +31,7 @@ from trimtab_shared.model.node import DriverInfo, HostNetwork, NodeInfo
 
 CORE_MHZ = 2_000
 DISK_MB = 1_000_000
-# On loopback, so that a proxy which believes the catalogue sends its traffic to nobody else.
+# Loopback addresses, so that a proxy that reads the service catalog sends no traffic to real hosts.
 FIRST_ADDRESS = IPv4Address("127.100.0.1")
 DIALS_AT_ONCE = 100
 # Like an agent's, these let a node reach a new leader within its grace period.
@@ -42,7 +42,7 @@ UNANSWERED_HEARTBEATS = 1
 
 @dataclass(frozen=True, kw_only=True)
 class SimulatedFleet:
-    """Nodes take the shapes, the datacenters, and the values of each meta key, in turn."""
+    """The nodes to simulate. Sizes, datacenters and meta values are assigned round-robin."""
 
     servers: Sequence[str]  # host:port
     nodes: int
@@ -55,7 +55,7 @@ class SimulatedFleet:
 
 
 class Simulation:
-    """Each one has nodes of its own, so several can join the same cluster."""
+    """Runs a simulated fleet. Node IDs are random, so several can join the same cluster."""
 
     def __init__(self, fleet: SimulatedFleet) -> None:
         self.fleet = fleet
@@ -70,14 +70,14 @@ class Simulation:
         return sum(len(node.work) for node in self._nodes)
 
     def end_batch_run(self) -> None:
-        """The batch allocation that has run longest completes, if there is one."""
+        """Complete the batch allocation that has run longest, if there is one."""
         runs = [(node, work) for node in self._nodes for work in node.work.values() if work.batch]
         if runs:
             node, work = min(runs, key=lambda run: run[1].started)
             node.complete(work)
 
     async def run(self) -> None:
-        """Until it is cancelled."""
+        """Keep every node connected until cancelled."""
         connector = aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(connector=connector) as http, asyncio.TaskGroup() as tasks:
             for node in self._nodes:
@@ -115,7 +115,7 @@ class Simulation:
 
 
 @dataclass(slots=True)
-class _Work:
+class _SimulatedAlloc:
     assignment: Assignment
     group: Group
     started: int
@@ -125,14 +125,14 @@ class _Work:
 
 class _Node:
     def __init__(self, simulation: Simulation, info: NodeInfo) -> None:
-        self.work: dict[str, _Work] = {}
+        self.work: dict[str, _SimulatedAlloc] = {}
         self._simulation = simulation
         self._info = info
         self._secret = secrets.token_hex(16)
         self._outbox: list[ToServer] = []
         self._reports: dict[str, AllocReport] = {}
-        self._completed: dict[str, AllocReport] = {}  # until the server knows
-        self._wake = asyncio.Event()
+        self._completed: dict[str, AllocReport] = {}  # until the server acknowledges them
+        self._has_output = asyncio.Event()
         self._unanswered = 0
 
     async def run(self, http: aiohttp.ClientSession) -> None:
@@ -140,21 +140,21 @@ class _Node:
         for server in itertools.cycle(simulation.fleet.servers):
             try:
                 async with simulation.dialling, asyncio.timeout(DIAL_SECONDS):
-                    socket, welcome = await self._dial(http, server)
+                    socket, welcome = await self._connect(http, server)
                 backoff = 0.25
-                await self._stay(socket, welcome.heartbeat_interval / SECOND)
+                await self._serve(socket, welcome.heartbeat_interval / SECOND)
             except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
                 simulation.problem = f"{server}: {str(error) or 'no answer'}"
             await asyncio.sleep(random.uniform(backoff / 2, backoff))
             backoff = min(backoff * 2, LONGEST_BACKOFF_SECONDS)
 
-    def complete(self, work: _Work) -> None:
+    def complete(self, work: _SimulatedAlloc) -> None:
         del self.work[work.assignment.id]
         report = _completed(work, TaskEvent("Terminated", time.time_ns(), "Simulated"))
         self._reports[report.id] = self._completed[report.id] = report
-        self._wake.set()
+        self._has_output.set()
 
-    async def _dial(
+    async def _connect(
         self, http: aiohttp.ClientSession, server: str
     ) -> tuple[aiohttp.ClientWebSocketResponse, messages.Welcome]:
         fleet = self._simulation.fleet
@@ -182,7 +182,7 @@ class _Node:
             raise
         return socket, answer
 
-    async def _stay(self, socket: aiohttp.ClientWebSocketResponse, interval: float) -> None:
+    async def _serve(self, socket: aiohttp.ClientWebSocketResponse, interval: float) -> None:
         self._outbox.clear()
         self._unanswered = 0
         writer = asyncio.create_task(self._write(socket, interval))
@@ -192,7 +192,7 @@ class _Node:
                 message = _decode(await socket.receive())
                 self._unanswered = 0
                 if isinstance(message, Assign) and not self._simulation.fleet.passive:
-                    self._take(message)
+                    self._apply(message)
                 elif isinstance(message, messages.Open):
                     refusal = f"{self._info.name} is simulated, and runs nothing"
                     self._send(messages.Close(message.stream, 501, refusal))
@@ -214,8 +214,8 @@ class _Node:
         timer = loop.call_later(random.uniform(0, interval), beat)
         try:
             while self._unanswered <= UNANSWERED_HEARTBEATS:
-                await self._wake.wait()
-                self._wake.clear()
+                await self._has_output.wait()
+                self._has_output.clear()
                 outbox, self._outbox = self._outbox, []
                 if self._reports:
                     outbox.append(StatusReport(tuple(self._reports.values())))
@@ -226,13 +226,13 @@ class _Node:
             pass
         finally:
             timer.cancel()
-        await socket.close()  # which the reader notices
+        await socket.close()  # this also ends the read loop
 
     def _send(self, message: ToServer) -> None:
         self._outbox.append(message)
-        self._wake.set()
+        self._has_output.set()
 
-    def _take(self, assign: Assign) -> None:
+    def _apply(self, assign: Assign) -> None:
         if assign.complete:
             listed = {assignment.id for assignment in assign.allocations}
             self.work = {key: work for key, work in self.work.items() if key in listed}
@@ -250,9 +250,9 @@ class _Node:
                 continue
             if report := self._completed.get(assignment.id):
                 self._reports[report.id] = report
-                self._wake.set()
+                self._has_output.set()
                 continue
-            work = _Work(assignment, group, now, batch=job.type == "batch")
+            work = _SimulatedAlloc(assignment, group, now, batch=job.type == "batch")
             if before is not None:
                 work.started, work.healthy_epoch = before.started, before.healthy_epoch
             if assignment.run:
@@ -260,7 +260,7 @@ class _Node:
                 self._await_health(work, before)
             self._report(work)
 
-    def _await_health(self, work: _Work, before: _Work | None) -> None:
+    def _await_health(self, work: _SimulatedAlloc, before: _SimulatedAlloc | None) -> None:
         rule = work.assignment.health
         if rule is None or (before is not None and before.assignment.health == rule):
             return
@@ -274,10 +274,10 @@ class _Node:
             work.healthy_epoch = epoch
             self._report(work)
 
-    def _report(self, work: _Work) -> None:
+    def _report(self, work: _SimulatedAlloc) -> None:
         report = _running(work, self._info) if work.assignment.run else _stopped(work)
         self._reports[report.id] = report
-        self._wake.set()
+        self._has_output.set()
 
 
 def _decode(frame: aiohttp.WSMessage) -> ToAgent:
@@ -289,7 +289,7 @@ def _decode(frame: aiohttp.WSMessage) -> ToAgent:
 _job: Callable[[bytes], Job] = lru_cache(maxsize=4096)(msgspec.msgpack.Decoder(Job).decode)
 
 
-def _running(work: _Work, node: NodeInfo) -> AllocReport:
+def _running(work: _SimulatedAlloc, node: NodeInfo) -> AllocReport:
     started = TaskEvent("Started", work.started, "Simulated")
     state = TaskState("running", started_at=work.started, events=(started,))
     return AllocReport(
@@ -304,17 +304,17 @@ def _running(work: _Work, node: NodeInfo) -> AllocReport:
     )
 
 
-def _stopped(work: _Work) -> AllocReport:
+def _stopped(work: _SimulatedAlloc) -> AllocReport:
     return _completed(work, TaskEvent("Killed", time.time_ns(), "Simulated"))
 
 
-def _completed(work: _Work, last: TaskEvent) -> AllocReport:
+def _completed(work: _SimulatedAlloc, last: TaskEvent) -> AllocReport:
     state = TaskState("dead", started_at=work.started, finished_at=last.time, events=(last,))
     tasks = messages.encode({task.name: state for task in work.group.tasks})
     return AllocReport(work.assignment.id, "complete", "All tasks have completed", tasks=tasks)
 
 
-def _services(work: _Work, node: NodeInfo) -> Iterator[ServiceInstance]:
+def _services(work: _SimulatedAlloc, node: NodeInfo) -> Iterator[ServiceInstance]:
     group, canary = work.group, work.assignment.canary
     for task, services in [("", group.services), *((t.name, t.services) for t in group.tasks)]:
         for service in services:

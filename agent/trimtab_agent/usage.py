@@ -1,4 +1,4 @@
-"""What a host and its tasks are using right now."""
+"""The current resource usage of the host and its tasks."""
 
 import asyncio
 import shutil
@@ -14,7 +14,7 @@ from trimtab_agent.core.task import TaskRunner
 from trimtab_shared.link.requests import HostUsage, TaskUsage
 from trimtab_shared.model.node import NodeInfo
 
-# CPU use is a difference between two readings. Nothing is read until someone asks.
+# CPU usage is the difference between two readings this far apart, taken on request.
 SAMPLE_SECONDS = 0.25
 
 
@@ -33,7 +33,7 @@ async def host_usage(node: NodeInfo, alloc_dir: Path) -> HostUsage:
 
 
 async def alloc_usage(runner: AllocRunner, node: NodeInfo) -> dict[str, TaskUsage]:
-    """Tasks that are not running are left out."""
+    """Return the usage of each running task, by the task's name."""
     usage = await asyncio.gather(*(_task_usage(task, node) for task in runner.tasks.values()))
     return {name: used for name, used in zip(runner.tasks, usage, strict=True) if used}
 

@@ -1,4 +1,4 @@
-"""Unpacking, within limits."""
+"""Unpacking of archives, within the configured limits on size and number of files."""
 
 import bz2
 import gzip
@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trimtab_agent.artifacts.errors import ArtifactError
-from trimtab_agent.artifacts.source import Source
+from trimtab_agent.artifacts.source import ArtifactSource
 from trimtab_agent.confine import Confined
 from trimtab_agent.files.entries import Entry, put, tar_entries
 from trimtab_agent.files.threads import Checkpoint
 from trimtab_shared.config.client import ArtifactConfig
 
 _ZIP_INDEX_BYTES = 32 << 20
-_DAMAGE = (
+_DAMAGED_ARCHIVE_ERRORS = (
     tarfile.TarError,
     zipfile.BadZipFile,
     zlib.error,
@@ -37,7 +37,7 @@ class _Format(NamedTuple):
     is_tar: bool
 
 
-# By ending, longest first. Zip is apart, since it cannot be read in one pass.
+# By file extension, longest first. Zip is handled separately: it cannot be read in one pass.
 _FORMATS = {
     "tar.bz2": _Format(bz2.BZ2File, True),
     "tar.gz": _Format(gzip.GzipFile, True),
@@ -50,20 +50,20 @@ _FORMATS = {
     "gz": _Format(gzip.GzipFile, False),
     "xz": _Format(lzma.LZMAFile, False),
 }
-_ENDINGS = (*_FORMATS, "zip")
+_EXTENSIONS = (*_FORMATS, "zip")
 
 
-def archive_format(source: Source) -> str:
+def archive_format(source: ArtifactSource) -> str:
     """The format in which to unpack a download, or "" to leave it as it is."""
     chosen = source.options.get("archive", "").lower()
     if chosen in ("false", "f", "0"):
         return ""
     if chosen in ("", "true", "t", "1"):
-        endings = (*_ENDINGS, "zst", "tzst")
-        chosen = next((e for e in endings if source.file_name.endswith(f".{e}")), "")
-    if chosen and chosen not in _ENDINGS:
+        extensions = (*_EXTENSIONS, "zst", "tzst")
+        chosen = next((e for e in extensions if source.file_name.endswith(f".{e}")), "")
+    if chosen and chosen not in _EXTENSIONS:
         raise ArtifactError(
-            f"{chosen} archives cannot be unpacked: use one of {', '.join(_ENDINGS)}, "
+            f"{chosen} archives cannot be unpacked: use one of {', '.join(_EXTENSIONS)}, "
             "or set the option archive = false"
         )
     return chosen
@@ -71,13 +71,16 @@ def archive_format(source: Source) -> str:
 
 def unpack(
     archive: Path,
-    ending: str,
+    extension: str,
     name: str,
     files: Confined,
     limits: ArtifactConfig,
     checkpoint: Checkpoint,
 ) -> None:
-    """`name` is for the content of a format that holds one file and no name."""
+    """Unpack `archive` into `files`. Raises `ArtifactError`, or `OSError` if the disk fails.
+
+    `name` is the output's name for formats such as gz, which hold one file without a name.
+    """
     max_bytes, max_files = limits.decompression_size_limit, limits.decompression_file_count_limit
     size = 0
 
@@ -91,7 +94,7 @@ def unpack(
             )
 
     try:
-        for count, entry in enumerate(_entries(archive, ending, name), start=1):
+        for count, entry in enumerate(_entries(archive, extension, name), start=1):
             checkpoint()
             if 0 < max_files < count:
                 raise ArtifactError(
@@ -99,18 +102,18 @@ def unpack(
                 )
             # Neither the archive's owners nor its set-user-ID bits mean anything on this host.
             put(replace(entry, owner=None, mode=entry.mode & 0o777), files, on_data)
-    except (*_DAMAGE, OSError) as error:
+    except (*_DAMAGED_ARCHIVE_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno:
-            raise  # the disk's; gzip and bz2 report damage with no number
-        raise ArtifactError(f"it is not a valid {ending} archive: {error}") from error
+            raise  # a disk error: gzip and bz2 report a damaged archive without an errno
+        raise ArtifactError(f"it is not a valid {extension} archive: {error}") from error
 
 
-def _entries(archive: Path, ending: str, name: str) -> Iterator[Entry]:
-    if ending == "zip":
+def _entries(archive: Path, extension: str, name: str) -> Iterator[Entry]:
+    if extension == "zip":
         yield from _zip_entries(archive)
         return
-    with _FORMATS[ending].open(archive) as content:
-        if _FORMATS[ending].is_tar:
+    with _FORMATS[extension].open(archive) as content:
+        if _FORMATS[extension].is_tar:
             yield from tar_entries(content.read)
             content.read(1 << 20)  # the compression's own checksum comes after the padding
         else:
@@ -118,7 +121,7 @@ def _entries(archive: Path, ending: str, name: str) -> Iterator[Entry]:
 
 
 class _ZipSource(io.FileIO):
-    """zipfile reads an archive's index in one piece, whatever its size."""
+    """Limits the size of one read, since zipfile reads the whole index at once, however large."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if (size or 0) > _ZIP_INDEX_BYTES:

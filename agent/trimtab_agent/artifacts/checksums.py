@@ -17,7 +17,7 @@ class Checksum(NamedTuple):
 
 
 def parse_checksum(written: str) -> Checksum:
-    """`sha256:HEX`, or the digits alone."""
+    """Parse `ALGORITHM:HEX`, or the hexadecimal digits alone. Raises `ArtifactError`."""
     named, _, digits = written.strip().lower().rpartition(":")
     algorithm = _ALGORITHMS.get(len(digits))
     if algorithm is None or named not in ("", algorithm) or not re.fullmatch("[0-9a-f]+", digits):
@@ -29,7 +29,7 @@ def parse_checksum(written: str) -> Checksum:
 
 
 def find_checksum(listing: str, file_name: str) -> Checksum:
-    """Look a file up in the output of sha256sum or its kin."""
+    """Find a file's checksum in the output of a tool such as sha256sum, in GNU or BSD format."""
     for line in map(str.strip, listing.splitlines()):
         found = _BSD_LINE.fullmatch(line) or _GNU_LINE.fullmatch(line)
         if found and PurePosixPath(found["name"] or file_name).name == file_name:

@@ -1,4 +1,4 @@
-"""How fetching an artifact fails."""
+"""The error that fetching an artifact raises."""
 
 
 class ArtifactError(Exception):

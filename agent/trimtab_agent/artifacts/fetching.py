@@ -1,4 +1,4 @@
-"""One artifact from start to end: download, check and unpack it in private, then install it."""
+"""Fetching one artifact: download, verify and unpack it in a staging directory, then install it."""
 
 import asyncio
 import errno
@@ -15,8 +15,8 @@ from trimtab_agent.artifacts.checksums import Checksum, find_checksum, parse_che
 from trimtab_agent.artifacts.errors import ArtifactError
 from trimtab_agent.artifacts.git import clone
 from trimtab_agent.artifacts.http import Download
-from trimtab_agent.artifacts.install import Destination, install
-from trimtab_agent.artifacts.source import Source, parse_source
+from trimtab_agent.artifacts.install import ArtifactDestination, install
+from trimtab_agent.artifacts.source import ArtifactSource, parse_source
 from trimtab_agent.confine import Confined, Owner, describe, task_files, task_path
 from trimtab_agent.files.threads import in_thread
 from trimtab_shared.config.client import ArtifactConfig
@@ -24,7 +24,14 @@ from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.task import Artifact
 
 _CHECKSUM_FILE_BYTES = 1 << 20
-_PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_TRANSIENT_ERRNOS = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EIO,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOMEM,
+)
 
 
 async def fetch(
@@ -43,7 +50,7 @@ async def fetch(
     options = {name: interpolate(value) for name, value in artifact.options.items()}
     headers = {name: interpolate(value) for name, value in artifact.headers.items()}
     source = parse_source(interpolate(artifact.source), options)
-    destination = Destination(
+    destination = ArtifactDestination(
         task_files(task_dir),
         task_path(artifact.destination or "local/", task_dir, interpolate),
         is_file=artifact.mode == "file",
@@ -68,12 +75,15 @@ async def fetch(
         raise ArtifactError(f"{source.url}: {error}", retryable=error.retryable) from None
     except OSError as error:
         message = f"{source.url}: {describe(error)}".encode(errors="replace").decode()
-        raise ArtifactError(message, retryable=error.errno in _PASSING) from None
+        raise ArtifactError(message, retryable=error.errno in _TRANSIENT_ERRNOS) from None
 
 
 @asynccontextmanager
 async def _staging(files: Confined, task: str) -> AsyncIterator[Path]:
-    """An empty directory in another, both out of the task's reach and gone afterwards."""
+    """Yield an empty directory that the task cannot reach, and delete it afterwards.
+
+    Its parent is private too, and takes temporary files such as the downloaded archive.
+    """
     staging = f"{task}/private/artifact-{secrets.token_hex(4)}"
     files.make_directory(f"{task}/private", 0o700)
     files.make_directory(staging, 0o700)
@@ -95,18 +105,18 @@ async def _time_limit(duration: int, name: str) -> AsyncIterator[None]:
 
 
 async def _get(download: Download, mode: str, tree: Path, limits: ArtifactConfig) -> None:
-    ending = archive_format(download.source)
+    extension = archive_format(download.source)
     name = download.source.options.get("filename") or download.source.file_name
     if name in ("", ".", "..") or "/" in name or "\0" in name:
-        if mode != "file" and not ending:
+        if mode != "file" and not extension:
             raise ArtifactError('the URL names no file: set mode = "file", or the option filename')
         name = "artifact"
-    if mode == "dir" and not ending:
+    if mode == "dir" and not extension:
         raise ArtifactError('mode "dir" needs an archive or a git repository')
 
     expected = await _expected_checksum(download)
     digest = hashlib.new(expected.algorithm, usedforsecurity=False) if expected else None
-    path = tree.parent / "archive" if ending else tree / name
+    path = tree.parent / "archive" if extension else tree / name
     with Confined(path.parent).create(path.name) as file:
         async with download.pieces() as pieces:
             async for piece in pieces:
@@ -117,9 +127,9 @@ async def _get(download: Download, mode: str, tree: Path, limits: ArtifactConfig
         raise ArtifactError(
             f"its {expected.algorithm} checksum is {digest.hexdigest()}, not {expected.digits}"
         )
-    if ending:
-        name = name.removesuffix(f".{ending}")
-        await in_thread(lambda check: unpack(path, ending, name, Confined(tree), limits, check))
+    if extension:
+        name = name.removesuffix(f".{extension}")
+        await in_thread(lambda check: unpack(path, extension, name, Confined(tree), limits, check))
 
 
 async def _expected_checksum(download: Download) -> Checksum | None:
@@ -142,5 +152,5 @@ async def _expected_checksum(download: Download) -> Checksum | None:
     return find_checksum(text, download.source.file_name)
 
 
-def _origin(source: Source) -> tuple[str, str]:
+def _origin(source: ArtifactSource) -> tuple[str, str]:
     return urlsplit(source.url)[:2]

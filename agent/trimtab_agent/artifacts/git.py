@@ -1,4 +1,4 @@
-"""Clones with the host's git, which gets none of the agent's own keys or settings."""
+"""Git artifacts, cloned with the host's git but without the agent's own keys or settings."""
 
 import asyncio
 import base64
@@ -11,14 +11,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from trimtab_agent.artifacts.errors import ArtifactError
-from trimtab_agent.artifacts.source import Source
+from trimtab_agent.artifacts.source import ArtifactSource
 from trimtab_agent.confine import Confined
 
 _INHERITED = ("path", "http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir")
 # The password goes through the environment: a command line is public, and .git/config is kept.
-_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$LOGIN_NAME" "$LOGIN_PASSWORD"; }; f'
-# What git and ssh say when asking again would change nothing. They have no exit codes for it.
-_FINAL = (
+_CREDENTIAL_HELPER = (
+    '!f() { printf "username=%s\\npassword=%s\\n" "$LOGIN_NAME" "$LOGIN_PASSWORD"; }; f'
+)
+# Messages of git and ssh for failures that a retry cannot fix. Their exit codes do not tell.
+_PERMANENT_FAILURES = (
     "authentication failed",
     "could not read username",
     "host key verification failed",
@@ -32,9 +34,9 @@ _MESSAGE_BYTES = 2000
 
 
 async def clone(
-    source: Source, headers: Mapping[str, str], insecure: bool, tree: Path, max_bytes: int
+    source: ArtifactSource, headers: Mapping[str, str], insecure: bool, tree: Path, max_bytes: int
 ) -> None:
-    """Check a repository out as `tree`, whose parent is ours to write in."""
+    """Clone a repository into `tree`. Temporary files are written to the parent of `tree`."""
     ref, depth = source.options.get("ref", ""), source.options.get("depth", "0")
     if ref.startswith("-"):
         raise ArtifactError("the option ref cannot start with a dash")
@@ -52,18 +54,18 @@ async def clone(
     hidden = [*(source.login or ()), *headers.values()]
     for step in steps:
         if failure := await _run(step, tree, environment, max_bytes):
-            retryable = step[0] != "checkout" and not _is_final(failure)
+            retryable = step[0] != "checkout" and not _is_permanent(failure)
             for secret in filter(None, hidden):
                 failure = failure.replace(secret, "***")
             raise ArtifactError(f"git {step[0]} failed: {failure}", retryable=retryable)
 
 
-def _is_final(failure: str) -> bool:
-    return "remote ref" in failure or any(words in failure.lower() for words in _FINAL)
+def _is_permanent(failure: str) -> bool:
+    return "remote ref" in failure or any(words in failure.lower() for words in _PERMANENT_FAILURES)
 
 
 def _environment(
-    source: Source, headers: Mapping[str, str], insecure: bool, home: Path
+    source: ArtifactSource, headers: Mapping[str, str], insecure: bool, home: Path
 ) -> dict[str, str]:
     environment = {k: v for k, v in os.environ.items() if k.lower() in _INHERITED}
     environment |= {
@@ -78,7 +80,10 @@ def _environment(
         origin = "{0.scheme}://{0.netloc}".format(urlsplit(source.url))
         settings += [(f"http.{origin}.extraHeader", f"{k}: {v}") for k, v in headers.items()]
         if source.login:
-            settings += [("credential.helper", ""), (f"credential.{origin}.helper", _HELPER)]
+            settings += [
+                ("credential.helper", ""),
+                (f"credential.{origin}.helper", _CREDENTIAL_HELPER),
+            ]
             environment["LOGIN_NAME"], environment["LOGIN_PASSWORD"] = source.login
     for number, (key, value) in enumerate(settings):
         environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
@@ -87,7 +92,7 @@ def _environment(
     return environment | {"GIT_CONFIG_COUNT": str(len(settings))}
 
 
-def _ssh_command(source: Source, insecure: bool, home: Path) -> str:
+def _ssh_command(source: ArtifactSource, insecure: bool, home: Path) -> str:
     options = ["BatchMode=yes", "IdentitiesOnly=yes", "IdentityAgent=none", "UpdateHostKeys=no"]
     if insecure:
         options += ["StrictHostKeyChecking=no", f"UserKnownHostsFile={os.devnull}"]
@@ -104,7 +109,7 @@ def _ssh_command(source: Source, insecure: bool, home: Path) -> str:
 
 
 async def _run(step: list[str], tree: Path, environment: dict[str, str], max_bytes: int) -> str:
-    """Run git, watching what it writes. Returns what it said if it failed."""
+    """Run git and enforce the size limit. Returns its error output, or "" if it succeeded."""
     try:
         process = await asyncio.create_subprocess_exec(
             "git",
@@ -120,30 +125,30 @@ async def _run(step: list[str], tree: Path, environment: dict[str, str], max_byt
         raise ArtifactError("git is not installed on this node") from None
     except ValueError:
         raise ArtifactError("the source holds a NUL character") from None
-    said = asyncio.create_task(_last_words(process))
+    stderr = asyncio.create_task(_stderr_tail(process))
     try:
         while True:
-            ended, _ = await asyncio.wait([said], timeout=1)
+            ended, _ = await asyncio.wait([stderr], timeout=1)
             if 0 < max_bytes < await asyncio.to_thread(_size, tree):
                 raise ArtifactError(
                     f"the clone is larger than {max_bytes} bytes (decompression_size_limit)"
                 )
             if ended:
-                return (said.result() or "it gave no reason") if process.returncode else ""
+                return (stderr.result() or "it gave no reason") if process.returncode else ""
     finally:
-        if not said.done():
+        if not stderr.done():
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            await said
+            await stderr
 
 
-async def _last_words(process: asyncio.subprocess.Process) -> str:
+async def _stderr_tail(process: asyncio.subprocess.Process) -> str:
     assert process.stderr
-    said = b""
+    stderr = b""
     while more := await process.stderr.read(_MESSAGE_BYTES):
-        said = (said + more)[-_MESSAGE_BYTES:]
+        stderr = (stderr + more)[-_MESSAGE_BYTES:]
     await process.wait()
-    return " ".join(said.decode(errors="replace").split())
+    return " ".join(stderr.decode(errors="replace").split())
 
 
 def _size(tree: Path) -> int:

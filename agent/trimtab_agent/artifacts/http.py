@@ -10,7 +10,7 @@ import aiohttp
 from yarl import URL
 
 from trimtab_agent.artifacts.errors import ArtifactError
-from trimtab_agent.artifacts.source import Source
+from trimtab_agent.artifacts.source import ArtifactSource
 from trimtab_shared import __version__
 
 _CONNECT_SECONDS = 30
@@ -19,7 +19,7 @@ _WORTH_RETRYING = (408, 425, 429)
 
 @dataclass(frozen=True)
 class Download:
-    source: Source
+    source: ArtifactSource
     headers: Mapping[str, str] = field(repr=False)
     insecure: bool
     max_bytes: int  # 0 for no limit
@@ -27,7 +27,10 @@ class Download:
 
     @asynccontextmanager
     async def pieces(self) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The body. aiohttp's own messages repeat the URL's query, so none is passed on."""
+        """Yield the body in chunks. Raises `ArtifactError`.
+
+        aiohttp's own error messages are not passed on, since the URL's query may hold a secret.
+        """
         url = URL(self.source.url + "?" * bool(self.source.query) + self.source.query, encoded=True)
         timeout = aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS)
         try:
@@ -51,7 +54,7 @@ class Download:
             cause = f"cannot connect to {error.host}:{error.port}: {error.os_error.strerror}"
             raise ArtifactError(cause, retryable=True) from None
         except aiohttp.TooManyRedirects:
-            raise ArtifactError("the server redirects without end") from None
+            raise ArtifactError("the server redirects too many times") from None
         except aiohttp.RedirectClientError:
             raise ArtifactError("the server redirects to something other than http(s)") from None
         except ValueError:
@@ -81,7 +84,10 @@ class Download:
 
 
 def _proxy(url: URL) -> str | None:
-    """The agent's proxy. aiohttp's `trust_env` would also lend every job the agent's ~/.netrc."""
+    """Return the proxy for `url` from the agent's environment.
+
+    aiohttp's `trust_env` is not used: it would give every job the agent's ~/.netrc too.
+    """
     if url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host or ""):
         return None
     return urllib.request.getproxies().get(url.scheme)

@@ -1,4 +1,4 @@
-"""The last step: what was fetched moves from the staging directory to its destination."""
+"""Moving a fetched artifact from the staging directory to its destination."""
 
 import errno
 import fnmatch
@@ -9,20 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from trimtab_agent.artifacts.errors import ArtifactError
-from trimtab_agent.confine import Confined, Forbidden, Owner
+from trimtab_agent.confine import Confined, ForbiddenPath, Owner
 from trimtab_agent.files.threads import Checkpoint
 
 
 @dataclass(frozen=True)
-class Destination:
+class ArtifactDestination:
     files: Confined
     path: str
     is_file: bool  # the path names the file itself, not a directory to fill
     owner: Owner | None
 
 
-def install(tree: Path, subdirectory: str, to: Destination, checkpoint: Checkpoint) -> None:
-    """Move `tree`, or the part of it that `subdirectory` matches, among what is already there."""
+def install(tree: Path, subdirectory: str, to: ArtifactDestination, checkpoint: Checkpoint) -> None:
+    """Move `tree`, or the part that `subdirectory` matches, and merge it with existing files."""
     chosen = _choose(tree, subdirectory)
     if chosen.is_dir():
         staged = Confined(chosen)
@@ -49,7 +49,7 @@ def install(tree: Path, subdirectory: str, to: Destination, checkpoint: Checkpoi
 
 
 def _choose(tree: Path, pattern: str) -> Path:
-    """The one path that a `//subdirectory` names. It may hold wildcards, but passes no link."""
+    """Return the one path that a `//subdirectory` pattern matches. Symbolic links never match."""
     matches = [tree]
     for part in PurePosixPath(pattern).parts:
         matches = [
@@ -66,18 +66,21 @@ def _choose(tree: Path, pattern: str) -> Path:
 
 
 def _inner_link(staged: Confined, path: str) -> str:
-    """A link's target. Docker follows links when it mounts, so none may lead out."""
+    """Return a symbolic link's target, or raise `ForbiddenPath` if it leaves the artifact.
+
+    Docker follows symbolic links when it mounts a path, so such a link would expose the host.
+    """
     target = staged.read_link(path)
     names = PurePosixPath(target).parts
     climbs = names.count("..")
     # A ".." after another name could climb from wherever a second link leads.
     climbs_first = ".." not in names[climbs:]
     if target.startswith("/") or climbs > path.count("/") or not climbs_first:
-        raise Forbidden(path, "a symbolic link leads out of the artifact")
+        raise ForbiddenPath(path, "a symbolic link leads out of the artifact")
     return target
 
 
-def _move_file(staged: Confined, path: str, to: Destination, new_path: str) -> None:
+def _move_file(staged: Confined, path: str, to: ArtifactDestination, new_path: str) -> None:
     with (
         staged.locate(path) as old,
         to.files.locate(new_path, parents=True, owner=to.owner) as new,

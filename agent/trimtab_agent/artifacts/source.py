@@ -1,4 +1,4 @@
-"""What an artifact's `source` and `options` mean."""
+"""Parsing of an artifact's `source` and `options`."""
 
 import re
 from collections.abc import Mapping
@@ -12,14 +12,14 @@ from trimtab_agent.artifacts.errors import ArtifactError
 Getter = Literal["http", "git"]
 
 _SCHEMES = {"http": ("http", "https"), "git": ("http", "https", "ssh", "git")}
-# These are for us. Any other option is part of an HTTP request's query.
+# The options that the agent interprets. Any other option is added to an HTTP request's query.
 _OPTIONS = {"http": ("archive", "checksum", "filename"), "git": ("depth", "ref", "sshkey")}
 _FORGES = ("github.com/", "gitlab.com/", "bitbucket.org/")
 _SCP_STYLE = re.compile(r"(\w[\w.-]*)@(\w[\w.-]*):(.*)")
 
 
 @dataclass(frozen=True)
-class Source:
+class ArtifactSource:
     getter: Getter
     url: str  # with neither password nor query, so it may be shown
     subdirectory: str = ""
@@ -32,8 +32,8 @@ class Source:
         return unquote(urlsplit(self.url).path).rpartition("/")[2]
 
 
-def parse_source(written: str, options: Mapping[str, str]) -> Source:
-    """Raises `ArtifactError`, which never repeats the source: it may hold a password anywhere."""
+def parse_source(written: str, options: Mapping[str, str]) -> ArtifactSource:
+    """Parse a source. Raises `ArtifactError`, without quoting the source: it may hold a secret."""
     forced = ""
     written = written.strip()
     if prefix := re.match(r"([a-z0-9]+)::", written):
@@ -54,7 +54,7 @@ def parse_source(written: str, options: Mapping[str, str]) -> Source:
     ours, query = _split_options(query, options, _OPTIONS[getter])
     if getter == "git" and query:
         raise ArtifactError("a git source takes only the options ref, depth and sshkey")
-    return Source(getter, url, subdirectory.strip("/"), query, login, ours)
+    return ArtifactSource(getter, url, subdirectory.strip("/"), query, login, ours)
 
 
 def _getter(name: str, scheme: str) -> Getter:
@@ -104,7 +104,7 @@ def _split_login(address: str) -> tuple[str, str, tuple[str, str] | None]:
 def _split_options(
     query: str, options: Mapping[str, str], known: tuple[str, ...]
 ) -> tuple[dict[str, str], str]:
-    """Our options, and the rest of the query: as it was written, since it may be signed."""
+    """Separate the `known` options from the query. The rest stays as written: it may be signed."""
     ours, rest = {}, []
     for pair in filter(None, query.partition("#")[0].split("&")):
         name, _, value = pair.partition("=")

@@ -1,4 +1,4 @@
-"""An allocation's files as others get them: its logs, its directory and its disk."""
+"""Access to an allocation's files: reading its logs and directory, and moving its disk."""
 
 from trimtab_agent.files.disk import export_disk, import_disk, take_over_disk
 from trimtab_agent.files.serving import serve

@@ -1,4 +1,4 @@
-"""Sticky and migrating disks: `alloc/data` and each task's `local`, handed to a successor."""
+"""Moving an ephemeral disk (`alloc/data` and each task's `local`) to a replacement allocation."""
 
 import asyncio
 import concurrent.futures
@@ -21,7 +21,7 @@ _STAGING = ".incoming"
 async def export_disk(alloc_dir: Path, stream: Stream) -> None:
     """Send an ended allocation's disk as the pieces of a tar archive, or raise `StreamError`."""
     try:
-        with closing(_gathered(_archive(Confined(alloc_dir)))) as pieces:
+        with closing(_coalesced(_archive(Confined(alloc_dir)))) as pieces:
             while piece := await in_thread(lambda _: next(pieces, b"")):
                 await stream.write(piece)
     except OSError as error:
@@ -47,7 +47,7 @@ async def import_disk(alloc_dir: Path, stream: Stream) -> None:
                 checkpoint()
                 put(entry, staged, lambda _: checkpoint())
             while source.read(CHUNK_BYTES):
-                pass  # only the stream's end says that the sender met no error
+                pass  # read to the end, where an error on the sender's side is raised
             _move_disk(staged, files)
         except tarfile.TarError as error:
             raise StreamError(502, f"the disk arrived damaged: {error}") from error
@@ -66,7 +66,7 @@ async def take_over_disk(old_alloc_dir: Path, alloc_dir: Path) -> None:
 
 
 def _disk(files: Confined) -> dict[str, os.stat_result]:
-    """The directories that make up the disk. One that a task replaced with a link is not one."""
+    """Return the disk's directories, except any that a task has replaced with a symbolic link."""
     found = {}
     for name in files.entries("."):
         path = "alloc/data" if name == "alloc" else f"{name}/local"
@@ -119,8 +119,8 @@ def _member(files: Confined, path: str, status: os.stat_result) -> Iterator[byte
         yield bytes(-header.size % tarfile.BLOCKSIZE)
 
 
-def _gathered(pieces: Iterator[bytes]) -> Generator[bytes]:
-    """Fewer and larger pieces, so that small files do not cost a message each."""
+def _coalesced(pieces: Iterator[bytes]) -> Generator[bytes]:
+    """Join pieces into larger ones, so that small files do not take a message each."""
     gathered = bytearray()
     for piece in pieces:
         gathered += piece
@@ -131,7 +131,7 @@ def _gathered(pieces: Iterator[bytes]) -> Generator[bytes]:
 
 
 class _StreamReader:
-    """A stream's bytes, for a thread that may block."""
+    """A blocking reader of a stream's bytes, for use in a worker thread."""
 
     def __init__(
         self, stream: Stream, loop: asyncio.AbstractEventLoop, checkpoint: Checkpoint

@@ -1,4 +1,4 @@
-"""The members of an archive, and how they are put on disk without trusting them."""
+"""Reading the entries of an untrusted archive, and writing them to disk safely."""
 
 import errno
 import io
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import IO, Literal
 
-from trimtab_agent.confine import Confined, Forbidden, Owner
+from trimtab_agent.confine import Confined, ForbiddenPath, Owner
 
 CHUNK_BYTES = 256 << 10
 _HEADER_BYTES = 1 << 20  # tarfile keeps a header in memory, however long it claims to be
@@ -26,29 +26,32 @@ class Entry:
     owner: Owner | None = None
     modified: float | None = None
     target: str = ""  # of a link
-    read: Read = lambda _: b""  # a file's content, until the next entry is taken
+    read: Read = lambda _: b""  # a file's content; valid until the next entry is read
 
 
-class _Rationed(io.RawIOBase):
+class _LimitedReader(io.RawIOBase):
+    """Raises when more than `budget` bytes are read, which limits the size of a tar header."""
+
     def __init__(self, read: Read) -> None:
         self._read = read
-        self.ration = _HEADER_BYTES
+        self.budget = _HEADER_BYTES
 
     def read(self, size: int = -1) -> bytes:
         data = self._read(size)
-        self.ration -= len(data)
-        if self.ration < 0:
+        self.budget -= len(data)
+        if self.budget < 0:
             raise tarfile.ReadError("a header is too long")
         return data
 
 
 def tar_entries(read: Read) -> Iterator[Entry]:
     """Read an uncompressed tar archive in one pass. Devices and FIFOs are left out."""
-    source = _Rationed(read)
+    source = _LimitedReader(read)
     with tarfile.open(fileobj=source, mode="r|") as archive:
         while member := archive.next():
-            archive.members.clear()  # type: ignore[attr-defined]  # or it remembers them all
-            source.ration = _HEADER_BYTES + (member.size if member.isfile() else 0)
+            # tarfile would otherwise keep every member in memory.
+            archive.members.clear()  # type: ignore[attr-defined]
+            source.budget = _HEADER_BYTES + (member.size if member.isfile() else 0)
             facts = (member.mode, (member.uid, member.gid), member.mtime, member.linkname)
             if member.isdir():
                 yield Entry(member.name, "directory", *facts)
@@ -63,7 +66,7 @@ def tar_entries(read: Read) -> Iterator[Entry]:
 def put(entry: Entry, files: Confined, on_data: Callable[[int], None]) -> None:
     """Create an entry. `on_data` is told the size of each piece before it is written."""
     if entry.path.startswith("/") or ".." in PurePosixPath(entry.path).parts:
-        raise Forbidden(entry.path, "the entry's name leads out of the archive")
+        raise ForbiddenPath(entry.path, "the entry's name leads out of the archive")
     try:
         match entry.kind:
             case "directory":

@@ -33,7 +33,7 @@ async def serve(
 ) -> None:
     """Answer one request, or raise `StreamError`.
 
-    `task_ended` says that a task will write no more logs, which is when following them ends.
+    `task_ended` returns whether a task will write no more logs. Following its logs ends then.
     """
     files = Confined(alloc_dir, _is_private)
     try:
@@ -59,7 +59,7 @@ def _is_private(names: Names) -> bool:
 
 
 def _printable(name: str) -> str:
-    """A file's name need not be UTF-8, but what crosses the link must be."""
+    """Replace the bytes of a file name that are not UTF-8, since the link carries only UTF-8."""
     return os.fsencode(name).decode(errors="replace")
 
 
@@ -88,7 +88,7 @@ def _stat(files: Confined, path: str) -> FileInfo:
 
 
 def _content_type(start: bytes) -> str:
-    """Text or not. It is never a type that a browser would run."""
+    """Classify a file as plain text or binary, never as a type that a browser would execute."""
     with suppress(UnicodeDecodeError):
         if "\0" not in codecs.getincrementaldecoder("utf-8")().decode(start):
             return "text/plain; charset=utf-8"
@@ -96,7 +96,7 @@ def _content_type(start: bytes) -> str:
 
 
 async def _send_rest(file: BinaryIO, name: str, stream: Stream, limit: int) -> int:
-    """Send up to `limit` bytes from the file's position, and say how many there were."""
+    """Send up to `limit` bytes from the file's position, and return how many were sent."""
     sent = 0
     while sent < limit:
         data = await asyncio.to_thread(file.read, min(CHUNK_BYTES, limit - sent))
@@ -108,7 +108,7 @@ async def _send_rest(file: BinaryIO, name: str, stream: Stream, limit: int) -> i
 
 
 def _unread(file: BinaryIO) -> int:
-    """How much lies ahead. A file that was cut short is read again from its start."""
+    """Return the number of unread bytes. A truncated file is rewound to its start."""
     size = os.fstat(file.fileno()).st_size
     if size < file.tell():
         file.seek(0)
@@ -132,7 +132,7 @@ async def _send_file(request: ReadFile, files: Confined, stream: Stream) -> None
                 continue
             try:
                 if not os.path.samestat(files.stat(request.path), os.fstat(file.fileno())):
-                    file.close()  # replaced, as a template's output is
+                    file.close()  # it was replaced, for example by a template
                     file = files.open(request.path)
             except FileNotFoundError:
                 return
@@ -165,8 +165,8 @@ async def _send_logs(
     number, position = _log_start(request, sizes)
     await stream.write(FileChunk(f"{LOG_DIRECTORY}/{prefix}{number}", position, b""))
     while True:
-        # Ask before looking, so that whatever was written before the end is in the listing. In the
-        # same way, a file is complete once the listing shows a later one.
+        # Check for the task's end before listing the files, so that the listing has all its output.
+        # Likewise, a file is complete once the listing shows a later one.
         last_pass = not request.follow or task_ended(request.task)
         sizes = await asyncio.to_thread(log_sizes, files, prefix)
         for later in (n for n in sizes if n >= number):

@@ -1,4 +1,4 @@
-"""Long work on files, off the event loop, that stops when its caller is cancelled."""
+"""Slow file operations in a worker thread, which stop when their caller is cancelled."""
 
 import asyncio
 import threading
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# The work calls this often. It raises once the work is no longer wanted.
+# The worker calls this regularly. It raises once the caller has been cancelled.
 Checkpoint = Callable[[], None]
 
 

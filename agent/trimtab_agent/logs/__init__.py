@@ -1,1 +1,1 @@
-"""Tasks' output on its way into `alloc/logs`."""
+"""Collection of tasks' output into `alloc/logs`."""

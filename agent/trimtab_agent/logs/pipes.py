@@ -16,17 +16,19 @@ from trimtab_agent.logs.rotation import RotatingLog
 from trimtab_shared.model.task import LogConfig
 
 KINDS = ("stdout", "stderr")
-# Room for the moment in which the agent and its stand-in change places.
+# Large enough to buffer output while the agent and the log drainer take over from each other.
 PIPE_BYTES = 256 << 10
 _DESTINATION = "destination.json"
 
 
-class Destination(msgspec.Struct, frozen=True):
+class LogDestination(msgspec.Struct, frozen=True):
+    """Where a run's output goes. It is stored beside the pipes: field names must not change."""
+
     task_dir: str
     config: LogConfig
 
 
-def make_pipes(directory: Path, destination: Destination) -> None:
+def make_pipes(directory: Path, destination: LogDestination) -> None:
     (directory / _DESTINATION).write_bytes(msgspec.json.encode(destination))
     for kind in KINDS:
         os.mkfifo(directory / kind, 0o600)
@@ -34,12 +36,12 @@ def make_pipes(directory: Path, destination: Destination) -> None:
 
 def open_for_task(pipe: Path) -> int:
     descriptor = os.open(pipe, os.O_RDWR)
-    with suppress(AttributeError, OSError):  # not Linux, or this user's pipes have had their share
+    with suppress(OSError):  # the user's pipe quota is used up
         fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     return descriptor
 
 
-class Pump:
+class LogCopier:
     """Copies one pipe into its log, for as long as the pipe has a writer."""
 
     def __init__(self, pipe: Path, log: RotatingLog) -> None:
@@ -51,7 +53,7 @@ class Pump:
         self._copy()  # a pipe that has no writer left never turns readable
 
     def close(self) -> None:
-        """What the pipe holds now is copied first."""
+        """Copy what is in the pipe now, then close the pipe and the log."""
         if not self.closed.is_set():
             self._copy()
             self._close()
@@ -71,8 +73,8 @@ class Pump:
             self.closed.set()
 
 
-def start_pumps(directory: Path) -> list[Pump]:
-    """Raises `OSError` or `msgspec.DecodeError`."""
-    to = msgspec.json.decode((directory / _DESTINATION).read_bytes(), type=Destination)
+def start_copiers(directory: Path) -> list[LogCopier]:
+    """Start copying a run's pipes to its logs. Raises `OSError` or `msgspec.DecodeError`."""
+    to = msgspec.json.decode((directory / _DESTINATION).read_bytes(), type=LogDestination)
     logs = {kind: RotatingLog(Path(to.task_dir), kind, to.config) for kind in KINDS}
-    return [Pump(directory / kind, log) for kind, log in logs.items()]
+    return [LogCopier(directory / kind, log) for kind, log in logs.items()]

@@ -1,4 +1,4 @@
-"""One stream of a task's output, as numbered files of which the oldest are deleted."""
+"""Log rotation: a task's stdout or stderr as numbered files, of which the oldest are deleted."""
 
 import logging
 import stat
@@ -17,7 +17,7 @@ _LINE_SLACK_BYTES = 16 << 10
 
 
 class RotatingLog:
-    """Carries on where an earlier run or agent left off. `kind` is "stdout" or "stderr"."""
+    """Appends to the files of any earlier run or agent. `kind` is "stdout" or "stderr"."""
 
     def __init__(self, task_dir: Path, kind: str, config: LogConfig) -> None:
         self._files = Confined(task_dir.parent)
@@ -25,15 +25,15 @@ class RotatingLog:
         self._config = config
         self._limit = max(config.max_file_size_mb, 1) << 20
         self._file: BinaryIO | None = None
-        self._room = 0
+        self._bytes_left = 0
         self._failing = False
 
     def open(self) -> None:
-        """Make the file before there is any output, for those who tail it."""
+        """Create the file before there is any output, so that it can already be tailed."""
         self.write(b"")
 
     def write(self, data: bytes) -> None:
-        """What cannot be written is dropped: a full disk must not stop the task."""
+        """Append output. On an error it is dropped, since a full disk must not stop the task."""
         if self._config.disabled:
             return
         try:
@@ -54,11 +54,13 @@ class RotatingLog:
     def _write(self, data: bytes) -> None:
         file = self._file or self._open(fresh=False)
         while data:
-            if self._room <= 0:
+            if self._bytes_left <= 0:
                 file = self._open(fresh=True)
-            line_end = data.find(b"\n", max(self._room - _LINE_SLACK_BYTES, 0), self._room) + 1
-            written = file.write(data[: line_end or self._room])
-            self._room = 0 if line_end and written == line_end else self._room - written
+            line_end = (
+                data.find(b"\n", max(self._bytes_left - _LINE_SLACK_BYTES, 0), self._bytes_left) + 1
+            )
+            written = file.write(data[: line_end or self._bytes_left])
+            self._bytes_left = 0 if line_end and written == line_end else self._bytes_left - written
             data = data[written:]
 
     def _open(self, *, fresh: bool) -> BinaryIO:
@@ -70,7 +72,7 @@ class RotatingLog:
             if old <= number - max(self._config.max_files, 1):
                 self._files.remove(f"{LOG_DIRECTORY}/{self._prefix}{old}")
         self._file = self._files.append(f"{LOG_DIRECTORY}/{self._prefix}{number}")
-        self._room = self._limit - sizes.get(number, 0)
+        self._bytes_left = self._limit - sizes.get(number, 0)
         return self._file
 
 

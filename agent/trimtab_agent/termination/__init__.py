@@ -1,1 +1,1 @@
-"""Emptying a node whose host is going away: on a cloud's notice, or when the agent shuts down."""
+"""Draining a node before its host goes away: on a cloud's termination notice, or at shutdown."""

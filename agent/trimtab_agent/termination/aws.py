@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 TOKEN_SECONDS = 21_600
 SPOT_SECONDS = 120
-# The hook's wait begins only when the load balancer has let the instance go, up to an hour later.
+# The hook starts only after the load balancer has deregistered the instance: up to an hour later.
 COMPLETING_SECONDS = 3_900
 
 
@@ -42,7 +42,7 @@ class Aws:
         self._settings = settings
         self._token = ""
         if find_spec("boto3") is None:
-            log.warning("lifecycle hooks will be neither held nor completed: %s", NEEDS_BOTO3)
+            log.warning("lifecycle hooks will be neither extended nor completed: %s", NEEDS_BOTO3)
 
     async def instance_id(self) -> str:
         return await self._read("instance-id")
@@ -52,13 +52,13 @@ class Aws:
         state = await self._find("autoscaling/target-lifecycle-state")
         # An instance on its way to a warm pool passes the same hook, and must run no work there.
         if state == "Terminated" or state.startswith("Warmed:"):
-            notices.append(Notice("group", f"its group moves it to {state}", holds_host=True))
+            notices.append(Notice("group", f"its group moves it to {state}", awaits_approval=True))
         if text := await self._find("spot/instance-action"):
             notices.append(Notice("spot", "a spot interruption", _spot_seconds(text)))
         return notices
 
-    async def hold(
-        self, notice: Notice, emptied: asyncio.Event, hurry: Callable[[float], None]
+    async def delay_termination(
+        self, notice: Notice, drained: asyncio.Event, limit_time: Callable[[float], None]
     ) -> None:
         began = time.monotonic()
         try:
@@ -68,8 +68,8 @@ class Aws:
         except LookupError as error:
             log.warning("no lifecycle hook holds this instance: %s", error)
             return
-        hurry(hook.longest - (time.monotonic() - began))
-        while not emptied.is_set():
+        limit_time(hook.longest - (time.monotonic() - began))
+        while not drained.is_set():
             try:
                 await asyncio.to_thread(api.heartbeat, action)
             except NotWaiting:
@@ -77,9 +77,9 @@ class Aws:
             except AwsError as error:
                 log.warning("cannot keep hook %s alive: %s", hook.name, error)
                 if error.code == "AccessDenied":
-                    hurry(hook.timeout - (time.monotonic() - began))
+                    limit_time(hook.timeout - (time.monotonic() - began))
             with suppress(TimeoutError):
-                await asyncio.wait_for(emptied.wait(), hook.timeout / 4)
+                await asyncio.wait_for(drained.wait(), hook.timeout / 4)
         completing = _retrying(f"complete hook {hook.name}", min(hook.timeout / 4, 30))
         await completing(asyncio.to_thread, api.complete, action)
         log.info("completed the lifecycle hook %s", hook.name)
@@ -94,7 +94,7 @@ class Aws:
         return api, Action(group, hook.name, instance), hook
 
     async def _find(self, name: str) -> str:
-        """Empty if there is no such item."""
+        """Read a metadata item, or return "" if it does not exist."""
         try:
             return await self._read(name)
         except CloudError as error:
@@ -120,7 +120,7 @@ class Aws:
 
 
 def _spot_seconds(text: str) -> float:
-    """A notice that cannot be read is still a notice."""
+    """Return the seconds until a spot interruption, or the usual time if the text is unreadable."""
     try:
         return msgspec.json.decode(text, type=_SpotAction).time.timestamp() - time.time()
     except msgspec.DecodeError:
@@ -133,18 +133,18 @@ def _choose_hook(api: AutoScaling, group: str, name: str) -> Hook:
     except AwsError:
         if not name:
             raise
-        # We may not read its limits, so take the tightest that a hook can have.
+        # The hook's timeouts cannot be read, so assume the shortest that AWS allows.
         return Hook(name, SHORTEST_HOOK_SECONDS, 100 * SHORTEST_HOOK_SECONDS)
     if len(hooks) > 1:
         names = ", ".join(hook.name for hook in hooks)
-        raise LookupError(f"group {group} has several ({names}): set hook_name to ours")
+        raise LookupError(f"group {group} has several hooks ({names}): choose one with hook_name")
     if not hooks:
         raise LookupError(f"group {group} has no termination hook {name}".strip())
     return hooks[0]
 
 
 def _retrying(what: str, longest_pause: float) -> tenacity.AsyncRetrying:
-    def complain(attempt: tenacity.RetryCallState) -> None:
+    def log_failure(attempt: tenacity.RetryCallState) -> None:
         assert attempt.outcome is not None
         level = logging.WARNING if attempt.attempt_number == 1 else logging.DEBUG
         log.log(level, "cannot %s, and will keep trying: %s", what, attempt.outcome.exception())
@@ -153,6 +153,6 @@ def _retrying(what: str, longest_pause: float) -> tenacity.AsyncRetrying:
         retry=tenacity.retry_if_exception_type((AwsError, CloudError)),
         wait=tenacity.wait_random_exponential(0.5, longest_pause),
         stop=tenacity.stop_after_delay(COMPLETING_SECONDS),
-        before_sleep=complain,
+        before_sleep=log_failure,
         reraise=True,
     )

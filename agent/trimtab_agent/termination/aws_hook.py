@@ -16,11 +16,11 @@ class AwsError(Exception):
 
 
 class NotWaiting(AwsError):
-    """The instance does not wait on the hook: not yet, or no longer."""
+    """The instance has no active lifecycle action for the hook: not yet, or no longer."""
 
 
 class Action(NamedTuple):
-    """One instance's wait on one hook."""
+    """A lifecycle action: one instance that is waiting on one hook."""
 
     group: str
     hook: str
@@ -36,12 +36,12 @@ class Action(NamedTuple):
 
 class Hook(NamedTuple):
     name: str
-    timeout: float  # between heartbeats
-    longest: float  # however many there are
+    timeout: float  # seconds allowed between heartbeats
+    longest: float  # seconds allowed in total, even with heartbeats
 
 
 def client(service: str, region: str | None, metadata_url: str | None = None) -> Any:
-    """Credentials and endpoints come from where boto3 always looks for them."""
+    """Create a boto3 client with boto3's usual credentials and endpoints. Raises `AwsError`."""
     try:
         import botocore.session
         from boto3 import Session
@@ -51,7 +51,7 @@ def client(service: str, region: str | None, metadata_url: str | None = None) ->
     core = botocore.session.get_session()
     if metadata_url:
         core.set_config_variable("ec2_metadata_service_endpoint", metadata_url)
-    # Callers try again themselves, and must get to do so before a hook times out.
+    # Short timeouts and few attempts: callers retry, and must do so before the hook times out.
     config = Config(
         connect_timeout=3,
         read_timeout=30 if service == "sqs" else 5,
@@ -83,7 +83,7 @@ class AutoScaling:
         self._client = client("autoscaling", region, metadata_url)
 
     def group_of(self, instance: str) -> str:
-        """Empty if it is in none."""
+        """Return the name of the instance's Auto Scaling group, or "" if it is in none."""
         with aws_errors():
             found = self._client.describe_auto_scaling_instances(InstanceIds=[instance])
         return next((one["AutoScalingGroupName"] for one in found["AutoScalingInstances"]), "")

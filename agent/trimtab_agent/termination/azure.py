@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _EVENTS = "/metadata/scheduledevents?api-version=2020-07-01"
 _NAME = "/metadata/instance/compute/name?api-version=2021-02-01&format=text"
 _HEADERS = {"Metadata": "true"}
-# A freeze is a pause of seconds, which tasks outlive.
+# Freeze is left out: it pauses the machine for seconds, and tasks survive it.
 _ENDS_TASKS = ("Preempt", "Terminate", "Reboot", "Redeploy")
 # The first request turns the service on, which can take two minutes.
 _ANSWER_SECONDS = 130
@@ -57,22 +57,22 @@ class Azure:
                 event.event_id,
                 f"scheduled event {event.event_type}",
                 _seconds_until(event.not_before),
-                # Our approval would start it on the other machines too, drained or not.
-                holds_host=len(event.resources) == 1,
+                # Approving a shared event would start it on other machines too, drained or not.
+                awaits_approval=len(event.resources) == 1,
             )
             for event in events
             if event.event_type in _ENDS_TASKS and name in map(str.lower, event.resources)
         ]
 
-    async def hold(
-        self, notice: Notice, emptied: asyncio.Event, hurry: Callable[[float], None]
+    async def delay_termination(
+        self, notice: Notice, drained: asyncio.Event, limit_time: Callable[[float], None]
     ) -> None:
-        await emptied.wait()
+        await drained.wait()
         approval = {"StartRequests": [{"EventId": notice.id}]}
         try:
             await self._metadata.call("POST", _EVENTS, _HEADERS, approval)
         except CloudError as error:
-            log.warning("the event is not approved, so it starts at its own time: %s", error)
+            log.warning("cannot approve the event, so it will start as scheduled: %s", error)
 
 
 def _seconds_until(date: str) -> float:

@@ -1,4 +1,4 @@
-"""What the watch needs from a cloud, and the way to its metadata service."""
+"""The interface of a cloud provider, and a client for its metadata service."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ MAX_REPLY_BYTES = 1 << 20
 
 
 class CloudError(Exception):
-    """The cloud gave no answer that can be used. That says nothing about a notice."""
+    """The cloud gave no usable answer, so it is unknown whether there is a termination notice."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -20,23 +20,28 @@ class CloudError(Exception):
 
 
 class Notice(NamedTuple):
-    id: str  # the same for as long as the notice stands
+    """A cloud's announcement that this host will be stopped."""
+
+    id: str  # stays the same while the notice is active
     reason: str
-    seconds: float | None = None  # until the host goes, ready or not
-    holds_host: bool = False  # the cloud waits for our word
+    seconds: float | None = None  # until the host is stopped, drained or not
+    awaits_approval: bool = False  # whether the cloud waits for the agent's approval
 
 
 class Cloud(Protocol):
-    """The first two raise `CloudError`."""
+    """A cloud provider. `instance_id` and `notices` raise `CloudError`."""
 
     async def instance_id(self) -> str: ...
 
     async def notices(self) -> list[Notice]: ...
 
-    async def hold(
-        self, notice: Notice, emptied: asyncio.Event, hurry: Callable[[float], None]
+    async def delay_termination(
+        self, notice: Notice, drained: asyncio.Event, limit_time: Callable[[float], None]
     ) -> None:
-        """Keep the host until `emptied`, then let it go. `hurry` takes the seconds that remain."""
+        """Delay the termination until `drained` is set, then approve it.
+
+        If the delay turns out to be limited, call `limit_time` with the seconds that remain.
+        """
 
 
 class Metadata:

@@ -1,4 +1,4 @@
-"""The node's side of going away: having the server drain it, and doing without the server."""
+"""The requests with which a node has itself drained, becomes eligible again, or leaves."""
 
 import asyncio
 import logging
@@ -16,17 +16,17 @@ from trimtab_shared.model.base import SECOND
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
-# How long a shutdown waits for a server that is out of reach.
-SERVER_PATIENCE = 30 * SECOND
-GOODBYE_SECONDS = 5.0
+# How long a shutdown waits for an unreachable server.
+SERVER_TIMEOUT = 30 * SECOND
+LEAVE_TIMEOUT_SECONDS = 5.0
 _CANCELLED = 409
 
 
 class Deadline:
-    """A time on the event loop's clock, which can only come nearer."""
+    """A time on the event loop's clock, which can only be moved earlier."""
 
     def __init__(self, duration: int) -> None:
-        """As for a drain: 0 for none, negative for now."""
+        """`duration` is in nanoseconds, as for a drain: 0 for no deadline, negative for now."""
         self.at = _now() + duration / SECOND if duration else math.inf
         self.changes = Changes()
 
@@ -49,45 +49,53 @@ class Departure:
         self._supervisor = supervisor
 
     async def drain_on_notice(self, deadline: Deadline, reason: str) -> None:
-        """Until the server says that the drain is over. The host goes even if it is cancelled."""
+        """Request a drain, and return when the server reports that it has ended.
+
+        The request is repeated if it fails or an operator cancels the drain, since the host will be
+        stopped regardless. It is also repeated when the deadline moves.
+        """
         while True:
             await self._link.changes.until(lambda: self._link.up)
             at = deadline.at
             request = DrainSelf(deadline.for_drain, reason=reason, on_notice=True)
             try:
                 return await deadline.changes.unless(
-                    lambda: deadline.at < at,  # noqa: B023 (it is done with before the next round)
-                    self._tell(request),
+                    lambda: deadline.at < at,  # noqa: B023 (not used after this iteration)
+                    self._request(request),
                 )
             except Interrupted:
                 continue
             except StreamError as error:
-                log.warning("asking for the drain again: %s", error)
+                log.warning("the drain request failed, and will be retried: %s", error)
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def reopen(self) -> None:
+        """Accept allocations again, and tell the server that no termination notice is active."""
         self._supervisor.resume()
         while True:
             await self._link.changes.until(lambda: self._link.up)
             with suppress(StreamError):
-                return await self._tell(Reopen())
+                return await self._request(Reopen())
             await asyncio.sleep(RETRY_SECONDS)
 
     async def drain_for_shutdown(self, policy: DrainOnShutdown) -> bool:
-        """False if it did not end. The tasks then run on: nothing else would take their place."""
-        deadline, heard = Deadline(-1 if policy.force else policy.deadline), _now()
+        """Drain the node, and return whether the drain completed.
+
+        If it did not, the tasks are left running, since nothing would replace them.
+        """
+        deadline, last_contact = Deadline(-1 if policy.force else policy.deadline), _now()
         log.info("draining before the agent stops")
         while await self._link.changes.until(
-            lambda: self._link.up, max(0, SERVER_PATIENCE - int((_now() - heard) * SECOND))
+            lambda: self._link.up, max(0, SERVER_TIMEOUT - int((_now() - last_contact) * SECOND))
         ):
             asked, reason = _now(), "the agent is shutting down"
             request = DrainSelf(deadline.for_drain, policy.ignore_system_jobs, reason, True)
             try:
-                await self._tell(request)
+                await self._request(request)
             except StreamError as error:
-                log.warning("the drain broke off: %s", error)
-                heard = heard if _now() - asked < RETRY_SECONDS else _now()
-                if error.status == _CANCELLED or _now() - heard > SERVER_PATIENCE / SECOND:
+                log.warning("the drain was interrupted: %s", error)
+                last_contact = last_contact if _now() - asked < RETRY_SECONDS else _now()
+                if error.status == _CANCELLED or _now() - last_contact > SERVER_TIMEOUT / SECOND:
                     break
                 await asyncio.sleep(RETRY_SECONDS)
             else:
@@ -97,11 +105,11 @@ class Departure:
 
     async def leave(self) -> None:
         try:
-            await asyncio.wait_for(self._tell(Leave()), GOODBYE_SECONDS)
+            await asyncio.wait_for(self._request(Leave()), LEAVE_TIMEOUT_SECONDS)
         except (StreamError, TimeoutError) as error:
             log.warning("could not tell the server that the node leaves: %s", error)
 
-    async def _tell(self, request: Request) -> None:
+    async def _request(self, request: Request) -> None:
         with self._link.open(request) as stream:
             await stream.read(object)
 

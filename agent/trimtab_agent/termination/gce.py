@@ -1,4 +1,4 @@
-"""Compute Engine: preemption, and maintenance that stops the instance. Neither waits for us."""
+"""Compute Engine: preemption, and maintenance that stops the instance. Neither can be delayed."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,23 +16,26 @@ MAINTENANCE_SECONDS = 60  # at the least
 class Gce:
     def __init__(self, http: aiohttp.ClientSession, settings: TerminationWatch) -> None:
         self._metadata = Metadata(http, settings.metadata_url or "http://metadata.google.internal")
-        # A notice may be this old when it is seen. After a longer pause, the shutdown tells first.
-        self._late = min(settings.poll_interval / SECOND, 10)
+        # How old a notice may be when it is seen. With a longer poll interval, the host's shutdown
+        # comes first and triggers a poll.
+        self._poll_delay = min(settings.poll_interval / SECOND, 10)
 
     async def instance_id(self) -> str:
         return await self._read("id")
 
     async def notices(self) -> list[Notice]:
         if await self._read("preempted") == "TRUE":
-            return [Notice("preempted", "it is preempted", PREEMPTION_SECONDS - self._late)]
+            return [Notice("preempted", "it is preempted", PREEMPTION_SECONDS - self._poll_delay)]
         if await self._read("maintenance-event") == "TERMINATE_ON_HOST_MAINTENANCE":
-            return [Notice("maintenance", "host maintenance", MAINTENANCE_SECONDS - self._late)]
+            return [
+                Notice("maintenance", "host maintenance", MAINTENANCE_SECONDS - self._poll_delay)
+            ]
         return []
 
-    async def hold(
-        self, notice: Notice, emptied: asyncio.Event, hurry: Callable[[float], None]
+    async def delay_termination(
+        self, notice: Notice, drained: asyncio.Event, limit_time: Callable[[float], None]
     ) -> None:
-        """There is nothing to hold."""
+        """Do nothing: Compute Engine does not wait for approval."""
 
     async def _read(self, name: str) -> str:
         path = f"/computeMetadata/v1/instance/{name}"

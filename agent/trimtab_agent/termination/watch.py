@@ -1,4 +1,7 @@
-"""Following a cloud's notices. It is level-triggered, so it needs no memory over a restart."""
+"""Polls a cloud for termination notices, and drains the node when there is one.
+
+Each poll acts on the notices that are active now, so no state has to survive an agent's restart.
+"""
 
 import asyncio
 import logging
@@ -25,13 +28,13 @@ CLOUDS: dict[str, Callable[[aiohttp.ClientSession, TerminationWatch], Cloud]] = 
     "gce": Gce,
     "azure": Azure,
 }
-# The server forces the drain at its deadline. This much later we stop the tasks ourselves.
+# The server forces the drain at its deadline. This much later, the agent stops the tasks itself.
 GRACE_SECONDS = 2.0
-# How long a node with no tasks waits to tell the server that it is leaving.
+# How long a node with no tasks waits for the server, or for the cloud to accept its approval.
 IDLE_SECONDS = 10.0
-# Tasks that have not exited by now are on a broken engine, which must not keep the host for days.
+# Tasks that take longer to stop are on a broken engine, which must not keep the host for days.
 STOPPING_SECONDS = 900.0
-LAST_LOOK_SECONDS = 2.0
+FINAL_POLL_SECONDS = 2.0
 _TICK_SECONDS = 0.25
 _NO_NOTICE = ""
 
@@ -52,45 +55,47 @@ class TerminationWatcher:
         self._departure = Departure(link, supervisor)
         self._identified = identified
         self._known = False  # whether `identified` has been called
-        self._tasks: dict[str, asyncio.Task[None]] = {}  # by notice
-        self._let_go: dict[str, tuple[Notice, asyncio.Event]] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}  # by notice ID
+        self._active: dict[str, tuple[Notice, asyncio.Event]] = {}
         self._problem = ""
-        self._look_now = asyncio.Event()
-        self._looked = asyncio.Event()
+        self._poll_now = asyncio.Event()
+        self._polled = asyncio.Event()
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Poll until cancelled."""
         async with aiohttp.ClientSession() as http:
             cloud = CLOUDS[self._provider](http, self._settings)
             try:
                 while True:
-                    self._look_now.clear()
+                    self._poll_now.clear()
                     try:
-                        await self._look(cloud)
+                        await self._poll(cloud)
                     except Exception:
-                        log.exception("watching for termination hit a fault")
-                    self._looked.set()
+                        log.exception("unexpected error while polling for termination notices")
+                    self._polled.set()
                     with suppress(TimeoutError):
                         async with asyncio.timeout(self._settings.poll_interval / SECOND):
-                            await self._look_now.wait()
+                            await self._poll_now.wait()
             finally:
                 await cancel(*self._tasks.values())
 
     async def wait_for_notices(self, *, leaving: bool) -> bool:
-        """For a shutdown, which may be the first sign of a notice. False if none was waited for.
+        """At shutdown, poll once more and wait until the active notices have been handled.
 
-        If it may be a mere restart, a notice that holds the host is left to the next process.
+        The shutdown may be the first sign of a notice. Returns whether any was waited for. Unless
+        the node is `leaving`, this may be only a restart, so a notice for which the cloud awaits
+        approval is left to the next agent process.
         """
-        self._looked.clear()
-        self._look_now.set()
+        self._polled.clear()
+        self._poll_now.set()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._looked.wait(), LAST_LOOK_SECONDS)
-        events = [e for notice, e in self._let_go.values() if leaving or not notice.holds_host]
+            await asyncio.wait_for(self._polled.wait(), FINAL_POLL_SECONDS)
+        events = [e for notice, e in self._active.values() if leaving or not notice.awaits_approval]
         for event in events:
             await event.wait()
-        return bool(events and self._let_go)
+        return bool(events and self._active)
 
-    async def _look(self, cloud: Cloud) -> None:
+    async def _poll(self, cloud: Cloud) -> None:
         try:
             if not self._known:
                 self._identified(await cloud.instance_id())
@@ -106,47 +111,51 @@ class TerminationWatcher:
         for id in self._tasks.keys() - wanted:
             await cancel(self._tasks.pop(id))
             if id != _NO_NOTICE:
-                notice, let_go = self._let_go.pop(id)
-                log.info("the notice is over: %s", notice.reason)
-                let_go.set()
+                notice, handled = self._active.pop(id)
+                log.info("the termination notice has ended: %s", notice.reason)
+                handled.set()
         for id in wanted - self._tasks.keys():
             if id == _NO_NOTICE:
                 self._tasks[id] = _spawn(self._departure.reopen())
             else:
-                self._let_go[id] = notices[id], asyncio.Event()
-                self._tasks[id] = _spawn(self._follow(cloud, *self._let_go[id]))
+                self._active[id] = notices[id], asyncio.Event()
+                self._tasks[id] = _spawn(self._handle(cloud, *self._active[id]))
 
-    async def _follow(self, cloud: Cloud, notice: Notice, let_go: asyncio.Event) -> None:
-        deadline, emptied = Deadline(self._settings.deadline), asyncio.Event()
+    async def _handle(self, cloud: Cloud, notice: Notice, handled: asyncio.Event) -> None:
+        deadline, drained = Deadline(self._settings.deadline), asyncio.Event()
 
-        def hurry(seconds: float) -> None:
-            """Part of the time is kept for the tasks to exit in."""
+        def limit_time(seconds: float) -> None:
+            """Fit the drain into `seconds`, less some time for the tasks to exit."""
             longest_stop = self._supervisor.runtime.settings.max_kill_timeout / SECOND
             deadline.shorten(seconds - min(max(seconds, 0) / 3, longest_stop + 2 * GRACE_SECONDS))
 
         if notice.seconds is not None:
-            hurry(notice.seconds)
-        log.warning("this host is going away, as %s says: %s", self._provider, notice.reason)
+            limit_time(notice.seconds)
+        log.warning("termination notice from %s: %s", self._provider, notice.reason)
         draining = _spawn(self._departure.drain_on_notice(deadline, notice.reason))
-        holding = [_spawn(cloud.hold(notice, emptied, hurry))] if notice.holds_host else []
+        delaying = (
+            [_spawn(cloud.delay_termination(notice, drained, limit_time))]
+            if notice.awaits_approval
+            else []
+        )
         try:
             await self._until_drained(draining, deadline)
-            # Orphans too, and all that a server which is out of reach could not move.
+            # This also stops orphans, and whatever an unreachable server could not migrate.
             stopping = self._supervisor.stop_all()
             try:
                 await asyncio.wait_for(stopping, STOPPING_SECONDS)
             except TimeoutError:
-                log.error("some tasks do not exit: the host is left to the cloud's own timeout")
+                log.error("some tasks did not exit, so the host stays until the cloud's timeout")
                 return
             log.info("every task has exited")
-            emptied.set()
-            if holding:
-                await asyncio.wait(holding, timeout=IDLE_SECONDS)
-            let_go.set()
-            await asyncio.wait([draining, *holding])
+            drained.set()
+            if delaying:
+                await asyncio.wait(delaying, timeout=IDLE_SECONDS)
+            handled.set()
+            await asyncio.wait([draining, *delaying])
         finally:
-            let_go.set()
-            await cancel(draining, *holding)
+            handled.set()
+            await cancel(draining, *delaying)
 
     async def _until_drained(self, draining: asyncio.Task[None], deadline: Deadline) -> None:
         idle = 0.0
@@ -157,11 +166,11 @@ class TerminationWatcher:
 
 
 def _spawn(work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-    """A fault here is logged. It must not end the agent."""
+    """Start a background task. An exception in it is logged, and does not stop the agent."""
 
     def check(task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
-            log.error("following a notice of termination failed", exc_info=error)
+            log.error("handling a termination notice failed", exc_info=error)
 
     task = asyncio.create_task(work)
     task.add_done_callback(check)

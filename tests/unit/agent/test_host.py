@@ -91,7 +91,7 @@ def test_the_config_wins_over_what_is_measured(tmp_path):
         "near": HostNetwork("127.0.0.1", "lo", (22,)),
     }
     assert any(
-        '"far"' in doubt for doubt in config_warnings(node, ClientConfig(host_network=networks))
+        '"far"' in warning for warning in config_warnings(node, ClientConfig(host_network=networks))
     )
 
 
@@ -108,7 +108,7 @@ def test_the_default_dynamic_ports_are_below_the_kernels_own_range(tmp_path):
 
 def test_dynamic_ports_in_the_kernels_own_range_get_a_warning(tmp_path):
     node = node_with(tmp_path, min_dynamic_port=1024, max_dynamic_port=65535)
-    assert any("ephemeral range" in doubt for doubt in config_warnings(node, ClientConfig()))
+    assert any("ephemeral range" in warning for warning in config_warnings(node, ClientConfig()))
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def test_output_without_lines_is_cut_at_the_limit(logs):
     assert write(logs, bytes(3 * MIB + 5), max_files=2) == {"web.stdout.2": MIB, "web.stdout.3": 5}
 
 
-def test_a_new_writer_carries_on_in_the_last_file(logs):
+def test_a_new_writer_appends_to_the_last_file(logs):
     write(logs, bytes(MIB + 5))
     assert write(logs, bytes(MIB)) == {"web.stdout.0": MIB, "web.stdout.1": MIB, "web.stdout.2": 5}
 
@@ -35,7 +35,7 @@ def test_disabled_logs_make_no_file(logs):
     assert write(logs, b"a", disabled=True) == {}
 
 
-def test_a_link_in_a_logs_place_is_not_followed_out(logs, tmp_path_factory):
+def test_a_log_file_replaced_by_a_link_is_not_followed(logs, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside") / "file"
     outside.touch()
     (logs / "web.stdout.0").symlink_to(outside)

@@ -12,12 +12,12 @@ from trimtab_agent.identity import load_identity
 from trimtab_agent.servers import Servers
 from trimtab_agent.store import FileStore
 
-KEPT = Path(__file__).with_name("format-1")
+FORMAT_1 = Path(__file__).with_name("format-1")
 
 
 @pytest.fixture
 def directory(tmp_path):
-    return shutil.copytree(KEPT, tmp_path / "state")
+    return shutil.copytree(FORMAT_1, tmp_path / "state")
 
 
 def test_format_1_is_still_read(directory):
@@ -33,12 +33,14 @@ def test_format_1_is_still_read(directory):
         1,
     )
     run = msgspec.json.decode((directory / "run.json").read_bytes(), type=RunRecord)
-    assert (run.footprint, run.number) == (record.spec.reservation, 1)
+    assert (run.reservation, run.number) == (record.spec.reservation, 1)
+    stored = msgspec.json.decode((directory / "run.json").read_bytes())
+    assert msgspec.json.decode(msgspec.json.encode(run)).keys() == stored.keys()
     identity = load_identity([directory / "node.json"])
     assert (identity.id, identity.secret) == ("0b5c8f0e-1111-4222-8333-444455556666", "an example")
 
 
-def test_a_record_is_saved_in_private_and_deleted(directory, tmp_path):
+def test_a_record_is_saved_with_mode_600_and_deleted(directory, tmp_path):
     (record,) = FileStore(directory).load()
     store = FileStore(tmp_path / "new")
     store.save(record)
@@ -48,17 +50,17 @@ def test_a_record_is_saved_in_private_and_deleted(directory, tmp_path):
     assert store.load() == []
 
 
-def test_no_damage_to_a_record_is_believed_or_harms_another(directory):
+def test_a_damaged_record_is_skipped_and_the_others_load(directory):
     (record,) = FileStore(directory).load()
     (path,) = directory.glob("*.record")
-    sound = path.read_bytes()
-    for at in range(0, len(sound), 7):
-        for damaged in (sound[:at], sound[:at] + bytes([sound[at] ^ 0x55]) + sound[at + 1 :]):
+    intact = path.read_bytes()
+    for at in range(0, len(intact), 7):
+        for damaged in (intact[:at], intact[:at] + bytes([intact[at] ^ 0x55]) + intact[at + 1 :]):
             (directory / "other.record").write_bytes(damaged)
             assert FileStore(directory).load() == [record]
 
 
-def test_a_newer_format_is_not_guessed_at(directory, caplog):
+def test_a_record_in_a_newer_format_is_skipped_with_a_warning(directory, caplog):
     (path,) = directory.glob("*.record")
     path.write_bytes(
         msgspec.msgpack.encode(msgspec.msgpack.decode(path.read_bytes()) | {"version": 2})
@@ -67,7 +69,7 @@ def test_a_newer_format_is_not_guessed_at(directory, caplog):
     assert "newer release" in caplog.text
 
 
-def test_a_store_that_cannot_be_written_says_so_once(directory, caplog):
+def test_a_failure_to_save_is_logged_once(directory, caplog):
     (record,) = FileStore(directory).load()
     store = FileStore(directory / "node.json" / "below")
     store.save(record)
@@ -75,7 +77,7 @@ def test_a_store_that_cannot_be_written_says_so_once(directory, caplog):
     assert caplog.text.count("cannot save") == 1
 
 
-def test_either_copy_of_the_identity_mends_the_other(tmp_path):
+def test_either_identity_file_repairs_the_other(tmp_path):
     copies = [tmp_path / "a", tmp_path / "b"]
     identity = load_identity(copies)
     for copy in copies:

@@ -10,7 +10,7 @@ from trimtab_shared.jobspec import read_job
 from trimtab_shared.link.messages import Assignment
 
 
-def test_a_sticky_disk_passes_over_an_heir_that_never_took_it(tmp_path):
+def test_a_sticky_disk_skips_a_replacement_that_never_took_it_over(tmp_path):
     job = read_job(shell_job("db", group="ephemeral_disk { sticky = true }"), "db.hcl").check().job
     directories = AllocDirectories(tmp_path, ClientConfig(), None, {"second": "first"}.get)
     notes = []

@@ -44,7 +44,7 @@ def repository(origin):
 
 @pytest.fixture
 def get(alloc):
-    """Fetch, and give the files in the task's directory."""
+    """Fetch, and return the files in the task's directory."""
 
     def get(source, limits=None, **fields):
         artifact, task_dir = Artifact(source=source, **fields), alloc / "web"
@@ -60,17 +60,17 @@ def get(alloc):
 
 
 @pytest.fixture
-def refusal(alloc, get):
-    """Fetch in vain, and give the error. Nothing may be left behind."""
+def fetch_error(alloc, get):
+    """Expect a fetch to fail, and return the error. Nothing may be left behind."""
 
-    def refusal(source, cause, **fields):
+    def fetch_error(source, cause, **fields):
         before = contents(alloc)
         with pytest.raises(ArtifactError, match=cause) as raised:
             get(source, **fields)
         assert contents(alloc) == before
         return raised.value
 
-    return refusal
+    return fetch_error
 
 
 def test_a_plain_file_with_headers_and_a_query(origin, get):
@@ -93,11 +93,11 @@ def test_a_plain_file_with_headers_and_a_query(origin, get):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_archives_are_unpacked(origin, get, refusal, name, body):
+def test_archives_are_unpacked(origin, get, fetch_error, name, body):
     origin.pages[f"/{name}"] = body
     assert get(f"{origin.url}/{name}") == {f"local/{path}": data for path, data in TREE.items()}
     origin.pages[f"/{name}"] = body[: min(len(body) // 2, 514)]
-    refusal(f"{origin.url}/{name}", "not a valid .* archive")
+    fetch_error(f"{origin.url}/{name}", "not a valid .* archive")
 
 
 @pytest.mark.parametrize(("ending", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
@@ -106,22 +106,22 @@ def test_single_files_are_decompressed(origin, get, ending, module):
     assert get(f"{origin.url}/a.{ending}") == {"local/a": b"body"}
 
 
-def test_modes_and_options(origin, get, refusal):
+def test_modes_and_options(origin, get, fetch_error):
     origin.pages |= {"/one.zip": zipped({"d/x": b"x"}), "/tree": tar(TREE, "gz"), "/": b"index"}
     one, tree = f"{origin.url}/one.zip", f"{origin.url}/tree"
     assert get(one, mode="file", destination="bin/tool")["bin/tool"] == b"x"
     assert get(one, options={"archive": "false"})["local/one.zip"] == origin.pages["/one.zip"]
     assert get(f"{tree}//*/bin?archive=tgz", mode="dir", destination="/b")["b/run"] == b"run"
     assert get(f"{origin.url}/?filename=i", destination="${NOMAD_SECRETS_DIR}")["secrets/i"]
-    refusal(f"{tree}?archive=tgz", "needs one regular file, and it holds 2", mode="file")
-    refusal(f"{tree}//../..?archive=tgz", "matches 0")
-    refusal(f"{tree}?archive=rar", "rar archives cannot be unpacked")
-    refusal(tree, "needs an archive", mode="dir")
-    refusal(f"{tree}?filename=../x", "names no file")
+    fetch_error(f"{tree}?archive=tgz", "needs one regular file, and it holds 2", mode="file")
+    fetch_error(f"{tree}//../..?archive=tgz", "matches 0")
+    fetch_error(f"{tree}?archive=rar", "rar archives cannot be unpacked")
+    fetch_error(tree, "needs an archive", mode="dir")
+    fetch_error(f"{tree}?filename=../x", "names no file")
 
 
 @pytest.mark.parametrize("algorithm", ["md5", "sha1", "sha256", "sha512"])
-def test_checksums(origin, get, refusal, algorithm):
+def test_checksums(origin, get, fetch_error, algorithm):
     right, wrong = (hashlib.new(algorithm, body).hexdigest() for body in (b"body", b"other"))
     origin.pages |= {
         "/a": b"body",
@@ -130,10 +130,10 @@ def test_checksums(origin, get, refusal, algorithm):
         "/lacking": f"{right}  b\n".encode(),
     }
     source = f"{origin.url}/a?checksum="
-    refusal(f"{source}{algorithm}:{wrong}", f"checksum is {right}, not {wrong}")
-    refusal(f"{source}{algorithm}:12", "the right number")
-    refusal(f"{source}file:{origin.url}/lacking", "no line for a")
-    refusal(f"{source}file:file:///sums", "file:// is not supported")
+    fetch_error(f"{source}{algorithm}:{wrong}", f"checksum is {right}, not {wrong}")
+    fetch_error(f"{source}{algorithm}:12", "the right number")
+    fetch_error(f"{source}file:{origin.url}/lacking", "no line for a")
+    fetch_error(f"{source}file:file:///sums", "file:// is not supported")
     for checksum in (f"{algorithm}:{right.upper()}", right, f"file:{origin.url}/gnu"):
         assert get(source + checksum) == {"local/a": b"body"}
     assert get(f"{source}file:{origin.url}/bsd") == {"local/a": b"body"}
@@ -157,7 +157,7 @@ def test_chown(origin, get, alloc):
     assert owners == {(1234, 1235)}
 
 
-def test_no_entry_leads_out(origin, refusal, outside):
+def test_an_archive_entry_cannot_escape(origin, fetch_error, outside):
     for members in (
         {"../../../../../outside/file": b"x"},
         {str(outside / "file"): b"x"},
@@ -169,30 +169,30 @@ def test_no_entry_leads_out(origin, refusal, outside):
         {"hard": (LNKTYPE, "../../../../../outside/file")},
     ):
         origin.pages["/a.tar"] = tar(members)
-        assert not refusal(f"{origin.url}/a.tar", "leads out").retryable
+        assert not fetch_error(f"{origin.url}/a.tar", "leads out").retryable
     origin.pages["/a.zip"] = zipped({"../x": b"x"})
-    refusal(f"{origin.url}/a.zip", "leads out")
+    fetch_error(f"{origin.url}/a.zip", "leads out")
 
 
-def test_no_destination_leads_out(origin, refusal, alloc, outside):
+def test_a_destination_cannot_escape(origin, fetch_error, alloc, outside):
     origin.pages["/file"] = b"x"
     (alloc / "web/local/link").symlink_to(outside)
     (alloc / "web/local/file").symlink_to(outside / "file")
     for destination in ("../../outside", "local/link", "local", "../other/local"):
-        refusal(f"{origin.url}/file", "leads (out|into a private)", destination=destination)
+        fetch_error(f"{origin.url}/file", "leads (out|into a private)", destination=destination)
 
 
-def test_only_other_hosts_are_sources(origin, refusal, outside):
+def test_local_files_are_refused_as_sources(origin, fetch_error, outside):
     origin.pages["/a"] = lambda to: to.reply(302, headers={"Location": f"file://{outside}/file"})
-    refusal(f"{origin.url}/a", "redirects to something other than http")
+    fetch_error(f"{origin.url}/a", "redirects to something other than http")
     for source in (
         *(f"{outside}/file", f"file://{outside}/file", f"file::{outside}", f"git::{outside}"),
         *(f"git::file://{outside}", "git::ext::true", "git::../outside", "s3::bucket/key"),
     ):
-        assert not refusal(source, "not supported|not a URL").retryable
+        assert not fetch_error(source, "not supported|not a URL").retryable
 
 
-def test_limits(origin, refusal):
+def test_limits(origin, fetch_error):
     released = threading.Event()
     origin.pages |= {
         "/large": bytes(2000),
@@ -208,14 +208,14 @@ def test_limits(origin, refusal):
         ("bomb.gz", "decompression_size_limit", 1_000_000),
         ("many.zip", "decompression_file_count_limit", 3),
     ):
-        assert not refusal(f"{origin.url}/{page}", limit, limits={limit: value}).retryable
-    refusal(f"{origin.url}/header.tgz", "a header is too long")
+        assert not fetch_error(f"{origin.url}/{page}", limit, limits={limit: value}).retryable
+    fetch_error(f"{origin.url}/header.tgz", "a header is too long")
     limits = {"http_read_timeout": SECOND // 10}
-    assert refusal(f"{origin.url}/slow", "http_read_timeout", limits=limits).retryable
+    assert fetch_error(f"{origin.url}/slow", "http_read_timeout", limits=limits).retryable
     released.set()
 
 
-def test_errors_say_whether_to_retry_and_hold_no_credentials(origin, get, refusal, free_ports):
+def test_errors_say_whether_to_retry_and_hold_no_credentials(origin, get, fetch_error, free_ports):
     origin.login = "me:hunter2/"
     origin.pages |= {
         "/a": b"a",
@@ -228,19 +228,19 @@ def test_errors_say_whether_to_retry_and_hold_no_credentials(origin, get, refusa
         (f"{base}/missing", "status 404", False),
         (f"{base}/busy", "status 503", True),
         (f"{base}/cut", "broke off", True),
-        (f"{base}/loop", "without end", False),
+        (f"{base}/loop", "too many times", False),
         (f"{base}/a".replace("me:", "you:"), "status 401", False),
         (f"{base}/a".replace("%2F", "/"), "not a valid URL", False),
     ):
-        error = refusal(f"{source}?token=hunter2", cause)
+        error = fetch_error(f"{source}?token=hunter2", cause)
         assert (error.retryable, "hunter2" in str(error)) == (retryable, False)
-    refusal(f"{base}/a", "header is not valid", headers={"X": "a\r\nY: b"})
+    fetch_error(f"{base}/a", "header is not valid", headers={"X": "a\r\nY: b"})
     assert get(f"{base}/a") == {"local/a": b"a"}
     closed = base.replace(f":{origin.server_port}", f":{free_ports[0]}")
-    assert refusal(f"{closed}/a", "cannot connect").retryable
+    assert fetch_error(f"{closed}/a", "cannot connect").retryable
 
 
-def test_certificates_are_checked_unless_insecure(tmp_path, get, refusal):
+def test_certificates_are_checked_unless_insecure(tmp_path, get, fetch_error):
     require_program("openssl")
     command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout key -out cert"
     subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
@@ -248,7 +248,7 @@ def test_certificates_are_checked_unless_insecure(tmp_path, get, refusal):
     tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
     with serving(tmp_path, tls) as origin:
         origin.pages["/a"] = b"a"
-        refusal(f"{origin.url}/a", "certificate was refused: self.signed")
+        fetch_error(f"{origin.url}/a", "certificate was refused: self.signed")
         assert get(f"{origin.url}/a", insecure=True) == {"local/a": b"a"}
 
 
@@ -267,7 +267,7 @@ def test_spellings_of_git_sources(written, url, subdirectory):
     assert (source.getter, source.url, source.subdirectory) == ("git", url, subdirectory)
 
 
-def test_git_refs_depth_and_subdirectories(origin, repository, get, refusal, alloc):
+def test_git_refs_depth_and_subdirectories(origin, repository, get, fetch_error, alloc):
     first = git(origin.repositories / "app", "rev-parse", "v1")
     assert get(repository) == {"local/conf/a": b"two", "local/top": b"top"}
     for query in ("ref=v1", f"ref={first[:8]}", "ref=v1&depth=1", f"ref={first}&depth=1"):
@@ -275,47 +275,47 @@ def test_git_refs_depth_and_subdirectories(origin, repository, get, refusal, all
     get(repository, options={"depth": "1"}, destination="shallow")
     assert git(alloc / "web/shallow", "rev-list", "--count", "HEAD") == "1"
     assert get(f"{repository}/top", mode="file", destination="file")["file"] == b"top"
-    assert not refusal(f"{repository}?ref=nothing", "git checkout failed").retryable
-    assert not refusal(f"{repository}-nothing", "not found").retryable
-    refusal(f"{repository}?ref=--help", "cannot start with a dash")
-    refusal(repository, "decompression_size_limit", limits={"decompression_size_limit": 100})
+    assert not fetch_error(f"{repository}?ref=nothing", "git checkout failed").retryable
+    assert not fetch_error(f"{repository}-nothing", "not found").retryable
+    fetch_error(f"{repository}?ref=--help", "cannot start with a dash")
+    fetch_error(repository, "decompression_size_limit", limits={"decompression_size_limit": 100})
 
 
-def test_a_git_password_is_used_and_not_kept(origin, repository, get, refusal, alloc):
+def test_a_git_password_is_used_and_not_kept(origin, repository, get, fetch_error, alloc):
     origin.login = "me:hunter2 '$x"
     assert get(repository.replace("//", "//me:hunter2%20'$x@"))["local/top"] == b"top"
     assert not any(b"hunter2" in data for data in contents(alloc).values())
-    error = refusal(repository.replace("//", "//me:hunter3@"), "Authentication failed")
+    error = fetch_error(repository.replace("//", "//me:hunter3@"), "Authentication failed")
     assert (error.retryable, "hunter3" in str(error)) == (False, False)
 
 
-def test_a_repository_cannot_reach_the_host(origin, repository, get, refusal, outside):
+def test_a_repository_cannot_reach_the_host(origin, repository, get, fetch_error, outside):
     origin.repository("links", {"link": (outside,)})
-    refusal(repository.replace("app", "links"), "leads out")
-    refusal(repository.replace("app", "links//link"), "matches 0")
+    fetch_error(repository.replace("app", "links"), "leads out")
+    fetch_error(repository.replace("app", "links//link"), "matches 0")
 
     local = origin.repositories / "app"
     parent = origin.repository("parent", {"x": "x"})
     git(parent, "-c", "protocol.file.allow=always", "submodule", "add", str(local), "sub")
     git(parent, "commit", "-m", "local")
-    refusal(repository.replace("app", "parent"), "transport 'file' not allowed")
+    fetch_error(repository.replace("app", "parent"), "transport 'file' not allowed")
     git(parent, "submodule", "set-url", "sub", "../app")
     git(parent, "commit", "-am", "remote")
     assert get(repository.replace("app", "parent"))["local/sub/top"] == b"top"
 
 
-def test_git_is_ended_at_its_timeout(origin, refusal):
+def test_git_is_ended_at_its_timeout(origin, fetch_error):
     require_program("git")
     released = threading.Event()
     origin.pages["/slow/info/refs"] = lambda _: released.wait()
     limits = {"git_timeout": SECOND // 2}
-    assert refusal(f"git::{origin.url}/slow", "git_timeout", limits=limits).retryable
+    assert fetch_error(f"git::{origin.url}/slow", "git_timeout", limits=limits).retryable
     assert not [name for name in names(psutil.Process().children(True)) if "git" in name]
     released.set()
 
 
 def test_git_gives_ssh_the_jobs_key_and_no_other(origin, repository, get, tmp_path, monkeypatch):
-    """A stand-in for ssh records how the real one reads its arguments, then serves the clone."""
+    """A fake ssh records how the real one reads its arguments, then serves the clone."""
     require_program("ssh")
     (tmp_path / "ssh").write_text(f"""#!/bin/sh
         {shutil.which("ssh")} -G "$@" > {tmp_path}/settings

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from trimtab_agent.confine import Confined, Forbidden, task_files, task_path
+from trimtab_agent.confine import Confined, ForbiddenPath, task_files, task_path
 
 USES = {
     "read": lambda files, path: files.read(path, 100),
@@ -19,7 +19,7 @@ USES = {
 
 
 @pytest.mark.parametrize("use", USES)
-def test_no_path_leads_out(alloc, outside, use):
+def test_no_path_escapes_the_root(alloc, outside, use):
     local = alloc / "web/local"
     (local / "absolute").symlink_to(outside)
     (local / "relative").symlink_to("../../../outside")
@@ -34,7 +34,7 @@ def test_no_path_leads_out(alloc, outside, use):
         *("../../../outside/file", "absolute/file", "relative/file", "last", "dangling"),
         *("root/../outside/file", "through/file", "sibling/token"),
     ):
-        with pytest.raises(Forbidden):
+        with pytest.raises(ForbiddenPath):
             USES[use](task_files(alloc / "web"), f"web/local/{path}")
     assert psutil.Process().num_fds() <= before  # an earlier test's thread may close one of its own
 
@@ -50,7 +50,7 @@ def test_links_that_stay_inside_work(alloc):
     assert (alloc / "alloc/data/new/file").stat().st_mode & 0o777 == 0o640
 
 
-def test_odd_files_are_refused_at_once(alloc):
+def test_special_and_oversized_files_are_refused_without_blocking(alloc):
     os.mkfifo(alloc / "fifo")
     (alloc / "loop").symlink_to("loop")
     (alloc / "large").write_bytes(bytes(11))
@@ -83,7 +83,7 @@ def test_removing_a_link_leaves_its_target(alloc, outside):
     assert not (alloc / "web").exists()
 
 
-def test_a_directory_swapped_for_a_link_meanwhile(alloc, outside):
+def test_swapping_a_directory_for_a_link_never_escapes(alloc, outside):
     real, link, name = (alloc / name for name in ("real", "link", "name"))
     real.mkdir()
     link.symlink_to(outside)
@@ -103,7 +103,7 @@ def test_a_directory_swapped_for_a_link_meanwhile(alloc, outside):
             try:
                 assert "file" not in Confined(alloc).entries("name")
                 real_seen += 1
-            except Forbidden:
+            except ForbiddenPath:
                 link_seen += 1
             except OSError:
                 pass

@@ -77,7 +77,7 @@ async def test_parts_of_a_file(alloc):
 
 
 @in_loop
-async def test_following_a_file_that_is_cut_replaced_and_deleted(alloc):
+async def test_following_a_file_that_is_truncated_replaced_and_deleted(alloc):
     path, got = alloc / "web/local/f", bytearray()
     path.write_text("first")
     request = ReadFile("a", "web/local/f", follow=True)
@@ -123,7 +123,7 @@ async def test_listing_and_describing(alloc):
     ],
 )
 @in_loop
-async def test_refusals(alloc, outside, request_, status):
+async def test_private_special_and_missing_files_are_refused(alloc, outside, request_, status):
     (alloc / "web/secrets/token").write_text("secret")
     (alloc / "web/local/token").symlink_to("../secrets/token")
     os.mkfifo(alloc / "web/local/fifo")
@@ -182,7 +182,7 @@ async def test_a_disk_replaced_by_a_link_is_not_followed(alloc, tmp_path, move):
 
 @pytest.mark.parametrize("ending", ["link lost", "cancelled"])
 @in_loop
-async def test_half_a_disk_leaves_nothing(alloc, tmp_path, ending):
+async def test_an_interrupted_migration_leaves_no_files(alloc, tmp_path, ending):
     (alloc / "alloc/data/a").write_text("small")
     (alloc / "alloc/data/b").write_bytes(bytes(2_000_000))
     new = make_alloc(tmp_path / "new")

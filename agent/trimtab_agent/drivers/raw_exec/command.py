@@ -1,4 +1,4 @@
-"""What a raw_exec task runs: which program, as whom, where, and with which variables."""
+"""How a raw_exec task is run: its program, user, working directory and environment."""
 
 import os
 import shutil
@@ -31,8 +31,8 @@ _NEVER_INHERITED = (
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
-    """What a task shares with the commands that are run beside it."""
+class ProcessContext:
+    """The settings that a task's process shares with the commands that `exec` runs in the task."""
 
     env: Mapping[str, str]
     directory: Path
@@ -56,7 +56,7 @@ def host_environment(denied: Iterable[str]) -> dict[str, str]:
     return _without(os.environ, (*_NEVER_INHERITED, *denied))
 
 
-def surroundings_of(launch: Launch, denied: Iterable[str], network_of: int) -> Surroundings:
+def process_context(launch: Launch, denied: Iterable[str], network_of: int) -> ProcessContext:
     config = config_of(launch)
     account = _account(launch.user)
     login = {"USER": account.name, "LOGNAME": account.name, "HOME": account.home} if account else {}
@@ -64,7 +64,7 @@ def surroundings_of(launch: Launch, denied: Iterable[str], network_of: int) -> S
     directory = launch.task_dir / config.work_dir
     if not os.path.isdir(directory):  # noqa: PTH112 (it never raises)
         raise TaskError(f'work_dir "{config.work_dir or directory}" is not a directory')
-    return Surroundings({**inherited, **login, **launch.env}, directory, account, network_of)
+    return ProcessContext({**inherited, **login, **launch.env}, directory, account, network_of)
 
 
 def config_of(launch: Launch) -> RawExecTaskConfig:
@@ -72,8 +72,12 @@ def config_of(launch: Launch) -> RawExecTaskConfig:
     return launch.config
 
 
-def find_program(launch: Launch, surroundings: Surroundings) -> str:
-    """A file of the task's own comes first, and is made executable, as a download seldom is."""
+def find_program(launch: Launch, context: ProcessContext) -> str:
+    """Return the path of the task's command, or raise `TaskError`.
+
+    A file in the task's directory takes precedence over PATH. It is made executable, since a
+    downloaded artifact usually is not.
+    """
     command, task_dir = config_of(launch).command, launch.task_dir
     for path in (task_dir / "local" / command, task_dir / command):
         with suppress(OSError, ValueError):
@@ -83,8 +87,8 @@ def find_program(launch: Launch, surroundings: Surroundings) -> str:
                 if not mode & 0o111:
                     os.fchmod(file.fileno(), mode | 0o111)
             return str(path)
-    wanted = str(surroundings.directory / command) if "/" in command else command
-    if "\0" not in wanted and (found := shutil.which(wanted, path=surroundings.env.get("PATH"))):
+    wanted = str(context.directory / command) if "/" in command else command
+    if "\0" not in wanted and (found := shutil.which(wanted, path=context.env.get("PATH"))):
         return found
     places = "" if command.startswith("/") else " in the task's directory or on its PATH"
     raise TaskError(f'There is no executable file "{command}"{places}')

@@ -1,4 +1,4 @@
-"""The raw_exec driver: a directory and a `ProcessRun` for each task that has a run."""
+"""The raw_exec driver. It keeps a directory and a `ProcessRun` for each task's latest run."""
 
 import asyncio
 import logging
@@ -14,11 +14,11 @@ import psutil
 from trimtab_agent.confine import describe
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, TaskSession, Usage
 from trimtab_agent.drivers.base import DriverFingerprint
-from trimtab_agent.drivers.raw_exec.command import host_environment, surroundings_of
-from trimtab_agent.drivers.raw_exec.processes import Sweeper
+from trimtab_agent.drivers.raw_exec.command import host_environment, process_context
+from trimtab_agent.drivers.raw_exec.processes import ProcessKiller
 from trimtab_agent.drivers.raw_exec.run import ProcessRun
-from trimtab_agent.drivers.raw_exec.session import run_beside
-from trimtab_agent.logs.stand_in import PipeDuty
+from trimtab_agent.drivers.raw_exec.session import exec_session
+from trimtab_agent.logs.drainer import LogDrainer
 from trimtab_shared.config import Config
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.node import DriverInfo
@@ -27,34 +27,34 @@ log = logging.getLogger(__name__)
 
 
 class RawExecDriver:
-    """Call `open` first. While it is not enabled it starts nothing, but still tends what runs."""
+    """Call `open` first. When disabled it starts no tasks, but still manages the running ones."""
 
     def __init__(self, config: Config) -> None:
         self._settings = config.raw_exec
         # Not in the state directory: runs must be found again even when that is lost.
         self._root = config.alloc_dir / ".raw_exec"
-        self._duty = PipeDuty(self._root)
-        self._sweeper = Sweeper()
+        self._drainer = LogDrainer(self._root)
+        self._killer = ProcessKiller()
         self._runs: dict[TaskKey, ProcessRun] = {}
 
     async def open(self) -> None:
         self._root.mkdir(mode=0o700, exist_ok=True)
-        await self._duty.take()
+        await self._drainer.take_over()
         for directory in filter(Path.is_dir, self._root.iterdir()):
             try:
-                run = ProcessRun.adopt(directory, self._sweeper)
+                run = ProcessRun.adopt(directory, self._killer)
             except (OSError, ValueError) as error:
                 log.warning("cannot adopt the run in %s: %s", directory, error)
             else:
                 self._runs[run.key] = run
         if self._runs:
-            self._duty.post_stand_in()
+            self._drainer.start_standby()
 
     async def close(self) -> None:
         needed = any(run.describe().running for run in self._runs.values())
         for run in self._runs.values():
-            run.let_go()
-        self._duty.hand_over(needed=needed)
+            run.detach()
+        self._drainer.hand_over(needed=needed)
 
     async def fingerprint(self) -> DriverFingerprint:
         if self._settings.enabled:
@@ -65,7 +65,7 @@ class RawExecDriver:
         self._settings = config.raw_exec
 
     async def collect_garbage(self) -> None:
-        """A run leaves nothing behind."""
+        """There is nothing to collect: `remove` deletes all of a run's files."""
 
     def inherited_environment(self) -> Mapping[str, str]:
         return host_environment(self._settings.denied_envvars)
@@ -76,7 +76,8 @@ class RawExecDriver:
     async def find(self, key: TaskKey) -> Run | None:
         if run := self._runs.get(key):
             return run.describe()
-        await self.remove(key)  # a run that could not be adopted must not run beside the next
+        # Kill any run that could not be adopted, so that the task never runs twice at once.
+        await self.remove(key)
         return None
 
     async def prepare(self, launch: Launch, progress: Callable[[str], None]) -> None:
@@ -90,11 +91,11 @@ class RawExecDriver:
         if run is None or run.record.number != launch.number:
             await self.remove(launch.key)
             network_of = launch.sandbox.pid if launch.sandbox else 0
-            surroundings = surroundings_of(launch, self._settings.denied_envvars, network_of)
+            context = process_context(launch, self._settings.denied_envvars, network_of)
             try:
-                self._duty.post_stand_in()
+                self._drainer.start_standby()
                 directory = self._directory(launch.key)
-                run = ProcessRun.start(directory, launch, surroundings, self._sweeper)
+                run = ProcessRun.start(directory, launch, context, self._killer)
             except OSError as error:
                 raise TaskError(f"Cannot start: {describe(error)}", retryable=True) from error
             except ValueError as error:
@@ -125,15 +126,15 @@ class RawExecDriver:
             await run.kill()
             self._runs.pop(key, None)
         elif directory.exists():
-            await self._sweeper.sweep(key, None)
+            await self._killer.kill_remaining(key, None)
         shutil.rmtree(directory, ignore_errors=True)
 
     def exec(
         self, launch: Launch, command: tuple[str, ...], tty: bool
     ) -> AbstractAsyncContextManager[TaskSession]:
         network_of = self._run(launch.key).record.network_of
-        surroundings = surroundings_of(launch, self._settings.denied_envvars, network_of)
-        return run_beside(surroundings, command, tty)
+        context = process_context(launch, self._settings.denied_envvars, network_of)
+        return exec_session(context, command, tty)
 
     async def usage(self, key: TaskKey) -> Usage:
         return await self._run(key).usage()
@@ -144,7 +145,7 @@ class RawExecDriver:
         return self._runs[key]
 
     def _directory(self, key: TaskKey) -> Path:
-        # A task's name may already be as long as a file's can be.
+        # The task's name is hashed, since it may already have the maximum length of a file name.
         return self._root / f"{key.alloc}.{blake2b(key.task.encode(), digest_size=8).hexdigest()}"
 
 

@@ -14,28 +14,31 @@ from trimtab_agent.core.driver import TaskKey, Usage
 
 log = logging.getLogger(__name__)
 
-_DYING_SECONDS = 10  # a process that waits on a dead disk cannot be killed
+_KILL_TIMEOUT_SECONDS = 10  # a process that is blocked on a failed disk cannot be killed
 
 
-class Sweeper:
-    """Kills what is left of tasks: the members of their sessions, and the daemons that left those
-    but have the tasks' variables. Tasks that end together share one look at every process."""
+class ProcessKiller:
+    """Kills the remaining processes of tasks.
+
+    Those are the members of a task's session, and daemons that left the session but still have the
+    task's environment variables. Tasks that end together share one scan of all processes.
+    """
 
     def __init__(self) -> None:
         self._next: dict[TaskKey, int | None] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
-    async def sweep(self, key: TaskKey, session: int | None) -> None:
+    async def kill_remaining(self, key: TaskKey, session: int | None) -> None:
         batch = self._next
         batch[key] = session
-        async with self._turn:
+        async with self._lock:
             if batch is self._next:
                 self._next = {}
                 await asyncio.to_thread(_kill_all, batch.keys(), set(filter(None, batch.values())))
 
 
 def _kill_all(keys: Container[TaskKey], sessions: Container[int]) -> None:
-    deadline = time.monotonic() + _DYING_SECONDS
+    deadline = time.monotonic() + _KILL_TIMEOUT_SECONDS
     while True:
         pids = (pid for pid in psutil.pids() if _session(pid) in sessions or _task(pid) in keys)
         if not (left := list(_living(pids))):
@@ -50,7 +53,7 @@ def _kill_all(keys: Container[TaskKey], sessions: Container[int]) -> None:
 
 
 def measure(session: int, main: int | None) -> Usage:
-    """It blocks. The keeper, which leads the session, is left out."""
+    """Sum the usage of a task's processes, except the shim (the session leader). It blocks."""
     seconds, memory = 0.0, 0
     pids = (pid for pid in psutil.pids() if pid == main or _session(pid) == session != pid)
     for process in _living(pids):

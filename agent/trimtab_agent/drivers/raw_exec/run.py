@@ -12,10 +12,10 @@ import msgspec
 import psutil
 
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskKey, Usage
-from trimtab_agent.drivers.raw_exec.command import Surroundings, config_of, find_program
-from trimtab_agent.drivers.raw_exec.keeper import LIFELINE, STATUS, plan_keeper, read_status
-from trimtab_agent.drivers.raw_exec.processes import Sweeper, measure
-from trimtab_agent.logs.pipes import KINDS, Destination, make_pipes, open_for_task, start_pumps
+from trimtab_agent.drivers.raw_exec.command import ProcessContext, config_of, find_program
+from trimtab_agent.drivers.raw_exec.processes import ProcessKiller, measure
+from trimtab_agent.drivers.raw_exec.shim import LIVENESS_PIPE, STATUS, read_status, shim_command
+from trimtab_agent.logs.pipes import KINDS, LogDestination, make_pipes, open_for_task, start_copiers
 from trimtab_shared.model.allocation import Reservation
 
 _RECORD = "run.json"
@@ -24,71 +24,71 @@ _UNKNOWN_CODE = 255
 
 
 class RunRecord(msgspec.Struct, frozen=True):
-    """It is stored: only ever add fields."""
+    """The content of run.json. Fields may be added, but their stored names must not change."""
 
     alloc: str
     task: str
     number: int
     started_at: int
-    footprint: Reservation
-    keeper: int
+    reservation: Reservation = msgspec.field(name="footprint")
+    shim_pid: int = msgspec.field(name="keeper")
     network_of: int = 0
 
 
 class ProcessRun:
-    """Both constructors raise `OSError`, or `ValueError` for what cannot be read or passed on."""
+    """`adopt` and `start` raise `OSError`, or `ValueError` for a damaged record or bad argument."""
 
-    def __init__(self, directory: Path, record: RunRecord, sweeper: Sweeper) -> None:
+    def __init__(self, directory: Path, record: RunRecord, killer: ProcessKiller) -> None:
         self.record = record
         self.key = TaskKey(record.alloc, record.task)
         self.started = asyncio.Event()
         self._directory = directory
-        self._sweeper = sweeper
+        self._killer = killer
         self._child: subprocess.Popen[bytes] | None = None
-        self._keeper_gone = asyncio.Event()
-        self._pumps = start_pumps(directory)
-        self._lifeline = os.open(directory / LIFELINE, os.O_RDONLY | os.O_NONBLOCK)
-        asyncio.get_running_loop().add_reader(self._lifeline, self._listen)
+        self._shim_exited = asyncio.Event()
+        self._copiers = start_copiers(directory)
+        self._liveness_pipe = os.open(directory / LIVENESS_PIPE, os.O_RDONLY | os.O_NONBLOCK)
+        asyncio.get_running_loop().add_reader(self._liveness_pipe, self._listen)
         self._listen()
-        # The number of a keeper that died unseen may be another session's by now.
-        self._session = None if self._keeper_gone.is_set() else record.keeper
-        self.ended = asyncio.create_task(self._see_out())
+        # If the shim has already exited, its pid may be the ID of an unrelated session by now.
+        self._session = None if self._shim_exited.is_set() else record.shim_pid
+        self.ended = asyncio.create_task(self._wait_for_exit())
 
     @classmethod
-    def adopt(cls, directory: Path, sweeper: Sweeper) -> "ProcessRun":
+    def adopt(cls, directory: Path, killer: ProcessKiller) -> "ProcessRun":
         record = msgspec.json.decode((directory / _RECORD).read_bytes(), type=RunRecord)
-        return cls(directory, record, sweeper)
+        return cls(directory, record, killer)
 
     @classmethod
     def start(
-        cls, directory: Path, launch: Launch, surroundings: Surroundings, sweeper: Sweeper
+        cls, directory: Path, launch: Launch, context: ProcessContext, killer: ProcessKiller
     ) -> "ProcessRun":
         key, config = launch.key, config_of(launch)
-        keeper = plan_keeper(
-            (find_program(launch, surroundings), *config.args),
-            surroundings.env,
-            surroundings.directory,
+        shim = shim_command(
+            (find_program(launch, context), *config.args),
+            context.env,
+            context.directory,
             config.oom_score_adj,
             f"{key.alloc}/{key.task}",
         )
-        _furnish(directory, launch, surroundings)
+        _create_run_directory(directory, launch, context)
         with ExitStack() as stack:
             streams = {}
-            for stream, name in zip(("stdin", *KINDS), (LIFELINE, *KINDS), strict=True):
+            for stream, name in zip(("stdin", *KINDS), (LIVENESS_PIPE, *KINDS), strict=True):
                 streams[stream] = open_for_task(directory / name)
                 stack.callback(os.close, streams[stream])
-            child = surroundings.spawn(keeper.words, env=keeper.env, cwd=directory, **streams)
+            child = context.spawn(shim.words, env=shim.env, cwd=directory, **streams)
             record = RunRecord(
                 *key,
                 number=launch.number,
                 started_at=time.time_ns(),
-                footprint=launch.spec.reservation,
-                keeper=child.pid,
-                network_of=surroundings.network_of,
+                reservation=launch.spec.reservation,
+                shim_pid=child.pid,
+                network_of=context.network_of,
             )
             try:
                 (directory / _RECORD).write_bytes(msgspec.json.encode(record))
-                run = cls(directory, record, sweeper)
+                run = cls(directory, record, killer)
             except OSError:
                 os.killpg(child.pid, signal.SIGKILL)
                 child.wait()
@@ -97,11 +97,11 @@ class ProcessRun:
         return run
 
     def describe(self) -> Run:
-        record, running = self.record, not self._keeper_gone.is_set()
-        return Run(self.key, record.number, record.started_at, record.footprint, running)
+        record, running = self.record, not self._shim_exited.is_set()
+        return Run(self.key, record.number, record.started_at, record.reservation, running)
 
     def signal(self, number: int) -> None:
-        """Only the task's main process gets it. Raises `psutil.AccessDenied`."""
+        """Signal the task's main process only. Raises `psutil.AccessDenied`."""
         with suppress(psutil.NoSuchProcess):
             if main := self._main():
                 main.send_signal(number)
@@ -109,51 +109,51 @@ class ProcessRun:
     async def kill(self) -> None:
         with suppress(psutil.AccessDenied):
             self.signal(signal.SIGKILL)
-        # The keeper gets a moment to write the exit code down.
+        # Give the shim a second to record the exit code.
         if not (await asyncio.wait([self.ended], timeout=1))[0]:
-            await self._sweeper.sweep(self.key, self._session)
+            await self._killer.kill_remaining(self.key, self._session)
         await asyncio.shield(self.ended)
 
     async def usage(self) -> Usage:
         pid = main.pid if (main := self._main()) else None
-        return await asyncio.to_thread(measure, self.record.keeper, pid)
+        return await asyncio.to_thread(measure, self.record.shim_pid, pid)
 
-    def let_go(self) -> None:
-        """Stop watching. The task runs on."""
+    def detach(self) -> None:
+        """Stop watching the task, and stop it running."""
         self.ended.cancel()
         self._stop_listening()
-        for pump in self._pumps:
-            pump.close()
+        for copier in self._copiers:
+            copier.close()
 
     def _main(self) -> psutil.Process | None:
-        """The task's user can write to the status file, so the pid in it is checked."""
+        """Find the main process. Its pid is verified, since the task can write the status file."""
         pid = read_status(self._directory).pid
         with suppress(psutil.NoSuchProcess):
-            if pid and not self._keeper_gone.is_set():
+            if pid and not self._shim_exited.is_set():
                 process = psutil.Process(pid)
-                return process if process.ppid() == self.record.keeper else None
+                return process if process.ppid() == self.record.shim_pid else None
         return None
 
     def _listen(self) -> None:
         with suppress(BlockingIOError):
-            while os.read(self._lifeline, 4096):
+            while os.read(self._liveness_pipe, 4096):
                 self.started.set()
             self._stop_listening()
 
     def _stop_listening(self) -> None:
-        if not self._keeper_gone.is_set():
-            asyncio.get_running_loop().remove_reader(self._lifeline)
-            os.close(self._lifeline)
-            self._keeper_gone.set()
+        if not self._shim_exited.is_set():
+            asyncio.get_running_loop().remove_reader(self._liveness_pipe)
+            os.close(self._liveness_pipe)
+            self._shim_exited.set()
             self.started.set()
 
-    async def _see_out(self) -> Exit:
-        await self._keeper_gone.wait()
-        await self._sweeper.sweep(self.key, self._session)
+    async def _wait_for_exit(self) -> Exit:
+        await self._shim_exited.wait()
+        await self._killer.kill_remaining(self.key, self._session)
         if self._child and self._child.poll() is None:
             await asyncio.to_thread(self._child.wait)
-        for pump in self._pumps:
-            pump.close()
+        for copier in self._copiers:
+            copier.close()
         return self._exit()
 
     def _exit(self) -> Exit:
@@ -166,12 +166,12 @@ class ProcessRun:
         return Exit(code, at, code - _SIGNALLED if 0 < code - _SIGNALLED < signal.NSIG else 0)
 
 
-def _furnish(directory: Path, launch: Launch, surroundings: Surroundings) -> None:
+def _create_run_directory(directory: Path, launch: Launch, context: ProcessContext) -> None:
     directory.mkdir()
     directory.chmod(0o711)
-    make_pipes(directory, Destination(str(launch.task_dir), launch.task.logs))
-    os.mkfifo(directory / LIFELINE, 0o600)
+    make_pipes(directory, LogDestination(str(launch.task_dir), launch.task.logs))
+    os.mkfifo(directory / LIVENESS_PIPE, 0o600)
     (directory / STATUS).touch(0o600)
-    if account := surroundings.account:
-        for name in (STATUS, *KINDS):  # the pipes too, or it could not open /dev/stdout
+    if account := context.account:
+        for name in (STATUS, *KINDS):  # without the pipes, the task could not open /dev/stdout
             os.chown(directory / name, account.uid, account.gid)

@@ -1,4 +1,4 @@
-"""A command that runs beside a raw_exec task: `alloc exec`, a script check or a change script."""
+"""A command run in a raw_exec task's context: `alloc exec`, a script check or a change script."""
 
 import asyncio
 import fcntl
@@ -11,7 +11,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 
 from trimtab_agent.confine import describe
 from trimtab_agent.core.driver import TaskError
-from trimtab_agent.drivers.raw_exec.command import Surroundings
+from trimtab_agent.drivers.raw_exec.command import ProcessContext
 from trimtab_shared.link.requests import ExecInput, ExecOutput
 
 _CHUNK_BYTES = 64 << 10
@@ -20,12 +20,12 @@ _END_OF_INPUT = b"\x04"  # Ctrl-D
 
 
 @asynccontextmanager
-async def run_beside(
-    surroundings: Surroundings, command: Sequence[str], tty: bool
+async def exec_session(
+    context: ProcessContext, command: Sequence[str], tty: bool
 ) -> AsyncIterator["ProcessSession"]:
-    """Leaving early kills the command."""
+    """Start a command. It is killed if it is still running when the block ends."""
     try:
-        session = ProcessSession(surroundings, command, tty)
+        session = ProcessSession(context, command, tty)
     except (OSError, ValueError) as error:
         cause = describe(error) if isinstance(error, OSError) else error
         raise TaskError(f"cannot run the command: {cause}") from error
@@ -36,7 +36,7 @@ async def run_beside(
 
 
 class ProcessSession:
-    def __init__(self, surroundings: Surroundings, command: Sequence[str], tty: bool) -> None:
+    def __init__(self, context: ProcessContext, command: Sequence[str], tty: bool) -> None:
         self._tty = tty
         with ExitStack() as theirs, ExitStack() as ours:
             if tty:
@@ -52,7 +52,7 @@ class ProcessSession:
             for descriptor in self._open:
                 os.set_blocking(descriptor, False)
                 ours.callback(os.close, descriptor)
-            self._process: subprocess.Popen[bytes] = surroundings.spawn(
+            self._process: subprocess.Popen[bytes] = context.spawn(
                 command,
                 stdin=stdin,
                 stdout=stdout,
@@ -63,7 +63,7 @@ class ProcessSession:
 
     async def read(self) -> ExecOutput:
         loop = asyncio.get_running_loop()
-        await asyncio.sleep(0)  # a command that never pauses must not keep the loop to itself
+        await asyncio.sleep(0)  # so that continuous output cannot starve the event loop
         while True:
             # The exit ends the session, even if a child of the command keeps its output open.
             code = self._process.poll()
@@ -76,7 +76,7 @@ class ProcessSession:
     async def write(self, given: ExecInput) -> None:
         loop = asyncio.get_running_loop()
         data = given.data + (_END_OF_INPUT if given.close and self._tty else b"")
-        with suppress(OSError):  # the command reads no more
+        with suppress(OSError):  # the command has closed its input
             if given.size and self._tty:
                 termios.tcsetwinsize(self._input, given.size)
             while data and self._input in self._open:
@@ -103,7 +103,7 @@ class ProcessSession:
                 data = os.read(descriptor, _CHUNK_BYTES)
             except BlockingIOError:
                 continue
-            except OSError:  # how a terminal says that its other end is closed
+            except OSError:  # a terminal raises this when its other end is closed
                 data = b""
             if not data:
                 del self._outputs[descriptor]
@@ -116,7 +116,7 @@ async def _until_ready(
     watch: Callable[[int, Callable[[], None]], None],
     unwatch: Callable[[int], object],
 ) -> None:
-    """Or until it is time to look whether the command has exited."""
+    """Wait until a descriptor is ready, or until it is time to poll for the command's exit."""
     ready = asyncio.Event()
     timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, ready.set)
     for descriptor in descriptors:

@@ -1,4 +1,8 @@
-"""Who may read the agent's metrics. Only the server can tell, but they must outlast its outage."""
+"""Authorization of requests for the agent's metrics.
+
+Only the server can check a token. Its answers are cached, so that metrics can still be read while
+the server is down.
+"""
 
 import asyncio
 import time
@@ -13,14 +17,14 @@ ANSWER_SECONDS = 2.0
 TOKENS_KEPT = 16
 
 
-class Scrapers:
+class MetricsAuthorizer:
     def __init__(self, link: Link, *, acl_enabled: bool) -> None:
         self._link = link
-        self._acl_enabled = acl_enabled  # as the server last said, or else as our config does
+        self._acl_enabled = acl_enabled  # from the config, until the server reports it
         self._allowed_at: dict[bytes, float] = {}
 
-    async def admit(self, secret: str) -> bool:
-        """While the server is out of reach, its last word on a token stands."""
+    async def is_allowed(self, secret: str) -> bool:
+        """Whether a token may read metrics. If the server is down, its last answer applies."""
         given = secret.encode(errors="replace")
         digest = sha256(given).digest()
         allowed_at = self._allowed_at.get(digest)

@@ -1,8 +1,8 @@
-"""The shell that is a task's parent, so that its exit code is kept while the agent is away.
+"""The shim: a shell that is the task's parent, and records its exit code even if the agent is down.
 
-It works in the run's directory. It appends the task's pid, and later its exit code, to `status`,
-and holds the named pipe `lifeline` open until it ends. So any agent can tell that it is alive, and
-wait for its end, without trusting a pid that may have been reused.
+Its working directory is the run's directory. It appends the task's pid, and later its exit code, to
+the status file, and holds the liveness pipe open until it exits. So a restarted agent can tell
+whether the shim is alive, and wait for it to exit, without trusting a pid that may be reused.
 """
 
 import re
@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+# These file names must not change: an upgraded agent adopts shims that are already running.
 STATUS = "status"
-LIFELINE = "lifeline"
+LIVENESS_PIPE = "lifeline"
 
-# The trap lets it outlive a task that signals its own process group. The sleep keeps the last
-# output in the pipes until someone has opened them.
+# The trap lets the shim outlive a task that signals its own process group. The sleep keeps the
+# pipes open, so that the task's last output is not lost before a reader has opened them.
 _SCRIPT = f"""\
 trap : HUP INT QUIT TERM USR1 USR2 ALRM
 exec 3>>{STATUS} 4>&2 2>/dev/null
@@ -25,23 +26,24 @@ sleep 15 </dev/null &
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-class Keeper(NamedTuple):
+class ShimCommand(NamedTuple):
     words: tuple[str, ...]
     env: dict[str, str]
 
 
-class Status(NamedTuple):
+class ShimStatus(NamedTuple):
     pid: int | None = None
     code: int | None = None
 
 
-def plan_keeper(
+def shim_command(
     words: Sequence[str], env: Mapping[str, str], directory: Path, oom_score_adj: int, label: str
-) -> Keeper:
-    """Its standard input must be the lifeline, on which it says when the task starts.
+) -> ShimCommand:
+    """Build the command line and environment of a shim that runs `words`.
 
-    Each of the job's values travels in a numbered variable. So none is ever read as shell code,
-    and none shows in the keeper's command line.
+    The shim's standard input must be the liveness pipe. It writes a line to it as the task starts.
+    Each of the job's values is passed in a numbered variable, so that none is ever read as shell
+    code or appears in the shim's command line.
     """
     carried: dict[str, str] = {}
 
@@ -52,8 +54,8 @@ def plan_keeper(
 
     named = {name: value for name, value in env.items() if _SHELL_NAME.fullmatch(name)}
     if unnamed := [f"{name}={value}" for name, value in env.items() if name not in named]:
-        # A shell cannot export a name such as "discovery.type". To env, a program with "=" in its
-        # path would be one more variable, so nice, which changes nothing, stands between them.
+        # A shell cannot export a name such as "discovery.type", so env sets those. env would take
+        # a program with "=" in its path for another variable, so that is run through `nice -n 0`.
         between = ("/usr/bin/nice", "-n", "0") if "=" in words[0] else ()
         words = ("/usr/bin/env", "--", *unnamed, *between, *words)
     lines = [
@@ -69,13 +71,13 @@ def plan_keeper(
         'exec "$@" </dev/null',
     ]
     script = {"_TRIMTAB": "\n".join(lines)}
-    return Keeper(("/bin/sh", "-c", _SCRIPT, "trimtab-keeper", label), carried | script)
+    return ShimCommand(("/bin/sh", "-c", _SCRIPT, "trimtab-shim", label), carried | script)
 
 
-def read_status(directory: Path) -> Status:
+def read_status(directory: Path) -> ShimStatus:
     try:
         with (directory / STATUS).open("rb") as file:
             found = dict(re.findall(rb"(pid|exit) (\d{1,9})\n", file.read(256)))
     except OSError:
-        return Status()
-    return Status(*(int(found[word]) if word in found else None for word in (b"pid", b"exit")))
+        return ShimStatus()
+    return ShimStatus(*(int(found[word]) if word in found else None for word in (b"pid", b"exit")))
