@@ -137,7 +137,7 @@ def _choose_hook(api: AutoScaling, group: str, name: str) -> Hook:
         return Hook(name, SHORTEST_HOOK_SECONDS, 100 * SHORTEST_HOOK_SECONDS)
     if len(hooks) > 1:
         names = ", ".join(hook.name for hook in hooks)
-        raise LookupError(f"group {group} has several hooks ({names}): choose one with hook_name")
+        raise LookupError(f"group {group} has several hooks ({names}): set hook_name to choose one")
     if not hooks:
         raise LookupError(f"group {group} has no termination hook {name}".strip())
     return hooks[0]
