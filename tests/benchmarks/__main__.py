@@ -11,23 +11,23 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.benchmarks import backlog, beside, beyond, passes, production, readers
+from tests.benchmarks import backlog, both_products, passes, production, readers, trimtab_only
 from tests.benchmarks.products import Nomad, Trimtab
 from tests.benchmarks.quality import quality
-from tests.benchmarks.run import Run
+from tests.benchmarks.run import BenchmarkRun
 from tests.benchmarks.targets import table
 from tests.benchmarks.trace import look_alike, read_trace
 from tests.benchmarks.work import WORKLOADS
 
 BOTH = {
-    name: partial(beside.placement, load=load, restart=name == "W5")
+    name: partial(both_products.placement, load=load, restart=name == "W5")
     for name, load in WORKLOADS.items()
-} | {"host": beside.one_host, "docker": beside.with_docker}
+} | {"host": both_products.one_host, "docker": both_products.with_docker}
 ALONE = {
-    "million": beyond.million,
-    "services": beyond.with_services,
-    "growth": beyond.growth,
-    "small": beyond.small_jobs,
+    "million": trimtab_only.million,
+    "services": trimtab_only.with_services,
+    "growth": trimtab_only.growth,
+    "small": trimtab_only.small_jobs,
     "quality": quality,
 }
 RUNS = ("full", "tenth", "probed", "nomad")
@@ -52,7 +52,7 @@ def parse_options():
     add("--without-nomad", action="store_true", help="measure trimtab alone")
     add("--limit", type=float, default=240, help="seconds allowed for a workload")
     add = parser.add_argument_group(f"for {', '.join(UNDER_LOAD)}").add_argument
-    add("--trace", type=Path, metavar="DIR", help="Alibaba's trace; else a generated look-alike")
+    add("--trace", type=Path, metavar="DIR", help="Alibaba's trace; else a generated trace")
     add("--scale", type=float, default=1, help="the share of each workload's size, such as 0.1")
     add("--runs", nargs="+", choices=RUNS, default=RUNS, help="these runs of each scenario")
     add("--rest", type=float, default=60, help="seconds for trimtab to come to rest")
@@ -64,11 +64,11 @@ def parse_options():
         trace = read_trace(options.trace) if options.trace else look_alike()
     except (OSError, KeyError, ValueError) as error:
         parser.error(f"cannot read the trace in {options.trace}: {error!r}")
-    return options, Run(trace, options.scale, options.limit, options.rest, options.quick)
+    return options, BenchmarkRun(trace, options.scale, options.limit, options.rest, options.quick)
 
 
 def measurements(options, run):
-    """Each as its product, its name, its scenario, and what the scenario is given."""
+    """Each measurement to make: its product, name, scenario and the scenario's argument."""
     for name in options.only:
         if name in UNDER_LOAD:
             scenario, runs = UNDER_LOAD[name]

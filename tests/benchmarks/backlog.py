@@ -19,8 +19,8 @@ ENDS = 20
 FOLLOWER_HTTP, FOLLOWER_RPC = 4656, 4657
 
 
-class Queue:
-    """It begins with every node full, and nothing queued."""
+class DispatchQueue:
+    """A queue of dispatched jobs. It begins with every node full, and nothing queued."""
 
     def __init__(self, run, server, simulator):
         self._run, self._server, self._simulator = run, server, simulator
@@ -39,7 +39,7 @@ class Queue:
         self._run.await_idle(self._server, self._run.pause)
 
     def end_runs(self, count):
-        """Gives the mean CPU ms from one end until the server is idle again."""
+        """End runs one at a time. Returns the mean CPU ms from an end until the server is idle."""
         meter, ended = Meter(self._server), 0
         count = 2 if self._run.quick else count
         while not ended or (ended < min(count, self.queued) and meter.wall < self._run.rest_limit):
@@ -58,7 +58,7 @@ class Queue:
         self._run.await_idle(self._server, pause)
 
     def is_complete(self):
-        """Whether every job was taken, and a queued one runs in place of each that has ended."""
+        """Whether every job was accepted, and each run that ended was followed by a queued one."""
         expected = ["complete"] * self.ended + ["running"] * self._capacity
         replaced = wait_until(lambda: sorted(_statuses()) == expected, 5, self._run.pause)
         return replaced and self._all_taken
@@ -68,8 +68,8 @@ def queue(product, run):
     with product.server(run.config(product)) as server:
         meter, result = Meter(server), {}
         with product.reporting_nodes([NODE_SHAPE] * run.sized(NODES)) as simulator:
-            waiting = Queue(run, server, simulator)
-            if not run.probed:  # The pass that follows the nodes' joining is not an end's cost.
+            waiting = DispatchQueue(run, server, simulator)
+            if not run.probed:  # Keep the rebalancing pass after the joins out of the figures.
                 run.await_rest(product, server)
             with probes(product, run, _waiting_job(run)) as probed:
                 for name, length in (("short", SHORT), ("long", LONG)):
@@ -81,7 +81,7 @@ def queue(product, run):
 
 
 def on_postgres(product, run):
-    """Two servers. Each takeover raises the lease's epoch."""
+    """Run the queue on two servers, and count takeovers by the lease's epoch."""
     product.environment = SHARED_KEY
     ports = f"ports {{\n http = {FOLLOWER_HTTP}\n rpc = {FOLLOWER_RPC}\n}}\n"
     servers = (RPC_PORT, FOLLOWER_RPC)
@@ -95,7 +95,7 @@ def on_postgres(product, run):
         ):
             wait_for(lambda: Http(f"http://127.0.0.1:{FOLLOWER_HTTP}").get("/v1/status/leader"))
             first_epoch = _epoch(url)
-            waiting = Queue(run, leader, simulator)
+            waiting = DispatchQueue(run, leader, simulator)
             with probes(product, run, _waiting_job(run), servers) as probed:
                 waiting.fill(run.sized(ON_POSTGRES))
                 result = {"queued": waiting.queued, "end_ms": waiting.end_runs(2 * ENDS)}
@@ -104,7 +104,7 @@ def on_postgres(product, run):
 
 
 def _waiting_job(run):
-    """One for `why` to explain. Its priority keeps it at the end of the queue."""
+    """Submit a job for `why` to explain. Its priority keeps it at the end of the queue."""
     job = run.job("waits", RUN_SHAPE, Type="batch", Priority=45)
     api.put("/v1/jobs", job)
     return job

@@ -117,7 +117,7 @@ def rows(nomad, trimtab):
 
 
 def _is_done(result):
-    """A figure of a run that was cut short meets no target."""
+    """Whether the run finished. A figure from a run that was cut short meets no target."""
     all_taken = result.get("taken", result.get("jobs")) == result.get("jobs")
     return all_taken and result.get("at_rest", True) and result.get("complete", True)
 

@@ -19,8 +19,11 @@ EMPTY_NODE_PAUSE = 5
 SECOND = 1e9
 
 
-class Link:
-    """One byte that names the protocol, then pairs of header and body each way, one at a time."""
+class RpcConnection:
+    """A connection to Nomad's RPC port, for one call at a time.
+
+    It sends one byte that names the protocol. Then each call and reply is a header and a body.
+    """
 
     def __init__(self, reader, writer, secret):
         self._reader, self._writer, self._secret = reader, writer, secret
@@ -43,7 +46,7 @@ class Link:
         return replies[1]
 
 
-class Node:
+class SimulatedNomadNode:
     def __init__(self, number, shape, tasks, batch_runs):
         self._record = node_record(number, *shape, datacenters=1)
         self._id, self._address = self._record["ID"], str(FIRST_ADDRESS + number)
@@ -53,7 +56,7 @@ class Node:
     async def join(self, host, port, turn):
         async def dial():
             streams = await asyncio.open_connection(host, port, local_addr=(self._address, 0))
-            return Link(*streams, self._record["SecretID"])
+            return RpcConnection(*streams, self._record["SecretID"])
 
         async with turn:
             self._link = await dial()
@@ -115,7 +118,10 @@ async def main(options):
 
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, end_batch_run)
     async with asyncio.TaskGroup() as tasks:
-        nodes = [Node(n, shapes[n % len(shapes)], tasks, batch_runs) for n in range(options.nodes)]
+        nodes = [
+            SimulatedNomadNode(n, shapes[n % len(shapes)], tasks, batch_runs)
+            for n in range(options.nodes)
+        ]
         await asyncio.gather(*(node.join(host, int(port), turn) for node in nodes))
         print(f"{len(nodes)} of {len(nodes)} nodes connected", flush=True)
 

@@ -1,6 +1,6 @@
 """The exact best layout for every cost term but load, and the fewest moves to it, by a MILP.
 
-It asks only that the layout fits in the end, and not that each move has room on the way. So its
+It asks only that the layout fits in the end, and not that each move fits on the way. So its
 optimum may be out of any scheduler's reach.
 """
 
@@ -12,14 +12,14 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from tests.simulation.cost import meets
 
-LINES = ("misplaced", "one_host", "wishes", "datacenters", "hosts", "moves")
+OBJECTIVES = ("misplaced", "one_host", "affinity_and_spread", "datacenters", "hosts", "moves")
 
 
 class _Program:
     """Integer variables, and linear sums as {variable: factor}."""
 
     def __init__(self):
-        self.objectives = {line: defaultdict(float) for line in LINES}
+        self.objectives = {objective: defaultdict(float) for objective in OBJECTIVES}
         self._bounds, self._rows, self._numbers = [], [], count()
 
     def variable(self, low, high):
@@ -40,12 +40,12 @@ class _Program:
         self.require({variable: 1, excess: -1}, high=over)
         return {excess: 1}
 
-    def charge(self, line, terms, factor=1):
+    def charge(self, objective, terms, factor=1):
         for variable, amount in terms.items():
-            self.objectives[line][variable] += amount * factor
+            self.objectives[objective][variable] += amount * factor
 
     def solve(self):
-        """Each line in turn, with the earlier ones held at their best."""
+        """Yield each objective's minimum in turn, with the earlier ones held at theirs."""
         for objective in self.objectives.values():
             terms, lows, highs = zip(*self._rows, strict=True)
             best = milp(
@@ -65,13 +65,13 @@ class _Program:
 
 
 def optimum(layout):
-    """The values of `LINES`."""
+    """The best possible value of each of `OBJECTIVES`, in order."""
     program, fleet = _Program(), layout.fleet
     nodes = dict(fleet.among(fleet.present))
-    copies_on = {group: _add_group(program, layout, group, nodes) for group in layout.chosen()}
+    counts = {group: _add_group(program, layout, group, nodes) for group in layout.chosen()}
     for row in nodes:
         for dimension in (0, 1):
-            sizes = {on[row]: group.profile.size[dimension] for group, on in copies_on.items()}
+            sizes = {on[row]: group.profile.size[dimension] for group, on in counts.items()}
             program.require(sizes, high=fleet.resources.capacity[dimension, row])
     return tuple(program.solve())
 
@@ -88,8 +88,8 @@ def _add_group(program, layout, group, nodes):
         in_datacenter[node.info.datacenter].append(here)
         program.charge("misplaced", {here: not suits})
         program.charge("one_host", program.excess(here, total - 1, 1), total > 1)
-        missed = sum(wish.weight for wish in spec.affinities if not meets(node, wish))
-        program.charge("wishes", {here: missed})
+        missed = sum(affinity.weight for affinity in spec.affinities if not meets(node, affinity))
+        program.charge("affinity_and_spread", {here: missed})
         program.charge("hosts", program.square([here], total))
         program.charge("moves", program.excess(here, now[row], total))
     program.require(dict.fromkeys(on.values(), 1), total, total)
@@ -98,5 +98,6 @@ def _add_group(program, layout, group, nodes):
         program.charge("datacenters", square)
         for spread in spec.spreads:
             (percent,) = (target.percent for target in spread.targets if target.value == name)
-            program.charge("wishes", square, spread.weight * 100 / (2 * percent * spec.count))
+            weight = spread.weight * 100 / (2 * percent * spec.count)
+            program.charge("affinity_and_spread", square, weight)
     return on

@@ -9,7 +9,7 @@ from tests.benchmarks.usage import Meter, peak_mib, wait_until
 
 NODES, JOBS, NEW_NODES = 1_000, 10_000, 100
 SHAPE = (NODE_CPU, NODE_MEMORY)
-SIMULATOR_LAG = 1  # It says once a second how many nodes have joined.
+SIMULATOR_LAG = 1  # The simulator reports once a second how many nodes have joined.
 
 
 def many_jobs(product, run):

@@ -19,9 +19,9 @@ SMALL_JOB = "probe"
 
 @contextmanager
 def probes(product, run, subject, servers=(RPC_PORT,)):
-    """Gives a dict that has the figures afterwards. It does nothing unless the run is probed.
+    """Yield a dict that gets the figures on exit. It does nothing unless the run is probed.
 
-    `subject` is the job to ask `why` and `plan` about. Leave it before the other nodes stop.
+    `subject` is the job to ask `why` and `plan` about. Exit it before the other nodes stop.
     """
     figures = {}
     if not run.probed:
@@ -46,10 +46,10 @@ def probes(product, run, subject, servers=(RPC_PORT,)):
             figures |= receiver.recv()
             prober.join()
     logs = "".join(log.read_text() for log in product.home.glob("server*/log"))
-    silent = set(re.findall(r"node (\S+) missed its heartbeats", logs))
+    marked_down = set(re.findall(r"node (\S+) missed its heartbeats", logs))
     if figures["down_late_s"] < run.down_after:
-        assert silent >= set(dying.values()), "the log no longer names the nodes that go down"
-    figures["healthy_down"] = len(silent - set(dying.values()))
+        assert marked_down >= set(dying.values()), "the log no longer names the nodes that go down"
+    figures["healthy_down"] = len(marked_down - set(dying.values()))
 
 
 def _probe(run, subject, simulator, dying, over, sender):
@@ -73,7 +73,7 @@ def _small_reads(ended):
         time.sleep(READ_EVERY)
         wait, status = _timed("GET", f"/v1/job/{SMALL_JOB}/summary")
         failed += status != 200
-        # A long wait also stands for the reads that were due during it.
+        # A long wait also counts for the reads that were due during it.
         waits += [wait - missed * READ_EVERY for missed in range(int(wait / READ_EVERY) + 1)]
     p99 = statistics.quantiles(waits, n=100, method="inclusive")[-1]
     return {"read_p99_ms": 1000 * p99, "read_max_ms": 1000 * max(waits), "reads_failed": failed}

@@ -8,11 +8,11 @@ from tests.benchmarks.products import api
 from tests.benchmarks.trace import sample
 from tests.benchmarks.usage import Meter, peak_mib
 
-PRIORITY_GAP = 10  # a service may evict work that is at least so much lower
+PRIORITY_GAP = 10  # a service may evict work at least this much lower in priority
 
 
 def trace(product, run, *, node_share=1, jobs_first=False):
-    """CPU is from an empty server until it is at rest, so it includes the nodes' joining."""
+    """CPU is counted from an empty server until it is at rest, including the nodes' joining."""
     shapes = sample(run.trace.nodes, run.sized(len(run.trace.nodes) * node_share))
     pods = sample(run.trace.pods, run.sized(len(run.trace.pods)))
     jobs = [run.job(pod.name, pod.shape, Priority=pod.priority) for pod in pods]

@@ -67,7 +67,7 @@ class Product:
 
     @contextmanager
     def running(self, role, hcl):
-        """Gives the process's ID. Its state is kept for the next one of the same role."""
+        """Run a process and yield its ID. Its state is kept for the next of the same role."""
         nomad_peer.require_isolation()
         directory = self.home / role
         directory.mkdir(exist_ok=True)
@@ -85,7 +85,7 @@ class Product:
 
     @contextmanager
     def reporting_nodes(self, shapes, servers=(RPC_PORT,)):
-        """Nodes of these MHz and MB that heartbeat and report. Gives their process's ID."""
+        """Simulate nodes of these MHz and MB that heartbeat and report. Yields the process ID."""
         log = self.home / f"nodes-{uuid.uuid4()}.log"
         flags = [
             f"-servers={','.join(f'127.0.0.1:{port}' for port in servers)}",

@@ -32,7 +32,7 @@ def quality(product, limit):
 
 
 def trial(seed):
-    """Lines 1 to 5 after a real pass, the moves that it took, and the optimum of both."""
+    """The cost terms other than load after a real pass, its number of moves, and the optimum."""
     with Simulation(seed, SETTINGS) as sim:
         _generate(sim)
         best = optimum(_layout(sim))

@@ -1,4 +1,4 @@
-"""What a write costs while many clients wait to hear of it."""
+"""What a write costs while many clients wait for changes."""
 
 import asyncio
 
@@ -15,7 +15,8 @@ READERS_OF_AN_ADDRESS = 50  # Nomad takes 100 connections from one
 def writes(product, run, reader):
     """A write registers a job with no allocations, which no report or deployment follows.
 
-    The tenth has fewer readers and as many jobs: a tenth of both would be a hundredth of the bytes.
+    The `tenth` run has fewer readers but as many jobs: a tenth of both would send a hundredth of
+    the bytes.
     """
     count = max(1, round(JOBS * run.scale))
     jobs = [run.job(f"job-{number}", Type="batch") for number in range(count)]
@@ -40,7 +41,7 @@ async def blocking_query(http, heard):
 
 
 async def event_stream(http, heard):
-    """Of every topic, from now on."""
+    """Read an event stream of every topic, from now on."""
     async with http.get("/v1/jobs", params={"prefix": "none"}) as response:
         index = int(response.headers["X-Nomad-Index"])
     async with http.get("/v1/event/stream", params={"index": index + 1}) as response:

@@ -19,7 +19,7 @@ server {
 
 
 @dataclass(frozen=True)
-class Run:
+class BenchmarkRun:
     trace: Trace
     scale: float
     limit: float  # seconds for submitting
@@ -44,7 +44,7 @@ class Run:
 
     @property
     def pause(self):
-        """Between looks at a server. Asking costs it CPU too."""
+        """Seconds between polls of a server. Polling costs it CPU too."""
         return 0.1 if self.quick else 1
 
     def job(self, name, shape=(100, 128), count=1, **fields):
@@ -57,7 +57,7 @@ class Run:
         return {"Job": job}
 
     def submit(self, bodies, path="/v1/jobs"):
-        """In order, from several threads, until the time runs out. Gives how many were taken."""
+        """Submit in order, from several threads, until `limit`. Returns how many were accepted."""
         deadline = time.monotonic() + self.limit
 
         def put(body):
@@ -70,7 +70,10 @@ class Run:
             return sum(pool.map(put, bodies))
 
     def await_idle(self, server, seconds):
-        """Until it has been idle for so long. Probes may never let it, so they get a short wait."""
+        """Wait until the server has been idle for `seconds`.
+
+        Probes may keep it busy for ever, so a probed run waits only briefly.
+        """
         wait_until(lambda: is_idle(server, seconds), self.pause if self.probed else self.limit, 0)
 
     def await_rest(self, product, server):
@@ -93,7 +96,7 @@ class Run:
 
 
 def allocations_index():
-    """It rises whenever an allocation changes. The prefix keeps the answer empty."""
+    """An index that rises whenever an allocation changes. The prefix keeps the answer empty."""
     response = api.checked("GET", "/v1/allocations", prefix="00000000")
     return response.headers["X-Nomad-Index"]
 

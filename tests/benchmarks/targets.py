@@ -46,7 +46,7 @@ def _rows(nomad, trimtab):
         work, outcome = "W5: 5,000 nodes, 100,000 allocations", f"{times:.1f} times the rate"
         return Row(work, _placed(theirs), _placed(ours), outcome, "30 times", times >= 30)
 
-    def wishes():
+    def spread_and_affinity():
         row = within("W3: 3,000 with spread and affinity", cpu("W3"), "CPU s", cpu("W1"), "W1", 1)
         return row._replace(nomad=_placed(nomad["W3"]) if "W3" in nomad else "")
 
@@ -95,7 +95,7 @@ def _rows(nomad, trimtab):
     return [
         lambda: less("W1: 1,000 nodes, one job of 10,000", "W1", "cpu_s", "CPU s", 30),
         lambda: less("W2: 1,000 nodes, 1,000 jobs of 10", "W2", "cpu_s", "CPU s", 10),
-        wishes,
+        spread_and_affinity,
         lambda: less("W4: a system job on 1,000 nodes", "W4", "cpu_s", "CPU s", 10),
         rate,
         lambda: less("W5's peak memory", "W5", "peak_mib", "MiB", 8),

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.benchmarks.production import could_evict
-from tests.benchmarks.trace import NODES_FILE, PODS_FILE, Pod, Shape, read_trace
+from tests.benchmarks.trace import NODES_FILE, PODS_FILE, Pod, Size, read_trace
 from tests.support.nomad_peer import run_isolated
 
 
@@ -28,7 +28,7 @@ def test_the_workloads_under_load_run_and_give_their_rows():
         "--only pass --runs full": "after `settle` | the first move |",
         "--only queries streams --runs full": "A write with 1 streams, among 1 jobs |",
     }
-    with ThreadPoolExecutor() as pool:  # They mostly wait.
+    with ThreadPoolExecutor() as pool:  # The runs mostly wait, so they can overlap.
         tables = list(pool.map(lambda args: tiny(*args.split()), expected))
     for table, row in zip(tables, expected.values(), strict=True):
         assert "a generated look-alike" in table
@@ -61,11 +61,11 @@ def test_the_check_finds_just_the_jobs_that_could_evict():
         for job in ("low", "high")
     ]
     waiting = [
-        Pod("evicts", Shape(600, 600), 40),
-        Pod("too close in priority", Shape(600, 600), 39),
-        Pod("too much CPU", Shape(601, 600), 40),
-        Pod("too much memory", Shape(600, 601), 40),
-        Pod("fits already", Shape(200, 200), 1),
+        Pod("evicts", Size(600, 600), 40),
+        Pod("too close in priority", Size(600, 600), 39),
+        Pod("too much CPU", Size(601, 600), 40),
+        Pod("too much memory", Size(600, 601), 40),
+        Pod("fits already", Size(200, 200), 1),
     ]
     found = could_evict(waiting, nodes, allocations, {"low": 30, "high": 70})
     assert [pod.name for pod in found] == ["evicts", "fits already"]

@@ -8,7 +8,7 @@ import psutil
 
 
 def cpu_seconds(pid):
-    """Of all its threads and its child processes, in user and kernel mode."""
+    """User and kernel CPU time of a process, with all its threads and child processes."""
     process = psutil.Process(pid)
     times = process.cpu_times()
     total = times.children_user + times.children_system  # of those that have ended
@@ -25,7 +25,7 @@ def mib(pid, key="VmRSS", file="status"):
 
 
 def peak_mib(pid):
-    """Its own peak, and those of the child processes that it has now."""
+    """The peak memory of a process, plus the peaks of the child processes that it has now."""
     total = mib(pid, "VmHWM")
     for child in psutil.Process(pid).children(recursive=True):
         with suppress(OSError, StopIteration):  # It has just ended.
@@ -34,7 +34,7 @@ def peak_mib(pid):
 
 
 def proportional_mib(pids):
-    """Pages that several processes share are divided between them."""
+    """Memory as PSS: pages that several processes share are divided between them."""
     return sum(mib(pid, "Pss", "smaps_rollup") for pid in pids)
 
 
@@ -54,14 +54,14 @@ class Meter:
 
 
 def is_idle(pid, seconds):
-    """Whether it uses under a fifth of a core, which heartbeats do not reach, for so long."""
+    """Whether a process stays under a fifth of a core for this long. Heartbeats alone use less."""
     meter = Meter(pid)
     time.sleep(seconds)
     return meter.cpu < seconds / 5
 
 
 def wait_until(condition, limit=120, pause=0.02):
-    """False if the time ran out. A request that fails means "not yet"."""
+    """Wait for a condition; False if the time ran out. A request that fails means "not yet"."""
     deadline = time.monotonic() + limit
     while time.monotonic() < deadline:
         try:

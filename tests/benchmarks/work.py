@@ -16,7 +16,7 @@ class Workload:
     jobs: int
     count: int  # allocations of each job
     type: str = "service"
-    wishes: bool = False  # a spread and an affinity
+    spread_and_affinity: bool = False
     serves: bool = False  # a dynamic port and a service
 
     @property
@@ -32,7 +32,7 @@ class Workload:
         }
         group = {"Name": "g", "Count": 1 if self.type == "system" else self.count, "Tasks": [task]}
         job = {"ID": name, "Type": self.type, "Datacenters": ["*"], "TaskGroups": [group]}
-        if self.wishes:
+        if self.spread_and_affinity:
             fast = {"LTarget": "${meta.tier}", "Operand": "=", "RTarget": "fast", "Weight": 50}
             job["Spreads"] = [{"Attribute": "${node.datacenter}", "Weight": 100}]
             job["Affinities"] = [fast]
@@ -45,18 +45,18 @@ class Workload:
 WORKLOADS = {
     "W1": Workload(1_000, 1, 10_000),
     "W2": Workload(1_000, 1_000, 10),
-    "W3": Workload(1_000, 1, 3_000, wishes=True),
+    "W3": Workload(1_000, 1, 3_000, spread_and_affinity=True),
     "W4": Workload(1_000, 1, 1_000, type="system"),
     "W5": Workload(5_000, 100, 1_000),
 }
 
 
 def place(server, load, limit, *, until_healthy=False):
-    """From the first request until all is placed, or reported healthy."""
+    """Submit the jobs, and measure until every allocation is placed, or reported healthy."""
     meter, wanted = Meter(server), load.jobs * load.count
     with ThreadPoolExecutor(SUBMITTERS) as pool:
         list(pool.map(lambda name: api.put("/v1/jobs", load.job(name)), load.names))
-    # Asking costs the server too, so it is asked as little as will do.
+    # Polling costs the server CPU too, so poll as little as possible.
     if until_healthy:
         for name in load.names:
             wait_until(partial(is_deployed, name), limit - meter.wall, pause=0.2)

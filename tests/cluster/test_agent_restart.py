@@ -1,4 +1,4 @@
-"""What an agent finds when it starts again, and what it clears away while it runs."""
+"""What an agent finds when it starts again, and what it garbage-collects while it runs."""
 
 import shutil
 import socket
@@ -44,7 +44,7 @@ def files(agent):
 
 
 def helpers(agent):
-    """The keepers and the stand-in."""
+    """The agent's raw_exec shims and its log drainer."""
     root = str(agent.data_dir / "alloc/.raw_exec")
     return [
         process
@@ -57,7 +57,9 @@ def after(path):
     return f"until [ -e {path} ]; do sleep 0.02; done"
 
 
-def test_it_learns_how_tasks_exited_and_what_they_said_while_it_was_away(cluster, agent, tmp_path):
+def test_it_learns_how_tasks_exited_and_what_they_printed_while_it_was_stopped(
+    cluster, agent, tmp_path
+):
     for job, code in (("good", 0), ("bad", 9)):
         script = f"echo before; {after(tmp_path / 'go')}; echo after; exit {code}"
         cluster.submit(shell_job(job, script, type="batch", group=ONCE))
@@ -75,7 +77,9 @@ def test_it_learns_how_tasks_exited_and_what_they_said_while_it_was_away(cluster
 
 
 @pytest.mark.parametrize("end", ["kill", "stop"])
-def test_a_task_never_blocks_on_its_output_while_the_agent_is_away(cluster, agent, tmp_path, end):
+def test_a_task_never_blocks_on_its_output_while_the_agent_is_stopped(
+    cluster, agent, tmp_path, end
+):
     script = (
         f"{after(tmp_path / 'go')}; seq 400000; touch {tmp_path}/written; n=400000; "
         f"until [ -e {tmp_path}/enough ]; do echo $((n += 1)); sleep 0.001; done; echo end $n"
@@ -136,7 +140,7 @@ def test_a_task_that_vanished_fails_and_the_rest_are_adopted(
     assert (cluster.task_pids(), task_state(cluster, kept)["State"]) == (pids, "running")
 
 
-def test_an_engine_that_hangs_keeps_neither_the_agent_away_nor_a_container_from_running(
+def test_a_hung_docker_engine_blocks_no_join_and_stops_no_container(
     cluster, agent, docker_engine, busybox
 ):
     cluster.submit(shell_job("boxed", image=busybox, type="system"))

@@ -50,7 +50,7 @@ def test_a_task_runs_what_was_fetched(cluster, origin):
     assert "-rwxr-xr-x" in fs(cluster, alloc, "main/local/run", "-stat")
 
 
-def test_only_a_passing_failure_is_retried(cluster, origin):
+def test_only_a_transient_failure_is_retried(cluster, origin):
     statuses = [200, 503]
     origin.pages["/flaky"] = lambda to: to.reply(statuses.pop(), b"body")
     cluster.submit(shell_job("flaky", task=artifact(f"{origin.url}/flaky"), group=RETRY))

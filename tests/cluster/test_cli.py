@@ -57,7 +57,7 @@ def test_the_example_job_from_init_to_purge(shared):
     cli("status", "example", code=1)
 
 
-def test_work_with_no_room_is_explained_everywhere(shared):
+def test_work_that_fits_nowhere_is_explained_by_every_command(shared):
     path = shared.job_file(job("huge", memory=9000))
     for printed in (
         shared.cli("plan", path, code=1),
@@ -71,7 +71,7 @@ def test_work_with_no_room_is_explained_everywhere(shared):
     assert read(shared, "why", "huge")["Groups"][0]["Unplaced"] == 1
 
 
-def test_a_system_job_that_no_node_suits_is_explained_everywhere(shared):
+def test_a_system_job_that_no_node_suits_is_explained_by_every_command(shared):
     elsewhere = 'constraint {\nattribute = "${node.class}"\nvalue = "gpu"\n}'
     path = shared.job_file(shell_job("nowhere", type="system", job=elsewhere))
     for printed in (
@@ -85,7 +85,7 @@ def test_a_system_job_that_no_node_suits_is_explained_everywhere(shared):
     assert "nowhere.main: constraint" in shared.cli("status").stdout
 
 
-def test_the_list_of_jobs_counts_a_failed_copy_as_missing(shared):
+def test_the_list_of_jobs_counts_a_failed_allocation_as_missing(shared):
     script = "[ $NOMAD_ALLOC_INDEX = 0 ] && exec sleep 600"
     never = 'restart {\nattempts = 0\nmode = "fail"\n}\nreschedule { delay = "1h" }'
     shared.submit(job("half", script, count=2, group=never))
@@ -112,7 +112,7 @@ def test_a_warning_is_printed_once(shared):
     assert "Alloc ID" in shared.cli("service", "info", "warned").stdout
 
 
-def test_a_broken_update_says_why_and_is_followed_back(shared):
+def test_a_broken_update_says_why_and_its_revert_is_followed(shared):
     at_once = 'auto_revert = true\nprogress_deadline = "0s"'
     settings = {"update": at_once, "group": "restart { attempts = 0 }"}
     shared.cli("run", shared.job_file(job("fragile", **settings)))
@@ -262,7 +262,7 @@ def test_exec_on_a_terminal_hangs_up_on_the_escape_sequence(shared, talker):
         assert process.wait(30) == 0
 
 
-def test_a_container_is_entered_signalled_restarted_and_followed(shared, busybox):
+def test_exec_signal_restart_and_logs_work_on_a_container(shared, busybox):
     script = "trap 'echo hup' HUP; trap exit TERM; echo up; while :; do sleep 0.1; done"
     shared.cli("run", shared.job_file(job("boxed", script, image=busybox)))
     alloc = shared.wait_running("boxed")[0]["ID"]

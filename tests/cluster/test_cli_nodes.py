@@ -21,7 +21,7 @@ def read_until(process, text):
 
 @contextmanager
 def restart_after_one_batch(cluster, *args):
-    """Gives a way to let the restart go on, which returns its exit code and its later output."""
+    """Yield a function that resumes the restart, and returns its exit code and later output."""
 
     def go_on():
         out, _ = process.communicate(b"y\n" * 10, timeout=60)
@@ -33,7 +33,7 @@ def restart_after_one_batch(cluster, *args):
         yield go_on
 
 
-def test_a_restart_passes_over_what_has_moved_or_is_no_longer_wanted(cluster):
+def test_a_restart_skips_allocations_that_have_moved_or_stopped(cluster):
     cluster.add_server(NO_REBALANCE)
     old = cluster.add_agent()
     cluster.cli("run", cluster.job_file(job("web", count=3)))
@@ -62,7 +62,7 @@ def test_a_restart_ends_when_no_replacement_will_come(cluster):
     assert "nothing takes its place" in out
 
 
-def test_commands_that_wait_say_what_overtook_them(cluster):
+def test_commands_that_wait_name_the_change_that_superseded_them(cluster):
     cluster.add_server()
     agent = cluster.add_agent(memory=1000)
     slow = cluster.job_file(job("slow", memory=600, healthy_after="4m"))
@@ -106,7 +106,7 @@ def test_a_second_rebalance_follows_the_move_that_the_first_began(cluster):
         read_until(again, "agent-2: moving")
 
 
-def test_a_stuck_drain_says_why_outlasts_the_server_and_ends_when_room_comes(cluster):
+def test_a_stuck_drain_says_why_survives_a_server_restart_and_ends_once_work_fits(cluster):
     cluster.add_server()
     first = cluster.add_agent()
     cluster.cli("run", cluster.job_file(job("web")))
@@ -129,7 +129,7 @@ def test_a_stuck_drain_says_why_outlasts_the_server_and_ends_when_room_comes(clu
     assert re.search(r"Move Reason += .*drain", cluster.cli("alloc", "status", moved["ID"]).stdout)
 
 
-def test_a_drain_fails_when_its_node_goes_silent(cluster):
+def test_a_drain_fails_when_its_node_goes_down(cluster):
     cluster.add_server()
     agent = cluster.add_agent()
     cluster.cli("run", cluster.job_file(job("web")))
@@ -168,7 +168,7 @@ def test_rebalance_meta_and_eligibility(cluster):
     assert "url" in cli("node", "meta", "read", node).stdout
 
 
-def test_a_plan_names_moves_and_victims_and_a_victim_names_who_evicted_it(cluster):
+def test_a_plan_names_moves_and_evictions_and_an_evicted_allocation_names_the_cause(cluster):
     cli = cluster.cli
     cluster.add_server(NO_REBALANCE)
     cluster.add_agents(2, memory=1000)

@@ -33,7 +33,7 @@ def cluster(module_cluster):
 
 
 class Site:
-    """A job whose copies serve their release's name, and pass their check once it is `mended`."""
+    """A job whose allocations serve their release's name. Their check passes after `mend`."""
 
     def __init__(self, cluster, directory, name):
         self.cluster = cluster
@@ -86,7 +86,7 @@ class Site:
         return {f"{one['Address']}:{one['Port']}": one["Tags"] for one in listed}
 
     def answers(self):
-        """What each listed copy serves, with its tag."""
+        """What each listed instance serves, with its tag."""
         return sorted(f"{fetch(address)} {tag}" for address, (tag,) in self.catalogue().items())
 
     def await_answers(self, *expected):
@@ -103,7 +103,7 @@ class Site:
 
     @contextmanager
     def traffic(self):
-        """Ask every listed copy, over and over. Gives the answers of each round."""
+        """Keep sending requests to every listed instance. Yields the answers of each round."""
         rounds, done = [], threading.Event()
 
         def ask(address):
@@ -175,7 +175,7 @@ def test_a_failed_update_stays_until_the_job_is_reverted(cluster, site):
     assert (site.wanted(), site.answers()) == ([2, 2], ["one live"] * 2)
 
 
-def test_canaries_wait_for_a_verdict(cluster, site):
+def test_canaries_wait_to_be_promoted_or_failed(cluster, site):
     site.establish("one", count=2)
     originals = {one["ID"] for one in cluster.wait_running(site.name, 2)}
     id = site.release("two", "canary = 1; auto_revert = true", healthy=False)

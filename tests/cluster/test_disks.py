@@ -17,7 +17,7 @@ DIARY = """
 @pytest.fixture(scope="module")
 def cluster(module_cluster):
     module_cluster.add_server(NO_REBALANCE)
-    # Whatever is not spared is deleted at once.
+    # Any directory that is not kept for a replacement is deleted at once.
     module_cluster.add_agents(2, 'client {\n gc_interval = "20ms"\n gc_max_allocs = 0\n}')
     return module_cluster
 
@@ -70,7 +70,7 @@ def test_a_migration_outlasts_a_restart_of_the_server(cluster):
     assert inherited(cluster, "patient")[1] == ["one", "one"]
 
 
-def strand(cluster, job, more=""):
+def move_and_kill_old_agent(cluster, job, more=""):
     """Move a job, and kill the agent that holds its disk before the disk is fetched."""
     run(cluster, job, "one", "migrate = true", "agent-1", more)
     source, destination = cluster.agents
@@ -90,7 +90,7 @@ def wait_for_note(cluster, job, version, text):
 
 
 def test_a_migration_waits_for_the_old_node_even_through_another_update(cluster):
-    strand(cluster, "stranded")
+    move_and_kill_old_agent(cluster, "stranded")
     waiting = "Waiting for the disk: the agent of agent-1 is not connected"
     wait_for_note(cluster, "stranded", 1, waiting)
     submit(cluster, "stranded", "three", "migrate = true", "agent-2")
@@ -99,8 +99,8 @@ def test_a_migration_waits_for_the_old_node_even_through_another_update(cluster)
     assert inherited(cluster, "stranded")[1] == ["one", "one"]
 
 
-def test_a_disk_is_given_up_with_its_node(cluster):
-    strand(cluster, "bereft", 'disconnect { lost_after = "1s" }')
+def test_a_migration_stops_waiting_for_a_node_that_is_lost(cluster):
+    move_and_kill_old_agent(cluster, "bereft", 'disconnect { lost_after = "1s" }')
     assert inherited(cluster, "bereft")[1] == []
     wait_for_note(cluster, "bereft", 1, "the node that holds it has been given up")
     cluster.start(cluster.agents[0])

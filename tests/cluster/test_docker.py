@@ -117,7 +117,7 @@ def test_why_a_container_failed_is_shown(cluster, busybox):
         assert cause in cluster.cli("alloc", "status", alloc["ID"]).stdout
 
 
-def test_an_engine_out_of_reach_costs_no_task(cluster, proxy, docker_engine, busybox):
+def test_an_unreachable_docker_engine_stops_no_task(cluster, proxy, docker_engine, busybox):
     def healthy():
         return cluster.node(cluster.server)["Drivers"]["docker"]["Healthy"]
 

@@ -25,7 +25,7 @@ service {
 """
 
 
-def test_a_slow_single_copy_answers_every_request_and_system_jobs_stop_last(cluster):
+def test_a_slow_single_allocation_answers_every_request_and_system_jobs_stop_last(cluster):
     cluster.add_server()
     old = cluster.add_agent()
     cluster.submit(job("logs", type="system"))

@@ -23,7 +23,7 @@ TAKEOVER_SECONDS = 10
 
 @pytest.fixture(scope="module")
 def pair(module_cluster, postgres):
-    """Each server reaches the database through its `relay`. Two copies of `steady` run."""
+    """Each server reaches the database through its `relay`. Two allocations of `steady` run."""
     cluster, url = module_cluster, postgres.new_database()
     with ExitStack() as relays:
 
@@ -110,7 +110,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_leader_gives_way_with_nothing_lost_or_placed_twice(pair, fault):
+def test_a_leader_fails_over_with_nothing_lost_or_placed_twice(pair, fault):
     old, new = roles(pair)
     cause, mend = FAULTS[fault]
     job = {"Job": new.api.post("/v1/jobs/parse", {"JobHCL": shell_job(fault, count=1)})}
@@ -119,7 +119,7 @@ def test_a_leader_gives_way_with_nothing_lost_or_placed_twice(pair, fault):
         cause(old)
         began = time.monotonic()
         try:
-            # Both servers are asked for the same job, and the old one may yet think that it leads.
+            # Both servers are asked for the same job, and the old one may still think it leads.
             clients.submit(old.api.request, "PUT", "/v1/jobs", job)
             wait_for(lambda: new.api.put("/v1/jobs", job))
             took = time.monotonic() - began
@@ -142,7 +142,7 @@ def knows_of_no_leader(api):
     return api.checked("GET", "/v1/jobs").headers["X-Nomad-KnownLeader"] == "false"
 
 
-def test_while_the_database_is_away_writes_get_503_and_reads_and_tasks_go_on(pair, postgres):
+def test_while_the_database_is_unreachable_writes_get_503_and_reads_and_tasks_go_on(pair, postgres):
     leader, _ = roles(pair)
     postgres.stop()
     try:

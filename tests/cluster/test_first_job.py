@@ -1,4 +1,4 @@
-"""The main job: a file goes in, containers serve, and they outlive the control plane."""
+"""End to end: a job file is submitted, its containers serve, and they outlive the control plane."""
 
 import shutil
 import subprocess
@@ -82,7 +82,7 @@ def git_url(directory):
 
 
 def link_dependencies(distribution, site):
-    """Lend `site` just the declared dependencies, which spares a download."""
+    """Link only the declared dependencies into `site`, which avoids a download."""
     for requirement in map(Requirement, distribution.requires or ()):
         if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
             dependency = metadata.distribution(requirement.name)

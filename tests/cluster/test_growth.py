@@ -105,7 +105,7 @@ def test_readers_that_never_read_hold_up_nobody_and_take_no_memory(running):
             assert reader.recv(12) == b"HTTP/1.1 200"
         for number in range(100):
             server.api.put("/v1/jobs", {"Job": job | {"Meta": {"text": f"{number:100000}"}}})
-        # The readers are owed 600 MB of logs and 100 MB of events.
+        # The readers have yet to read 600 MB of logs and 100 MB of events.
         holds_for(lambda: memory(server) - before < 60 * MIB, 1)
         print(f"grew by {(memory(server) - before) / MIB:.1f} MiB")
         assert running.cli("alloc", "logs", "-tail", "-n=1", alloc["ID"]).stdout == "y\n"
@@ -113,7 +113,7 @@ def test_readers_that_never_read_hold_up_nobody_and_take_no_memory(running):
     wait_for(lambda: not running.task_pids())
 
 
-def test_with_a_full_disk_writes_are_refused_until_room_returns(running):
+def test_with_a_full_disk_writes_are_refused_until_space_is_freed(running):
     server, (agent,) = running.server, running.agents
     running.submit(shell_job("steady"))
     (alloc,), pids = running.wait_running("steady"), running.task_pids()
@@ -128,7 +128,7 @@ def test_with_a_full_disk_writes_are_refused_until_room_returns(running):
         assert (refused.status, "state.db" in refused.text) == (503, True)
         assert load.lost(server.api) == set()
 
-        # Its new meta cannot be stored, so the agent is turned away for longer than the grace.
+        # Its new meta cannot be stored, so the agent is refused for longer than the grace period.
         agent.configure('client { meta { rack = "r1" } }')
         agent.kill()
         agent.start()

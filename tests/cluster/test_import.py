@@ -61,7 +61,7 @@ def test_the_report_says_why(seen, name, words):
     assert words in seen["for people"]["out"]
 
 
-def test_a_dry_run_foretells_the_import_and_writes_nothing(seen):
+def test_a_dry_run_predicts_the_import_and_writes_nothing(seen):
     assert seen["dry run"]["out"] == seen["first"]["out"]
     assert seen["dry run"]["code"] == 2
     assert seen["dry run"]["contents"] == seen["empty"]

@@ -24,7 +24,7 @@ def by_eventbridge(notice):
     return {"source": "aws.autoscaling", "detail-type": kind, "detail": notice}
 
 
-class Queue:
+class HookQueue:
     def __init__(self, endpoint):
         self.endpoint = endpoint
         keys = {"aws_access_key_id": "testing", "aws_secret_access_key": "testing"}
@@ -62,7 +62,7 @@ def sqs(cloud):
 
 @pytest.fixture
 def queue(sqs):
-    return Queue(sqs)
+    return HookQueue(sqs)
 
 
 @pytest.fixture(scope="module")

@@ -150,14 +150,16 @@ def places(value):
 
 @pytest.mark.soak
 @pytest.mark.timeout(3600)
-def test_a_job_with_any_field_made_odd_is_refused_or_else_runs_and_reloads(server, module_cluster):
+def test_a_job_with_any_field_given_an_odd_value_is_refused_or_else_runs_and_reloads(
+    server, module_cluster
+):
     api, job = server.api, parse(server, RICH)
     logged = len(server.log)
     cases = [(place, odd) for place, _ in enumerate(places(job)) for odd in ODD]
     for place, odd in random.Random(1).sample(cases, trials(300, len(cases))):
         changed = copy.deepcopy(job)
-        holder, key = list(places(changed))[place]
-        holder[key] = odd
+        container, key = list(places(changed))[place]
+        container[key] = odd
         body = json.dumps({"Job": changed, "Diff": True}).encode()
         statuses = [
             api.request("PUT", path, body).status for path in ("/v1/job/rich/plan", "/v1/jobs")

@@ -47,8 +47,8 @@ def test_it_runs_a_job_and_ctrl_c_stops_all_that_it_started(tmp_path, free_ports
     with make_run(tmp_path, free_ports[0]) as (make, scratch, output):
         wait_for(lambda: "Ctrl-C" in output.read_text() or make.poll() is not None, timeout=120)
         api = Http(f"http://127.0.0.1:{free_ports[0]}")
-        copies = api.get("/v1/service/hello")
-        pages = [fetch(f"{copy['Address']}:{copy['Port']}") for copy in copies]
+        instances = api.get("/v1/service/hello")
+        pages = [fetch(f"{instance['Address']}:{instance['Port']}") for instance in instances]
         assert sorted(page.split()[-1] for page in pages) == ["node-1", "node-2", "node-3"]
         assert list(scratch.glob("*/server/server/state.db"))
 

@@ -20,12 +20,12 @@ MANUAL = Path(__file__).parents[2] / "docs" / "autoscaling.md"
 
 @pytest.fixture(scope="module")
 def cluster(module_cluster):
-    """One node of 1000 MB, and seven copies of 450 MB."""
+    """One node of 1000 MB, and seven allocations of 450 MB."""
     module_cluster.add_server()
     module_cluster.add_agent(memory=1000)
     module_cluster.submit(shell_job("web", count=7, memory=450))
     module_cluster.wait_running("web", 2)
-    # A scrape waits only so long for capacity to be worked out.
+    # A scrape waits only a few seconds for the capacity advice.
     wait_for(lambda: values(scrape(module_cluster.server), "trimtab_nodes_needed"))
     return module_cluster
 
@@ -40,7 +40,7 @@ def values(text, name, **labels):
 
 
 def promtool(*args, text):
-    """It may remark on the word "summary" in Nomad's names, and on nothing else."""
+    """Run promtool. It may complain only of the word "summary" in Nomad's metric names."""
     command = [require_program("promtool"), *args]
     result = subprocess.run(command, input=text, capture_output=True, text=True)
     remarks = result.stderr.splitlines()

@@ -23,7 +23,7 @@ def layout(cluster, name=None):
 
 
 def fewest_running(cluster, name):
-    """By the agents' own times: the fewest copies that ran just after any of them was stopped."""
+    """The fewest allocations that ran just after any one was stopped, by the agents' clocks."""
     spans = [span(alloc) for alloc in cluster.allocations(name)]
     stops = [end for _, end in spans if end < inf]
     return min(sum(start <= moment < end for start, end in spans) for moment in stops)
@@ -39,7 +39,7 @@ def is_at_rest(cluster):
     return not cluster.api.post("/v1/operator/rebalance", {"DryRun": True})["Moves"]
 
 
-def test_with_default_settings_six_copies_spread_over_two_new_nodes_in_four_moves(cluster):
+def test_with_default_settings_six_allocations_spread_over_two_new_nodes_in_four_moves(cluster):
     cluster.add_server()
     cluster.add_agent()
     deploy(cluster, job("web", count=6))
@@ -60,7 +60,7 @@ def test_groups_spread_over_new_hosts_and_a_new_datacenter(cluster):
     wait_for(lambda: layout(cluster, "pair") in ([1, 0, 1], [0, 1, 1]))
 
 
-def test_single_copies_even_out_and_the_one_with_a_sticky_disk_stays(cluster):
+def test_groups_of_one_even_out_and_the_one_with_a_sticky_disk_stays(cluster):
     cluster.add_server(EAGER)
     cluster.add_agent()
     deploy(cluster, job("db", group=STICKY), *(job(f"s{n}") for n in range(7)))
@@ -78,7 +78,7 @@ def test_a_real_node_that_joins_twenty_at_8_percent_gets_its_share(cluster):
     wait_for(lambda: len(cluster.task_pids(agent)) == 7 and is_at_rest(cluster))
 
 
-def test_a_copy_leaves_a_node_whose_meta_breaks_its_constraint(cluster):
+def test_an_allocation_leaves_a_node_whose_meta_breaks_its_constraint(cluster):
     cluster.add_server(EAGER)
     cluster.add_agents(2, 'client {\nmeta { tier = "web" }\n}')
     deploy(cluster, job("web", group=ON_WEB_TIER), job("logs", type="system", group=ON_WEB_TIER))
@@ -102,7 +102,7 @@ def test_one_move_makes_room_and_nothing_is_evicted(cluster):
     ]
 
 
-def test_a_copy_that_fails_on_the_new_node_leaves_the_old_one_alone_and_backs_off(cluster):
+def test_a_failed_replacement_leaves_its_source_running_and_backs_off(cluster):
     cluster.add_server(EAGER)
     first = cluster.add_agent()
     script = 'test "${node.unique.name}" = agent-1 && exec sleep 600'
@@ -116,7 +116,7 @@ def test_a_copy_that_fails_on_the_new_node_leaves_the_old_one_alone_and_backs_of
     assert cluster.task_pids(first) == pids
 
 
-def test_priority_90_evicts_the_cheapest_victim_and_a_system_job_gets_room(cluster):
+def test_priority_90_evicts_the_cheapest_allocation_and_a_system_job_is_placed(cluster):
     def evicted():
         allocs = cluster.api.get("/v1/allocations")
         return sorted(alloc["JobID"] for alloc in allocs if alloc["DesiredStatus"] == "evict")

@@ -1,4 +1,4 @@
-"""One script of requests goes to Nomad and to trimtab. What differs must stand in the manual."""
+"""One script of requests goes to Nomad and to trimtab. The manual must list what differs."""
 
 import fnmatch
 import json

@@ -115,7 +115,7 @@ def test_restarts_in_place_and_by_replacement(nomad):
     shows(nomad, f"alloc status {third[:8]}", "Replacement Alloc ID")
 
 
-def test_a_restart_takes_one_copy_down_at_a_time(nomad, tmp_path):
+def test_a_restart_takes_one_allocation_down_at_a_time(nomad, tmp_path):
     journal = tmp_path / "journal"
     script = f"exec >>{journal}; trap 'sleep 1; echo down; exit' INT; echo up; sleep 600 & wait"
     shows(nomad, f"job run {nomad.job_file(job('turns', script, count=2, task=SLOW_TO_KILL))}")

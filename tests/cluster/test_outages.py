@@ -36,7 +36,7 @@ def test_a_lost_nodes_work_is_replaced_and_the_extra_stops_when_it_returns(clust
     assert len(cluster.api.get("/v1/nodes")) == 2
 
 
-def test_a_server_that_was_away_for_longer_than_the_grace_moves_nothing(cluster):
+def test_a_server_that_was_down_for_longer_than_the_grace_period_moves_nothing(cluster):
     server = cluster.add_server()
     cluster.add_agent()
     cluster.submit(shell_job("web"))
@@ -49,7 +49,7 @@ def test_a_server_that_was_away_for_longer_than_the_grace_moves_nothing(cluster)
     assert cluster.task_pids() == pids
 
 
-def test_a_wiped_server_leaves_tasks_running_as_orphans_that_take_up_room(cluster):
+def test_a_wiped_server_leaves_tasks_running_as_orphans_that_reserve_resources(cluster):
     server = cluster.add_server()
     agent = cluster.add_agent(memory=1000)
     cluster.submit(shell_job("old", memory=600))
@@ -95,9 +95,9 @@ def disconnect(**settings):
     return "disconnect {\n" + "".join(f"{k} = {v}\n" for k, v in settings.items()) + "}\n"
 
 
-def test_disconnect_blocks_decide_what_a_silent_node_keeps(cluster):
+def test_disconnect_blocks_decide_what_a_down_node_keeps(cluster):
     cluster.add_server(NO_REBALANCE)
-    silent = cluster.add_agent()
+    paused = cluster.add_agent()
     blocks = {
         "alone": disconnect(lost_after='"1h"', replace="false"),
         "original": disconnect(lost_after='"1h"', reconcile='"keep_original"'),
@@ -108,16 +108,16 @@ def test_disconnect_blocks_decide_what_a_silent_node_keeps(cluster):
     first = {job: ids(cluster.wait_running(job)) for job in blocks}
     other = cluster.add_agent()
 
-    silent.pause()
+    paused.pause()
     with cluster.quick_liveness():
-        wait_for(lambda: cluster.node(silent)["Status"] != "ready")
+        wait_for(lambda: cluster.node(paused)["Status"] != "ready")
     wait_for(lambda: all(ids(cluster.allocations(job, "unknown")) == first[job] for job in blocks))
     wait_for(lambda: len(cluster.task_pids(other)) == 2)
     second = ids(cluster.wait_running("replacement"))
     assert ids(cluster.allocations("alone")) == first["alone"]
 
-    silent.resume()
-    wait_for(lambda: (len(cluster.task_pids(silent)), len(cluster.task_pids(other))) == (2, 1))
+    paused.resume()
+    wait_for(lambda: (len(cluster.task_pids(paused)), len(cluster.task_pids(other))) == (2, 1))
     assert {job: ids(cluster.wait_running(job)) for job in blocks} == first | {
         "replacement": second
     }
@@ -137,7 +137,7 @@ def test_stop_on_client_after_stops_a_task_whose_agent_is_cut_off(cluster):
     assert agent.api.request("GET", "/v1/jobs").status == 503
 
 
-def test_a_copy_that_needs_a_lost_ones_port_waits_until_that_has_exited(cluster, tmp_path):
+def test_an_allocation_that_needs_a_lost_ones_port_waits_until_that_has_exited(cluster, tmp_path):
     cluster.add_server()
     agent = cluster.add_agent()
     script = f"""trap 'sleep 1; echo ends >> {tmp_path}/order; exit' INT

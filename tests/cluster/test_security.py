@@ -70,12 +70,12 @@ class Secured:
     def read(self, name):
         return (self.keys / name).read_text()
 
-    def tls(self, holder="cli", keys=None):
+    def tls(self, role="cli", keys=None):
         context = ssl.create_default_context(cafile=self.keys / "ca/ca.pem")
         context.verify_flags |= ssl.VERIFY_X509_STRICT
-        if holder:
-            own = (keys or self.keys) / holder
-            context.load_cert_chain(own / f"{holder}.pem", own / f"{holder}-key.pem")
+        if role:
+            own = (keys or self.keys) / role
+            context.load_cert_chain(own / f"{role}.pem", own / f"{role}-key.pem")
         return context
 
     def cli(self, *args, **options):
@@ -86,7 +86,7 @@ class Secured:
         return run_cli(*args, program=[require_program("nomad")], env=env, **options)
 
     def _install(self, daemon, role):
-        """Its config as it was written, but for where the files are, and on loopback."""
+        """Give a daemon the config that `init` wrote, with the test's paths and on loopback."""
         config = self.read(f"{role}/{role}.hcl").replace("/etc/trimtab.d", str(self.keys))
         config = re.sub(r"servers +=.*", "", config).replace("0.0.0.0", "127.0.0.1")
         daemon.configure(config, role)
@@ -135,16 +135,16 @@ def test_the_real_nomad_cli_manages_acls(secured):
     assert rules in nomad("policy", "info", "look")
     assert secured.api.get("/v1/acl/policy/look")["JobACL"]["JobID"] == "b"
     token = json.loads(nomad("token", "create", "-policy=look", "-ttl=1h", "-json"))
-    accessor, as_holder = token["AccessorID"], f"-token={token['SecretID']}"
-    assert accessor in nomad("token", "self", as_holder)
-    assert "look" in nomad("policy", "self", as_holder)
-    assert "Permission denied" in secured.nomad("node", "status", as_holder, code=1).stderr
+    accessor, with_token = token["AccessorID"], f"-token={token['SecretID']}"
+    assert accessor in nomad("token", "self", with_token)
+    assert "look" in nomad("policy", "self", with_token)
+    assert "Permission denied" in secured.nomad("node", "status", with_token, code=1).stderr
     nomad("token", "update", "-name=renamed", accessor)
     assert "renamed" in nomad("token", "info", accessor)
     assert "renamed" in nomad("token", "list")
     nomad("token", "delete", accessor)
     nomad("policy", "delete", "look")
-    assert "not found" in secured.nomad("job", "status", as_holder, code=1).stderr
+    assert "not found" in secured.nomad("job", "status", with_token, code=1).stderr
 
 
 def test_the_real_nomad_cli_bootstraps(secured):
@@ -185,12 +185,12 @@ def test_each_port_wants_a_certificate_of_this_cluster_and_the_api_a_token(secur
 
 
 @asynccontextmanager
-async def link(secured, holder="agent", node_id=None, **hello):
-    """A link of the test's own. Gives it with the server's first answer."""
+async def link(secured, role="agent", node_id=None, **hello):
+    """Connect as an agent would. Yields the link and the server's first answer."""
     url = f"https://{secured.server.rpc_address}{messages.PATH}"
     node = NodeInfo(id=node_id or str(uuid.uuid4()), name="other", cpu=1, memory_mb=1, disk_mb=1)
     said = {"secret": "its own", "process": "1", "join_token": secured.join_token} | hello
-    async with aiohttp.ClientSession() as http, http.ws_connect(url, ssl=secured.tls(holder)) as ws:
+    async with aiohttp.ClientSession() as http, http.ws_connect(url, ssl=secured.tls(role)) as ws:
 
         async def ask(message=None):
             if message:
@@ -205,7 +205,7 @@ def test_an_agent_proves_its_role_its_membership_and_its_node(secured):
         async with link(secured, **how) as (_, answer):
             return answer.reason
 
-    assert "client.global.nomad" in asyncio.run(reason(holder="cli"))
+    assert "client.global.nomad" in asyncio.run(reason(role="cli"))
     assert "join_token is required" in asyncio.run(reason(join_token=""))
     assert "join_token is not the server's" in asyncio.run(reason(join_token="wrong"))
     assert "another secret" in asyncio.run(reason(node_id=secured.agent.node_id))
@@ -283,7 +283,7 @@ def test_renewed_certificates_are_served_after_sighup_and_broken_ones_are_not(se
 
 
 def world_readable(directory):
-    """Each such file and its text. The daemons go on making and deleting files meanwhile."""
+    """Each world-readable file and its text. The daemons create and delete files meanwhile."""
     for path in directory.iterdir():
         with suppress(FileNotFoundError):
             mode = path.lstat().st_mode

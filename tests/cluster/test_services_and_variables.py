@@ -46,7 +46,7 @@ def output(cluster, name, *flags):
     return wait_for(lambda: cluster.cli("logs", *flags, "-job", name).stdout)
 
 
-def test_a_copy_is_listed_in_its_namespace_while_its_check_passes(shared):
+def test_an_allocation_is_listed_in_its_namespace_while_its_check_passes(shared):
     staging = "-namespace=staging"
     hcl = job("shop", f'touch "$NOMAD_TASK_DIR/well"; {SERVE}', group=HTTP_PORT + CHECKED)
     shared.cli("run", staging, shared.job_file(hcl))
@@ -54,15 +54,15 @@ def test_a_copy_is_listed_in_its_namespace_while_its_check_passes(shared):
         r"shop +staging +\[in-staging\]", shared.cli("service", "list", staging).stdout
     )
     assert shared.cli("service", "list").stdout == "No services\n"
-    (copy,) = read(shared, "service", "info", staging, "shop")
-    assert "well" in fetch(f"{copy['Address']}:{copy['Port']}")
+    (instance,) = read(shared, "service", "info", staging, "shop")
+    assert "well" in fetch(f"{instance['Address']}:{instance['Port']}")
 
     def listed():
         return shared.api.get("/v1/service/shop", namespace="staging")
 
-    shared.cli("exec", copy["AllocID"], "sh", "-c", 'rm "$NOMAD_TASK_DIR/well"')
+    shared.cli("exec", instance["AllocID"], "sh", "-c", 'rm "$NOMAD_TASK_DIR/well"')
     wait_for(lambda: not listed())
-    shared.cli("exec", copy["AllocID"], "sh", "-c", 'touch "$NOMAD_TASK_DIR/well"')
+    shared.cli("exec", instance["AllocID"], "sh", "-c", 'touch "$NOMAD_TASK_DIR/well"')
     wait_for(listed)
     shared.api.delete("/v1/job/shop", namespace="staging")
     assert listed() == []

@@ -17,7 +17,7 @@ def settings(cluster):
 
 
 def nodes_used(cluster, name):
-    """By two jobs: the copies of one are kept apart under either algorithm."""
+    """The nodes that two jobs use. One job would be spread out under either algorithm."""
     jobs = (f"{name}-1", f"{name}-2")
     for job in jobs:
         cluster.submit(shell_job(job))

@@ -39,7 +39,7 @@ def test_the_agent_heartbeats_until_its_drain_ends_and_takes_work_again_after(cl
     assert (node["SchedulingEligibility"], node["Meta"]["rack"]) == ("eligible", "r1")
 
 
-def test_a_node_that_an_operator_closed_stays_closed(cluster):
+def test_a_node_that_an_operator_made_ineligible_stays_so(cluster):
     agent = cluster.agents[1]
     path = f"/v1/node/{agent.node_id}/eligibility"
     cluster.api.put(path, {"Eligibility": "ineligible"})
@@ -49,7 +49,7 @@ def test_a_node_that_an_operator_closed_stays_closed(cluster):
     cluster.api.put(path, {"Eligibility": "eligible"})
 
 
-def test_a_cancelled_drain_lets_the_agent_go_and_the_tasks_stay(cluster):
+def test_a_cancelled_drain_lets_the_agent_exit_and_the_tasks_stay(cluster):
     agent = cluster.agents[1]
     exited = start_slow_exit(cluster, "rooted", agent, type="service")
     agent.process.send_signal(signal.SIGTERM)

@@ -20,7 +20,7 @@ def test_simulated_nodes_join_and_take_work(cluster):
     wait_for(lambda: len(cluster.allocations("web", "complete")) == 8)
 
 
-def test_nodes_take_the_shapes_in_turn(cluster):
+def test_nodes_take_the_sizes_of_the_shapes_flag_in_turn(cluster):
     cluster.add_server()
     cluster.simulate(3, "-shapes=1000:512,2000:4096")
     sizes = [node["NodeResources"] for node in cluster.api.get("/v1/nodes", resources="true")]

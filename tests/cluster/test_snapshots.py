@@ -81,7 +81,7 @@ def test_an_old_snapshot_stops_no_task(cluster):
     holds_for(lambda: cluster.task_pids() >= pids, 2)
 
 
-def test_a_data_directory_that_is_put_back_from_a_copy_stops_no_task(cluster):
+def test_a_data_directory_that_is_restored_from_a_copy_stops_no_task(cluster):
     server = cluster.add_server()
     agent = cluster.add_agent()
     cluster.submit(shell_job("known"))

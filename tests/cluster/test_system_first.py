@@ -1,4 +1,4 @@
-"""System jobs get room on a new node, and are up, before any service starts there."""
+"""System jobs are placed on a new node, and are up, before any service starts there."""
 
 import pytest
 
@@ -23,7 +23,7 @@ service {
 @pytest.mark.soak
 def test_on_every_node_that_joins(cluster, tmp_path):
     cluster.add_server()
-    # Three copies of the service would fill a node, and it has waited longest.
+    # Three allocations of the service would fill a node, and it has waited longest.
     look = f"cd {tmp_path}; echo $NODE.* > draft-$NODE; mv draft-$NODE seen-$NODE; exec sleep 3600"
     cluster.submit(shell_job("service", look, count=50, memory=300, task=ON_NODE))
     mark = f"touch {tmp_path}/$NODE.$NOMAD_JOB_NAME"

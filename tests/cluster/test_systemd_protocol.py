@@ -1,4 +1,4 @@
-"""What a daemon says to systemd, heard on a socket of the test's own. tests/hosts has the real."""
+"""A daemon's notifications to systemd, read from a test socket. tests/hosts uses real systemd."""
 
 import re
 import signal
@@ -42,7 +42,7 @@ def test_it_is_ready_once_it_answers_and_tells_of_reloads_and_its_stop(cluster, 
     assert hear(manager) == "STOPPING=1"
 
 
-def test_it_feeds_the_watchdog_and_shows_its_stack_when_that_bites(cluster, manager):
+def test_it_pings_the_watchdog_and_prints_its_stack_when_the_watchdog_fires(cluster, manager):
     server = start_server(cluster, manager, WATCHDOG_USEC="400000")
     while hear(manager) != "READY=1":
         pass
@@ -51,7 +51,7 @@ def test_it_feeds_the_watchdog_and_shows_its_stack_when_that_bites(cluster, mana
     assert "in run_daemon" in server.log
 
 
-def test_a_manager_that_is_gone_stops_nothing(cluster):
+def test_a_closed_notify_socket_stops_nothing(cluster):
     server = cluster.add_server(start=False)
     server.env["NOTIFY_SOCKET"] = str(server.directory / "absent")
     cluster.start(server)

@@ -142,7 +142,9 @@ def test_a_stop_sends_the_kill_signal(cluster, setting, name):
     assert logs(cluster, alloc) == "ready\ngot\n"
 
 
-def test_a_deaf_task_is_killed_after_its_timeout_with_all_that_it_started(cluster):
+def test_a_task_that_ignores_its_signal_is_killed_after_its_timeout_with_all_that_it_started(
+    cluster,
+):
     script = f"trap '' INT; (setsid sleep 999 &); env -i sleep 999 & echo $! ready; {IDLE}"
     alloc = start(cluster, shell_job("deaf", script, task='kill_timeout = "500ms"'))
     unmarked = psutil.Process(int(logs(cluster, alloc).split()[0]))
@@ -321,7 +323,7 @@ def test_an_operator_signals_restarts_and_measures_a_task(cluster):
     wait_for(lambda: logs(cluster, alloc) == "ready\nhup\nready\n")
 
 
-def test_the_agents_port_serves_its_health_and_leads_to_the_server(cluster, node):
+def test_the_agents_port_serves_its_health_and_forwards_to_the_server(cluster, node):
     assert node.api.get("/v1/agent/health") == {"client": {"ok": True, "message": "ok"}}
     alloc = start(cluster, shell_job("near", "echo ready; exec sleep 999"))
     direct, proxied = (api.request("GET", "/v1/job/a%2Fb") for api in (cluster.api, node.api))

@@ -1,4 +1,4 @@
-"""Agents that watch a cloud for the end of their host. The cloud is a fake, on loopback."""
+"""Agents that watch a cloud for a termination notice. The cloud is a fake, on loopback."""
 
 import time
 from contextlib import closing
@@ -15,7 +15,7 @@ pytest.importorskip("boto3")
 
 @pytest.fixture(scope="module")
 def cluster(module_cluster):
-    """With one agent that stays. Another may take its time over a restart."""
+    """A cluster with one agent that is never terminated, and time for another to restart."""
     module_cluster.add_server(NO_REBALANCE + 'server { heartbeat_grace = "2m" }')
     module_cluster.add_agent()
     return module_cluster
@@ -102,7 +102,7 @@ def test_a_restarted_agent_picks_the_hook_up_again(cluster, cloud, launch):
 
 def test_a_hook_is_completed_when_its_wait_begins_after_the_drain(cluster, cloud, launch):
     instance, agent = launch()
-    instance.scale_in(waits=False)  # its load balancer is still letting it go
+    instance.scale_in(waits=False)  # its load balancer is still deregistering it
     wait_for(lambda: "cannot complete hook" in agent.log)
     instance.scale_in()
     wait_for(lambda: instance.completed_at)
@@ -155,6 +155,8 @@ def test_without_the_server_the_hook_is_released_before_it_times_out(cluster, cl
         wait_for(lambda: instance.completed_at)
     finally:
         cluster.start(cluster.server)
-    assert instance.completed_at - instance.beats[0] > cloud.hook_timeout  # heartbeats held it
+    assert (
+        instance.completed_at - instance.beats[0] > cloud.hook_timeout
+    )  # heartbeats kept the hook alive
     assert float(exited.read_text()) < instance.completed_at < time.time()
     wait_for(lambda: is_drained(cluster, agent))

@@ -100,16 +100,18 @@ def test_no_request_is_lost_through_a_rebalance_and_a_drain(cluster, free_ports)
             wait_for(lambda address=address: fetch(address))
             loads[mode] = stack.enter_context(steady_load(address))
 
-        def wait_until_each_copy_is_reached():
-            copies = [alloc["ID"] for alloc in cluster.wait_running("web", 2)]
-            wait_for(lambda: all(seen[copy] for seen, _ in loads.values() for copy in copies))
+        def wait_until_each_allocation_is_reached():
+            alloc_ids = [alloc["ID"] for alloc in cluster.wait_running("web", 2)]
+            wait_for(
+                lambda: all(seen[alloc_id] for seen, _ in loads.values() for alloc_id in alloc_ids)
+            )
 
-        wait_until_each_copy_is_reached()
+        wait_until_each_allocation_is_reached()
         cluster.add_agent()
         assert "Rebalanced in 1 move" in cluster.cli("rebalance").stdout
-        wait_until_each_copy_is_reached()
+        wait_until_each_allocation_is_reached()
         cluster.cli("node", "drain", "-enable", first.name)
-        wait_until_each_copy_is_reached()
+        wait_until_each_allocation_is_reached()
 
     assert not cluster.task_pids(first)
     print({mode: answers.total() for mode, (answers, _) in loads.items()})

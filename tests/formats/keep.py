@@ -1,4 +1,4 @@
-"""Keeps today's stored formats as fixtures for later releases: `python -m tests.formats.keep`.
+"""Writes the current stored formats as fixtures for later releases: `python -m tests.formats.keep`.
 
 Run it for each new format version, and to add new fields to the newest. Once a release has written
 a format, what its fixture holds must stay readable.

@@ -8,7 +8,7 @@ from trimtab_server.store.snapshot import Meta
 
 
 def stored_shapes():
-    """For each kind of record, the places in it and what each may hold."""
+    """For each kind of record, the paths of its fields and the types that each may hold."""
     roots = {f"kind {record.KIND}": record for record in State().tables}
     roots |= {"snapshot": Meta, "server": Member}
     return {name: sorted(set(_places("", inspect.type_info(root)))) for name, root in roots.items()}

@@ -33,7 +33,7 @@ def host_image(engine):
 
 
 def _bootstrap(archive):
-    """Packages come from where this machine's own do."""
+    """Build a Debian system from the same package sources as this machine's."""
     apt = Path("/etc/apt")
     sources = [apt / "sources.list", apt / "sources.list.d/debian.sources"]
     options = _run("apt-config", "dump", "Acquire::Check-Valid-Until", "Acquire::Check-Date")
@@ -61,7 +61,7 @@ def package(directory):
 
 
 def next_revision(deb):
-    """A later package with another first config file. It is much quicker than a second build."""
+    """Repack as a later revision with another default config file: quicker than a second build."""
     tree, later = deb.with_name("tree"), deb.with_name(deb.name.replace("-1_", "-2_"))
     _run("dpkg-deb", "--raw-extract", deb, tree)
     _run("sed", "-i", "/^Version:/s/-1$/-2/", tree / "DEBIAN/control")

@@ -36,7 +36,7 @@ def deb(built):
 
 @pytest.fixture(scope="session")
 def compose():
-    """The command of a Compose that knows `cgroup:`. Debian's does not, and may come first."""
+    """The command of a Compose that supports `cgroup:`. Debian's does not, and may come first."""
     programs = (str(Path(directory, "docker-compose")) for directory in os.get_exec_path())
     for command in ("docker compose", *map(shlex.quote, programs)):
         code, version = subprocess.getstatusoutput(f"{command} version --short")
@@ -47,7 +47,7 @@ def compose():
 
 @pytest.fixture(scope="module")
 def machines(request, docker_engine, compose, built):
-    """Booted, with nothing of trimtab on them."""
+    """The machines, booted and without trimtab."""
     command = f"TRIMTAB_HOST_IMAGE={built[0]} {compose}"
     file, project = Path(__file__).with_name("compose.yaml"), f"trimtab-hosts-{os.getpid()}"
     # pytest-docker's own fixture would keep them busy until the whole session ends.

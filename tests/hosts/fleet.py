@@ -1,4 +1,4 @@
-"""A cluster on machines, set up and driven from the operator's, by the manual."""
+"""A cluster on machines, set up from the operator's machine with the manual's commands."""
 
 import ssl
 from collections import Counter
@@ -10,14 +10,14 @@ from tests.support import Http, wait_for
 PATIENCE = 120  # seconds; five machines share the cores with other tests
 
 
-class Fleet:
+class HostCluster:
     def __init__(self, machines):
         self.machines = machines
         self.operator, self.server, *self.hosts = machines
         self.api = None  # once the server runs
 
     def follow(self, *headings, page="install.md", host=""):
-        """Type what stands under these headings."""
+        """Run the shell blocks under these headings of the manual."""
         __tracebackhide__ = True
         script = "".join(steps(page, heading) for heading in headings)
         return self.operator.run(script, SERVER=self.server.name, HOST=host)
@@ -70,14 +70,14 @@ class Fleet:
         ]
 
     def wait_spread(self, job, hosts, each):
-        """Wait until a job is at rest with `each` copies on these hosts, and in the catalogue."""
+        """Wait until every host runs `each` of a job's allocations, all in the catalogue."""
         __tracebackhide__ = True
 
         def at_rest():
             live = [a for a in self.allocations(job) if a["ClientStatus"] in ("pending", "running")]
             seen = Counter((a["NodeName"], a["DesiredStatus"], a["ClientStatus"]) for a in live)
             assert seen == {(host.name, "run", "running"): each for host in hosts}, seen
-            listed = {copy["AllocID"] for copy in self.api.get(f"/v1/service/{job}")}
+            listed = {instance["AllocID"] for instance in self.api.get(f"/v1/service/{job}")}
             assert listed == {alloc["ID"] for alloc in live}, f"listed: {listed}"
             return live
 
@@ -85,6 +85,6 @@ class Fleet:
 
 
 def on_each(machines, action):
-    """Do it on all at once, and give the results."""
+    """Call a function for every item in parallel, and return the results."""
     with ThreadPoolExecutor(len(machines)) as pool:
         return list(pool.map(action, machines))

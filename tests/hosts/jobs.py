@@ -3,7 +3,7 @@
 from tests.hosts import registry
 from tests.support.jobs import HTTP_PORT, NO_RESTART, shell_job
 
-COPIES = 6
+WEB_COUNT = 6
 WARM_UP = 3  # seconds that the system job takes to pass its check
 PLAIN_COMMAND = "sleep 86400"
 
@@ -50,13 +50,13 @@ def _server(name, *, first="", group="", **parts):
 
 
 def puller(name, image=registry.IMAGE, password=registry.PASSWORD):
-    """A job that needs a pull, and has one try."""
+    """A job that needs a pull, and is not retried."""
     config = _login(password) + "force_pull = true"
     group = NO_RESTART + "reschedule {\n attempts = 0\n unlimited = false\n }\n"
     return shell_job(name, "true", type="batch", image=image, config=config, group=group)
 
 
-WEB = _server("web", count=COPIES, group=_GENTLE_MOVES)
+WEB = _server("web", count=WEB_COUNT, group=_GENTLE_MOVES)
 PROXY = _server("proxy", type="system", first=f"sleep {WARM_UP}; ")
 PLAIN = shell_job(
     "plain",

@@ -65,14 +65,14 @@ class Machine:
         return set(self.run(shlex.join(["docker", "ps", "-q", "--no-trunc", *options])).split())
 
     def pids(self, command):
-        """The processes with just this command line."""
+        """The processes with exactly this command line."""
         return set(self.run(f"pgrep -xf {shlex.quote(command)} || [ $? = 1 ]").split())
 
     def wait_booted(self):
         wait_for(lambda: self.run("systemctl is-active multi-user.target"), timeout=180)
 
     def power_off(self):
-        """Ask for it as an operator would, and wait until it is off."""
+        """Shut the machine down as an operator would, and wait until it is off."""
         self.run("systemctl poweroff --no-block", check=False)  # the shutdown may end this shell
         wait_for(lambda: not self.is_on, f"{self} to be off", timeout=180)
 
@@ -81,7 +81,7 @@ class Machine:
         self.wait_booted()
 
     def cut_off(self):
-        """Drop all that the network sends to it."""
+        """Drop every packet that the network sends to this machine."""
         self.run(f"iptables -I {_CUT}")
 
     def heal(self):

@@ -15,7 +15,7 @@ auth: {htpasswd: {realm: registry, path: /etc/docker/registry/htpasswd}}
 
 
 def serve_registry(machine, image):
-    """Start it, with an image of the outer engine's in it as IMAGE."""
+    """Start the registry, and publish an image from the outer Docker engine as IMAGE."""
     hashed = bcrypt.hashpw(PASSWORD.encode(), bcrypt.gensalt(4)).decode()
     machine.write("/etc/docker/registry/htpasswd", f"{USER}:{hashed}\n")
     machine.write("/etc/docker/registry/config.yml", _CONFIG)

@@ -1,4 +1,4 @@
-"""The life of a cluster on real hosts, with TLS and ACLs on.
+"""Installing and operating a cluster on real hosts, with TLS and ACLs on.
 
 The tests share the machines, and each leaves the cluster at rest for the next.
 """
@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from tests.hosts import builds, jobs, registry
-from tests.hosts.fleet import PATIENCE, Fleet, on_each
+from tests.hosts.fleet import PATIENCE, HostCluster, on_each
 from tests.hosts.manual import steps
 from tests.hosts.traffic import Traffic
 from tests.support import wait_for
@@ -27,7 +27,7 @@ LONG_GRACE = 'server { heartbeat_grace = "90s" }\n'
 @pytest.fixture(scope="module")
 def fleet(machines, deb, docker_engine, busybox, tmp_path_factory):
     """A server and two hosts that run the jobs. The third host is still bare."""
-    fleet = Fleet(machines)
+    fleet = HostCluster(machines)
     registry.serve_registry(fleet.operator, docker_engine.images.get(busybox))
     fleet.hand_over(deb)
     fleet.follow("Make the keys")
@@ -45,7 +45,7 @@ def fleet(machines, deb, docker_engine, busybox, tmp_path_factory):
 
 @pytest.fixture
 def whole_fleet(fleet):
-    """With all three hosts."""
+    """The cluster with all three hosts joined."""
     if not fleet.hosts[2].run("command -v trimtab", check=False):
         fleet.add(fleet.hosts[2])
     wait_at_rest(fleet, fleet.hosts)
@@ -63,7 +63,7 @@ def usual_grace(fleet):
 def wait_at_rest(fleet, hosts):
     fleet.wait_spread("proxy", hosts, 1)
     fleet.wait_spread("plain", hosts, 1)
-    fleet.wait_spread("web", hosts, jobs.COPIES // len(hosts))
+    fleet.wait_spread("web", hosts, jobs.WEB_COUNT // len(hosts))
 
 
 def task_time(alloc, field):
@@ -89,14 +89,14 @@ def running(fleet):
 
 
 def wait_agents_answer(fleet, hosts):
-    """Each is linked to the server, and has taken up its raw_exec task."""
+    """Wait until each agent is connected to the server and has adopted its raw_exec task."""
     for host in hosts:
         (alloc,) = fleet.allocations("plain", host, "running")
         stats = f"/v1/client/allocation/{alloc['ID']}/stats"
         wait_for(lambda stats=stats: fleet.api.get(stats)["Tasks"]["main"], timeout=PATIENCE)
 
 
-def test_the_manual_gives_a_locked_cluster_that_serves(fleet):
+def test_the_manual_gives_a_secured_cluster_that_serves(fleet):
     with Traffic(fleet.api, "web") as traffic:
         pass
     assert traffic.failures == []
@@ -119,7 +119,7 @@ def join_token(fleet):
     return fleet.operator.run("grep join_token trimtab-cluster/agent/agent.hcl").split('"')[1]
 
 
-def test_a_lesser_token_and_new_certificates_by_the_security_manual(fleet):
+def test_a_restricted_token_and_new_certificates_by_the_security_manual(fleet):
     host = fleet.hosts[0]
     refused = "NOMAD_TOKEN=$DEPLOY_TOKEN trimtab node drain -enable -yes host-1 || true"
     said = fleet.run(steps("security.md", "Make a token that may do less") + refused)
@@ -167,9 +167,9 @@ def test_a_new_host_starts_system_jobs_and_then_takes_its_share(fleet):
         fleet.add(fleet.hosts[2])
         wait_at_rest(fleet, fleet.hosts)
     assert traffic.failures == []
-    assert traffic.fewest_listed == jobs.COPIES
+    assert traffic.fewest_listed == jobs.WEB_COUNT
     assert_system_job_came_first(fleet, fleet.hosts[2])
-    assert len(fleet.allocations("web")) == jobs.COPIES + 2
+    assert len(fleet.allocations("web")) == jobs.WEB_COUNT + 2
 
 
 def test_a_restart_stops_no_task(whole_fleet):
@@ -285,7 +285,7 @@ def test_a_host_drains_before_it_powers_off_and_works_again_after_a_boot(whole_f
         host.power_off()
         wait_at_rest(fleet, fleet.hosts[:2])
     assert traffic.failures == []
-    assert traffic.fewest_listed == jobs.COPIES
+    assert traffic.fewest_listed == jobs.WEB_COUNT
     ends = {}
     for job, allocations in before.items():
         ended = [fleet.api.get(f"/v1/allocation/{alloc['ID']}") for alloc in allocations]
@@ -316,7 +316,9 @@ def test_a_host_that_loses_power_works_again_after_a_boot(whole_fleet):
     assert len(host.pids(jobs.PLAIN_COMMAND)) == 1
 
 
-def test_a_host_that_is_cut_off_is_replaced_and_tidies_up_when_healed(whole_fleet, usual_grace):
+def test_a_host_that_is_cut_off_is_replaced_and_stops_its_tasks_when_it_returns(
+    whole_fleet, usual_grace
+):
     fleet, host = whole_fleet, whole_fleet.hosts[1]
     extras = [alloc["ID"] for alloc in fleet.allocations("web", host, "running")]
     containers = host.containers()
@@ -355,7 +357,7 @@ def test_a_host_that_is_cut_off_is_replaced_and_tidies_up_when_healed(whole_flee
 
 
 def test_systemd_finds_no_fault_in_the_units(fleet):
-    # Without this option it passes over keys that it does not know.
+    # Without this option it ignores keys that it does not know.
     verify = f"systemd-analyze verify --recursive-errors=no {SERVER}.service {AGENT}.service"
     assert fleet.server.run(verify) == ""
     fleet.server.run(f"systemd-analyze security --threshold=15 {SERVER}")

@@ -12,13 +12,13 @@ _PAUSE = 0.05
 _TIMEOUT = 10
 
 
-class Failure(NamedTuple):
+class FailedRequest(NamedTuple):
     host: str
     error: str
 
 
 class Traffic:
-    """Sends requests to each copy of a service in turn, for as long as it is entered."""
+    """Sends requests to each instance of a service in turn, while used as a context manager."""
 
     def __init__(self, api, service):
         self._api = replace(api, timeout=_TIMEOUT)
@@ -47,7 +47,7 @@ class Traffic:
                 thread.join()
 
     def wait_all_answer(self):
-        """Wait until every listed copy has answered a new request."""
+        """Wait until every listed instance has answered a new request."""
         seen = len(self._answered)
         wait_for(lambda: self._listed and set(self._listed) <= set(self._answered[seen:]))
 
@@ -55,18 +55,18 @@ class Traffic:
         path = f"/v1/service/{self._service}"
         response = self._api.checked("GET", path, index=self._index, wait="1s")
         self._index = response.headers["X-Nomad-Index"]
-        self._listed = [(copy["Address"], copy["Port"]) for copy in response.json()]
+        self._listed = [(instance["Address"], instance["Port"]) for instance in response.json()]
 
     def _follow(self):
         while not self._stop.is_set():
             try:
                 self._read_catalogue()
             except OSError:
-                self._stop.wait(0.2)  # While the server is away, the last list stands.
+                self._stop.wait(0.2)  # While the server is unreachable, keep using the last list.
             self.fewest_listed = min(self.fewest_listed, len(self._listed))
 
     def _send(self):
-        # With threads to spare, a copy that hangs holds up no request to the others.
+        # With threads to spare, an instance that hangs holds up no request to the others.
         with ThreadPoolExecutor(int(_TIMEOUT / _PAUSE)) as pool:
             for turn in itertools.count():
                 if self._stop.wait(_PAUSE):
@@ -74,12 +74,12 @@ class Traffic:
                 if listed := self._listed:
                     pool.submit(self._request, *listed[turn % len(listed)])
                 else:
-                    self.failures.append(Failure("", "no copy is listed"))
+                    self.failures.append(FailedRequest("", "no instance is listed"))
 
     def _request(self, host, port):
         try:
             fetch(f"{host}:{port}", timeout=_TIMEOUT)
         except OSError as error:
-            self.failures.append(Failure(host, f"port {port}: {error!r}"))
+            self.failures.append(FailedRequest(host, f"port {port}: {error!r}"))
         else:
             self._answered.append((host, port))

@@ -1,4 +1,4 @@
-"""Real trimtab processes for tests, and what it takes to watch them."""
+"""Real trimtab processes for tests, and helpers to observe them."""
 
 from tests.support.cluster import NO_REBALANCE, Cluster
 from tests.support.daemon import TRIMTAB, Daemon, run_cli

@@ -45,7 +45,7 @@ class Instance:
 
     @property
     def notice(self):
-        """As the group posts it to a queue."""
+        """The termination notice that an autoscaling group posts to a queue."""
         return {
             "Service": "AWS Auto Scaling",
             "AutoScalingGroupName": GROUP,
@@ -57,7 +57,7 @@ class Instance:
 
 
 class FakeCloud:
-    """A hook that misses its heartbeat is over, as a real one is."""
+    """A fake cloud, in which a lifecycle hook ends if it misses its heartbeat, as on AWS."""
 
     def __init__(self):
         self.instances = {}
@@ -76,7 +76,7 @@ class FakeCloud:
 
     @property
     def environment(self):
-        """With it, boto3 reaches nothing but this fake."""
+        """Environment variables with which boto3 reaches nothing but this fake."""
         return {
             "AWS_ENDPOINT_URL": self.url,
             "AWS_EC2_METADATA_DISABLED": "true",

@@ -11,7 +11,7 @@ from tests.support.daemon import TRIMTAB, Daemon, run_cli
 from tests.support.leftovers import remove_tasks, task_containers, task_processes
 from tests.support.waiting import wait_for
 
-# For a server whose test would take a move that it did not ask for as a fault.
+# For a server whose test would fail on a move that it did not ask for.
 NO_REBALANCE = "server {\n rebalance { enabled = false }\n}\n"
 
 _BASE = """
@@ -122,7 +122,7 @@ class Cluster:
         return simulation
 
     def start(self, *daemons):
-        """Start them together, and wait until servers answer and agents have joined."""
+        """Start the daemons together, and wait until servers answer and agents have joined."""
         for daemon in daemons:
             daemon.start()
         for daemon in daemons:
@@ -130,14 +130,14 @@ class Cluster:
         return daemons[0]
 
     def restart(self, *daemons):
-        """Kill them, as kill -9 does, and start them again."""
+        """Kill the daemons, as kill -9 does, and start them again."""
         for daemon in daemons:
             daemon.kill()
         self.start(*daemons)
 
     @contextmanager
     def quick_liveness(self):
-        """Meanwhile a silent node is down after 4 s, and not 11.
+        """Within this context, a node is down after 4 s without a heartbeat, instead of 11 s.
 
         So is one that only stalls or restarts: keep this to the step that needs it.
         """
@@ -169,10 +169,10 @@ class Cluster:
         return [alloc for alloc in found if status in (None, alloc["ClientStatus"])]
 
     def wait_running(self, job, count=1, **options):
-        """Wait until just `count` allocations run, all of them wanted, and give them."""
+        """Wait until exactly `count` allocations run, none of them stopping, and return them."""
         __tracebackhide__ = True
 
-        def settled():
+        def running():
             every = self.allocations(job)
             live = [a for a in every if a["ClientStatus"] in ("pending", "running")]
             seen = [
@@ -182,7 +182,7 @@ class Cluster:
             assert states == [("run", "running")] * count, seen
             return [live]
 
-        return wait_for(settled, f"{count} running allocations of {job}", **options)[0]
+        return wait_for(running, f"{count} running allocations of {job}", **options)[0]
 
     def address(self, alloc, label="http"):
         """The `host:port` that an allocation was given."""
@@ -235,7 +235,7 @@ class Cluster:
         if daemon in self.servers:
             daemon.api.get("/v1/status/leader")
         if daemon in self.agents:
-            # The server may still call the node ready on the word of an earlier process.
+            # The server may still call the node ready because of an earlier agent process.
             assert "joined the server" in daemon.log_since_start
             nodes = self.api.get("/v1/nodes")
             ready = [n["ID"] for n in nodes if (n["Name"], n["Status"]) == (daemon.name, "ready")]

@@ -1,4 +1,4 @@
-"""The `trimtab` program, as a command that ends and as a process that stays."""
+"""Running the `trimtab` program, as a client command or as a daemon."""
 
 import os
 import signal
@@ -34,7 +34,7 @@ def run_cli(*args, program=TRIMTAB, code=0, env=(), input="", cwd=None, timeout=
 
 
 class Daemon:
-    """One `trimtab agent` process. Its ports and its directory last over its restarts."""
+    """One `trimtab agent` process. Its ports and its directory stay the same across restarts."""
 
     def __init__(self, name, directory, program=TRIMTAB):
         self.name = name
@@ -87,7 +87,7 @@ class Daemon:
             )
 
     def stop(self, signum=signal.SIGTERM, timeout=60):
-        """Signal it, and give its exit code."""
+        """Signal the process, wait for it, and return its exit code."""
         self.process.send_signal(signum)
         return self.process.wait(timeout)
 
@@ -98,7 +98,7 @@ class Daemon:
         self.process.send_signal(signal.SIGHUP)
 
     def pause(self):
-        """Freeze it, which to its peers is silence with the connection still open."""
+        """Freeze the process. Its connections stay open, but it sends nothing."""
         self.process.send_signal(signal.SIGSTOP)
 
     def resume(self):

@@ -1,4 +1,4 @@
-"""A way to the Docker engine that a test can cut, since it must not stop the engine itself."""
+"""A proxy to the Docker engine that a test can cut, since it must not stop the engine itself."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""Tasks outlive their agent by design, so a test finds its own by their directory."""
+"""Finding and removing a test's tasks by their directory, since tasks outlive their agent."""
 
 from contextlib import closing, suppress
 from pathlib import Path
@@ -10,12 +10,12 @@ import psutil
 def task_processes(directory):
     """The processes of the tasks whose allocation directories are under `directory`.
 
-    A task counts as running just before it has its variables, and shows none during an exec. So its
-    main process is also known by its parent, the keeper.
+    A task counts as running just before it has its environment variables, and shows none during an
+    exec. So its main process is also recognised by its parent, the shim.
     """
     inside = f"{directory}/"
     every = [(p, p.info["environ"] or {}) for p in psutil.process_iter(["environ", "ppid"])]
-    keepers = {
+    shims = {
         process.pid
         for process, env in every
         if "_TRIMTAB" in env and any(value.startswith(inside) for value in env.values())
@@ -24,7 +24,7 @@ def task_processes(directory):
         process
         for process, env in every
         if env.get("NOMAD_ALLOC_DIR", "").startswith(inside)
-        or (process.info["ppid"] in keepers and is_alive(process))
+        or (process.info["ppid"] in shims and is_alive(process))
     ]
 
 
@@ -36,7 +36,7 @@ def is_alive(process):
 
 
 def names(processes):
-    """Of those that are still there."""
+    """The names of those processes that still exist."""
     found = []
     for process in processes:
         with suppress(psutil.NoSuchProcess):
@@ -68,5 +68,5 @@ def remove_tasks(directory, node_ids=()):
         return
     with closing(engine):
         for container in task_containers(engine, directory, node_ids):
-            with suppress(docker.errors.APIError):  # It is gone, or on its way.
+            with suppress(docker.errors.APIError):  # It is gone, or is being removed.
                 engine.api.remove_container(container["Id"], force=True, v=True)

@@ -8,7 +8,7 @@ from tests.support.jobs import shell_job
 
 
 class WriteLoad:
-    """A context manager. Each client keeps to one of `apis`; the jobs have no allocations."""
+    """A context manager. Each client uses one of `apis`; the jobs have no allocations."""
 
     _numbers = itertools.count()
 

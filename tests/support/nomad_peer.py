@@ -36,7 +36,7 @@ def run_isolated(module, *args, timeout=240):
         try:
             printed, _ = process.communicate(timeout=timeout)
         finally:
-            process.send_signal(signal.SIGINT)  # if it still runs, it ends its Nomad on the way out
+            process.send_signal(signal.SIGINT)  # if it still runs, it stops its Nomad as it exits
     assert process.returncode == 0, f"{module} exited with {process.returncode}"
     return printed
 
@@ -49,7 +49,7 @@ def require_isolation():
 
 @contextmanager
 def nomad_agent(directory, *flags):
-    """A development agent with one ready node. Only for code under `run_isolated`.
+    """A Nomad development agent with one ready node. Only for code under `run_isolated`.
 
     With the flag -acl-enabled, the client that it gives has the bootstrap token.
     """

@@ -8,7 +8,7 @@ _FIRST, _END, _SIZE = 10_000, 20_000, 100
 
 
 class PortBlock:
-    """A run of free ports. A socket listens on the port before them, to keep other tests away."""
+    """A range of free ports, locked against other tests by a socket on the port before it."""
 
     def __init__(self):
         starts = range(_FIRST, _END, _SIZE)

@@ -50,7 +50,7 @@ class Postgres:
         wait_for(self._answers, "PostgreSQL to start")
 
     def stop(self):
-        """At once and with no checkpoint, as in a crash."""
+        """Stop at once and with no checkpoint, as in a crash."""
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait(60)
 
@@ -60,7 +60,7 @@ class Postgres:
         shutil.rmtree(self._directory)
 
     def new_database(self):
-        """The URL of an empty one."""
+        """Create an empty database, and return its URL."""
         name = f"cluster{next(self._numbers)}"
         sql(self._url("postgres"), f"CREATE DATABASE {name}")
         return self._url(name)

@@ -22,7 +22,7 @@ class Registry:
     def __init__(self):
         self.login = ""
         self.fault = ""
-        self.images = []  # for each that was published, its ID in either of Docker's stores
+        self.images = []  # for each published image, its ID in either of Docker's stores
         self._content = {}
         self._closed = threading.Event()
         handler = type("Handler", (_Handler,), {"registry": self})

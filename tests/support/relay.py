@@ -1,4 +1,4 @@
-"""A TCP relay on loopback that can go silent, as a network does."""
+"""A TCP relay on loopback that can stop forwarding, to imitate a network partition."""
 
 import socket
 import threading

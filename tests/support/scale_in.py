@@ -1,4 +1,4 @@
-"""Work that shows whether its node was emptied with care."""
+"""Jobs that show whether a node was drained without losing a request or killing a task."""
 
 import threading
 import time
@@ -37,7 +37,7 @@ def only_on(agent):
 
 
 def start_service(cluster, name, agent, delay="1s"):
-    """One copy of a web server, on this agent, in the catalogue."""
+    """Run a web service with one allocation on this agent, and wait until it is healthy."""
     group = _SERVICE.format(name=name, delay=delay)
     cluster.submit(shell_job(name, SERVE, job=prefer(agent), group=group))
     (alloc,) = cluster.wait_running(name)
@@ -46,7 +46,7 @@ def start_service(cluster, name, agent, delay="1s"):
 
 
 def start_slow_exit(cluster, name, agent, seconds=1, type="system"):
-    """A task that takes its time to exit, and then writes that time in the file returned."""
+    """Run a task that is slow to exit. Returns the file to which it writes its exit time."""
     mark = cluster.directory / f"{name}.exited"
     leave = f"sleep {seconds}; date +%s.%N > {mark}; exit 0"
     script = f"trap '{leave}' INT TERM; touch {mark}; while :; do sleep 0.1; done"
@@ -58,10 +58,10 @@ def start_slow_exit(cluster, name, agent, seconds=1, type="system"):
 
 @contextmanager
 def requests_to(cluster, name, delay=1):
-    """Keeps asking whatever the catalogue lists. Every request must be answered.
+    """Keep sending requests to every instance in the catalogue, and fail if one goes unanswered.
 
-    The promise holds for `delay`, the group's shutdown_delay in seconds: a client that is held up
-    for longer may find that a copy has left. Gives the IDs of the nodes that have answered.
+    `delay` is the group's shutdown_delay in seconds. A request that was held up for longer may fail
+    if its instance has left the catalogue. Yields the IDs of the nodes that have answered.
     """
     answered, failures, over = set(), [], threading.Event()
 

@@ -1,4 +1,4 @@
-"""`make test` runs a sample of the long trials, and `make soak` runs them all."""
+"""`make test` runs a sample of the long-running tests, and `make soak` runs them all."""
 
 import os
 

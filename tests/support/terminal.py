@@ -36,7 +36,7 @@ def started(cluster, *args, **streams):
 
 @contextmanager
 def on_a_terminal(cluster, *args):
-    """Gives the process, the terminal's other end, and a way to wait for text on it."""
+    """Run a command on a pty. Yields the process, the pty's master, and a wait for text on it."""
     ours, theirs = pty.openpty()
     screen = bytearray()
 

@@ -31,7 +31,7 @@ def wait_for(condition, what=None, timeout=45):
 
 
 def holds_for(condition, seconds, what=None):
-    """Check that something does not happen: `condition` is true each time for so long."""
+    """Check that something does not happen: `condition` is true at every poll for this long."""
     __tracebackhide__ = True
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:

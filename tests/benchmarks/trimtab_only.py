@@ -22,7 +22,7 @@ def million(product, limit):
 
 
 def with_services(product, limit):
-    """Until every copy is reported healthy, which takes ten seconds by default."""
+    """Measure W1 with services until every allocation is healthy, which takes 10 s by default."""
     load = replace(WORKLOADS["W1"], serves=True)
     with product.server(SERVER) as server, product.nodes(load.nodes, passive=False):
         return place(server, load, limit, until_healthy=True)
@@ -40,9 +40,9 @@ def growth(product, limit):
             api.put("/v1/operator/rebalance", {})
             time.sleep(30)
             nodes = api.get("/v1/nodes")
-        silent = (product.home / "server" / "log").read_text().count("missed its heartbeats")
+        marked_down = (product.home / "server" / "log").read_text().count("missed its heartbeats")
         return result | {
-            "marked_down": silent + sum(node["Status"] != "ready" for node in nodes),
+            "marked_down": marked_down + sum(node["Status"] != "ready" for node in nodes),
             "read_p99_ms": 1000 * statistics.quantiles(waits, n=100)[-1],
             "read_max_ms": 1000 * max(waits),
             "peak_mib": peak_mib(server),
@@ -50,7 +50,7 @@ def growth(product, limit):
 
 
 def small_jobs(product, limit):
-    """The CPU for one more job of one copy, on the same nodes with little work and with much."""
+    """The CPU for one more job of one allocation, in a nearly empty cluster and a busy one."""
     result = {}
     with product.server(NO_HEARTBEATS) as server, product.nodes(WORKLOADS["W5"].nodes):
         for label, jobs in (("little", 1), ("much", 100)):
@@ -63,7 +63,7 @@ def small_jobs(product, limit):
 
 
 def _plan(server):
-    """The CPU includes the heartbeats that come in meanwhile."""
+    """A rebalance dry run's CPU seconds, heartbeats included, and its number of moves."""
     meter = Meter(server)
     plan = api.put("/v1/operator/rebalance", {"DryRun": True})
     return meter.cpu, len(plan["Moves"] or ())

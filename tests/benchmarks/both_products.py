@@ -1,4 +1,4 @@
-"""The scenarios that both programs run."""
+"""The scenarios that run on both trimtab and Nomad."""
 
 import statistics
 import subprocess
@@ -33,7 +33,7 @@ def placement(product, limit, load, restart=False):
 
 
 def one_host(product, limit):
-    """A server and a real agent: at rest, starting tasks one by one, and with all of them."""
+    """Measure a server and a real agent: idle, starting tasks one by one, and running them all."""
     with product.server(SERVER) as server, product.running("agent", AGENT) as agent:
         wait_for(lambda: any(node["Status"] == "ready" for node in api.get("/v1/nodes")), limit)
         time.sleep(IDLE_SECONDS)
@@ -51,7 +51,7 @@ def one_host(product, limit):
 
 
 def with_docker(product, limit):
-    """The image is there already. Each container stops before the next is submitted."""
+    """Time container starts, one at a time, with the image already on the host."""
     with closing(docker.from_env()) as engine:
         image = busybox_image(engine)
     config = AGENT + NOMAD_DOCKER * (product.name == "nomad")

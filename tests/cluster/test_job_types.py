@@ -1,4 +1,4 @@
-"""Each type of job from its start to its end, on two nodes."""
+"""Each type of job from submit to completion, on two nodes."""
 
 import pytest
 
