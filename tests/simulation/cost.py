@@ -4,6 +4,8 @@ from collections import Counter
 from fractions import Fraction
 from typing import NamedTuple
 
+from trimtab_shared.model.size import CPU, MEMORY
+
 
 class Cost(NamedTuple):
     misplaced: int
@@ -32,7 +34,8 @@ def cost_of(layout):
         wishes += sum(_spread(s, spec.count, in_datacenter) for s in spec.spreads)
         datacenters += sum(count**2 for count in in_datacenter.values())
         hosts += 0 if layout.binpack else sum(count**2 for count in on_host.values())
-    used, capacity = layout.load.used[:2].ravel().tolist(), layout.load.capacity[:2].ravel()
+    used = layout.load.used[[CPU, MEMORY]].ravel().tolist()
+    capacity = layout.load.capacity[[CPU, MEMORY]].ravel()
     load = sum(Fraction(u * u, c) for u, c in zip(used, capacity.tolist(), strict=True) if c)
     return Cost(misplaced, one_host, wishes, datacenters, hosts, load)
 

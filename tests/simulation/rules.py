@@ -14,6 +14,7 @@ from trimtab_server.state.records.allocation import Allocation, CapacityHold, Mo
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
 from trimtab_server.state.records.node import Node
 from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.size import MEMORY
 
 # In units of effort. The limit is looked at between pieces of work, so the last one runs over it.
 MOST_EFFORT_OF_COMMANDS = 7_000
@@ -320,7 +321,7 @@ class Rules:
             allocs = [a for a in state.allocs.of(node.key).values() if a.wanted]
             memory = sum(state.profile(a).size.memory for a in allocs)
             memory += sum(orphan.memory_mb for orphan in node.orphans)
-            counted = room.used[1, state.fleet.rows[node.key]]
+            counted = room.used[MEMORY, state.fleet.rows[node.key]]
             self.require(1, memory == counted, f"{node.name} holds {memory} MB, not {counted}")
         for fault in wrong_indexes(state):
             self.require(1, False, fault)

@@ -18,6 +18,7 @@ from trimtab_server.scheduler.schedule import Scheduler
 from trimtab_server.state import cluster
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.resources import ResourceTable
+from trimtab_shared.model.size import MEMORY
 
 BATCH = 20
 
@@ -70,7 +71,7 @@ def any_move(search, group, source):
     """Sends the allocation to the most loaded node that has the capacity."""
     layout = search.layout
     alloc = layout.view(group).next_to_move(source)
-    fullest = layout.load.used[1] == layout.load.used[1].max()
+    fullest = layout.load.used[MEMORY] == layout.load.used[MEMORY].max()
     return alloc and search.best_for(group, alloc, fullest)
 
 

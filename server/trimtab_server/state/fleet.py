@@ -120,7 +120,8 @@ class Fleet:
 
     def _count_orphans(self, row: int, node: Node | None, count: Callable[..., None]) -> None:
         for orphan in node.orphans if node else ():
-            count(row, Size(orphan.cpu, orphan.memory_mb, orphan.disk_mb, 0), orphan.ports)
+            size = Size(cpu=orphan.cpu, memory=orphan.memory_mb, disk=orphan.disk_mb, ports=0)
+            count(row, size, orphan.ports)
 
     def _spare_row(self) -> int:
         if not self._spare:
@@ -136,9 +137,10 @@ class Fleet:
 
 def capacity_of(info: NodeInfo) -> Size:
     low, high = info.min_dynamic_port, info.max_dynamic_port
+    reserved_ports = sum(low <= port <= high for port in set(info.reserved_ports))
     return Size(
-        max(0, info.cpu - info.reserved_cpu),
-        max(0, info.memory_mb - info.reserved_memory_mb),
-        max(0, info.disk_mb - info.reserved_disk_mb),
-        max(0, high - low + 1 - sum(low <= port <= high for port in set(info.reserved_ports))),
+        cpu=max(0, info.cpu - info.reserved_cpu),
+        memory=max(0, info.memory_mb - info.reserved_memory_mb),
+        disk=max(0, info.disk_mb - info.reserved_disk_mb),
+        ports=max(0, high - low + 1 - reserved_ports),
     )

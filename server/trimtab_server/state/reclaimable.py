@@ -9,9 +9,8 @@ import numpy as np
 
 from trimtab_server.state.resources import Ints, lines_of
 from trimtab_shared.model.job import Job
-from trimtab_shared.model.size import Size
+from trimtab_shared.model.size import DIMENSION_COUNT, Size
 
-DIMENSIONS = len(Size._fields)
 # Added to the priority of a system job, since those are evicted only after all other work.
 SYSTEM_TIER = 1 << 16
 
@@ -49,7 +48,7 @@ class EvictableCapacity:
     def count(self, victims: VictimClass, row: int, size: Size, change: int) -> None:
         """An allocation has become evictable (1), or no longer is (-1)."""
         if (totals := self._totals.get(victims)) is None:
-            totals = _Totals(np.zeros((DIMENSIONS + 1, self._rows), np.int64))
+            totals = _Totals(np.zeros((DIMENSION_COUNT + 1, self._rows), np.int64))
             self._totals[victims] = totals
         for line, amount in zip(totals.lines, (*size, 1), strict=True):
             line[row] += amount * change
@@ -76,7 +75,7 @@ class MovableCapacity:
     _ROW, _PRIORITY, _COUNT, _SIZE = range(4)
 
     def __init__(self) -> None:
-        self._table: Ints = np.zeros((self._SIZE + DIMENSIONS, 0), np.int64)
+        self._table: Ints = np.zeros((self._SIZE + DIMENSION_COUNT, 0), np.int64)
         self._lines = lines_of(self._table)
         self._entries: dict[tuple[int, int, Size], int] = {}
         self._unused: list[int] = []

@@ -1,4 +1,4 @@
-"""How much of each node is taken: a column of numbers for each node, changed in place."""
+"""The capacity and the reserved resources of every node, in arrays that change in place."""
 
 from collections.abc import Iterable
 
@@ -6,21 +6,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trimtab_shared.model.allocation import BoundPort
-from trimtab_shared.model.size import Size
+from trimtab_shared.model.size import CPU, DIMENSION_COUNT, MEMORY, Size
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
-CPU, MEMORY, DISK, PORTS = range(4)
+# A loop over this tuple is quicker than one over `zip` or `enumerate`.
+_POSITIONS = tuple(range(DIMENSION_COUNT))
 
 
 def lines_of(array: Ints) -> list[memoryview]:
-    """One cell at a time, a memoryview is several times quicker than its array."""
+    """A view of each line. For single cells, a memoryview is several times quicker than numpy."""
     return [memoryview(line) for line in array]
 
 
 class ResourceTable:
+    """`capacity` and `used` are indexed by a dimension of `Size`, then by a node's `Fleet` row."""
+
     def __init__(self, capacity: Ints, used: Ints, ports: list[dict[int, tuple[str, ...]]]) -> None:
         self.capacity = capacity
         self.used = used
@@ -30,7 +33,8 @@ class ResourceTable:
 
     @classmethod
     def empty(cls) -> "ResourceTable":
-        return cls(np.zeros((4, 0), np.int64), np.zeros((4, 0), np.int64), [])
+        shape = DIMENSION_COUNT, 0
+        return cls(np.zeros(shape, np.int64), np.zeros(shape, np.int64), [])
 
     def copy(self, extra_rows: int = 0) -> "ResourceTable":
         padding = ((0, 0), (0, extra_rows))
@@ -38,21 +42,19 @@ class ResourceTable:
         return ResourceTable(np.pad(self.capacity, padding), np.pad(self.used, padding), ports)
 
     def reserve(self, row: int, size: Size, ports: Iterable[BoundPort] = ()) -> None:
-        cpu, memory, disk, dynamic = self._used
-        cpu[row] += size[CPU]
-        memory[row] += size[MEMORY]
-        disk[row] += size[DISK]
-        dynamic[row] += size[PORTS]
+        used = self._used
+        for dimension in _POSITIONS:
+            if amount := size[dimension]:
+                used[dimension][row] += amount
         for port in ports:
             taken = self.ports[row]
             taken[port.number] = (*taken.get(port.number, ()), port.address)
 
     def release(self, row: int, size: Size, ports: Iterable[BoundPort] = ()) -> None:
-        cpu, memory, disk, dynamic = self._used
-        cpu[row] -= size[CPU]
-        memory[row] -= size[MEMORY]
-        disk[row] -= size[DISK]
-        dynamic[row] -= size[PORTS]
+        used = self._used
+        for dimension in _POSITIONS:
+            if amount := size[dimension]:
+                used[dimension][row] -= amount
         for port in ports:
             others = list(self.ports[row].pop(port.number))
             others.remove(port.address)
@@ -61,23 +63,18 @@ class ResourceTable:
 
     def free(self, row: int) -> Size:
         capacity, used = self._capacity, self._used
-        return Size(
-            capacity[CPU][row] - used[CPU][row],
-            capacity[MEMORY][row] - used[MEMORY][row],
-            capacity[DISK][row] - used[DISK][row],
-            capacity[PORTS][row] - used[PORTS][row],
-        )
+        return Size._make([capacity[each][row] - used[each][row] for each in _POSITIONS])
 
     def free_on(self, row: int, dimension: int) -> int:
         return self._capacity[dimension][row] - self._used[dimension][row]
 
     def free_of(self, dimension: int) -> Ints:
-        """On every node. It is negative where a node is overcommitted."""
+        """The free capacity of every node in one dimension; negative where it is overcommitted."""
         free: Ints = self.capacity[dimension] - self.used[dimension]
         return free
 
     def free_by_row(self) -> Ints:
-        """A line of `free_of` for each resource."""
+        """The free capacity of every node in every dimension, as a new array."""
         return self.capacity - self.used
 
     def load(self, row: int) -> tuple[int, int, int, int]:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.reclaimable import DIMENSIONS
 from trimtab_shared.model.job import Job
+from trimtab_shared.model.size import DIMENSION_COUNT
 
 # A position in the work queue is one integer. From the top: a rank, the priority, and the key.
 _KEY_BITS = 44
@@ -52,7 +52,7 @@ class WaitingClasses:
 
     def __init__(self) -> None:
         self.classes: dict[int, WaitingClass] = {}
-        self.sizes = np.zeros((DIMENSIONS, 0), np.int64)
+        self.sizes = np.zeros((DIMENSION_COUNT, 0), np.int64)
         self.priorities = np.zeros(0, np.int64)
         self.is_system = np.zeros(0, np.bool_)
         self.first_positions = np.zeros(0, np.int64)  # `LAST_POSITION` for an unused number

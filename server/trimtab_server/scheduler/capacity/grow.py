@@ -151,7 +151,7 @@ def _missing(state: State) -> int:
 
 
 def _fewest_nodes(wanted: Demand, samples: list[Sample]) -> int:
-    largest = [max(amounts) for amounts in zip(*(sample.room for sample in samples), strict=True)]
+    largest = [max(amounts) for amounts in zip(*(sample.free for sample in samples), strict=True)]
     shares: dict[Hashable, float] = defaultdict(float)
     for profile, count in wanted.items():
         for resource, share in _shares(profile, largest):

@@ -15,6 +15,7 @@ from trimtab_server.state.resources import Ints
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.capacity import INSTANCE_KEY
 from trimtab_shared.model.node import NodeInfo
+from trimtab_shared.model.size import Size
 
 
 class Sample(NamedTuple):
@@ -22,7 +23,7 @@ class Sample(NamedTuple):
 
     node: int
     kind: NodeKindKey
-    room: tuple[int, ...]  # a `Size`: what its system jobs leave
+    free: Size  # the capacity that its system jobs leave
 
 
 class Kinds:
@@ -66,7 +67,7 @@ class Kinds:
 
     def _sample(self, position: int) -> Sample:
         node = self._nodes[position]
-        return Sample(node.key, kind_of(node.info), tuple(self._room[:, position].tolist()))
+        return Sample(node.key, kind_of(node.info), Size(*self._room[:, position].tolist()))
 
     def _departed(self, present: list[Node]) -> list[tuple[int, NodeInfo]]:
         """Each kind whose newest node is gone: when that node joined, and what it was like."""

@@ -17,10 +17,10 @@ from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.records.node import Node
-from trimtab_server.state.resources import CPU, MEMORY
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.job import Job
 from trimtab_shared.model.placement import Constraint
+from trimtab_shared.model.size import CPU, DIMENSIONS, MEMORY
 
 IDEAS_OF_A_KIND = 3
 TOP_PRIORITY = 100
@@ -124,8 +124,8 @@ def _smaller(txn: Transaction, profile: Profile) -> Iterator[Idea]:
     """Shrink the largest task until the group fits the node with the most left."""
     spec, group, room = profile.spec, profile.group, txn.state.fleet.resources
     usable = live_fit(txn.state, profile).usable
-    for dimension, field, unit in ((MEMORY, "memory_mb", "memory"), (CPU, "cpu", "cpu")):
-        free = room.capacity[dimension] - room.used[dimension]
+    for dimension, field in ((MEMORY, "memory_mb"), (CPU, "cpu")):
+        free = room.free_of(dimension)
         excess = profile.size[dimension] - int(free.max(initial=0, where=usable))
         task = max(group.tasks, key=lambda task: getattr(task.resources, field))
         amount = getattr(task.resources, field) - excess
@@ -134,7 +134,7 @@ def _smaller(txn: Transaction, profile: Profile) -> Iterator[Idea]:
             tasks = tuple(smaller if other is task else other for other in group.tasks)
             groups = tuple(replace(g, tasks=tasks) if g is group else g for g in spec.groups)
             change = partial(add_version, txn, replace(spec, groups=groups))
-            yield Idea(f"with {unit} = {amount} for task {task.name}", change)
+            yield Idea(f"with {DIMENSIONS[dimension].name} = {amount} for task {task.name}", change)
 
 
 def _without(spec: Job, group_name: str, constraint: Constraint) -> Job:

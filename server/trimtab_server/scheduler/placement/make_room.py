@@ -15,10 +15,10 @@ from trimtab_server.scheduler.placement.node_search import Prospects, least_harm
 from trimtab_server.scheduler.placement.ranking import Ranking, charge_for_scan
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.reclaimable import DIMENSIONS
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.resources import CPU, MEMORY, Ints, Mask
+from trimtab_server.state.resources import Ints, Mask
 from trimtab_server.state.transaction import Transaction
+from trimtab_shared.model.size import CPU, DIMENSION_COUNT, MEMORY
 
 # The key of the timer that has waiting work try to make room again. No record has it.
 RETRY_TIMER = -1
@@ -175,11 +175,11 @@ def _movable(txn: Transaction, priority: float) -> _Movable:
     txn.effort += 100 + len(fleet) // 10 + len(rows) // 10 + 3 * len(state.moves)
     can_go = _fit_somewhere(state, sizes)
     rows, counts, sizes = rows[can_go], counts[can_go], sizes[:, can_go]
-    total, leaving, largest = np.zeros((3, DIMENSIONS, len(fleet)), np.int64)
+    total, leaving, largest = np.zeros((3, DIMENSION_COUNT, len(fleet)), np.int64)
     for move in state.moves.values():
         if (source := state.allocs.get(move.source)) and source.reserves_resources:
             leaving[:, fleet.rows[source.node]] += state.profile(source).size
-    for dimension in range(DIMENSIONS):
+    for dimension in range(DIMENSION_COUNT):
         np.add.at(total[dimension], rows, sizes[dimension] * counts)
         np.maximum.at(largest[dimension], rows, sizes[dimension])
     free = np.maximum(fleet.resources.free_by_row(), 0)
@@ -194,8 +194,9 @@ def _fit_somewhere(state: State, sizes: Ints) -> Mask:
     """For each column of `sizes`, whether some open node has the CPU and the memory for it."""
 
     def by_free_cpu() -> tuple[Ints, Ints]:
-        free = np.maximum(state.fleet.resources.free_by_row()[: MEMORY + 1, state.fleet.open], 0)
-        cpu, memory = free[:, free[CPU].argsort()]
+        free = np.maximum(state.fleet.resources.free_by_row()[:, state.fleet.open], 0)
+        order = free[CPU].argsort()
+        cpu, memory = free[CPU][order], free[MEMORY][order]
         # The most memory on any node with at least this much CPU. No node is past the last.
         return cpu, np.append(np.maximum.accumulate(memory[::-1])[::-1], -1)
 

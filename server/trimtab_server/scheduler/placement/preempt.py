@@ -16,11 +16,12 @@ from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.node_search import Prospects, least_harmful
 from trimtab_server.scheduler.placement.ranking import Ranking, charge_for_scan
 from trimtab_server.state.cluster import State
-from trimtab_server.state.reclaimable import DIMENSIONS, SYSTEM_TIER, VictimClass
+from trimtab_server.state.reclaimable import SYSTEM_TIER, VictimClass
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.resources import Ints, Mask
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.job import Job
+from trimtab_shared.model.size import DIMENSION_COUNT
 
 PRIORITY_GAP = 10
 
@@ -41,7 +42,7 @@ def fits_after_evictions(state: State, fit: Fit, among: Mask) -> Mask:
     """Those of the nodes that have the resources, or would if all that it may evict were gone."""
     available = state.fleet.resources.free_by_row()
     for _, totals in _evictable(state, fit.profile.spec):
-        available += totals[:DIMENSIONS]
+        available += totals[:DIMENSION_COUNT]
     return among & _covers(available, fit)
 
 
@@ -50,7 +51,7 @@ def most_after_evictions(state: State, rows: Ints, priorities: Ints, is_system: 
     by_class = state.fleet.evictable.by_class()
     amounts = [
         state.fleet.resources.free_by_row(),
-        *(totals[:DIMENSIONS] for _, totals in by_class),
+        *(totals[:DIMENSION_COUNT] for _, totals in by_class),
     ]
     available = np.cumsum([amount[:, rows] for amount in amounts], axis=0).max(axis=2, initial=0)
     tiers = np.array([victims.tier for victims, _ in by_class], np.int64)
@@ -86,7 +87,7 @@ class Evictor:
         prospects = Prospects(np.full(nodes, np.inf), np.zeros(nodes))
         free = self._state.fleet.resources.free_by_row()[:, rows]
         lack = np.maximum(np.array(fit.size)[:, np.newaxis] - free, 0)
-        evictable = np.zeros((DIMENSIONS + 1, len(rows)), np.int64)
+        evictable = np.zeros((DIMENSION_COUNT + 1, len(rows)), np.int64)
         of_larger_groups = free.copy()
         unsolved = np.ones(len(rows), np.bool_)
         for victims, totals in _evictable(self._state, self._spec):
@@ -94,12 +95,12 @@ class Evictor:
             here = totals[:, rows]
             evictable += here
             if not victims.single:
-                of_larger_groups += here[:DIMENSIONS]
-            solved = unsolved & _covers(free + evictable[:DIMENSIONS], fit)
+                of_larger_groups += here[:DIMENSION_COUNT]
+            solved = unsolved & _covers(free + evictable[:DIMENSION_COUNT], fit)
             empties_a_group = ~_covers(of_larger_groups, fit)
-            share = (lack / np.maximum(evictable[:DIMENSIONS], 1)).max(axis=0)
+            share = (lack / np.maximum(evictable[:DIMENSION_COUNT], 1)).max(axis=0)
             prospects.least_harm[rows[solved]] = _harm(victims.tier, empties_a_group[solved], 1)
-            prospects.expected[rows[solved]] = np.ceil(share * evictable[DIMENSIONS])[solved]
+            prospects.expected[rows[solved]] = np.ceil(share * evictable[DIMENSION_COUNT])[solved]
             unsolved &= ~solved
             if not unsolved.any():
                 break

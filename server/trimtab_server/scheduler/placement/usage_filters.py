@@ -10,14 +10,7 @@ from trimtab_server.state.records.node import Node
 from trimtab_server.state.resources import Ints, Mask, ResourceTable
 from trimtab_shared.model.network import Port
 from trimtab_shared.model.placement import Constraint
-
-# The reason, the name and the unit of each resource of a `Size`.
-_RESOURCES = (
-    ("cpu", "cpu", " MHz"),
-    ("memory", "memory", " MB"),
-    ("disk", "disk", " MB"),
-    ("dynamic_ports", "dynamic ports", ""),
-)
+from trimtab_shared.model.size import DIMENSIONS
 
 
 class DistinctFilter:
@@ -62,25 +55,29 @@ class DistinctFilter:
 class ResourceFilter:
     """Enough of one resource is free."""
 
-    def __init__(self, room: ResourceTable, dimension: int, need: int) -> None:
-        self.reason, self.label, self._unit = _RESOURCES[dimension]
-        self._room = room
+    def __init__(self, resources: ResourceTable, dimension: int, need: int) -> None:
+        self.reason = DIMENSIONS[dimension].label_value
+        self.label = DIMENSIONS[dimension].name
+        self._resources = resources
         self._dimension = dimension
         self._need = need
 
     def passing(self) -> Mask:
-        return self._room.free_of(self._dimension) >= self._need
+        return self._resources.free_of(self._dimension) >= self._need
 
     def passes(self, row: int) -> bool:
-        return self._room.free_on(row, self._dimension) >= self._need
+        return self._resources.free_on(row, self._dimension) >= self._need
 
     def explain(self, state: State, row: int) -> str:
-        free = max(0, self._room.free_on(row, self._dimension))
-        return f"{self.label}: needs {self._need}{self._unit}, {free} free"
+        free = max(0, self._resources.free_on(row, self._dimension))
+        return f"{self._requirement()}, {free} free"
 
     def summarise(self, failing: Mask) -> str:
-        most = self._room.free_of(self._dimension).max(initial=0, where=failing)
-        return f"{self.label}: needs {self._need}{self._unit}, at most {most} free"
+        most = self._resources.free_of(self._dimension).max(initial=0, where=failing)
+        return f"{self._requirement()}, at most {most} free"
+
+    def _requirement(self) -> str:
+        return f"{self.label}: needs {DIMENSIONS[self._dimension].format(self._need)}"
 
 
 class PortFilter:

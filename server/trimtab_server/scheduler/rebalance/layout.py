@@ -15,9 +15,10 @@ from trimtab_server.scheduler.placement.ranking import counted
 from trimtab_server.state.cluster import GroupAllocations
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_server.state.resources import MEMORY, Floats, Mask, ResourceTable
+from trimtab_server.state.resources import Floats, Mask, ResourceTable
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.allocation import BoundPort
+from trimtab_shared.model.size import CPU, MEMORY
 
 # The key of the timer that is set for the end of a backoff that holds a move back.
 _BACKOFF_TIMER = 0
@@ -193,15 +194,15 @@ class Layout:
     @cached_property
     def _mean(self) -> Floats:
         open_ = self.fleet.open
-        used, capacity = self.load.used[: MEMORY + 1], self.load.capacity[: MEMORY + 1]
+        used, capacity = self.load.used, self.load.capacity
         mean: Floats = used @ open_ / np.maximum(capacity @ open_, 1)
         return mean[:, np.newaxis]
 
     def _are_outliers(self, rows: slice | list[int]) -> Mask:
-        fair = self._mean * self.load.capacity[: MEMORY + 1, rows]
-        distance = abs(self.load.used[: MEMORY + 1, rows] - fair)
-        cpu, memory = distance > self.tolerance * fair + 1e-6
-        far: Mask = (cpu | memory) & self.fleet.open[rows]
+        fair = self._mean * self.load.capacity[:, rows]
+        distance = abs(self.load.used[:, rows] - fair)
+        beyond = distance > self.tolerance * fair + 1e-6
+        far: Mask = (beyond[CPU] | beyond[MEMORY]) & self.fleet.open[rows]
         return far
 
     def movable_on(self, row: int) -> list[tuple[GroupLayout, Allocation]]:

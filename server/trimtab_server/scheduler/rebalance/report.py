@@ -8,8 +8,9 @@ import numpy as np
 
 from trimtab_server.scheduler.rebalance.layout import GroupLayout, Layout
 from trimtab_server.scheduler.rebalance.screening import misplaced_allocations
-from trimtab_server.state.resources import CPU, MEMORY, ResourceTable
+from trimtab_server.state.resources import ResourceTable
 from trimtab_shared.model.advice import NodeLoad, Stay
+from trimtab_shared.model.size import CPU, MEMORY
 
 
 def stays(layout: Layout) -> Iterator[Stay]:
