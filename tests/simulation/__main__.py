@@ -4,7 +4,7 @@ import argparse
 import gc
 import sys
 
-from tests.simulation.lives import play
+from tests.simulation.runs import play
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("first", type=int)
@@ -21,7 +21,7 @@ for seed in seeds:
         play(seed, faults=not options.no_faults, full=options.full)
     except AssertionError as error:
         failed += 1
-        story = "\n".join([str(error), *error.__notes__])
-        print(f"seed {seed}: {story if len(seeds) == 1 else story.splitlines()[0]}", flush=True)
+        report = "\n".join([str(error), *error.__notes__])
+        print(f"seed {seed}: {report if len(seeds) == 1 else report.splitlines()[0]}", flush=True)
 print(f"{len(seeds) - failed} of {len(seeds)} seeds passed")
 sys.exit(bool(failed))

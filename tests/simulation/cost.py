@@ -1,4 +1,4 @@
-"""The one cost of a whole layout, counted the slow and obvious way."""
+"""The cost of a whole layout, computed in the slow and obvious way."""
 
 from collections import Counter
 from fractions import Fraction
@@ -7,13 +7,13 @@ from typing import NamedTuple
 from trimtab_shared.model.size import CPU, MEMORY
 
 
-class Cost(NamedTuple):
+class LayoutCost(NamedTuple):
     misplaced: int
-    one_host: int
-    wishes: Fraction
-    datacenters: int
-    hosts: int
-    load: Fraction
+    single_host: int
+    affinity_and_spread: Fraction
+    datacenter_imbalance: int
+    host_imbalance: int
+    load_imbalance: Fraction
 
 
 def meets(node, test):
@@ -22,22 +22,33 @@ def meets(node, test):
 
 
 def cost_of(layout):
-    misplaced = one_host = wishes = datacenters = hosts = 0
+    misplaced = single_host = affinity_and_spread = datacenter_imbalance = host_imbalance = 0
     for group in layout.chosen():
         spec = group.profile.group
         nodes = [layout.fleet.node(row) for row in group.rows()]
         on_host = Counter(node.key for node in nodes)
         in_datacenter = Counter(node.info.datacenter for node in nodes)
         misplaced += _misplaced(spec, nodes)
-        one_host += len(nodes) > 1 and len(on_host) == 1
-        wishes += sum(a.weight for a in spec.affinities for node in nodes if not meets(node, a))
-        wishes += sum(_spread(s, spec.count, in_datacenter) for s in spec.spreads)
-        datacenters += sum(count**2 for count in in_datacenter.values())
-        hosts += 0 if layout.binpack else sum(count**2 for count in on_host.values())
+        single_host += len(nodes) > 1 and len(on_host) == 1
+        affinity_and_spread += sum(
+            a.weight for a in spec.affinities for node in nodes if not meets(node, a)
+        )
+        affinity_and_spread += sum(_spread(s, spec.count, in_datacenter) for s in spec.spreads)
+        datacenter_imbalance += sum(count**2 for count in in_datacenter.values())
+        host_imbalance += 0 if layout.binpack else sum(count**2 for count in on_host.values())
     used = layout.load.used[[CPU, MEMORY]].ravel().tolist()
     capacity = layout.load.capacity[[CPU, MEMORY]].ravel()
-    load = sum(Fraction(u * u, c) for u, c in zip(used, capacity.tolist(), strict=True) if c)
-    return Cost(misplaced, one_host, wishes, datacenters, hosts, load)
+    load_imbalance = sum(
+        Fraction(u * u, c) for u, c in zip(used, capacity.tolist(), strict=True) if c
+    )
+    return LayoutCost(
+        misplaced,
+        single_host,
+        affinity_and_spread,
+        datacenter_imbalance,
+        host_imbalance,
+        load_imbalance,
+    )
 
 
 def _misplaced(spec, nodes):

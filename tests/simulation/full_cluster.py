@@ -1,15 +1,15 @@
-"""The life of a cluster that has more work than fits, so that there is always a queue."""
+"""A scenario in which the cluster has more work than fits, so that there is always a queue."""
 
 from tests.simulation import jobs as parts
 from tests.simulation.jobs import block
-from tests.simulation.scenario import QUICK, RETRY, Faults, Life
+from tests.simulation.scenario import QUICK, RETRY, Scenario, ScenarioWithFaults
 
 PRIORITIES = (10, 30, 50, 50, 55, 70, 90)
 # Few sizes, so that several jobs wait in one class.
 SIZES = ((100, 200), (100, 400), (100, 400), (700, 200), (100, 700), (100, 1500))
 
 
-class FullCluster(Life):
+class FullCluster(Scenario):
     def events(self):
         return super().events() | {self.add_queue: 3, self.change_priority: 2, self.stop_job: 2}
 
@@ -46,5 +46,5 @@ class FullCluster(Life):
         return self.submit(name), priority
 
 
-class FullClusterWithFaults(FullCluster, Faults):
+class FullClusterWithFaults(FullCluster, ScenarioWithFaults):
     pass

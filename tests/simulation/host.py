@@ -6,8 +6,8 @@ from random import Random
 from msgspec.structs import replace
 
 from tests.simulation.clock import WallClock, now
-from tests.simulation.link import Link
-from tests.simulation.runtime import Engine, EngineClient, NoFiles, Records
+from tests.simulation.link import SimulatedLink
+from tests.simulation.runtime import EngineClient, FakeEngine, FakeRecordStore, NoFiles
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_shared.link import messages
@@ -17,7 +17,7 @@ from trimtab_shared.model.node import DriverInfo, HostNetwork, NodeInfo
 MISSED_HEARTBEATS = 3
 
 
-class Host:
+class SimulatedHost:
     def __init__(self, sim, name, cpu=4000, memory=4000, **info):
         self.sim = sim
         self.name = name
@@ -32,7 +32,7 @@ class Host:
         )
         self.secret = f"secret-{name}"
         self.clock = WallClock()
-        self.engine = Engine(self)
+        self.engine = FakeEngine(self)
         self.disk = {}
         self.agent = None
         self.links = []
@@ -60,7 +60,7 @@ class Host:
     def start(self):
         if self.agent is None:
             self.disturbed = now()
-            self.agent = Agent(self)
+            self.agent = SimulatedAgent(self)
 
     def kill_agent(self):
         if self.agent is not None:
@@ -90,12 +90,12 @@ class Host:
             self.agent.refingerprint()
 
 
-class Agent:
-    """The supervisor, behind the least that a link client must do."""
+class SimulatedAgent:
+    """The real supervisor, with a minimal link client."""
 
     def __init__(self, host):
         self._host = host
-        self._records = Records(host.disk)
+        self._records = FakeRecordStore(host.disk)
         self._engine = EngineClient(host.engine)
         self._process = f"{host.sim.random.getrandbits(64):x}"
         self._link = None
@@ -117,7 +117,7 @@ class Agent:
     def kill(self):
         self._records.cut()
         self._engine.cut()
-        self._hang_up()
+        self._disconnect()
         self._task.cancel()
 
     def refingerprint(self):
@@ -131,14 +131,14 @@ class Agent:
             await self.supervisor.start()
             while True:
                 if host.sim.server.listening and not host.cut_off:
-                    await self._converse()
+                    await self._run_connection()
                 await asyncio.sleep(host.sim.random.uniform(0.5, 2))
         finally:
             await self.supervisor.close()
 
-    async def _converse(self):
+    async def _run_connection(self):
         host, supervisor = self._host, self.supervisor
-        link = self._link = Link(host)
+        link = self._link = SimulatedLink(host)
         host.links.append(link)
         ended = asyncio.get_running_loop().create_future()
         heard, interval, welcomed = now(), 5.0, False
@@ -178,11 +178,11 @@ class Agent:
         )
         asyncio.get_running_loop().call_later(interval, beat)
         await ended
-        self._hang_up()
+        self._disconnect()
         if welcomed:
             supervisor.disconnected(int((now() - heard) * SECOND))
 
-    def _hang_up(self):
+    def _disconnect(self):
         if self._link:
             self._link.up.close()
             self._link = None

@@ -1,4 +1,4 @@
-"""A connection with TCP's promise, and no other: in order, or not at all."""
+"""A connection with only TCP's guarantee: messages arrive in order, or not at all."""
 
 import asyncio
 from collections import deque
@@ -46,7 +46,7 @@ class Pipe:
 _REPEATABLE = (messages.Heartbeat, messages.StatusReport, messages.Assign, messages.Fingerprint)
 
 
-class Link:
+class SimulatedLink:
     def __init__(self, host):
         self.host = host
         self.up = Pipe(host, messages.to_server)

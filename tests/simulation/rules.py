@@ -31,7 +31,7 @@ class Rules:
     def __init__(self, sim):
         self._sim = sim
         self._broken = []
-        self.given_up = set()  # allocations whose node went silent, or whose server was replaced
+        self.given_up = set()  # allocations whose node went down, or whose server was replaced
         self._dismissed = set()  # allocations that a commit has stopped or deleted
         self._placed = set()
         self.waived = set()  # those that an operator has said not to wait for
@@ -43,7 +43,7 @@ class Rules:
         self.fewest_answering = {}  # by job
         self.efforts = []  # of each commit
         self.reached = set()  # the names of rare states
-        self._unsettled = set()  # jobs that have changed since the scheduler last caught up
+        self._unchecked_jobs = set()  # jobs that have changed since the scheduler last caught up
 
     def raise_first(self):
         __tracebackhide__ = True
@@ -64,17 +64,17 @@ class Rules:
             self.fault({"message": record.getMessage(), **cause})
 
     def server_started(self):
-        """Its last commit may have reached the disk, and nobody else."""
+        """The last commit may have reached the disk without being published, so read the state."""
         stored = self._sim.state.allocs
         self._dismissed |= {id for id in self._placed if stored.find(id) is None}
         for alloc in stored.values():
             self._note(alloc)
-        self._unsettled = set(self._sim.state.jobs)
+        self._unchecked_jobs = set(self._sim.state.jobs)
         if waiting.is_part_way(self._sim.state):
             self.reached.add("a restart part of the way through a job")
 
     def server_was_replaced(self):
-        """What ran before is beyond its promises, but for the one that no task stops."""
+        """The rules no longer cover earlier allocations, except that none of their tasks stops."""
         hosts = self._sim.hosts
         self.given_up.update(self._placed, (id for host in hosts for id in host.disk))
         self._placed.clear()
@@ -101,10 +101,10 @@ class Rules:
             elif isinstance(new, Node) and new.status == "down" and old.status == "ready":
                 self._node_went_down(new)
         for node in {alloc.node for alloc in created}:
-            self._check_room(state.nodes[node])
-        self._unsettled |= jobs
+            self._check_capacity(state.nodes[node])
+        self._unchecked_jobs |= jobs
         if not self._sim.server.plane.writer.is_behind:
-            self._check_settled()
+            self._check_changed_jobs()
         else:
             for job in jobs & state.jobs.keys():
                 self._check_slots(state.jobs[job], created)
@@ -148,16 +148,18 @@ class Rules:
                 mine, theirs = (state.current(state.jobs[a.job]).spec for a in (new, by))
                 self.require(2, waiting.outranks(theirs, mine), f"{theirs.id} may not evict {name}")
         elif new.reason.startswith("moved to") and not new.keeps_reservation and new.ready:
-            copy = state.allocs.find(new.next)
-            served = profile.mobility != "start_first" or (copy.ready and copy.healthy)
-            self.require(4, served, f"{name} was stopped before its copy was healthy")
+            replacement = state.allocs.find(new.next)
+            served = profile.mobility != "start_first" or (
+                replacement.ready and replacement.healthy
+            )
+            self.require(4, served, f"{name} was stopped before its replacement was healthy")
 
     def _move_started(self, move):
         state = self._sim.state
-        source, copy = state.allocs[move.source], state.allocs[move.replacement]
+        source, replacement = state.allocs[move.source], state.allocs[move.replacement]
         name, profile = state.name_of(source), state.profile(source)
-        same = (source.index, source.version) == (copy.index, copy.version)
-        self.require(4, same, f"the copy of {name} differs from it")
+        same = (source.index, source.version) == (replacement.index, replacement.version)
+        self.require(4, same, f"the replacement of {name} differs from it")
         current = state.current(state.jobs[move.job]).profiles[move.group]
         most = max(profile.migrate.max_parallel, current.migrate.max_parallel)
         own = sum(other.group == move.group for other in state.moves.of(move.job).values())
@@ -174,37 +176,39 @@ class Rules:
         host = next(host for host in self._sim.hosts if host.info.id == node.id)
         timeout = (settings.heartbeat_interval + settings.heartbeat_grace) / SECOND
         troubled = not host.reachable or host.lag or now() - host.disturbed < timeout
-        self.require(7, troubled, f"{node.name} is marked down, though nothing silenced it")
+        self.require(
+            7, troubled, f"{node.name} is marked down, though nothing blocked its heartbeats"
+        )
         self._check_not_overdue(host)
 
     def _check_not_overdue(self, host):
-        """For a node that has been ready until now. A verdict waits for a tick and for commits."""
+        """Check that a ready node was not due to be down. Allows for one tick and some commits."""
         server = self._sim.server
         timeout = (server.settings.heartbeat_interval + server.settings.heartbeat_grace) / SECOND
         commit = server.slowest_commit + max(self.efforts) * server.seconds_per_effort
-        silence = now() - max(host.last_heard, server.disturbed)
-        on_time = silence <= timeout + 1.5 + 6 * commit
-        self.require(9, on_time, f"{host} is still ready after {silence:.1f} s of silence")
+        elapsed = now() - max(host.last_heard, server.disturbed)
+        on_time = elapsed <= timeout + 1.5 + 6 * commit
+        self.require(9, on_time, f"{host} is still ready {elapsed:.1f} s after its last message")
 
-    def _check_room(self, node):
+    def _check_capacity(self, node):
         state = self._sim.state
         allocs = [a for a in state.allocs.of(node.key).values() if a.wanted or a.keeps_reservation]
         tasks = [task for alloc in allocs for task in state.profile(alloc).group.tasks]
-        holders = [*(task.resources for task in tasks), *node.orphans]
-        self._check_fit(node.info, holders, [*allocs, *node.orphans], "is given")
+        reservations = [*(task.resources for task in tasks), *node.orphans]
+        self._check_fit(node.info, reservations, [*allocs, *node.orphans], "is given")
 
-    def _check_fit(self, info, holders, port_holders, verb):
-        cpu, memory = sum(h.cpu for h in holders), sum(h.memory_mb for h in holders)
+    def _check_fit(self, info, reservations, port_users, verb):
+        cpu, memory = sum(r.cpu for r in reservations), sum(r.memory_mb for r in reservations)
         fits = cpu <= info.cpu and memory <= info.memory_mb
         self.require(1, fits, f"{info.name} {verb} {cpu} MHz and {memory} MB")
-        ports = [port.number for holder in port_holders for port in holder.ports]
+        ports = [port.number for user in port_users for port in user.ports]
         self.require(1, len(ports) == len(set(ports)), f"{info.name} {verb} a port twice")
 
-    def _check_settled(self):
+    def _check_changed_jobs(self):
         jobs = self._sim.state.jobs
-        for key in self._unsettled & jobs.keys():
+        for key in self._unchecked_jobs & jobs.keys():
             self._check_slots(jobs[key])
-        self._unsettled.clear()
+        self._unchecked_jobs.clear()
 
     def _check_slots(self, job, created=None):
         """With `created`, the job may still await its turn, and then two things are allowed.
@@ -216,19 +220,19 @@ class Rules:
         spec = state.current(job).spec
         arriving = {m.replacement for m in state.moves.of(job.key).values() if not m.stop_first}
         pending = any(each.status == "pending" for each in state.evals.of(job.key).values())
-        holders, strict = Counter(), set()
+        owners, strict = Counter(), set()
         for alloc in state.allocs_of_job(job.key):
             if alloc.wanted and not (alloc.unreachable and alloc.next):
                 slot = alloc.node if spec.is_system_or_sysbatch else alloc.index
                 canary = alloc.canary and not spec.is_system_or_sysbatch
-                holders[place := (alloc.group, slot, canary, alloc.key in arriving)] += 1
+                owners[place := (alloc.group, slot, canary, alloc.key in arriving)] += 1
                 if created is None or alloc in created:
                     strict.add(place)
                 elif pending:
                     continue
                 count = group.count if (group := spec.group(alloc.group)) else 0
                 self.require(3, alloc.index < count, f"{state.name_of(alloc)} is past the count")
-        twice = [place for place in strict if holders[place] > 1]
+        twice = [place for place in strict if owners[place] > 1]
         self.require(3, not twice, f"{job.id} has two owners for {twice}")
 
     def _check_order(self, created):
@@ -247,8 +251,8 @@ class Rules:
         self.starts.append((host, process))
         here = [process, *host.engine.live]
         if not any(other.spec.id in self.given_up for other in here):
-            footprints = [other.spec.reservation for other in here]
-            self._check_fit(host.info, footprints, footprints, "runs")
+            reservations = [other.spec.reservation for other in here]
+            self._check_fit(host.info, reservations, reservations, "runs")
         if process.spec.job.type != "system":
             self._check_system_jobs_are_up(host, process)
         for other_host, other in self._sim.processes(process.spec.job.id):
@@ -279,9 +283,11 @@ class Rules:
                 continue
             alloc = stored.find(runner.spec.id)
             if placed and alloc and alloc.create_index <= placed.create_index:
-                settled = any(p.spec.id == alloc.id and (p.is_up or p.exit) for p in since_boot)
+                up_or_exited = any(
+                    p.spec.id == alloc.id and (p.is_up or p.exit) for p in since_boot
+                )
                 name = runner.reservation.name
-                self.require(2, settled, f"{process.name} starts before {name} is up")
+                self.require(2, up_or_exited, f"{process.name} starts before {name} is up")
 
     def task_is_stopped(self, host, process):
         self.last_change = now()
@@ -308,7 +314,7 @@ class Rules:
         sim, state = self._sim, self._sim.state
         self.require(6, not state.moves and not state.holds, "a move never ends")
         self.require(9, not sim.server.plane.writer.is_behind, "the scheduler never catches up")
-        self._check_settled()
+        self._check_changed_jobs()
         for host in sim.hosts:
             if host.reachable:
                 self._check_converged(host)
@@ -316,12 +322,12 @@ class Rules:
                 self._check_not_overdue(host)
         for job in state.jobs.values():
             self._check_accounted_for(job)
-        room = state.fleet.resources
+        resources = state.fleet.resources
         for node in state.nodes.values():
             allocs = [a for a in state.allocs.of(node.key).values() if a.wanted]
             memory = sum(state.profile(a).size.memory for a in allocs)
             memory += sum(orphan.memory_mb for orphan in node.orphans)
-            counted = room.used[MEMORY, state.fleet.rows[node.key]]
+            counted = resources.used[MEMORY, state.fleet.rows[node.key]]
             self.require(1, memory == counted, f"{node.name} holds {memory} MB, not {counted}")
         for fault in wrong_indexes(state):
             self.require(1, False, fault)

@@ -1,4 +1,4 @@
-"""What stands in for Docker, the disk and the network of one host."""
+"""Fakes for the Docker engine, the disk and the network of one host."""
 
 import asyncio
 from dataclasses import dataclass, field, replace
@@ -45,7 +45,7 @@ class Process:
         return float(self.launch.env.get(key, 0))
 
 
-class Engine:
+class FakeEngine:
     """A driver, and the prober of its tasks. Its processes outlive agents."""
 
     def __init__(self, host):
@@ -126,8 +126,11 @@ class Engine:
 
 
 class EngineClient:
-    """One agent process's hold on its host's engine. A process that was killed asks for nothing,
-    though its coroutines may get a turn before their cancellation reaches them."""
+    """One agent process's access to its host's engine.
+
+    After the process is killed no call gets through, although its coroutines may still run before
+    they are cancelled.
+    """
 
     def __init__(self, engine):
         self._engine = engine
@@ -145,8 +148,8 @@ async def _never_asked(*_):
     raise asyncio.CancelledError
 
 
-class Records:
-    """One agent process's hold on its host's disk. A process that was killed writes nothing."""
+class FakeRecordStore:
+    """One agent process's access to its host's disk. A process that was killed writes nothing."""
 
     def __init__(self, disk):
         self._disk = disk

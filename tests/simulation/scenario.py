@@ -1,4 +1,4 @@
-"""A cluster's eventful life, drawn from a seed: what operators do, and what goes wrong."""
+"""A scenario drawn from a seed: what operators do to a cluster, and what goes wrong."""
 
 import asyncio
 from random import Random
@@ -24,15 +24,16 @@ RETRY = block("reschedule", delay="10s", delay_function="constant", attempts=0, 
 QUICK = {"min_healthy_time": "2s", "healthy_deadline": "30s"}
 
 
-class Life:
+class Scenario:
     """Joins, losses, drains, updates and failing moves, under a server that is always there."""
 
     def __init__(self, sim, restarts):
         self.sim = sim
         self.restarts = restarts  # of a task, in place, before its allocation fails
-        # Its own, so that a seed keeps its events when the server comes to draw more or fewer.
+        # A separate generator, so that a seed keeps its events when the server draws more or fewer
+        # random numbers. Tests name seeds, so this string must not change.
         self.random = Random(f"life {sim.seed}")
-        self.story = []
+        self.log = []
         self.specs = {}  # the arguments of `job`, by name
         self.acknowledged = set()
         self.finite = set()  # jobs that may end, and then be collected
@@ -69,14 +70,14 @@ class Life:
         for event in self.random.choices(list(events), list(events.values()), k=count):
             self.happen(event)
             self.sim.wait(self.random.choice(PAUSES))
-        self.happen(self.mend)
+        self.happen(self.repair_all)
         self.sim.rest()
         for name in sorted(self.acknowledged - self.finite):
             self.sim.rules.require(7, self.sim.job(name), f"job {name} was acknowledged, and lost")
         self.sim.rules.raise_first()
 
     def happen(self, event):
-        self.story.append(f"{now():8.3f} s  {event.__name__} {event() or ''}")
+        self.log.append(f"{now():8.3f} s  {event.__name__} {event() or ''}")
 
     def ask(self, command, *args, then=None, **options):
         """Nobody waits for the answer, so that commands overlap with each other and with faults."""
@@ -97,7 +98,7 @@ class Life:
     def name(self):
         return self.random.choice(list(self.specs))
 
-    def mend(self):
+    def repair_all(self):
         for host in self.sim.hosts:
             host.engine.broken.clear()
 
@@ -133,8 +134,10 @@ class Life:
             group.append(block("update", **update))
         if kind == "service":
             group.append(block("migrate", max_parallel=pick((1, 1, 2)), **QUICK))
-            patient = block("disconnect", lost_after="40s")
-            group.append(pick(("",) * 6 + (parts.STOP_FIRST, parts.ALONE, parts.STICKY, patient)))
+            disconnect = block("disconnect", lost_after="40s")
+            group.append(
+                pick(("",) * 6 + (parts.STOP_FIRST, parts.ALONE, parts.STICKY, disconnect))
+            )
         name = f"j{len(self.specs)}"
         if kind == "batch":
             self.finite.add(name)
@@ -233,8 +236,8 @@ class Life:
         return None
 
 
-class Faults(Life):
-    """The same life, while the server, the agents, the network and the clocks misbehave."""
+class ScenarioWithFaults(Scenario):
+    """The same events, while the server, the agents, the network and the clocks fail."""
 
     def __init__(self, sim, restarts):
         super().__init__(sim, restarts)
@@ -267,17 +270,17 @@ class Faults(Life):
         if host not in self.dead:
             host.start()
 
-    def mend(self):
-        super().mend()
+    def repair_all(self):
+        super().repair_all()
         for timer in self.repairs:
             timer.cancel()
-        self.mend_disk()
+        self.repair_disk()
         self.restart_server()
         for host in self.sim.hosts:
             host.heal()
             self.revive(host)
 
-    def mend_disk(self):
+    def repair_disk(self):
         self.sim.server.disk_is_full = False
 
     def restart_server(self):
@@ -285,7 +288,7 @@ class Faults(Life):
         self.sim.server.start()
 
     def interrupt_scheduling(self):
-        """Strikes some slices into the work that a change causes, within a job if it can."""
+        """Cause a fault a few slices into the work for a change, within one job if possible."""
         pick = self.random.choice
         self.happen(pick((self.add_wide_job, self.add_wide_job, self.update_job, self.drain)))
         for _ in range(pick((2, 4, 12))):
@@ -326,7 +329,7 @@ class Faults(Life):
 
     def fill_disk(self):
         self.sim.server.disk_is_full = True
-        return self.after((2, 30), self.mend_disk)
+        return self.after((2, 30), self.repair_disk)
 
     def kill_agent(self):
         (host := self.host()).kill_agent()

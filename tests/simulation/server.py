@@ -12,7 +12,7 @@ from trimtab_server.store import MemoryStore, StoreError
 from trimtab_shared.link.messages import Refusal
 
 
-class Server:
+class SimulatedServer:
     def __init__(self, sim, settings, limits):
         self.sim = sim
         self.settings = settings
@@ -64,7 +64,7 @@ class Server:
         return list(self.store.load())
 
     def overwrite(self, record):
-        """Change what is on its disk, behind its back."""
+        """Change a record on disk, without the running server's knowledge."""
         self.store.commit([encode_record(record)], [])
 
     def replace_store(self, rows):

@@ -9,9 +9,9 @@ from random import Random
 from unittest.mock import patch
 
 from tests.simulation.clock import VirtualLoop, now
-from tests.simulation.host import Host
+from tests.simulation.host import SimulatedHost
 from tests.simulation.rules import Rules
-from tests.simulation.server import Server
+from tests.simulation.server import SimulatedServer
 from trimtab_server.control import jobs, nodes
 from trimtab_server.scheduler.explain.why import why
 from trimtab_server.scheduler.placement.move_policy import backoff_ends
@@ -30,7 +30,7 @@ class Simulation:
         self.hosts = []
         self.engine_seconds = 0  # how long each host's engine takes to answer
         self.rules = Rules(self)
-        self.server = Server(self, settings, limits)
+        self.server = SimulatedServer(self, settings, limits)
         self._loop = VirtualLoop()
         self._exits = ExitStack()
 
@@ -125,7 +125,7 @@ class Simulation:
         return self.finish(self.server.plane.submit(command, *args, **kwargs))
 
     def join(self, name=None, *, wait=True, **info):
-        host = Host(self, name or f"n{len(self.hosts) + 1}", **info)
+        host = SimulatedHost(self, name or f"n{len(self.hosts) + 1}", **info)
         self.hosts.append(host)
         host.start()
         if wait:
@@ -178,7 +178,7 @@ class Simulation:
         return sum(process.answers for _, process in self.processes(name))
 
     def watch_answering(self, name):
-        """From now on, follow the fewest copies of a job that answer at once."""
+        """From now on, follow the fewest allocations of a job that answer at once."""
         self.rules.fewest_answering[name] = self.answering(name)
 
     def fewest_answering(self, name):

@@ -40,7 +40,7 @@ def terminate(sim, *hosts):
     sim.until(lambda: all(host.node.left for host in hosts))
 
 
-def test_five_copies_of_450_mb_need_three_nodes_of_1000(sim):
+def test_five_allocations_of_450_mb_need_three_nodes_of_1000(sim):
     sim.join(memory=1000)
     sim.submit(job("web", 7, memory=450))
     assert sim.job("web").unplaced["main"].count == 5
@@ -51,7 +51,7 @@ def test_five_copies_of_450_mb_need_three_nodes_of_1000(sim):
     assert not sim.job("web").unplaced
 
 
-def test_of_three_nodes_with_a_copy_each_only_one_can_go(sim):
+def test_of_three_nodes_with_an_allocation_each_only_one_can_go(sim):
     for _ in range(3):
         sim.join(memory=1000)
     sim.deploy(job("web", 3, memory=450))
@@ -107,7 +107,7 @@ def test_work_that_no_new_node_could_hold_is_reported_apart(sim):
     assert unplaceable(sim) == expected
 
 
-def test_the_reason_for_unplaceable_work_counts_no_imagined_node(sim):
+def test_the_reason_for_unplaceable_work_counts_no_hypothetical_node(sim):
     sim.join(memory=1000)
     sim.submit(job("web", 7, memory=450), job("huge", 1, memory=5000))
     (work,) = capacity(sim).unplaceable
@@ -181,11 +181,11 @@ def test_a_node_whose_work_may_not_move_is_never_removable(sim, anchor):
 
 
 def test_the_cheapest_nodes_go_first(sim):
-    for name, copies in (("three", 3), ("one", 1), ("none", 0), ("two", 2)):
+    for name, number in (("three", 3), ("one", 1), ("none", 0), ("two", 2)):
         sim.join(name, meta={"instance_id": f"i-{name}"})
-        if copies:
+        if number:
             near = block("affinity", attribute="${node.unique.name}", value=name, weight=100)
-            sim.submit(*(job(f"{name}{n}", 1, job=near) for n in range(copies)))
+            sim.submit(*(job(f"{name}{n}", 1, job=near) for n in range(number)))
     found = [(node.instance_id, node.allocations) for node in capacity(sim).removable]
     assert found == [("i-none", 0), ("i-one", 1), ("i-two", 2)]
 
@@ -261,13 +261,15 @@ def test_with_any_mix_of_work_a_group_never_grows_again_once_it_has_shrunk(seed)
     with Simulation(seed) as sim:
         group, pick = Group(sim), sim.random.choice
         group.launch()
-        shapes = [
+        job_options = [
             {"memory": pick([150, 300, 450, 700, 1100]), "group": pick([CHECKED, "", DISTINCT])}
             for _ in range(4)
         ]
         for most in (8, 3):
-            counts = [sim.random.randint(1, most) for _ in shapes]
-            sim.submit(*(job(f"j{n}", counts[n], **shape) for n, shape in enumerate(shapes)))
+            counts = [sim.random.randint(1, most) for _ in job_options]
+            sim.submit(
+                *(job(f"j{n}", counts[n], **options) for n, options in enumerate(job_options))
+            )
             sizes = group.follow(12)
             steps = [after - before for before, after in pairwise(sizes) if after != before]
             assert steps == sorted(steps, key=lambda step: step < 0), sizes

@@ -49,7 +49,7 @@ def test_a_failed_update_goes_no_further(sim):
     assert versions(sim) == [1, 1, 2]
 
 
-def test_canaries_run_beside_the_old_copies_until_they_are_promoted(sim):
+def test_canaries_run_beside_the_old_allocations_until_they_are_promoted(sim):
     sim.join()
     sim.deploy(web(3, 1))
     sim.submit(web(3, 2, canary=2))
@@ -74,7 +74,7 @@ def test_a_new_count_and_a_canary_update_together_leave_each_index_once(
     assert versions(sim) == [2] * after
 
 
-def test_a_node_cut_off_during_a_canary_update_gets_one_replacement_for_each_copy(sim):
+def test_a_node_cut_off_during_a_canary_update_gets_one_replacement_for_each_allocation(sim):
     _, far = sim.join(), sim.join()
     sim.deploy(web(4, 1))
     sim.submit(web(4, 2, canary=2))

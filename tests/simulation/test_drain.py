@@ -13,7 +13,7 @@ def stop_order(sim):
     return [process.spec.job.id for _, process in sim.rules.stops]
 
 
-def test_a_single_copy_that_is_slow_to_start_answers_throughout(sim):
+def test_a_single_allocation_that_is_slow_to_start_answers_throughout(sim):
     old = sim.join()
     sim.deploy(job("logs", type="system"), job("web", group=CHECKED, START=90, STOP=3))
     sim.join()
@@ -75,7 +75,7 @@ def test_with_nowhere_to_go_it_keeps_running_and_says_why(sim):
     assert sim.job("web").status == "pending"
 
 
-def test_a_stop_first_group_waits_for_its_old_copy_through_a_blocked_placement(sim):
+def test_a_stop_first_group_waits_for_its_old_allocation_through_a_blocked_placement(sim):
     old = sim.join()
     sim.deploy(job("leader", group=STOP_FIRST, STOP=100))
     sim.drain(old, deadline=-1)
@@ -83,7 +83,9 @@ def test_a_stop_first_group_waits_for_its_old_copy_through_a_blocked_placement(s
     sim.join()
     sim.wait(60)
     assert sim.spread() == [1, 0]
-    assert sim.why("leader").notes == ("leader.main[0] on n2 waits for its predecessor to exit",)
+    assert sim.why("leader").notes == (
+        "leader.main[0] on n2 waits for the previous allocation to exit",
+    )
     sim.rest()
     assert sim.spread() == [0, 1]
 
@@ -154,7 +156,7 @@ def test_a_stateful_service_moves_with_a_warning_that_names_it(sim):
     assert warning in [event.message for event in old.node.events]
 
 
-def test_a_copy_that_never_was_healthy_does_not_hold_a_drain_up(sim):
+def test_an_allocation_that_never_was_healthy_does_not_hold_a_drain_up(sim):
     old = sim.join()
     sim.submit(job("sick", group=CHECKED, START=10**6))
     sim.wait(10)
@@ -165,7 +167,7 @@ def test_a_copy_that_never_was_healthy_does_not_hold_a_drain_up(sim):
     assert now() - began < 5
 
 
-def test_a_copy_that_fails_on_one_node_is_tried_on_another(sim):
+def test_a_replacement_that_fails_on_one_node_is_tried_on_another(sim):
     old = sim.join()
     sim.deploy(job("web"))
     sim.join(cpu=9000, memory=9000).engine.broken.add("web")

@@ -1,11 +1,11 @@
-"""Generated lives of clusters. A failure prints its story, and the command that replays it."""
+"""Generated scenarios. A failure prints the scenario's log, and the command that replays it."""
 
 import re
 
 import pytest
 
-from tests.simulation.lives import play
 from tests.simulation.rules import RuleBroken
+from tests.simulation.runs import play
 from tests.support.soak import trials
 from trimtab_agent.core import admission
 from trimtab_server.control.liveness import Liveness

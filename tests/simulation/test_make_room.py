@@ -22,7 +22,7 @@ def test_one_move_makes_room_and_nothing_is_evicted(sim):
     assert (sim.fewest_answering("a"), sim.fewest_answering("b")) == (1, 1)
 
 
-def test_the_room_is_held_against_work_that_comes_later(sim):
+def test_the_freed_capacity_is_held_against_work_that_comes_later(sim):
     sim.join(memory=1000)
     sim.join(memory=1000)
     sim.deploy(job("a", memory=400), job("b", memory=400))
@@ -31,7 +31,7 @@ def test_the_room_is_held_against_work_that_comes_later(sim):
     assert (len(sim.processes("large")), len(sim.processes("latecomer"))) == (1, 0)
 
 
-def test_one_large_copy_moves_rather_than_two_small_ones(sim):
+def test_one_large_allocation_moves_rather_than_two_small_ones(sim):
     sim.join(memory=1000, meta={"at": "home"})
     sim.deploy(job("small", 2, memory=200), job("medium", memory=400))
     sim.join(memory=500)
@@ -116,7 +116,7 @@ def test_a_victim_must_be_ten_lower(sim):
     assert sim.rules.evicted == ["old.main[0]"]
 
 
-def test_a_victim_runs_again_when_room_returns(sim):
+def test_a_victim_runs_again_when_capacity_returns(sim):
     sim.join(memory=100)
     sim.deploy(job("old"))
     sim.deploy(job("new", priority=90))
@@ -152,14 +152,14 @@ def test_victims_for_disk_add_up(sim):
     assert (len(sim.rules.evicted), len(sim.processes("large"))) == (4, 1)
 
 
-def test_a_group_with_copies_to_spare_goes_before_a_last_copy(sim):
+def test_a_group_with_several_allocations_is_evicted_before_one_with_a_single_allocation(sim):
     sim.join(memory=1000)
     sim.deploy(job("lone", memory=400), job("many", 3, memory=200))
     sim.deploy(job("new", memory=400, priority=90))
     assert [name.partition(".")[0] for name in sim.rules.evicted] == ["many", "many"]
 
 
-def test_a_new_system_job_gets_room_on_a_full_node(sim):
+def test_a_new_system_job_is_placed_on_a_full_node(sim):
     sim.join(memory=1000)
     sim.deploy(job("web", 5, memory=200))
     sim.deploy(job("logs", type="system", memory=150))
@@ -189,7 +189,7 @@ def test_turning_preemption_on_places_what_was_waiting(sim):
     assert len(sim.wanted("web")) == 1
 
 
-def test_no_move_is_given_the_room_of_a_copy_that_runs_until_its_update_has_a_place(sim):
+def test_no_move_is_given_the_capacity_of_an_allocation_that_runs_until_its_update_has_a_place(sim):
     sim.join(memory=400)
     sim.deploy(job("web", memory=400))
     sim.join(memory=700)

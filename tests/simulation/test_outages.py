@@ -1,4 +1,4 @@
-"""Nodes that go silent, and servers that go away."""
+"""Nodes that go down, and servers that go away."""
 
 import pytest
 
@@ -16,7 +16,7 @@ def cluster(sim, size, **info):
     return hosts
 
 
-def test_a_silent_nodes_work_is_replaced_and_the_extra_stops_when_it_returns(sim):
+def test_a_down_nodes_work_is_replaced_and_the_extra_stops_when_it_returns(sim):
     _, far = cluster(sim, 2)
     far.partition()
     sim.wait(9)
@@ -76,7 +76,7 @@ def test_a_group_that_must_be_alone_is_never_replaced(sim):
 @pytest.mark.parametrize(
     ("reconcile", "spread"), [("keep_original", [1, 0]), ("keep_replacement", [0, 1])]
 )
-def test_the_disconnect_block_says_which_copy_stays(sim, reconcile, spread):
+def test_the_disconnect_block_says_which_allocation_stays(sim, reconcile, spread):
     far = sim.join()
     sim.deploy(job("web", group=block("disconnect", lost_after="1h", reconcile=reconcile)))
     sim.join()
@@ -193,7 +193,7 @@ def test_an_agent_that_restarts_adopts_its_tasks_and_learns_how_others_exited(si
     assert (len(sim.rules.starts), sim.job("report").status) == (2, "dead")
 
 
-def test_a_wiped_server_stops_no_task_and_counts_the_orphans_room(sim):
+def test_a_wiped_server_stops_no_task_and_counts_the_orphans_reservations(sim):
     host = sim.join(memory=1000)
     sim.deploy(job("web", 2, memory=400))
     sim.server.replace_store([])
@@ -237,7 +237,7 @@ def test_a_clock_that_is_set_back_while_the_server_is_away_delays_no_retry(sim):
     sim.until(lambda: len(sim.rules.starts) == 2, within=40)
 
 
-def test_an_orphan_that_nobody_has_a_record_of_frees_its_room_when_it_exits(sim):
+def test_an_orphan_that_nobody_has_a_record_of_frees_its_resources_when_it_exits(sim):
     host = sim.join()
     sim.submit(job("report", type="batch", EXIT_AFTER=60))
     sim.wait(1)

@@ -38,7 +38,7 @@ def test_a_system_job_that_was_up_before_a_reboot_is_waited_for_again(
     assert since["web"] >= since["logs"] + warm_up
 
 
-def test_a_system_job_keeps_its_room_across_its_own_update(sim):
+def test_a_system_job_keeps_its_capacity_across_its_own_update(sim):
     sim.join(memory=1000)
     sim.deploy(job("logs", type="system", memory=500, STOP=20))
     sim.submit(job("web", 10, priority=100))
@@ -73,7 +73,7 @@ def test_a_system_job_whose_port_is_taken_names_it_and_blocks_no_other_job(sim):
     assert (verdict.nodes, verdict.detail) == (("n1", "n2"), "port 9100: taken by first.main")
 
 
-def test_an_update_starts_only_when_the_old_copy_has_freed_its_port(sim):
+def test_an_update_starts_only_when_the_old_allocation_has_freed_its_port(sim):
     sim.join()
     sim.deploy(job("web", group=static_port(80), STOP=30))
     sim.submit(job("web", group=static_port(80), V=2))
@@ -128,7 +128,7 @@ def test_a_failing_service_is_rescheduled_with_growing_delays(sim):
     assert [round(later - earlier) for earlier, later in pairwise(starts)] == [10, 20, 40, 60, 60]
 
 
-def test_attempts_are_counted_through_a_wait_for_room(sim):
+def test_attempts_are_counted_through_a_wait_for_capacity(sim):
     sim.join(memory=100)
     policy = block("reschedule", attempts=2, interval="24h", delay="5s", unlimited=False)
     sim.submit(*(job(f"b{n}", type="batch", group=policy, BROKEN=1) for n in range(4)))
@@ -221,7 +221,7 @@ def test_why_names_the_nodes_that_a_system_job_is_missing_from(sim):
     assert why.nodes[1].detail == "memory: needs 100 MB, 50 free"
 
 
-def test_distinct_hosts_leaves_copies_waiting_until_a_node_joins(sim):
+def test_distinct_hosts_leaves_allocations_waiting_until_a_node_joins(sim):
     sim.join()
     sim.submit(job("web", 2, group=DISTINCT))
     assert sim.job("web").unplaced["main"].reason == "distinct_hosts"

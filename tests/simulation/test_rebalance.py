@@ -8,7 +8,7 @@ from tests.simulation.jobs import CHECKED, DISTINCT, STICKY, STOP_FIRST, block, 
 from trimtab_server.control import nodes, settings
 
 
-def test_six_copies_spread_over_two_new_nodes_in_four_moves(sim):
+def test_six_allocations_spread_over_two_new_nodes_in_four_moves(sim):
     sim.join()
     sim.deploy(job("web", 6, group=CHECKED, START=3))
     sim.watch_answering("web")
@@ -21,7 +21,7 @@ def test_six_copies_spread_over_two_new_nodes_in_four_moves(sim):
     assert sorted(alloc.index for alloc in sim.wanted("web")) == list(range(6))
 
 
-def test_three_copies_go_from_two_one_to_one_each(sim):
+def test_three_allocations_go_from_two_one_to_one_each(sim):
     sim.join()
     sim.join()
     sim.deploy(job("web", 3))
@@ -44,7 +44,7 @@ def test_a_pair_splits_when_a_second_datacenter_appears(sim):
     assert moved.move_reason == "spread: evens its group over datacenters"
 
 
-def test_single_copies_even_out_and_the_sticky_one_stays(sim):
+def test_groups_of_one_even_out_and_the_sticky_one_stays(sim):
     old = sim.join()
     sim.deploy(job("db", group=STICKY), *(job(f"s{n}") for n in range(7)))
     sim.join()
@@ -68,7 +68,7 @@ def test_an_empty_node_that_joins_twenty_at_8_percent_gets_its_share(sim):
     assert len(sim.outcomes()) == 7
 
 
-def test_a_copy_leaves_a_node_that_breaks_its_constraint_without_downtime(sim):
+def test_an_allocation_leaves_a_node_that_breaks_its_constraint_without_downtime(sim):
     first = sim.join(meta={"tier": "web"})
     sim.deploy(job("web", group=on_meta("tier", "web") + CHECKED, START=20))
     sim.deploy(job("agent", type="system", group=on_meta("tier", "web")))
@@ -84,7 +84,7 @@ def test_a_copy_leaves_a_node_that_breaks_its_constraint_without_downtime(sim):
     assert sim.wanted("web")[0].move_reason.startswith("constraint")
 
 
-def test_a_copy_that_fails_leaves_the_old_one_alone_and_backs_off(sim):
+def test_a_replacement_that_fails_leaves_the_source_alone_and_backs_off(sim):
     sim.join()
     sim.deploy(job("web", 2))
     before = sim.processes("web")
@@ -100,7 +100,7 @@ def test_a_copy_that_fails_leaves_the_old_one_alone_and_backs_off(sim):
     assert sim.spread() == [1, 1]
 
 
-def test_a_stop_first_group_moves_only_while_another_copy_is_healthy(sim):
+def test_a_stop_first_group_moves_only_while_another_allocation_is_healthy(sim):
     sim.join()
     sim.deploy(job("lone", group=STOP_FIRST, memory=1000), job("pair", 2, group=STOP_FIRST, STOP=5))
     sim.watch_answering("pair")
@@ -110,18 +110,18 @@ def test_a_stop_first_group_moves_only_while_another_copy_is_healthy(sim):
     assert sim.fewest_answering("pair") == 1
 
 
-def test_a_copy_that_was_stopped_to_move_finds_its_destination_held(sim):
+def test_an_allocation_that_was_stopped_to_move_finds_its_destination_held(sim):
     sim.join(memory=200)
     sim.deploy(job("pair", 2, group=STOP_FIRST, STOP=4))
     sim.join(memory=200)
     sim.until(lambda: sim.rules.stops)
-    assert sim.spread("pair") == [2, 0]  # The old copy is still exiting.
+    assert sim.spread("pair") == [2, 0]  # The source is still exiting.
     sim.submit(job("latecomer", memory=200, priority=45))
     sim.rest()
     assert (sim.spread("pair"), sim.outcomes()) == ([1, 1], ["done"])
 
 
-def test_a_stop_first_copy_that_fails_goes_back_to_the_room_that_was_held(sim):
+def test_a_stop_first_move_that_fails_returns_to_the_reservation_that_was_kept(sim):
     sim.join(memory=200)
     sim.deploy(job("pair", 2, group=STOP_FIRST))
     sim.submit(job("eager", group=on_meta("no", "such")))
@@ -131,7 +131,7 @@ def test_a_stop_first_copy_that_fails_goes_back_to_the_room_that_was_held(sim):
     assert sim.spread("pair") == [2, 0]
 
 
-def test_a_large_copy_that_tips_any_node_over_is_not_moved(sim):
+def test_a_large_allocation_that_tips_any_node_over_is_not_moved(sim):
     for _ in range(3):
         sim.join()
     sim.deploy(job("large", cpu=3000, memory=3000), job("small", 2))
@@ -140,7 +140,7 @@ def test_a_large_copy_that_tips_any_node_over_is_not_moved(sim):
     assert sim.outcomes() == []
 
 
-def test_swapping_a_nearly_full_node_for_its_twin_ends_at_a_fixed_point(sim):
+def test_swapping_a_nearly_full_node_for_an_identical_one_ends_at_a_fixed_point(sim):
     old = sim.join()
     sim.join()
     sim.deploy(*(job(f"s{n}", cpu=400, memory=400) for n in range(18)))
@@ -182,7 +182,7 @@ def test_a_pass_goes_on_when_a_move_ends_in_the_commit_that_tries_the_next(sim, 
     assert [move.status for move in progress().moves] == ["done"] * 4
 
 
-def test_a_pass_plans_anew_when_new_work_takes_the_room_that_it_counted_on(sim):
+def test_a_pass_plans_anew_when_new_work_takes_the_capacity_that_it_counted_on(sim):
     sim.join(memory=2000)
     sim.deploy(job("web", 3, memory=400, group=CHECKED, START=20))
     for tier in "abc":
@@ -254,7 +254,7 @@ def test_spread_targets_and_affinities_are_followed_and_restored(sim):
     assert (sim.spread("web"), sim.spread("cache")) == ([6, 2], [0, 1])
 
 
-def test_a_copy_steps_aside_so_that_another_group_can_split(sim):
+def test_an_allocation_is_moved_so_that_another_group_can_split(sim):
     sim.join(memory=1000)
     sim.deploy(job("pair", 2, memory=400))
     sim.do(nodes.set_eligibility, "id-n1", False)

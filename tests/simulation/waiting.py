@@ -10,16 +10,16 @@ def groups_of(state, job):
 
 
 def empty_slots(state, profile):
-    everywhere = profile.spec.is_system_or_sysbatch
+    is_system = profile.spec.is_system_or_sysbatch
     owned = {
-        alloc.node if everywhere else alloc.index
+        alloc.node if is_system else alloc.index
         for alloc in state.allocs_of_group(profile.job, profile.group.name).values()
-        # One that was lost keeps its slot if its node is back before it has a successor.
+        # A lost allocation keeps its slot if its node returns before it has a replacement.
         if alloc.desired == "run"
         and (alloc.status != "lost" or not (alloc.next or state.nodes[alloc.node].status == "down"))
     }
     slots = range(profile.group.count)
-    if everywhere:
+    if is_system:
         slots = [node.key for node in state.nodes.values() if _suits(profile, node)]
     return [slot for slot in slots if slot not in owned]
 
@@ -45,16 +45,16 @@ def fits(state, profile, node, without=lambda alloc: False):
     allocs = [
         a for a in state.allocs.of(node.key).values() if a.reserves_resources and not without(a)
     ]
-    holders = [*allocs, *(claim for claim in state.holds.values() if claim.node == node.key)]
-    sizes = [profile.size, *(state.profile(holder).size for holder in holders)]
-    taken = {port.number for holder in (*holders, *node.orphans) for port in holder.ports}
+    reservers = [*allocs, *(hold for hold in state.holds.values() if hold.node == node.key)]
+    sizes = [profile.size, *(state.profile(each).size for each in reservers)]
+    taken = {port.number for each in (*reservers, *node.orphans) for port in each.ports}
     distinct = any(c.operand == "distinct_hosts" for c in profile.group.constraints)
     return (
         sum(size.cpu for size in sizes) + sum(o.cpu for o in node.orphans) <= node.info.cpu
         and sum(size.memory for size in sizes) + sum(o.memory_mb for o in node.orphans)
         <= node.info.memory_mb
         and not any(request.port.value in taken for request in profile.static_ports)
-        and not (distinct and any(holder.job == profile.job for holder in holders))
+        and not (distinct and any(each.job == profile.job for each in reservers))
     )
 
 

@@ -1,6 +1,7 @@
-"""The scheduler: state, time and a seed go in, and changes to a transaction come out.
+"""The scheduler: it takes the state, the time and a seed, and makes changes in a transaction.
 
-`schedule` is the way in. `queue` knows which jobs to look at next, `reconcile` decides what a job
-lacks, and `placement` finds it a node, by moves or evictions if need be. `rebalance` plans moves by
-the same fit and cost. `explain` and `capacity` answer questions by running all this on a snapshot.
+`schedule` is the entry point. `queue` decides which jobs to schedule next, `reconcile` decides
+which allocations a job lacks, and `placement` finds nodes for them, with moves or evictions if
+needed. `rebalance` plans moves by the same filters and cost. `explain` and `capacity` answer
+questions by running the scheduler on a snapshot.
 """

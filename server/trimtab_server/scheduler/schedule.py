@@ -1,4 +1,4 @@
-"""The scheduler's way in: act on a transaction's changes and on timers, a slice at a time."""
+"""The scheduler's entry point: it acts on a transaction's changes and on timers, in slices."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from trimtab_server.scheduler.placement.make_room import RETRY_TIMER
 from trimtab_server.scheduler.placement.placer import Refusals
 from trimtab_server.scheduler.queue.retries import (
-    RetryHolders,
+    RetryCapacityHolds,
     RetryOnFreedNodes,
     RetryOutdatedReasons,
     RetryWithMoves,
@@ -24,10 +24,10 @@ from trimtab_server.state.waiting import LAST_POSITION
 from trimtab_shared.model.base import SECOND
 
 RETRY_AFTER_ERROR = 10 * SECOND
-# A job that comes up more often than this in a second waits for the next one, so that no mistake
-# of ours can keep the scheduler busy for ever.
+# A job that is visited more often than this in a second waits for the next second, so that a bug
+# cannot keep the scheduler busy for ever.
 MOST_VISITS = 50
-# In a larger cluster, news of health alone is gathered for a moment before anything looks at it.
+# In a larger cluster, changes of health alone are collected for a moment before they are scheduled.
 PROMPT_UP_TO_ALLOCATIONS = 1_000
 DELAY_PER_ALLOCATION = SECOND // 100_000
 LONGEST_DELAY = 2 * SECOND
@@ -44,10 +44,10 @@ class SchedulerLimits(NamedTuple):
 
 
 class _Visit(NamedTuple):
-    """What a look at one job keeps from one slice to the next."""
+    """What the reconciliation of one job carries over from one slice to the next."""
 
     refused_updates: RefusedUpdates
-    freed_since: set[int]  # nodes that may have come too late for those
+    freed_since: set[int]  # nodes on which capacity was freed after those updates were refused
 
 
 class _Source(Protocol):
@@ -56,12 +56,12 @@ class _Source(Protocol):
 
 
 def schedule(txn: Transaction, keys: Iterable[int] = (), since: int = 0) -> None:
-    """Draw every consequence of the steps from `since` on, and look at these jobs and drains."""
+    """Schedule these jobs and drains, and all that the steps from `since` on affect, to the end."""
     Scheduler(txn.state, SchedulerLimits(slice_effort=math.inf)).run(txn, keys, since)
 
 
 class Scheduler:
-    """What it keeps between commits is only what to look at. A new one must look at every job."""
+    """Keeps only its queues between commits, so a new one needs `look_at_everything` first."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Scheduler:
         limits: SchedulerLimits,
         on_error: Callable[[str, Exception], None] | None = None,
     ) -> None:
-        """With `on_error`, a job that raises stays as it was, and holds up no other."""
+        """With `on_error`, a job that raises is rolled back and retried, and blocks no other."""
         self._state = state
         self._limits = limits
         self._on_error = on_error
@@ -77,12 +77,12 @@ class Scheduler:
         self._queue = WorkQueue()
         self._on_freed_nodes = RetryOnFreedNodes(self._refusals)
         self._with_moves = RetryWithMoves(self._refusals)
-        self._holders = RetryHolders()
+        self._capacity_holds = RetryCapacityHolds()
         self._outdated_reasons = RetryOutdatedReasons()
         self._sources: list[_Source] = [
             self._queue,
             self._on_freed_nodes,
-            self._holders,
+            self._capacity_holds,
             self._with_moves,
             self._outdated_reasons,
         ]
@@ -98,7 +98,7 @@ class Scheduler:
         return not paused and any(each.next_position() < LAST_POSITION for each in self._sources)
 
     def look_at_everything(self) -> None:
-        """At a start, and whenever timers or the work of a slice may have been lost."""
+        """Queue every job and drain. For a start, or when timers or a slice may have been lost."""
         self._queue.clear()
         self._unfinished.clear()
         self._queue.add(self._state.jobs)
@@ -176,7 +176,7 @@ class Scheduler:
             self._on_freed_nodes.start(state, triggers.freed)
             self._queue.add(_waiting_for_these_nodes(state, triggers.freed))
         if triggers.move_ended:
-            self._holders.start(state)
+            self._capacity_holds.start(state)
         self._nodes_changed |= triggers.nodes_changed and bool(state.waiting)
         could_help = triggers.freed or triggers.move_ended or triggers.more_is_movable
         if could_help and (state.waiting or self._refusals.no_moves):
@@ -198,7 +198,7 @@ class Scheduler:
         else:
             self._effort_on_moves = 0
             self._with_moves.start(state)
-            self._holders.start(state)
+            self._capacity_holds.start(state)
             if self._nodes_changed:
                 self._nodes_changed = False
                 self._outdated_reasons.start(state)

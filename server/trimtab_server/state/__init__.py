@@ -1,5 +1,5 @@
 """The cluster in memory, and the changes that alter it.
 
-Records are immutable. The only way to change a `State` is a `Transaction`, which is always undone.
-What is left of it is a `ChangeSet`, and the one writer applies that once it is on disk.
+Records are immutable. Changes are made in a `Transaction`, which is always rolled back. It leaves a
+`ChangeSet`, which the writer applies to the `State` once it is on disk.
 """

@@ -1,8 +1,8 @@
-"""The values that a job can ask of a node."""
+"""The values of a node that constraints, affinities and spreads can refer to."""
 
 from trimtab_server.state.records.node import Node
 
-# Targets of our own, beside those that a job file can spell. A NUL keeps the two apart.
+# Internal targets, in addition to those that a job file can name. The NUL keeps the two apart.
 DRIVER = "\0driver."  # "healthy" or "unhealthy"
 VOLUME = "\0volume."  # "rw" or "ro"
 NETWORK = "\0network."  # its address
@@ -17,7 +17,7 @@ def is_literal(target: str) -> bool:
 
 
 def value_of(node: Node, target: str) -> str | None:
-    """None where the node has no such attribute."""
+    """The node's value for a target such as `${attr.cpu.arch}`, or None if it has none."""
     info = node.info
     if is_literal(target):
         return target

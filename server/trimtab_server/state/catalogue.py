@@ -42,15 +42,16 @@ class Registration(NamedTuple):
 
 class CatalogueChange(NamedTuple):
     registration: Registration
-    listed: bool  # False: it was taken out
+    listed: bool  # False if it was removed from the catalogue
 
 
 def listed(alloc: Allocation) -> tuple[ServiceInstance, ...]:
+    """The allocation's services that are in the catalogue. A stopping allocation has none."""
     return alloc.services if alloc.desired == "run" else ()
 
 
 def registrations(state: State, allocs: Iterable[Allocation]) -> list[Registration]:
-    """Ordered by ID."""
+    """The listed services of these allocations, ordered by ID."""
     found = (
         Registration(service, alloc, state.jobs[alloc.job], state.nodes[alloc.node])
         for alloc in allocs
@@ -102,9 +103,9 @@ def catalogue_changes(state: State, changes: Sequence[Change]) -> Iterator[Catal
         node = state.nodes.get(alloc.node) or deleted[alloc.node]
         assert isinstance(job, JobRecord)
         assert isinstance(node, Node)
-        now = [Registration(service, alloc, job, node) for service in after]
-        remaining = {registration.id for registration in now}
+        current = [Registration(service, alloc, job, node) for service in after]
+        remaining = {registration.id for registration in current}
         for service in before:
             if (registration := Registration(service, alloc, job, node)).id not in remaining:
                 yield CatalogueChange(registration, listed=False)
-        yield from (CatalogueChange(each, True) for each in now if each.service not in before)
+        yield from (CatalogueChange(each, True) for each in current if each.service not in before)

@@ -14,7 +14,7 @@ NODE_EVENTS_KEPT = 20
 def add_version(
     txn: Transaction, spec: Job, *, stopped: bool = False, submission: Submission | None = None
 ) -> JobRecord:
-    """Make this the job's current version, and the job itself if it is new."""
+    """Make `spec` the job's current version. Creates the job if it does not exist."""
     state = txn.state
     job = state.jobs.find((spec.namespace, spec.id))
     version = txn.add(
@@ -69,8 +69,12 @@ def update_allocation(txn: Transaction, alloc: Allocation, **fields: Any) -> All
 
 
 def stop(txn: Transaction, alloc: Allocation, reason: str, **fields: Any) -> Allocation:
-    """Its room is free at once; its agent makes others wait until it has really exited."""
-    if alloc.held:  # no agent has heard of it, so none will report its end
+    """Ask for an allocation to stop.
+
+    The scheduler counts its resources as free at once. Its agent delays allocations that need them
+    until its tasks have exited.
+    """
+    if alloc.held:  # it was never sent to an agent, so none will report its end
         fields |= {"status": "complete", "ended_at": txn.now}
     return update_allocation(txn, alloc, **{"desired": "stop", "reason": reason} | fields)
 
@@ -78,6 +82,6 @@ def stop(txn: Transaction, alloc: Allocation, reason: str, **fields: Any) -> All
 def add_node_event(
     txn: Transaction, node: Node, subsystem: str, message: str, **fields: Any
 ) -> Node:
-    """Change a node, and say so in its events."""
+    """Update `fields` of a node, and add an event to it."""
     events = (*txn.state.nodes[node.key].events, NodeEvent(txn.now, subsystem, message))
     return txn.update(node, events=events[-NODE_EVENTS_KEPT:], **fields)

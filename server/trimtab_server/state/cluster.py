@@ -35,7 +35,10 @@ class GroupAllocations(dict[int, Allocation]):
         self.revision = 0  # rises with every change to one of them
 
     def tally_since(self, index: int) -> dict[str, int]:
-        """Without those made before `index`, such as what a purged job of the same ID left."""
+        """The counts by status, without allocations created before `index`.
+
+        That leaves out, for example, those of a purged job with the same ID.
+        """
         tally = self.tally.copy()
         for alloc in self.values():  # oldest first
             if alloc.create_index >= index:
@@ -74,7 +77,7 @@ class State:
         self.system_jobs: set[int] = set()  # system and sysbatch jobs
         # The catalogue: (namespace, service name) -> the allocations that should get its traffic.
         self.services: dict[tuple[str, str], set[int]] = {}
-        self._answers: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
         self._groups: dict[int, dict[str, GroupAllocations]] = {}
         self._eviction_tiers: dict[int, int] = {}  # by job
         self._waiting_classes = WaitingClasses()
@@ -103,19 +106,19 @@ class State:
         return self.header.modify_index
 
     def job(self, namespace: str, job_id: str) -> JobRecord | None:
-        """As users see it: a purged job is not there."""
+        """The job with this ID, or None if there is none or it has been purged."""
         job = self.jobs.find((namespace, job_id))
         return None if job is None or job.purged else job
 
     def members(self) -> Iterator[Node]:
-        """As users see them: a node that has left is not there."""
+        """The nodes that users see: all but those that have left the cluster."""
         return (node for node in self.nodes.values() if not node.left)
 
     def current(self, job: JobRecord) -> JobVersion:
         return self.versions[job.version]
 
     def history(self, job: JobRecord) -> list[JobVersion]:
-        """Newest first."""
+        """The job's versions, newest first, without those from before a purge."""
         own = (v for v in self.versions.of(job.key).values() if v.create_index >= job.create_index)
         return sorted(own, key=lambda version: -version.key)
 
@@ -129,24 +132,24 @@ class State:
         return self.groups(job).get(group) or GroupAllocations()
 
     def allocs_of_job(self, job: int) -> Iterator[Allocation]:
-        return (alloc for copies in self.groups(job).values() for alloc in copies.values())
+        return (alloc for allocs in self.groups(job).values() for alloc in allocs.values())
 
     def name_of(self, alloc: Allocation) -> str:
         return f"{self.jobs[alloc.job].id}.{alloc.group}[{alloc.index}]"
 
-    def remembered(self, question: Hashable, answer: Callable[[], T]) -> T:
-        """An answer that holds until any record changes. Do not write to it."""
-        known: T | None = self._answers.get(question)
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """The result of `compute`, cached until any record changes. Callers must not modify it."""
+        known: T | None = self._cache.get(key)
         if known is None:
-            known = self._answers[question] = answer()
+            known = self._cache[key] = compute()
         return known
 
     def eviction_tier(self, job: int) -> int:
-        """That of its current version, for all of its allocations."""
+        """The tier of the job's current version, which applies to all of its allocations."""
         return self._eviction_tiers[job]
 
     def queue_position(self, key: int) -> int | None:
-        """Of a job or a draining node. None for any other key."""
+        """The position of a job or a draining node in the work queue. None for any other key."""
         if job := self.jobs.get(key):
             version = self.versions[job.version]
             return queue_position(key, None if version.stopped else version.spec)
@@ -161,7 +164,10 @@ class State:
         return self._waiting_classes
 
     def _waiting_profiles(self, job: JobRecord) -> Iterator[Profile]:
-        """An older version may be the one that waits, for a drain or in a halted deployment."""
+        """The group versions that the job may be waiting to place.
+
+        That includes older versions that still run, as a drain or a halted deployment places those.
+        """
         for name in job.unplaced.keys() | job.drain_blockers.keys():
             running = {
                 a.version
@@ -182,9 +188,9 @@ class State:
         self.waiting_classes()
 
     def swap(self, old: Record | None, new: Record | None) -> None:
-        """Add, replace or remove one record. Only drafts, plans and loading call this."""
-        if self._answers:
-            self._answers = {}
+        """Add, replace or remove one record. Only for transactions, change sets and loading."""
+        if self._cache:
+            self._cache = {}
         if new is not None:
             kind = type(new)
             self.tables[kind].put(new)
@@ -204,30 +210,30 @@ class State:
         alloc = new or old
         assert alloc is not None
         groups = self._groups.setdefault(alloc.job, {})
-        if (copies := groups.get(alloc.group)) is None:
-            copies = groups[alloc.group] = GroupAllocations()
-        copies.revision += 1
-        took = takes = False
+        if (allocs := groups.get(alloc.group)) is None:
+            allocs = groups[alloc.group] = GroupAllocations()
+        allocs.revision += 1
+        reserved_before = reserves_now = False
         if old is not None:
-            copies.tally[old.status] -= 1
-            took = old.reserves_resources
+            allocs.tally[old.status] -= 1
+            reserved_before = old.reserves_resources
             if old.services and old.desired == "run":
                 self._list_services(old, listed=False)
         if new is not None:
-            copies[new.key] = new
-            copies.tally[new.status] += 1
-            takes = new.reserves_resources
+            allocs[new.key] = new
+            allocs.tally[new.status] += 1
+            reserves_now = new.reserves_resources
             if new.services and new.desired == "run":
                 self._list_services(new, listed=True)
         else:
-            del copies[alloc.key]
-            if not copies:
+            del allocs[alloc.key]
+            if not allocs:
                 del groups[alloc.group]
             if not groups:
                 del self._groups[alloc.job]
         # An allocation never changes its node, ports or size.
-        if took != takes:
-            count = self.fleet.resources.reserve if takes else self.fleet.resources.release
+        if reserved_before != reserves_now:
+            count = self.fleet.resources.reserve if reserves_now else self.fleet.resources.release
             count(self.fleet.rows[alloc.node], self.profile(alloc).size, alloc.ports)
         if _reclaimability(old) != _reclaimability(new):
             self._count_reclaimable(old, -1)
@@ -242,8 +248,8 @@ class State:
             single = profile.group.count == 1 and not spec.is_system_or_sysbatch
             victims = VictimClass(self._eviction_tiers[alloc.job], single)
             fleet.evictable.count(victims, row, profile.size, change)
-        settled = alloc.ready and (alloc.healthy is not None or spec.runs_to_completion)
-        if settled and profile.mobility != "never":
+        healthy = alloc.ready and (alloc.healthy is not None or spec.runs_to_completion)
+        if healthy and profile.mobility != "never":
             fleet.movable.count(spec.priority, row, profile.size, change)
 
     def _list_services(self, alloc: Allocation, *, listed: bool) -> None:
@@ -255,12 +261,12 @@ class State:
                 del self.services[namespace, service.name]
 
     def _index_hold(self, old: CapacityHold | None, new: CapacityHold | None) -> None:
-        for claim, count in (
+        for hold, count in (
             (old, self.fleet.resources.release),
             (new, self.fleet.resources.reserve),
         ):
-            if claim is not None:
-                count(self.fleet.rows[claim.node], self.profile(claim).size, claim.ports)
+            if hold is not None:
+                count(self.fleet.rows[hold.node], self.profile(hold).size, hold.ports)
 
     def _index_node(self, old: Node | None, new: Node | None) -> None:
         node = new or old
@@ -285,7 +291,7 @@ class State:
             self.system_jobs, version.job, latest is not None and latest.spec.is_system_or_sysbatch
         )
         if old is not None and new is not None and old.spec is new.spec:
-            vars(new).update(vars(old))  # what was worked out from the spec still holds
+            vars(new).update(vars(old))  # keep the cached properties: the spec is the same
         if latest is None:
             del self._eviction_tiers[version.job]
         elif (tier := eviction_tier(latest.spec)) != self._eviction_tiers.get(version.job):
@@ -301,7 +307,7 @@ class State:
 
 
 def _reclaimability(alloc: Allocation | None) -> tuple[object, ...] | None:
-    """All about an allocation that decides whether it may be evicted or moved."""
+    """The fields of an allocation that decide whether it may be evicted or moved."""
     if alloc is None or not alloc.wanted:
         return None
     return alloc.version, alloc.ready, alloc.healthy is None

@@ -19,10 +19,10 @@ def encode_record(record: Record) -> tuple[int, int, bytes]:
     return record.key, record.KIND, _encode(record)
 
 
-def encode_changes(plan: ChangeSet) -> tuple[list[tuple[int, int, bytes]], list[int]]:
+def encode_changes(change_set: ChangeSet) -> tuple[list[tuple[int, int, bytes]], list[int]]:
     """The rows to write, and the keys to delete."""
-    puts = [encode_record(new) for _, new in plan.changes if new is not None]
-    return puts, [old.key for old, new in plan.changes if old is not None and new is None]
+    puts = [encode_record(new) for _, new in change_set.changes if new is not None]
+    return puts, [old.key for old, new in change_set.changes if old is not None and new is None]
 
 
 def decode_state(rows: Iterable[tuple[int, int, bytes]]) -> State:

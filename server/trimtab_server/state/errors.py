@@ -1,4 +1,4 @@
-"""Why a request was turned down. Nothing has changed when one of these is raised."""
+"""The reasons for refusing a request. Nothing has changed when one of these is raised."""
 
 
 class Refused(Exception):

@@ -1,4 +1,4 @@
-"""All nodes side by side, a row each, so that a question is asked of all of them at once."""
+"""All nodes as rows of arrays, so that one operation can test or score every node."""
 
 from collections.abc import Callable, Hashable, Iterator
 from copy import copy
@@ -17,7 +17,7 @@ from trimtab_shared.model.size import Size
 T = TypeVar("T")
 
 MAX_CACHED_COLUMNS = 256
-MAX_CACHED_ANSWERS = 2048
+MAX_CACHED_RESULTS = 2048
 
 
 class Column:
@@ -40,17 +40,17 @@ class Column:
 
 class Fleet:
     def __init__(self) -> None:
-        self.nodes: list[Node | None] = []  # by row; a spare row is None, and in no mask
+        self.nodes: list[Node | None] = []  # by row; an unused row is None, and in no mask
         self.rows: dict[int, int] = {}  # by the node's key
         self.resources = ResourceTable.empty()
         self.evictable = EvictableCapacity()
         self.movable = MovableCapacity()
         self.revision = 0  # rises with every change to a node
-        self.present = np.zeros(0, np.bool_)
-        self.open = np.zeros(0, np.bool_)
-        self._spare: list[int] = []
+        self.present = np.zeros(0, np.bool_)  # nodes that have not left the cluster
+        self.open = np.zeros(0, np.bool_)  # nodes that are ready and eligible
+        self._unused_rows: list[int] = []
         self._columns: dict[str, Column] = {}
-        self._answers: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -72,24 +72,24 @@ class Fleet:
                 column.set(row, value_of(node, target))
         return self._columns[target]
 
-    def remembered(self, question: Hashable, answer: Callable[[], T]) -> T:
-        """An answer that holds until some node's attributes change. Do not write to it."""
-        known: T | None = self._answers.get(question)
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """The result of `compute`, cached until a node's attributes change. Do not modify it."""
+        known: T | None = self._cache.get(key)
         if known is None:
-            if len(self._answers) >= MAX_CACHED_ANSWERS:
-                self._answers.clear()
-            known = self._answers[question] = answer()
+            if len(self._cache) >= MAX_CACHED_RESULTS:
+                self._cache.clear()
+            known = self._cache[key] = compute()
         return known
 
     def copy(self) -> "Fleet":
-        """One whose reservations may be changed freely. It is good until a node changes."""
+        """A copy whose reservations may be changed freely. It is valid until a node changes."""
         other = copy(self)
         other.resources = self.resources.copy()
         return other
 
     def put(self, node: Node) -> None:
         if node.key not in self.rows:
-            self.rows[node.key] = self._spare_row()
+            self.rows[node.key] = self._take_unused_row()
         row = self.rows[node.key]
         old, self.nodes[row] = self.nodes[row], node
         self.present[row], self.open[row] = not node.left, node.is_open
@@ -101,7 +101,7 @@ class Fleet:
             or old.left != node.left
         ):
             self.resources.capacity[:, row] = capacity_of(node.info)
-            self._answers.clear()
+            self._cache.clear()
             for target, column in self._columns.items():
                 column.set(row, value_of(node, target))
         self._count_orphans(row, old, self.resources.release)
@@ -113,9 +113,9 @@ class Fleet:
         self.nodes[row] = None
         self.present[row] = self.open[row] = False
         self.resources.capacity[:, row] = 0
-        heappush(self._spare, row)
+        heappush(self._unused_rows, row)
         self.revision += 1
-        self._answers.clear()
+        self._cache.clear()
         self._columns.clear()  # or they would collect the values of every node that ever was
 
     def _count_orphans(self, row: int, node: Node | None, count: Callable[..., None]) -> None:
@@ -123,19 +123,20 @@ class Fleet:
             size = Size(cpu=orphan.cpu, memory=orphan.memory_mb, disk=orphan.disk_mb, ports=0)
             count(row, size, orphan.ports)
 
-    def _spare_row(self) -> int:
-        if not self._spare:
+    def _take_unused_row(self) -> int:
+        if not self._unused_rows:
             extra = max(4, len(self) // 4)
-            self._spare = list(range(len(self), len(self) + extra))
+            self._unused_rows = list(range(len(self), len(self) + extra))
             self.nodes += [None] * extra
             self.resources = self.resources.copy(extra)
             self.evictable.add_rows(extra)
             self.present, self.open = (np.pad(m, (0, extra)) for m in (self.present, self.open))
             self._columns.clear()
-        return heappop(self._spare)
+        return heappop(self._unused_rows)
 
 
 def capacity_of(info: NodeInfo) -> Size:
+    """What a node offers to allocations: its resources, less those reserved for the host."""
     low, high = info.min_dynamic_port, info.max_dynamic_port
     reserved_ports = sum(low <= port <= high for port in set(info.reserved_ports))
     return Size(

@@ -61,7 +61,7 @@ class Profile:
 
     @cached_property
     def demand(self) -> Hashable:
-        """Groups with equal demands fit, evict and make room alike."""
+        """A key that is equal for groups that fit, evict and make room in the same way."""
         return self.size, self.spec.type, self.spec.priority, self.requirements
 
     @property
@@ -81,7 +81,7 @@ class Profile:
 
     @cached_property
     def stateful(self) -> bool:
-        return bool(self.data) and self._asked not in ("start_first", "stop_first")
+        return bool(self.data) and self._move_setting not in ("start_first", "stop_first")
 
     @cached_property
     def data(self) -> str:
@@ -99,43 +99,43 @@ class Profile:
 
     @cached_property
     def mobility(self) -> Mobility:
-        if self.spec.is_system_or_sysbatch or self.stateful or self._asked == "never":
+        if self.spec.is_system_or_sysbatch or self.stateful or self._move_setting == "never":
             return "never"
-        if self._asked == "start_first":
+        if self._move_setting == "start_first":
             # A disk can only be carried over once nothing writes to it.
             return "stop_first" if self.group.ephemeral_disk.migrate else "start_first"
-        if self._asked == "stop_first":
+        if self._move_setting == "stop_first":
             return "stop_first"
         if self.spec.runs_to_completion:
             return "never"
         text = msgspec.json.encode((self.group, self.spec.meta))
-        knows_its_index = b"NOMAD_ALLOC_INDEX" in text or b"NOMAD_ALLOC_NAME" in text
-        alone = self.group.disconnect is not None and not self.group.disconnect.replace
-        return "stop_first" if knows_its_index or alone else "start_first"
+        uses_its_index = b"NOMAD_ALLOC_INDEX" in text or b"NOMAD_ALLOC_NAME" in text
+        must_not_overlap = self.group.disconnect is not None and not self.group.disconnect.replace
+        return "stop_first" if uses_its_index or must_not_overlap else "start_first"
 
     @property
     def why_immobile(self) -> str:
         if self.stateful:
             return f"it is stateful: it {self.data}"
-        return f'{MOVE_KEY} is "never"' if self._asked == "never" else "it is batch work"
+        return f'{MOVE_KEY} is "never"' if self._move_setting == "never" else "it is batch work"
 
     def runs_same_tasks(self, other: "Profile") -> bool:
-        """Whether an allocation can pass from one to the other without a restart."""
-        return self is other or self._essence == other._essence
+        """Whether an allocation can be updated from one to the other in place, with no restart."""
+        return self is other or self._fields_needing_restart == other._fields_needing_restart
 
     @property
-    def _asked(self) -> str | None:
+    def _move_setting(self) -> str | None:
         return self.group.meta.get(MOVE_KEY, self.spec.meta.get(MOVE_KEY))
 
     @cached_property
-    def _essence(self) -> tuple[object, ...]:
+    def _fields_needing_restart(self) -> tuple[object, ...]:
         group = self.group
         meta = {k: v for k, v in (self.spec.meta | group.meta).items() if k != MOVE_KEY}
-        tasks = {task.name: _task_essence(task) for task in group.tasks}
+        tasks = {task.name: _without_live_fields(task) for task in group.tasks}
         return meta, tasks, group.networks, group.volumes, group.ephemeral_disk, self.spec.payload
 
 
-def _task_essence(task: Task) -> Task:
+def _without_live_fields(task: Task) -> Task:
     """The task without what an agent can change while it runs."""
     blank = Task(name=task.name)
     live = ("constraints", "affinities", "services", "restart", "scaling_policies")

@@ -22,7 +22,7 @@ def eviction_tier(spec: Job) -> int:
 
 class VictimClass(NamedTuple):
     tier: int
-    single: bool  # the group's count is 1, so an eviction leaves it with nothing
+    single: bool  # the group's count is 1, so an eviction leaves it with no allocation
 
 
 class _Totals:
@@ -62,7 +62,7 @@ class EvictableCapacity:
 
 
 class MovableAllocations(NamedTuple):
-    """Arrays side by side. An entry stands for the alike allocations of one node."""
+    """Parallel arrays. An entry stands for one node's allocations of equal size and priority."""
 
     rows: Ints
     counts: Ints
@@ -70,9 +70,13 @@ class MovableAllocations(NamedTuple):
 
 
 class MovableCapacity:
-    """Sizes are kept apart, as an allocation can move only if some other node has room for it."""
+    """The allocations that may be moved, counted by node, priority and size.
 
-    _ROW, _PRIORITY, _COUNT, _SIZE = range(4)
+    Sizes are not summed, as an allocation can move only if another node has the capacity for it.
+    """
+
+    # The lines of the table. From `_SIZE` on, there is one for each dimension.
+    _ROW, _PRIORITY, _COUNT, _SIZE = 0, 1, 2, 3
 
     def __init__(self) -> None:
         self._table: Ints = np.zeros((self._SIZE + DIMENSION_COUNT, 0), np.int64)

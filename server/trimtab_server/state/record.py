@@ -19,7 +19,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def identity(self) -> Hashable:
-        """What `Table.find` knows it by, if anything."""
+        """The value by which `Table.find` finds the record, or None."""
         return None
 
     @property
@@ -32,7 +32,7 @@ R = TypeVar("R", bound=Record)
 
 
 class Table(dict[int, R], Generic[R]):
-    """Records by key. Their order means nothing: sort by key where it matters."""
+    """Records by key, in no particular order: sort by key where the order matters."""
 
     def __init__(self) -> None:
         super().__init__()

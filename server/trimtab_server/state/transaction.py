@@ -1,4 +1,4 @@
-"""Changes on trial. They are made to the state itself, at no cost of copying, and always undone."""
+"""Transactions. They change the state in place, so nothing is copied, and are always undone."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -20,12 +20,13 @@ Change = tuple[Record | None, Record | None]
 T = TypeVar("T")
 
 # Work is counted, not timed, so that decisions can be replayed. A unit of effort is one or two
-# microseconds. This is that of one step, with undoing, storing, applying and publishing it.
+# microseconds. This is the effort of changing one record, including undoing, storing, applying and
+# publishing the change.
 STEP_EFFORT = 15
 
 
 class EffortSpent(Exception):
-    """The commit's share of work is done. What has been changed so far stands."""
+    """The commit has reached its limit of effort. The changes made so far are kept."""
 
 
 class DecisionInputs(NamedTuple):
@@ -34,8 +35,8 @@ class DecisionInputs(NamedTuple):
     now: int
     seed: int
     settings: ControlSettings = ControlSettings()
-    # After a start or a stall, agents get until then to say how their work is doing. No deadline
-    # that waits for their word runs out before it.
+    # After a server start or a stall, agents have until this time to report on their allocations.
+    # No deadline that depends on such a report expires before it.
     grace_until: int = 0
 
 
@@ -89,14 +90,14 @@ class Transaction:
         return f"{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}"
 
     def add(self, record: R) -> R:
-        """Takes a record that nobody else has seen, with a key from `new_key`, and stamps it."""
+        """Add a newly built record, with a key from `new_key`. Its indexes are set in place."""
         force_setattr(record, "create_index", self.index)
         force_setattr(record, "modify_index", self.index)
         self._step(None, record)
         return record
 
     def update(self, record: R, **fields: Any) -> R:
-        """Change the record with this key as it is now, even if `record` is an older copy."""
+        """Update the current record with this key, even if `record` is an outdated value of it."""
         old: R = self.state.tables[type(record)][record.key]
         new = replace(old, modify_index=self.index, **fields)
         self._step(old, new)
@@ -106,13 +107,13 @@ class Transaction:
         self._step(self.state.tables[type(record)][record.key], None)
 
     def due(self, key: int, time: int) -> bool:
-        """Whether a time has come. If not, the job or node is looked at again when it has."""
+        """Whether `time` has come. If not, sets a timer to schedule the job or node then."""
         if time > self.now:
             self.timers[key] = min(time, self.timers.get(key, time))
         return time <= self.now
 
     def overdue(self, key: int, time: int) -> bool:
-        """`due`, for a deadline that word from an agent could have met."""
+        """Like `due`, for a deadline that an agent's report could meet: allows the grace period."""
         return self.due(key, max(time, self._grace_until))
 
     def within_effort(self, items: Iterable[T]) -> Iterator[T]:
@@ -136,6 +137,7 @@ class Transaction:
         del self.ended_moves[to.ended_moves :]
 
     def plan(self) -> ChangeSet:
+        """End the transaction's work, and return its changes for storing and applying."""
         if self.steps:
             self.update(self.state.header, next_key=self._next_key, time=self.now)
         return ChangeSet(list(self.steps), list(self.ended_moves), dict(self.timers))
@@ -148,7 +150,7 @@ class Transaction:
 
 @contextmanager
 def open_transaction(state: State, inputs: DecisionInputs) -> Iterator[Transaction]:
-    """The state shows the draft's changes until the block ends, so never await inside it."""
+    """The state shows the transaction's changes until the block ends, so never await inside it."""
     txn = Transaction(state, inputs)
     try:
         yield txn
@@ -157,6 +159,7 @@ def open_transaction(state: State, inputs: DecisionInputs) -> Iterator[Transacti
 
 
 def net_changes(steps: list[Change]) -> list[Change]:
+    """One change for each record, from its first value to its last."""
     net: dict[int, Change] = {}
     for step in steps:
         old, new = step

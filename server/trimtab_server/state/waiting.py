@@ -14,7 +14,8 @@ from trimtab_server.state.profile import Profile
 from trimtab_shared.model.job import Job
 from trimtab_shared.model.size import DIMENSION_COUNT
 
-# A position in the work queue is one integer. From the top: a rank, the priority, and the key.
+# A position in the work queue is one integer. From the highest bits down, it holds a rank, the
+# priority and the key.
 _KEY_BITS = 44
 _PRIORITY_BITS = 16
 LAST_POSITION = (1 << 63) - 1
@@ -61,7 +62,7 @@ class WaitingClasses:
         self._jobs: dict[int, tuple[int, list[int]]] = {}  # a job's position and classes
 
     def set(self, job: int, position: int, profiles: Iterable[Profile]) -> None:
-        """The job now waits with these groups, which may be none."""
+        """Record which groups of the job are waiting. With no profiles, the job is removed."""
         before = self._jobs.pop(job, None)
         if numbers := list({self._number_of(profile) for profile in profiles}):
             self._jobs[job] = position, numbers

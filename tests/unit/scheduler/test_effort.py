@@ -23,7 +23,7 @@ MOST_EFFORT = 20_000  # of one commit: 20 ms
 ALL_AT_ONCE = block("update", max_parallel=0)
 
 
-class Cluster:
+class SchedulerHarness:
     def __init__(self, **limits):
         self.state, self.now = State(), 10**18
         self.scheduler = Scheduler(self.state, SchedulerLimits(**limits))
@@ -77,8 +77,8 @@ class Cluster:
         def report_all(txn):
             for alloc in allocs:
                 epoch = {"health_epoch": alloc.health.epoch} if alloc.health else {}
-                said = AllocReport(alloc.id, status, **fields, **epoch)
-                nodes.report(txn, alloc.node, [said])
+                report = AllocReport(alloc.id, status, **fields, **epoch)
+                nodes.report(txn, alloc.node, [report])
 
         return self.do(report_all)
 
@@ -111,7 +111,7 @@ def visited(monkeypatch):
 @pytest.mark.parametrize("needs", ["", DISTINCT, static_port(80)], ids=["size", "distinct", "port"])
 def test_the_end_of_a_batch_run_costs_the_same_however_long_the_queue(needs):
     def effort_with(queued):
-        cluster = Cluster(short_queue=0)
+        cluster = SchedulerHarness(short_queue=0)
         cluster.join(4)
         cluster.submit(*alike(job("run", 1, type="batch", memory=1000, group=needs), 4 + queued))
         efforts = cluster.report(cluster.wanted("run0"), "complete")
@@ -124,7 +124,7 @@ def test_the_end_of_a_batch_run_costs_the_same_however_long_the_queue(needs):
 
 
 def test_a_change_that_cannot_help_tries_no_waiting_job(visited):
-    cluster = Cluster()
+    cluster = SchedulerHarness()
     cluster.join(2)
     cluster.submit(job("large", 2, type="batch", memory=800), job("small", 1, type="batch"))
     cluster.submit(
@@ -140,7 +140,7 @@ def test_a_change_that_cannot_help_tries_no_waiting_job(visited):
 
 
 def test_an_evaluation_is_pending_until_its_turn():
-    cluster = Cluster(slice_effort=200)
+    cluster = SchedulerHarness(slice_effort=200)
     cluster.join(memory=10_000)
     specs = job("low", 1, priority=10), job("high", 20, priority=90)
     cluster.commit(lambda txn: [jobs.register(txn, spec) for spec in specs])
@@ -154,7 +154,7 @@ def test_an_evaluation_is_pending_until_its_turn():
 
 
 def test_a_large_job_is_placed_updated_and_stopped_in_bounded_commits():
-    cluster = Cluster()
+    cluster = SchedulerHarness()
     cluster.join(50, memory=4000)
 
     def check(efforts, versions):
@@ -173,7 +173,7 @@ def test_a_large_job_is_placed_updated_and_stopped_in_bounded_commits():
 
 @pytest.mark.parametrize("kind", ["service", "system"])
 def test_an_update_that_fits_nowhere_is_refused_in_bounded_commits(kind):
-    cluster, count = Cluster(), {"service": 500, "system": None}[kind]
+    cluster, count = SchedulerHarness(), {"service": 500, "system": None}[kind]
     cluster.join(500)
     cluster.submit(job("web", count, type=kind, memory=600, group=ALL_AT_ONCE))
     efforts = cluster.submit(job("web", count, type=kind, memory=1100, group=ALL_AT_ONCE))
@@ -182,7 +182,7 @@ def test_an_update_that_fits_nowhere_is_refused_in_bounded_commits(kind):
 
 
 def test_capacity_that_is_freed_between_slices_reaches_an_update_that_was_refused():
-    cluster = Cluster(slice_effort=1, short_queue=0)
+    cluster = SchedulerHarness(slice_effort=1, short_queue=0)
     cluster.join(20)
     cluster.submit(job("web", type="system", memory=300, priority=10, group=ALL_AT_ONCE))
     cluster.submit(job("run", 20, type="batch", memory=600))
@@ -198,7 +198,7 @@ def test_capacity_that_is_freed_between_slices_reaches_an_update_that_was_refuse
 
 
 def test_many_canaries_are_promoted_in_bounded_commits():
-    cluster, update = Cluster(), block("update", max_parallel=1000, canary=1000)
+    cluster, update = SchedulerHarness(), block("update", max_parallel=1000, canary=1000)
     cluster.join(50, memory=4000)
     for version in (1, 2):
         cluster.submit(job("web", 1000, group=update, V=version))
@@ -209,16 +209,16 @@ def test_many_canaries_are_promoted_in_bounded_commits():
     assert max(efforts) < MOST_EFFORT
 
 
-def test_a_silent_allocation_that_was_replaced_is_not_moved_when_its_node_returns():
-    cluster = Cluster()
+def test_an_unreachable_allocation_that_was_replaced_is_not_moved_when_its_node_returns():
+    cluster = SchedulerHarness()
     cluster.join(meta={"gpu": "y"})
     cluster.submit(job("web", 1, memory=300, group=block("disconnect", lost_after="1h")))
     cluster.report(cluster.wanted("web"), "running", ready=True, healthy=True)
-    [silent] = cluster.wanted("web")
+    [unreachable] = cluster.wanted("web")
     cluster.join(2)
-    cluster.do(nodes.mark_down, silent.node, replacement_deferred=False)
+    cluster.do(nodes.mark_down, unreachable.node, replacement_deferred=False)
     cluster.report(cluster.wanted("web")[1:], "running", ready=True, healthy=True)
-    cluster.do(nodes.mark_up, silent.node)
+    cluster.do(nodes.mark_up, unreachable.node)
     cluster.submit(job("large", 1, memory=800, group=on_meta("gpu", "y")))
     assert [alloc.status for alloc in cluster.wanted("web")] == ["unknown", "running"]
     assert not cluster.state.moves
@@ -227,7 +227,7 @@ def test_a_silent_allocation_that_was_replaced_is_not_moved_when_its_node_return
 @pytest.mark.parametrize("first", [100, 200])
 def test_classes_keep_their_numbers_while_a_job_with_several_groups_waits(first):
     """A retry that spans commits keeps its place in each class by that number."""
-    cluster = Cluster()
+    cluster = SchedulerHarness()
     spec, [other] = job("web", 1), job("web", 1, memory=200).groups
     cluster.submit(job("earlier", 1, memory=first))
     cluster.state.waiting_classes()
@@ -247,7 +247,7 @@ def test_classes_keep_their_numbers_while_a_job_with_several_groups_waits(first)
 
 
 def test_a_long_queue_has_its_reasons_corrected_when_nodes_join():
-    cluster = Cluster()
+    cluster = SchedulerHarness()
     cluster.join()
     cluster.submit(*alike(job("gpu", 1, memory=600, group=on_meta("gpu", "y")), 200))
 

@@ -1,4 +1,4 @@
-"""The scheduler alone, as a function, through whatever hypothesis can think of."""
+"""The scheduler alone, on sequences of operations that Hypothesis generates."""
 
 from collections import Counter
 
@@ -25,7 +25,7 @@ NAMES = st.sampled_from(["web", "api", "port"])
 NODES = st.sampled_from(["n1", "n2", "n3", "n4"])
 
 
-class Cluster(RuleBasedStateMachine):
+class SchedulerMachine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.state, self.now = State(), 10**18
@@ -102,12 +102,12 @@ class Cluster(RuleBasedStateMachine):
     @invariant()
     def no_index_is_held_twice(self):
         arriving = {move.replacement for move in self.state.moves.values() if not move.stop_first}
-        holders = Counter(
+        owners = Counter(
             (alloc.job, alloc.index, alloc.canary)
             for alloc in self.state.allocs.values()
             if alloc.wanted and alloc.key not in arriving
         )
-        assert set(holders.values()) <= {1}
+        assert set(owners.values()) <= {1}
 
     @invariant()
     def no_node_is_overcommitted(self):
@@ -117,7 +117,7 @@ class Cluster(RuleBasedStateMachine):
             assert sum(len(alloc.ports) for alloc in allocs) <= 1
 
     def teardown(self):
-        """Whatever happened, it loads again, and with room enough every job gets its count."""
+        """Whatever happened, it loads again, and with enough capacity every job gets its count."""
         tables = self.state.tables.values()
         self.state = decode_state(encode_record(r) for table in tables for r in table.values())
         for name in ("big1", "big2", "big3"):
@@ -153,4 +153,4 @@ def test_no_index_is_held_twice_no_node_is_overcommitted_and_every_job_can_run_a
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(Cluster, settings=options)
+    run_state_machine_as_test(SchedulerMachine, settings=options)

@@ -1,9 +1,9 @@
-"""The whole answer, for the cluster as it will be once what is under way has ended."""
+"""Capacity advice, for the cluster as it will be once its moves and drains have ended."""
 
 from collections import Counter
 
 from trimtab_server.scheduler.capacity.grow import Growth, grow
-from trimtab_server.scheduler.capacity.shrink import Spare, shrink
+from trimtab_server.scheduler.capacity.shrink import RemovalCandidate, shrink
 from trimtab_server.scheduler.placement import moves
 from trimtab_server.scheduler.schedule import schedule
 from trimtab_server.state.changes import stop, update_allocation
@@ -25,12 +25,12 @@ def assess(txn: Transaction) -> Capacity:
     txn.roll_back(before)
     growing = {_labels(info) for info in growth.added}
     candidates = [node for node in _staying(state) if _labels(node.info) not in growing]
-    spare = shrink(txn, candidates)
+    to_remove = shrink(txn, candidates)
     txn.roll_back(before)
     return Capacity(
         needed=len(growth.added),
-        classes=_classes(state, growth, spare),
-        removable=tuple(map(_removable, spare)),
+        classes=_classes(state, growth, to_remove),
+        removable=tuple(map(_removable, to_remove)),
         unplaceable=tuple(growth.unplaceable),
         index=index,
         time=txn.now,
@@ -38,7 +38,7 @@ def assess(txn: Transaction) -> Capacity:
 
 
 def _look_ahead(txn: Transaction) -> None:
-    """End the moves in flight and the drains: work with nowhere to go needs a node already."""
+    """Finish all moves and drains in the transaction, so that work they cannot place counts."""
     state = txn.state
     # The server may not have had time for every job that has changed.
     unscheduled = {each.job for each in state.evals.values() if each.status == "pending"}
@@ -63,12 +63,14 @@ def _staying(state: State) -> list[Node]:
     return [n for n in state.nodes.values() if n.status == "ready" and not (n.drain or n.leaving)]
 
 
-def _classes(state: State, growth: Growth, spare: list[Spare]) -> tuple[ClassCapacity, ...]:
+def _classes(
+    state: State, growth: Growth, to_remove: list[RemovalCandidate]
+) -> tuple[ClassCapacity, ...]:
     known = {_labels(each.info) for each in state.nodes.values()}
     known |= {_labels(each.info) for each in state.node_kinds.values()}
     nodes = Counter(_labels(node.info) for node in _staying(state))
     needed = Counter(map(_labels, growth.added))
-    removable = Counter(_labels(each.node.info) for each in spare)
+    removable = Counter(_labels(each.node.info) for each in to_remove)
     return tuple(
         ClassCapacity(
             node_class=labels[0],
@@ -81,15 +83,15 @@ def _classes(state: State, growth: Growth, spare: list[Spare]) -> tuple[ClassCap
     )
 
 
-def _removable(spare: Spare) -> RemovableNode:
-    node = spare.node
+def _removable(candidate: RemovalCandidate) -> RemovableNode:
+    node = candidate.node
     return RemovableNode(
         id=node.id,
         name=node.name,
         node_class=node.info.node_class,
         datacenter=node.info.datacenter,
         instance_id=node.meta.get(INSTANCE_KEY, ""),
-        allocations=len(spare.tenants),
+        allocations=len(candidate.allocs),
     )
 
 

@@ -1,11 +1,15 @@
-"""Nodes needed: add copies of known nodes, run the scheduler, and keep those that it uses."""
+"""How many nodes are needed: add hypothetical nodes, schedule, and count those that get used."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from trimtab_server.scheduler.capacity.kinds import Kinds, Sample, add_twin
+from trimtab_server.scheduler.capacity.node_kinds import (
+    NodeKinds,
+    SampleNode,
+    add_hypothetical_node,
+)
 from trimtab_server.scheduler.schedule import schedule
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
@@ -18,7 +22,7 @@ from trimtab_shared.model.node import NodeInfo
 MOST_NODES = 1_000
 MOST_ROUNDS = 50
 
-Demand = Mapping[Profile, int]  # how many copies of each group have no place
+Demand = Mapping[Profile, int]  # how many allocations of each group are unplaced
 
 
 class Growth(NamedTuple):
@@ -30,7 +34,8 @@ def grow(txn: Transaction) -> Growth:
     state = txn.state
     if not _demand(state):
         return Growth([], [])
-    # A sysbatch job has its share of a new node only for a while, so new nodes do not get it.
+    # A sysbatch job needs its capacity on a new node only for a while, so it is not placed on
+    # hypothetical nodes.
     sysbatch = {k for k in state.system_jobs if state.current(state.jobs[k]).spec.type != "system"}
     state.system_jobs -= sysbatch
     try:
@@ -46,35 +51,37 @@ class _Grower:
         # Nodes join one by one, and waiting work fills each as it comes.
         packing = state.settings.from_api | {"scheduler_algorithm": "binpack"}
         txn.update(state.settings, from_api=packing)
-        self._kinds = Kinds(txn)
-        self._options: dict[Profile, tuple[Sample, ...]] = {}
+        self._kinds = NodeKinds(txn)
+        self._options: dict[Profile, tuple[SampleNode, ...]] = {}
         self._added: list[NodeInfo] = []
         self._jobs_at_first = {key: state.jobs[key] for key in state.waiting}
 
     def run(self) -> Growth:
-        # Told before the copies come, on which system jobs may not fit either.
+        # Report unplaced system jobs before adding hypothetical nodes, on which they may not fit
+        # either.
         first = _demand(self._state).items()
-        hopeless = [
+        unplaceable = [
             self._unplaceable(p, count) for p, count in first if p.spec.is_system_or_sysbatch
         ]
         for _ in range(MOST_ROUNDS):
-            by_options: dict[tuple[Sample, ...], dict[Profile, int]] = defaultdict(dict)
+            by_options: dict[tuple[SampleNode, ...], dict[Profile, int]] = defaultdict(dict)
             for profile, count in _demand(self._state).items():
                 if options := self._options_of(profile):
                     by_options[options][profile] = count
             if not by_options or len(self._added) >= MOST_NODES:
                 break
-            # The choosiest work first: the rest may fit beside it.
+            # Start with the work that the fewest kinds of node can take: the rest may fit beside
+            # it.
             options = min(by_options, key=len)
             self._try(self._best_class(options), by_options[options])
-        hopeless += [
+        unplaceable += [
             self._unplaceable(profile, count)
             for profile, count in _demand(self._state).items()
             if not profile.spec.is_system_or_sysbatch and not self._options_of(profile)
         ]
-        return Growth(self._added, hopeless)
+        return Growth(self._added, unplaceable)
 
-    def _options_of(self, profile: Profile) -> tuple[Sample, ...]:
+    def _options_of(self, profile: Profile) -> tuple[SampleNode, ...]:
         if profile.spec.is_system_or_sysbatch:
             return ()
         if profile not in self._options:
@@ -83,35 +90,35 @@ class _Grower:
             self._options[profile] = self._kinds.samples(profile, since)
         return self._options[profile]
 
-    def _best_class(self, options: tuple[Sample, ...]) -> list[Sample]:
-        """The class with the most nodes, in each of its datacenters: it is the everyday one."""
-        classes: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+    def _best_class(self, options: tuple[SampleNode, ...]) -> list[SampleNode]:
+        """The samples of the class with the most nodes, one for each of its datacenters."""
+        classes: dict[tuple[str, str], list[SampleNode]] = defaultdict(list)
         for sample in options:
             classes[sample.kind.pool, sample.kind.node_class].append(sample)
         return max(classes.values(), key=lambda c: sum(self._kinds.sizes[s.kind] for s in c))
 
-    def _try(self, samples: list[Sample], wanted: Demand) -> None:
-        """Add as many nodes as `wanted` needs at the least. If that is no help, it never is."""
+    def _try(self, samples: list[SampleNode], wanted: Demand) -> None:
+        """Add the fewest nodes that `wanted` could need. If none helps, rule out their kinds."""
         txn, state = self._txn, self._state
         sizes = self._kinds.sizes + Counter(map(kind_of, self._added))
         before, missing = txn.savepoint(), _missing(state)
-        twins: dict[int, Sample] = {}
+        hypothetical: dict[int, SampleNode] = {}
         for _ in range(min(_fewest_nodes(wanted, samples), MOST_NODES - len(self._added))):
             sample = min(samples, key=lambda each: (sizes[each.kind], each.kind))
             sizes[sample.kind] += 1
-            twins[add_twin(txn, state.nodes[sample.node].info).key] = sample
+            hypothetical[add_hypothetical_node(txn, state.nodes[sample.node].info).key] = sample
         schedule(txn, since=before.steps)
         if _missing(state) >= missing:
             txn.roll_back(before)
-            tried = set(twins.values())
+            tried = set(hypothetical.values())
             for profile in wanted:
                 self._options[profile] = tuple(s for s in self._options[profile] if s not in tried)
             return
-        for key in twins:
-            if _is_used(state, twin := state.nodes[key]):
-                self._added.append(twin.info)
+        for key in hypothetical:
+            if _is_used(state, node := state.nodes[key]):
+                self._added.append(node.info)
             else:
-                txn.update(twin, eligible=False)
+                txn.update(node, eligible=False)
 
     def _unplaceable(self, profile: Profile, count: int) -> Unplaceable:
         spec, name = profile.spec, profile.group.name
@@ -120,7 +127,8 @@ class _Grower:
             if spec.is_system_or_sysbatch
             else "no new node of a known kind would take it"
         )
-        # In terms of the real nodes, unless it began to wait only when the copies came.
+        # Describe the failure on the real nodes, unless it arose only after hypothetical nodes were
+        # added.
         now = self._state.jobs[profile.job]
         summary = (now.unplaced | self._jobs_at_first.get(now.key, now).unplaced)[name].summary
         return Unplaceable(
@@ -133,24 +141,27 @@ class _Grower:
 
 
 def _demand(state: State) -> Demand:
-    """Without the copies for which moves are making room."""
+    """The unplaced allocations of each group, without those for which moves are making room."""
     demand = {}
     for key in sorted(state.waiting):
         job = state.jobs[key]
         profiles = state.current(job).profiles
-        claimed = Counter(claim.group for claim in state.holds.of(key).values())
-        for name, shortfall in job.unplaced.items():
-            if name in profiles and shortfall.count > claimed[name]:
-                demand[profiles[name]] = shortfall.count - claimed[name]
+        held = Counter(hold.group for hold in state.holds.of(key).values())
+        for name, failure in job.unplaced.items():
+            if name in profiles and failure.count > held[name]:
+                demand[profiles[name]] = failure.count - held[name]
     return demand
 
 
 def _missing(state: State) -> int:
-    """A system job that fits on no node of a kind misses one more copy with each that is added."""
+    """The number of unplaced allocations.
+
+    System jobs are left out: one that fits no node of a kind lacks one more with each node added.
+    """
     return sum(n for profile, n in _demand(state).items() if not profile.spec.is_system_or_sysbatch)
 
 
-def _fewest_nodes(wanted: Demand, samples: list[Sample]) -> int:
+def _fewest_nodes(wanted: Demand, samples: list[SampleNode]) -> int:
     largest = [max(amounts) for amounts in zip(*(sample.free for sample in samples), strict=True)]
     shares: dict[Hashable, float] = defaultdict(float)
     for profile, count in wanted.items():
@@ -159,9 +170,9 @@ def _fewest_nodes(wanted: Demand, samples: list[Sample]) -> int:
     return max(1, math.ceil(max(shares.values(), default=0) - 1e-6))
 
 
-def _shares(profile: Profile, room: list[int]) -> Iterator[tuple[Hashable, float]]:
-    """How much one copy takes of each thing that a node has."""
-    for dimension, (need, amount) in enumerate(zip(profile.size, room, strict=True)):
+def _shares(profile: Profile, free: list[int]) -> Iterator[tuple[Hashable, float]]:
+    """The share that one allocation takes of each resource, port and distinct value of a node."""
+    for dimension, (need, amount) in enumerate(zip(profile.size, free, strict=True)):
         if need:
             yield dimension, need / amount
     for port, _ in profile.static_ports:

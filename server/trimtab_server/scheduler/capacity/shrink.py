@@ -1,4 +1,4 @@
-"""Nodes removable: close them, and place their work on those that remain, without harm to any."""
+"""Which nodes can be removed: those whose work fits on the rest, with no eviction or other move."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,28 +21,29 @@ MOST_MOVES = 1_000
 MOST_TRIED = 10_000
 
 
-class Spare(NamedTuple):
+class RemovalCandidate(NamedTuple):
     node: Node
-    tenants: list[Allocation]  # the work that would have to move
+    allocs: list[Allocation]  # the work that would have to move
 
 
-def shrink(txn: Transaction, candidates: Iterable[Node]) -> list[Spare]:
+def shrink(txn: Transaction, nodes: Iterable[Node]) -> list[RemovalCandidate]:
     """Nodes that can all be drained together, cheapest first."""
     state = txn.state
-    # Room is about to be asked for, by moves that have not started or by work on silent nodes.
+    # Capacity is about to be needed: by moves that have not started, or to replace the allocations
+    # of down nodes.
     if state.holds or any(state.nodes[key].replacement_deferred for key in state.down):
         return []
-    movable = [spare for node in candidates if (spare := _as_spare(state, node))]
-    movable.sort(key=lambda spare: _price(state, spare))
-    empty = [spare for spare in movable if not spare.tenants]
-    for spare in empty:
-        txn.update(spare.node, eligible=False)
+    movable = [candidate for node in nodes if (candidate := _as_candidate(state, node))]
+    movable.sort(key=lambda candidate: _removal_cost(state, candidate))
+    empty = [candidate for candidate in movable if not candidate.allocs]
+    for candidate in empty:
+        txn.update(candidate.node, eligible=False)
     return empty + _search(txn, movable[len(empty) :])
 
 
-def _as_spare(state: State, node: Node) -> Spare | None:
-    """None if it holds work that may not move, or that will soon want its room back."""
-    tenants = []
+def _as_candidate(state: State, node: Node) -> RemovalCandidate | None:
+    """None if the node has orphans, work that may not move, or work that awaits rescheduling."""
+    allocs = []
     for alloc in state.allocs.of(node.key).values():
         profile = state.profile(alloc)
         if profile.spec.type == "system":
@@ -50,25 +51,29 @@ def _as_spare(state: State, node: Node) -> Spare | None:
         if alloc.wanted:
             if profile.mobility == "never" or profile.migrate.max_parallel < 1 or alloc.canary:
                 return None
-            tenants.append(alloc)
+            allocs.append(alloc)
         elif reschedule_time(state, alloc) is not None:
             return None
-    return None if node.orphans else Spare(node, tenants)
+    return None if node.orphans else RemovalCandidate(node, allocs)
 
 
-def _price(state: State, spare: Spare) -> tuple[int, ...]:
-    sizes = [state.profile(alloc).size for alloc in spare.tenants]
-    bulk = sum(size.cpu + size.memory for size in sizes)
-    return len(sizes), bulk, spare.node.eligible, -spare.node.key
+def _removal_cost(state: State, candidate: RemovalCandidate) -> tuple[int, ...]:
+    sizes = [state.profile(alloc).size for alloc in candidate.allocs]
+    reserved = sum(size.cpu + size.memory for size in sizes)
+    return len(sizes), reserved, candidate.node.eligible, -candidate.node.key
 
 
-def _search(txn: Transaction, rest: list[Spare]) -> list[Spare]:
-    """Take them in runs that double while they succeed, and halve until one node is to blame."""
-    chosen: list[Spare] = []
+def _search(txn: Transaction, rest: list[RemovalCandidate]) -> list[RemovalCandidate]:
+    """Choose those that can be drained together, in order.
+
+    They are tried in batches that double after a success and halve after a failure. A node that
+    fails by itself is skipped.
+    """
+    chosen: list[RemovalCandidate] = []
     step, tried = 1, 0
     while rest and tried < MOST_TRIED:
         trial = chosen + rest[:step]
-        moves = sum(len(spare.tenants) for spare in trial)
+        moves = sum(len(candidate.allocs) for candidate in trial)
         allowed = moves <= MOST_MOVES or len(trial) == 1
         tried += moves
         if allowed and _can_drain(txn, trial):
@@ -80,12 +85,12 @@ def _search(txn: Transaction, rest: list[Spare]) -> list[Spare]:
     return chosen
 
 
-def _can_drain(txn: Transaction, spares: list[Spare]) -> bool:
+def _can_drain(txn: Transaction, candidates: list[RemovalCandidate]) -> bool:
     state, before = txn.state, txn.savepoint()
     groups: dict[Profile, list[Allocation]] = defaultdict(list)
-    for node, tenants in spares:
+    for node, allocs in candidates:
         txn.update(node, eligible=False)
-        for alloc in tenants:
+        for alloc in allocs:
             groups[state.profile(alloc)].append(alloc)
     # In the order in which the scheduler would take them.
     order = sorted(groups, key=lambda profile: (-profile.spec.priority, profile.job))
@@ -97,11 +102,11 @@ def _can_drain(txn: Transaction, spares: list[Spare]) -> bool:
 def _place_again(txn: Transaction, profile: Profile, allocs: list[Allocation]) -> bool:
     fleet = txn.state.fleet
     ranking, allocator = Ranking(txn, profile), Allocator(txn, profile)
-    barred = rows_in_backoff(txn, profile, profile.job)
+    in_backoff = rows_in_backoff(txn, profile, profile.job)
     for alloc in allocs:
         stop(txn, alloc, "its node is removed")
         ranking.count(fleet.rows[alloc.node], -1)
-        row = ranking.best(barred)
+        row = ranking.best(in_backoff)
         if row is None or (ports := bind_ports(ranking.fit, row, txn.random)) is None:
             return False
         allocator.create(fleet.node(row).key, alloc.index, ports, "node-drain")

@@ -1,4 +1,4 @@
-"""What the scheduler would do about a job that has just been registered on a draft."""
+"""What the scheduler would do about a job that has just been registered in a transaction."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -54,9 +54,9 @@ def preview(txn: Transaction, spec: Job) -> Preview:
     for victim in victims:
         if (evictor := state.allocs.find(victim.evicted_by)) and evictor.job == job.key:
             counts[evictor.group]["preemptions"] += 1
-    for name, shortfall in job.unplaced.items():
+    for name, failure in job.unplaced.items():
         if not counts[name]["destructive"]:
-            counts[name]["place"] += shortfall.count
+            counts[name]["place"] += failure.count
     return Preview(
         groups={name: GroupChanges(**count) for name, count in counts.items()},
         unplaced=job.unplaced,
@@ -67,7 +67,10 @@ def preview(txn: Transaction, spec: Job) -> Preview:
 
 
 def _what_happens(txn: Transaction, old: Allocation | None, new: Allocation, version: int) -> str:
-    """A rolling update is shown whole, though only its first step is taken at once."""
+    """The field of `GroupChanges` under which the allocation counts, or "" for none.
+
+    A rolling update is counted in full, although only its first step is taken at once.
+    """
     if old is None:
         previous = txn.state.allocs.find(new.previous)
         replaces = previous and previous.modify_index == txn.index and not previous.gone
@@ -85,6 +88,6 @@ def _what_happens(txn: Transaction, old: Allocation | None, new: Allocation, ver
 
 def _describe(txn: Transaction, move: Move) -> MoveInfo:
     state = txn.state
-    source, copy = state.allocs[move.source], state.allocs[move.replacement]
-    ends = state.nodes[source.node], state.nodes[copy.node]
+    source, replacement = state.allocs[move.source], state.allocs[move.replacement]
+    ends = state.nodes[source.node], state.nodes[replacement.node]
     return describe(state.profile(source).spec, source, *ends, move.reason, move.detail)

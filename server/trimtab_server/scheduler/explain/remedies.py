@@ -1,4 +1,4 @@
-"""What would help work that is waiting. Each idea is checked by running the scheduler on it."""
+"""Changes that would help waiting work. Each is checked by running the scheduler on it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -22,21 +22,22 @@ from trimtab_shared.model.job import Job
 from trimtab_shared.model.placement import Constraint
 from trimtab_shared.model.size import CPU, DIMENSIONS, MEMORY
 
-IDEAS_OF_A_KIND = 3
+CANDIDATES_OF_A_KIND = 3
 TOP_PRIORITY = 100
 
 
-class Idea(NamedTuple):
+class Remedy(NamedTuple):
     text: str
     change: Callable[[], object]
 
 
 def remedies(txn: Transaction, job: JobRecord, profile: Profile) -> Iterator[str]:
+    """A sentence for each change that would place more of the group, or let its drain continue."""
     state, name = txn.state, profile.group.name
     served = _served(txn, job.key, name)
-    for idea in list(_ideas(txn, profile)):
+    for remedy in list(_candidates(txn, profile)):
         before = txn.savepoint()
-        idea.change()
+        remedy.change()
         schedule(txn, [job.key], since=before.steps)
         gained = _served(txn, job.key, name) - served
         evicted = Counter(
@@ -48,18 +49,18 @@ def remedies(txn: Transaction, job: JobRecord, profile: Profile) -> Iterator[str
         )
         txn.roll_back(before)
         if gained > 0:
-            yield idea.text + _effect(gained, evicted, draining=name not in job.unplaced)
+            yield remedy.text + _effect(gained, evicted, draining=name not in job.unplaced)
 
 
 def _served(txn: Transaction, job: int, group: str) -> int:
-    """A measure that rises by one for each copy that gets a place, a claim to one, or a move."""
+    """A number that rises by one for each allocation placed, capacity hold or drain move."""
     state = txn.state
     record = state.jobs[job]
-    claims = sum(claim.group == group for claim in state.holds.of(job).values())
+    holds = sum(hold.group == group for hold in state.holds.of(job).values())
     moves = sum(m.group == group and m.reason == "drain" for m in state.moves.of(job).values())
-    shortfall = record.unplaced.get(group)
-    # A system job that no node suits lacks no particular number of copies.
-    return claims + moves - (max(shortfall.count, 1) if shortfall else 0)
+    failure = record.unplaced.get(group)
+    # A system job that no node suits has a failure count of 0, which counts as 1 here.
+    return holds + moves - (max(failure.count, 1) if failure else 0)
 
 
 def _effect(gained: int, evicted: Counter[str], *, draining: bool) -> str:
@@ -68,7 +69,7 @@ def _effect(gained: int, evicted: Counter[str], *, draining: bool) -> str:
     return f", {' and '.join(victims)} would be evicted and {effect}" if victims else f", {effect}"
 
 
-def _ideas(txn: Transaction, profile: Profile) -> Iterator[Idea]:
+def _candidates(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
     state, spec = txn.state, profile.spec
     revise = partial(partial, add_version, txn)
     if not state.scheduler.preempts(spec.type):
@@ -76,7 +77,7 @@ def _ideas(txn: Transaction, profile: Profile) -> Iterator[Idea]:
         turn_on = partial(
             txn.update, state.settings, from_api=state.settings.from_api | {key: True}
         )
-        yield Idea(f"preemption is off for {spec.type} jobs; with it on", turn_on)
+        yield Remedy(f"preemption is off for {spec.type} jobs; with it on", turn_on)
     else:
         others = {
             state.current(job).spec.priority
@@ -87,45 +88,47 @@ def _ideas(txn: Transaction, profile: Profile) -> Iterator[Idea]:
             p + PRIORITY_GAP for p in others if spec.priority < p + PRIORITY_GAP <= TOP_PRIORITY
         )
         for priority in raised[:1]:
-            yield Idea(f"with priority {priority}", revise(replace(spec, priority=priority)))
-    yield from _node_ideas(txn, profile)
-    for constraint in islice(dict.fromkeys(profile.constraints), 2 * IDEAS_OF_A_KIND):
+            yield Remedy(f"with priority {priority}", revise(replace(spec, priority=priority)))
+    yield from _node_candidates(txn, profile)
+    for constraint in islice(dict.fromkeys(profile.constraints), 2 * CANDIDATES_OF_A_KIND):
         relaxed = _without(spec, profile.group.name, constraint)
-        yield Idea(f"without the constraint {format_constraint(constraint)}", revise(relaxed))
+        yield Remedy(f"without the constraint {format_constraint(constraint)}", revise(relaxed))
     if spec.datacenters != ("*",):
-        yield Idea('with datacenters = ["*"]', revise(replace(spec, datacenters=("*",))))
+        yield Remedy('with datacenters = ["*"]', revise(replace(spec, datacenters=("*",))))
     yield from _smaller(txn, profile)
 
 
-def _node_ideas(txn: Transaction, profile: Profile) -> Iterator[Idea]:
+def _node_candidates(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
     fleet = txn.state.fleet
     fit = live_fit(txn.state, profile)
     large = (fit.size <= fleet.resources.capacity.T).all(axis=1)
     nodes = [node for _, node in fleet.among(fit.can_start & large)]
-    closed = (n for n in nodes if n.status == "ready" and not n.eligible and n.drain is None)
-    for node in islice(closed, IDEAS_OF_A_KIND):
-        yield Idea(f"with {node.name} eligible", partial(txn.update, node, eligible=True))
-    for node in islice((node for node in nodes if node.orphans), IDEAS_OF_A_KIND):
-        yield Idea(
+    ineligible = (n for n in nodes if n.status == "ready" and not n.eligible and n.drain is None)
+    for node in islice(ineligible, CANDIDATES_OF_A_KIND):
+        yield Remedy(f"with {node.name} eligible", partial(txn.update, node, eligible=True))
+    for node in islice((node for node in nodes if node.orphans), CANDIDATES_OF_A_KIND):
+        yield Remedy(
             f"with the orphans on {node.name} stopped", partial(txn.update, node, orphans=())
         )
     kinds = {(node.info.node_class, node.info.datacenter): node for node in nodes}
-    for (node_class, datacenter), node in islice(kinds.items(), IDEAS_OF_A_KIND):
+    for (node_class, datacenter), node in islice(kinds.items(), CANDIDATES_OF_A_KIND):
         kind = f"of class {node_class}" if node_class else f"like {node.name}"
-        yield Idea(f"with one more node {kind} in {datacenter}", partial(_add_twin, txn, node))
+        yield Remedy(
+            f"with one more node {kind} in {datacenter}", partial(_add_hypothetical_node, txn, node)
+        )
 
 
-def _add_twin(txn: Transaction, node: Node) -> None:
+def _add_hypothetical_node(txn: Transaction, node: Node) -> None:
     info = replace(node.info, id=txn.new_id(), name=f"another {node.name}", meta=node.meta)
     txn.add(Node(key=txn.new_key(), info=info))
 
 
-def _smaller(txn: Transaction, profile: Profile) -> Iterator[Idea]:
-    """Shrink the largest task until the group fits the node with the most left."""
-    spec, group, room = profile.spec, profile.group, txn.state.fleet.resources
+def _smaller(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
+    """Shrink the largest task until the group fits the node with the most free capacity."""
+    spec, group, resources = profile.spec, profile.group, txn.state.fleet.resources
     usable = live_fit(txn.state, profile).usable
     for dimension, field in ((MEMORY, "memory_mb"), (CPU, "cpu")):
-        free = room.free_of(dimension)
+        free = resources.free_of(dimension)
         excess = profile.size[dimension] - int(free.max(initial=0, where=usable))
         task = max(group.tasks, key=lambda task: getattr(task.resources, field))
         amount = getattr(task.resources, field) - excess
@@ -134,7 +137,9 @@ def _smaller(txn: Transaction, profile: Profile) -> Iterator[Idea]:
             tasks = tuple(smaller if other is task else other for other in group.tasks)
             groups = tuple(replace(g, tasks=tasks) if g is group else g for g in spec.groups)
             change = partial(add_version, txn, replace(spec, groups=groups))
-            yield Idea(f"with {DIMENSIONS[dimension].name} = {amount} for task {task.name}", change)
+            yield Remedy(
+                f"with {DIMENSIONS[dimension].name} = {amount} for task {task.name}", change
+            )
 
 
 def _without(spec: Job, group_name: str, constraint: Constraint) -> Job:

@@ -8,7 +8,7 @@ from trimtab_server.scheduler.placement.fit import Fit, NodeRefusal
 from trimtab_server.scheduler.placement.move_policy import why_it_stays
 from trimtab_server.scheduler.placement.ranking import is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
-from trimtab_server.scheduler.reconcile.drain import holdup
+from trimtab_server.scheduler.reconcile.drain import why_drain_waits
 from trimtab_server.scheduler.schedule import SHORT_QUEUE
 from trimtab_server.state.errors import NotFound
 from trimtab_server.state.profile import Profile
@@ -23,7 +23,10 @@ NOTES_SHOWN = 20
 
 
 def why(txn: Transaction, job_key: int, node: Node | None = None) -> Why:
-    """It tries remedies on the transaction, and undoes them."""
+    """Explain each group of the job, for all nodes or only `node`. Raises `NotFound`.
+
+    Remedies are tried in the transaction, and rolled back.
+    """
     if (job := txn.state.jobs.get(job_key)) is None:
         raise NotFound("job not found")
     profiles = txn.state.current(job).profiles.values()
@@ -33,9 +36,9 @@ def why(txn: Transaction, job_key: int, node: Node | None = None) -> Why:
 
 def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | None) -> GroupWhy:
     state, name = txn.state, profile.group.name
-    fit, shortfall = live_fit(state, profile), job.unplaced.get(name)
-    if shortfall and not profile.spec.is_system_or_sysbatch and len(state.waiting) > SHORT_QUEUE:
-        shortfall = fit.failure(state, shortfall.count)  # what is stored dates from its last try
+    fit, failure = live_fit(state, profile), job.unplaced.get(name)
+    if failure and not profile.spec.is_system_or_sysbatch and len(state.waiting) > SHORT_QUEUE:
+        failure = fit.failure(state, failure.count)  # what is stored dates from its last try
     owners = [
         alloc
         for _, alloc in sorted(state.allocs_of_group(job.key, name).items())
@@ -47,7 +50,7 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
         if not a.canary and a.status != "lost" and not needs_rescheduling(state, a)
     ]
     placed = len({a.node if profile.spec.is_system_or_sysbatch else a.index for a in live})
-    unplaced = shortfall.count if shortfall else 0
+    unplaced = failure.count if failure else 0
     notes = [note for alloc in owners if (note := _note(txn, fit, alloc))]
     if len(notes) > NOTES_SHOWN:
         notes[NOTES_SHOWN:] = [f"and {len(notes) - NOTES_SHOWN} more"]
@@ -58,11 +61,11 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
         wanted=placed + unplaced if profile.spec.is_system_or_sysbatch else profile.group.count,
         placed=placed,
         unplaced=unplaced,
-        reason=shortfall.reason if shortfall else "",
-        summary=shortfall.summary if shortfall else _summary(txn, job, name, bool(notes)),
+        reason=failure.reason if failure else "",
+        summary=failure.summary if failure else _summary(txn, job, name, bool(notes)),
         nodes=tuple(_verdicts(txn, fit, owners, node)),
         remedies=tuple(remedies(txn, job, profile))
-        if shortfall or name in job.drain_blockers
+        if failure or name in job.drain_blockers
         else (),
         notes=tuple(notes),
     )
@@ -78,30 +81,28 @@ def _summary(txn: Transaction, job: JobRecord, group: str, has_notes: bool) -> s
         return "it waits for its turn to be scheduled"
     if group in job.drain_blockers:
         return f"a drain is waiting: {job.drain_blockers[group]}"
-    return "nothing is waiting for room" if has_notes else "everything is placed"
+    return "nothing is waiting for capacity" if has_notes else "everything is placed"
 
 
 def _verdicts(
     txn: Transaction, fit: Fit, owners: list[Allocation], only: Node | None
 ) -> Iterator[NodeVerdict]:
     state, profile = txn.state, fit.profile
-    settled = {
+    up_to_date = {
         a.node
         for a in owners
         if profile.spec.is_system_or_sysbatch and a.version == profile.version
     }
-    claimed = {
-        c.node for c in state.holds.of(profile.job).values() if c.group == profile.group.name
-    }
+    held = {h.node for h in state.holds.of(profile.job).values() if h.group == profile.group.name}
     alike: dict[NodeRefusal, list[str]] = defaultdict(list)
     for row, node in state.fleet.among(state.fleet.present):
         if only is None or node.key == only.key:
-            if node.key in settled:
-                verdict = NodeRefusal("fits", "it has its copy")
-            elif node.key in claimed:
+            if node.key in up_to_date:
+                verdict = NodeRefusal("fits", "it already has an allocation here")
+            elif node.key in held:
                 verdict = NodeRefusal("fits", "moves are making room for it here")
             else:
-                verdict = fit.refusal(state, row) or NodeRefusal("fits", "a copy would fit")
+                verdict = fit.refusal(state, row) or NodeRefusal("fits", "an allocation would fit")
             alike[verdict].append(node.name)
     for (reason, detail), names in sorted(alike.items(), key=lambda item: (-len(item[1]), item[0])):
         yield NodeVerdict(nodes=tuple(sorted(names)), reason=reason, detail=detail)
@@ -120,11 +121,11 @@ def _note(txn: Transaction, fit: Fit, alloc: Allocation) -> str:
     if not is_counted(alloc):
         return ""
     if alloc.unreachable:
-        return f"{name} is {alloc.status}: its node is silent"
+        return f"{name} is {alloc.status}: its node is down"
     if alloc.held:
-        return f"{name} waits for its predecessor to exit"
+        return f"{name} waits for the previous allocation to exit"
     if node.drain is not None and not fit.profile.spec.is_system_or_sysbatch:
-        return f"{name} holds up a drain: {holdup(state, alloc)}"
+        return f"{name} holds up a drain: {why_drain_waits(state, alloc)}"
     row = state.fleet.rows[node.key]
     if alloc.version == fit.profile.version and not fit.suits[row]:
         broken = fit.refusal(state, row)

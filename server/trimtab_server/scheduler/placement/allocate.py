@@ -23,7 +23,11 @@ def health_rule(profile: Profile, policy: UpdatePolicy | MigratePolicy) -> Healt
 
 
 def bind_ports(fit: Fit, row: int, random: Random) -> tuple[BoundPort, ...] | None:
-    """None if static ports have used up the dynamic range, which its count cannot tell."""
+    """Choose the ports of a new allocation on this node.
+
+    Returns None if static ports have used up the dynamic range, which the count of free dynamic
+    ports does not show.
+    """
     requests = fit.profile.dynamic_ports
     ports = fit.static_ports(row) if fit.profile.static_ports else ()
     if not requests:
@@ -35,7 +39,8 @@ def bind_ports(fit: Fit, row: int, random: Random) -> tuple[BoundPort, ...] | No
     )
     for port, task in requests:
         excluded = {*reserved_ports(node, port.host_network), *(bound.number for bound in ports)}
-        # From a random start, so that a port is not handed on while its last holder is exiting.
+        # Start at a random port, so that one is unlikely to be reused while the allocation that had
+        # it is still exiting.
         start = random.getrandbits(32)
         numbers = (low + (start + step) % span for step in range(span))
         number = next((n for n in numbers if n not in taken and n not in excluded), None)
@@ -67,7 +72,7 @@ class Allocator:
         previous: Allocation | None = None,
         **fields: Any,
     ) -> Allocation:
-        """One with a predecessor starts out held: see `slots.release_held`."""
+        """Add an allocation. With `previous`, it starts out held: see `slots.release_held`."""
         txn, profile = self._txn, self._profile
         self._eval_id = self._eval_id or evaluate(txn, profile.job, trigger).id
         if previous is not None:
@@ -98,10 +103,13 @@ class Allocator:
 
 
 def _disk_to_inherit(state: State, profile: Profile, previous: Allocation, node: int) -> str:
+    """The ID of the allocation whose disk the replacement of `previous` takes over, or ""."""
     source = state.allocs.find(previous.inherits)
-    # Fetching leaves the source whole, so it does no harm if the disk has arrived since the report.
+    # Fetching a disk leaves the original intact, so fetching it again does no harm if it has
+    # arrived since the last report.
     fetching = previous.lacks_disk and source is not None and source.node != previous.node
-    # One that never got to run has nothing of its own, and passes on what it was to inherit.
+    # An allocation that never ran has no data of its own, and passes on the disk that it was to
+    # inherit.
     if previous.inherits and (fetching or not previous.tasks):
         return (
             previous.inherits

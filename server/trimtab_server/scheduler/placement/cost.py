@@ -33,7 +33,8 @@ class Cost(NamedTuple):
 def added_load(cpu: Any, memory: Any, load: tuple[Any, Any, Any, Any]) -> Any:
     """What reserving this much adds to `load_imbalance`, on one node or on arrays of them.
 
-    `load` is as `Room.load` gives it. A node costs its reservation squared, over its capacity.
+    `load` is as `ResourceTable.load` gives it. A node costs its reservation squared, over its
+    capacity.
     """
     cpu_used, cpu_total, memory_used, memory_total = load
     return (2 * cpu_used + cpu) * cpu / cpu_total + (
@@ -51,7 +52,7 @@ class GroupCost:
         load: ResourceTable,
         binpack: bool,
     ) -> None:
-        """`rows` has the node of each allocation. `load` is read afresh for each question."""
+        """`rows` has the node of each allocation. `load` is read again at each call."""
         self._load = load
         self._binpack = binpack
         self._cpu, self._memory = profile.size.cpu, profile.size.memory

@@ -85,13 +85,13 @@ class Deficit:
         return len(chosen) == 1 or len(self._pruned(chosen)) == len(chosen)
 
     def _pruned(self, chosen: Sequence[Candidate]) -> list[Candidate]:
-        """Lets each stay that can, the least useful first."""
-        spare = {d: sum([c.profile.size[d] for c in chosen]) - amount for d, amount in self._lack}
+        """Drop the candidates that are not needed, the least useful first."""
+        surplus = {d: sum([c.profile.size[d] for c in chosen]) - amount for d, amount in self._lack}
         needed = []
         for candidate in reversed(chosen):
             size = candidate.profile.size
-            if all(size[d] <= left for d, left in spare.items()):
-                spare = {d: left - size[d] for d, left in spare.items()}
+            if all(size[d] <= left for d, left in surplus.items()):
+                surplus = {d: left - size[d] for d, left in surplus.items()}
             else:
                 needed.append(candidate)
         return needed

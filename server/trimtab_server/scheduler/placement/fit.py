@@ -57,8 +57,11 @@ class JobPeer(NamedTuple):
 
 
 class Fit:
-    """It reads the fleet's reservations as they are now, but must be told of changes to its own
-    job's allocations."""
+    """Tests nodes for one group.
+
+    It reads the fleet's reservations as they are now, but `count` must be called for each change to
+    its own job's allocations.
+    """
 
     def __init__(
         self, fleet: Fleet, profile: Profile, peers: Callable[[], Iterable[JobPeer]]
@@ -169,7 +172,7 @@ class Fit:
                         reason, most = each.reason, number * (counts is exhausted)
                     left ^= failing
         name = self.profile.group.name
-        if held := {c.node for c in state.holds.of(self.profile.job).values() if c.group == name}:
+        if held := {h.node for h in state.holds.of(self.profile.job).values() if h.group == name}:
             reason, phrases = "making_room", [f"moves are making room on {_nodes(len(held))}"]
         elif left.any():
             # The dynamic range is full of static ports, or its data ties it to a full node.

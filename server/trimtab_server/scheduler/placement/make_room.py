@@ -37,7 +37,7 @@ class RoomPlan(NamedTuple):
 
 
 class _Movable(NamedTuple):
-    """Of the allocations that have somewhere to go. A line for each resource."""
+    """Sums over the allocations that fit on some other node. A line for each resource."""
 
     total: Ints  # on each node, with those that are leaving already
     leaving: Ints  # on each node
@@ -49,7 +49,7 @@ def move_prospects(txn: Transaction, fit: Fit, among: Mask) -> Prospects:
     """How few moves could free each of these nodes, by resources alone."""
     state, spec = txn.state, fit.profile.spec
     priority = np.inf if spec.type == "system" else spec.priority
-    movable = state.remembered(("movable", priority), partial(_movable, txn, priority))
+    movable = state.cached(("movable", priority), partial(_movable, txn, priority))
     charge_for_scan(txn)
     size = np.array(fit.size)[:, np.newaxis]
     lack = np.where(size > 0, size - state.fleet.resources.free_by_row(), 0)
@@ -61,7 +61,7 @@ def move_prospects(txn: Transaction, fit: Fit, among: Mask) -> Prospects:
 
 def most_after_moves(txn: Transaction) -> Ints:
     """A column: no node could offer more than this, whatever were moved."""
-    movable = txn.state.remembered(("movable", np.inf), partial(_movable, txn, np.inf))
+    movable = txn.state.cached(("movable", np.inf), partial(_movable, txn, np.inf))
     available = txn.state.fleet.resources.free_by_row() + movable.total
     most: Ints = available.max(axis=1, initial=0, keepdims=True)
     return most
@@ -145,7 +145,7 @@ class RoomMaker:
         self, row: int, candidates: list[Candidate], rankings: dict[Profile, Ranking]
     ) -> list[Relocation] | None:
         """A place for each, all at once; the largest choose first. Nothing stays reserved."""
-        room, found = self._state.fleet.resources, list[Relocation]()
+        resources, found = self._state.fleet.resources, list[Relocation]()
         try:
             for candidate in sorted(candidates, key=lambda each: each.profile.size, reverse=True):
                 profile = candidate.profile
@@ -158,13 +158,13 @@ class RoomMaker:
                 ranking.count(row if destination is None else destination, 1)
                 if destination is None:
                     return None
-                room.reserve(destination, profile.size, ranking.fit.static_ports(destination))
+                resources.reserve(destination, profile.size, ranking.fit.static_ports(destination))
                 found.append(Relocation(candidate, destination))
             return found
         finally:
             for (_, profile), destination in found:
                 ranking = rankings[profile]
-                room.release(destination, profile.size, ranking.fit.static_ports(destination))
+                resources.release(destination, profile.size, ranking.fit.static_ports(destination))
                 ranking.count(destination, -1)
                 ranking.count(row, 1)
 
@@ -200,6 +200,6 @@ def _fit_somewhere(state: State, sizes: Ints) -> Mask:
         # The most memory on any node with at least this much CPU. No node is past the last.
         return cpu, np.append(np.maximum.accumulate(memory[::-1])[::-1], -1)
 
-    cpu, most_memory = state.remembered("free capacity", by_free_cpu)
+    cpu, most_memory = state.cached("free capacity", by_free_cpu)
     mask: Mask = most_memory[cpu.searchsorted(sizes[CPU])] >= sizes[MEMORY]
     return mask

@@ -1,7 +1,8 @@
-"""The one way to move an allocation, for a drain, a rebalance or to make room.
+"""Moving an allocation: for a drain, for rebalancing or to make room.
 
-Start-first: the copy starts beside its source, which stops once the copy is healthy. Stop-first:
-the copy is held until its source has exited, and the source's room is kept in case the copy fails.
+Start-first: the replacement starts while the source runs, and the source stops once the replacement
+is healthy. Stop-first: the replacement is held until the source has exited, and the source keeps
+its reservation, so that the group can return to that node if the replacement fails.
 """
 
 from trimtab_server.scheduler.placement.allocate import Allocator, health_rule
@@ -29,24 +30,31 @@ def start(
     ports: tuple[BoundPort, ...],
     reason: MoveReason,
     detail: str,
-    copy_id: str = "",
+    replacement_id: str = "",
 ) -> Move:
+    """Create the replacement of `source` on the node `destination`, and record the move."""
     state = txn.state
     profile, origin = state.profile(source), state.nodes[source.node]
     stop_first = profile.mobility != "start_first"
-    copy = Allocator(txn, profile).create(
+    replacement = Allocator(txn, profile).create(
         destination,
         source.index,
         ports,
         "node-drain" if reason == "drain" else "rebalance",
         source,
-        id=copy_id or txn.new_id(),
+        id=replacement_id or txn.new_id(),
         health=health_rule(profile, profile.migrate),
         move_reason=f"{reason}: {detail}",
         moved_at=txn.now,
     )
     if stop_first:
-        stop(txn, source, _moved_to(state, copy), keeps_reservation=not source.held, next=copy.id)
+        stop(
+            txn,
+            source,
+            _moved_to(state, replacement),
+            keeps_reservation=not source.held,
+            next=replacement.id,
+        )
         if source.held:  # it never ran, so there is nothing to go back to and the move is over
             txn.due(source.job, txn.now + 1)
     if profile.mobility == "never":
@@ -58,7 +66,7 @@ def start(
             job=source.job,
             group=source.group,
             source=source.key,
-            replacement=copy.key,
+            replacement=replacement.key,
             reason=reason,
             detail=detail,
             stop_first=stop_first,
@@ -69,39 +77,52 @@ def start(
 
 
 def advance(txn: Transaction, job: JobRecord) -> None:
+    """End each of the job's moves that has succeeded, failed or lost its purpose."""
     for _, move in sorted(txn.state.moves.of(job.key).items()):
         if outcome := _outcome(txn, move):
             end(txn, move, outcome)
 
 
 def end(txn: Transaction, move: Move, outcome: MoveOutcome) -> None:
+    """Delete the move, and stop whichever of its two allocations is no longer needed."""
     state = txn.state
-    source, copy = state.allocs.get(move.source), state.allocs.get(move.replacement)
+    source, replacement = state.allocs.get(move.source), state.allocs.get(move.replacement)
     txn.delete(move)
     txn.ended_moves.append(EndedMove(move, outcome))
-    way_back = source is not None and _is_open_to_return(txn, source)
+    can_return = source is not None and _can_return_to(txn, source)
     if source is not None and source.keeps_reservation:
         source = update_allocation(txn, source, keeps_reservation=False)
-    if source is None or copy is None:
+    if source is None or replacement is None:
         return
     if outcome == "done":
         if source.desired == "run":
-            stop(txn, source, _moved_to(state, copy))
-        update_allocation(txn, source, next=copy.id)
-        backoff = state.backoffs.find((move.job, move.group, copy.node))
-        if backoff is not None and copy.healthy:
+            stop(txn, source, _moved_to(state, replacement))
+        update_allocation(txn, source, next=replacement.id)
+        backoff = state.backoffs.find((move.job, move.group, replacement.node))
+        if backoff is not None and replacement.healthy:
             txn.delete(backoff)
         return
     if outcome == "failed":
-        _back_off(txn, move, source, copy)
+        _back_off(txn, move, source, replacement)
     if not move.stop_first:
-        _abandon(txn, copy, f"the move {_PAST[outcome]}; its source runs on", source)
-    # A copy that was stopped on purpose leaves an empty slot, to be filled like any other.
-    elif way_back and copy.desired == "run":
-        back = Allocator(txn, state.profile(copy)).create(
+        _abandon(
+            txn,
+            replacement,
+            f"the move {_OUTCOME_PHRASES[outcome]}; the original allocation keeps running",
+            source,
+        )
+    # A replacement that was stopped on purpose leaves an empty slot, which is filled like any
+    # other.
+    elif can_return and replacement.desired == "run":
+        back = Allocator(txn, state.profile(replacement)).create(
             source.node, source.index, source.ports, "rebalance", source
         )
-        _abandon(txn, copy, f"the move {_PAST[outcome]}; it goes back", back)
+        _abandon(
+            txn,
+            replacement,
+            f"the move {_OUTCOME_PHRASES[outcome]}; the allocation returns to its previous node",
+            back,
+        )
 
 
 def describe(
@@ -119,63 +140,70 @@ def describe(
     )
 
 
-_PAST = {"failed": "failed", "cancelled": "was cancelled"}
+_OUTCOME_PHRASES = {"failed": "failed", "cancelled": "was cancelled"}
 
 
 def _outcome(txn: Transaction, move: Move) -> MoveOutcome | None:
+    """How the move has ended, or None if it is still in progress."""
     state = txn.state
-    source, copy = state.allocs.get(move.source), state.allocs.get(move.replacement)
-    if source is None or copy is None:  # its node was purged
-        return "done" if copy else "cancelled"
-    profile = state.profile(copy)
+    source, replacement = state.allocs.get(move.source), state.allocs.get(move.replacement)
+    if source is None or replacement is None:  # its node was purged
+        return "done" if replacement else "cancelled"
+    profile = state.profile(replacement)
     batch = profile.spec.runs_to_completion
-    if not move.stop_first and not source.wanted and copy.desired == "run":
+    if not move.stop_first and not source.wanted and replacement.desired == "run":
         return "cancelled" if batch and source.status == "complete" else "done"
-    if copy.desired != "run":
+    if replacement.desired != "run":
         return "cancelled"
-    if copy.node in state.down:
-        # A silent copy may be running, so a group that must be alone cannot simply go back.
-        return "done" if move.stop_first and not copy.held else "cancelled"
-    if (batch and copy.status == "complete") or (copy.healthy and copy.ready):
+    if replacement.node in state.down:
+        # An unreachable replacement may be running, so a group that must never overlap itself
+        # cannot return to the source's node.
+        return "done" if move.stop_first and not replacement.held else "cancelled"
+    if (batch and replacement.status == "complete") or (replacement.healthy and replacement.ready):
         return "done"
-    if copy.ended or (copy.healthy is not None and not copy.unreachable):
+    if replacement.ended or (replacement.healthy is not None and not replacement.unreachable):
         return "failed"
-    if copy.status == "running" and not move.source_was_ready and not source.ready:
-        return "done"  # a broken source has no availability to lose, and its copy may never be well
+    if replacement.status == "running" and not move.source_was_ready and not source.ready:
+        # an unhealthy source has no availability to lose, and its replacement may never be healthy
+        return "done"
     if move.stop_first:
-        return None if _is_open_to_return(txn, source) else "done"
+        return None if _can_return_to(txn, source) else "done"
     current = state.current(state.jobs[move.job])
     newer = current.profiles.get(move.group) if current.key > move.key else None
     pointless = (
         (move.reason == "drain" and source.node not in state.draining)
-        or copy.node in state.draining
+        or replacement.node in state.draining
         or (newer is not None and not newer.runs_same_tasks(profile))
     )
     return "cancelled" if pointless else None
 
 
-def _is_open_to_return(txn: Transaction, source: Allocation) -> bool:
+def _can_return_to(txn: Transaction, source: Allocation) -> bool:
     return source.keeps_reservation and source.node not in txn.state.down
 
 
-def _abandon(txn: Transaction, copy: Allocation, reason: str, successor: Allocation) -> None:
-    if copy.desired == "run":
-        stop(txn, copy, reason)
-    update_allocation(txn, copy, next=successor.id)
+def _abandon(
+    txn: Transaction, replacement: Allocation, reason: str, superseded_by: Allocation
+) -> None:
+    if replacement.desired == "run":
+        stop(txn, replacement, reason)
+    update_allocation(txn, replacement, next=superseded_by.id)
 
 
-def _back_off(txn: Transaction, move: Move, source: Allocation, copy: Allocation) -> None:
+def _back_off(txn: Transaction, move: Move, source: Allocation, replacement: Allocation) -> None:
     state = txn.state
-    if backoff := state.backoffs.find((move.job, move.group, copy.node)):
+    if backoff := state.backoffs.find((move.job, move.group, replacement.node)):
         txn.update(backoff, failures=backoff.failures + 1, failed_at=txn.now)
     else:
         key, job, group = txn.new_key(), move.job, move.group
         txn.add(
-            Backoff(key=key, job=job, group=group, node=copy.node, failures=1, failed_at=txn.now)
+            Backoff(
+                key=key, job=job, group=group, node=replacement.node, failures=1, failed_at=txn.now
+            )
         )
-    for claim in [c for c in state.holds.values() if c.node == source.node and not c.failed]:
-        txn.update(claim, failed=True)
+    for hold in [h for h in state.holds.values() if h.node == source.node and not h.failed]:
+        txn.update(hold, failed=True)
 
 
-def _moved_to(state: State, copy: Allocation) -> str:
-    return f"moved to {state.nodes[copy.node].name} ({copy.move_reason})"
+def _moved_to(state: State, replacement: Allocation) -> str:
+    return f"moved to {state.nodes[replacement.node].name} ({replacement.move_reason})"

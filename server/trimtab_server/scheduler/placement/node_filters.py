@@ -49,19 +49,19 @@ class Eligibility(NamedTuple):
 
 
 def eligibility(fleet: Fleet, profile: Profile) -> Eligibility:
-    def answer() -> Eligibility:
+    def compute() -> Eligibility:
         to_run, to_start = list(_to_run(fleet, profile)), list(_to_start(fleet, profile))
         suits = np.logical_and.reduce([fleet.present, *(each.mask for each in to_run)])
         can_start = np.logical_and.reduce([suits, *(each.mask for each in to_start)])
         return Eligibility(to_run + to_start, suits, can_start)
 
-    return fleet.remembered(profile.requirements, answer)
+    return fleet.cached(profile.requirements, compute)
 
 
 def matching(fleet: Fleet, test: Constraint | Affinity) -> Mask:
     operand, left, right = test.operand, test.left, test.right
 
-    def answer() -> Mask:
+    def compute() -> Mask:
         if is_literal(right):
             return fleet.column(left).where(lambda value: holds(operand, value, right))
         mask = np.zeros(len(fleet), np.bool_)
@@ -69,7 +69,7 @@ def matching(fleet: Fleet, test: Constraint | Affinity) -> Mask:
             mask[row] = holds(operand, value_of(node, left), value_of(node, right))
         return mask
 
-    return fleet.remembered((operand, left, right), answer)
+    return fleet.cached((operand, left, right), compute)
 
 
 def format_constraint(constraint: Constraint) -> str:
@@ -116,10 +116,10 @@ def _to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
     for driver in sorted({task.driver for task in profile.group.tasks}):
         target = attributes.DRIVER + driver
         works = _on_attribute(fleet, "driver", f"driver {driver}", target, lambda v: v == "healthy")
-        yield works._replace(found=partial(_driver_trouble, driver))
+        yield works._replace(found=partial(_driver_problem, driver))
     for port, _ in profile.static_ports:
-        question = ("reserved", port.host_network, port.value)
-        mask = fleet.remembered(question, partial(_not_reserved, fleet, port))
+        key = ("reserved", port.host_network, port.value)
+        mask = fleet.cached(key, partial(_not_reserved, fleet, port))
         yield NodeFilter("port", f"port {port.value}", mask, lambda _: "the node reserves it")
 
 
@@ -131,14 +131,14 @@ def _not_reserved(fleet: Fleet, port: Port) -> Mask:
 def _on_attribute(
     fleet: Fleet, reason: str, label: str, target: str, test: Callable[[str | None], object]
 ) -> NodeFilter:
-    def answer() -> Mask:
+    def compute() -> Mask:
         return fleet.column(target).where(lambda value: bool(test(value)))
 
-    mask = fleet.remembered((label, target), answer)
+    mask = fleet.cached((label, target), compute)
     return NodeFilter(reason, label, mask, partial(_found, target))
 
 
-def _driver_trouble(driver: str, node: Node) -> str:
+def _driver_problem(driver: str, node: Node) -> str:
     info = node.info.drivers.get(driver)
     return (info and info.description) or _found(attributes.DRIVER + driver, node)
 

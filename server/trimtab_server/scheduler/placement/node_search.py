@@ -17,7 +17,7 @@ ALTERNATIVES = 7
 
 
 class Prospects(NamedTuple):
-    """What the fleet's arrays tell about each node."""
+    """Estimates for each node, from the fleet's arrays, of what freeing it would take."""
 
     least_harm: Floats  # no solution there does less; infinite where there can be none
     expected: Floats  # a guess at how many allocations would have to leave

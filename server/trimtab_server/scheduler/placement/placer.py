@@ -23,7 +23,7 @@ from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.base import SECOND
 
-# How long work waits for moves to make its room before it evicts.
+# How long an allocation waits for moves to make room before it evicts.
 MAKE_ROOM_TIMEOUT = 60 * SECOND
 # At most this many allocations wait for moves, beyond the `rebalance.max_parallel` that moves can
 # serve at once. With the default settings, any more would reach the timeout before their turn.
@@ -61,7 +61,7 @@ class Placer:
         self._allocator = Allocator(txn, profile, deployment)
         self.ranking = Ranking(txn, profile)
         self._cluster_is_full = False  # a request that any node could have served has failed
-        self._hopeless: Mask | None = None  # for a system job, once a request has failed
+        self._cannot_be_freed: Mask | None = None  # for a system job, once a request has failed
 
     def place(self, request: PlacementRequest, hold: CapacityHold | None = None) -> bool:
         """True if it has a place now. If not, it may hold capacity that moves are freeing."""
@@ -89,7 +89,10 @@ class Placer:
     def _is_certain_to_fail(self, request: PlacementRequest) -> bool:
         if not self._is_system:
             return self._cluster_is_full
-        return self._hopeless is not None and self._hopeless[self._state.fleet.rows[request.slot]]
+        return (
+            self._cannot_be_freed is not None
+            and self._cannot_be_freed[self._state.fleet.rows[request.slot]]
+        )
 
     def _vacate(
         self, request: PlacementRequest, hold: CapacityHold | None
@@ -167,18 +170,18 @@ class Placer:
         if timed_out and (eviction := self._evictor.find(required, excluded)):
             return eviction
         # Then this request fails exactly when that of any group with the same demand would.
-        speaks_for_class = (
+        represents_class = (
             request.kind == "fill"
             and required is None
             and not (hold or excluded or self.ranking.fit.distinct)
         )
-        found = self._find_moves(request, hold, required, excluded, speaks_for_class)
+        found = self._find_moves(request, hold, required, excluded, represents_class)
         if (result := found or self._evictor.find(required, excluded)) is not None:
             return result
-        if speaks_for_class:
+        if represents_class:
             self._refusals.no_place.add(self._profile.demand)
-        if request.kind == "fill" and self._is_system and self._hopeless is None:
-            self._hopeless = self._hopeless_nodes()
+        if request.kind == "fill" and self._is_system and self._cannot_be_freed is None:
+            self._cannot_be_freed = self._nodes_that_cannot_be_freed()
         self._cluster_is_full |= request.kind == "fill" and required is None
         return None
 
@@ -188,13 +191,13 @@ class Placer:
         hold: CapacityHold | None,
         required: int | None,
         excluded: set[int],
-        speaks_for_class: bool,
+        represents_class: bool,
     ) -> RoomPlan | None:
         state, demand = self._state, self._profile.demand
         replaced = request.previous if request.kind == "update" else None
         if hold is None and not may_wait_for_moves(self._txn):
             return None
-        if speaks_for_class and demand in self._refusals.no_moves:
+        if represents_class and demand in self._refusals.no_moves:
             return None
         if hold is not None and required is None:
             row = state.fleet.rows[hold.node]
@@ -202,12 +205,12 @@ class Placer:
             if usable and (plan := self._room_maker.find(row, excluded, replaced)):
                 return plan
         plan = self._room_maker.find(required, excluded, replaced)
-        if plan is None and speaks_for_class:
+        if plan is None and represents_class:
             self._refusals.no_moves.add(demand)
         return plan
 
-    def _hopeless_nodes(self) -> Mask:
-        """Those that neither moves nor evictions can free."""
+    def _nodes_that_cannot_be_freed(self) -> Mask:
+        """The nodes on which neither moves nor evictions can free enough capacity."""
         fit = self.ranking.fit
         by_moves = move_prospects(self._txn, fit, fit.can_start).least_harm < np.inf
         return ~(by_moves | fits_after_evictions(self._state, fit, fit.can_start))

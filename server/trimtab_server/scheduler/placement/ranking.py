@@ -37,13 +37,13 @@ def live_fit(state: State, profile: Profile) -> Fit:
         yield from (
             JobPeer(a.group, rows[a.node]) for a in counted(state.allocs_of_job(profile.job))
         )
-        yield from (JobPeer(c.group, rows[c.node]) for c in state.holds.of(profile.job).values())
+        yield from (JobPeer(h.group, rows[h.node]) for h in state.holds.of(profile.job).values())
 
     return Fit(state.fleet, profile, peers)
 
 
 def charge_for_scan(txn: Transaction) -> None:
-    """Counts the effort of asking every node one question."""
+    """Count the effort of one array operation over all nodes."""
     txn.effort += 30 + len(txn.state.fleet) // 30
 
 
@@ -55,7 +55,7 @@ class Ranking:
         rows, allocs = state.fleet.rows, state.allocs_of_group(profile.job, name)
         leaving = {move.source for move in state.moves.of(profile.job).values()}
         placed = [rows[a.node] for a in counted(allocs.values()) if a.key not in leaving]
-        placed += [rows[c.node] for c in state.holds.of(profile.job).values() if c.group == name]
+        placed += [rows[h.node] for h in state.holds.of(profile.job).values() if h.group == name]
         binpack = state.scheduler.scheduler_algorithm == "binpack"
         self.cost = GroupCost(
             state.fleet, profile, self.fit.suits, placed, state.fleet.resources, binpack

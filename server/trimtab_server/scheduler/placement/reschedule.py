@@ -10,14 +10,14 @@ _NEVER = ReschedulePolicy(unlimited=False)
 
 
 def needs_rescheduling(state: State, alloc: Allocation) -> bool:
-    """A service that exits, however politely, has failed to be one."""
+    """Whether it has failed. For a service, any exit is a failure, even with code 0."""
     if alloc.desired != "run" or not alloc.ended:
         return False
     return alloc.status == "failed" or not state.profile(alloc).spec.runs_to_completion
 
 
 def reschedule_time(state: State, alloc: Allocation) -> int | None:
-    """None if it needs no successor, or its attempts are used up."""
+    """When to replace it. None if it needs no replacement, or its attempts are used up."""
     if not needs_rescheduling(state, alloc):
         return None
     policy = _policy(state, alloc)
@@ -27,7 +27,7 @@ def reschedule_time(state: State, alloc: Allocation) -> int | None:
 
 
 def failures_after(state: State, alloc: Allocation, now: int) -> tuple[RescheduleEvent, ...]:
-    """The history that its successor carries."""
+    """The history of failures for its replacement to carry, including this one."""
     policy = _policy(state, alloc)
     failure = RescheduleEvent(now, alloc.id, state.nodes[alloc.node].id, _delay(policy, alloc))
     return (*alloc.failures, failure)[-max(FAILURES_KEPT, policy.attempts) :]
@@ -36,7 +36,7 @@ def failures_after(state: State, alloc: Allocation, now: int) -> tuple[Reschedul
 def _policy(state: State, alloc: Allocation) -> ReschedulePolicy:
     profile = state.profile(alloc)
     if profile.spec.type == "system":
-        # It can have no such block, but a node must not be left without it for good.
+        # A system job has no `reschedule` block, but a node must not be left without it for good.
         return ReschedulePolicy()
     return profile.group.reschedule or _NEVER
 

@@ -120,7 +120,7 @@ class RetryOnFreedNodes(_ClassRetry):
 
 
 class RetryWithMoves(_ClassRetry):
-    """For work for which moves may now make room. A change on any node can open such a way."""
+    """For work for which moves may now make room. A change on any node can make that possible."""
 
     def start(self, state: State) -> None:
         self._refusals.no_moves.clear()
@@ -136,7 +136,7 @@ class RetryWithMoves(_ClassRetry):
         return most_after_moves(txn)
 
 
-class RetryHolders:
+class RetryCapacityHolds:
     """For jobs that hold capacity while they wait for moves, so long as a move may start."""
 
     def __init__(self) -> None:
@@ -180,13 +180,13 @@ class RetryOutdatedReasons:
         profiles = state.current(job).profiles
         for name in job.unplaced.keys() & profiles.keys():
             ask = partial(_failure_of_class, txn, profiles[name])
-            if _cause(state.remembered(profiles[name].demand, ask)) != _cause(job.unplaced[name]):
+            if _cause(state.cached(profiles[name].demand, ask)) != _cause(job.unplaced[name]):
                 return job.key
         return None
 
 
 def _fit_of_class(state: State, profile: Profile) -> Fit:
-    """Without any one job's own allocations."""
+    """The fit of any group of the class, ignoring the allocations that its job already has."""
     return Fit(state.fleet, profile, tuple)
 
 

@@ -16,7 +16,7 @@ class Triggers:
     def __init__(self, state: State, changes: Iterable[Change], author: int = 0) -> None:
         """`author` is the job or drain that made the changes, and has already acted on them."""
         self.now: set[int] = set()  # jobs and drains
-        self.soon: set[int] = set()  # jobs with news of health alone
+        self.soon: set[int] = set()  # jobs in which only the health of allocations has changed
         self.freed: set[int] = set()  # nodes on which waiting work may fit now, or evict
         self.nodes_changed = False
         self.move_ended = False
@@ -78,7 +78,7 @@ class Triggers:
         if old is None or new is None:
             matters = alloc.desired == "run" or alloc.reserves_resources or not alloc.gone
         else:
-            matters = _standing(old) != _standing(new)
+            matters = _scheduling_fields(old) != _scheduling_fields(new)
             if old.version != new.version and new.wanted:
                 self.freed.add(alloc.node)  # its new version may let it be evicted or moved
             if (old.ready, old.healthy, old.status) != (new.ready, new.healthy, new.status):
@@ -92,8 +92,15 @@ class Triggers:
                 self._look_at(alloc.node)
 
     def _node_changed(self, old: Node | None, new: Node | None, node: Node) -> None:
-        status_changed = old is not None and new is not None and _status(old) != _status(new)
-        if status_changed or old is None or new is None or _offer(old) != _offer(new):
+        status_changed = (
+            old is not None and new is not None and _status_fields(old) != _status_fields(new)
+        )
+        if (
+            status_changed
+            or old is None
+            or new is None
+            or _placement_fields(old) != _placement_fields(new)
+        ):
             self.nodes_changed = True
             self.freed.add(node.key)
         if status_changed:
@@ -109,15 +116,15 @@ def _as(kind: type[R], old: Record | None, new: Record | None) -> tuple[R | None
     return cast("R | None", old), cast("R | None", new)
 
 
-def _standing(alloc: Allocation) -> tuple[object, ...]:
+def _scheduling_fields(alloc: Allocation) -> tuple[object, ...]:
     return alloc.desired, alloc.gone, alloc.ended, alloc.unreachable, alloc.keeps_reservation
 
 
-def _offer(node: Node) -> tuple[object, ...]:
+def _placement_fields(node: Node) -> tuple[object, ...]:
     return node.info, node.dynamic_meta, node.eligible, node.orphans
 
 
-def _status(node: Node) -> tuple[object, ...]:
+def _status_fields(node: Node) -> tuple[object, ...]:
     return node.status, node.replacement_deferred, node.drain
 
 

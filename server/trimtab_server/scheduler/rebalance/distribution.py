@@ -150,7 +150,7 @@ class _Attempt:
             others = {a.key: (g, a) for g, a in self._layout.movable_on(row) if g is not group}
             candidates = [Candidate(alloc, other.profile) for other, alloc in others.values()]
             sets = islice(Deficit(fit, row, candidates).sets(), SETS_TRIED)
-            # Allocations of one group stand for each other.
+            # Allocations of one group are interchangeable.
             distinct = {tuple(each.profile for each in displaced): displaced for displaced in sets}
             for displaced in distinct.values():
                 if len(displaced) <= MOST_DISPLACED and (

@@ -1,4 +1,4 @@
-"""Who runs where, in a form on which moves can be tried and undone quickly."""
+"""Where each allocation runs, in a form on which moves can be tried and undone quickly."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -34,7 +34,8 @@ class GroupLayout:
     stays: str  # why none of them may move; empty if they may
     excluded_rows: list[int]
     last_moved: int  # the latest time at which one of them has moved
-    # An allocation moves once at most: those that have, here or in fact, and the rows they are on.
+    # An allocation moves once at most. These have a planned move or one in flight, to the given
+    # row.
     moved: dict[int, int] = field(default_factory=dict)
     # The `Layout.revision` at which no move could improve its distribution, even to a full node.
     well_distributed_at: object = None
@@ -81,7 +82,7 @@ class GroupView:
 
 
 class Layout:
-    """It leaves the state as it is, and is good only until that changes."""
+    """The placement of all groups. It never changes the state, and is valid until that changes."""
 
     def __init__(
         self, txn: Transaction, only_job: int | None = None, cache: LayoutCache | None = None
@@ -91,7 +92,7 @@ class Layout:
         self.binpack = state.scheduler.scheduler_algorithm == "binpack"
         self.revision = state.fleet.revision, self.binpack
         self.tolerance = settings.tolerance
-        self.cooled_down_by = txn.now - settings.cooldown  # what moved later is left in peace
+        self.cooled_down_by = txn.now - settings.cooldown  # what moved later is not moved for load
         self.leaving = {self.fleet.rows[key] for key in state.draining | state.down}
         self.only_job = only_job
         self.groups: list[GroupLayout] = []
@@ -178,7 +179,7 @@ class Layout:
         return len(self._by_job[group.profile.job]) > 1
 
     def view(self, group: GroupLayout) -> GroupView:
-        """Good until the next move, or the next call."""
+        """The group's view, which is valid until the next move or the next call."""
         if (view := self._views.pop(group, None)) is None:
             if len(self._views) > 200 + CACHED_ROWS // (len(self.fleet) + 1_000):
                 del self._views[next(iter(self._views))]  # the least recently used

@@ -14,7 +14,7 @@ from trimtab_server.state.records.allocation import Allocation, MoveReason
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.advice import MoveInfo, RebalancePlan
 
-# A plan that nobody reads looks only this many rounds of `max_parallel` moves ahead.
+# Unless a full plan is asked for, it has only this many rounds of `max_parallel` moves.
 ROUNDS_PLANNED = 20
 
 

@@ -1,4 +1,4 @@
-"""Starting a plan's moves as budgets allow. Each is checked again, as the cluster moves on."""
+"""Starting a plan's moves as budgets allow. Each is checked again against the current state."""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -15,7 +15,7 @@ RUNNING = "Deployment is running"
 
 
 def current(txn: Transaction, job: JobRecord) -> Deployment | None:
-    """The deployment of the job's current version, begun here if need be. Older ones end."""
+    """The deployment of the job's current version, created if needed. Cancels an older one."""
     state = txn.state
     version, latest = state.current(job), state.deployments.latest(job.key)
     if latest is not None and latest.version == version.key:
@@ -55,18 +55,19 @@ def tally(
     """One group's rollout, counted afresh from its allocations."""
     state, before = txn.state, deployment.groups[name]
     slot_of = slot_finder(state.versions[deployment.version].spec)
-    copies = state.allocs_of_group(deployment.job, name).values()
-    own = [alloc for alloc in copies if alloc.deployment == deployment.key]
+    allocs = state.allocs_of_group(deployment.job, name).values()
+    own = [alloc for alloc in allocs if alloc.deployment == deployment.key]
     healthy = {
         slot_of(alloc)
-        for alloc in copies
+        for alloc in allocs
         if alloc.healthy
         and alloc.version == deployment.version
         and alloc.wanted
         and not alloc.unreachable
     }
     canary_ids = tuple(sorted(alloc.id for alloc in own if alloc.canary and alloc.desired == "run"))
-    # The clock starts with the first placement, and again with each step forward.
+    # The progress deadline starts with the first placement, and again whenever more allocations are
+    # healthy.
     progressed = len(healthy) > before.healthy or (bool(own) and not before.progress_due)
     return replace(
         before,
@@ -81,7 +82,7 @@ def tally(
 
 
 def review(txn: Transaction, deployment: Deployment, groups: dict[str, Rollout]) -> None:
-    """Record the groups' progress, and draw the conclusion."""
+    """Record the groups' progress, then fail, promote or complete the deployment if that is due."""
     waiting = [name for name, rollout in groups.items() if rollout.awaits_promotion]
     automatic = all(groups[name].auto_promote for name in waiting)
     description = deployment.description
@@ -120,7 +121,7 @@ def healthy_canaries(state: State, deployment: Deployment, name: str) -> int:
 
 
 def promote(txn: Transaction, deployment: Deployment, names: Collection[str]) -> None:
-    """Each canary becomes a rival for its slot, which it wins by its version."""
+    """Promote these groups' canaries. `assign_slots` then stops the allocations they replace."""
     for alloc in list(txn.state.allocs_of_job(deployment.job)):
         if alloc.canary and alloc.desired == "run" and alloc.group in names:
             update_allocation(txn, alloc, canary=False)
@@ -133,7 +134,10 @@ def promote(txn: Transaction, deployment: Deployment, names: Collection[str]) ->
 
 
 def fail(txn: Transaction, deployment: Deployment, why: str, groups: Iterable[str]) -> int | None:
-    """Returns the number of the version that the job reverts to, if one of these groups asks."""
+    """Fail the deployment, and revert the job if one of these groups has `auto_revert`.
+
+    Returns the number of the version that the job reverts to, or None.
+    """
     state = txn.state
     job = state.jobs[deployment.job]
     stable = None
@@ -150,7 +154,7 @@ def fail(txn: Transaction, deployment: Deployment, why: str, groups: Iterable[st
 
 
 def set_paused(txn: Transaction, deployment: Deployment, paused: bool) -> None:
-    """Time spent paused does not count against the progress deadline."""
+    """Pause or resume. Time spent paused does not count against the progress deadline."""
     groups = {name: replace(rollout, progress_due=0) for name, rollout in deployment.groups.items()}
     status, description = ("paused", "Deployment is paused") if paused else ("running", RUNNING)
     _change(txn, deployment, status=status, description=description, groups=groups)

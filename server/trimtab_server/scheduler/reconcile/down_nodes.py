@@ -1,7 +1,8 @@
-"""What becomes of the allocations on a node that has gone silent.
+"""What happens to the allocations on a node that is down.
 
-They are "unknown" while they are waited for, and "lost" once they are given up. Either way they
-stay wanted until a successor has a place, so a node that returns before then has lost nothing.
+Their status is "unknown" while the scheduler waits for the node, and "lost" after that. Either way
+they stay wanted until a replacement is placed, so a node that returns before then keeps its
+allocations.
 """
 
 from trimtab_server.state.changes import stop, update_allocation
@@ -15,38 +16,43 @@ STATEFUL_WAIT = 10 * MINUTE
 
 
 def mark(txn: Transaction, alloc: Allocation) -> None:
-    """For an allocation on a node that is down."""
+    """Set an allocation on a down node to "unknown" or "lost". A held one is stopped instead."""
     node = txn.state.nodes[alloc.node]
     if alloc.gone:
         return
     if alloc.held:
         if not node.replacement_deferred:
-            stop(txn, alloc, "its node went silent before it could start")
+            stop(txn, alloc, "its node went down before it could start")
         return
     wait = _wait_until_lost(txn.state.profile(alloc)) if _is_awaited(txn.state, alloc) else 0
     lost = not node.replacement_deferred and wait is not None and _waited(txn, alloc, wait)
-    # While a whole site is silent the fault may well be ours, so its services stay listed.
+    # When many nodes are down together, the fault may well be in the server's network, so their
+    # services stay in the catalogue.
     services = alloc.services if node.replacement_deferred else ()
     status = "lost" if lost else "unknown"
     if (alloc.status, alloc.services) != (status, services):
-        ended_at, description = txn.now if lost else 0, "its node is silent"
+        ended_at, description = txn.now if lost else 0, "its node is down"
         fields = {"ready": False, "services": services, "description": description}
         update_allocation(txn, alloc, status=status, ended_at=ended_at, **fields)
 
 
 def is_to_be_replaced(txn: Transaction, alloc: Allocation) -> bool:
+    """Whether an unreachable allocation is to be replaced now."""
     node = txn.state.nodes[alloc.node]
     if node.status != "down" or node.replacement_deferred:
         return False
     policy = txn.state.profile(alloc).group.disconnect
     if policy is None:
         return alloc.status == "lost"
-    # An agent that stops its tasks when cut off is given the time to have done so.
+    # With `stop_on_client_after`, wait until the disconnected agent has stopped the tasks.
     return policy.replace and _waited(txn, alloc, policy.stop_on_client_after or 0)
 
 
 def is_disk_given_up(state: State, alloc: Allocation, now: int) -> bool:
-    """An ended allocation's disk is waited for as long as a running one would be."""
+    """Whether to stop waiting for the disk of an ended allocation whose node is down or deleted.
+
+    The wait is as long as it would be for a running allocation.
+    """
     node = state.nodes.get(alloc.node)
     if node is None:
         return True
@@ -57,7 +63,11 @@ def is_disk_given_up(state: State, alloc: Allocation, now: int) -> bool:
 
 
 def _is_awaited(state: State, alloc: Allocation) -> bool:
-    """One that was told to stop may not have heard, so what must not overlap it waits as well."""
+    """Whether to wait for its node before marking the allocation lost.
+
+    Its agent may not have received a request to stop it, so the wait also applies to a stopped
+    allocation that must not overlap its replacement.
+    """
     if alloc.desired == "run":
         return True
     profile, stopped = state.profile(alloc), state.current(state.jobs[alloc.job]).stopped
@@ -67,6 +77,7 @@ def _is_awaited(state: State, alloc: Allocation) -> bool:
 
 
 def _wait_until_lost(profile: Profile) -> int | None:
+    """How long after its node goes down an allocation is marked lost. None for never."""
     policy = profile.group.disconnect
     if policy is not None:
         return policy.lost_after if policy.replace else None

@@ -1,6 +1,6 @@
-"""The node's side of a drain: its deadline, its system jobs last, and its end.
+"""Draining a node: enforcing the deadline, stopping system jobs last, and ending the drain.
 
-Moving its services away is up to each of their jobs.
+Services are moved away when their own jobs are reconciled.
 """
 
 from msgspec.structs import replace
@@ -25,9 +25,8 @@ def advance_drain(txn: Transaction, node: Node) -> None:
         if alloc.desired == "run":
             stop(txn, alloc, reason, avoid_node=True)
         elif alloc.keeps_reservation:
-            update_allocation(
-                txn, alloc, keeps_reservation=False
-            )  # its move has no way back any more
+            # It is the source of a stop-first move, which can no longer return to this node.
+            update_allocation(txn, alloc, keeps_reservation=False)
     left, _ = remaining = _remaining(txn.state, node)
     if ordinary and not left:
         advance_drain(txn, node)
@@ -42,11 +41,13 @@ def drain_blockers(state: State, node: Node) -> list[str]:
     if node.drain is None:
         return []
     ordinary, system = _remaining(state, node)
-    return [f"{state.name_of(alloc)}: {holdup(state, alloc)}" for alloc in ordinary or system]
+    return [
+        f"{state.name_of(alloc)}: {why_drain_waits(state, alloc)}" for alloc in ordinary or system
+    ]
 
 
 def _remaining(state: State, node: Node) -> tuple[list[Allocation], list[Allocation]]:
-    """What has not exited, or may yet come back: ordinary work, and system jobs."""
+    """The allocations that have not exited or keep a reservation: ordinary, then system jobs'."""
     assert node.drain is not None
     ordinary: list[Allocation] = []
     system: list[Allocation] = []
@@ -58,19 +59,20 @@ def _remaining(state: State, node: Node) -> tuple[list[Allocation], list[Allocat
     return ordinary, system
 
 
-def holdup(state: State, alloc: Allocation) -> str:
+def why_drain_waits(state: State, alloc: Allocation) -> str:
+    """Why this allocation has not yet left its draining node."""
     profile = state.profile(alloc)
     if alloc.unreachable:
-        return "its node is silent"
+        return "its node is down"
     if alloc.desired != "run" and not alloc.gone:
         return "it is stopping"
     if state.scheduler.pause_eval_broker:
         return "pause_eval_broker is on"
     for move in state.moves.of(alloc.job).values():
-        if move.source == alloc.key and (copy := state.allocs.get(move.replacement)):
-            return f"its copy on {state.nodes[copy.node].name} is not healthy yet"
+        if move.source == alloc.key and (replacement := state.allocs.get(move.replacement)):
+            return f"its replacement on {state.nodes[replacement.node].name} is not healthy yet"
     if profile.spec.runs_to_completion and profile.mobility == "never":
-        return "batch work runs on until it ends, or until the deadline"
+        return "batch work keeps running until it ends, or until the deadline"
     return (
         state.jobs[alloc.job].drain_blockers.get(alloc.group)
         or "it waits for its group's other moves"

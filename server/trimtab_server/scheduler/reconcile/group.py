@@ -36,7 +36,7 @@ class GroupResult(NamedTuple):
 
 
 class GroupReconciler(ABC):
-    """One look at one group. A subclass says what the slots of its job type are."""
+    """Reconciles one group once. A subclass defines the slots of its job type."""
 
     unneeded_reason: str  # why an allocation outside `_needed` is stopped
 
@@ -164,7 +164,10 @@ class GroupReconciler(ABC):
 
     @cached_property
     def _serving_version(self) -> Profile:
-        """What replacements run. An unproven version gets only what its deployment allows."""
+        """The version that replacements run.
+
+        While a deployment is paused, has failed or awaits promotion, that is the older version.
+        """
         halted = self._deployment and self._deployment.status in ("paused", "failed")
         if (halted or self._in_canary_phase) and self._outdated:
             versions = self._state.versions
@@ -175,7 +178,7 @@ class GroupReconciler(ABC):
         return self._profile
 
     def _fills(self) -> Iterator[Need]:
-        """For the slots in which nothing runs."""
+        """The placements for the slots in which nothing runs."""
         slots, target = self._slots, self._serving_version
         for slot in self._needed:
             owner = slots.owners.get(slot)
@@ -209,7 +212,7 @@ class GroupReconciler(ABC):
         return self._may_start_in(slot) and not (owner and owner.unreachable)
 
     def _updates(self) -> Iterator[Need]:
-        """For the outdated allocations that the update policy lets go now."""
+        """The placements for the outdated allocations that the update policy lets go ahead."""
         candidates = (
             PlacementRequest(slot, "update", owner, canary=self._in_canary_phase)
             for slot, owner in self._outdated.items()
@@ -241,7 +244,7 @@ class GroupReconciler(ABC):
     def _place(self, needs: list[Need]) -> list[Unplaced]:
         txn, state = self._txn, self._state
         holds = {}
-        own = [c for c in state.holds.of(self._profile.job).values() if c.group == self._name]
+        own = [h for h in state.holds.of(self._profile.job).values() if h.group == self._name]
         asked = {(profile.version, request.slot) for profile, request in needs} if own else set()
         for hold in own:
             if (hold.version, hold.slot) in asked:
@@ -261,9 +264,10 @@ class GroupReconciler(ABC):
         return unplaced
 
     def _try(self, placer: Placer, request: PlacementRequest, hold: CapacityHold | None) -> bool:
-        """A refused update answers for no other, as each frees capacity on a node of its own.
+        """Place one request, and remember it if it is an update that is refused.
 
-        It changes nothing either, so only a note of it lets the next slice get further.
+        One refused update says nothing about the others, as each frees capacity on its own node. It
+        changes no record either, so the next slice would repeat it if it were not remembered.
         """
         if request.kind != "update":
             return placer.place(request, hold)

@@ -1,4 +1,4 @@
-"""One look at one job: make what runs match what is wanted, and record how far that went."""
+"""Reconciling one job: make its allocations match its spec, and record its status."""
 
 from trimtab_server.scheduler.placement import moves
 from trimtab_server.scheduler.placement.placer import Refusals
@@ -17,8 +17,11 @@ from trimtab_server.state.transaction import Transaction
 def reconcile(
     txn: Transaction, job: JobRecord, refusals: Refusals, refused_updates: RefusedUpdates
 ) -> None:
-    """Raises `EffortSpent` part of the way through a large job. The next call goes on from there,
-    by the state and the same `refused_updates`. Until then the job's evaluation is pending."""
+    """Stop, place and update the job's allocations, and complete its pending evaluations.
+
+    Raises `EffortSpent` part of the way through a large job. A later call with the same
+    `refused_updates` continues from there. Until then the job's evaluation stays pending.
+    """
     state = txn.state
     version = state.current(job)
     profiles = {} if version.stopped or version.spec.is_template else version.profiles
@@ -51,7 +54,7 @@ def reconcile(
 
 
 def effort_to_read(state: State, job: JobRecord) -> int:
-    """That of a `reconcile` that changes nothing."""
+    """The effort of a `reconcile` that changes nothing."""
     spec = state.current(job).spec
     slots = sum(len(state.nodes) if spec.is_system_or_sysbatch else g.count for g in spec.groups)
     allocs = sum(map(len, state.groups(job.key).values()))
@@ -67,7 +70,7 @@ def _drop_obsolete(txn: Transaction, job: JobRecord, groups: set[str]) -> None:
     for hold in list(state.holds.of(job.key).values()):
         if hold.group not in groups:
             txn.delete(hold)
-    # What failed to move was an older version.
+    # A new version starts without the backoffs of older ones.
     for backoff in list(state.backoffs.of(job.key).values()):
         if backoff.modify_index < version.create_index:
             txn.delete(backoff)
@@ -76,7 +79,9 @@ def _drop_obsolete(txn: Transaction, job: JobRecord, groups: set[str]) -> None:
 def _record_status(txn: Transaction, job: JobRecord, results: dict[str, GroupResult]) -> None:
     version = txn.state.current(job)
     unplaced = {name: result.unplaced for name, result in results.items() if result.unplaced}
-    stuck = {name: result.drain_blocker for name, result in results.items() if result.drain_blocker}
+    blockers = {
+        name: result.drain_blocker for name, result in results.items() if result.drain_blocker
+    }
     if version.stopped:
         status = "dead"
     elif unplaced:
@@ -85,9 +90,11 @@ def _record_status(txn: Transaction, job: JobRecord, results: dict[str, GroupRes
         status = "running"
     else:
         status = "pending" if any(result.rescheduling for result in results.values()) else "dead"
-    if (status, unplaced, stuck) != (job.status, job.unplaced, job.drain_blockers):
+    if (status, unplaced, blockers) != (job.status, job.unplaced, job.drain_blockers):
         since = job.status_since if status == job.status else txn.now
-        txn.update(job, status=status, status_since=since, unplaced=unplaced, drain_blockers=stuck)
+        txn.update(
+            job, status=status, status_since=since, unplaced=unplaced, drain_blockers=blockers
+        )
 
 
 def _close_evaluations(txn: Transaction, job: JobRecord, deployment: Deployment | None) -> None:

@@ -1,4 +1,4 @@
-"""How much of its past a job keeps: bounded by number here, and by age in garbage collection."""
+"""Limits on the number of old records that a job keeps. Garbage collection limits their age."""
 
 from collections.abc import Callable, Collection
 
@@ -20,46 +20,48 @@ def trim(txn: Transaction, job: JobRecord) -> None:
     _keep_newest(txn, evals.values(), EVALUATIONS_KEPT, lambda e: e.status == "complete")
     _keep_newest(txn, deployments.values(), DEPLOYMENTS_KEPT, lambda d: not d.active)
     spec = state.current(job).spec
-    for name, copies in list(state.groups(job.key).items()):
+    for name, allocs in list(state.groups(job.key).items()):
         group = spec.group(name)
         count = len(state.nodes) if spec.is_system_or_sysbatch else group.count if group else 0
         kept = ALLOCATIONS_KEPT + 2 * count
-        if len(copies) > kept:
+        if len(allocs) > kept:
             _keep_newest(txn, collectable_allocations(state, job.key, name), kept)
     trim_versions(txn, job)
 
 
 def trim_versions(txn: Transaction, job: JobRecord) -> None:
-    """The last stable version stays, as does any that an allocation still points to."""
+    """Delete old versions, except the last stable one and any that are still in use."""
     state, kept = txn.state, txn.settings.retention.job_versions
     versions = state.versions.of(job.key)
     if len(versions) > kept:
         needed = {alloc.version for alloc in state.allocs_of_job(job.key)} | {job.version}
-        needed |= {claim.version for claim in state.holds.of(job.key).values()}
+        needed |= {hold.version for hold in state.holds.of(job.key).values()}
         needed.add(max((v.key for v in versions.values() if v.stable), default=0))
         _keep_newest(txn, versions.values(), kept, lambda version: version.key not in needed)
 
 
 def collectable_allocations(state: State, job: int, group: str) -> list[Allocation]:
-    """Those that nothing depends on: no slot, no move, and no disk that is yet to be taken over."""
-    copies = state.allocs_of_group(job, group).values()
+    """The ended allocations that no slot, move or pending disk handover depends on."""
+    allocs = state.allocs_of_group(job, group).values()
     needed = {
         alloc.inherits
-        for alloc in copies
+        for alloc in allocs
         if alloc.lacks_disk or (alloc.inherits and alloc.wanted and not alloc.ready)
     }
     moving = {key for m in state.moves.of(job).values() for key in (m.source, m.replacement)}
     spec = state.current(state.jobs[job]).spec
-    now = spec.group(group)
-    awaited = now.count if now and not state.current(state.jobs[job]).stopped else 0
+    current_group = spec.group(group)
+    count = (
+        current_group.count if current_group and not state.current(state.jobs[job]).stopped else 0
+    )
     return [
         alloc
-        for alloc in copies
+        for alloc in allocs
         if alloc.gone
         and alloc.desired != "run"
         and alloc.id not in needed
         and alloc.key not in moving
-        and (alloc.next or alloc.index >= awaited or not state.profile(alloc).keeps_disk)
+        and (alloc.next or alloc.index >= count or not state.profile(alloc).keeps_disk)
     ]
 
 
@@ -67,10 +69,10 @@ def _keep_newest(
     txn: Transaction,
     records: Collection[R],
     count: int,
-    may_go: Callable[[R], bool] = lambda _: True,
+    may_delete: Callable[[R], bool] = lambda _: True,
 ) -> None:
     if len(records) <= count:
         return
     for record in txn.within_effort(sorted(records, key=lambda record: -record.key)[count:]):
-        if may_go(record):
+        if may_delete(record):
             txn.delete(record)

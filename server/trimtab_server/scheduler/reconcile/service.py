@@ -68,7 +68,7 @@ class ServiceReconciler(GroupReconciler):
             yield self._profile, PlacementRequest(slot, "canary", previous, canary=True)
 
     def _drains(self, being_placed: set[int]) -> Iterator[Need]:
-        """For the allocations on draining nodes that the group's budget lets move now."""
+        """The moves off draining nodes that the group's `migrate.max_parallel` allows now."""
         state, profile = self._state, self._profile
         leaving = sorted(
             (slot, owner)

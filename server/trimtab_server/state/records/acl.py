@@ -1,4 +1,4 @@
-"""Who may do what: tokens, and the policies that they carry."""
+"""ACL tokens, and the policies that they carry."""
 
 import msgspec
 
@@ -34,8 +34,8 @@ class AclPolicy(Record, frozen=True, kw_only=True):
     name: str
     description: str = ""
     source: str
-    rules: tuple[Rule, ...]  # kept parsed, so that no later parser can lock anyone out
-    workload: Workload | None = None  # the tasks that have it with no token
+    rules: tuple[Rule, ...]  # kept parsed, so that a change to the parser cannot lock anyone out
+    workload: Workload | None = None  # the tasks that get this policy without a token
 
     @property
     def identity(self) -> str:
@@ -63,6 +63,6 @@ class AclToken(Record, frozen=True, kw_only=True):
 
 
 class AclBootstrap(Record, frozen=True, kw_only=True):
-    """There is one from the first bootstrap on, whatever becomes of its token."""
+    """Marks that ACLs have been bootstrapped. It stays even if the bootstrap token is deleted."""
 
     KIND = 22

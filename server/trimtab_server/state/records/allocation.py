@@ -1,4 +1,4 @@
-"""One copy of a group on one node, and the records that move it to another."""
+"""Allocations, and the records that track their moves between nodes."""
 
 from typing import Literal
 
@@ -21,7 +21,10 @@ class RescheduleEvent(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
-    """Stored by position, as there may be a million: add fields at the end only."""
+    """One instance of a group on one node.
+
+    It is stored as an array, since there may be a million: add fields at the end only.
+    """
 
     KIND = 10
 
@@ -43,13 +46,13 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     # What the server wants.
     desired: Literal["run", "stop", "evict"] = "run"
     reason: str = ""  # why it is no longer to run
-    held: bool = False  # placed, but kept from its agent until its predecessor has exited
-    keeps_reservation: bool = False  # stopped for a move, which may yet have to come back
-    avoid_node: bool = False  # its successor should run elsewhere
+    held: bool = False  # placed, but not sent to its agent until the previous allocation has exited
+    keeps_reservation: bool = False  # the source of a stop-first move, in case the move fails
+    avoid_node: bool = False  # its replacement should run on another node
     skip_shutdown_delay: bool = False
     evicted_by: str = ""
 
-    # What the agent says.
+    # What the agent reports.
     status: ClientStatus = "pending"
     description: str = ""
     ready: bool = False
@@ -62,11 +65,11 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     # Its place in the history of its slot. These are IDs, which outlive collected records.
     previous: str = ""
     next: str = ""
-    inherits: str = ""
+    inherits: str = ""  # the allocation whose ephemeral disk it takes over
     failures: tuple[RescheduleEvent, ...] = ()
     move_reason: str = ""
     moved_at: int = 0
-    lacks_disk: bool = False  # its agent says that the one it inherits has not arrived
+    lacks_disk: bool = False  # its agent reports that the disk it inherits has not arrived
 
     @property
     def identity(self) -> str:
@@ -83,15 +86,17 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
 
     @property
     def gone(self) -> bool:
-        """Ended, or given up with its node: nothing waits for it any more."""
+        """Ended, or lost with its node: nothing waits for it to exit any more."""
         return self.status in ("complete", "failed", "lost")
 
     @property
     def unreachable(self) -> bool:
+        """Its node went down, and has not reported on it since."""
         return self.status in ("lost", "unknown")
 
     @property
     def wanted(self) -> bool:
+        """The server wants it to run, and it has not ended."""
         return self.desired == "run" and self.status not in ("complete", "failed")
 
     @property
@@ -122,7 +127,7 @@ class Move(Record, frozen=True, kw_only=True):
 
 
 class Backoff(Record, frozen=True, kw_only=True):
-    """GroupAllocations of a group have failed to move to a node."""
+    """Moves of a group to a node have failed, so the next try must wait."""
 
     KIND = 12
 
@@ -142,7 +147,7 @@ class Backoff(Record, frozen=True, kw_only=True):
 
 
 class CapacityHold(Record, frozen=True, kw_only=True):
-    """Room that moves are clearing for a slot. It counts as used, so nothing else takes it."""
+    """Capacity that moves are freeing for a slot. It counts as used, so nothing else takes it."""
 
     KIND = 13
 
@@ -153,7 +158,7 @@ class CapacityHold(Record, frozen=True, kw_only=True):
     node: int
     ports: tuple[BoundPort, ...]
     since: int
-    failed: bool = False  # one of its moves has
+    failed: bool = False  # one of the moves has failed
 
     @property
     def owner(self) -> int:

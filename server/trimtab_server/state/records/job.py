@@ -1,4 +1,4 @@
-"""A job, its versions, and the record of what the scheduler made of them."""
+"""A job, with its versions, evaluations and deployments."""
 
 from functools import cached_property
 from typing import Literal
@@ -11,14 +11,14 @@ from trimtab_shared.model.job import Job
 
 
 class PlacementFailure(msgspec.Struct, frozen=True, kw_only=True):
-    """Why some copies of a group have no place."""
+    """Why some allocations of a group could not be placed."""
 
     count: int
     reason: str  # the commonest among the nodes that came closest, in one word
     summary: str
     available: dict[str, int] = {}  # open nodes, by datacenter
-    filtered: dict[str, int] = {}  # nodes that can never hold it, by the rule that says so
-    exhausted: dict[str, int] = {}  # nodes that lack room now, by resource
+    filtered: dict[str, int] = {}  # nodes that do not qualify, by the filter that rules them out
+    exhausted: dict[str, int] = {}  # nodes that lack free capacity, by resource
 
 
 class ScalingEvent(msgspec.Struct, frozen=True, kw_only=True):
@@ -92,7 +92,7 @@ class JobVersion(Record, frozen=True, kw_only=True, dict=True):
 
 
 class Evaluation(Record, frozen=True, kw_only=True):
-    """A receipt. Scheduling is level-triggered and needs none, but Nomad's clients follow them."""
+    """The outcome of scheduling a job. The scheduler needs none, but Nomad's clients poll them."""
 
     KIND = 8
 

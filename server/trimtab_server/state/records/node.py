@@ -39,18 +39,20 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
     secret_hash: bytes = b""
     status: Literal["ready", "down"] = "ready"
     status_since: int = 0
-    # Down, but together with so many others that its work waits for its turn to be replaced.
+    # The node went down together with many others, so its allocations are not replaced until it is
+    # this node's turn.
     replacement_deferred: bool = msgspec.field(default=False, name="spared")
     eligible: bool = True
     drain: Drain | None = None
     last_drain: LastDrain | None = None
-    # The agent process that drained the node to shut it down. The next one takes work again.
-    # Or `BY_NOTICE`, which lasts until an agent says that the cloud's notice is over.
+    # The agent process that drained the node in order to shut down; the node is eligible again when
+    # another process connects. Or `BY_NOTICE`, which lasts until an agent reports that the cloud's
+    # termination notice is over.
     closed_by: str = ""
     dynamic_meta: dict[str, str | None] = {}  # None hides a key of the agent's
     orphans: tuple[Reservation, ...] = ()
     events: tuple[NodeEvent, ...] = ()
-    leaving: bool = False  # its host is going away, so its silence will be no failure
+    leaving: bool = False  # its host is shutting down, so missed heartbeats are not a failure
 
     @property
     def identity(self) -> str:
@@ -81,7 +83,7 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
 
 
 class NodeKindKey(NamedTuple):
-    """All that tells the nodes of one autoscaling group from those of another."""
+    """What distinguishes the nodes of one autoscaling group from those of another."""
 
     pool: str
     node_class: str
@@ -93,7 +95,7 @@ def kind_of(info: NodeInfo) -> NodeKindKey:
 
 
 class NodeKind(Record, frozen=True, kw_only=True):
-    """The newest deleted node of a kind, so that a group at zero can still be asked to grow."""
+    """The newest deleted node of a kind, so that an autoscaling group with no nodes can grow."""
 
     KIND = 30
 

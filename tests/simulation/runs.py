@@ -1,9 +1,9 @@
-"""Playing one seed."""
+"""Running the scenario of one seed."""
 
 from random import Random
 
 from tests.simulation.full_cluster import FullCluster, FullClusterWithFaults
-from tests.simulation.scenario import SETTINGS, Faults, Life
+from tests.simulation.scenario import SETTINGS, Scenario, ScenarioWithFaults
 from tests.simulation.simulation import Simulation
 from trimtab_server.scheduler.schedule import SchedulerLimits
 
@@ -13,18 +13,18 @@ DEFAULTS = SchedulerLimits()
 def play(seed, *, faults, full=False):
     """Raises when a rule is broken. Returns the rules' record of what happened."""
     limits = _draw_limits(seed)
-    kinds = (FullCluster, FullClusterWithFaults) if full else (Life, Faults)
+    kinds = (FullCluster, FullClusterWithFaults) if full else (Scenario, ScenarioWithFaults)
     with Simulation(seed, SETTINGS, limits) as sim:
         if seed % 5 == 0:  # on slow machines, more things overlap
             sim.server.commit_seconds, sim.engine_seconds = 0.3, 0.4
-        life = kinds[faults](sim, restarts=seed % 2)
+        scenario = kinds[faults](sim, restarts=seed % 2)
         try:
-            life.run()
+            scenario.run()
         except AssertionError as error:
             flags = {"--no-faults": not faults, "--full": full}
             command = ["python -m tests.simulation", str(seed), *filter(flags.get, flags)]
-            story = [str(limits), *life.story, f"replay it with: {' '.join(command)}"]
-            error.add_note("\n".join(story))
+            lines = [str(limits), *scenario.log, f"replay it with: {' '.join(command)}"]
+            error.add_note("\n".join(lines))
             raise
         return sim.rules
 

@@ -1,4 +1,4 @@
-"""Which new nodes could be had, and which of them could hold a group."""
+"""The kinds of node that an autoscaler could add, and which of them could run a group."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -18,7 +18,7 @@ from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.size import Size
 
 
-class Sample(NamedTuple):
+class SampleNode(NamedTuple):
     """A node that new ones of its kind are taken to be like."""
 
     node: int
@@ -26,14 +26,17 @@ class Sample(NamedTuple):
     free: Size  # the capacity that its system jobs leave
 
 
-class Kinds:
+class NodeKinds:
     def __init__(self, txn: Transaction) -> None:
         self._state = state = txn.state
-        # The newest first, for they are most like the next. Stand-ins for those that are gone last.
+        # The newest come first, as they are most like the next one to be launched. Hypothetical
+        # nodes for kinds whose newest node is gone come last.
         present = [node for _, node in sorted(state.nodes.items(), reverse=True) if not node.left]
         departed = self._departed(present)
         self.sizes = Counter(kind_of(node.info) for node in present)
-        self._nodes = present + [add_twin(txn, info, eligible=False) for _, info in departed]
+        self._nodes = present + [
+            add_hypothetical_node(txn, info, eligible=False) for _, info in departed
+        ]
         numbers: dict[NodeKindKey, int] = {}
         kinds = [numbers.setdefault(kind_of(node.info), len(numbers)) for node in self._nodes]
         self._kinds = np.array(kinds, np.int64)
@@ -41,33 +44,34 @@ class Kinds:
         joined = [node.create_index for node in present] + [index for index, _ in departed]
         self._joined = np.array(joined, np.int64)
         self._join_order = sorted(joined)
-        self._samples: dict[Hashable, tuple[Sample, ...]] = {}
-        self._room = self._room_beside_system_jobs()[:, self._rows]
+        self._samples: dict[Hashable, tuple[SampleNode, ...]] = {}
+        self._free = self._free_after_system_jobs()[:, self._rows]
 
-    def samples(self, profile: Profile, waiting_since: int) -> tuple[Sample, ...]:
-        """For each kind, the newest node that could hold a copy if it were empty.
+    def samples(self, profile: Profile, waiting_since: int) -> tuple[SampleNode, ...]:
+        """For each kind, the newest node that could run an allocation if it were empty.
 
-        Nodes that joined while the work waited show what their kind now launches, so older ones
-        no longer speak for it. Otherwise a group that launches the wrong thing would never stop.
+        Nodes that joined while the work waited show what their kind now launches, so older ones are
+        then ignored. Otherwise an autoscaling group that launches unsuitable nodes would be asked
+        to grow for ever.
         """
         joined_before = bisect_right(self._join_order, waiting_since)
-        question = profile.size, profile.requirements, joined_before
-        if question not in self._samples:
-            self._samples[question] = self._find_samples(profile, waiting_since)
-        return self._samples[question]
+        key = profile.size, profile.requirements, joined_before
+        if key not in self._samples:
+            self._samples[key] = self._find_samples(profile, waiting_since)
+        return self._samples[key]
 
-    def _find_samples(self, profile: Profile, waiting_since: int) -> tuple[Sample, ...]:
-        holds = eligibility(self._state.fleet, profile).can_start[self._rows]
-        holds &= (profile.size <= self._room.T).all(axis=1)
+    def _find_samples(self, profile: Profile, waiting_since: int) -> tuple[SampleNode, ...]:
+        suitable = eligibility(self._state.fleet, profile).can_start[self._rows]
+        suitable &= (profile.size <= self._free.T).all(axis=1)
         recent = self._joined > waiting_since
-        holds &= recent | ~np.isin(self._kinds, self._kinds[recent])
-        positions = np.flatnonzero(holds)
+        suitable &= recent | ~np.isin(self._kinds, self._kinds[recent])
+        positions = np.flatnonzero(suitable)
         _, firsts = np.unique(self._kinds[positions], return_index=True)
         return tuple(map(self._sample, sorted(positions[firsts].tolist())))
 
-    def _sample(self, position: int) -> Sample:
+    def _sample(self, position: int) -> SampleNode:
         node = self._nodes[position]
-        return Sample(node.key, kind_of(node.info), Size(*self._room[:, position].tolist()))
+        return SampleNode(node.key, kind_of(node.info), Size(*self._free[:, position].tolist()))
 
     def _departed(self, present: list[Node]) -> list[tuple[int, NodeInfo]]:
         """Each kind whose newest node is gone: when that node joined, and what it was like."""
@@ -82,33 +86,33 @@ class Kinds:
                 departed.append((joined, info))
         return departed
 
-    def _room_beside_system_jobs(self) -> Ints:
+    def _free_after_system_jobs(self) -> Ints:
         state = self._state
-        room = state.fleet.resources.capacity.copy()
+        free = state.fleet.resources.capacity.copy()
         versions = (state.current(state.jobs[job]) for job in state.system_jobs)
         for version in sorted(versions, key=lambda each: (-each.spec.priority, each.job)):
             for profile in () if version.stopped else version.profiles.values():
                 size = np.array(profile.size)[:, np.newaxis]
-                fits = eligibility(state.fleet, profile).can_start & (size <= room).all(axis=0)
-                room -= size * (fits & (profile.group.count > 0))
-        return room
+                fits = eligibility(state.fleet, profile).can_start & (size <= free).all(axis=0)
+                free -= size * (fits & (profile.group.count > 0))
+        return free
 
 
-def add_twin(txn: Transaction, info: NodeInfo, *, eligible: bool = True) -> Node:
-    """A new node like this one, but for its identity and for meta that was applied by hand."""
+def add_hypothetical_node(txn: Transaction, info: NodeInfo, *, eligible: bool = True) -> Node:
+    """Add a node like this one, with its own identity and without meta that was applied by hand."""
     key = txn.new_key()
 
-    def own(values: dict[str, str]) -> dict[str, str]:
+    def made_unique(values: dict[str, str]) -> dict[str, str]:
         return {
             name: f"{value}-{key}" if name.startswith("unique.") or name == INSTANCE_KEY else value
             for name, value in values.items()
         }
 
-    twin = replace(
+    new_info = replace(
         info,
         id=txn.new_id(),
         name=f"{info.name}-{key}",
-        attributes=own(info.attributes),
-        meta=own(info.meta),
+        attributes=made_unique(info.attributes),
+        meta=made_unique(info.meta),
     )
-    return txn.add(Node(key=key, info=twin, eligible=eligible))
+    return txn.add(Node(key=key, info=new_info, eligible=eligible))
