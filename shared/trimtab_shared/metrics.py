@@ -1,8 +1,9 @@
 """Metrics as plain records, and the two forms in which `/v1/metrics` serves them."""
 
+import io
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -75,17 +76,44 @@ def _as_prometheus(metrics: Iterable[Metric]) -> Page:
 
 
 def _as_json(metrics: Iterable[Metric], pretty: bool) -> Page:
-    """Nomad's layout, but a counter holds its total and not that of the last few seconds."""
-    gauges: list[dict[str, Any]] = []
-    counters: list[dict[str, Any]] = []
+    """Nomad's layout, but a counter holds its total and not that of the last few seconds.
+
+    Each series is encoded by itself. One call for all of them would hold the interpreter's lock,
+    and so block the event loop, even from another thread.
+    """
+    gauges, counters = _JsonArray(pretty), _JsonArray(pretty)
     for metric in metrics:
         for labels, value in metric.samples:
             series = {"Name": metric.name, "Labels": labels}
             if metric.kind == "counter":
-                counters.append(series | {"Count": value, "Sum": value})
+                counters.add(series | {"Count": value, "Sum": value})
             else:
-                gauges.append(series | {"Value": value})
+                gauges.add(series | {"Value": value})
     time = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S +0000 UTC")
-    page = {"Timestamp": time, "Gauges": gauges, "Counters": counters, "Points": [], "Samples": []}
-    body = msgspec.json.encode(page)
-    return Page(msgspec.json.format(body, indent=4) if pretty else body, "application/json")
+    page = {"Timestamp": time, "Gauges": None, "Counters": None, "Points": [], "Samples": []}
+    before, between, after = _encode(page, pretty).split(b"null")
+    body = b"".join((before, gauges.end(), between, counters.end(), after))
+    return Page(body, "application/json")
+
+
+class _JsonArray:
+    """An array that is encoded item by item. If pretty, it is indented as a top-level field."""
+
+    def __init__(self, pretty: bool) -> None:
+        self._pretty = pretty
+        self._item_indent, self._end_indent = (b"\n        ", b"\n    ") if pretty else (b"", b"")
+        self._encoded = io.BytesIO()
+
+    def add(self, item: object) -> None:
+        separator = b"," if self._encoded.tell() else b"["
+        encoded = _encode(item, self._pretty).replace(b"\n", self._item_indent)
+        self._encoded.write(separator + self._item_indent + encoded)
+
+    def end(self) -> bytes:
+        self._encoded.write(self._end_indent + b"]" if self._encoded.tell() else b"[]")
+        return self._encoded.getvalue()
+
+
+def _encode(value: object, pretty: bool) -> bytes:
+    encoded = msgspec.json.encode(value)
+    return msgspec.json.format(encoded, indent=4) if pretty else encoded

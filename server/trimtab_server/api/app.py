@@ -1,9 +1,10 @@
 """The HTTP application: every resource's routes, and what happens around each request."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
+from aiohttp.typedefs import Handler
 
 from trimtab_server.api import (
     acl_policies,
@@ -40,7 +41,7 @@ from trimtab_server.api.routes import Route
 from trimtab_server.api.turns import Turns
 from trimtab_server.api.watch import Watches
 from trimtab_server.control.plane import ControlPlane
-from trimtab_server.state.errors import Refused
+from trimtab_server.state.errors import NotFound, Refused
 from trimtab_shared.config import Config
 from trimtab_shared.jobspec import JobError
 from trimtab_shared.link.streams import StreamError
@@ -85,15 +86,16 @@ def build_api(
     turns = Turns()
     watches, history = Watches(plane.state, turns), History(plane.state, turns)
     api = Api(plane, config, node_id, watches, history, callers, turns, Replies(turns))
-    app = web.Application(middlewares=[_plain_errors], client_max_size=MAX_BODY_BYTES)
+    # No middleware: aiohttp caches every application that has some for the life of the process,
+    # which would keep the whole state of each past term in memory.
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
     app[API] = api
     # A job's ID may hold slashes, so `/job/{id}/summary` has to be tried before `/job/{id}`.
-    declared = {
-        app.router.add_route(method, route.path, _serving(api, route)): route
-        for route in sorted(ROUTES, key=lambda route: -route.literal_length)
-        for method in route.methods
-    }
-    app.middlewares.append(_gate(api, declared))
+    for route in sorted(ROUTES, key=lambda route: -route.literal_length):
+        for method in route.methods:
+            app.router.add_route(method, route.path, partial(_handle, api, _serving(api, route)))
+    app.router.add_route("*", r"/{path:[\s\S]*}", partial(_handle, api, partial(_no_route, api)))
+    declared = set(app.router.routes())
     plane.subscribe(api.replies.on_commit)
     plane.subscribe(callers.on_commit)
     plane.subscribe(api.watches.on_commit)
@@ -107,26 +109,27 @@ def build_api(
         api.watches.close()
         api.history.close()
 
+    async def check_routes(app: web.Application) -> None:
+        if undeclared := set(app.router.routes()) - declared:
+            raise RuntimeError(f"these routes do not say who may use them: {undeclared}")
+
+    app.on_startup.append(check_routes)
     app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(end_waits)
     return app
 
 
-def _gate(api: Api, declared: Mapping[web.AbstractRoute, Route]) -> Middleware:
-    """Comes before any route: a stranger does not even learn which ones there are."""
-
-    @web.middleware
-    async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if EXPECTS_ACLS_HEADER in request.headers and not api.config.acl.enabled:
-            raise denied("acl.enabled is set where this request came in, but not on the server")
-        route = declared.get(request.match_info.route)
-        if route is None and request.match_info.http_exception is None:
-            raise denied("the route does not say who may use it")
-        if route is None and isinstance(caller := api.callers.identify(request), Stranger):
-            raise denied(caller.reason)
-        return await handler(request)
-
-    return gate
+async def _no_route(api: Api, request: web.Request) -> web.StreamResponse:
+    """Answers 404 or 405. An unauthenticated caller does not learn which routes there are."""
+    if isinstance(caller := api.callers.identify(request), Stranger):
+        raise denied(caller.reason)
+    allowed: set[str] = set()
+    for resource in request.app.router.resources():
+        if resource is not request.match_info.route.resource:
+            allowed |= (await resource.resolve(request))[1]
+    if allowed:
+        raise web.HTTPMethodNotAllowed(request.method, allowed)
+    raise NotFound(f"trimtab has no route {request.path}")
 
 
 def _serving(api: Api, route: Route) -> Handler:
@@ -167,16 +170,16 @@ def _check_query(call: Call) -> None:
         raise Refused(f'there is no region "{region}": this is "{own}"')
 
 
-@web.middleware
-async def _plain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _handle(api: Api, handler: Handler, request: web.Request) -> web.StreamResponse:
+    """Runs around every handler, and turns its errors into plain-text replies."""
     try:
+        if EXPECTS_ACLS_HEADER in request.headers and not api.config.acl.enabled:
+            raise denied("acl.enabled is set where this request came in, but not on the server")
         return await handler(request)
     except (Refused, StreamError) as error:
         status, text = error.status, str(error)
     except JobError as error:
         status, text = 400, str(error)
-    except web.HTTPNotFound:
-        status, text = 404, f"trimtab has no route {request.path}"
     except ConnectionError:
         status, text = 400, "the connection was lost"
     if request.writer.output_size and request.transport:

@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 import logging
-import struct
+from collections import deque
 
 import msgspec
 from aiohttp import WSMessage, WSMsgType, web
@@ -27,8 +27,6 @@ BACKLOG_BYTES = 8 << 20
 # A refused agent tries again every second or two. The log hears of it once in this time.
 REFUSAL_LOG_SECONDS = 60.0
 
-_BINARY_FRAME = 0x82
-
 
 def build_link(api: Api) -> web.Application:
     """It shares the HTTP API's watches, and its config, which a reload replaces."""
@@ -46,32 +44,62 @@ async def _wrong_port(request: web.Request) -> web.Response:
 
 
 class _Connection:
-    """Writes frames straight to the transport. aiohttp's own writer has to be awaited, which
-    would take a queue and a second task for every agent."""
+    """An agent's WebSocket. `send` only queues; a task writes for as long as anything is queued."""
 
-    __slots__ = ("_largest", "_transport", "peer")
-
-    def __init__(self, transport: asyncio.Transport, peer: str) -> None:
+    def __init__(
+        self, socket: web.WebSocketResponse, transport: asyncio.Transport, peer: str
+    ) -> None:
         self.peer = peer
+        self._socket = socket
         self._transport = transport
+        self._queue: deque[bytes] = deque()
+        self._queued_bytes = 0
         self._largest = 0
+        self._writer: asyncio.Task[None] | None = None
+        self._closed = False
 
     def send(self, message: ToAgent) -> None:
         transport = self._transport
-        if transport.is_closing():
+        if self._closed or transport.is_closing():
             return
-        if transport.get_write_buffer_size() > BACKLOG_BYTES + self._largest:
+        if self._queued_bytes + transport.get_write_buffer_size() > BACKLOG_BYTES + self._largest:
             log.warning("the agent at %s has stopped reading: closing its link", self.peer)
             transport.abort()
             return
         data = messages.encode(message)
         self._largest = max(self._largest, len(data))
-        transport.write(_frame_header(len(data)) + data)
+        self._queue.append(data)
+        self._queued_bytes += len(data)
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write_queued())
 
     def close(self) -> None:
+        """Queued messages are still sent, as far as the socket takes them without waiting."""
+        self._closed = True
+        if self._writer is None:
+            self._close_transport()
+        else:
+            asyncio.get_running_loop().call_soon(self._close_transport)  # after the writer's turn
+
+    async def wait_for_writer(self) -> None:
+        if self._writer is not None:
+            await asyncio.wait([self._writer])
+
+    async def _write_queued(self) -> None:
+        try:
+            while self._queue:
+                data = self._queue.popleft()
+                self._queued_bytes -= len(data)
+                await self._socket.send_bytes(data)
+        except OSError:
+            self._transport.abort()
+        finally:
+            self._writer = None
+
+    def _close_transport(self) -> None:
         if self._transport.is_closing():
             return
-        # A gentle close keeps the backlog for as long as the agent does not read it.
+        # A graceful close would keep the backlog for as long as the agent does not read it.
         if self._transport.get_write_buffer_size():
             self._transport.abort()
         else:
@@ -94,7 +122,7 @@ class _Listener:
         socket = web.WebSocketResponse(compress=False, max_msg_size=messages.MAX_MESSAGE_BYTES)
         if request.transport is None:
             raise web.HTTPBadRequest(text="the connection is closed")
-        connection = _Connection(request.transport, peer)
+        connection = _Connection(socket, request.transport, peer)
         self._connections.add(connection)
         try:
             await socket.prepare(request)
@@ -122,6 +150,7 @@ class _Listener:
             if session is not None:
                 self._sessions.close(session)
             connection.close()
+        await connection.wait_for_writer()  # or aiohttp would close the socket before a refusal
 
     def _log_refusal(self, message: str) -> None:
         if message not in self._logged:
@@ -174,12 +203,3 @@ def _decode(frame: WSMessage) -> ToServer | None:
     if frame.type is WSMsgType.TEXT:
         raise Refused("the link carries binary messages only")
     return None
-
-
-def _frame_header(size: int) -> bytes:
-    """RFC 6455, section 5.2: one final, unmasked, binary frame."""
-    if size < 126:
-        return struct.pack("!BB", _BINARY_FRAME, size)
-    if size < 1 << 16:
-        return struct.pack("!BBH", _BINARY_FRAME, 126, size)
-    return struct.pack("!BBQ", _BINARY_FRAME, 127, size)

@@ -1,5 +1,6 @@
 """Saving and restoring the whole state."""
 
+import io
 from base64 import b64encode
 from hashlib import sha256
 
@@ -42,12 +43,12 @@ async def restore(call: Call) -> object:
 
 
 async def _upload(request: web.Request) -> bytes:
-    packed = bytearray()
+    packed = io.BytesIO()  # its `getvalue` copies nothing, so it does not block the event loop
     try:
-        while max(len(packed), request.content_length or 0) <= MAX_BYTES:
+        while max(packed.tell(), request.content_length or 0) <= MAX_BYTES:
             if not (piece := await request.content.readany()):
-                return bytes(packed)
-            packed += piece
+                return packed.getvalue()
+            packed.write(piece)
     except web.RequestPayloadError:
         raise Refused("the request body is not encoded as its headers say") from None
     raise TooLarge(f"the snapshot is over the limit of {MAX_BYTES >> 20} MiB")

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from aiohttp import web, web_app
+from aiohttp import web
 
 from trimtab_server.api.app import API, build_api
 from trimtab_server.api.link import build_link
@@ -45,9 +45,6 @@ class Term:
     async def close(self) -> None:
         """Ends blocking queries and event streams, whose clients then ask the next leader."""
         await self._runners["http"].cleanup()
-        # aiohttp remembers every application that has served a request, and with it our state.
-        if cache := getattr(web_app, "_cached_build_middleware", None):
-            cache.cache_clear()
 
     async def handle(self, listener: Listener, request: web.Request) -> web.StreamResponse:
         server = self._runners[listener].server

@@ -10,7 +10,6 @@ from http.client import HTTPConnection, IncompleteRead
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestClient, TestServer
 
 from tests.support import Http, wait_for
 from trimtab_server.api.app import build_api
@@ -37,6 +36,7 @@ def walk(api):
     """Each method and path that the router itself holds, but for the web page's own files."""
     router = build_api(api.plane, api.config).router
     ways = {(route.method, route.resource.canonical) for route in router.routes()}
+    ways.remove(("*", "/{path}"))  # it answers when no other route does
     assert len(ways) > 100
     return sorted(way for way in ways if not re.fullmatch(r"/|/ui(/.*)?", way[1]))
 
@@ -55,7 +55,11 @@ def test_without_a_valid_token_only_health_the_leader_and_bootstrap_answer(api):
     ways = [*walk(api), ("GET", "/v1/no/such/route"), ("PATCH", "/v1/jobs")]
     for client in (api.stranger, revoked, expired, Http(api.url, expired.accessor)):
         assert answered(client, ways) == OPEN
-    assert api.refusal("GET", "/v1/no/such/route")[0] == 404
+    assert api.refusal("GET", "/v1/no/such/route") == (
+        404,
+        "trimtab has no route /v1/no/such/route",
+    )
+    assert api.refusal("PATCH", "/v1/jobs")[0] == 405
 
 
 def test_a_token_whose_policy_grants_nothing_reaches_nothing_more(api):
@@ -71,17 +75,17 @@ def test_a_token_that_reads_everything_changes_nothing(api):
     assert answered(reader, writes) == {*harmless, "/v1/acl/bootstrap"}
 
 
-def test_a_route_that_declares_no_need_is_refused_even_to_management(api):
-    async def ask():
-        async def forgotten(request):
-            return web.Response()
+def test_a_route_that_declares_no_need_stops_the_start(api):
+    async def forgotten(request):
+        return web.Response()
 
+    async def start():
         app = build_api(api.plane, api.config)
         app.router.add_get("/v1/forgotten", forgotten)
-        async with TestClient(TestServer(app), headers={"X-Nomad-Token": api.token}) as client:
-            return (await client.get("/v1/forgotten")).status
+        await web.AppRunner(app).setup()
 
-    assert asyncio.run(ask()) == 403
+    with pytest.raises(RuntimeError, match="/v1/forgotten"):
+        asyncio.run(start())
 
 
 def test_no_route_shows_or_changes_anything_of_another_namespace(api):
