@@ -1,4 +1,4 @@
-"""The server role: a database, a seat among the servers on it, and the two ports in front."""
+"""The server role: a database, the election among its servers, and the http and rpc listeners."""
 
 import asyncio
 import gc
@@ -11,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing, contextmanager
 from functools import partial
 
+from trimtab_server.control.encryption import check_key
 from trimtab_server.control.plane import ControlPlane
-from trimtab_server.control.sealing import check_key
 from trimtab_server.control.snapshots import read_state, readable
+from trimtab_server.leadership.election import ElectionRunner
 from trimtab_server.leadership.forwarding import Forwarder
-from trimtab_server.leadership.front import Front
-from trimtab_server.leadership.seat import Seat
+from trimtab_server.leadership.listeners import Listeners
 from trimtab_server.store import EncryptionKey, MemoryStore, SqliteStore, Store, StoreError
-from trimtab_server.store.election import Election, Member, Unopposed
+from trimtab_server.store.election import Election, Member, SingleServerElection
 from trimtab_server.store.keys import KEY_BYTES
 from trimtab_shared import __version__
 from trimtab_shared.config import Config
@@ -29,27 +29,27 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, seat: Seat, node_id: Callable[[], str]) -> None:
-        self._seat = seat
+    def __init__(self, election: ElectionRunner, node_id: Callable[[], str]) -> None:
+        self._election = election
         self._node_id = node_id
-        self.reload = seat.reload
-        # Set once both ports answer, and it leads, follows, or has found the database away.
+        self.reload = election.reload
+        # Set once both ports answer, and it leads, follows, or cannot reach the database.
         self.ready = asyncio.Event()
 
     async def run(self) -> None:
         """Until cancelled. Raises StoreError and ListenError."""
-        seat = self._seat
-        async with aclosing(Forwarder(seat, self._node_id)) as forwarder:
-            front = Front(seat, forwarder)
+        election = self._election
+        async with aclosing(Forwarder(election, self._node_id)) as forwarder:
+            listeners = Listeners(election, forwarder)
             try:
                 async with (
-                    listening(front.http, lambda: seat.config, "http"),
-                    listening(front.rpc, lambda: seat.config, "rpc"),
+                    listening(listeners.http, lambda: election.config, "http"),
+                    listening(listeners.rpc, lambda: election.config, "rpc"),
                     asyncio.TaskGroup() as tasks,
                 ):
-                    tasks.create_task(seat.run())
+                    tasks.create_task(election.run())
                     tasks.create_task(forwarder.run())
-                    await seat.until(lambda: seat.settled)
+                    await election.until(lambda: election.can_route)
                     self.ready.set()
             except* StoreError as errors:
                 cause: BaseException = errors
@@ -71,14 +71,17 @@ def open_server(
     election: Election
     if config.server.store:
         key = EncryptionKey(config.server_dir, environ)
-        election, load = _shared_election(config, key.secret), partial(_load_and_keep, key)
+        election, load = _shared_election(config, key.secret), partial(_load_and_save_key, key)
     elif durable:
-        election = Unopposed(SqliteStore(config.server_dir))
-        load = partial(_load_and_keep, EncryptionKey(config.server_dir, environ))
+        election = SingleServerElection(SqliteStore(config.server_dir))
+        load = partial(_load_and_save_key, EncryptionKey(config.server_dir, environ))
     else:
-        election, load = Unopposed(MemoryStore()), partial(_load, secrets.token_bytes(KEY_BYTES))
-    with closing(election), ThreadPoolExecutor(2, thread_name_prefix="seat") as threads:
-        yield Server(Seat(election, load, threads, config, node_id), node_id)
+        election, load = (
+            SingleServerElection(MemoryStore()),
+            partial(_load, secrets.token_bytes(KEY_BYTES)),
+        )
+    with closing(election), ThreadPoolExecutor(2, thread_name_prefix="election") as threads:
+        yield Server(ElectionRunner(election, load, threads, config, node_id), node_id)
 
 
 def _shared_election(config: Config, key: bytes) -> Election:
@@ -96,8 +99,8 @@ def _shared_election(config: Config, key: bytes) -> Election:
         rpc=config.advertised("rpc"),
         key_id=hmac.digest(key, b"key id", "sha256")[:8].hex(),
     )
-    vet = partial(read_state, encryption_key=key, source=_source(config))
-    return PostgresElection(config.server.store, member, vet)
+    validate = partial(read_state, encryption_key=key, source=_source(config))
+    return PostgresElection(config.server.store, member, validate)
 
 
 def _load(key: bytes, store: Store, config: Config) -> ControlPlane:
@@ -112,9 +115,9 @@ def _load(key: bytes, store: Store, config: Config) -> ControlPlane:
     return plane
 
 
-def _load_and_keep(key: EncryptionKey, store: Store, config: Config) -> ControlPlane:
+def _load_and_save_key(key: EncryptionKey, store: Store, config: Config) -> ControlPlane:
     plane = _load(key.secret, store, config)
-    key.keep()
+    key.save()
     return plane
 
 
@@ -123,10 +126,11 @@ def _source(config: Config) -> str:
 
 
 def _tune_interpreter() -> None:
-    # Records hold no cycles, so a search for them walks the whole state and finds next to nothing.
-    # So the young generations are small, which keeps their pauses short, and the oldest is searched
-    # only after 5 million more objects were made than freed.
+    # Records hold no reference cycles, so a full garbage collection walks the whole state and frees
+    # almost nothing. The young generations are small, which keeps their pauses short, and the
+    # oldest is collected only after 5 million more objects were made than freed.
     gc.freeze()
     gc.set_threshold(5_000, 3, 200)
-    # While a thread plans, the event loop waits this long for its turn after every system call.
+    # While a thread computes, the event loop waits this long for the interpreter's lock after every
+    # system call.
     sys.setswitchinterval(0.0005)

@@ -19,7 +19,7 @@ class Metric(msgspec.Struct, frozen=True):
     kind: Literal["gauge", "counter", "unknown"] = "gauge"
 
 
-class Page(NamedTuple):
+class RenderedMetrics(NamedTuple):
     body: bytes
     content_type: str
 
@@ -51,11 +51,11 @@ def check_format(format: str, *, prometheus_enabled: bool) -> None:
         raise FormatError(415, "telemetry.prometheus_metrics is turned off")
 
 
-def render(metrics: Iterable[Metric], format: str, *, pretty: bool) -> Page:
+def render(metrics: Iterable[Metric], format: str, *, pretty: bool) -> RenderedMetrics:
     return _as_prometheus(metrics) if format == "prometheus" else _as_json(metrics, pretty)
 
 
-def _as_prometheus(metrics: Iterable[Metric]) -> Page:
+def _as_prometheus(metrics: Iterable[Metric]) -> RenderedMetrics:
     # Loaded late: most agents are never scraped.
     from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
     from prometheus_client import Metric as Family
@@ -72,10 +72,10 @@ def _as_prometheus(metrics: Iterable[Metric]) -> Page:
     registry = CollectorRegistry()
     registry.register(Given())
     ProcessCollector(registry=registry)
-    return Page(generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
+    return RenderedMetrics(generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
 
 
-def _as_json(metrics: Iterable[Metric], pretty: bool) -> Page:
+def _as_json(metrics: Iterable[Metric], pretty: bool) -> RenderedMetrics:
     """Nomad's layout, but a counter holds its total and not that of the last few seconds.
 
     Each series is encoded by itself. One call for all of them would hold the interpreter's lock,
@@ -90,10 +90,16 @@ def _as_json(metrics: Iterable[Metric], pretty: bool) -> Page:
             else:
                 gauges.add(series | {"Value": value})
     time = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S +0000 UTC")
-    page = {"Timestamp": time, "Gauges": None, "Counters": None, "Points": [], "Samples": []}
+    page: dict[str, object] = {
+        "Timestamp": time,
+        "Gauges": None,
+        "Counters": None,
+        "Points": [],
+        "Samples": [],
+    }
     before, between, after = _encode(page, pretty).split(b"null")
     body = b"".join((before, gauges.end(), between, counters.end(), after))
-    return Page(body, "application/json")
+    return RenderedMetrics(body, "application/json")
 
 
 class _JsonArray:

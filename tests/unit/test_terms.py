@@ -16,7 +16,7 @@ from trimtab_shared.config import Config
 
 @pytest.fixture
 def serving(free_ports):
-    """Runs a server, and gives its seat and a client."""
+    """Runs a server, and gives its election runner and a client."""
     config = msgspec.convert({"ports": {"http": free_ports[0], "rpc": free_ports[1]}}, Config)
 
     @asynccontextmanager
@@ -26,7 +26,7 @@ def serving(free_ports):
             await server.ready.wait()
             url = f"http://127.0.0.1:{free_ports[0]}"
             async with aiohttp.ClientSession(url, raise_for_status=True) as http:
-                yield server._seat, http
+                yield server._election, http
             running.cancel()
             await asyncio.wait([running])
 
@@ -36,10 +36,10 @@ def serving(free_ports):
 def test_the_state_of_a_term_that_has_ended_is_freed(serving):
     async def scenario():
         route, states = "/v1/operator/snapshot", []
-        async with serving() as (seat, http):
+        async with serving() as (election, http):
             for _ in range(3):
                 snapshot = await (await http.get(route)).read()
-                states.append(weakref.ref(seat.term.api.plane.state))
+                states.append(weakref.ref(election.term.api.plane.state))
                 await http.put(route, data=snapshot)
             await (await http.get(route)).read()
             gc.collect()
@@ -49,7 +49,7 @@ def test_the_state_of_a_term_that_has_ended_is_freed(serving):
 
 
 def test_it_has_no_lease_to_lose_in_a_stall(serving, monkeypatch):
-    monkeypatch.setattr("trimtab_server.leadership.campaign.POLL_SECONDS", 10**6)
+    monkeypatch.setattr("trimtab_server.leadership.poller.POLL_SECONDS", 10**6)
 
     async def scenario():
         async with serving() as (_, http):

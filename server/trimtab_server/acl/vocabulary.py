@@ -39,7 +39,7 @@ _GRANTED_BY_NAME = """
 """
 _READ_WRITE = {"read": "read", "write": "read write"}
 
-# Nomad's words for what trimtab lacks are here too, so that its policies load as they are.
+# Nomad's capabilities for features that trimtab lacks are here too, so that its policies load.
 SCOPES = {
     "namespace": Words(
         {"read": _READ_JOBS, "write": _READ_JOBS + _WRITE_JOBS, "scale": _SCALE_JOBS},

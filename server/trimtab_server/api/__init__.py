@@ -1,1 +1,1 @@
-"""Nomad's HTTP API, a module a resource. `app.build_api` puts their routes together."""
+"""Nomad's HTTP API, with one module for each resource. `app.build_api` joins their routes."""

@@ -25,7 +25,7 @@ class Need(NamedTuple):
     scope: Scope
     capabilities: tuple[str, ...] = ()  # any one of them is enough
     # The namespace is that of a record or a body, which only the handler knows. Before it runs,
-    # the need must be met in some namespace; the handler then calls `Call.admit`.
+    # the need must be met in some namespace; the handler then calls `Call.authorize`.
     deferred: bool = False
 
     def __str__(self) -> str:
@@ -56,7 +56,7 @@ def in_its_namespace(*capabilities: str) -> Need:
 
 
 def on_variables(*capabilities: str) -> Need:
-    """The handler calls `Call.admit` or `Call.sees` with each variable's namespace and path."""
+    """The handler calls `Call.authorize` or `Call.sees` with each variable's namespace and path."""
     return Need("variables", capabilities, deferred=True)
 
 

@@ -3,7 +3,7 @@
 from trimtab_server.acl.parsing import parse_policy
 from trimtab_server.api import watch
 from trimtab_server.api.access import ANY_TOKEN, MANAGEMENT
-from trimtab_server.api.acl_tokens import holder_of
+from trimtab_server.api.acl_tokens import token_holder
 from trimtab_server.api.call import Call, denied
 from trimtab_server.api.lists import listing
 from trimtab_server.api.routes import Routes
@@ -33,7 +33,7 @@ class PolicyBody(Spec, frozen=True, kw_only=True):
 
 @routes.get("/v1/acl/policies", ANY_TOKEN)
 async def list_policies(call: Call) -> object:
-    holder_of(call)
+    token_holder(call)
     await call.watch(watch.every(AclPolicy))
     prefix = call.text("prefix")
     return await listing(
@@ -47,7 +47,7 @@ async def list_policies(call: Call) -> object:
 
 @routes.get("/v1/acl/policy/self", ANY_TOKEN)
 async def list_own_policies(call: Call) -> object:
-    return [policy_stub(policy) for policy in holder_of(call).policies]
+    return [policy_stub(policy) for policy in token_holder(call).policies]
 
 
 @routes.get("/v1/acl/policy/{name}", ANY_TOKEN)
@@ -60,7 +60,7 @@ async def read_policy(call: Call) -> object:
 
 @routes.put("/v1/acl/policy/{name}", MANAGEMENT)
 async def apply_policy(call: Call) -> object:
-    holder_of(call)
+    token_holder(call)
     body, name = await call.body(PolicyBody), call.path["name"]
     if body.name not in ("", name):
         raise Refused(f'the URL names the policy "{name}", and the body "{body.name}"')
@@ -75,13 +75,13 @@ async def apply_policy(call: Call) -> object:
 
 @routes.delete("/v1/acl/policy/{name}", MANAGEMENT)
 async def delete_policy(call: Call) -> object:
-    holder_of(call)
+    token_holder(call)
     await call.plane.submit(acl.delete_policy, call.path["name"])
     return {}
 
 
 def _shown(call: Call, name: str) -> bool:
-    holder = holder_of(call)
+    holder = token_holder(call)
     return holder.is_management or any(policy.name == name for policy in holder.policies)
 
 

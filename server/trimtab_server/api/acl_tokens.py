@@ -11,7 +11,7 @@ import msgspec
 from trimtab_server.api import watch
 from trimtab_server.api.access import ANY_TOKEN, MANAGEMENT, OPEN
 from trimtab_server.api.call import Call, denied
-from trimtab_server.api.callers import Anyone, Holder
+from trimtab_server.api.callers import TokenHolder, Unrestricted
 from trimtab_server.api.lists import by_age, listing
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.acl import token_json, token_stub
@@ -44,9 +44,9 @@ class TokenBody(Spec, frozen=True, kw_only=True):
     expiration_time: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 
-def holder_of(call: Call) -> Holder:
+def token_holder(call: Call) -> TokenHolder:
     _require_acls(call)
-    if not isinstance(call.caller, Holder):
+    if not isinstance(call.caller, TokenHolder):
         raise denied()
     return call.caller
 
@@ -76,14 +76,14 @@ async def list_tokens(call: Call) -> object:
 
 @routes.get("/v1/acl/token/self", ANY_TOKEN)
 async def read_own_token(call: Call) -> object:
-    if (token := holder_of(call).token) is None:
+    if (token := token_holder(call).token) is None:
         raise denied("no token was sent")
     return token_json(token, secret_of(call.request))
 
 
 @routes.get("/v1/acl/token/{id}", ANY_TOKEN)
 async def read_token(call: Call) -> object:
-    holder = holder_of(call)
+    holder = token_holder(call)
     if not (holder.is_management or (holder.token and holder.token.accessor == call.path["id"])):
         raise denied()
     await call.watch(watch.every(AclToken))
@@ -120,12 +120,12 @@ async def delete_token(call: Call) -> object:
 
 
 def _require_acls(call: Call) -> None:
-    if isinstance(call.caller, Anyone):
+    if isinstance(call.caller, Unrestricted):
         raise Refused("ACL support disabled")  # clients match these words
 
 
 def _reset_index(call: Call) -> int | None:
-    """Who can write to the server's directory owns the cluster already."""
+    """Reads the reset file. Whoever can write to that directory already controls the cluster."""
     try:
         return int((call.api.config.server_dir / RESET_FILE).read_text())
     except (OSError, ValueError):

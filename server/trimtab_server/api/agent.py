@@ -1,10 +1,10 @@
-"""What this process says about itself and its cluster."""
+"""Routes that describe this process and the servers of its cluster."""
 
 from trimtab_server.api.access import AGENT_READ, ANY_TOKEN, NODE_READ, OPEN
 from trimtab_server.api.call import Call
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json
-from trimtab_server.store.election import Peer
+from trimtab_server.store.election import PeerServer
 from trimtab_shared import __version__
 from trimtab_shared.config import Config
 
@@ -90,7 +90,7 @@ def _own_member(config: Config) -> Json:
     return _member(config, config.node_name, config.datacenter, __version__, address, "alive")
 
 
-def _peer_member(config: Config, peer: Peer) -> Json:
+def _peer_member(config: Config, peer: PeerServer) -> Json:
     member, status = peer.member, "alive" if peer.alive else "failed"
     return _member(config, member.name, member.datacenter, member.version, member.rpc, status)
 

@@ -8,11 +8,11 @@ import msgspec
 
 from trimtab_server.api import watch
 from trimtab_server.api.access import AGENT_READ
-from trimtab_server.api.callers import Anyone, Callers
+from trimtab_server.api.callers import Callers, Unrestricted
 from trimtab_server.control import nodes, variables
+from trimtab_server.control.encryption import decrypt
 from trimtab_server.control.plane import ControlPlane
-from trimtab_server.control.sealing import unseal
-from trimtab_server.control.sessions import Session
+from trimtab_server.control.sessions import AgentSession
 from trimtab_server.scheduler.reconcile.down_nodes import is_disk_given_up
 from trimtab_server.state import catalogue
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
@@ -52,7 +52,7 @@ class AgentRequests:
         # A thousand templates may follow one service: its answer is made once for each change.
         self._services = lru_cache(ANSWERS_KEPT)(self._encode_services)
 
-    async def serve(self, session: Session, request: Request, stream: Stream) -> None:
+    async def serve(self, session: AgentSession, request: Request, stream: Stream) -> None:
         try:
             match request:
                 case WatchInput():
@@ -67,25 +67,27 @@ class AgentRequests:
                     await self._plane.submit(nodes.reopen, session.node)
                 case MayScrape():
                     caller = self._callers.with_secret(request.secret)
-                    guarded = not isinstance(caller, Anyone)
+                    guarded = not isinstance(caller, Unrestricted)
                     await stream.write(ScrapeVerdict(caller.may(AGENT_READ), guarded))
                 case _:
                     raise Refused(f"an agent cannot ask the server for {type(request).__name__}")
         except Refused as error:
             raise StreamError(error.status, str(error)) from error
 
-    def _own(self, session: Session, alloc_id: str) -> Allocation:
+    def _own(self, session: AgentSession, alloc_id: str) -> Allocation:
         alloc = self._state.allocs.find(alloc_id)
         if alloc is None or alloc.node != session.node:
             raise NotFound(f"this node has no allocation {alloc_id}")
         return alloc
 
-    def _node(self, session: Session) -> Node:
+    def _node(self, session: AgentSession) -> Node:
         if session.node not in self._state.nodes:
             raise NotFound("node not found")
         return self._state.nodes[session.node]
 
-    async def _watch_input(self, session: Session, request: WatchInput, stream: Stream) -> None:
+    async def _watch_input(
+        self, session: AgentSession, request: WatchInput, stream: Stream
+    ) -> None:
         namespace = self._state.jobs[self._own(session, request.alloc).job].namespace
         subjects = {
             "service": [watch.service(namespace, request.name)],
@@ -101,7 +103,7 @@ class AgentRequests:
             sent = answer
 
     async def _changes(self, *subjects: watch.Subject) -> AsyncIterator[int]:
-        """The subjects' index: now, and after each change or quiet spell."""
+        """Yields the subjects' index: now, after each change, and after `QUIET_SECONDS`."""
         while True:
             yield (index := self._watches.index(subjects))
             await asyncio.sleep(SPACING_SECONDS)
@@ -126,7 +128,7 @@ class AgentRequests:
                 variable = state.variables.find((namespace, request.name))
                 if variable is None:
                     return encode(Input())
-                items = unseal(self._plane.encryption_key, variable)
+                items = decrypt(self._plane.encryption_key, variable)
                 return encode(Input(variables=(_value(variable, items),)))
             case "variables":
                 rights = variables.TaskRights(state, alloc, request.task)
@@ -159,7 +161,7 @@ class AgentRequests:
             async for piece in export.values(bytes):
                 await stream.write(piece)
 
-    async def _drain(self, session: Session, request: DrainSelf) -> None:
+    async def _drain(self, session: AgentSession, request: DrainSelf) -> None:
         meta = {"message": request.reason} if request.reason else {}
         closed_by = session.process if request.until_restart else ""
         if request.on_notice:
@@ -179,8 +181,8 @@ class AgentRequests:
         if node.last_drain is not None and node.last_drain.status == "canceled":
             raise Conflict("an operator cancelled the drain")
 
-    async def _leave(self, session: Session) -> None:
-        # A node's leaving closes its link, which still has to carry the answer.
+    async def _leave(self, session: AgentSession) -> None:
+        # Marking the node as left would close its link, which still has to carry the reply.
         self._plane.sessions.detach(session)
         try:
             await self._plane.submit(nodes.leave, session.node)

@@ -34,7 +34,7 @@ from trimtab_server.api import (
 )
 from trimtab_server.api.bodies import MAX_BODY_BYTES
 from trimtab_server.api.call import Api, Call, denied
-from trimtab_server.api.callers import Callers, Holder, RightsChanged, Stranger
+from trimtab_server.api.callers import Callers, RightsChanged, TokenHolder, Unauthenticated
 from trimtab_server.api.history import History
 from trimtab_server.api.replies import Replies
 from trimtab_server.api.routes import Route
@@ -121,7 +121,7 @@ def build_api(
 
 async def _no_route(api: Api, request: web.Request) -> web.StreamResponse:
     """Answers 404 or 405. An unauthenticated caller does not learn which routes there are."""
-    if isinstance(caller := api.callers.identify(request), Stranger):
+    if isinstance(caller := api.callers.identify(request), Unauthenticated):
         raise denied(caller.reason)
     allowed: set[str] = set()
     for resource in request.app.router.resources():
@@ -134,14 +134,14 @@ async def _no_route(api: Api, request: web.Request) -> web.StreamResponse:
 
 def _serving(api: Api, route: Route) -> Handler:
     async def answer(call: Call) -> web.StreamResponse:
-        call.enter()
+        call.authorize_url()
         _check_query(call)
         result = await route.handler(call)
         return result if isinstance(result, web.StreamResponse) else call.reply(result)
 
     async def serve(request: web.Request) -> web.StreamResponse:
         call = Call(api, request, route.need, api.callers.identify(request))
-        if request.method != "GET" or not isinstance(call.caller, Holder):
+        if request.method != "GET" or not isinstance(call.caller, TokenHolder):
             return await answer(call)
         # A read may last for hours. When its caller's rights change, a blocking query starts
         # again under the new ones, and a stream or a WebSocket ends.
@@ -157,7 +157,7 @@ def _serving(api: Api, route: Route) -> Handler:
 
 
 def _check_query(call: Call) -> None:
-    """What any route can get wrong is refused before its handler changes anything."""
+    """Checks the parameters that all routes share, before a handler changes anything."""
     if not call.request.raw_path.isascii():
         try:
             call.request.raw_path.encode()
@@ -183,6 +183,7 @@ async def _handle(api: Api, handler: Handler, request: web.Request) -> web.Strea
     except ConnectionError:
         status, text = 400, "the connection was lost"
     if request.writer.output_size and request.transport:
-        # The reply has begun. Only a broken connection can tell its reader that it is not whole.
+        # The reply has begun, so only a broken connection can tell the client that it is
+        # incomplete.
         request.transport.close()
     return web.Response(status=status, body=text.encode(errors="replace"), headers=_PLAIN_TEXT)

@@ -17,14 +17,14 @@ from trimtab_shared.metrics import FormatError, Metric, check_format, render
 
 routes = Routes()
 
-CAPACITY_PATIENCE_SECONDS = 10.0
+CAPACITY_TIMEOUT_SECONDS = 10.0
 # Prometheus gives a scrape ten seconds.
-SCRAPE_PATIENCE_SECONDS = 3.0
+SCRAPE_TIMEOUT_SECONDS = 3.0
 
 
 @routes.get("/v1/operator/capacity", OPERATOR_READ)
 async def read_capacity(call: Call) -> object:
-    capacity = await call.plane.capacity.read(CAPACITY_PATIENCE_SECONDS)
+    capacity = await call.plane.capacity.read(CAPACITY_TIMEOUT_SECONDS)
     call.index = capacity.index
     return capacity
 
@@ -48,16 +48,16 @@ async def read_metrics(call: Call) -> object:
 
 
 async def _of_capacity(call: Call) -> list[Metric]:
-    """Left out while unknown: to an autoscaler, a zero would be an answer."""
+    """Returns nothing while capacity is unknown, since an autoscaler would act on a zero."""
     with suppress(Unavailable):
-        return capacity_metrics(await call.plane.capacity.read(SCRAPE_PATIENCE_SECONDS))
+        return capacity_metrics(await call.plane.capacity.read(SCRAPE_TIMEOUT_SECONDS))
     return []
 
 
 async def _of_own_agent(call: Call) -> list[Metric]:
-    """An agent in the server's process has no port of its own."""
+    """Returns the metrics of the agent in this process, which has no port of its own."""
     if node := call.state.nodes.find(call.node_id):
         with suppress(Unavailable, StreamError, TimeoutError):
-            async with asyncio.timeout(2 * SCRAPE_PATIENCE_SECONDS):
+            async with asyncio.timeout(2 * SCRAPE_TIMEOUT_SECONDS):
                 return await call.plane.sessions.streams(node.key).ask(ReadMetrics(), list[Metric])
     return []

@@ -36,7 +36,7 @@ def decode_body(body: bytes, kind: type[T]) -> T:
 
 
 def _check_bounds(values: Any, depth: int) -> None:
-    """What is past these bounds could not be stored."""
+    """Refuses nesting and numbers that could not be stored."""
     if depth > MAX_DEPTH:
         raise _too_deep()
     for value in values:

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from trimtab_server.api.access import EVERY_NAMESPACE, Need
 from trimtab_server.api.bodies import INTEGERS, MAX_BODY_BYTES, SMALL_BODY_BYTES, decode_body
-from trimtab_server.api.callers import Caller, Callers, Stranger
+from trimtab_server.api.callers import Caller, Callers, Unauthenticated
 from trimtab_server.api.history import History
 from trimtab_server.api.replies import Replies
 from trimtab_server.api.turns import Turns
@@ -18,7 +18,7 @@ from trimtab_server.control.plane import ControlPlane
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Forbidden, Refused
 from trimtab_server.state.record import Record
-from trimtab_server.store.election import Peer
+from trimtab_server.store.election import PeerServer
 from trimtab_shared.config import Config
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.model.base import MINUTE, SECOND
@@ -49,12 +49,12 @@ class Api:
     callers: Callers
     turns: Turns
     replies: Replies
-    # A server's seat sets these two.
-    peers: Callable[[], Sequence[Peer]] = tuple  # the other servers
+    # The `ElectionRunner` sets these two.
+    peers: Callable[[], Sequence[PeerServer]] = tuple  # the other servers
     restore: Callable[[State], Awaitable[None]] | None = None
 
     def link_addresses(self) -> tuple[str, ...]:
-        """Of every live server, this one first."""
+        """Returns the rpc address of every live server, this one first."""
         others = (peer.member.rpc for peer in self.peers() if peer.alive)
         return self.config.advertised("rpc"), *others
 
@@ -83,7 +83,7 @@ class Call:
 
     @property
     def node_id(self) -> str:
-        """Of the host that the caller asked, which may have passed the call on. It may be empty."""
+        """The node of the host that the caller contacted, before any forwarding. May be empty."""
         return self.request.headers.get(NODE_HEADER, self.api.node_id())
 
     def text(self, name: str, default: str = "") -> str:
@@ -127,31 +127,31 @@ class Call:
         if len(body) <= SMALL_BODY_BYTES:
             return decode_body(body, kind)
         decoded = await self.plane.world.compute(lambda: decode_body(body, kind))
-        self.enter_again()
+        self.authorize_again()
         return decoded
 
     async def read(self) -> bytes:
         body = await self.request.read()
-        self.enter_again()
+        self.authorize_again()
         return body
 
-    def enter_again(self) -> None:
-        """A caller may take its time over a body, and have lost its rights by the end."""
+    def authorize_again(self) -> None:
+        """Checks the caller's rights again, as they may have changed while its body was read."""
         self.caller = self.api.callers.identify(self.request)
         self._seen.clear()
-        self.enter()
+        self.authorize_url()
 
-    def enter(self) -> None:
+    def authorize_url(self) -> None:
         """Refuse the call unless the need is met, as far as the URL alone can tell."""
-        self.admit(EVERY_NAMESPACE if self.need.deferred else self.namespace)
+        self.authorize(EVERY_NAMESPACE if self.need.deferred else self.namespace)
 
     def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
         return self.caller.may(need, namespace, path)
 
-    def admit(self, namespace: str, path: str | None = None) -> None:
+    def authorize(self, namespace: str, path: str | None = None) -> None:
         """Refuse the call unless the route's need is met in this namespace."""
         if not self.may(self.need, namespace, path):
-            if isinstance(self.caller, Stranger):
+            if isinstance(self.caller, Unauthenticated):
                 raise denied(self.caller.reason)
             raise denied(f"this needs {self.need}")
 

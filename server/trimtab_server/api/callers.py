@@ -1,4 +1,4 @@
-"""Who is asking, and for how long that stays true."""
+"""Identifies the caller of a request, and notices when its rights change."""
 
 import asyncio
 from collections.abc import AsyncIterator, Hashable
@@ -19,7 +19,7 @@ from trimtab_shared.tokens import secret_of
 ANONYMOUS = "anonymous"  # the policy of requests with no token
 
 
-class Anyone:
+class Unrestricted:
     """The caller when ACLs are off."""
 
     is_management = False
@@ -30,7 +30,7 @@ class Anyone:
 
 
 @dataclass(frozen=True)
-class Stranger:
+class Unauthenticated:
     """Has no valid token, and no policy."""
 
     reason: str = ""
@@ -42,7 +42,7 @@ class Stranger:
 
 
 @dataclass(frozen=True)
-class Holder:
+class TokenHolder:
     """Has a valid token, or else the anonymous policy."""
 
     token: AclToken | None
@@ -80,7 +80,7 @@ class Holder:
                 return permissions.allows_some(scope, wanted, name)
 
 
-Caller = Anyone | Stranger | Holder
+Caller = Unrestricted | Unauthenticated | TokenHolder
 
 
 class RightsChanged(Exception):
@@ -91,31 +91,31 @@ class Callers:
     def __init__(self, plane: ControlPlane, acl_enabled: bool) -> None:
         self._plane = plane
         self._acl_enabled = acl_enabled
-        self._waiting: dict[asyncio.Timeout, tuple[web.BaseRequest, Holder]] = {}
+        self._waiting: dict[asyncio.Timeout, tuple[web.BaseRequest, TokenHolder]] = {}
 
     def identify(self, request: web.BaseRequest) -> Caller:
         return self.with_secret(secret_of(request))
 
     def with_secret(self, secret: str) -> Caller:
         if not self._acl_enabled:
-            return Anyone()
+            return Unrestricted()
         state, token = self._plane.state, None
         if secret:
             if (token := state.tokens.find(hash_secret(secret))) is None:
-                return Stranger("ACL token not found")
+                return Unauthenticated("ACL token not found")
             if token.has_expired(self._plane.world.now()):
-                return Stranger("ACL token expired")
+                return Unauthenticated("ACL token expired")
         found = map(state.policies.find, token.policies if token else [ANONYMOUS])
         policies = tuple(policy for policy in found if policy is not None)
         if token is None and not policies:
-            return Stranger()
-        return Holder(token, policies, permissions_of(policies))
+            return Unauthenticated()
+        return TokenHolder(token, policies, permissions_of(policies))
 
     @asynccontextmanager
     async def while_unchanged(
-        self, request: web.BaseRequest, holder: Holder
+        self, request: web.BaseRequest, holder: TokenHolder
     ) -> AsyncIterator[None]:
-        """Interrupts the block with `RightsChanged` when they do, or when the token expires."""
+        """Raises `RightsChanged` in the block when the rights change or the token expires."""
         expires = holder.token.expires if holder.token else 0
         seconds = (expires - self._plane.world.now()) / SECOND if expires else None
         try:
@@ -130,8 +130,8 @@ class Callers:
                 raise RightsChanged from None
             raise
 
-    def on_commit(self, plan: ChangeSet) -> None:
-        if self._waiting and any(isinstance(new or old, _ACL) for old, new in plan.changes):
+    def on_commit(self, change_set: ChangeSet) -> None:
+        if self._waiting and any(isinstance(new or old, _ACL) for old, new in change_set.changes):
             for limit, (request, holder) in self._waiting.items():
                 if not (limit.expired() or _same_rights(holder, self.identify(request))):
                     limit.reschedule(0)
@@ -140,9 +140,9 @@ class Callers:
 _ACL = (AclToken, AclPolicy)
 
 
-def _same_rights(before: Holder, now: Caller) -> bool:
+def _same_rights(before: TokenHolder, now: Caller) -> bool:
     return (
-        isinstance(now, Holder)
+        isinstance(now, TokenHolder)
         and now.is_management == before.is_management
         and now.permissions.rules == before.permissions.rules
     )

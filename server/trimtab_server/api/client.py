@@ -1,4 +1,4 @@
-"""What only a node's agent can say or do. Each request is passed on over its link."""
+"""Routes that only a node's agent can answer. Each request is passed on over its link."""
 
 from collections.abc import Collection
 

@@ -33,7 +33,7 @@ class _Size(msgspec.Struct, frozen=True):
     width: _Cells = 0
 
 
-class _Typed(msgspec.Struct, frozen=True):
+class _ClientMessage(msgspec.Struct, frozen=True):
     """With neither field it is a keep-alive."""
 
     stdin: _Stdin | None = None
@@ -54,9 +54,9 @@ async def run_command(call: Call) -> object:
     if not socket.can_prepare(call.request):
         raise Refused("exec needs a WebSocket")
     with call.plane.sessions.streams(alloc.node).open(request) as stream:
-        await stream.read(ExecOutput)  # a refusal comes now, in time to be the status
+        await stream.read(ExecOutput)  # read first, so that a refusal can set the HTTP status
         await socket.prepare(call.request)
-        problem = await _converse(socket, stream)
+        problem = await _relay(socket, stream)
     await socket.close(
         code=WSCloseCode.INTERNAL_ERROR if problem else WSCloseCode.OK,
         message=problem.encode()[:_CLOSE_REASON_BYTES].decode(errors="ignore").encode(),
@@ -64,7 +64,7 @@ async def run_command(call: Call) -> object:
     return socket
 
 
-async def _converse(socket: web.WebSocketResponse, stream: Stream) -> str:
+async def _relay(socket: web.WebSocketResponse, stream: Stream) -> str:
     """Until either side ends. Returns what went wrong, if anything."""
     sides = [asyncio.create_task(side(socket, stream)) for side in (_pass_input, _pass_output)]
     try:
@@ -86,10 +86,10 @@ async def _pass_input(socket: web.WebSocketResponse, stream: Stream) -> None:
         if message.type is WSMsgType.ERROR:
             return
         try:
-            typed = msgspec.json.decode(message.data, type=_Typed)
+            received = msgspec.json.decode(message.data, type=_ClientMessage)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise Refused(f"not an exec message: {error}") from None
-        stdin, size = typed.stdin or _Stdin(), typed.tty_size
+        stdin, size = received.stdin or _Stdin(), received.tty_size
         cells = (size.height, size.width) if size else None
         given = ExecInput(stdin.data or b"", stdin.close, cells)
         if given != ExecInput():

@@ -95,7 +95,8 @@ async def _relay(
     plain = {} if framed else {"Content-Type": "text/plain; charset=utf-8"}
     response = web.StreamResponse(headers=call.headers() | plain)
     with call.plane.sessions.streams(alloc.node).open(request) as stream:
-        chunk = await stream.read(FileChunk)  # a refusal comes now, in time to be the status
+        # Read first, so that a refusal can set the HTTP status.
+        chunk = await stream.read(FileChunk)
         await response.prepare(call.request)
         while chunk is not None:
             await response.write(_frame(chunk) if framed else chunk.data)

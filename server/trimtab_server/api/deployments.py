@@ -93,7 +93,7 @@ async def set_health(call: Call) -> object:
     return _receipt_json(receipt)
 
 
-def _receipt_json(receipt: deployments.Receipt) -> Json:
+def _receipt_json(receipt: deployments.DeploymentReceipt) -> Json:
     return {
         "EvalID": receipt.eval_id,
         "EvalCreateIndex": receipt.index,

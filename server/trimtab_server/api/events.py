@@ -18,11 +18,12 @@ KEEP_ALIVE_SECONDS = 10.0
 WRITE_SECONDS = 30.0  # a subscriber that takes nothing for so long is dropped
 UNSENT_BYTES = 64 * 1024
 ANY = "*"
-# Nomad resumes after a gap without a word, and its clients expect no refusal. This tells of one.
+# Nomad resumes after a gap without notice, and its clients expect no error. This header lets a
+# client detect a gap.
 OLDEST_HEADER = "X-Trimtab-Oldest-Index"
 READ_JOB = in_namespace("read-job")
-# Nomad has these too. Subscribing to one is no mistake, but it stays silent.
-_SILENT_TOPICS = (
+# Nomad also has these topics. A client may subscribe to them, and gets no events.
+_TOPICS_WITHOUT_EVENTS = (
     *("ACLToken", "ACLPolicy", "ACLRole", "ACLAuthMethod", "ACLBindingRule"),
     *("NodePool", "HostVolume", "CSIVolume", "CSIPlugin", "Operator"),
 )
@@ -39,7 +40,7 @@ class Subscription:
         known = (*TOPICS.values(), "Service")
         for asked in call.request.query.getall("topic", [ANY]):
             topic, _, key = asked.partition(":")
-            if topic not in (ANY, *known, *_SILENT_TOPICS):
+            if topic not in (ANY, *known, *_TOPICS_WITHOUT_EVENTS):
                 raise Refused(f'there is no topic "{topic}"; there are: {", ".join(known)}')
             for each in known if topic == ANY else (topic,):
                 self._keys.setdefault(each, set()).add(key or ANY)
@@ -64,7 +65,7 @@ class Feed:
     """Writes one subscriber's lines. It holds its place in the history, and no queue.
 
     It writes straight to the transport when its turn comes: waking a task for each subscriber and
-    commit would cost more than all the rest. The task only minds the time and a full buffer.
+    commit would cost more than all the rest. The task handles keep-alives and a full buffer.
     """
 
     def __init__(self, call: Call) -> None:
@@ -104,7 +105,7 @@ class Feed:
             self._idle.cancel()
 
     def set(self) -> None:
-        """Its turn has come."""
+        """Called by `Turns`: writes as many pending events as this turn allows."""
         if self._idle.done():
             return
         history = self._history
@@ -119,7 +120,7 @@ class Feed:
         return self._written_at + KEEP_ALIVE_SECONDS
 
     def _catch_up(self) -> bool:
-        """As far as this turn allows. False if the subscriber has to read first."""
+        """Writes events until the turn ends. Returns False if the write buffer is full."""
         unsent = b""
         while self._sent < self._history.latest:
             if self._line is None:
@@ -133,7 +134,7 @@ class Feed:
         return not self._request.protocol.writing_paused
 
     def _next_line(self) -> Iterator[bytes]:
-        """In parts. A commit of any size is one line, as a subscriber resumes after whole ones."""
+        """Yields the next commit's line in parts. Subscribers resume only after whole commits."""
         commit, subscription = self._history.after(self._sent), self._subscription
         assert commit is not None
         opening = separator = b'{"Index":%d,"Events":[' % commit.number
@@ -166,7 +167,7 @@ async def stream(call: Call) -> object:
     try:
         await feed.run()
     except (Gap, TimeoutError):
-        # A broken connection, never a silent gap, tells it that it has missed events.
+        # Break the connection, so that the subscriber knows that it has missed events.
         if transport := call.request.transport:
             transport.abort()
     return response

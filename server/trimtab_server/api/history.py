@@ -94,12 +94,14 @@ class History:
                 del self._parts[next(iter(self._parts))]
         return part
 
-    def on_commit(self, plan: ChangeSet) -> None:
-        deleted = {old.key: old for old, new in plan.changes if new is None and old is not None}
-        services = list(catalogue_changes(self._state, plan.changes))
-        self._commits.append(Commit(self._state.index, plan.changes, services, list(deleted)))
+    def on_commit(self, change_set: ChangeSet) -> None:
+        deleted = {
+            old.key: old for old, new in change_set.changes if new is None and old is not None
+        }
+        services = list(catalogue_changes(self._state, change_set.changes))
+        self._commits.append(Commit(self._state.index, change_set.changes, services, list(deleted)))
         self._deleted.update(deleted)
-        self._changes += len(plan.changes)
+        self._changes += len(change_set.changes)
         while (
             len(self._commits) > COMMITS_KEPT
             or self._changes - len(self._commits[0].changes) > CHANGES_KEPT

@@ -42,7 +42,7 @@ class StableBody(AboutJob, frozen=True, kw_only=True):
     stable: bool = False
 
 
-def receipt_json(receipt: jobs.Receipt) -> Json:
+def receipt_json(receipt: jobs.JobReceipt) -> Json:
     return {
         "EvalID": receipt.eval_id,
         "EvalCreateIndex": receipt.index if receipt.eval_id else 0,
@@ -52,7 +52,7 @@ def receipt_json(receipt: jobs.Receipt) -> Json:
     }
 
 
-def admit_volumes(call: Call, spec: Job) -> None:
+def authorize_volumes(call: Call, spec: Job) -> None:
     for volume in (volume for group in spec.groups for volume in group.volumes.values()):
         if not call.may(on_host_volume(read_only=volume.read_only), path=volume.source):
             raise denied(f'the token may not mount the host volume "{volume.source}"')
@@ -71,7 +71,7 @@ async def stop(call: Call) -> object:
             skip_shutdown_delay=call.flag("no_shutdown_delay"),
         )
     except NotFound:  # scripts that clean up rely on being able to stop a job twice
-        receipt = jobs.Receipt(job=0, eval_id="", index=0, job_modify_index=0)
+        receipt = jobs.JobReceipt(job=0, eval_id="", index=0, job_modify_index=0)
     return receipt_json(receipt)
 
 
@@ -89,7 +89,7 @@ async def revert(call: Call) -> object:
     body = await call.body(RevertBody)
     for version in call.state.history(jobs.find_job(call.state, *body.name(call))):
         if version.number == body.job_version:
-            admit_volumes(call, version.spec)
+            authorize_volumes(call, version.spec)
     receipt = await call.plane.submit(
         jobs.revert,
         *body.name(call),

@@ -7,7 +7,7 @@ import msgspec
 from trimtab_server.api.access import EVERY_NAMESPACE, in_its_namespace, in_namespace
 from trimtab_server.api.bodies import SMALL_BODY_BYTES
 from trimtab_server.api.call import Call
-from trimtab_server.api.job_commands import admit_volumes, receipt_json
+from trimtab_server.api.job_commands import authorize_volumes, receipt_json
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json, timestamp
 from trimtab_server.api.views.plan import annotated_diff, outcome_json
@@ -38,7 +38,7 @@ class ParseBody(Spec, frozen=True, kw_only=True):
     canonicalize: bool = False
 
 
-class Source(Spec, frozen=True, kw_only=True):
+class SubmissionBody(Spec, frozen=True, kw_only=True):
     source: str = ""
     format: str = ""
     variable_flags: dict[str, str] = {}
@@ -48,7 +48,7 @@ class Source(Spec, frozen=True, kw_only=True):
 class JobBody(Spec, frozen=True, kw_only=True):
     job: dict[str, Any] | None = None
     namespace: str = ""
-    submission: Source | None = None
+    submission: SubmissionBody | None = None
     enforce_index: bool = False
     job_modify_index: int = 0
     preserve_counts: bool = False
@@ -94,7 +94,7 @@ async def validate(call: Call) -> object:
 async def plan(call: Call) -> object:
     body = await call.body(JobBody)
     checked = await _checked(call, body)
-    admit_volumes(call, checked.job)
+    authorize_volumes(call, checked.job)
     answer = await call.plane.trials.run(_plan, checked.job, body.diff, call.caller.is_management)
     return answer | {"Warnings": "\n".join(checked.warnings)}
 
@@ -123,7 +123,7 @@ async def register(call: Call) -> object:
     if body.preserve_resources:
         raise Refused("trimtab has no PreserveResources: a job gets the resources that it asks for")
     checked = await _checked(call, body)
-    admit_volumes(call, checked.job)
+    authorize_volumes(call, checked.job)
     submission, warnings = _submission(body.submission), checked.warnings
     if submission and len(msgspec.msgpack.encode(submission)) > MAX_SOURCE_BYTES:
         limit = f"{MAX_SOURCE_BYTES >> 20} MiB"
@@ -140,33 +140,33 @@ async def register(call: Call) -> object:
 
 
 def _with_defaults(document: Json) -> Job:
-    """Parsing does not judge: a job that breaks a rule is still given back, if it has a form."""
+    """Applies defaults without validating: only a job of the wrong structure is refused."""
     report = JobReport([], [])
     cleaned = clean(document, JOB, report)
     if report.problems:
-        return load_job(document).job  # which words them, and raises
+        return load_job(document).job  # raises JobError with the problems
     apply_defaults(cleaned, report)
     return msgspec.convert(cleaned, Job)
 
 
-def _submission(given: Source | None) -> Submission | None:
+def _submission(given: SubmissionBody | None) -> Submission | None:
     return Submission(**msgspec.structs.asdict(given)) if given and given.source else None
 
 
 async def _checked(call: Call, body: JobBody) -> Checked:
-    document = _addressed(call, body)
+    document = _with_namespace_and_region(call, body)
     if len(await call.request.read()) <= SMALL_BODY_BYTES:
         checked = load_job(document)
     else:
         checked = await call.plane.world.compute(lambda: load_job(document))
-    call.admit(checked.job.namespace)
+    call.authorize(checked.job.namespace)
     if call.path.get("id", checked.job.id) != checked.job.id:
         raise Refused(f'the URL names the job "{call.path["id"]}", and the body "{checked.job.id}"')
     return checked
 
 
-def _addressed(call: Call, body: JobBody) -> Json:
-    """The job, with its namespace and region settled. As in Nomad, the request's namespace wins."""
+def _with_namespace_and_region(call: Call, body: JobBody) -> Json:
+    """The job, with its namespace and region set. As in Nomad, the request's namespace wins."""
     if body.job is None:
         raise Refused('the request has no job: send it as {"Job": {...}}')
     spelt = {key.lower(): key for key in body.job}

@@ -10,7 +10,7 @@ from aiohttp import WSMessage, WSMsgType, web
 
 from trimtab_server.api.agent_requests import AgentRequests
 from trimtab_server.api.call import Api
-from trimtab_server.control.sessions import Session
+from trimtab_server.control.sessions import AgentSession
 from trimtab_server.state.errors import Forbidden, Refused
 from trimtab_shared.config import Config
 from trimtab_shared.link import messages
@@ -20,21 +20,21 @@ from trimtab_shared.tls import names_in, role_name
 
 log = logging.getLogger(__name__)
 
-# How much may wait for an agent that does not read, beside its largest single message. Past that
-# its link is cut, which loses nothing: the next connection starts over.
+# How many bytes may wait for an agent that does not read, besides its largest single message. Past
+# that its link is closed, which loses nothing: the next connection sends everything again.
 BACKLOG_BYTES = 8 << 20
 
-# A refused agent tries again every second or two. The log hears of it once in this time.
+# A refused agent retries every second or two. The same refusal is logged once in this time.
 REFUSAL_LOG_SECONDS = 60.0
 
 
 def build_link(api: Api) -> web.Application:
-    """It shares the HTTP API's watches, and its config, which a reload replaces."""
-    listener = _Listener(api)
+    """Builds the rpc application. It shares the HTTP API's watches and its current config."""
+    endpoint = _LinkEndpoint(api)
     app = web.Application()
-    app.router.add_get(messages.PATH, listener.accept)
+    app.router.add_get(messages.PATH, endpoint.accept)
     app.router.add_route("*", "/{rest:.*}", _wrong_port)
-    app.on_shutdown.append(listener.hang_up)
+    app.on_shutdown.append(endpoint.close_all)
     return app
 
 
@@ -106,7 +106,7 @@ class _Connection:
             self._transport.close()
 
 
-class _Listener:
+class _LinkEndpoint:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._sessions = api.plane.sessions
@@ -126,21 +126,21 @@ class _Listener:
         self._connections.add(connection)
         try:
             await socket.prepare(request)
-            await self._converse(socket, connection)
+            await self._serve(socket, connection)
         except ConnectionError:
             pass
         finally:
             self._connections.remove(connection)
         return socket
 
-    async def hang_up(self, app: web.Application) -> None:
+    async def close_all(self, app: web.Application) -> None:
         for connection in self._connections:
             connection.close()
 
-    async def _converse(self, socket: web.WebSocketResponse, connection: _Connection) -> None:
+    async def _serve(self, socket: web.WebSocketResponse, connection: _Connection) -> None:
         session = None
         try:
-            session = await self._greet(socket, connection)
+            session = await self._handshake(socket, connection)
             while session is not None and (message := _decode(await socket.receive())):
                 self._sessions.receive(session, message)
         except Refused as error:
@@ -158,10 +158,10 @@ class _Listener:
             self._logged.add(message)
             asyncio.get_running_loop().call_later(REFUSAL_LOG_SECONDS, self._logged.remove, message)
 
-    async def _greet(
+    async def _handshake(
         self, socket: web.WebSocketResponse, connection: _Connection
-    ) -> Session | None:
-        """None if the other side hangs up first."""
+    ) -> AgentSession | None:
+        """Reads the agent's Hello and opens its session. None if the agent disconnects first."""
         config = self._api.config
         try:
             async with asyncio.timeout(config.limits.rpc_handshake_timeout / SECOND or None):
@@ -180,7 +180,7 @@ class _Listener:
 
 
 def _check_membership(config: Config, hello: Hello, certified: set[str]) -> None:
-    """That it belongs to the cluster. Which node it is, the node's own secret proves."""
+    """Checks that the agent belongs to the cluster. Its node's secret is checked later."""
     # The authority also signs certificates for people, which must not open a link.
     roles = (role_name("client", config.region), role_name("server", config.region))
     if config.tls.rpc and config.tls.verify_server_hostname and certified.isdisjoint(roles):

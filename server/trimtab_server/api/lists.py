@@ -123,7 +123,7 @@ class _Array:
 
 async def _send(call: Call, make: Callable[[], AsyncIterator[Chunk]]) -> web.StreamResponse:
     url = call.request.rel_url
-    # These two say when to answer, and not what.
+    # `index` and `wait` decide when to answer, and do not change the reply.
     options = tuple(pair for pair in url.query.items() if pair[0] not in ("index", "wait"))
     headers = call.headers()
     key = url.raw_path, options, call.caller.rights

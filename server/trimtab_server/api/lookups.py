@@ -53,5 +53,5 @@ def _find(call: Call, table: Table[Owned], kind: str) -> Owned:
     record = table.find(call.path["id"])
     if record is None:
         raise NotFound(f"{kind} not found")
-    call.admit(call.state.jobs[record.job].namespace)
+    call.authorize(call.state.jobs[record.job].namespace)
     return record

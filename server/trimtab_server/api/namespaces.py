@@ -19,7 +19,7 @@ class NamespaceBody(Spec, frozen=True, kw_only=True):
     name: str = ""
     description: str = ""
     meta: dict[str, str] = {}
-    # These restrict what a namespace may run. To drop one in silence would lift the restriction.
+    # These restrict what a namespace may run. Ignoring one would lift the restriction.
     quota: str = ""
     capabilities: Opaque = {}
     node_pool_configuration: Opaque = {}
@@ -42,7 +42,7 @@ async def list_namespaces(call: Call) -> object:
 
 @routes.get("/v1/namespace/{name}", _ANY_CAPABILITY)
 async def read_namespace(call: Call) -> object:
-    call.admit(call.path["name"])
+    call.authorize(call.path["name"])
     await call.watch(watch.one(Namespace, call.path["name"]))
     return _namespace_json(namespaces.find_namespace(call.state, call.path["name"]))
 

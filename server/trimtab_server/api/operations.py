@@ -79,7 +79,7 @@ async def collect_garbage(call: Call) -> object:
 
 @routes.put("/v1/system/reconcile/summaries", MANAGEMENT)
 async def reconcile_summaries(call: Call) -> object:
-    """Summaries are counted from the allocations, so they never need mending."""
+    """Does nothing: summaries are counted from the allocations, so they are always right."""
     return None
 
 

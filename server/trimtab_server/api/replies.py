@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trimtab_server.api.turns import Signal, Turns
+from trimtab_server.api.turns import Broadcast, Turns
 from trimtab_server.state.transaction import ChangeSet
 
 BYTES_KEPT = 16 << 20  # for readers that are yet to come
@@ -19,16 +19,16 @@ class Chunk(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Place:
+class _Position:
     """A linked list, so that a chunk is freed when its last reader has passed it."""
 
-    ahead: "tuple[Chunk, _Place] | None" = None
+    ahead: "tuple[Chunk, _Position] | None" = None
 
 
 class _Reply:
-    """It is made at the pace of its fastest reader."""
+    """A shared reply. Its chunks are made as fast as its fastest reader takes them."""
 
-    def __init__(self, chunks: AsyncIterator[Chunk], made: Signal) -> None:
+    def __init__(self, chunks: AsyncIterator[Chunk], made: Broadcast) -> None:
         self.readers = 0
         self.abandoned = False
         self._chunks = chunks
@@ -36,15 +36,15 @@ class _Reply:
         self._making: asyncio.Task[None] | None = None
         self._error: Exception | None = None
 
-    async def after(self, place: _Place) -> tuple[Chunk, _Place]:
-        while place.ahead is None:
+    async def after(self, position: _Position) -> tuple[Chunk, _Position]:
+        while position.ahead is None:
             if self._error is not None:
                 raise self._error
             if self._making is None:
                 # In a task of its own, as any one reader may hang up.
-                self._making = asyncio.create_task(self._make(place))
+                self._making = asyncio.create_task(self._make(position))
             await self._made.wait()
-        return place.ahead
+        return position.ahead
 
     def leave(self) -> None:
         self.readers -= 1
@@ -52,9 +52,9 @@ class _Reply:
             self._making.cancel()
             self.abandoned = True
 
-    async def _make(self, place: _Place) -> None:
+    async def _make(self, position: _Position) -> None:
         try:
-            place.ahead = await anext(self._chunks), _Place()
+            position.ahead = await anext(self._chunks), _Position()
         except Exception as error:
             self._error = error
         self._making = None
@@ -64,17 +64,17 @@ class _Reply:
 class Replies:
     def __init__(self, turns: Turns) -> None:
         self._turns = turns
-        self._kept: dict[Hashable, tuple[_Reply, _Place]] = {}  # those begun at this index
+        self._kept: dict[Hashable, tuple[_Reply, _Position]] = {}  # those begun at this index
         self._bytes = 0
 
     def read(self, key: Hashable, make: Callable[[], AsyncIterator[Chunk]]) -> "Reader":
         """`key` holds all that the reply depends on, beside the state."""
         if key not in self._kept or self._kept[key][0].abandoned:
             self._count(BYTES_BESIDE_A_REPLY)
-            self._kept[key] = _Reply(self._counted(make()), Signal(self._turns)), _Place()
+            self._kept[key] = _Reply(self._counted(make()), Broadcast(self._turns)), _Position()
         return Reader(*self._kept[key])
 
-    def on_commit(self, plan: ChangeSet) -> None:
+    def on_commit(self, change_set: ChangeSet) -> None:
         self._forget()
 
     async def _counted(self, chunks: AsyncIterator[Chunk]) -> AsyncIterator[Chunk]:
@@ -93,14 +93,14 @@ class Replies:
 
 
 class Reader:
-    """One request's place in a reply. It must be closed."""
+    """One request's position in a reply. It must be closed."""
 
-    def __init__(self, reply: _Reply, place: _Place) -> None:
-        self._reply, self._place = reply, place
+    def __init__(self, reply: _Reply, position: _Position) -> None:
+        self._reply, self._position = reply, position
         reply.readers += 1
 
     async def next(self) -> Chunk:
-        chunk, self._place = await self._reply.after(self._place)
+        chunk, self._position = await self._reply.after(self._position)
         return chunk
 
     def close(self) -> None:

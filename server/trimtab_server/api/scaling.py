@@ -115,7 +115,7 @@ async def read_policy(call: Call) -> object:
     await call.watch(watch.every(JobVersion), watch.every(JobRecord))
     async for policy in policies(call):
         if policy.id == call.path["id"]:
-            call.admit(policy.job.namespace)
+            call.authorize(policy.job.namespace)
             return _policy_json(policy) | {"Policy": policy.block.policy}
     raise NotFound("policy not found")
 

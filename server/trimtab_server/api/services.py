@@ -46,8 +46,8 @@ async def list_services(call: Call) -> object:
 @routes.get("/v1/service/{name}", in_namespace("read-job"))
 async def read_service(call: Call) -> object:
     name, choice = call.path["name"], _choice(call)
-    everywhere = call.namespace == EVERY_NAMESPACE
-    await call.watch(watch.CATALOGUE if everywhere else watch.service(call.namespace, name))
+    all_namespaces = call.namespace == EVERY_NAMESPACE
+    await call.watch(watch.CATALOGUE if all_namespaces else watch.service(call.namespace, name))
     namespaces = [each.name for each in call.state.namespaces.values() if call.sees(each.name)]
     source = partial(_instances, call, namespaces, name)
     if choice is None:

@@ -31,7 +31,7 @@ async def restore(call: Call) -> object:
     if call.api.restore is None:
         raise Refused("this server has no store to restore into")
     packed, inputs = await _upload(call.request), plane.inputs()
-    call.enter_again()
+    call.authorize_again()
     try:
         state = await plane.world.compute(
             lambda: snapshots.prepare(packed, plane.encryption_key, inputs)

@@ -1,4 +1,7 @@
-"""How readers share the event loop, so that neither a long read nor many at once can hold it."""
+"""Time slices for readers, so that neither a long read nor many at once block the event loop.
+
+A turn is the time that all readers together get in one pass of the event loop.
+"""
 
 import asyncio
 import heapq
@@ -17,7 +20,7 @@ SELECTED_AT_ONCE = 512
 
 
 class Waiter(Protocol):
-    """An `asyncio.Event`, or what does its own short work when it is set."""
+    """An `asyncio.Event`, or an object that does a little work when `set` is called."""
 
     def set(self) -> None: ...
 
@@ -63,8 +66,8 @@ class Turns:
             self._schedule_next()
 
 
-class Signal:
-    """What many readers wait for. They are woken in turns."""
+class Broadcast:
+    """A notification that many readers wait for. They are woken a few in each turn."""
 
     def __init__(self, turns: Turns) -> None:
         self._turns = turns
@@ -79,7 +82,7 @@ class Signal:
             self._waiters.discard(waiter)
 
     def send(self) -> None:
-        if len(self._waiters) == 1:  # a small read must not queue behind a crowd
+        if len(self._waiters) == 1:  # a lone reader need not queue behind other requests
             next(iter(self._waiters)).set()
         else:
             self._turns.wake(self._waiters)

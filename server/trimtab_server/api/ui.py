@@ -54,7 +54,7 @@ class _File(NamedTuple):
 
 @routes.get("/", OPEN)
 @routes.get("/ui", OPEN)
-async def front_door(call: Call) -> object:
+async def redirect_to_page(call: Call) -> object:
     _check_enabled(call)
     return web.Response(status=307, headers={"Location": "/ui/"})
 
@@ -72,10 +72,10 @@ async def static_file(call: Call) -> object:
 
 @routes.get("/v1/ui/overview", ANY_TOKEN)
 async def overview(call: Call) -> object:
-    """The cluster in one small reply. Work that the caller may not read shows only as used room."""
+    """The cluster in one small reply. Jobs that the caller may not read show only as usage."""
     if not (call.may(NODE_READ) or call.may(READ_JOB)):
         raise Forbidden("Permission denied")
-    # The page listens from the present index, so it hears what changes between turns.
+    # The page subscribes to events from the current index, so it sees changes made meanwhile.
     return await shared(call, partial(_overview, call))
 
 

@@ -8,7 +8,7 @@ from trimtab_server.api.call import Call
 from trimtab_server.api.lists import listing
 from trimtab_server.api.routes import Routes
 from trimtab_server.control import variables
-from trimtab_server.control.sealing import try_unseal, unseal
+from trimtab_server.control.encryption import decrypt, try_decrypt
 from trimtab_server.state.errors import Refused
 from trimtab_server.state.records.cluster import Variable
 from trimtab_shared.model.base import Opaque, Spec
@@ -40,13 +40,13 @@ async def list_variables(call: Call) -> object:
 
 @routes.get("/v1/var/{path:.+}", _READ)
 async def read_variable(call: Call) -> object:
-    namespace, path = _place(call, call.namespace)
+    namespace, path = _authorized_name(call, call.namespace)
     await call.watch(watch.one(Variable, (namespace, path)))
     variable = call.state.variables.find((namespace, path))
     if variable is None:  # with its index, so that a client can wait for it to be written
         headers = call.headers() | {"Content-Type": "text/plain; charset=utf-8"}
         return web.Response(status=404, body=b"variable not found", headers=headers)
-    return _stub_json(variable) | {"Items": unseal(call.plane.encryption_key, variable)}
+    return _stub_json(variable) | {"Items": decrypt(call.plane.encryption_key, variable)}
 
 
 @routes.put("/v1/var/{path:.+}", on_variables("write"))
@@ -54,32 +54,32 @@ async def put_variable(call: Call) -> object:
     body = await call.body(VariableBody)
     if body.lock or any(name in call.request.query for name in _LOCK_OPERATIONS):
         raise Refused("trimtab has no variable locks; use check-and-set (cas)")
-    namespace, path = _place(call, call.text("namespace") or body.namespace or "default")
+    namespace, path = _authorized_name(call, call.text("namespace") or body.namespace or "default")
     key, expected = call.plane.encryption_key, call.integer("cas")
     try:
         variable = await call.plane.submit(
             variables.put, key, namespace, path, body.items, expected_index=expected
         )
-    except variables.Stale as stale:
-        return _conflict(call, namespace, path, stale.current)
+    except variables.CheckAndSetConflict as conflict:
+        return _conflict(call, namespace, path, conflict.current)
     return _stub_json(variable) | {"Items": body.items}
 
 
 @routes.delete("/v1/var/{path:.+}", on_variables("destroy"))
 async def delete_variable(call: Call) -> object:
-    namespace, path = _place(call, call.namespace)
+    namespace, path = _authorized_name(call, call.namespace)
     expected = call.integer("cas")
     try:
         await call.plane.submit(variables.delete, namespace, path, expected_index=expected)
-    except variables.Stale as stale:
-        return _conflict(call, namespace, path, stale.current)
+    except variables.CheckAndSetConflict as conflict:
+        return _conflict(call, namespace, path, conflict.current)
     return web.Response(status=204, headers=call.headers())
 
 
-def _place(call: Call, namespace: str) -> tuple[str, str]:
+def _authorized_name(call: Call, namespace: str) -> tuple[str, str]:
     if namespace == EVERY_NAMESPACE:
         raise Refused('a variable is in one namespace, so "*" cannot name it')
-    call.admit(namespace, call.path["path"])
+    call.authorize(namespace, call.path["path"])
     return namespace, call.path["path"]
 
 
@@ -89,7 +89,7 @@ def _conflict(call: Call, namespace: str, path: str, current: Variable | None) -
         key=0, namespace=namespace, path=path, encrypted=b"", create_time=0, modify_time=0
     )
     shown = call.may(_READ, namespace, path)
-    items = try_unseal(call.plane.encryption_key, current) if current and shown else None
+    items = try_decrypt(call.plane.encryption_key, current) if current and shown else None
     return call.reply(_stub_json(current or absent) | {"Items": items}, status=409)
 
 

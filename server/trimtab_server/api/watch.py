@@ -79,11 +79,11 @@ class Watches:
                 if not self._waiters[subject]:
                     del self._waiters[subject]
 
-    def on_commit(self, plan: ChangeSet) -> None:
+    def on_commit(self, change_set: ChangeSet) -> None:
         if not self._indexes:
             return
         index = self._state.index
-        for subject in self._touched(plan):
+        for subject in self._touched(change_set):
             if subject in self._indexes:
                 self._indexes[subject] = index
             if subject in self._waiters:
@@ -95,12 +95,12 @@ class Watches:
             for waiter in waiters:
                 waiter.set()
 
-    def _touched(self, plan: ChangeSet) -> Iterator[Subject]:
+    def _touched(self, change_set: ChangeSet) -> Iterator[Subject]:
         """A commit may change very many allocations, so what they share is yielded once."""
         owners: set[tuple[type[Record], int]] = set()
         nodes: set[int] = set()
         deleted: dict[int, JobRecord] = {}
-        for old, new in plan.changes:
+        for old, new in change_set.changes:
             record = new or old
             assert record is not None
             yield type(record), record.identity
@@ -118,7 +118,7 @@ class Watches:
                 yield of_job(kind, job.namespace, job.id)
         services = {
             service(registration.job.namespace, registration.service.name)
-            for registration, _ in catalogue_changes(self._state, plan.changes)
+            for registration, _ in catalogue_changes(self._state, change_set.changes)
         }
         if services:
             yield from (*services, CATALOGUE)

@@ -11,7 +11,7 @@ from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import HOUR
 
 MAX_TEXT = 256
-EXPIRED_KEPT = HOUR  # for so long, its holder is told that it expired, not that it is unknown
+EXPIRED_KEPT = HOUR  # so long, a caller is told that its token expired, not that it is unknown
 _POLICY_NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
 
 
@@ -42,7 +42,7 @@ def find_policy(state: State, name: str) -> AclPolicy:
 
 
 def bootstrap(txn: Transaction, secret_hash: bytes, reset_index: int | None) -> AclToken:
-    """Works once, and once more for each time that it is given the index of the last one."""
+    """Creates the first management token. A repeat needs the last bootstrap's index."""
     for done in list(txn.state.bootstraps.values()):
         if reset_index != done.create_index:
             raise Refused(f"ACL bootstrap already done (reset index: {done.create_index})")

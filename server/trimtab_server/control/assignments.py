@@ -24,7 +24,7 @@ def assign_all(state: State, node: Node) -> Assign:
 def assign_changes(
     state: State, changes: Iterable[Change], connected: Container[int]
 ) -> Iterator[tuple[int, Assign]]:
-    """At most one message for each node, so that it sees a commit whole."""
+    """Yields at most one message for each node, so that it sees all of a commit at once."""
     changed: dict[int, list[Assignment]] = defaultdict(list)
     removed: dict[int, list[str]] = defaultdict(list)
     nodes: dict[int, NodeState] = {}

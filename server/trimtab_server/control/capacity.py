@@ -12,10 +12,10 @@ from trimtab_shared.model.capacity import Capacity
 
 log = logging.getLogger(__name__)
 
-# After working for a second, rest for this many.
-REST_RATIO = 9
-LONGEST_REST_SECONDS = 60.0
-# Backoffs end without a commit, so even an answer for an unchanged state grows old.
+# After each second of computing, pause for this many.
+PAUSE_RATIO = 9
+LONGEST_PAUSE_SECONDS = 60.0
+# Backoffs end without a commit, so even an answer for an unchanged state expires.
 FRESH_SECONDS = 60.0
 USABLE_SECONDS = 300.0
 
@@ -29,8 +29,11 @@ class CapacityAdvisor:
         self._wanted = asyncio.Event()
         self._done = asyncio.Condition()
 
-    async def read(self, patience: float) -> Capacity:
-        """An answer for the state as it is now or, after `patience` seconds, a recent one."""
+    async def read(self, timeout_seconds: float) -> Capacity:
+        """Returns advice for the current state or, after the timeout, the latest recent advice.
+
+        Raises `Unavailable` if there is none.
+        """
         index = self._state.index
 
         def is_fresh() -> bool:
@@ -38,7 +41,7 @@ class CapacityAdvisor:
             return last is not None and last.index >= index
 
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience), self._done:
+            async with asyncio.timeout(timeout_seconds), self._done:
                 while not is_fresh():
                     self._wanted.set()
                     await self._done.wait()
@@ -51,14 +54,14 @@ class CapacityAdvisor:
             started = _now()
             try:
                 self._last = await self._trials.run(assess)
-                self._last_at, rest = _now(), (_now() - started) * REST_RATIO
+                self._last_at, pause = _now(), (_now() - started) * PAUSE_RATIO
             except Exception:
                 log.exception("could not work out capacity")
-                self._last, rest = None, LONGEST_REST_SECONDS
+                self._last, pause = None, LONGEST_PAUSE_SECONDS
             self._wanted.clear()
             async with self._done:
                 self._done.notify_all()
-            await asyncio.sleep(min(rest, LONGEST_REST_SECONDS))
+            await asyncio.sleep(min(pause, LONGEST_PAUSE_SECONDS))
 
     def _younger_than(self, seconds: float) -> Capacity | None:
         return self._last if _now() - self._last_at < seconds else None

@@ -1,4 +1,4 @@
-"""Steps of the wall clock. Stored deadlines are dates, so they are moved along with it."""
+"""Jumps of the wall clock. Stored deadlines are wall-clock times, so they are shifted too."""
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ class StepDetector:
 
     def __init__(self, world: World, last_commit: int) -> None:
         self._world = world
-        # Time cannot have run backwards while the server was away.
+        # Time cannot have run backwards while the server was stopped.
         self._offset = max(last_commit, world.now()) - world.monotonic()
 
     def step(self) -> int:
@@ -31,7 +31,7 @@ class StepDetector:
 
 
 def shift_deadlines(txn: Transaction, step: int) -> None:
-    """Each wait that is under way keeps the time that it had left."""
+    """Shifts stored times by `step`, so that each wait keeps the time that it had left."""
     state = txn.state
 
     def shifted(time: int) -> int:
@@ -46,8 +46,8 @@ def shift_deadlines(txn: Transaction, step: int) -> None:
             for name, rollout in deployment.groups.items()
         }
         txn.update(deployment, groups=groups)
-    for claim in list(state.holds.values()):
-        txn.update(claim, since=shifted(claim.since))
+    for hold in list(state.holds.values()):
+        txn.update(hold, since=shifted(hold.since))
     for backoff in list(state.backoffs.values()):
         txn.update(backoff, failed_at=shifted(backoff.failed_at))
     for alloc in [a for a in state.allocs.values() if a.desired == "run"]:

@@ -17,7 +17,7 @@ from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import MINUTE
 
 INTERVAL_SECONDS = 60.0
-# One command looks at so many jobs or nodes, and ends early once it has made so many changes.
+# One command checks this many jobs or nodes, and ends early after this many changes.
 KEYS_PER_COMMAND = 200
 CHANGES_PER_COMMAND = 300
 # A purged job's last evaluation stays for long enough that whoever purged it can follow it.
@@ -37,7 +37,7 @@ async def collect_periodically(writer: Writer) -> None:
 
 
 async def collect(writer: Writer, *, force: bool = False) -> None:
-    """With `force`, age does not matter. It works in pieces, so that other commands get a turn."""
+    """Deletes old records, in several commands so that others can run. `force` ignores age."""
     await writer.submit(acl.collect_tokens, force)
     await _in_pieces(writer, _collect_node, await writer.submit(_down_nodes), force)
     await _in_pieces(writer, _collect_job, await writer.submit(_children_first), force)
@@ -73,7 +73,7 @@ def _collect_node(txn: Transaction, key: int, force: bool) -> bool:
     if key in state.down:
         node = state.nodes[key]
         old = force or txn.now - node.status_since > txn.settings.retention.node
-        # Finished batch work, and data that is waited for, keep their node.
+        # Keep a node that has finished batch work, or data that an allocation waits for.
         if old and not any(_still_matters(txn, alloc) for alloc in state.allocs.of(key)):
             nodes.forget(txn, node.id)
     return True
@@ -97,7 +97,7 @@ def _collect_job(txn: Transaction, key: int, force: bool) -> bool:
 
 
 def _is_finished(txn: Transaction, job: JobRecord, force: bool) -> bool:
-    """`status` is from the scheduler's last look, and its next may be some commits away."""
+    """Whether the job can be deleted. Its `status` alone may be several commits out of date."""
     state = txn.state
     version = state.current(job)
     kept = PURGED_KEPT if job.purged else txn.settings.retention.job
@@ -123,7 +123,7 @@ def _delete_job(txn: Transaction, job: JobRecord) -> bool:
     state, version = txn.state, txn.state.current(job)
     if sum(map(len, state.groups(job.key).values())) > CHANGES_PER_COMMAND:
         if not version.stopped:
-            # Or the scheduler would run again the work whose record is deleted.
+            # Otherwise the scheduler would rerun the allocations whose records are deleted.
             add_version(txn, version.spec, stopped=True, submission=version.submission)
             txn.update(job, purged=True)
         _delete_some(txn, state.allocs_of_job(job.key))
@@ -145,7 +145,7 @@ def _delete_job(txn: Transaction, job: JobRecord) -> bool:
 
 
 def _delete_some(txn: Transaction, records: Iterable[Record]) -> bool:
-    """Returns whether that was all of them."""
+    """Deletes a bounded number of the records. Returns whether that was all of them."""
     some = list(islice(records, CHANGES_PER_COMMAND))
     for record in some:
         txn.delete(record)

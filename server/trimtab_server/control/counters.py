@@ -13,9 +13,9 @@ class Counters:
         self.moves: Counter[tuple[str, str]] = Counter()  # by reason and outcome
         self.preemptions = 0
 
-    def on_commit(self, plan: ChangeSet) -> None:
-        self.moves.update((move.reason, outcome) for move, outcome in plan.ended_moves)
-        for old, new in plan.changes:
+    def on_commit(self, change_set: ChangeSet) -> None:
+        self.moves.update((move.reason, outcome) for move, outcome in change_set.ended_moves)
+        for old, new in change_set.changes:
             if isinstance(new, Allocation):
                 if new.evicted_by and not (isinstance(old, Allocation) and old.evicted_by):
                     self.preemptions += 1
@@ -23,8 +23,8 @@ class Counters:
                 self._count_failures(old if isinstance(old, JobRecord) else None, new)
 
     def _count_failures(self, old: JobRecord | None, new: JobRecord) -> None:
-        """A copy fails once, when it starts to wait, however often it is tried after that."""
-        for name, shortfall in new.unplaced.items():
+        """Counts an allocation once, when it starts to wait, however often it is retried."""
+        for name, failure in new.unplaced.items():
             before = old.unplaced.get(name) if old else None
-            if (more := shortfall.count - (before.count if before else 0)) > 0:
-                self.placement_failures[shortfall.reason] += more
+            if (more := failure.count - (before.count if before else 0)) > 0:
+                self.placement_failures[failure.reason] += more

@@ -11,14 +11,16 @@ from trimtab_server.state.records.job import Deployment
 from trimtab_server.state.transaction import Transaction
 
 
-class Receipt(Struct, frozen=True):
+class DeploymentReceipt(Struct, frozen=True):
     eval_id: str
     index: int
     reverted_to: int | None = None  # a version's number
 
 
-def promote(txn: Transaction, deployment_id: str, groups: Collection[str] = ()) -> Receipt:
-    """All groups, unless some are named."""
+def promote(
+    txn: Transaction, deployment_id: str, groups: Collection[str] = ()
+) -> DeploymentReceipt:
+    """Promotes the canaries of `groups`, or of all groups if none is named."""
     deployment = _find_active(txn, deployment_id)
     if unknown := set(groups) - set(deployment.groups):
         raise Refused(f"the deployment has no group {', '.join(sorted(unknown))}")
@@ -36,13 +38,13 @@ def promote(txn: Transaction, deployment_id: str, groups: Collection[str] = ()) 
     return _receipt(txn, deployment)
 
 
-def fail(txn: Transaction, deployment_id: str) -> Receipt:
+def fail(txn: Transaction, deployment_id: str) -> DeploymentReceipt:
     deployment = _find_active(txn, deployment_id)
     reverted = deployments.fail(txn, deployment, "An operator failed it", deployment.groups)
     return _receipt(txn, deployment, reverted)
 
 
-def pause(txn: Transaction, deployment_id: str, paused: bool) -> Receipt:
+def pause(txn: Transaction, deployment_id: str, paused: bool) -> DeploymentReceipt:
     deployment = _find_active(txn, deployment_id)
     deployments.set_paused(txn, deployment, paused)
     return _receipt(txn, deployment)
@@ -50,8 +52,8 @@ def pause(txn: Transaction, deployment_id: str, paused: bool) -> Receipt:
 
 def set_health(
     txn: Transaction, deployment_id: str, healthy: Collection[str], unhealthy: Collection[str]
-) -> Receipt:
-    """The verdicts of `health_check = "manual"`."""
+) -> DeploymentReceipt:
+    """Sets the health of allocations, as `health_check = "manual"` requires."""
     deployment = _find_active(txn, deployment_id)
     for alloc_id in [*healthy, *unhealthy]:
         alloc = txn.state.allocs.find(alloc_id)
@@ -74,5 +76,9 @@ def _find_active(txn: Transaction, deployment_id: str) -> Deployment:
     return deployment
 
 
-def _receipt(txn: Transaction, deployment: Deployment, reverted: int | None = None) -> Receipt:
-    return Receipt(evaluate(txn, deployment.job, "deployment-watcher").id, txn.index, reverted)
+def _receipt(
+    txn: Transaction, deployment: Deployment, reverted: int | None = None
+) -> DeploymentReceipt:
+    return DeploymentReceipt(
+        evaluate(txn, deployment.job, "deployment-watcher").id, txn.index, reverted
+    )

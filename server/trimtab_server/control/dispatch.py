@@ -35,7 +35,7 @@ def dispatch(
     priority: int = 0,
     privileged: bool = False,
 ) -> Dispatched:
-    """A `token` that an earlier child has gives that child again."""
+    """Creates a child job. If an earlier child has this idempotency `token`, returns that one."""
     state, meta = txn.state, meta or {}
     parent = find_job(state, namespace, job_id)
     version = state.current(parent)

@@ -14,7 +14,7 @@ SCALING_EVENTS_KEPT = 20
 MAX_COUNT = 100_000
 
 
-class Receipt(Struct, frozen=True):
+class JobReceipt(Struct, frozen=True):
     job: int
     eval_id: str  # empty where nothing is scheduled: a periodic or parameterized job
     index: int
@@ -36,8 +36,8 @@ def register(
     enforce_index: int | None = None,
     preserve_counts: bool = False,
     privileged: bool = False,
-) -> Receipt:
-    """A job that has not changed gets no new version. `privileged`: a management token asks."""
+) -> JobReceipt:
+    """Stores a new version, if the job has changed. `privileged` means a management token."""
     state = txn.state
     _check_admission(txn, spec, privileged)
     job = state.job(spec.namespace, spec.id)
@@ -60,7 +60,7 @@ def deregister(
     *,
     purge: bool = False,
     skip_shutdown_delay: bool = False,
-) -> Receipt:
+) -> JobReceipt:
     job = find_job(txn.state, namespace, job_id)
     current = txn.state.current(job)
     if not current.stopped:
@@ -81,7 +81,7 @@ def revert(
     *,
     enforce_version: int | None = None,
     privileged: bool = False,
-) -> Receipt:
+) -> JobReceipt:
     job = find_job(txn.state, namespace, job_id)
     current = txn.state.current(job).number
     if enforce_version is not None and enforce_version != current:
@@ -112,7 +112,7 @@ def scale(
     override_bounds: bool = False,
     enforce_index: int | None = None,
     privileged: bool = False,
-) -> Receipt:
+) -> JobReceipt:
     """Without a count it only records the event, as an autoscaler does to report an error."""
     job = find_job(txn.state, namespace, job_id)
     current = txn.state.current(job)
@@ -122,7 +122,7 @@ def scale(
         raise Refused(f'job "{job_id}" has no group "{group_name}"; it has: {names}')
     if enforce_index is not None:
         _check_index(current, enforce_index)
-    receipt = Receipt(job.key, "", txn.index, current.create_index)
+    receipt = JobReceipt(job.key, "", txn.index, current.create_index)
     if count is not None:
         _check_admission(txn, current.spec, privileged)
         low, high = 0, 1 if current.spec.is_system_or_sysbatch else MAX_COUNT
@@ -150,7 +150,7 @@ def scale(
 
 def reevaluate(
     txn: Transaction, namespace: str, job_id: str, *, reschedule: bool = False
-) -> Receipt:
+) -> JobReceipt:
     """With `reschedule`, failed allocations are replaced now, whatever their policy says."""
     job = find_job(txn.state, namespace, job_id)
     if txn.state.current(job).spec.is_template:
@@ -163,7 +163,7 @@ def reevaluate(
 
 def stop_allocation(
     txn: Transaction, alloc_id: str, *, skip_shutdown_delay: bool = False
-) -> Receipt:
+) -> JobReceipt:
     alloc = txn.state.allocs.find(alloc_id)
     if alloc is None:
         raise NotFound("alloc not found")
@@ -171,15 +171,15 @@ def stop_allocation(
         stop(txn, alloc, "an operator stopped it", avoid_node=True)
     if skip_shutdown_delay:
         update_allocation(txn, alloc, skip_shutdown_delay=True)
-    if alloc.status == "unknown":  # this is how an operator says that it is not worth waiting for
+    if alloc.status == "unknown":  # an operator's stop ends the wait for its node
         update_allocation(txn, alloc, status="lost", ended_at=txn.now, services=())
     return _receipt(txn, txn.state.jobs[alloc.job], "alloc-stop")
 
 
-def _receipt(txn: Transaction, job: JobRecord, trigger: str) -> Receipt:
+def _receipt(txn: Transaction, job: JobRecord, trigger: str) -> JobReceipt:
     version = txn.state.current(job)
     eval_id = "" if version.spec.is_template else evaluate(txn, job.key, trigger).id
-    return Receipt(job.key, eval_id, txn.index, version.create_index)
+    return JobReceipt(job.key, eval_id, txn.index, version.create_index)
 
 
 def _find_version(state: State, job: JobRecord, number: int) -> JobVersion:

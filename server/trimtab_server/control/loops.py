@@ -1,4 +1,4 @@
-"""Background loops that outlive their own faults."""
+"""Restarts background loops that fail."""
 
 import asyncio
 import logging

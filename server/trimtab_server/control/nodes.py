@@ -38,7 +38,7 @@ def check_secret(state: State, hello: Hello) -> None:
 
 
 def join(txn: Transaction, hello: Hello) -> int:
-    """Register a node, or welcome it back. Returns its key."""
+    """Registers a new or a returning node. Returns its key."""
     state = txn.state
     check_secret(state, hello)
     node = state.nodes.find(hello.node.id)
@@ -49,7 +49,8 @@ def join(txn: Transaction, hello: Hello) -> int:
             txn, node, "Cluster", "Node registered", secret_hash=_hash(hello.secret)
         )
     if node.left:
-        # One that is still closed for a notice has only been out of touch.
+        # A node that is still ineligible for a termination notice was only disconnected, and is
+        # still leaving.
         txn.update(node, leaving=node.closed_by == BY_NOTICE)
     mark_up(txn, node.key)
     if node.closed_by not in ("", BY_NOTICE, hello.process):
@@ -124,7 +125,7 @@ def mark_down(txn: Transaction, key: int, *, replacement_deferred: bool) -> None
 
 
 def leave(txn: Transaction, key: int) -> None:
-    """Its host has gone on purpose."""
+    """Records that the node has left on purpose, as after a shutdown or a termination."""
     node = txn.state.nodes.get(key)
     if node is not None and (node.replacement_deferred or not node.left):
         gone = {
@@ -137,56 +138,56 @@ def leave(txn: Transaction, key: int) -> None:
 
 
 def reopen(txn: Transaction, key: int) -> None:
-    """The cloud's notice is over, and the host is still there."""
+    """Makes a node eligible again whose termination notice has passed without effect."""
     node = txn.state.nodes.get(key)
     if node is not None and node.closed_by == BY_NOTICE:
         cancel_drain(txn, node.id, eligible=True)
 
 
 def report(txn: Transaction, key: int, reports: Iterable[AllocReport]) -> None:
-    """An agent speaks only for its own node's allocations."""
+    """Applies an agent's reports. It can change only the allocations of its own node."""
     node = txn.state.nodes.get(key)
     if node is None:
         return
     ended_elsewhere = set()
-    for said in reports:
-        alloc = txn.state.allocs.find(said.id)
+    for reported in reports:
+        alloc = txn.state.allocs.find(reported.id)
         if alloc is not None and alloc.node == key:
-            _apply_report(txn, alloc, said)
-        elif said.status in ("complete", "failed"):
-            ended_elsewhere.add(said.id)
+            _apply_report(txn, alloc, reported)
+        elif reported.status in ("complete", "failed"):
+            ended_elsewhere.add(reported.id)
     orphans = tuple(orphan for orphan in node.orphans if orphan.id not in ended_elsewhere)
     if orphans != node.orphans:
         txn.update(node, orphans=orphans)
 
 
-def _apply_report(txn: Transaction, alloc: Allocation, said: AllocReport) -> None:
+def _apply_report(txn: Transaction, alloc: Allocation, reported: AllocReport) -> None:
     if alloc.ended:
         return
-    ended = said.status in ("complete", "failed")
+    ended = reported.status in ("complete", "failed")
     healthy = alloc.healthy
     if healthy is None and alloc.health is not None:
-        if said.health_epoch == alloc.health.epoch:
-            healthy = said.healthy
-        if healthy is None and said.status == "failed":
+        if reported.health_epoch == alloc.health.epoch:
+            healthy = reported.healthy
+        if healthy is None and reported.status == "failed":
             healthy = False
-    ready, services = said.ready and not ended, () if ended else said.services
+    ready, services = reported.ready and not ended, () if ended else reported.services
     before = (alloc.status, alloc.description, alloc.ready, alloc.healthy, alloc.services)
-    if before != (said.status, said.description, ready, healthy, services) or (
-        (alloc.tasks, alloc.lacks_disk) != (said.tasks, said.lacks_disk)
+    if before != (reported.status, reported.description, ready, healthy, services) or (
+        (alloc.tasks, alloc.lacks_disk) != (reported.tasks, reported.lacks_disk)
     ):
         update_allocation(
             txn,
             alloc,
-            status=said.status,
-            description=said.description,
-            lacks_disk=said.lacks_disk,
+            status=reported.status,
+            description=reported.description,
+            lacks_disk=reported.lacks_disk,
             ready=ready,
             healthy=healthy,
             healthy_at=alloc.healthy_at if healthy == alloc.healthy else txn.now,
             ended_at=txn.now if ended else 0,
             services=services,
-            tasks=said.tasks,
+            tasks=reported.tasks,
         )
 
 
@@ -218,7 +219,7 @@ def start_drain(
     force_at = txn.now + max(deadline, 0) if deadline else 0
     running = node.drain
     if not node.eligible and not node.closed_by:
-        closed_by = ""  # an operator closed it, and a restart must not undo that
+        closed_by = ""  # an operator made it ineligible; a restart must not undo that
     if running and only_shorten:
         ignore_system = ignore_system and running.ignore_system
         if not force_at or 0 < running.force_at <= force_at:
@@ -272,7 +273,7 @@ def reevaluate(txn: Transaction, node_id: str) -> list[str]:
 
 
 def forget(txn: Transaction, node_id: str) -> None:
-    """Delete a node, with all that ran on it. What it still held is placed again.
+    """Delete a node, with all that ran on it. Its live allocations are placed again.
 
     Batch work that has ended must not run again, so a node with any is only hidden and reset.
     """
@@ -295,7 +296,7 @@ def forget(txn: Transaction, node_id: str) -> None:
 
 
 def is_finished_work(state: State, alloc: Allocation) -> bool:
-    """It holds its slot, so that nothing runs in its place."""
+    """Whether it is a batch allocation that has ended, and whose record prevents a rerun."""
     return alloc.desired == "run" and alloc.ended and state.profile(alloc).spec.type == "batch"
 
 

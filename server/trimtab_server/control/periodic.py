@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from trimtab_server.control.collect import has_work_left
-from trimtab_server.control.jobs import Receipt, find_job
+from trimtab_server.control.jobs import JobReceipt, find_job
 from trimtab_server.control.timers import NEVER, Timers
 from trimtab_server.control.world import World
 from trimtab_server.control.writer import Writer
@@ -23,19 +23,19 @@ from trimtab_shared.model.job import Periodic
 log = logging.getLogger(__name__)
 
 # A clock that steps back by less than this repeats no launch. A longer step means that the clock
-# was wrong before, and waiting for it to catch up would silence the job.
+# was wrong before, and waiting for it to catch up would suspend the job's launches.
 CLOCK_CORRECTION = 3 * HOUR
 # Launches go by the wall clock, which may be stepped while we sleep.
 LONGEST_SLEEP = 5 * SECOND
 LAUNCHES_PER_COMMIT = 25
-JOBS_PER_TURN = 2_000  # of the event loop, in the search for periodic ones
+JOBS_PER_TURN = 2_000  # jobs checked in one pass of the event loop, in the search for periodic ones
 
 
 async def launch_periodically(state: State, writer: Writer, world: World) -> None:
     timers, changed = Timers(), asyncio.Event()
 
-    def on_commit(plan: ChangeSet) -> None:
-        for old, new in plan.changes:
+    def on_commit(change_set: ChangeSet) -> None:
+        for old, new in change_set.changes:
             if isinstance(new, JobRecord):
                 known = isinstance(old, JobRecord) and old.version == new.version
                 if not known and _schedule(state, new):
@@ -48,18 +48,18 @@ async def launch_periodically(state: State, writer: Writer, world: World) -> Non
         while True:
             now = world.now()
             if now < previous:  # at the start, and after the clock has stepped back
-                await _wake_all(state, timers)
+                await _set_all_timers(state, timers)
             previous = now
             changed.clear()
             due = timers.take(now)
             for start in range(0, len(due), LAUNCHES_PER_COMMIT):
                 keys = due[start : start + LAUNCHES_PER_COMMIT]
-                looks = [writer.submit(launch_if_due, key) for key in keys]
-                next_times = await asyncio.gather(*looks, return_exceptions=True)
-                for key, wake in zip(keys, next_times, strict=True):
-                    if isinstance(wake, BaseException):  # the writer has logged it
-                        wake = now + (SECOND if isinstance(wake, Unavailable) else MINUTE)
-                    timers.set({key: wake})
+                checks = [writer.submit(launch_if_due, key) for key in keys]
+                next_times = await asyncio.gather(*checks, return_exceptions=True)
+                for key, next_time in zip(keys, next_times, strict=True):
+                    if isinstance(next_time, BaseException):  # the writer has logged it
+                        next_time = now + (SECOND if isinstance(next_time, Unavailable) else MINUTE)
+                    timers.set({key: next_time})
             wait = timers.wait(world.now())
             with suppress(TimeoutError):
                 sleep = None if wait == NEVER else min(wait, LONGEST_SLEEP) / SECOND
@@ -68,7 +68,7 @@ async def launch_periodically(state: State, writer: Writer, world: World) -> Non
         unsubscribe()
 
 
-async def _wake_all(state: State, timers: Timers) -> None:
+async def _set_all_timers(state: State, timers: Timers) -> None:
     keys = list(state.jobs)
     for start in range(0, len(keys), JOBS_PER_TURN):
         jobs = map(state.jobs.get, keys[start : start + JOBS_PER_TURN])
@@ -82,7 +82,8 @@ def launch_if_due(txn: Transaction, key: int) -> int:
     job = state.jobs.get(key)
     if job is None or (periodic := _schedule(state, job)) is None:
         return NEVER
-    # Nothing is owed from before this version: the job was stopped, or had another schedule.
+    # Launches from before this version are not made up: the job was stopped, or had another
+    # schedule.
     submitted = state.current(job).submit_time
     since = max(job.last_launch, submitted if submitted <= txn.now else 0)
     if not 0 < since <= txn.now + CLOCK_CORRECTION:
@@ -98,7 +99,7 @@ def launch_if_due(txn: Transaction, key: int) -> int:
     return min(due or NEVER, NEVER)
 
 
-def force(txn: Transaction, namespace: str, job_id: str) -> Receipt:
+def force(txn: Transaction, namespace: str, job_id: str) -> JobReceipt:
     """Launch now, whatever `enabled` and `prohibit_overlap` say. The schedule is not affected."""
     job = find_job(txn.state, namespace, job_id)
     version = txn.state.current(job)
@@ -127,7 +128,7 @@ def _has_live_child(state: State, job: JobRecord) -> bool:
     )
 
 
-def _launch(txn: Transaction, parent: JobRecord, time: int) -> Receipt:
+def _launch(txn: Transaction, parent: JobRecord, time: int) -> JobReceipt:
     second = time // SECOND
     # A forced launch may fall in the same second as another.
     while txn.state.jobs.find((parent.namespace, child_id := f"{parent.id}/periodic-{second}")):
@@ -142,4 +143,4 @@ def _launch(txn: Transaction, parent: JobRecord, time: int) -> Receipt:
     )
     child = add_version(txn, spec)
     evaluation = evaluate(txn, child.key, "periodic-job")
-    return Receipt(child.key, evaluation.id, txn.index, child.create_index)
+    return JobReceipt(child.key, evaluation.id, txn.index, child.create_index)

@@ -1,7 +1,7 @@
-"""When to rebalance, and seeing a pass through.
+"""Decides when to rebalance, and runs each pass to its end.
 
-A pass plans on a snapshot, starts its moves as their budgets allow, and plans again until
-nothing is left. Only the moves in flight are stored: after a restart the rest is planned anew.
+A pass plans on a snapshot, starts its moves as their budgets allow, and plans again until nothing
+is left. Only the moves in flight are stored: after a restart the rest is planned anew.
 """
 
 import asyncio
@@ -27,11 +27,13 @@ from trimtab_shared.model.base import SECOND
 
 log = logging.getLogger(__name__)
 
-# Nodes that never stop changing may put a pass off by this many settle times, and no longer.
+# Nodes that keep changing can delay a pass by at most this many `settle` periods.
 LONGEST_SETTLE = 8
-# The cluster may overtake a plan. After so many in a row, the rest is left to the next pass.
+# A plan can be outdated before any of its moves starts. After this many such plans in a row, the
+# rest is left to the next pass.
 MOST_IDLE_PLANS = 3
-# Only the latest pass is shown. Whoever asked for one has this many seconds to see its end.
+# Only the latest pass is shown, so after an operator's pass the next automatic one waits this many
+# seconds, in which the operator can read the result.
 SHOWN_FOR = 5.0
 
 
@@ -70,35 +72,36 @@ class Rebalancer:
         self._cache = LayoutCache()  # only trials touch it
         self._inputs = inputs
         self._pass: _Pass | None = None
-        self._news = asyncio.Event()
-        self._turn = asyncio.Lock()  # a request must not swap the pass while moves are starting
+        self._changed = asyncio.Event()
+        self._lock = asyncio.Lock()  # a request must not swap the pass while moves are starting
         self._last_pass = 0.0  # times are on the event loop's clock
-        self._changes: tuple[float, float] | None = None  # the first and the last, since a plan
+        # Times of the first and the last change since the last plan.
+        self._changes: tuple[float, float] | None = None
         self._retry_at: float | None = None
         self._shown_until = 0.0
         self._unhealthy: set[int] = set()  # jobs that the last plan had to leave out
-        self._healthy_since: set[int] = set()  # jobs with news of health since planning began
+        self._healthy_since: set[int] = set()  # jobs whose health changed during planning
         self._planning = 0  # how many plans are being made
-        self._at_rest_index: int | None = None  # of a state in which there was nothing to move
+        self._balanced_index: int | None = None  # the index of a state with nothing to move
         self._outcomes: dict[int, str] = {}
         writer.subscribe(self._on_commit)
 
     def nudge(self) -> None:
         """The cluster has changed: plan again once it has been quiet for a while."""
         self._changes = (self._changes[0] if self._changes else _now(), _now())
-        self._news.set()
+        self._changed.set()
 
     async def request(self, job: int | None, dry_run: bool) -> RebalancePlan:
         """An operator's pass runs even where automatic ones are turned off."""
         if dry_run:
             return (await self._trials.run(propose, job, self._cache, in_full=True)).report
         proposal = await self._propose(job, in_full=True)
-        async with self._turn:
+        async with self._lock:
             self._pass = self._take_over(job)
             self._pass.extend(proposal)
             if not self._pass.moves:
                 self._finish(self._pass)
-        self._news.set()
+        self._changed.set()
         return proposal.report
 
     def progress(self) -> RebalanceProgress:
@@ -116,9 +119,9 @@ class Rebalancer:
         self._last_pass = _now()
         self.nudge()
         while True:
-            self._news.clear()
+            self._changed.clear()
             try:
-                async with self._turn:
+                async with self._lock:
                     wait = await self._step()
             except Exception:
                 log.exception("a rebalance pass failed")
@@ -127,10 +130,10 @@ class Rebalancer:
                     self._finish(self._pass)
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
-                    await self._news.wait()
+                    await self._changed.wait()
 
     def _take_over(self, job: int | None) -> _Pass:
-        """An operator's pass. It sees through the moves in flight of the one that it ends."""
+        """Returns an operator's new pass, which adopts the current pass's moves in flight."""
         old, new = self._pass, _Pass(job, asked_for=True, started=self._inputs().now)
         if old is None or old.finished:
             return new
@@ -139,11 +142,11 @@ class Rebalancer:
                 new.in_flight[key] = len(new.moves)
                 new.moves.append(old.moves[position])
         if job not in (None, old.job):
-            self.nudge()  # what it had left to do is not in the new plan
+            self.nudge()  # the old pass's remaining moves are not in the new plan
         return new
 
     async def _step(self) -> float:
-        """Do what can be done now. Returns how long to wait, unless there is news."""
+        """Advances rebalancing. Returns the seconds to wait, unless something changes sooner."""
         enabled = self._inputs().settings.rebalance.enabled
         current = self._pass if self._pass and not self._pass.finished else None
         if current is not None:
@@ -151,7 +154,7 @@ class Rebalancer:
         if self._why_paused():
             return 1.0
         if self._writer.is_behind:
-            return 0.1  # work that has no place yet gets free capacity first
+            return 0.1  # unplaced allocations get free capacity first
         if current is None:
             wait = self._next_pass() - _now() if enabled else 3600.0
             if wait > 0:
@@ -164,13 +167,13 @@ class Rebalancer:
         elif not current.asked_for and not enabled:
             current.drop_waiting()
         elif current.job is None and self._changes and self._settled_at() <= _now():
-            current.drop_waiting()  # it was made for other nodes
-        # A move that holds the others back may end in the very commit that tries them.
+            current.drop_waiting()  # the nodes have changed since it was planned
+        # A move that blocks the waiting ones may end in the same commit that tries them.
         held_back = bool(self._state.moves)
         await self._start_moves(current)
         if current.in_flight or (current.waiting and (held_back or self._state.moves)):
             return 1.0
-        current.drop_waiting()  # with nothing in flight, it never will start
+        current.drop_waiting()  # with no move in flight, the waiting ones can never start
         goes_on = (enabled or current.asked_for) and current.idle_plans < MOST_IDLE_PLANS
         if not (goes_on and await self._plan(current)):
             self._finish(current)
@@ -195,7 +198,7 @@ class Rebalancer:
         return ""
 
     async def _propose(self, job: int | None, *, in_full: bool = False) -> Proposal:
-        """A plan for a pass. It takes in all changes so far, and notes what to come back for."""
+        """Plans moves for the current state, and notes which later changes need a new plan."""
         index = self._state.index
         if job is None:
             self._changes = self._retry_at = None
@@ -210,13 +213,13 @@ class Rebalancer:
             self._healthy_since.clear()
         if job is None:
             self._unhealthy = proposal.unhealthy_jobs
-            self._at_rest_index = index if proposal.is_final and not proposal.moves else None
+            self._balanced_index = index if proposal.is_final and not proposal.moves else None
         if proposal.retry_at is not None:
             self._retry_at = _now() + (proposal.retry_at - self._inputs().now) / SECOND
         return proposal
 
     async def _plan(self, current: _Pass) -> bool:
-        if self._at_rest_index == self._state.index and not self._changes:
+        if self._balanced_index == self._state.index and not self._changes:
             return False
         proposal = await self._propose(current.job)
         current.extend(proposal)
@@ -241,7 +244,7 @@ class Rebalancer:
             outcome = self._outcomes.get(key, "cancelled")
             current.mark(current.in_flight.pop(key), outcome)
             if outcome != "done":
-                current.drop_waiting()  # the rest may have counted on it
+                current.drop_waiting()  # the remaining moves may depend on this one
         self._outcomes.clear()
 
     def _finish(self, current: _Pass) -> None:
@@ -251,14 +254,14 @@ class Rebalancer:
         if current.asked_for:
             self._shown_until = _now() + SHOWN_FOR
 
-    def _on_commit(self, plan: ChangeSet) -> None:
-        if plan.ended_moves:
+    def _on_commit(self, change_set: ChangeSet) -> None:
+        if change_set.ended_moves:
             if self._pass and not self._pass.finished:
-                self._outcomes |= {move.key: outcome for move, outcome in plan.ended_moves}
-            self._news.set()
-        for old, new in plan.changes:
+                self._outcomes |= {move.key: outcome for move, outcome in change_set.ended_moves}
+            self._changed.set()
+        for old, new in change_set.changes:
             if isinstance(new, Node):
-                if not isinstance(old, Node) or _offer(old) != _offer(new):
+                if not isinstance(old, Node) or _placement_inputs(old) != _placement_inputs(new):
                     self.nudge()
             elif isinstance(new, Settings):
                 self.nudge()
@@ -270,7 +273,7 @@ class Rebalancer:
                     self.nudge()
 
 
-def _offer(node: Node) -> tuple[object, ...]:
+def _placement_inputs(node: Node) -> tuple[object, ...]:
     return (
         node.info,
         node.meta,

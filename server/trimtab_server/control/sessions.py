@@ -1,4 +1,4 @@
-"""The server's side of each agent's link, whatever carries it."""
+"""The server's side of each agent's link, independent of the transport."""
 
 import asyncio
 import logging
@@ -38,28 +38,28 @@ log = logging.getLogger(__name__)
 
 # Reports that arrive within this time share a commit. A lone one is not kept waiting.
 REPORT_SPACING_SECONDS = 0.02
-# While they keep coming the time grows, since a commit costs as much as some 20 reports.
+# While reports keep coming the time grows, since a commit costs as much as about 20 reports.
 SPACING_GROWTH = 1.25
 LONGEST_SPACING_SECONDS = 0.1
 REPORTS_PER_COMMAND = 200
-SENDS_PER_TURN = 500  # of the event loop, in a broadcast
+SENDS_PER_TURN = 500  # messages that a broadcast sends in one pass of the event loop
 
 # A node's key, and the ID of one of its allocations; None for the node's own fingerprint.
 _Subject = tuple[int, str | None]
 
 
-class Connection(Protocol):
+class AgentConnection(Protocol):
     """Both methods return at once. Messages arrive in order, or the connection ends."""
 
     def send(self, message: ToAgent) -> None: ...
     def close(self) -> None: ...
 
 
-Serve = Callable[["Session", Request, Stream], Awaitable[None]]
+Serve = Callable[["AgentSession", Request, Stream], Awaitable[None]]
 
 
-class Session:
-    def __init__(self, node: int, process: str, connection: Connection, serve: Serve) -> None:
+class AgentSession:
+    def __init__(self, node: int, process: str, connection: AgentConnection, serve: Serve) -> None:
         self.node = node
         self.process = process
         self.connection = connection
@@ -82,17 +82,17 @@ class Sessions:
         self._writer = writer
         self._liveness = liveness
         self._settings = settings
-        self._sessions: dict[int, Session] = {}
+        self._sessions: dict[int, AgentSession] = {}
         # The latest report on each subject, until it is stored. Nothing else queues up.
         self._reports: OrderedDict[_Subject, AllocReport | NodeInfo] = OrderedDict()
-        self._news = asyncio.Event()
+        self._has_reports = asyncio.Event()
         writer.subscribe(self._on_commit)
 
     def __len__(self) -> int:
         return len(self._sessions)
 
     def streams(self, node: int) -> Streams:
-        """The way to ask things of a node's agent."""
+        """Returns the streams for requests to a node's agent. Raises `Unavailable`."""
         if node not in self._sessions:
             name = self._state.nodes[node].name if node in self._state.nodes else "that node"
             raise Unavailable(f"the agent of {name} is not connected")
@@ -101,22 +101,22 @@ class Sessions:
     async def open(
         self,
         hello: Hello,
-        connection: Connection,
+        connection: AgentConnection,
         serve: Serve,
         http_address: str = "",
         servers: tuple[str, ...] = (),
-    ) -> Session:
+    ) -> AgentSession:
         """Registers the node and sends it its work, or raises `Refused`."""
-        self._admit(hello)
+        self._check_hello(hello)
         if known := self._state.nodes.find(hello.node.id):
-            self._liveness.heard(known.key)  # it lives, even if a full disk turns it away now
+            self._liveness.heard(known.key)  # it is alive, even if a full disk fails the join
         key = await self._writer.submit(self._join, hello)
         if key not in self._state.nodes:
             raise Unavailable("the node was removed while it registered")
         if previous := self._sessions.get(key):
             self.close(previous)
-        session = self._sessions[key] = Session(key, hello.process, connection, serve)
-        self._reports.pop((key, None), None)  # its greeting had a newer fingerprint
+        session = self._sessions[key] = AgentSession(key, hello.process, connection, serve)
+        self._reports.pop((key, None), None)  # its Hello had a newer fingerprint
         self._liveness.heard(key)
         connection.send(
             messages.Welcome(
@@ -129,7 +129,7 @@ class Sessions:
         self._assign(session, assign_all(self._state, self._state.nodes[key]))
         return session
 
-    def receive(self, session: Session, message: ToServer) -> None:
+    def receive(self, session: AgentSession, message: ToServer) -> None:
         """Raises `Refused` when the agent breaks the protocol."""
         if self._sessions.get(session.node) is not session:
             return
@@ -139,10 +139,10 @@ class Sessions:
         elif isinstance(message, StatusReport):
             for report in message.allocations:
                 self._reports[session.node, report.id] = report
-            self._news.set()
+            self._has_reports.set()
         elif isinstance(message, Fingerprint):
             self._reports[session.node, None] = message.node
-            self._news.set()
+            self._has_reports.set()
         elif not isinstance(message, Hello):
             try:
                 session.streams.receive(message)
@@ -152,13 +152,13 @@ class Sessions:
     def broadcast(self, message: ToAgent) -> None:
         _send_to_all([session.connection for session in self._sessions.values()], message)
 
-    def detach(self, session: Session) -> None:
-        """Stop speaking and listening to the node. Requests under way are still answered."""
+    def detach(self, session: AgentSession) -> None:
+        """Stops sending work to the node and reading its messages. Open requests are answered."""
         if self._sessions.get(session.node) is session:
             del self._sessions[session.node]
 
-    def close(self, session: Session) -> None:
-        """The end of a connection says nothing about the node: only silence does."""
+    def close(self, session: AgentSession) -> None:
+        """Closes the link. That does not mark the node down: only missed heartbeats do."""
         self.detach(session)
         session.streams.abort()
         session.connection.close()
@@ -173,10 +173,10 @@ class Sessions:
         while True:
             while not self._reports:
                 spacing = REPORT_SPACING_SECONDS
-                self._news.clear()
-                await self._news.wait()
+                self._has_reports.clear()
+                await self._has_reports.wait()
             batch = list(islice(self._reports.items(), REPORTS_PER_COMMAND))
-            await self._writer.submit_with_retry(_record, batch)
+            await self._writer.submit_with_retry(_store_reports, batch)
             for subject, report in batch:
                 if self._reports.get(subject) is report:
                     del self._reports[subject]
@@ -186,7 +186,7 @@ class Sessions:
                 await asyncio.sleep(spacing)
                 spacing = min(spacing * SPACING_GROWTH, LONGEST_SPACING_SECONDS)
 
-    def _admit(self, hello: Hello) -> None:
+    def _check_hello(self, hello: Hello) -> None:
         if hello.protocol != messages.PROTOCOL_VERSION:
             raise Refused(
                 f"the agent speaks link protocol {hello.protocol} and the server "
@@ -196,16 +196,24 @@ class Sessions:
             raise Refused(f'this is region "{self._settings().region}", not "{hello.region}"')
         nodes.check_secret(self._state, hello)
         node = self._state.nodes.find(hello.node.id)
-        rival = self._sessions.get(node.key) if node else None
-        if node and rival and rival.process != hello.process and self._liveness.is_fresh(node.key):
+        connected = self._sessions.get(node.key) if node else None
+        if (
+            node
+            and connected
+            and connected.process != hello.process
+            and self._liveness.is_fresh(node.key)
+        ):
             raise Conflict(
                 f"another agent is connected as node {node.id}; "
                 "if this host is a clone, empty its data_dir"
             )
 
     def _join(self, txn: Transaction, hello: Hello) -> int:
-        """A store that was put back from a copy has lost changes, but not its ID. With a new one,
-        agents keep the tasks that those changes started."""
+        """Registers the node, and gives the cluster a new ID if the store has lost changes.
+
+        A store that was restored from a file backup has lost changes, but kept its ID. With a new
+        ID, agents keep the tasks that those changes started.
+        """
         seen, loaded = hello.seen, self._loaded
         if (
             seen is not None
@@ -221,30 +229,32 @@ class Sessions:
             txn.update(txn.state.header, id=txn.new_id())
         return nodes.join(txn, hello)
 
-    def _assign(self, session: Session, assign: Assign) -> None:
+    def _assign(self, session: AgentSession, assign: Assign) -> None:
         stamp = Stamp(self._state.header.id, self._loaded.loaded_at, self._state.index)
         session.connection.send(replace(assign, stamp=stamp))
 
-    def _on_commit(self, plan: ChangeSet) -> None:
-        for key, assign in assign_changes(self._state, plan.changes, self._sessions):
+    def _on_commit(self, change_set: ChangeSet) -> None:
+        for key, assign in assign_changes(self._state, change_set.changes, self._sessions):
             self._assign(self._sessions[key], assign)
-        for old, new in plan.changes:
-            # An agent that is still there reconnects, and then says everything again.
+        for old, new in change_set.changes:
+            # An agent that is still alive reconnects, and then reports everything again.
             if isinstance(old, Node) and old.key in self._sessions:
                 went_down = isinstance(new, Node) and new.status == "down"
                 if new is None or went_down:
                     self.close(self._sessions[old.key])
 
 
-def _send_to_all(connections: list[Connection], message: ToAgent) -> None:
+def _send_to_all(connections: list[AgentConnection], message: ToAgent) -> None:
     for connection in connections[:SENDS_PER_TURN]:
         connection.send(message)
     if rest := connections[SENDS_PER_TURN:]:
         asyncio.get_running_loop().call_soon(_send_to_all, rest, message)
 
 
-def _record(txn: Transaction, batch: Iterable[tuple[_Subject, AllocReport | NodeInfo]]) -> None:
-    """A report that cannot be applied is dropped alone."""
+def _store_reports(
+    txn: Transaction, batch: Iterable[tuple[_Subject, AllocReport | NodeInfo]]
+) -> None:
+    """Applies reports. One that fails is logged and dropped, and the others still apply."""
     for (key, alloc_id), report in batch:
         before = txn.savepoint()
         try:

@@ -9,7 +9,7 @@ from trimtab_shared.model.settings import SchedulerSettings, SchedulerValues
 
 
 def initialise(txn: Transaction) -> None:
-    """A new store, or a restored one, whose ID was cleared, gets an identity."""
+    """Gives a new or restored cluster an ID, and creates the default namespace."""
     if not txn.state.header.id:
         txn.update(txn.state.header, id=txn.new_id())
     if txn.state.namespaces.find("default") is None:

@@ -1,4 +1,4 @@
-"""Taking a snapshot of the state, and making one fit to be restored."""
+"""Saving a snapshot of the state, and preparing one to be restored."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from trimtab_server.control import nodes
 from trimtab_server.control.clock import shift_deadlines
+from trimtab_server.control.encryption import check_key
 from trimtab_server.control.plane import ControlPlane
-from trimtab_server.control.sealing import check_key
 from trimtab_server.state.cluster import State
 from trimtab_server.state.codec import UnreadableRecord, decode_state, encode_record
 from trimtab_server.state.record import Record
@@ -22,7 +22,7 @@ from trimtab_shared import __version__
 
 
 async def save(plane: ControlPlane) -> bytes:
-    """From memory, so it holds up no write, and works while the store is full or away."""
+    """Packs the state from memory, so it delays no write, and works while the store fails."""
     tables = _tables(plane.state)  # Records never change, so a thread may read them later.
     header, now = plane.state.header, plane.world.now()
 
@@ -62,17 +62,18 @@ def prepare(packed: bytes, encryption_key: bytes, inputs: DecisionInputs) -> Sta
     with open_transaction(state, inputs) as txn:
         # With a new ID, agents keep the tasks that this state does not know.
         txn.update(state.header, id="")
-        # Its age must fail no deployment, and a drain in it may have been called off since.
+        # The snapshot's age must not fail a deployment, and its drains may have been cancelled
+        # since.
         shift_deadlines(txn, inputs.now - state.header.time)
         for key in sorted(state.draining):
             nodes.cancel_drain(txn, state.nodes[key].id, eligible=False)
-        plan = txn.plan()
-    plan.apply(state)
+        change_set = txn.plan()
+    change_set.apply(state)
     return state
 
 
 def rows_after(state: State, index: int) -> list[Row]:
-    """Its rows, with an index that goes on from `index`, which clients may be waiting beyond."""
+    """Returns the state's rows, with an index of at least `index`, which clients have seen."""
     state.swap(state.header, replace(state.header, modify_index=max(state.index, index)))
     return list(_rows(_tables(state)))
 
@@ -82,6 +83,6 @@ def _tables(state: State) -> list[list[Record]]:
 
 
 def _rows(tables: list[list[Record]]) -> Iterator[Row]:
-    """In key order. One sort of them all would keep the event loop from the interpreter."""
+    """Yields rows in key order. One sort of them all would block the event loop."""
     in_order = [sorted(table, key=attrgetter("key")) for table in tables]
     return heapq.merge(*(map(encode_record, table) for table in in_order))

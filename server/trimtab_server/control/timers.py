@@ -7,7 +7,7 @@ NEVER = 1 << 62
 
 
 class Timers:
-    """One alarm for each key, the earliest: whoever it timers asks again for the later ones."""
+    """Keeps only the earliest timer for each key. When it fires, its owner sets the next one."""
 
     def __init__(self) -> None:
         self._times: dict[int, int] = {}

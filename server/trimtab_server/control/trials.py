@@ -28,7 +28,8 @@ from trimtab_server.state.transaction import (
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Steps that the snapshot has not seen keep old records in memory, so it catches up after so many.
+# Changes not yet applied to the snapshot keep old records in memory, so it catches up after this
+# many.
 MOST_STEPS_BEHIND = 10_000
 
 
@@ -40,9 +41,9 @@ class Trials:
         self._world = world
         self._inputs = inputs
         self._snapshot: State | None = None
-        self._unseen: list[Change] | None = None  # None while there is no snapshot to bring along
+        self._unseen: list[Change] | None = None  # None while there is no snapshot to update
         self._far_behind = asyncio.Event()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         writer.subscribe(self._on_commit)
 
     async def run(
@@ -52,15 +53,15 @@ class Trials:
 
         Its result may hold records, which never change, but no other part of the snapshot.
         """
-        await self._turn.acquire()
+        await self._lock.acquire()
         records = self._all_records() if self._unseen is None else None
         steps, self._unseen = self._unseen or [], []
         work = partial(
-            self._try, records, steps, self._inputs(), lambda d: trial(d, *args, **kwargs)
+            self._try, records, steps, self._inputs(), lambda txn: trial(txn, *args, **kwargs)
         )
-        # The thread cannot be interrupted, so the turn lasts even if the caller gives up.
+        # The thread cannot be interrupted, so the lock is held even if the caller is cancelled.
         running = asyncio.ensure_future(self._world.trial(work))
-        running.add_done_callback(self._end_turn)
+        running.add_done_callback(self._release)
         return await asyncio.shield(running)
 
     async def keep_up(self) -> None:
@@ -87,13 +88,13 @@ class Trials:
         with open_transaction(self._snapshot, inputs) as txn:
             return trial(txn)
 
-    def _end_turn(self, running: asyncio.Future[T]) -> None:
+    def _release(self, running: asyncio.Future[T]) -> None:
         if running.cancelled() or not isinstance(running.exception(), Refused | None):
             self._unseen = None  # a fault may have left the snapshot in any condition
-        self._turn.release()
+        self._lock.release()
 
-    def _on_commit(self, plan: ChangeSet) -> None:
+    def _on_commit(self, change_set: ChangeSet) -> None:
         if self._unseen is not None:
-            self._unseen += plan.steps
+            self._unseen += change_set.steps
             if len(self._unseen) > MOST_STEPS_BEHIND:
                 self._far_behind.set()

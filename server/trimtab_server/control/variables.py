@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from trimtab_server.acl.permissions import permissions_of
-from trimtab_server.control.sealing import seal, try_unseal
+from trimtab_server.control.encryption import encrypt, try_decrypt
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Refused
 from trimtab_server.state.records.acl import Workload
@@ -18,7 +18,7 @@ _PATH = re.compile(r"[a-zA-Z0-9_~/-]{1,128}")
 _OPEN_UNDER_NOMAD = re.compile(r"nomad/(jobs(/.*)?|job-templates/[^/]+)")
 
 
-class Stale(Conflict):
+class CheckAndSetConflict(Conflict):
     """A check-and-set that found the variable at another index."""
 
     def __init__(self, current: Variable | None, expected: int) -> None:
@@ -36,23 +36,23 @@ def put(
     *,
     expected_index: int | None = None,
 ) -> Variable:
-    """An `expected_index` of 0 asks that it does not exist. The same items change nothing."""
+    """Writes a variable, if its items differ. An `expected_index` of 0 means it must not exist."""
     _check_path(path)
     _check_items(items)
     if txn.state.namespaces.find(namespace) is None:
         raise Refused(f'namespace "{namespace}" does not exist')
     current = _checked(txn.state, namespace, path, expected_index)
-    if current is not None and try_unseal(key, current) == items:
+    if current is not None and try_decrypt(key, current) == items:
         return current
-    sealed = seal(key, namespace, path, items)
+    encrypted = encrypt(key, namespace, path, items)
     if current is not None:
-        return txn.update(current, encrypted=sealed, modify_time=txn.now)
+        return txn.update(current, encrypted=encrypted, modify_time=txn.now)
     return txn.add(
         Variable(
             key=txn.new_key(),
             namespace=namespace,
             path=path,
-            encrypted=sealed,
+            encrypted=encrypted,
             create_time=txn.now,
             modify_time=txn.now,
         )
@@ -94,7 +94,7 @@ class TaskRights:
 def _checked(state: State, namespace: str, path: str, expected: int | None) -> Variable | None:
     current = state.variables.find((namespace, path))
     if expected is not None and expected != (current.modify_index if current else 0):
-        raise Stale(current, expected)
+        raise CheckAndSetConflict(current, expected)
     return current
 
 

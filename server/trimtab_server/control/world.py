@@ -1,4 +1,4 @@
-"""Time, chance and threads: all that a simulation has to replace, beside the event loop."""
+"""Clocks, randomness and threads: all that a simulation replaces, besides the event loop."""
 
 import asyncio
 import secrets

@@ -20,7 +20,7 @@ from trimtab_server.state.transaction import (
     Transaction,
     open_transaction,
 )
-from trimtab_server.store import Store, StoreAway, StoreError
+from trimtab_server.store import Store, StoreError, StoreUnavailable
 from trimtab_shared.model.base import SECOND
 
 P = ParamSpec("P")
@@ -28,14 +28,14 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 # Called after each commit, with the state already changed. It must not block.
-Listener = Callable[[ChangeSet], None]
+CommitCallback = Callable[[ChangeSet], None]
 
 RETRY_SECONDS = 1.0
 # Timers are wall-clock times, and that clock may be stepped while we sleep.
 CLOCK_CHECK_SECONDS = 5.0
 # With the scheduler's slice, this bounds how long a commit keeps the event loop from other work.
 COMMANDS_EFFORT = 3_000
-COMMAND_EFFORT = 30  # of one, beside its steps
+COMMAND_EFFORT = 30  # the effort of one command, in addition to that of its changes
 
 
 class _Queued(NamedTuple):
@@ -60,7 +60,7 @@ class Writer:
         self._scheduler = Scheduler(state, limits, _log_scheduling_error)
         self._timers = Timers()
         self._work = asyncio.Event()
-        self._listeners: list[Listener] = []
+        self._callbacks: list[CommitCallback] = []
         self._stopped = False
         self.failure = ""  # why the last commit failed; empty when it did not
         self.effort = 0  # of all commits so far: see `Transaction.effort`
@@ -96,17 +96,17 @@ class Writer:
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> T:
-        """`submit`, for the server's own loops, which outwait a store that is failing."""
+        """Like `submit`, but retries until the store works. For the server's own loops."""
         while True:
             try:
                 return await self.submit(command, *args, **kwargs)
             except Unavailable:
                 await asyncio.sleep(RETRY_SECONDS)
 
-    def subscribe(self, listener: Listener) -> Callable[[], None]:
+    def subscribe(self, callback: CommitCallback) -> Callable[[], None]:
         """Returns the function that ends the subscription."""
-        self._listeners.append(listener)
-        return partial(self._listeners.remove, listener)
+        self._callbacks.append(callback)
+        return partial(self._callbacks.remove, callback)
 
     async def run(self) -> None:
         clock = StepDetector(self._world, self._state.header.time)
@@ -135,7 +135,7 @@ class Writer:
                 return
 
     async def _sleep(self, seconds: float) -> None:
-        """A new command ends it early."""
+        """Sleeps for `seconds`, or until a command is submitted."""
         self._work.clear()
         timer = asyncio.get_running_loop().call_later(seconds, self._work.set)
         await self._work.wait()
@@ -154,26 +154,28 @@ class Writer:
                 self._scheduler.run(txn, self._timers.take(inputs.now))
                 if self.failure:  # only a write can show that the store works again
                     txn.update(self._state.header)
-                plan = txn.plan()
+                change_set = txn.plan()
                 self.effort += txn.effort
-            if plan.steps:
-                await self._world.store(partial(self._store.commit, *encode_changes(plan)))
+            if change_set.steps:
+                await self._world.store(partial(self._store.commit, *encode_changes(change_set)))
                 self.failure = ""
         except Exception as error:
             if str(error) != self.failure:
                 log.error("commit failed: %s", error, exc_info=not isinstance(error, StoreError))
             self.failure = str(error) or type(error).__name__
             self._scheduler.look_at_everything()
-            fate = "may or may not have been" if isinstance(error, StoreAway) else "was not"
-            _fail(batch, Unavailable(f"the change {fate} stored: {error}"))
+            outcome = (
+                "may or may not have been" if isinstance(error, StoreUnavailable) else "was not"
+            )
+            _fail(batch, Unavailable(f"the change {outcome} stored: {error}"))
             return
         if step:
             log.warning("the clock jumped by %+.0f s: deadlines were moved along", step / SECOND)
             clock.accept(step)
-        plan.apply(self._state)
-        self._timers.set(plan.timers)
-        if plan.steps:
-            self._publish(plan)
+        change_set.apply(self._state)
+        self._timers.set(change_set.timers)
+        if change_set.steps:
+            self._publish(change_set)
         for queued, answer in zip(batch, answers, strict=True):
             if not queued.future.done():
                 answer()
@@ -196,12 +198,12 @@ class Writer:
                 answers.append(partial(future.set_exception, error))
         return answers
 
-    def _publish(self, plan: ChangeSet) -> None:
-        for listener in list(self._listeners):
+    def _publish(self, change_set: ChangeSet) -> None:
+        for callback in list(self._callbacks):
             try:
-                listener(plan)
+                callback(change_set)
             except Exception:
-                log.exception("a listener failed")
+                log.exception("a commit callback failed")
 
 
 def _fail(batch: list[_Queued], error: Exception) -> None:

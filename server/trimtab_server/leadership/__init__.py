@@ -1,1 +1,1 @@
-"""Leading and following. A server with a store of its own goes the same way, and always wins."""
+"""Leading and following. A single server runs the same code, and always wins its election."""

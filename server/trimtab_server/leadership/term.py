@@ -1,4 +1,4 @@
-"""One spell of leading: a control plane on the state as it was loaded, and its two applications."""
+"""One term as leader: a control plane on the loaded state, with its http and rpc applications."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -14,11 +14,11 @@ from trimtab_shared.config.root import Listener
 
 
 class Term:
-    """It listens on no port: the server's front hands it requests."""
+    """It listens on no port: the server's listeners pass requests to `handle`."""
 
     def __init__(self, plane: ControlPlane, config: Config, node_id: Callable[[], str]) -> None:
         app = build_api(plane, config, node_id)
-        app.on_response_prepare.append(self._admit_staleness)
+        app.on_response_prepare.append(self._mark_stale)
         self.api = app[API]
         self._runners = {"http": web.AppRunner(app), "rpc": web.AppRunner(build_link(self.api))}
         self._stopped = False
@@ -49,7 +49,7 @@ class Term:
     async def handle(self, listener: Listener, request: web.Request) -> web.StreamResponse:
         server = self._runners[listener].server
         assert server is not None
-        request = request.clone()  # the original remembers that it was routed to the front
+        request = request.clone()  # the original keeps the route that the listener matched
         try:
             response = await server.request_handler(request)
         except web.HTTPException as error:
@@ -58,6 +58,6 @@ class Term:
             await response.prepare(request)  # with the headers that this application adds
         return response
 
-    async def _admit_staleness(self, request: web.Request, response: web.StreamResponse) -> None:
+    async def _mark_stale(self, request: web.Request, response: web.StreamResponse) -> None:
         if self._stopped:
             response.headers["X-Nomad-KnownLeader"] = "false"

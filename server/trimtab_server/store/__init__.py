@@ -1,6 +1,6 @@
 """Where the cluster's records are kept."""
 
-from trimtab_server.store.base import Row, Store, StoreAway, StoreError
+from trimtab_server.store.base import Row, Store, StoreError, StoreUnavailable
 from trimtab_server.store.keys import EncryptionKey
 from trimtab_server.store.memory import MemoryStore
 from trimtab_server.store.sqlite import SqliteStore
@@ -11,6 +11,6 @@ __all__ = [
     "Row",
     "SqliteStore",
     "Store",
-    "StoreAway",
     "StoreError",
+    "StoreUnavailable",
 ]

@@ -10,8 +10,8 @@ class StoreError(Exception):
     """The store cannot be opened, read or written. The message names the cause."""
 
 
-class StoreAway(StoreError):
-    """The database does not answer, or not to this server. That may pass."""
+class StoreUnavailable(StoreError):
+    """The database cannot be reached, or this server no longer leads. It may be temporary."""
 
 
 class Store(Protocol):
@@ -23,8 +23,8 @@ class Store(Protocol):
     def commit(self, puts: Sequence[Row], deletes: Sequence[int]) -> None:
         """Write `puts` in order and then remove `deletes`, durably and all or nothing.
 
-        Raises StoreError, and works again once the cause is gone. StoreAway is different: the
-        change may have been made, and this store takes no other, so that the rows are read again.
+        Raises StoreError, and works again once the cause is gone. After StoreUnavailable the change
+        may have been made, and this store accepts no other: the caller must load the rows again.
         """
 
     def replace(self, rows: Sequence[Row]) -> None:

@@ -8,8 +8,8 @@ import msgspec
 from trimtab_server.store.base import Store
 
 POLL_SECONDS = 1.0
-# A leader that has not been heard from for so long is replaced. Each server measures that on its
-# own monotonic clock. Safety never rests on it: the epoch alone decides whose writes count.
+# A leader that has not renewed its lease for this long is replaced. Each server measures that on
+# its own monotonic clock. Safety does not depend on it: the epoch alone decides whose writes count.
 LEASE_SECONDS = 5.0
 
 
@@ -24,35 +24,35 @@ class Member(msgspec.Struct, frozen=True, kw_only=True):
     key_id: str  # tells encryption keys apart
 
 
-class Peer(NamedTuple):
+class PeerServer(NamedTuple):
     member: Member
     alive: bool
 
 
-class Standing(NamedTuple):
-    """Where a server stands after a poll. With neither a store nor a leader, nobody leads."""
+class ElectionStatus(NamedTuple):
+    """The result of a poll. With neither a store nor a leader, nobody leads."""
 
     store: Store | None = None  # if it leads; the same object for as long as its epoch lasts
     leader: Member | None = None  # if another does
-    peers: tuple[Peer, ...] = ()  # all the others
+    peers: tuple[PeerServer, ...] = ()  # all the others
 
 
 class Election(Protocol):
-    """Its calls block."""
+    """One server's side of the election. Its calls block."""
 
     lease_seconds: float  # for how long after a poll that it won nobody else can lead
 
-    def poll(self) -> Standing:
+    def poll(self) -> ElectionStatus:
         """Renew the lease, or take it if it is free.
 
-        After StoreAway this server does not lead, and may ask again. Any other StoreError is final.
+        After StoreUnavailable it does not lead, and may poll again. Other StoreErrors are final.
         """
 
     def close(self) -> None:
         """Give the lease back, so that the next leader need not wait for it."""
 
 
-class Unopposed:
+class SingleServerElection:
     """The election for a store that no other server can open."""
 
     lease_seconds = math.inf
@@ -60,8 +60,8 @@ class Unopposed:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def poll(self) -> Standing:
-        return Standing(self._store)
+    def poll(self) -> ElectionStatus:
+        return ElectionStatus(self._store)
 
     def close(self) -> None:
         self._store.close()

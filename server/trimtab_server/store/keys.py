@@ -26,7 +26,7 @@ class EncryptionKey:
     def __init__(self, data_dir: Path, environ: Mapping[str, str]) -> None:
         self._path = data_dir / KEY_FILE
         self._unwritten = False
-        with self._explained():
+        with self._as_store_error():
             if text := environ.get(KEY_VARIABLE):
                 self.secret = _decode(text.encode(errors="replace"), KEY_VARIABLE)
             elif self._path.exists():
@@ -34,20 +34,21 @@ class EncryptionKey:
             else:
                 self.secret, self._unwritten = secrets.token_bytes(KEY_BYTES), True
 
-    def keep(self) -> None:
-        """Write a new key down, once the store has accepted it and before it seals anything.
+    def save(self) -> None:
+        """Writes a new key to its file. Call it once the store has loaded, before encrypting.
 
-        Any sooner, and a server that has lost its key would leave a wrong one in its place.
+        If it were written sooner, a server that has lost its key would leave a wrong one in its
+        place.
         """
         if self._unwritten:
-            with self._explained():
+            with self._as_store_error():
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 write_private(self._path, b64encode(self.secret) + b"\n")
             self._unwritten = False
             log.info("made the encryption key %s: no snapshot holds it, so keep a copy", self._path)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_store_error(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

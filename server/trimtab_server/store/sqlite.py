@@ -44,7 +44,7 @@ class SqliteStore:
     def __init__(self, directory: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
         self.path = directory.absolute() / FILE_NAME
         self._version = newest_version(migrations)
-        with self._explained("open"), ExitStack() as held:
+        with self._as_store_error("open"), ExitStack() as held:
             held.enter_context(lock_directory(directory))
             if not self.path.exists():
                 write_private(self.path, _empty_database(self._version))
@@ -59,13 +59,13 @@ class SqliteStore:
             self._held = held.pop_all()
 
     def load(self) -> Iterator[Row]:
-        with self._explained("read"):
+        with self._as_store_error("read"):
             yield from self._db.execute("SELECT key, kind, body FROM records ORDER BY key")
 
     def commit(self, puts: Sequence[Row], deletes: Sequence[int]) -> None:
         # One statement is a transaction by itself.
         alone = not deletes and len(puts) <= _ROWS_PER_STATEMENT
-        with self._explained("write to") if alone else self._transaction():
+        with self._as_store_error("write to") if alone else self._transaction():
             self._put(puts)
             for keys in _pieces(deletes):
                 marks = ",".join("?" * len(keys))
@@ -88,12 +88,12 @@ class SqliteStore:
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._explained("write to"), self._db:
+        with self._as_store_error("write to"), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
     @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
+    def _as_store_error(self, action: str) -> Iterator[None]:
         try:
             yield
         except DirectoryInUse as error:
@@ -119,7 +119,7 @@ def _pieces(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def _empty_database(version: int) -> bytes:
-    """Made apart and moved into place whole, so that a file without the schema means damage."""
+    """Returns a new database's bytes. They are written atomically, so no schema means damage."""
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         db.execute(f"PRAGMA user_version = {version}")
@@ -128,7 +128,7 @@ def _empty_database(version: int) -> bytes:
 
 
 def _inspect(path: Path, migrations: Sequence[Migration]) -> int:
-    """The version of a sound database. It reads only, so what it refuses stays as it is."""
+    """Checks the database and returns its version. It only reads, so a bad file is unchanged."""
     # SQLite would take an empty file for a new database, and delete the log beside it.
     if path.stat().st_size == 0:
         raise _damaged(path, "the file is empty")

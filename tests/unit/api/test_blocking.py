@@ -24,7 +24,7 @@ def block(api):
         yield start
 
 
-def test_a_query_wakes_only_for_its_own_data(api, block):
+def test_a_query_returns_only_for_its_own_data(api, block):
     nodes = {name: api.add_node(name, node_class=name) for name in ("a", "b")}
     for name in nodes:
         rule = f'constraint {{\n attribute = "${{node.class}}"\n value = "{name}"\n }}'
@@ -52,7 +52,7 @@ def test_a_query_wakes_only_for_its_own_data(api, block):
     assert not api.shared.watches._waiters
 
 
-def test_a_query_wakes_when_its_job_appears_and_when_it_goes(api, block):
+def test_a_query_returns_when_its_job_appears_and_when_it_goes(api, block):
     api.add_node()
     allocations = block("/v1/job/web/allocations")
     api.run("web")

@@ -59,7 +59,7 @@ def test_missed_launches_are_made_up_once_and_a_clock_set_back_repeats_none(api,
     assert launches(api) == ["01-01 01:00", "01-01 06:00"]
 
 
-def test_nothing_is_owed_for_the_time_that_a_job_was_stopped(api, set_clock):
+def test_no_launch_is_made_up_for_the_time_that_a_job_was_stopped(api, set_clock):
     set_clock("2030-01-01 00:10")
     run_periodic(api, "@hourly")
     api.delete("/v1/job/cron")

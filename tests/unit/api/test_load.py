@@ -101,12 +101,12 @@ def test_a_reply_is_not_shared_across_rights_namespaces_or_options(locked, ask):
         response = reader.getresponse()
         assert [job["ID"] for job in json.load(response)] == expected
         assert response.headers["X-Nomad-NextToken"] == ("default.c" if "per" in query else None)
-    assert locked.stranger.request("GET", "/v1/jobs", namespace="*").status == 403
+    assert locked.anonymous.request("GET", "/v1/jobs", namespace="*").status == 403
     for client, expected in ((locked, {"a", "b", "c"}), (theirs, {"b"})):
         assert {job["ID"] for job in client.get("/v1/ui/overview")["Jobs"]} == expected
 
 
-def test_like_rules_under_other_names_do_not_share_the_list_of_policies(locked):
+def test_equal_rules_under_other_names_do_not_share_the_list_of_policies(locked):
     clients = [reader_of(locked, "team"), reader_of(locked, "team")]
     for client in clients:
         assert [each["Name"] for each in client.get("/v1/acl/policies")] == client.policies

@@ -30,8 +30,8 @@ def read_everything(api):
 
 
 def test_views_hold_while_changes_wait_for_the_scheduler(api, monkeypatch):
-    monkeypatch.setattr(autoscaling, "CAPACITY_PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(autoscaling, "SCRAPE_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(autoscaling, "CAPACITY_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(autoscaling, "SCRAPE_TIMEOUT_SECONDS", 0)
     first = api.add_node("first")
     api.run("web", count=2)
     wait_for(lambda: len(api.get("/v1/allocations")) == 2)

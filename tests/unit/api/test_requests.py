@@ -10,7 +10,7 @@ from tests.support import trials
 from trimtab_server.api import app
 from trimtab_server.api.bodies import MAX_BODY_BYTES
 from trimtab_server.control import nodes
-from trimtab_server.store import StoreAway
+from trimtab_server.store import StoreUnavailable
 
 
 def test_no_two_routes_are_the_same():
@@ -89,9 +89,9 @@ def test_a_store_that_fails_gives_503_and_reads_go_on(api, monkeypatch):
     assert api.request("GET", "/v1/agent/health").status == 503
 
 
-def test_a_write_whose_answer_is_lost_is_not_called_unstored(api, monkeypatch):
+def test_a_write_whose_answer_is_lost_is_reported_as_uncertain(api, monkeypatch):
     def hang_up(*_):
-        raise StoreAway("no answer")
+        raise StoreUnavailable("no answer")
 
     monkeypatch.setattr("trimtab_server.store.MemoryStore.commit", hang_up)
     refusal = api.refusal("PUT", "/v1/var/a", {"Items": {"k": "v"}})

@@ -7,7 +7,7 @@ import pytest
 ITEMS = {"Items": {"key": "value"}}
 
 
-def test_check_and_set_loses_no_update_among_rivals(api):
+def test_check_and_set_loses_no_update_among_concurrent_writers(api):
     def count_up(_):
         current = api.get("/v1/var/counter")
         while True:

@@ -16,7 +16,7 @@ class Locked(Served):
     def __init__(self, directory):
         self._directory = directory
         super().__init__()
-        self.stranger = Http(self.url)
+        self.anonymous = Http(self.url)
 
     async def _serve(self):
         acl = AclConfig(enabled=True, token_min_expiration_ttl=1)

@@ -53,7 +53,7 @@ def test_without_a_valid_token_only_health_the_leader_and_bootstrap_answer(api):
     revoked, expired = api.holder(TEAM), api.holder(TEAM, ExpirationTTL="1ns")
     api.delete(f"/v1/acl/token/{revoked.accessor}")
     ways = [*walk(api), ("GET", "/v1/no/such/route"), ("PATCH", "/v1/jobs")]
-    for client in (api.stranger, revoked, expired, Http(api.url, expired.accessor)):
+    for client in (api.anonymous, revoked, expired, Http(api.url, expired.accessor)):
         assert answered(client, ways) == OPEN
     assert api.refusal("GET", "/v1/no/such/route") == (
         404,
@@ -62,7 +62,7 @@ def test_without_a_valid_token_only_health_the_leader_and_bootstrap_answer(api):
     assert api.refusal("PATCH", "/v1/jobs")[0] == 405
 
 
-def test_a_token_whose_policy_grants_nothing_reaches_nothing_more(api):
+def test_a_token_that_grants_nothing_reaches_only_routes_for_any_token(api):
     nothing = api.holder('namespace "*" { policy = "deny" }')
     assert answered(nothing, walk(api)) == OPEN | FOR_ANY_TOKEN
 

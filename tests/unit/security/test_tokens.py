@@ -47,7 +47,7 @@ def test_a_secret_is_neither_stored_nor_shown_again(api):
 
 def test_a_token_comes_in_either_header_and_never_in_the_url(api):
     def status(headers=(), **query):
-        return api.stranger.request("GET", "/v1/nodes", headers=headers, **query).status
+        return api.anonymous.request("GET", "/v1/nodes", headers=headers, **query).status
 
     assert status({"Authorization": f"Bearer {api.token}"}) == 200
     assert status({"X-Nomad-Token": "\xff\xfe"}) == 403
@@ -56,8 +56,8 @@ def test_a_token_comes_in_either_header_and_never_in_the_url(api):
 
 def test_the_anonymous_policy_is_for_those_who_send_no_token(api):
     api.policy("anonymous", NODES)
-    assert api.stranger.get("/v1/nodes") == []
-    assert api.stranger.request("GET", "/v1/jobs").status == 403
+    assert api.anonymous.get("/v1/nodes") == []
+    assert api.anonymous.request("GET", "/v1/jobs").status == 403
     refusal = Http(api.url, "wrong").request("GET", "/v1/nodes")
     assert refusal.text == "Permission denied: ACL token not found"
 
@@ -79,7 +79,7 @@ def test_an_expired_token_is_told_so_and_then_collected(api):
         ("PUT", "/v1/system/gc", "a management token"),
     ],
 )
-def test_a_token_that_may_too_little_is_told_what_it_lacks(api, method, path, need):
+def test_a_token_with_too_few_rights_is_told_what_it_lacks(api, method, path, need):
     refusal = api.holder(NODES).request(method, path)
     assert refusal.text == f"Permission denied: this needs {need}"
 
@@ -128,7 +128,7 @@ def test_bad_tokens_and_policies_are_refused_with_their_cause(api):
 @pytest.mark.parametrize(
     "way", ["PUT bootstrap", "PUT token", "GET token/self", "PUT policy/a", "GET policies"]
 )
-def test_with_acls_off_no_token_or_policy_can_be_planted(way):
+def test_with_acls_off_no_token_or_policy_can_be_created(way):
     api, (method, path) = Served(), way.split()
     try:
         assert api.refusal(method, f"/v1/acl/{path}") == (400, "ACL support disabled")

@@ -15,11 +15,11 @@ def url(postgres):
 def candidate():
     """Makes one server's side of the election on a database."""
 
-    def make(url, name, *, key_id="same", vet=len, **options):
+    def make(url, name, *, key_id="same", validate=len, **options):
         member = Member(
             name=name, datacenter="dc1", version="1", http="h:1", rpc="h:2", key_id=key_id
         )
-        return made.enter_context(closing(PostgresElection(url, member, vet, **options)))
+        return made.enter_context(closing(PostgresElection(url, member, validate, **options)))
 
     with ExitStack() as made:
         yield make

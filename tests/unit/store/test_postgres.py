@@ -9,7 +9,7 @@ import pytest
 from tests.support import wait_for
 from tests.support.postgres import PASSWORD, sql
 from tests.support.relay import Relay
-from trimtab_server.store import StoreAway, StoreError
+from trimtab_server.store import StoreError, StoreUnavailable
 from trimtab_server.store.election import LEASE_SECONDS
 
 FIRST, SECOND = (1, 1, b"first"), (2, 1, b"second")
@@ -58,7 +58,7 @@ def test_a_leader_that_renews_or_writes_keeps_the_lease(url, candidate, clock):
     assert leader.poll().store is store
 
 
-def test_a_silent_leader_is_replaced_and_can_write_nothing(url, candidate, clock):
+def test_a_leader_that_stops_renewing_is_replaced_and_can_write_nothing(url, candidate, clock):
     leader, follower = candidate(url, "a"), candidate(url, "b", clock=clock)
     old = leader.poll().store
     old.commit([FIRST], [])
@@ -69,7 +69,7 @@ def test_a_silent_leader_is_replaced_and_can_write_nothing(url, candidate, clock
     new = follower.poll().store
 
     for write in lambda: old.commit([SECOND], [1]), lambda: old.replace([SECOND]):
-        with pytest.raises(StoreAway, match="no longer leads"):
+        with pytest.raises(StoreUnavailable, match="no longer leads"):
             write()
     assert list(new.load()) == [FIRST]
     assert leader.poll()[:2] == (None, follower._member)
@@ -77,7 +77,7 @@ def test_a_silent_leader_is_replaced_and_can_write_nothing(url, candidate, clock
 
 def test_every_write_that_races_a_takeover_is_seen_by_the_new_leader_or_refused(url, candidate):
     def write_until_refused(store, key):
-        with suppress(StoreAway):
+        with suppress(StoreUnavailable):
             while True:
                 store.commit([(key, 1, b"")], [])
                 key += 1
@@ -106,9 +106,9 @@ def test_a_leader_that_stops_hands_over_at_once(url, candidate, clock):
     leader.poll()
     follower.poll()
     leader.close()
-    standing = follower.poll()
-    assert standing.store
-    assert standing.peers == ()
+    status = follower.poll()
+    assert status.store
+    assert status.peers == ()
 
 
 def test_a_write_whose_answer_is_lost_ends_the_epoch(url, candidate, relayed, monkeypatch):
@@ -117,15 +117,15 @@ def test_a_write_whose_answer_is_lost_ends_the_epoch(url, candidate, relayed, mo
     election = candidate(relayed_url, "a")
     old = election.poll().store
     relay.downstream.clear()
-    with pytest.raises(StoreAway, match="no answer in 1 s"):
+    with pytest.raises(StoreUnavailable, match="no answer in 1 s"):
         old.commit([FIRST], [])
     relay.mend()
     wait_for(lambda: sql(url, "TABLE trimtab_records"))
 
-    with pytest.raises(StoreAway):
+    with pytest.raises(StoreUnavailable):
         election.poll()
     new = election.poll().store
-    with pytest.raises(StoreAway):
+    with pytest.raises(StoreUnavailable):
         old.commit([SECOND], [])
     assert list(new.load()) == [FIRST]
 
@@ -135,14 +135,14 @@ def test_a_refused_write_changes_nothing_and_keeps_the_epoch(url, candidate):
     store.commit([FIRST], [])
     sql(
         url,
-        """CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql
+        """CREATE FUNCTION disk_full() RETURNS trigger LANGUAGE plpgsql
         AS 'BEGIN RAISE disk_full; END';
-        CREATE TRIGGER no_room AFTER INSERT ON trimtab_records EXECUTE FUNCTION no_room()""",
+        CREATE TRIGGER disk_full AFTER INSERT ON trimtab_records EXECUTE FUNCTION disk_full()""",
     )
     with pytest.raises(StoreError, match="its disk is full") as refusal:
         store.commit([SECOND], [1])
-    assert not isinstance(refusal.value, StoreAway)
-    sql(url, "DROP FUNCTION no_room CASCADE")
+    assert not isinstance(refusal.value, StoreUnavailable)
+    sql(url, "DROP FUNCTION disk_full CASCADE")
     store.commit([(3, 1, b"")], [])
     assert list(store.load()) == [FIRST, (3, 1, b"")]
 
@@ -177,7 +177,7 @@ def test_damaged_data_is_refused_and_left_alone(url, candidate, damage):
     before = everything(url)
     with pytest.raises(StoreError, match="is damaged") as refusal:
         candidate(url, "a").poll()
-    assert not isinstance(refusal.value, StoreAway)
+    assert not isinstance(refusal.value, StoreUnavailable)
     assert everything(url) == before
 
 
@@ -199,11 +199,11 @@ def test_a_lost_table_is_not_taken_for_an_empty_cluster(url, candidate):
 def test_a_wrong_url_is_final_and_shows_no_password(url, candidate, right, wrong, cause):
     with pytest.raises(StoreError, match=cause) as refusal:
         candidate(url.replace(right, wrong), "a").poll()
-    assert not isinstance(refusal.value, StoreAway)
+    assert not isinstance(refusal.value, StoreUnavailable)
     assert "hunter2" not in str(refusal.value)
     assert PASSWORD not in str(refusal.value)
 
 
 def test_a_database_that_is_not_up_yet_is_waited_for(candidate, free_ports):
-    with pytest.raises(StoreAway, match="Connection refused"):
+    with pytest.raises(StoreUnavailable, match="Connection refused"):
         candidate(f"postgresql://u@127.0.0.1:{free_ports[0]}/db", "a").poll()

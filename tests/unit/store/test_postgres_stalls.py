@@ -7,8 +7,8 @@ import pytest
 
 from tests.support import wait_for
 from tests.support.postgres import Postgres, sql
-from trimtab_server.store import StoreAway
-from trimtab_server.store.postgres.connection import Connection
+from trimtab_server.store import StoreUnavailable
+from trimtab_server.store.postgres.connection import PostgresConnection
 
 ROWS = [(key, 1, b"body") for key in range(1, 6)]
 
@@ -50,7 +50,7 @@ def backends(url):
 def is_away(election):
     try:
         election.poll()
-    except StoreAway as error:
+    except StoreUnavailable as error:
         return "no answer" in str(error)
     return False
 
@@ -60,7 +60,7 @@ def test_a_stalled_database_is_not_filled_with_connections(url, candidate, stall
     election = candidate(url, "a")
     old = election.poll().store
     old.commit(ROWS, [])
-    monkeypatch.setattr(Connection.run, "__defaults__", (None, 1.0))
+    monkeypatch.setattr(PostgresConnection.run, "__defaults__", (None, 1.0))
     with stall(url):
         for _ in range(3):
             wait_for(lambda: is_away(election))
@@ -68,7 +68,7 @@ def test_a_stalled_database_is_not_filled_with_connections(url, candidate, stall
     monkeypatch.undo()
     assert list(election.poll().store.load()) == ROWS
     assert backends(url) == 1
-    with pytest.raises(StoreAway):
+    with pytest.raises(StoreUnavailable):
         old.commit([], [1])
 
 
@@ -82,5 +82,5 @@ def test_the_lease_is_renewed_during_a_load_and_a_takeover_ends_it(url, candidat
     rows = store.load()
     next(rows)
     assert candidate(url, "a").poll().store
-    with pytest.raises(StoreAway, match="no longer leads"):
+    with pytest.raises(StoreUnavailable, match="no longer leads"):
         list(rows)

@@ -35,7 +35,7 @@ def test_only_the_owner_reads_the_files(tmp_path):
     directory = tmp_path / "a b?#" / "server"
     with closing(SqliteStore(directory)) as store:
         store.commit(ROWS, [])
-        EncryptionKey(directory, {}).keep()
+        EncryptionKey(directory, {}).save()
         modes = {path.name: path.stat().st_mode & 0o777 for path in directory.iterdir()}
     assert "state.db-wal" in modes
     assert set(modes.values()) == {0o600}
@@ -126,7 +126,7 @@ def test_a_newer_database_stays_the_same_to_the_byte(database):
 
 def kept_key(directory, environ):
     key = EncryptionKey(directory, environ)
-    key.keep()
+    key.save()
     return key.secret
 
 

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from trimtab_server.store import MemoryStore, SqliteStore, StoreError
-from trimtab_server.store.election import Unopposed
+from trimtab_server.store.election import SingleServerElection
 
 ROWS = [(key, 1, b"body of %d" % key) for key in range(50)]
 
@@ -25,7 +25,9 @@ def open_store(request, tmp_path, candidate):
             election = candidate(url, "only", migrations=migrations)
         else:
             durable = request.param == "sqlite"
-            election = Unopposed(SqliteStore(tmp_path, migrations) if durable else memory)
+            election = SingleServerElection(
+                SqliteStore(tmp_path, migrations) if durable else memory
+            )
         with closing(election):
             yield election.poll().store
 

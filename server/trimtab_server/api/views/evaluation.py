@@ -30,7 +30,7 @@ def eval_json(records: Records, evaluation: Evaluation) -> Json:
         "BlockedEval": evaluation.blocked,
         "FailedTGAllocs": failures_json(spec, unplaced),
         "QueuedAllocations": {group.name: 0 for group in spec.groups}
-        | {name: short.count for name, short in unplaced.items()},
+        | {name: failure.count for name, failure in unplaced.items()},
         "SnapshotIndex": evaluation.create_index,
         "CreateIndex": evaluation.create_index,
         "ModifyIndex": evaluation.modify_index,
@@ -41,7 +41,7 @@ def eval_json(records: Records, evaluation: Evaluation) -> Json:
 
 def followup_json(records: Records, alloc: Allocation, due: int) -> Json:
     """Clients learn when a failed allocation is replaced from its follow-up evaluation. None is
-    stored, so the allocation stands in for it, under its own ID."""
+    stored, so one is derived from the allocation, with the allocation's ID."""
     evaluation = Evaluation(
         key=alloc.key,
         id=alloc.id,
@@ -56,26 +56,26 @@ def followup_json(records: Records, alloc: Allocation, due: int) -> Json:
 
 
 def failures_json(spec: Job, unplaced: Mapping[str, PlacementFailure]) -> Json | None:
-    return {name: _metrics(spec, short) for name, short in unplaced.items()} or None
+    return {name: _metrics(spec, failure) for name, failure in unplaced.items()} or None
 
 
-def _metrics(spec: Job, short: PlacementFailure) -> Json:
-    available = sum(short.available.values())
+def _metrics(spec: Job, failure: PlacementFailure) -> Json:
+    available = sum(failure.available.values())
     return {
         "NodePool": spec.node_pool,
         "NodesInPool": available,
         "NodesEvaluated": available,
-        "NodesAvailable": short.available,
-        "NodesFiltered": sum(short.filtered.values()),
-        "ConstraintFiltered": short.filtered or None,
+        "NodesAvailable": failure.available,
+        "NodesFiltered": sum(failure.filtered.values()),
+        "ConstraintFiltered": failure.filtered or None,
         "ClassFiltered": None,
-        "NodesExhausted": sum(short.exhausted.values()),
-        "DimensionExhausted": short.exhausted or None,
+        "NodesExhausted": sum(failure.exhausted.values()),
+        "DimensionExhausted": failure.exhausted or None,
         "ClassExhausted": None,
         "QuotaExhausted": None,
         "ResourcesExhausted": None,
         "Scores": None,
         "ScoreMetaData": None,
         "AllocationTime": 0,
-        "CoalescedFailures": max(short.count - 1, 0),
+        "CoalescedFailures": max(failure.count - 1, 0),
     }

@@ -20,7 +20,7 @@ def spec_json(spec: Job) -> Json:
 def job_json(job: JobRecord, version: JobVersion) -> Json:
     return {
         **spec_json(version.spec),
-        **_standing(job, version),
+        **_status_fields(job, version),
         "Version": version.number,
         "Stable": version.stable,
         "VersionTag": None,
@@ -51,7 +51,7 @@ def job_stub(state: State, job: JobRecord) -> Json:
         "ParameterizedJob": spec.parameterized is not None and not spec.dispatched,
         "GroupCountSum": sum(group.count for group in spec.groups),
         "JobSummary": summary_json(state, job),
-        **_standing(job, version),
+        **_status_fields(job, version),
     }
 
 
@@ -85,15 +85,15 @@ def _group_summary(state: State, job: JobRecord, group: str) -> Json:
     }
 
 
-def _standing(job: JobRecord, version: JobVersion) -> Json:
+def _status_fields(job: JobRecord, version: JobVersion) -> Json:
     unplaced = job.unplaced if version.key == job.version else {}
     return {
         "Stop": version.stopped,
         "Status": job.status,
         "StatusDescription": "; ".join(f"{name}: {s.summary}" for name, s in unplaced.items()),
         "Unplaced": {
-            name: Unplaced(count=short.count, reason=short.reason, summary=short.summary)
-            for name, short in unplaced.items()
+            name: Unplaced(count=failure.count, reason=failure.reason, summary=failure.summary)
+            for name, failure in unplaced.items()
         },
         "SubmitTime": version.submit_time,
         "CreateIndex": job.create_index,

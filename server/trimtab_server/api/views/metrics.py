@@ -135,8 +135,8 @@ def _groups(jobs: list[_Job], host: Labels) -> Iterator[Metric]:
         shared = {**host, **launch_labels(record.id, version.spec.parent_id)}
         for group in version.spec.groups:
             own = {"namespace": record.namespace, "job": record.id, "task_group": group.name}
-            shortfall, labels = record.unplaced.get(group.name), own | shared
-            count, reason = (shortfall.count, shortfall.reason) if shortfall else (0, "")
+            failure, labels = record.unplaced.get(group.name), own | shared
+            count, reason = (failure.count, failure.reason) if failure else (0, "")
             unplaced.samples.append((own | {"reason": reason}, count))
             summary["queued"].samples.append((labels, count))
             for word, status in _SUMMARY.items():

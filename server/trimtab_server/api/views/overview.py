@@ -33,7 +33,7 @@ def node_bar(state: State, node: Node, jobs: Container[int], phases: Mapping[int
 
 def job_line(state: State, job: JobRecord) -> Json:
     version = state.current(job)
-    tallies = [copies.tally for copies in state.groups(job.key).values()]
+    tallies = [allocs.tally for allocs in state.groups(job.key).values()]
     deployment = state.deployments.latest(job.key)
     return {
         "Key": job.key,
@@ -48,7 +48,7 @@ def job_line(state: State, job: JobRecord) -> Json:
         "Deploying": deployment is not None and deployment.active,
         "Running": sum(tally["running"] for tally in tallies),
         "Starting": sum(tally["pending"] for tally in tallies),
-        "Unplaced": sum(short.count for short in job.unplaced.values()),
+        "Unplaced": sum(failure.count for failure in job.unplaced.values()),
         "Trouble": "; ".join(
             [*(s.summary for s in job.unplaced.values()), *job.drain_blockers.values()]
         ),
@@ -56,14 +56,14 @@ def job_line(state: State, job: JobRecord) -> Json:
 
 
 def move_line(state: State, move: Move) -> Json:
-    source, copy = state.allocs[move.source], state.allocs[move.replacement]
+    source, replacement = state.allocs[move.source], state.allocs[move.replacement]
     return {
         "SourceID": source.id,
-        "CopyID": copy.id,
+        "CopyID": replacement.id,
         "Job": move.job,
         "Name": state.name_of(source),
         "Source": state.nodes[source.node].name,
-        "Destination": state.nodes[copy.node].name,
+        "Destination": state.nodes[replacement.node].name,
         "Reason": move.reason,
         "Detail": move.detail,
     }

@@ -13,7 +13,7 @@ from typing import Any, LiteralString, NamedTuple
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from trimtab_server.store.base import StoreAway, StoreError
+from trimtab_server.store.base import StoreError, StoreUnavailable
 
 ANSWER_SECONDS = 4.0
 _WATCH_SECONDS = 1.0  # no deadline is shorter
@@ -32,7 +32,7 @@ _SESSION = """
     -- So that PostgreSQL drops the locks of a server that has vanished.
     SET tcp_keepalives_idle = 2; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3
 """
-_WHO = """
+_IDENTIFY_BACKEND = """
     SELECT pid, extract(epoch FROM backend_start)::text
     FROM pg_stat_activity WHERE pid = pg_backend_pid()
 """
@@ -42,11 +42,11 @@ _TERMINATE = """
     AND pid <> pg_backend_pid()
 """
 # libpq gives no code for a refused connection. A message in another language means waiting.
-_NOT_WELCOME = re.compile(r"authentication failed|no password|does not exist|pg_hba\.conf|invalid ")
+_REJECTED = re.compile(r"authentication failed|no password|does not exist|pg_hba\.conf|invalid ")
 
 
-class NotWelcome(StoreAway):
-    """The database answers, and turns down what the URL says."""
+class ConnectionRejected(StoreUnavailable):
+    """The database answers, but rejects the URL's user, password, database or options."""
 
 
 class Backend(NamedTuple):
@@ -76,28 +76,29 @@ class Address:
         return self._shown
 
 
-class Connection:
+class PostgresConnection:
     """Each statement is a transaction by itself, so a server that freezes holds no lock.
 
-    Threads take turns. Once broken it stays so, and every call raises StoreAway.
+    Calls from several threads run one at a time. Once the connection is broken, every call raises
+    StoreUnavailable.
 
     A backend that waits for a lock or a standby does not notice that its client has gone. So the
-    `abandoned` one is ended first, and while it lasts no connection is kept in its place.
+    `abandoned` backend is terminated first, and no new connection is kept until it has ended.
     """
 
     def __init__(self, address: Address, abandoned: Backend | None = None) -> None:
         self.address = address
         self.broken = False
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         try:
             self._db = psycopg.connect(address.conninfo, autocommit=True, prepare_threshold=None)
         except psycopg.Error as error:
-            kind = NotWelcome if _NOT_WELCOME.search(str(error)) else StoreAway
+            kind = ConnectionRejected if _REJECTED.search(str(error)) else StoreUnavailable
             raise kind(f"Cannot reach {address}: {_cause(error)}.") from error
         self._watchdog = _Watchdog(self._db.fileno())
         try:
             self.run(_SESSION)
-            self.backend = Backend(*self.run(_WHO)[0])
+            self.backend = Backend(*self.run(_IDENTIFY_BACKEND)[0])
             if abandoned:
                 self._terminate(abandoned)
         except StoreError:
@@ -110,8 +111,8 @@ class Connection:
         values: Mapping[str, object] | None = None,
         seconds: float = ANSWER_SECONDS,
     ) -> list[Any]:
-        """The rows of the answer. After a StoreError that is not StoreAway, nothing has changed."""
-        with self._turn:
+        """Returns the rows. After a StoreError other than StoreUnavailable, nothing has changed."""
+        with self._lock:
             deadline = self._watchdog.deadline = time.monotonic() + seconds
             try:
                 cursor = self._db.execute(statement, values, binary=values is not None)
@@ -121,12 +122,12 @@ class Connection:
                     raise StoreError(f"Cannot use {self.address}: {_cause(error)}.") from error
                 self.broken, late = True, time.monotonic() >= deadline
                 cause = f"no answer in {seconds:.0f} s" if late else _cause(error)
-                raise StoreAway(f"Lost {self.address}: {cause}.") from error
+                raise StoreUnavailable(f"Lost {self.address}: {cause}.") from error
             finally:
                 self._watchdog.deadline = math.inf
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self._db.close()
             self._watchdog.close()
 
@@ -134,7 +135,7 @@ class Connection:
         deadline = time.monotonic() + _EXIT_SECONDS
         while self.run(_TERMINATE, backend._asdict()):
             if time.monotonic() > deadline:
-                raise StoreAway(
+                raise StoreUnavailable(
                     f"Cannot use {self.address}: this server's last connection, process "
                     f"{backend.pid}, does not end."
                 )

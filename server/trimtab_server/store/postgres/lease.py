@@ -1,4 +1,4 @@
-"""The lease: one row, whose epoch grows at each takeover and whose beat says that it is held."""
+"""The lease: one row. Its `epoch` grows at each takeover, and its `beat` at each renewal."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from trimtab_server.store.base import Row, StoreAway, StoreError
-from trimtab_server.store.election import LEASE_SECONDS, Member, Peer, Standing
+from trimtab_server.store.base import Row, StoreError, StoreUnavailable
+from trimtab_server.store.election import LEASE_SECONDS, ElectionStatus, Member, PeerServer
 from trimtab_server.store.keys import KEY_VARIABLE
 from trimtab_server.store.migrations import (
     MIGRATIONS,
@@ -17,7 +17,12 @@ from trimtab_server.store.migrations import (
     migrate,
     newest_version,
 )
-from trimtab_server.store.postgres.connection import Address, Backend, Connection, NotWelcome
+from trimtab_server.store.postgres.connection import (
+    Address,
+    Backend,
+    ConnectionRejected,
+    PostgresConnection,
+)
 from trimtab_server.store.postgres.records import PostgresStore, damaged, read_rows
 
 _TABLES = ("trimtab_lease", "trimtab_records", "trimtab_servers")
@@ -42,7 +47,7 @@ _TAKE = """
     UPDATE trimtab_lease SET epoch = epoch + 1, holder = %(id)s
     WHERE epoch = %(epoch)s AND beat = %(beat)s RETURNING epoch
 """
-_ATTEND = """
+_REGISTER = """
     WITH present AS (
         INSERT INTO trimtab_servers VALUES (%(id)s, %(member)s, now())
         ON CONFLICT (id) DO UPDATE SET member = excluded.member, seen = excluded.seen
@@ -66,7 +71,7 @@ class _Lease(NamedTuple):
 
 
 class PostgresElection:
-    """`vet` sees the records before this server first writes, and refuses them by StoreError.
+    """`validate` sees the records before this server first writes, and may raise StoreError.
 
     An epoch ends with its connection: what became of a write that was under way cannot be known,
     so the leader takes the lease anew, which fences that write, and reads everything again.
@@ -78,37 +83,38 @@ class PostgresElection:
         self,
         url: str,
         member: Member,
-        vet: Callable[[list[Row]], object],
+        validate: Callable[[list[Row]], object],
         migrations: Sequence[Migration] = MIGRATIONS,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._address = Address(url)
         self._member = member
         self._id = f"{member.name} {member.rpc}"
-        self._vet = vet
+        self._validate = validate
         self._migrations = migrations
         self._version = newest_version(migrations)
         self._clock = clock
-        self._connection: Connection | None = None
+        self._connection: PostgresConnection | None = None
         self._abandoned: Backend | None = None  # of the last connection that broke
         self._store: PostgresStore | None = None
-        self._admitted = False
-        self._watched: tuple[_Lease, float] | None = None  # and since when it has been so
+        self._checked = False
+        # The lease as last read, and since when it is unchanged.
+        self._watched: tuple[_Lease, float] | None = None
 
-    def poll(self) -> Standing:
+    def poll(self) -> ElectionStatus:
         try:
-            connection = self._connection or Connection(self._address, self._abandoned)
+            connection = self._connection or PostgresConnection(self._address, self._abandoned)
             self._connection, self._abandoned = connection, None
-            if not self._admitted:
-                self._admit(connection)
-                self._admitted = True
-            return self._stand(connection)
+            if not self._checked:
+                self._check_database(connection)
+                self._checked = True
+            return self._renew_or_acquire(connection)
         except StoreError as error:
             self._disconnect()
-            # What keeps a server from starting must not stop one that runs.
-            if self._admitted:
-                raise StoreAway(str(error)) from error
-            if isinstance(error, NotWelcome):
+            # An error that prevents a start must not stop a server that is already running.
+            if self._checked:
+                raise StoreUnavailable(str(error)) from error
+            if isinstance(error, ConnectionRejected):
                 raise StoreError(str(error)) from error
             raise
 
@@ -118,7 +124,7 @@ class PostgresElection:
                 self._leave(self._connection)
         self._disconnect()
 
-    def _admit(self, connection: Connection) -> None:
+    def _check_database(self, connection: PostgresConnection) -> None:
         ((tables,),) = connection.run(_COUNT_TABLES, {"names": list(_TABLES)})
         if tables == 0:
             connection.run(_CREATE)
@@ -126,9 +132,10 @@ class PostgresElection:
             raise damaged(connection, f"it lacks one of the tables {', '.join(_TABLES)}")
         version = _read_lease(connection).format
         check_version(version, f"The data in {self._address}", self._migrations)
-        self._vet(migrate(read_rows(connection), version, self._migrations))
-        self._attend(connection)  # first by itself, so that of two that start together one sees
-        for member, alive in self._attend(connection).values():
+        self._validate(migrate(read_rows(connection), version, self._migrations))
+        # Register first, so that of two servers that start together one sees the other.
+        self._register(connection)
+        for member, alive in self._register(connection).values():
             if alive and member.key_id != self._member.key_id:
                 self._leave(connection)
                 raise StoreError(
@@ -136,7 +143,7 @@ class PostgresElection:
                     f"Give every server the same {KEY_VARIABLE}."
                 )
 
-    def _stand(self, connection: Connection) -> Standing:
+    def _renew_or_acquire(self, connection: PostgresConnection) -> ElectionStatus:
         if self._store and not connection.run(_RENEW, {"epoch": self._store.epoch}):
             self._store = None
         holder = self._id
@@ -145,9 +152,9 @@ class PostgresElection:
             holder = lease.holder
             if self._is_free(lease):
                 self._store = self._take(connection, lease)
-        peers = self._attend(connection)
+        peers = self._register(connection)
         leader = peers[holder].member if holder in peers and not self._store else None
-        return Standing(self._store, leader, tuple(peers.values()))
+        return ElectionStatus(self._store, leader, tuple(peers.values()))
 
     def _is_free(self, lease: _Lease) -> bool:
         # A server that starts or reconnects and finds its own name there need not wait.
@@ -157,7 +164,7 @@ class PostgresElection:
         lapsed = self._clock() - self._watched[1] >= LEASE_SECONDS
         return lease.format <= self._version and (lapsed or lease.holder in unheld)
 
-    def _take(self, connection: Connection, lease: _Lease) -> PostgresStore | None:
+    def _take(self, connection: PostgresConnection, lease: _Lease) -> PostgresStore | None:
         taken = connection.run(_TAKE, {"id": self._id, "epoch": lease.epoch, "beat": lease.beat})
         if not taken:
             return None
@@ -166,15 +173,15 @@ class PostgresElection:
             store.replace(migrate(store.load(), lease.format, self._migrations))
         return store
 
-    def _attend(self, connection: Connection) -> dict[str, Peer]:
-        """Say that this server is there, and learn of the others."""
+    def _register(self, connection: PostgresConnection) -> dict[str, PeerServer]:
+        """Records that this server is alive, and returns the other servers by ID."""
         values = {"id": self._id, "member": msgspec.json.encode(self._member).decode()}
         return {
-            name: Peer(msgspec.json.decode(member, type=Member), alive)
-            for name, member, alive in connection.run(_ATTEND, values)
+            name: PeerServer(msgspec.json.decode(member, type=Member), alive)
+            for name, member, alive in connection.run(_REGISTER, values)
         }
 
-    def _leave(self, connection: Connection) -> None:
+    def _leave(self, connection: PostgresConnection) -> None:
         connection.run(_LEAVE, {"id": self._id, "epoch": self._store.epoch if self._store else -1})
 
     def _disconnect(self) -> None:
@@ -182,11 +189,11 @@ class PostgresElection:
             self._connection.close()
             if self._connection.broken:
                 self._abandoned = self._connection.backend
-        # Time in which we could not look proves nothing about the leader.
+        # Time without a connection does not count towards the expiry of the leader's lease.
         self._connection = self._store = self._watched = None
 
 
-def _read_lease(connection: Connection) -> _Lease:
+def _read_lease(connection: PostgresConnection) -> _Lease:
     rows = connection.run(_READ)
     if len(rows) != 1 or rows[0][0] < 1:
         raise damaged(connection, "trimtab_lease does not hold its one row")

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import LiteralString
 from zlib import crc32
 
-from trimtab_server.store.base import Row, StoreAway, StoreError
-from trimtab_server.store.postgres.connection import ANSWER_SECONDS, Connection
+from trimtab_server.store.base import Row, StoreError, StoreUnavailable
+from trimtab_server.store.postgres.connection import ANSWER_SECONDS, PostgresConnection
 
 _BULK_SECONDS = 120.0  # for reading or replacing every record
 _SLOWEST_BYTES_A_SECOND = 1 << 20
@@ -26,13 +26,13 @@ _WRITE: LiteralString = """
         ON CONFLICT (key) DO UPDATE
         SET kind = excluded.kind, checksum = excluded.checksum, body = excluded.body
     ), gone AS (
-        DELETE FROM trimtab_records WHERE {doomed} AND EXISTS (SELECT FROM fence)
+        DELETE FROM trimtab_records WHERE {to_delete} AND EXISTS (SELECT FROM fence)
     )
     SELECT 1 FROM fence
 """
-_COMMIT = _WRITE.format(doomed="key = ANY(%(deletes)b::bigint[])")
+_COMMIT = _WRITE.format(to_delete="key = ANY(%(deletes)b::bigint[])")
 _REPLACE = _WRITE.format(
-    doomed="NOT EXISTS (SELECT FROM unnest(%(keys)b::bigint[]) AS kept WHERE kept = key)"
+    to_delete="NOT EXISTS (SELECT FROM unnest(%(keys)b::bigint[]) AS kept WHERE kept = key)"
 )
 # An epoch that has ended gives no row. One that lasts gives at least one, of nulls at the end.
 _PAGE = """
@@ -41,13 +41,13 @@ _PAGE = """
     ) AS page ON true
     WHERE epoch = %(epoch)s ORDER BY key
 """
-_DEPOSED = "This server no longer leads."
+_NOT_LEADER = "This server no longer leads."
 
 
 class PostgresStore:
     """What one leader writes through, for one epoch and on one connection."""
 
-    def __init__(self, connection: Connection, epoch: int, version: int) -> None:
+    def __init__(self, connection: PostgresConnection, epoch: int, version: int) -> None:
         self.epoch = epoch
         self._connection = connection
         self._version = version
@@ -60,7 +60,7 @@ class PostgresStore:
                 return
             yield from _checked(self._connection, page)
             values["after"] = page[-1][0]
-        raise StoreAway(_DEPOSED)
+        raise StoreUnavailable(_NOT_LEADER)
 
     def commit(self, puts: Sequence[Row], deletes: Sequence[int]) -> None:
         size = sum(len(body) for _, _, body in puts) + _ROW_BYTES * (len(puts) + len(deletes))
@@ -89,23 +89,25 @@ class PostgresStore:
             "deletes": list(deletes),
         }
         if not self._connection.run(statement, values, seconds):
-            raise StoreAway(_DEPOSED)
+            raise StoreUnavailable(_NOT_LEADER)
 
 
-def read_rows(connection: Connection) -> Iterator[Row]:
+def read_rows(connection: PostgresConnection) -> Iterator[Row]:
     """In one statement, so that they fit together while a leader writes."""
     query = "SELECT key, kind, checksum, body FROM trimtab_records ORDER BY key"
     return _checked(connection, connection.run(query, {}, _BULK_SECONDS))
 
 
-def _checked(connection: Connection, rows: Iterable[tuple[int, int, int, bytes]]) -> Iterator[Row]:
+def _checked(
+    connection: PostgresConnection, rows: Iterable[tuple[int, int, int, bytes]]
+) -> Iterator[Row]:
     for key, kind, checksum, body in rows:
         if crc32(body) != checksum:
             raise damaged(connection, f"record {key} does not match its checksum")
         yield key, kind, body
 
 
-def damaged(connection: Connection, detail: str) -> StoreError:
+def damaged(connection: PostgresConnection, detail: str) -> StoreError:
     return StoreError(
         f"The data in {connection.address} is damaged ({detail}). Nothing was changed. Start on "
         "an empty database, and restore a snapshot into it. Running tasks are kept."

@@ -1,4 +1,4 @@
-"""Variables at rest: AES-256-GCM, bound to their namespace and their path."""
+"""Encryption of stored variables: AES-256-GCM, bound to their namespace and their path."""
 
 import secrets
 
@@ -21,17 +21,23 @@ class Unreadable(Refused):
     status = 500
 
 
-def seal(key: bytes, namespace: str, path: str, items: dict[str, str]) -> bytes:
+def encrypt(key: bytes, namespace: str, path: str, items: dict[str, str]) -> bytes:
     nonce = secrets.token_bytes(_NONCE_BYTES)
     plain = msgspec.msgpack.encode(items)
-    return _FORMAT + nonce + AESGCM(key).encrypt(nonce, plain, _place(_FORMAT, namespace, path))
+    return (
+        _FORMAT
+        + nonce
+        + AESGCM(key).encrypt(nonce, plain, _associated_data(_FORMAT, namespace, path))
+    )
 
 
-def unseal(key: bytes, variable: Variable) -> dict[str, str]:
-    sealed, body = variable.encrypted, len(_FORMAT) + _NONCE_BYTES
-    place = _place(sealed[: len(_FORMAT)], variable.namespace, variable.path)
+def decrypt(key: bytes, variable: Variable) -> dict[str, str]:
+    encrypted, body = variable.encrypted, len(_FORMAT) + _NONCE_BYTES
+    associated_data = _associated_data(encrypted[: len(_FORMAT)], variable.namespace, variable.path)
     try:
-        plain = AESGCM(key).decrypt(sealed[len(_FORMAT) : body], sealed[body:], place)
+        plain = AESGCM(key).decrypt(
+            encrypted[len(_FORMAT) : body], encrypted[body:], associated_data
+        )
     except (InvalidTag, ValueError):
         raise Unreadable(
             f'variable "{variable.path}" in namespace "{variable.namespace}" cannot be decrypted: '
@@ -40,21 +46,21 @@ def unseal(key: bytes, variable: Variable) -> dict[str, str]:
     return msgspec.msgpack.decode(plain, type=dict[str, str])
 
 
-def try_unseal(key: bytes, variable: Variable) -> dict[str, str] | None:
+def try_decrypt(key: bytes, variable: Variable) -> dict[str, str] | None:
     try:
-        return unseal(key, variable)
+        return decrypt(key, variable)
     except Unreadable:
         return None
 
 
 def check_key(state: State, key: bytes) -> None:
-    """Raises `StoreError` if there are variables and the key opens none of them."""
-    if state.variables and all(try_unseal(key, v) is None for v in state.variables.values()):
+    """Raises `StoreError` if there are variables and the key decrypts none of them."""
+    if state.variables and all(try_decrypt(key, v) is None for v in state.variables.values()):
         raise StoreError(
             "The stored variables were written with another encryption key. "
             f"Give that one in {KEY_VARIABLE}, or put back the server's {KEY_FILE} file."
         )
 
 
-def _place(format_byte: bytes, namespace: str, path: str) -> bytes:
+def _associated_data(format_byte: bytes, namespace: str, path: str) -> bytes:
     return format_byte + msgspec.msgpack.encode((namespace, path))

@@ -1,4 +1,4 @@
-"""A server's place in its cluster: it stands for election, and leads for as long as it wins."""
+"""Takes part in the election, and runs a term for as long as this server is the leader."""
 
 import asyncio
 import gc
@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeVar
 
 from trimtab_server.control import snapshots
 from trimtab_server.control.plane import ControlPlane
-from trimtab_server.leadership.campaign import Campaign
+from trimtab_server.leadership.poller import ElectionPoller
 from trimtab_server.leadership.term import Term
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Unavailable
-from trimtab_server.store import Store, StoreAway, StoreError
-from trimtab_server.store.election import Election, Peer, Standing
+from trimtab_server.store import Store, StoreError, StoreUnavailable
+from trimtab_server.store.election import Election, ElectionStatus, PeerServer
 from trimtab_shared.config import Config
 from trimtab_shared.link.messages import KnownServers
 
@@ -28,8 +28,12 @@ class _Restore(NamedTuple):
     outcome: asyncio.Future[str]  # why it failed; empty if it did not
 
 
-class Seat:
-    """`load` and the election block, and run on `threads`: two, that nothing else can occupy."""
+class ElectionRunner:
+    """Tracks who leads, and starts and ends this server's terms.
+
+    `load` and the election's calls block, so they run on `threads`, which must have two threads
+    that nothing else uses.
+    """
 
     def __init__(
         self,
@@ -40,27 +44,27 @@ class Seat:
         node_id: Callable[[], str],
     ) -> None:
         self.config = config
-        self.standing = Standing()
-        self.trouble = ""  # why the database cannot be asked; empty when it can
-        self.term: Term | None = None  # in trouble, the last one stays for its reads
+        self.status = ElectionStatus()
+        self.database_error = ""  # why the database is unavailable; empty when it works
+        self.term: Term | None = None  # kept during a database error, to serve reads
         self._election = election
         self._load = load
         self._threads = threads
         self._node_id = node_id
-        self._asked_at = 0.0
+        self._polled_at = 0.0
         self._restore: _Restore | None = None
         self._changed = asyncio.Event()
 
     @property
     def leads(self) -> bool:
-        """After a freeze, not until the database has said so again."""
-        in_lease = time.monotonic() - self._asked_at < self._election.lease_seconds
-        return bool(self.term and self.term.active and self.standing.store and in_lease)
+        """Whether this server leads. After a long pause, false until the lease is renewed."""
+        in_lease = time.monotonic() - self._polled_at < self._election.lease_seconds
+        return bool(self.term and self.term.active and self.status.store and in_lease)
 
     @property
-    def settled(self) -> bool:
-        """Whether it knows what to do with a request."""
-        return self.leads or bool(self.standing.leader or self.trouble)
+    def can_route(self) -> bool:
+        """Whether a request can be served, forwarded or refused without waiting."""
+        return self.leads or bool(self.status.leader or self.database_error)
 
     async def changed(self) -> None:
         await self._changed.wait()
@@ -72,7 +76,7 @@ class Seat:
     async def run(self) -> None:
         """Until cancelled. Raises StoreError, in an exception group."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(Campaign(self._election, self._on_poll).run(self._threads))
+            tasks.create_task(ElectionPoller(self._election, self._on_poll).run(self._threads))
             tasks.create_task(self._lead())
 
     async def reload(self, config: Config) -> None:
@@ -82,26 +86,26 @@ class Seat:
             if self.term.active:
                 await self.term.api.plane.reload(config.control_settings())
 
-    def _on_poll(self, outcome: Standing | StoreAway, asked_at: float) -> None:
-        before = self.standing
-        if isinstance(outcome, StoreAway):
-            if str(outcome) != self.trouble:
+    def _on_poll(self, outcome: ElectionStatus | StoreUnavailable, polled_at: float) -> None:
+        before = self.status
+        if isinstance(outcome, StoreUnavailable):
+            if str(outcome) != self.database_error:
                 log.error("%s Tasks keep running, and writes are refused.", outcome)
-            # The leader may well be in touch with the database.
-            self.standing, self.trouble = before._replace(store=None), str(outcome)
+            # Another server may still reach the database and lead, so keep the known leader.
+            self.status, self.database_error = before._replace(store=None), str(outcome)
         else:
-            self.standing, self.trouble = outcome, ""
-        self._asked_at = asked_at
-        self._announce()
-        if (leader := self.standing.leader) and leader != before.leader:
+            self.status, self.database_error = outcome, ""
+        self._polled_at = polled_at
+        self._notify()
+        if (leader := self.status.leader) and leader != before.leader:
             log.info("following %s at %s", leader.name, leader.http)
-        self._check_addresses(set(self.standing.peers) - set(before.peers))
-        if self.term and self.standing.peers != before.peers:
+        self._check_addresses(set(self.status.peers) - set(before.peers))
+        if self.term and self.status.peers != before.peers:
             api = self.term.api
             api.plane.sessions.broadcast(KnownServers(api.link_addresses()))
 
-    def _check_addresses(self, peers: Iterable[Peer]) -> None:
-        """A config that was copied whole works, until the day that this server has to take over."""
+    def _check_addresses(self, peers: Iterable[PeerServer]) -> None:
+        """Logs servers that advertise this server's address, which would break a takeover."""
         for member, alive in peers:
             if alive and member.rpc == self.config.advertised("rpc"):
                 log.error(
@@ -114,32 +118,32 @@ class Seat:
     async def _lead(self) -> None:
         try:
             while True:
-                await self.until(lambda: not self.trouble)
+                await self.until(lambda: not self.database_error)
                 if self.term:
-                    await self._forget_term()
-                    gc.collect()  # so that the next state takes the last one's memory
-                await self.until(lambda: self.standing.store)
-                assert self.standing.store is not None
-                await self._serve_term(self.standing.store)
+                    await self._close_term()
+                    gc.collect()  # so that the next state reuses the last one's memory
+                await self.until(lambda: self.status.store)
+                assert self.status.store is not None
+                await self._serve_term(self.status.store)
         finally:
-            await self._forget_term()
+            await self._close_term()
 
     async def _serve_term(self, store: Store) -> None:
         try:
             plane = await self._in_thread(lambda: self._load(store, self.config))
-        except StoreAway:
-            await self.until(lambda: self.standing.store is not store)
+        except StoreUnavailable:
+            await self.until(lambda: self.status.store is not store)
             return
         plane.settings = self.config.control_settings()  # a reload may have come meanwhile
         term = self.term = Term(plane, self.config, self._node_id)
-        term.api.peers = lambda: self.standing.peers
+        term.api.peers = lambda: self.status.peers
         term.api.restore = lambda state: self._ask_for_restore(term, state)
         async with term.running():
             ready = asyncio.create_task(plane.ready.wait())
-            ready.add_done_callback(lambda _: self._announce())
+            ready.add_done_callback(lambda _: self._notify())
             log.info("leading, from index %d", plane.state.index)
             try:
-                await self.until(lambda: self.standing.store is not store or self._restore)
+                await self.until(lambda: self.status.store is not store or self._restore)
             finally:
                 ready.cancel()
         if self._restore:
@@ -148,7 +152,7 @@ class Seat:
         else:
             log.warning("no longer leading")
 
-    async def _forget_term(self) -> None:
+    async def _close_term(self) -> None:
         term, self.term = self.term, None
         if term:
             await term.close()
@@ -159,7 +163,7 @@ class Seat:
         if not term.active:
             raise Unavailable("the snapshot was not restored: the leader has changed")
         self._restore = _Restore(state, asyncio.get_running_loop().create_future())
-        self._announce()
+        self._notify()
         if failure := await asyncio.shield(self._restore.outcome):
             raise Unavailable(failure)
 
@@ -168,14 +172,16 @@ class Seat:
         try:
             await self._in_thread(lambda: store.replace(snapshots.rows_after(state, index)))
         except StoreError as error:
-            fate = "may or may not have been" if isinstance(error, StoreAway) else "was not"
-            return f"the snapshot {fate} restored: {error}"
+            outcome = (
+                "may or may not have been" if isinstance(error, StoreUnavailable) else "was not"
+            )
+            return f"the snapshot {outcome} restored: {error}"
         log.warning("restored a snapshot: the cluster gets a new ID")
         return ""
 
     async def _in_thread(self, call: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, call)
 
-    def _announce(self) -> None:
+    def _notify(self) -> None:
         self._changed.set()
         self._changed.clear()

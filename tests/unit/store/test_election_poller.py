@@ -8,8 +8,8 @@ import pytest
 
 from tests.support import wait_for
 from tests.support.postgres import sql
-from trimtab_server.leadership import campaign
-from trimtab_server.store import StoreAway
+from trimtab_server.leadership import poller
+from trimtab_server.store import StoreUnavailable
 from trimtab_server.store.election import LEASE_SECONDS
 
 
@@ -28,13 +28,13 @@ def follower(url, candidate):
 
 @pytest.fixture
 def leading(url, candidate, monkeypatch):
-    """Runs a leader's campaign, and gives its store and the outcomes of its later polls."""
-    monkeypatch.setattr(campaign, "POLL_SECONDS", 0.02)
+    """Runs a leader's election poller, and gives its store and the outcomes of its later polls."""
+    monkeypatch.setattr(poller, "POLL_SECONDS", 0.02)
 
     @asynccontextmanager
     async def lead():
         outcomes = asyncio.Queue()
-        ours = campaign.Campaign(candidate(url, "a"), lambda each, _: outcomes.put_nowait(each))
+        ours = poller.ElectionPoller(candidate(url, "a"), lambda each, _: outcomes.put_nowait(each))
         with ThreadPoolExecutor(1) as thread:
             running = asyncio.create_task(ours.run(thread))
             try:
@@ -61,16 +61,16 @@ def test_a_stall_of_many_leases_causes_no_takeover(url, leading, follower):
 def test_a_hung_leader_is_replaced_is_fenced_and_then_follows(
     leading, follower, monkeypatch, caplog
 ):
-    monkeypatch.setattr(campaign, "HUNG_SECONDS", 0.2)
+    monkeypatch.setattr(poller, "HUNG_SECONDS", 0.2)
 
     async def scenario():
         async with leading() as (store, outcomes):
             wait_for(lambda: "has hung" in caplog.text)
             wait_for(lambda: follower().store)
-            with pytest.raises(StoreAway, match="no longer leads"):
+            with pytest.raises(StoreUnavailable, match="no longer leads"):
                 store.commit([(1, 1, b"")], [])
-            while (standing := await outcomes.get()).store:
+            while (status := await outcomes.get()).store:
                 pass
-            assert standing.leader.name == "b"
+            assert status.leader.name == "b"
 
     asyncio.run(scenario())

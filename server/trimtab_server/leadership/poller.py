@@ -7,27 +7,28 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor
 
-from trimtab_server.store import StoreAway
-from trimtab_server.store.election import POLL_SECONDS, Election, Standing
+from trimtab_server.store import StoreUnavailable
+from trimtab_server.store.election import POLL_SECONDS, Election, ElectionStatus
 
 log = logging.getLogger(__name__)
 
-# An event loop that has not turned for so long is hung, and another server should lead.
+# An event loop that has been blocked for this long is hung, and another server should lead.
 HUNG_SECONDS = 60.0
 
-# Takes what a poll gave, and when it began by `time.monotonic`.
-Listener = Callable[[Standing | StoreAway, float], None]
+# Takes the result of a poll, and when the poll began by `time.monotonic`.
+PollCallback = Callable[[ElectionStatus | StoreUnavailable, float], None]
 
 
-class Campaign:
-    """Made on the event loop, which is also where `listener` is called."""
+class ElectionPoller:
+    """Made on the event loop, which is also where `callback` is called."""
 
-    def __init__(self, election: Election, listener: Listener) -> None:
+    def __init__(self, election: Election, callback: PollCallback) -> None:
         self._election = election
-        self._listener = listener
+        self._callback = callback
         self._loop = asyncio.get_running_loop()
         self._stopped = threading.Event()
-        self._unread_since: float | None = None  # when the loop was handed what it has not taken
+        # When the oldest result that the event loop has not yet taken was queued.
+        self._undelivered_since: float | None = None
 
     async def run(self, threads: Executor) -> None:
         """Until cancelled; it keeps one thread for that long. Raises StoreError."""
@@ -39,8 +40,8 @@ class Campaign:
     def _keep_polling(self) -> None:
         was_hung = False
         while True:
-            began, unread_since = time.monotonic(), self._unread_since
-            hung = unread_since is not None and began - unread_since > HUNG_SECONDS
+            began, undelivered_since = time.monotonic(), self._undelivered_since
+            hung = undelivered_since is not None and began - undelivered_since > HUNG_SECONDS
             if not hung:
                 self._poll(began)
             elif not was_hung:
@@ -50,16 +51,16 @@ class Campaign:
                 return
 
     def _poll(self, began: float) -> None:
-        outcome: Standing | StoreAway
+        outcome: ElectionStatus | StoreUnavailable
         try:
             outcome = self._election.poll()
-        except StoreAway as error:
+        except StoreUnavailable as error:
             outcome = error
-        if self._unread_since is None:
-            self._unread_since = time.monotonic()
+        if self._undelivered_since is None:
+            self._undelivered_since = time.monotonic()
         self._loop.call_soon_threadsafe(self._deliver, outcome, began)
 
-    def _deliver(self, outcome: Standing | StoreAway, began: float) -> None:
-        self._unread_since = None
+    def _deliver(self, outcome: ElectionStatus | StoreUnavailable, began: float) -> None:
+        self._undelivered_since = None
         if not self._stopped.is_set():
-            self._listener(outcome, began)
+            self._callback(outcome, began)

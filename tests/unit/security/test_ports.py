@@ -1,4 +1,4 @@
-"""What a config may listen on, and whom an open port turns away. All binds are on loopback."""
+"""What a config may listen on, and whom an open port refuses. All binds are on loopback."""
 
 import asyncio
 import ssl
@@ -52,19 +52,19 @@ def load(tmp_path):
         (PUBLIC + "client { enabled = true }", ["http"]),
     ],
 )
-def test_a_port_faces_a_network_only_with_a_lock(load, text, refused):
+def test_a_port_faces_a_network_only_with_authentication(load, text, refused):
     said = " ".join(find_exposures(load(text).config))
     assert [port for port in ("http", "rpc") if f"listen for {port}" in said] == refused
     assert ("allow_unauthenticated = true" in said) == bool(refused)
 
 
-def test_a_daemon_gets_no_config_that_is_unlocked():
+def test_a_daemon_gets_no_config_with_an_unprotected_port():
     flags = [("-server", "server.enabled", True), ("-bind", "bind_addr", "0.0.0.0")]
     with pytest.raises(CliError, match=r"Refusing to listen for http on 0\.0\.0\.0:4646"):
         ConfigSources([], flags).load()
 
 
-def test_a_reload_takes_no_lock_off_a_port_that_stays_open(load):
+def test_a_reload_removes_no_authentication_from_a_port_that_stays_open(load):
     running = load(SERVER + PUBLIC + ACL + JOIN).config
     assert keep_fixed_keys(running, load(SERVER + JOIN)).config.acl.enabled
     with pytest.raises(ConfigError, match="Refusing to listen for rpc"):
@@ -132,7 +132,7 @@ def status_at(config, port, headers=(), handler=accept_socket, **options):
         ),
     ],
 )
-def test_a_foreign_page_is_turned_away(load, free_ports, text, host, origin, status):
+def test_a_web_page_of_another_origin_is_refused(load, free_ports, text, host, origin, status):
     headers = {"Host": host} | ({"Origin": origin} if origin else {})
     assert status_at(load(text).config, free_ports[0], headers) == status
 
@@ -153,7 +153,7 @@ def test_an_agent_cannot_pose_as_a_server_nor_lend_its_certificate(tmp_path, fre
         dial(server, replace(agent, tls=replace(agent.tls, verify_https_client=False)))
 
 
-def test_a_port_with_acls_on_is_no_way_to_a_server_with_them_off(free_ports):
+def test_a_port_with_acls_on_does_not_forward_to_a_server_with_them_off(free_ports):
     server = Served()
 
     def status(config):
