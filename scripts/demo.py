@@ -30,24 +30,24 @@ job "{name}" {{
 _JOBS = (("logs", "system", 1), ("web", "service", 6), ("api", "service", 3), ("db", "service", 1))
 
 
-class Stage:
+class LayoutPrinter:
     """Prints the layout whenever it has changed."""
 
     def __init__(self, cluster: LocalCluster) -> None:
         self._cluster = cluster
         self._shown = ""
 
-    def play_until(self, done: Callable[[], bool]) -> None:
+    def print_until(self, done: Callable[[], bool]) -> None:
         def step() -> bool:
-            finished, picture = done(), self._picture()
-            if picture != self._shown:
-                self._shown = picture
-                print(f"\n{picture}", flush=True)
-            return finished and "+" not in picture and "(" not in picture
+            finished, layout = done(), self._layout()
+            if layout != self._shown:
+                self._shown = layout
+                print(f"\n{layout}", flush=True)
+            return finished and "+" not in layout and "(" not in layout
 
         self._cluster.wait_until(step)
 
-    def _picture(self) -> str:
+    def _layout(self) -> str:
         on_node: dict[str, list[str]] = defaultdict(list)
         allocs = self._cluster.get("/allocations")
         for alloc in sorted(
@@ -68,7 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=4646, help="the API's port")
     with local_cluster(parser.parse_args().port) as cluster:
-        stage = Stage(cluster)
+        printer = LayoutPrinter(cluster)
         cluster.start_server(_SERVER)
         print(f"Watch it in a browser, too: {cluster.address}/ui")
 
@@ -78,16 +78,18 @@ def main() -> None:
             migrate = 'migrate { min_healthy_time = "1s" }' * (kind == "service")
             hcl = _JOB.format(name=name, type=kind, count=count, migrate=migrate)
             cluster.post("/jobs", {"Job": cluster.post("/jobs/parse", {"JobHCL": hcl})})
-        stage.play_until(lambda: True)
+        printer.print_until(lambda: True)
 
         _say("Two nodes join. System jobs start first, then work moves: start, then stop.")
         cluster.add_agents(2, _NODE)
-        stage.play_until(lambda: not cluster.post("/operator/rebalance", {"DryRun": True})["Moves"])
+        printer.print_until(
+            lambda: not cluster.post("/operator/rebalance", {"DryRun": True})["Moves"]
+        )
 
         _say("The first node is drained. Its system job stops last.")
         (first,) = (node["ID"] for node in cluster.get("/nodes") if node["Name"] == "node-1")
         cluster.post(f"/node/{first}/drain", {"DrainSpec": {"Deadline": 0}})
-        stage.play_until(lambda: not cluster.get(f"/node/{first}")["Drain"])
+        printer.print_until(lambda: not cluster.get(f"/node/{first}")["Drain"])
         cluster.trimtab("rebalance", "-dry-run")
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from trimtab_cli.api import Api, Connection
-from trimtab_cli.errors import Unreachable
+from trimtab_cli.api import ApiClient, ConnectionOptions
+from trimtab_cli.errors import ServerUnreachable
 
 TRIMTAB = Path(sys.executable).with_name("trimtab")
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
@@ -28,7 +28,7 @@ class LocalCluster:
         self.directory = directory
         self.address = f"http://127.0.0.1:{port}"
         self._port = port
-        self._api = Api(Connection(address=self.address))
+        self._api = ApiClient(ConnectionOptions(address=self.address))
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._agents = 0
 
@@ -78,7 +78,7 @@ class LocalCluster:
             try:
                 if condition():
                     return
-            except Unreachable:
+            except ServerUnreachable:
                 pass
             time.sleep(0.1)
 

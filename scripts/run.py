@@ -10,9 +10,9 @@ The cluster is up at {address}, with its logs in {directory}.
 In another terminal, try:
 
   export PATH="{bin}:$PATH" TRIMTAB_ADDR={address}
-  curl http://{copy[Address]}:{copy[Port]}/
+  curl http://{instance[Address]}:{instance[Port]}/
   trimtab job status hello
-  trimtab alloc logs {copy[AllocID]:.8}
+  trimtab alloc logs {instance[AllocID]:.8}
   trimtab job scale hello 5
   trimtab node status
 
@@ -33,7 +33,7 @@ def main() -> None:
                 address=cluster.address,
                 directory=cluster.directory,
                 bin=TRIMTAB.parent,
-                copy=cluster.get("/service/hello")[0],
+                instance=cluster.get("/service/hello")[0],
             ),
             flush=True,
         )

@@ -9,16 +9,16 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteR
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
-from trimtab_cli.errors import CliError, Refused, Unreachable
+from trimtab_cli.errors import CliError, RequestRefused, ServerUnreachable
 
 Json = dict[str, Any]
 
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 CONNECT_SECONDS = 10
-ANSWER_SECONDS = 120
+RESPONSE_SECONDS = 120
 
 
-class Connection(NamedTuple):
+class ConnectionOptions(NamedTuple):
     """The general flags."""
 
     address: str = DEFAULT_ADDRESS
@@ -44,14 +44,14 @@ def segment(name: str) -> str:
     return quote(name, safe="", errors="surrogateescape")
 
 
-class Api:
+class ApiClient:
     """Paths start after `/v1`. A query value that is None, False or empty is left out."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionOptions) -> None:
         self.connection = connection
 
-    def within(self, namespace: str | None) -> "Api":
-        return Api(self.connection._replace(namespace=namespace)) if namespace else self
+    def within(self, namespace: str | None) -> "ApiClient":
+        return ApiClient(self.connection._replace(namespace=namespace)) if namespace else self
 
     def get(self, path: str, /, **query: object) -> Any:
         return self.request("GET", path, None, **query).body
@@ -60,7 +60,7 @@ class Api:
         """Like `get`, but None for what does not exist."""
         try:
             return self.get(path, **query)
-        except Refused as error:
+        except RequestRefused as error:
             if error.status != 404:
                 raise
             return None
@@ -81,7 +81,10 @@ class Api:
 
     def request(self, method: str, path: str, body: object, /, **query: object) -> Reply:
         payload = None if body is None else json.dumps(body).encode()
-        with self.open(method, path, payload, **query) as response, self._reaching():
+        with (
+            self.open(method, path, payload, **query) as response,
+            self._explaining_network_errors(),
+        ):
             text = response.read()
         try:
             return Reply(
@@ -98,7 +101,7 @@ class Api:
         """The body of a GET, piece by piece as it arrives, however long that takes."""
         with self.open("GET", path, None, None, **query) as response:
             while True:
-                with self._reaching():
+                with self._explaining_network_errors():
                     chunk = response.read1(65536)
                     if not chunk and response.length:
                         raise IncompleteRead(b"", response.length)
@@ -112,13 +115,13 @@ class Api:
         method: str,
         path: str,
         payload: bytes | None,
-        timeout: float | None = ANSWER_SECONDS,
+        timeout: float | None = RESPONSE_SECONDS,
         /,
         **query: object,
     ) -> Iterator[HTTPResponse]:
         """A successful response, with its body unread."""
         with closing(HTTPConnection(self._endpoint.host, self._endpoint.port)) as http:
-            with self._reaching():
+            with self._explaining_network_errors():
                 http.sock = self.dial()
                 http.sock.settimeout(timeout)
                 http.request(method, self.target(path, **query), payload, self.headers)
@@ -132,7 +135,7 @@ class Api:
         """A connection to the server, with TLS if its address asks for it."""
         endpoint = self._endpoint
         context = _tls_context(self.connection) if endpoint.secure else None
-        with self._reaching():
+        with self._explaining_network_errors():
             plain = socket.create_connection((endpoint.host, endpoint.port), CONNECT_SECONDS)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -168,17 +171,17 @@ class Api:
         text = body.decode(errors="replace").strip()
         message = text[:4000] or f"The server answered with status {status}."
         if status in (502, 503, 504):
-            return Unreachable(message)
+            return ServerUnreachable(message)
         if status == 403 and "Permission denied" in text and not self.connection.token:
             message += "\nNo token was sent: pass -token or set TRIMTAB_TOKEN."
-        return Refused(message, status, text)
+        return RequestRefused(message, status, text)
 
     @property
     def _endpoint(self) -> "_Endpoint":
         return _parse_address(self.connection.address)
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _explaining_network_errors(self) -> Iterator[None]:
         try:
             yield
         except ssl.SSLCertVerificationError as error:
@@ -187,10 +190,12 @@ class Api:
                 "See -ca-cert and -tls-server-name."
             ) from None
         except IncompleteRead:
-            raise Unreachable(f"The answer from {self.address} broke off before its end.") from None
+            raise ServerUnreachable(
+                f"The answer from {self.address} broke off before its end."
+            ) from None
         except (OSError, HTTPException) as error:
             cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-            raise Unreachable(
+            raise ServerUnreachable(
                 f"Cannot reach the server at {self.address}: {cause}.\n" + self._advice(error)
             ) from None
 
@@ -224,7 +229,7 @@ def _parse_address(address: str) -> _Endpoint:
     return _Endpoint(secure, url.hostname, port, url.path.rstrip("/"))
 
 
-def _tls_context(connection: Connection) -> ssl.SSLContext:
+def _tls_context(connection: ConnectionOptions) -> ssl.SSLContext:
     from pathlib import Path
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

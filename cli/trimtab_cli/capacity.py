@@ -1,16 +1,16 @@
 """`trimtab capacity`."""
 
-from trimtab_cli.api import Api
+from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
 from trimtab_cli.moves import qualified
 from trimtab_cli.output import say, section
 from trimtab_cli.units import count
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 
 @command("trimtab capacity", "trimtab capacity -t '{{range .Removable}}{{.InstanceID}} {{end}}'")
-@viewed
-def capacity(api: Api, view: View) -> None:
+@with_view_flags
+def capacity(api: ApiClient, view: View) -> None:
     """Say how many nodes to add, and which ones can go."""
     answer = api.get("/operator/capacity")
     if view.dump(answer):

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from trimtab_cli.api import DEFAULT_ADDRESS, Api, Connection
+from trimtab_cli.api import DEFAULT_ADDRESS, ApiClient, ConnectionOptions
 from trimtab_cli.errors import CliError
-from trimtab_cli.flags import Switch, spell_flags
+from trimtab_cli.flags import Switch, normalize_flags
 
 # Flag, the variables that stand in for it after TRIMTAB_ or NOMAD_, what it takes, and its help.
 _GENERAL_FLAGS = (
@@ -31,7 +31,7 @@ _GENERAL = "trimtab.general_flags"
 
 
 class Command(click.Command):
-    """A client command. Its function takes an `Api` first and may return an exit code."""
+    """A client command. Its function takes an `ApiClient` first and may return an exit code."""
 
     def __init__(
         self, *, examples: Sequence[str], error_code: int, connects: bool, **settings: Any
@@ -44,7 +44,7 @@ class Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
-            return super().parse_args(ctx, spell_flags(self, ctx, args))
+            return super().parse_args(ctx, normalize_flags(self, ctx, args))
         except click.UsageError as error:
             error.ctx = error.ctx or ctx
             raise
@@ -102,13 +102,13 @@ def command(
     )
 
 
-def connect(ctx: click.Context) -> Api:
+def connect(ctx: click.Context) -> ApiClient:
     """The server that the general flags name."""
     given = dict(ctx.meta[_GENERAL])
     no_color, force_color = given.pop("no_color"), given.pop("force_color")
     if no_color or force_color or os.environ.get("NO_COLOR"):
         ctx.color = force_color and not no_color
-    return Api(Connection(**{name: value for name, value in given.items() if value}))
+    return ApiClient(ConnectionOptions(**{name: value for name, value in given.items() if value}))
 
 
 def _general_flag(name: str, variable: str, metavar: str | None, help: str) -> click.Option:

@@ -2,14 +2,14 @@
 
 import click
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.lookup import find_deployment, one_of
-from trimtab_cli.monitor import Monitor, monitored
+from trimtab_cli.monitor import Monitor, with_monitor_flags
 from trimtab_cli.output import heading, say
 from trimtab_cli.tables import print_allocs, print_deployment, print_deployments
-from trimtab_cli.view import Page, View, paged, verbose_flag, viewed
+from trimtab_cli.view import Pagination, View, verbose_flag, with_page_flags, with_view_flags
 
 _deployment = click.argument("typed", metavar="DEPLOYMENT")
 promoted_groups = flag(
@@ -18,9 +18,9 @@ promoted_groups = flag(
 
 
 @command("trimtab deployment list")
-@paged
-@viewed
-def list_deployments(api: Api, view: View, page: Page) -> None:
+@with_page_flags
+@with_view_flags
+def list_deployments(api: ApiClient, view: View, page: Pagination) -> None:
     """List deployments, newest first."""
     deployments = page.read(api, "/deployments")
     if not view.dump(deployments):
@@ -31,8 +31,8 @@ def list_deployments(api: Api, view: View, page: Page) -> None:
 @click.argument("typed", metavar="[DEPLOYMENT]", required=False)
 @switch("-monitor", help="Follow it to its end, and exit with 1 unless it succeeds.")
 @flag("-wait", metavar="DURATION", hidden=True, expose_value=False, help="")
-@viewed
-def deployment_status(api: Api, view: View, typed: str | None, monitor: bool) -> int:
+@with_view_flags
+def deployment_status(api: ApiClient, view: View, typed: str | None, monitor: bool) -> int:
     """Show how far a deployment has come."""
     if typed is None:
         if monitor:
@@ -41,7 +41,7 @@ def deployment_status(api: Api, view: View, typed: str | None, monitor: bool) ->
         if not view.dump(deployments):
             print_deployments(view, deployments)
         return 0
-    if monitor and not view.for_people:
+    if monitor and not view.is_human_readable:
         raise click.UsageError("-monitor does not go with -json or -t.")
     api, deployment = find_deployment(api, typed)
     if monitor:
@@ -57,14 +57,16 @@ def deployment_status(api: Api, view: View, typed: str | None, monitor: bool) ->
 @command("trimtab deployment promote 8ba85cef")
 @_deployment
 @promoted_groups
-@monitored
-def promote(api: Api, monitor: Monitor, typed: str, groups: tuple[str, ...]) -> int:
+@with_monitor_flags
+def promote(api: ApiClient, monitor: Monitor, typed: str, groups: tuple[str, ...]) -> int:
     """Accept a deployment's canaries, and update the rest."""
     api, deployment = find_deployment(api, typed)
     return promote_canaries(api, monitor, deployment, groups)
 
 
-def promote_canaries(api: Api, monitor: Monitor, deployment: Json, groups: tuple[str, ...]) -> int:
+def promote_canaries(
+    api: ApiClient, monitor: Monitor, deployment: Json, groups: tuple[str, ...]
+) -> int:
     for group in groups:
         one_of("group", group, list(deployment["TaskGroups"]), "The deployment")
     reply = _change(api, "promote", deployment, All=not groups, Groups=groups or None)
@@ -74,8 +76,8 @@ def promote_canaries(api: Api, monitor: Monitor, deployment: Json, groups: tuple
 
 @command("trimtab deployment fail 8ba85cef")
 @_deployment
-@monitored
-def fail(api: Api, monitor: Monitor, typed: str) -> int:
+@with_monitor_flags
+def fail(api: ApiClient, monitor: Monitor, typed: str) -> int:
     """Give up on a deployment. A job with auto_revert goes back to its last stable version."""
     api, deployment = find_deployment(api, typed)
     reply = _change(api, "fail", deployment)
@@ -89,7 +91,7 @@ def fail(api: Api, monitor: Monitor, typed: str) -> int:
 @command("trimtab deployment pause 8ba85cef")
 @_deployment
 @verbose_flag
-def pause(api: Api, typed: str, verbose: bool) -> None:
+def pause(api: ApiClient, typed: str, verbose: bool) -> None:
     """Hold a deployment where it is."""
     api, deployment = find_deployment(api, typed)
     _change(api, "pause", deployment, Pause=True)
@@ -98,8 +100,8 @@ def pause(api: Api, typed: str, verbose: bool) -> None:
 
 @command("trimtab deployment resume 8ba85cef")
 @_deployment
-@monitored
-def resume(api: Api, monitor: Monitor, typed: str) -> int:
+@with_monitor_flags
+def resume(api: ApiClient, monitor: Monitor, typed: str) -> int:
     """Let a paused deployment go on."""
     api, deployment = find_deployment(api, typed)
     reply = _change(api, "pause", deployment, Pause=False)
@@ -107,7 +109,7 @@ def resume(api: Api, monitor: Monitor, typed: str) -> int:
     return monitor.outcome(api, reply.get("EvalID"), deployment["ID"])
 
 
-def _change(api: Api, verb: str, deployment: Json, **fields: object) -> Json:
+def _change(api: ApiClient, verb: str, deployment: Json, **fields: object) -> Json:
     body = {"DeploymentID": deployment["ID"], **fields}
     reply: Json = api.put(f"/deployment/{verb}/{deployment['ID']}", body)
     return reply

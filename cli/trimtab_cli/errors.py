@@ -7,11 +7,11 @@ class CliError(click.ClickException):
     """A failure that the user can act on. The message names its cause."""
 
 
-class Unreachable(CliError):
+class ServerUnreachable(CliError):
     """The server gave no answer, or said that it cannot give one now. Trying again may help."""
 
 
-class Refused(CliError):
+class RequestRefused(CliError):
     """The server answered with an error."""
 
     def __init__(self, message: str, status: int, body: str) -> None:

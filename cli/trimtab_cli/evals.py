@@ -2,7 +2,7 @@
 
 import click
 
-from trimtab_cli.api import Api
+from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
 from trimtab_cli.explain import print_failed_groups
 from trimtab_cli.flags import flag, switch
@@ -10,15 +10,17 @@ from trimtab_cli.lookup import find_eval
 from trimtab_cli.monitor import Monitor
 from trimtab_cli.output import heading, pairs, status
 from trimtab_cli.tables import print_allocs, print_evals
-from trimtab_cli.view import Page, View, paged, viewed
+from trimtab_cli.view import Pagination, View, with_page_flags, with_view_flags
 
 
 @command("trimtab eval list -job=web")
 @flag("-job", metavar="ID", help="List only this job's.")
 @flag("-status", "wanted", metavar="STATUS", help="List only those with this status.")
-@paged
-@viewed
-def list_evals(api: Api, view: View, page: Page, job: str | None, wanted: str | None) -> None:
+@with_page_flags
+@with_view_flags
+def list_evals(
+    api: ApiClient, view: View, page: Pagination, job: str | None, wanted: str | None
+) -> None:
     """List the scheduler's evaluations, newest first."""
     evaluations = page.read(api, "/evaluations", job=job, status=wanted, reverse=True)
     if not view.dump(evaluations):
@@ -28,8 +30,8 @@ def list_evals(api: Api, view: View, page: Page, job: str | None, wanted: str | 
 @command("trimtab eval status 8ba85cef")
 @click.argument("typed", metavar="EVALUATION")
 @switch("-monitor", help="Follow the evaluation and its deployment to their end.")
-@viewed
-def eval_status(api: Api, view: View, typed: str, monitor: bool) -> int:
+@with_view_flags
+def eval_status(api: ApiClient, view: View, typed: str, monitor: bool) -> int:
     """Show what an evaluation placed, and what it could not."""
     api, evaluation = find_eval(api, typed)
     if view.dump(evaluation):

@@ -7,7 +7,7 @@ from trimtab_cli.api import Json
 from trimtab_cli.output import Styled, say
 from trimtab_cli.units import count
 
-_MOST_NAMES = 3
+_MAX_NAMES = 3
 
 
 def print_short(why: Json) -> None:
@@ -20,18 +20,20 @@ def print_short(why: Json) -> None:
                 say("  ", Styled("Would help: ", "green"), remedy)
 
 
-def print_long(why: Json, all_names: bool, everywhere: bool) -> None:
+def print_long(why: Json, all_names: bool, is_system_job: bool) -> None:
     for number, group in enumerate(why["Groups"]):
         if number:
             say()
         _print_headline(group)
         if group["Reason"] and not group["Nodes"]:
             say("  ", group["Summary"])
-        elif group["Nodes"] and not (group["Reason"] or everywhere):
+        elif group["Nodes"] and not (group["Reason"] or is_system_job):
             say("  Nothing waits for room. For one more copy:")
         for verdict in group["Nodes"] or ():
             mark = Styled("✓", "green") if verdict["Reason"] == "fits" else Styled("✗", "red")
-            say("  ", mark, f" {name_some(verdict['Nodes'], all_names)}: {verdict['Detail']}")
+            say(
+                "  ", mark, f" {abbreviate_names(verdict['Nodes'], all_names)}: {verdict['Detail']}"
+            )
         for note in group["Notes"] or ():
             say("  ", Styled("Note: ", "yellow"), note)
         if group["Remedies"]:
@@ -45,10 +47,10 @@ def why_command(job_id: str, namespace: str) -> str:
     return shlex.join(["trimtab", "why", *where, job_id])
 
 
-def name_some(names: Sequence[str], all_names: bool = False) -> str:
-    if all_names or len(names) <= _MOST_NAMES + 1:
+def abbreviate_names(names: Sequence[str], all_names: bool = False) -> str:
+    if all_names or len(names) <= _MAX_NAMES + 1:
         return ", ".join(names)
-    return f"{', '.join(names[:_MOST_NAMES])} and {len(names) - _MOST_NAMES} more"
+    return f"{', '.join(names[:_MAX_NAMES])} and {len(names) - _MAX_NAMES} more"
 
 
 def print_failed_groups(failed: Json) -> None:
@@ -56,11 +58,11 @@ def print_failed_groups(failed: Json) -> None:
     for name, metrics in sorted(failed.items()):
         missing = count(metrics.get("CoalescedFailures", 0) + 1, "allocation")
         say(Styled(f'Group "{name}"', "bold"), ": ", Styled(f"{missing} not placed", "yellow"))
-        for line in _obstacles(metrics):
+        for line in _failure_reasons(metrics):
             say("  ", line)
 
 
-def _obstacles(metrics: Json) -> Iterator[str]:
+def _failure_reasons(metrics: Json) -> Iterator[str]:
     if not metrics.get("NodesEvaluated"):
         yield "no ready node is in the job's datacenters and pool"
     for key, phrase in (

@@ -19,7 +19,7 @@ class Switch(Flag):
     """A boolean flag. Alone it means true, and it takes a value only after an equals sign."""
 
     def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
-        # `spell_flags` has given every switch a value by now.
+        # `normalize_flags` has given every switch a value by now.
         parser.add_option(obj=self, opts=self.opts, dest=self.name, action="store", nargs=1)
 
 
@@ -65,7 +65,7 @@ class Pair(click.ParamType):  # type: ignore[type-arg]
         return key, text
 
 
-def spell_flags(command: click.Command, ctx: click.Context, args: list[str]) -> list[str]:
+def normalize_flags(command: click.Command, ctx: click.Context, args: list[str]) -> list[str]:
     """Rewrite `args` into the one spelling that `command` declares, and refuse unknown flags."""
     options = {
         name: option
@@ -73,14 +73,14 @@ def spell_flags(command: click.Command, ctx: click.Context, args: list[str]) -> 
         if isinstance(option, click.Option)
         for name in option.opts
     }
-    spelled: list[str] = []
+    normalized: list[str] = []
     rest = iter(args)
     for arg in rest:
         is_flag = arg.startswith("-") and arg != "-"
         if arg == "--" or not (is_flag or ctx.allow_interspersed_args):
-            return [*spelled, arg, *rest]
+            return [*normalized, arg, *rest]
         if not is_flag:
-            spelled.append(arg)
+            normalized.append(arg)
             continue
         written, equals, value = arg.partition("=")
         name = written.removeprefix("-") if written.startswith("--") else written
@@ -89,17 +89,17 @@ def spell_flags(command: click.Command, ctx: click.Context, args: list[str]) -> 
             if not ctx.resilient_parsing:
                 raise _unknown_flag(ctx, written, list(options))
         elif equals:
-            spelled += [name, value] if _takes_value(option) else [arg]
+            normalized += [name, value] if _takes_value(option) else [arg]
         elif isinstance(option, Switch):
-            spelled += [name, "true"]
+            normalized += [name, "true"]
         elif _takes_value(option):
             given = next(rest, None)
             if given is None and not ctx.resilient_parsing:
                 ctx.fail(f"The flag {written} needs a value.")
-            spelled += [name, given or ""]
+            normalized += [name, given or ""]
         else:
-            spelled.append(name)
-    return spelled
+            normalized.append(name)
+    return normalized
 
 
 def _takes_value(option: click.Option) -> bool:

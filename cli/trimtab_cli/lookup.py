@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from trimtab_cli.api import Api, Json, segment
-from trimtab_cli.errors import CliError, Refused
+from trimtab_cli.api import ApiClient, Json, segment
+from trimtab_cli.errors import CliError, RequestRefused
 
 _UUID_PREFIX = re.compile(r"[0-9a-f][0-9a-f-]{0,35}")
 _SHORT_ID = 8
-_MOST_CANDIDATES = 10
+_MAX_CANDIDATES = 10
 
 
 class NoMatch(CliError):
@@ -21,7 +21,7 @@ def job_path(job_id: str) -> str:
     return f"/job/{segment(job_id)}"
 
 
-def find_job(api: Api, typed: str) -> tuple[Api, Json]:
+def find_job(api: ApiClient, typed: str) -> tuple[ApiClient, Json]:
     """The job, and the API within its namespace. An exact ID wins over longer ones."""
     if not typed:
         raise CliError("The job's ID is empty.")
@@ -39,19 +39,19 @@ def find_job(api: Api, typed: str) -> tuple[Api, Json]:
     return api, api.get(job_path(stub["ID"]))
 
 
-def find_alloc(api: Api, typed: str) -> tuple[Api, Json]:
+def find_alloc(api: ApiClient, typed: str) -> tuple[ApiClient, Json]:
     return _find_by_id(api, "allocation", typed, "Name")
 
 
-def find_eval(api: Api, typed: str) -> tuple[Api, Json]:
+def find_eval(api: ApiClient, typed: str) -> tuple[ApiClient, Json]:
     return _find_by_id(api, "evaluation", typed, "JobID")
 
 
-def find_deployment(api: Api, typed: str) -> tuple[Api, Json]:
+def find_deployment(api: ApiClient, typed: str) -> tuple[ApiClient, Json]:
     return _find_by_id(api, "deployment", typed, "JobID")
 
 
-def find_node(api: Api, typed: str) -> Json:
+def find_node(api: ApiClient, typed: str) -> Json:
     """The node with that name, or whose ID starts so."""
     stubs = _starting_with(api, "/nodes", typed) if len(typed) >= _SHORT_ID else []
     if not stubs and typed:
@@ -67,7 +67,7 @@ def find_node(api: Api, typed: str) -> Json:
     return node
 
 
-def choose_node(api: Api, typed: str | None, own: bool) -> Json:
+def choose_node(api: ApiClient, typed: str | None, own: bool) -> Json:
     """The node of a command that takes either a node or -self."""
     if own == (typed is not None):
         raise click.UsageError("Name a node or give -self" + (", not both." if own else "."))
@@ -83,7 +83,7 @@ def choose_node(api: Api, typed: str | None, own: bool) -> Json:
 def only(kind: str, typed: str, matches: Sequence[Json], label: Callable[[Json], str]) -> Json:
     if len(matches) == 1:
         return matches[0]
-    lines = [label(match) for match in matches[:_MOST_CANDIDATES]]
+    lines = [label(match) for match in matches[:_MAX_CANDIDATES]]
     if len(matches) > len(lines):
         lines.append(f"and {len(matches) - len(lines)} more")
     raise CliError("\n  ".join([f"{typed!r} matches {len(matches)} {kind}s:", *lines]))
@@ -99,7 +99,7 @@ def one_of(kind: str, given: str | None, names: Sequence[str], owner: str) -> st
     raise CliError(f"{owner} {problem}: {', '.join(names)}.")
 
 
-def _find_by_id(api: Api, kind: str, typed: str, label: str) -> tuple[Api, Json]:
+def _find_by_id(api: ApiClient, kind: str, typed: str, label: str) -> tuple[ApiClient, Json]:
     # IDs are unique across namespaces, so look in all of them unless the user chose one.
     stubs = _starting_with(api.within(api.connection.namespace or "*"), f"/{kind}s", typed)
     if not stubs:
@@ -109,7 +109,7 @@ def _find_by_id(api: Api, kind: str, typed: str, label: str) -> tuple[Api, Json]
     return api, api.get(f"/{kind}/{stub['ID']}")
 
 
-def _starting_with(api: Api, path: str, typed: str) -> list[Json]:
+def _starting_with(api: ApiClient, path: str, typed: str) -> list[Json]:
     prefix = typed.lower()
     if not _UUID_PREFIX.fullmatch(prefix):
         return []
@@ -118,17 +118,17 @@ def _starting_with(api: Api, path: str, typed: str) -> list[Json]:
     return [stub for stub in api.get(path, prefix=whole_bytes) if stub["ID"].startswith(prefix)]
 
 
-def _where(api: Api) -> str:
+def _where(api: ApiClient) -> str:
     namespace = api.connection.namespace
     return f" in the namespace {namespace!r}" if namespace not in ("", "*") else ""
 
 
-def _near_job(api: Api, typed: str) -> str:
+def _near_job(api: ApiClient, typed: str) -> str:
     from difflib import get_close_matches
 
     try:
         jobs = api.get("/jobs", namespace="*")
-    except Refused:
+    except RequestRefused:
         return ""
     namespaces = {job["ID"]: job["Namespace"] for job in jobs}
     if typed in namespaces:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from trimtab_cli.lazy import LazyGroup
+from trimtab_cli.lazy_group import LazyGroup
 from trimtab_cli.output import Styled, say
 
 # A command's name, and where it is under this package. Help lists them in this order,
@@ -149,20 +149,20 @@ def run(args: Sequence[str] | None = None) -> int:
         error.show()
         return 1
     except click.UsageError as error:
-        _complain(error)
+        _print_error(error)
         if error.ctx is None:
             return 1
         say(f"See '{error.ctx.command_path} -help'.", err=True)
         return getattr(error.ctx.command, "error_code", 1)
     except click.ClickException as error:
-        _complain(error)
+        _print_error(error)
         return error.exit_code
     except click.Abort:
         return INTERRUPTED
     return code if isinstance(code, int) else 0
 
 
-def _complain(error: click.ClickException) -> None:
+def _print_error(error: click.ClickException) -> None:
     say(Styled("Error: ", "red"), error.format_message(), err=True)
 
 

@@ -1,23 +1,23 @@
 """`trimtab server members`."""
 
-from trimtab_cli.api import Api
+from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
-from trimtab_cli.errors import Unreachable
+from trimtab_cli.errors import ServerUnreachable
 from trimtab_cli.output import status, table, warn
 from trimtab_cli.units import host_port
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 
 @command("trimtab server members")
-@viewed
-def members(api: Api, view: View) -> None:
+@with_view_flags
+def members(api: ApiClient, view: View) -> None:
     """List the cluster's servers."""
     servers = api.get("/agent/members")["Members"]
     if view.dump(servers):
         return
     try:
         leader = api.get("/status/leader")
-    except Unreachable as error:
+    except ServerUnreachable as error:
         leader = None
         warn(str(error))
     table(

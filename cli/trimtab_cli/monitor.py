@@ -4,12 +4,12 @@ import functools
 import time
 from typing import Any, NamedTuple
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.explain import print_failed_groups, print_short, why_command
 from trimtab_cli.flags import switch
 from trimtab_cli.lookup import job_path
-from trimtab_cli.output import Styled, say
-from trimtab_cli.progress import Bar, Progress, Throttle
+from trimtab_cli.output import Bar, Styled, say
+from trimtab_cli.progress import Progress, Throttle
 from trimtab_cli.tables import slot_order
 from trimtab_cli.units import count
 from trimtab_cli.view import Function, View, verbose_flag
@@ -17,11 +17,11 @@ from trimtab_cli.view import Function, View, verbose_flag
 UNPLACED = 2
 MAKING_ROOM = "making_room"
 
-_MOST_LINES = 10
-_GOES_ON = "The server goes on without this command. See 'trimtab job status'."
+_MAX_LINES = 10
+_INTERRUPT_MESSAGE = "The server goes on without this command. See 'trimtab job status'."
 _PENDING = "Waiting for the scheduler: it has other work, or pause_eval_broker is on"
-_PENDING_TOLD_AFTER_SECONDS = 1.0  # a short wait is usual
-_TROUBLE = ("Driver Failure", "Setup Failure", "Failed Artifact Download", "Failed Validation")
+_REPORT_PENDING_AFTER_SECONDS = 1.0  # a short wait is usual
+_ERROR_EVENTS = ("Driver Failure", "Setup Failure", "Failed Artifact Download", "Failed Validation")
 
 
 class Monitor(NamedTuple):
@@ -30,7 +30,7 @@ class Monitor(NamedTuple):
     view: View
     detach: bool = False
 
-    def outcome(self, api: Api, eval_id: str | None, deployment_id: str | None = None) -> int:
+    def outcome(self, api: ApiClient, eval_id: str | None, deployment_id: str | None = None) -> int:
         """Follow what a request set off, unless the user asked not to wait."""
         if self.detach:
             if eval_id:
@@ -40,22 +40,22 @@ class Monitor(NamedTuple):
             return self.deployment(api, deployment_id)
         return self.evaluation(api, eval_id) if eval_id else 0
 
-    def evaluation(self, api: Api, eval_id: str) -> int:
-        with Progress(_GOES_ON) as progress:
-            evaluation = _once_scheduled(api, progress, eval_id)
+    def evaluation(self, api: ApiClient, eval_id: str) -> int:
+        with Progress(_INTERRUPT_MESSAGE) as progress:
+            evaluation = _wait_until_scheduled(api, progress, eval_id)
             title = f"Evaluation {self.view.id(eval_id)} {evaluation['Status']}"
             if evaluation["Status"] == "failed":
                 progress.event(Styled(f"{title}: {evaluation.get('StatusDescription')}", "red"))
                 return 1
             progress.event(title)
-            placed = progress.patiently(lambda: api.get(f"/evaluation/{eval_id}/allocations"))
-            self._tell_placements(progress, evaluation, placed)
+            placed = progress.with_retries(lambda: api.get(f"/evaluation/{eval_id}/allocations"))
+            self._report_placements(progress, evaluation, placed)
             if evaluation.get("FailedTGAllocs") and _stays_unplaced(api, progress, evaluation):
                 return UNPLACED
         deployment_id = evaluation.get("DeploymentID")
         return self.deployment(api, deployment_id) if deployment_id else 0
 
-    def deployment(self, api: Api, deployment_id: str) -> int:
+    def deployment(self, api: ApiClient, deployment_id: str) -> int:
         deployment = self._follow(api, deployment_id)
         if deployment["Status"] == "successful":
             return 0
@@ -63,28 +63,28 @@ class Monitor(NamedTuple):
         if deployment["Status"] == "failed" and reverts:
             path = job_path(deployment["JobID"])
             # The old version's deployment begins only when the job is next scheduled.
-            with Progress(_GOES_ON) as progress:
-                for evaluation in progress.patiently(lambda: api.get(f"{path}/evaluations")):
+            with Progress(_INTERRUPT_MESSAGE) as progress:
+                for evaluation in progress.with_retries(lambda: api.get(f"{path}/evaluations")):
                     if evaluation["Status"] == "pending":
-                        _once_scheduled(api, progress, evaluation["ID"])
+                        _wait_until_scheduled(api, progress, evaluation["ID"])
             latest = api.get(f"{path}/deployment")
             if latest and latest["ID"] != deployment_id:
                 say("\nThe job goes back to its last stable version")
                 self._follow(api, latest["ID"])
         return 1
 
-    def _follow(self, api: Api, deployment_id: str) -> Json:
+    def _follow(self, api: ApiClient, deployment_id: str) -> Json:
         short_id = self.view.id(deployment_id)
         throttle = Throttle()
-        with Progress(_GOES_ON) as progress:
+        with Progress(_INTERRUPT_MESSAGE) as progress:
             for deployment in progress.watch(api, f"/deployment/{deployment_id}"):
-                tell_troubles = functools.partial(self._tell_troubles, api, progress, deployment)
+                report_errors = functools.partial(self._report_errors, api, progress, deployment)
                 title = f"Deployment {short_id} of version {deployment['JobVersion']}"
                 groups = sorted((deployment["TaskGroups"] or {}).items())
                 ended = deployment["Status"] in ("successful", "failed", "cancelled")
                 if not ended:
                     progress.on_change("status", f"{title} is {deployment['Status']}")
-                    throttle.run(tell_troubles)
+                    throttle.run(report_errors)
                 progress.bars([_bar(name, group) for name, group in groups])
                 if ended:
                     break
@@ -94,7 +94,7 @@ class Monitor(NamedTuple):
             if deployment["Status"] == "successful":
                 verdict = Styled(f"{title} is successful", "green")
             else:
-                tell_troubles()
+                report_errors()
                 cause = deployment["StatusDescription"].removeprefix("Cancelled: ")
                 verdict = Styled(f"{title} {deployment['Status']}: {cause}", "red")
             progress.end_bars()
@@ -102,8 +102,8 @@ class Monitor(NamedTuple):
         final: Json = deployment
         return final
 
-    def _tell_placements(self, progress: Progress, evaluation: Json, allocs: list[Json]) -> None:
-        shown = sorted(allocs, key=slot_order)[: None if self.view.verbose else _MOST_LINES]
+    def _report_placements(self, progress: Progress, evaluation: Json, allocs: list[Json]) -> None:
+        shown = sorted(allocs, key=slot_order)[: None if self.view.verbose else _MAX_LINES]
         for alloc in shown:
             name = f"{alloc['Name']} ({self.view.id(alloc['ID'])})"
             verb = "placed" if alloc["CreateIndex"] >= evaluation["CreateIndex"] else "updated"
@@ -112,25 +112,27 @@ class Monitor(NamedTuple):
             nodes = count(len({alloc["NodeID"] for alloc in allocs}), "node")
             progress.event(f"and {len(allocs) - len(shown)} more: {len(allocs)} in all, on {nodes}")
 
-    def _tell_troubles(self, api: Api, progress: Progress, deployment: Json) -> None:
+    def _report_errors(self, api: ApiClient, progress: Progress, deployment: Json) -> None:
         """Say why tasks do not come up, so that nobody waits for a deadline to learn it."""
         path = job_path(deployment["JobID"])
-        job = progress.patiently(lambda: api.find(path, namespace=deployment["Namespace"])) or {}
+        job = progress.with_retries(lambda: api.find(path, namespace=deployment["Namespace"])) or {}
         for name, each in (job.get("Unplaced") or {}).items():
             progress.on_change(("unplaced", name), Styled(f"{name}: {each['Summary']}", "yellow"))
-        allocs = progress.patiently(lambda: api.get(f"/deployment/allocations/{deployment['ID']}"))
-        troubles = [
-            (alloc, task, trouble)
+        allocs = progress.with_retries(
+            lambda: api.get(f"/deployment/allocations/{deployment['ID']}")
+        )
+        errors = [
+            (alloc, task, error_text)
             for alloc in sorted(allocs or (), key=slot_order)
             for task, state in (alloc.get("TaskStates") or {}).items()
-            if (trouble := last_trouble(state))
+            if (error_text := last_task_error(state))
         ]
-        for alloc, task, trouble in troubles[:_MOST_LINES]:
-            line = f"{alloc['Name']} ({self.view.id(alloc['ID'])}), task {task}: {trouble}"
+        for alloc, task, error_text in errors[:_MAX_LINES]:
+            line = f"{alloc['Name']} ({self.view.id(alloc['ID'])}), task {task}: {error_text}"
             progress.on_change((alloc["ID"], task), Styled(line, "yellow"))
 
 
-def monitored(function: Function) -> Function:
+def with_monitor_flags(function: Function) -> Function:
     """Add -detach and -verbose, and hand them to the command as `monitor`."""
 
     @switch("-detach", help="Print the evaluation's ID and return at once.")
@@ -142,30 +144,30 @@ def monitored(function: Function) -> Function:
     return with_monitor
 
 
-def last_trouble(task_state: Json) -> str | None:
+def last_task_error(task_state: Json) -> str | None:
     """The latest thing that went wrong for a task, unless it was then stopped on purpose."""
     for event in reversed(task_state.get("Events") or ()):
         kind = event["Type"]
         if kind == "Killed" and not task_state.get("Failed"):
             return None
         exited_badly = kind == "Terminated" and (event.get("ExitCode") or event.get("Signal"))
-        if exited_badly or kind in (*_TROUBLE, "Template", "Alloc Unhealthy"):
+        if exited_badly or kind in (*_ERROR_EVENTS, "Template", "Alloc Unhealthy"):
             return f"{kind}: {event['DisplayMessage']}"
     return None
 
 
-def _once_scheduled(api: Api, progress: Progress, eval_id: str) -> Json:
+def _wait_until_scheduled(api: ApiClient, progress: Progress, eval_id: str) -> Json:
     """The evaluation, when it is no longer pending."""
-    began, looks = time.monotonic(), progress.watch(api, f"/evaluation/{eval_id}")
-    evaluation: Json = next(looks)
+    began, polls = time.monotonic(), progress.watch(api, f"/evaluation/{eval_id}")
+    evaluation: Json = next(polls)
     while evaluation["Status"] == "pending":
-        if time.monotonic() - began >= _PENDING_TOLD_AFTER_SECONDS:
+        if time.monotonic() - began >= _REPORT_PENDING_AFTER_SECONDS:
             progress.on_change("pending", Styled(_PENDING, "yellow"))
-        evaluation = next(looks)
+        evaluation = next(polls)
     return evaluation
 
 
-def _stays_unplaced(api: Api, progress: Progress, evaluation: Json) -> bool:
+def _stays_unplaced(api: ApiClient, progress: Progress, evaluation: Json) -> bool:
     """Wait while the server makes room. Then explain what is still unplaced, if anything is."""
     path = job_path(evaluation["JobID"])
     for job in progress.watch(api, path):

@@ -4,19 +4,19 @@ from pathlib import Path
 
 import click
 
-from trimtab_cli.api import Api, Json, segment
+from trimtab_cli.api import ApiClient, Json, segment
 from trimtab_cli.command import command
-from trimtab_cli.documents import read_document
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.lookup import NoMatch, only
 from trimtab_cli.output import heading, pairs, say, table
-from trimtab_cli.view import View, viewed
+from trimtab_cli.spec_files import read_document
+from trimtab_cli.view import View, with_view_flags
 
 
 @command("trimtab namespace list")
-@viewed
-def list_namespaces(api: Api, view: View) -> None:
+@with_view_flags
+def list_namespaces(api: ApiClient, view: View) -> None:
     """List the namespaces."""
     namespaces = api.get("/namespaces")
     if not view.dump(namespaces):
@@ -28,7 +28,7 @@ def list_namespaces(api: Api, view: View) -> None:
 @click.argument("given", metavar="NAME|FILE")
 @flag("-description", metavar="TEXT", help="What the namespace is for.")
 @switch("-json", "_as_json", help="The file is JSON. That is also found out without this flag.")
-def apply(api: Api, given: str, description: str | None, _as_json: bool) -> None:
+def apply(api: ApiClient, given: str, description: str | None, _as_json: bool) -> None:
     """Create or change a namespace, by its name or from a file; '-' reads standard input."""
     namespace: Json
     # No namespace has a dot or a slash in its name.
@@ -46,8 +46,8 @@ def apply(api: Api, given: str, description: str | None, _as_json: bool) -> None
 
 @command("trimtab namespace status staging")
 @click.argument("typed", metavar="NAMESPACE")
-@viewed
-def namespace_status(api: Api, view: View, typed: str) -> None:
+@with_view_flags
+def namespace_status(api: ApiClient, view: View, typed: str) -> None:
     """Show a namespace."""
     matches = api.get("/namespaces", prefix=typed)
     if not matches:
@@ -64,7 +64,7 @@ def namespace_status(api: Api, view: View, typed: str) -> None:
 
 @command("trimtab namespace delete staging")
 @click.argument("name", metavar="NAMESPACE")
-def delete(api: Api, name: str) -> None:
+def delete(api: ApiClient, name: str) -> None:
     """Delete a namespace that is empty."""
     api.delete(f"/namespace/{segment(name)}")
     say(f'Namespace "{name}" deleted')

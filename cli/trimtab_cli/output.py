@@ -20,6 +20,15 @@ class Styled(NamedTuple):
     style: str = ""
 
 
+class Bar(NamedTuple):
+    """One progress bar: `done` of `total` steps, between a label and a note."""
+
+    label: str
+    done: int
+    total: int
+    note: str
+
+
 _STATUS_STYLES = {
     status: style
     for style, statuses in {

@@ -5,38 +5,31 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from trimtab_cli.api import Api
-from trimtab_cli.errors import Unreachable
-from trimtab_cli.output import Styled, say, styled
+from trimtab_cli.api import ApiClient
+from trimtab_cli.errors import ServerUnreachable
+from trimtab_cli.output import Bar, Styled, say, styled
 
 if TYPE_CHECKING:
-    from trimtab_cli.live import LiveBars
+    from trimtab_cli.live_bars import LiveBars
 
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.5
 # A busy cluster answers every blocking query at once.
-_LEAST_PAUSE_SECONDS = 0.1
-
-
-class Bar(NamedTuple):
-    label: str
-    done: int
-    total: int
-    note: str
+_MIN_PAUSE_SECONDS = 0.1
 
 
 class Progress:
-    """Reports on work that the server does, and outlasts its absence for `patience` seconds.
+    """Reports on work that the server does, and outlasts its absence for `retry_seconds` seconds.
 
-    `goes_on` is printed after Ctrl-C, which ends only the watching.
+    `interrupt_message` is printed after Ctrl-C, which ends only the watching.
     """
 
-    def __init__(self, goes_on: str, patience: float = 120) -> None:
-        self.goes_on = goes_on
-        self._patience = patience
+    def __init__(self, interrupt_message: str, retry_seconds: float = 120) -> None:
+        self.interrupt_message = interrupt_message
+        self._retry_seconds = retry_seconds
         self._live: LiveBars | None = None
         self._last: dict[object, object] = {}
 
@@ -48,7 +41,7 @@ class Progress:
     ) -> None:
         self.end_bars()
         if kind is KeyboardInterrupt:
-            say(f"\n{self.goes_on}", err=True, end="")
+            say(f"\n{self.interrupt_message}", err=True, end="")
 
     def event(self, *parts: object) -> None:
         line = [Styled(time.strftime("%H:%M:%S  "), "dim"), *map(styled, parts)]
@@ -69,7 +62,7 @@ class Progress:
                 self.on_change(("bar", bar.label), f"{bar.label}: {bar.note}")
             return
         if self._live is None:
-            from trimtab_cli.live import LiveBars
+            from trimtab_cli.live_bars import LiveBars
 
             self._live = LiveBars()
         self._live.show(bars)
@@ -80,26 +73,26 @@ class Progress:
             self._live.close()
             self._live = None
 
-    def patiently(self, read: Callable[[], T]) -> T:
+    def with_retries(self, read: Callable[[], T]) -> T:
         """What `read` gives once the server answers."""
-        silent_since = None
+        failing_since = None
         while True:
             try:
                 result = read()
-            except Unreachable as error:
-                if silent_since is None:
-                    silent_since = time.monotonic()
+            except ServerUnreachable as error:
+                if failing_since is None:
+                    failing_since = time.monotonic()
                     cause = error.message.partition("\n")[0].rstrip(".")
                     self.event(Styled(f"{cause}. Trying again.", "yellow"))
-                if time.monotonic() - silent_since > self._patience:
+                if time.monotonic() - failing_since > self._retry_seconds:
                     raise
                 time.sleep(_RETRY_SECONDS)
             else:
-                if silent_since is not None:
+                if failing_since is not None:
                     self.event("The server answers again")
                 return result
 
-    def watch(self, api: Api, path: str, **query: object) -> Iterator[Any]:
+    def watch(self, api: ApiClient, path: str, **query: object) -> Iterator[Any]:
         """What is at `path`: now, after each change, and at least once a second."""
         index = 0
 
@@ -111,8 +104,8 @@ class Progress:
 
         while True:
             began = time.monotonic()
-            yield self.patiently(read)
-            time.sleep(max(0, began + _LEAST_PAUSE_SECONDS - time.monotonic()))
+            yield self.with_retries(read)
+            time.sleep(max(0, began + _MIN_PAUSE_SECONDS - time.monotonic()))
 
 
 class Throttle:

@@ -2,19 +2,19 @@
 
 from collections import Counter
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.lookup import find_job
 from trimtab_cli.moves import print_moves, qualified
-from trimtab_cli.output import Styled, say, section, status
-from trimtab_cli.progress import Bar, Progress
+from trimtab_cli.output import Bar, Styled, say, section, status
+from trimtab_cli.progress import Progress
 from trimtab_cli.units import bar, count
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 _ROUTE = "/operator/rebalance"
-_MOST_NODES = 40
+_MAX_NODES = 40
 _BAR_WIDTH = 10
 
 
@@ -22,8 +22,8 @@ _BAR_WIDTH = 10
 @switch("-dry-run", help="Show the moves, and make none.")
 @flag("-job", "typed", metavar="ID", help="Move only this job's allocations.")
 @switch("-detach", help="Start the moves and return. -json and -t do so too.")
-@viewed
-def rebalance(api: Api, view: View, dry_run: bool, typed: str | None, detach: bool) -> int:
+@with_view_flags
+def rebalance(api: ApiClient, view: View, dry_run: bool, typed: str | None, detach: bool) -> int:
     """Move work to where it is better placed, without downtime.
 
     Exits with 1 if a move failed, or the pass ended before its plan did.
@@ -51,7 +51,7 @@ def _print_plan(plan: Json, all_nodes: bool) -> None:
     print_moves("Moves", moves)
     nodes = sorted(plan["Nodes"] or (), key=lambda node: (node["Datacenter"], node["Name"]))
     shown = nodes
-    if len(nodes) > _MOST_NODES and not all_nodes:
+    if len(nodes) > _MAX_NODES and not all_nodes:
         touched = {move[end] for move in moves for end in ("Source", "Destination")}
         shown = [node for node in nodes if node["Name"] in touched]
     section(
@@ -84,7 +84,7 @@ def _load(node: Json, with_after: bool) -> tuple[object, ...]:
     )
 
 
-def _follow(api: Api) -> int:
+def _follow(api: ApiClient) -> int:
     with Progress("The moves go on without this command.") as progress:
         started = None
         for state in progress.watch(api, _ROUTE):

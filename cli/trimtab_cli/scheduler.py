@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.output import say, table
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 _ROUTE = "/operator/scheduler/configuration"
 
@@ -30,8 +30,8 @@ _SETTINGS = {
 
 
 @command("trimtab operator scheduler get-config")
-@viewed
-def get_config(api: Api, view: View) -> None:
+@with_view_flags
+def get_config(api: ApiClient, view: View) -> None:
     """Show the scheduler's settings, and whether each came from the file, the API or a default."""
     reply = api.get(_ROUTE)
     if view.dump(reply):
@@ -39,9 +39,9 @@ def get_config(api: Api, view: View) -> None:
     config = reply["SchedulerConfig"]
     sources = config.get("Sources") or {}
     rows = []
-    for key, place in _SETTINGS.values():
-        holder, name = _locate(config, place)
-        rows.append((key, holder.get(name), sources.get(key)))
+    for key, json_path in _SETTINGS.values():
+        parent, name = _locate(config, json_path)
+        rows.append((key, parent.get(name), sources.get(key)))
     table(("Setting", "Value", "Source"), rows)
     say(f"\nModify Index: {config['ModifyIndex']}")
 
@@ -61,7 +61,7 @@ def get_config(api: Api, view: View) -> None:
 @switch("-preempt-batch-scheduler", default=None, help="Let batch jobs evict other work.")
 @switch("-preempt-sysbatch-scheduler", default=None, help="Let sysbatch jobs evict other work.")
 @flag("-check-index", metavar="INDEX", type=click.IntRange(0), help="Only at this modify index.")
-def set_config(api: Api, check_index: int | None, **given: Any) -> None:
+def set_config(api: ApiClient, check_index: int | None, **given: Any) -> None:
     """Change the scheduler settings that are given, and no others.
 
     Turn one off with =false. A value holds until its key changes in the config file.
@@ -70,15 +70,15 @@ def set_config(api: Api, check_index: int | None, **given: Any) -> None:
     if not changes:
         raise click.UsageError("Give at least one setting.")
     request: Json = {}
-    for (_, place), value in changes.items():
-        holder, name = _locate(request, place)
-        holder[name] = value
+    for (_, json_path), value in changes.items():
+        parent, name = _locate(request, json_path)
+        parent[name] = value
     if not api.put(_ROUTE, request, cas=check_index)["Updated"]:
         raise CliError(f"The settings' modify index is not {check_index}, so nothing was changed.")
     for (key, _), value in changes.items():
         say(key, " is now ", value)
 
 
-def _locate(config: Json, place: str) -> tuple[Json, str]:
-    block, _, name = place.rpartition(".")
+def _locate(config: Json, json_path: str) -> tuple[Json, str]:
+    block, _, name = json_path.rpartition(".")
     return config.setdefault(block, {}) if block else config, name

@@ -2,17 +2,17 @@
 
 import click
 
-from trimtab_cli.api import Api, segment
+from trimtab_cli.api import ApiClient, segment
 from trimtab_cli.command import command
 from trimtab_cli.lookup import NoMatch, only
 from trimtab_cli.output import table
 from trimtab_cli.units import host_port
-from trimtab_cli.view import Page, View, paged, viewed
+from trimtab_cli.view import Pagination, View, with_page_flags, with_view_flags
 
 
 @command("trimtab service list")
-@viewed
-def list_services(api: Api, view: View) -> None:
+@with_view_flags
+def list_services(api: ApiClient, view: View) -> None:
     """List the services in the catalogue."""
     namespaces = api.get("/services") or []
     if view.dump(namespaces):
@@ -30,9 +30,9 @@ def list_services(api: Api, view: View) -> None:
 
 @command("trimtab service info web")
 @click.argument("service")
-@paged
-@viewed
-def info(api: Api, view: View, page: Page, service: str) -> None:
+@with_page_flags
+@with_view_flags
+def info(api: ApiClient, view: View, page: Pagination, service: str) -> None:
     """Show where a service's copies listen."""
     known = [
         {"Name": entry["ServiceName"], "Namespace": each["Namespace"]}
@@ -44,20 +44,22 @@ def info(api: Api, view: View, page: Page, service: str) -> None:
         raise NoMatch(f"No service's name starts with {service!r}. See 'trimtab service list'.")
     exact = [entry for entry in known if entry["Name"] == service]
     found = only("service", service, exact or known, "{Name}  ({Namespace})".format_map)
-    copies = page.read(api.within(found["Namespace"]), f"/service/{segment(found['Name'])}")
-    if view.dump(copies):
+    instances = page.read(api.within(found["Namespace"]), f"/service/{segment(found['Name'])}")
+    if view.dump(instances):
         return
     table(
         ("Job ID", "Address", "Tags", "Node ID", "Alloc ID"),
         (
             (
-                copy["JobID"],
-                host_port(copy["Address"], copy["Port"]) if copy["Port"] else copy["Address"],
-                _tags(copy["Tags"]),
-                view.id(copy["NodeID"]),
-                view.id(copy["AllocID"]),
+                instance["JobID"],
+                host_port(instance["Address"], instance["Port"])
+                if instance["Port"]
+                else instance["Address"],
+                _tags(instance["Tags"]),
+                view.id(instance["NodeID"]),
+                view.id(instance["AllocID"]),
             )
-            for copy in copies
+            for instance in instances
         ),
         empty="No copies",
     )

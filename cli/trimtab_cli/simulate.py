@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _SPARE_FILES = 64
 _ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\]):[0-9]{1,5}")
-_SHAPE = re.compile(r"([1-9][0-9]{0,8}):([1-9][0-9]{0,8})")
+_SIZE = re.compile(r"([1-9][0-9]{0,8}):([1-9][0-9]{0,8})")
 
 
 def _count(name: str, metavar: str, default: int, help: str) -> Callable[[F], F]:
@@ -69,14 +69,14 @@ def simulate(
     if not all(_ADDRESS.fullmatch(address) for address in addresses):
         raise click.UsageError(f"-servers takes HOST or HOST:PORT, not {servers!r}.")
     values = {key: listed.split(",") for key, listed in meta}
-    sizes = [_shape(each) for each in shapes.split(",")] if shapes else [(cpu, memory)]
+    sizes = [_parse_size(each) for each in shapes.split(",")] if shapes else [(cpu, memory)]
     fleet = SimulatedFleet(servers=addresses, shapes=sizes, meta=values, **rest)
     _allow_open_files(fleet.nodes + _SPARE_FILES)
     uvloop.run(_run(fleet))
 
 
-def _shape(text: str) -> tuple[int, int]:
-    if not (match := _SHAPE.fullmatch(text.strip())):
+def _parse_size(text: str) -> tuple[int, int]:
+    if not (match := _SIZE.fullmatch(text.strip())):
         raise click.UsageError(f"-shapes takes MHZ:MB, such as 8000:16384, not {text!r}.")
     return int(match[1]), int(match[2])
 
@@ -101,13 +101,13 @@ async def _run(fleet: "SimulatedFleet") -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, simulation.end_batch_run)
-    said = ""
+    printed = ""
     while not (await asyncio.wait([running], timeout=1))[0]:
         line = f"{simulation.connected} of {fleet.nodes} nodes connected"
         line += f", {simulation.running} allocations running"
         if simulation.connected < fleet.nodes and simulation.problem:
             line += f" ({simulation.problem})"
-        if line != said:
-            say(said := line)
+        if line != printed:
+            say(printed := line)
     if not running.cancelled():
         running.result()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from trimtab_cli.api import Api
+from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import switch
@@ -23,7 +23,7 @@ _FILE = click.argument("file", type=click.Path(dir_okay=False, readable=False, p
 @command("trimtab operator snapshot save backup.snap")
 @switch("-stale", help="Accepted for Nomad's sake: a snapshot needs no database.")
 @_FILE
-def save(api: Api, stale: bool, file: Path) -> None:
+def save(api: ApiClient, stale: bool, file: Path) -> None:
     """Save the cluster's state to a file, while it runs.
 
     The file holds jobs in the clear and variables encrypted. It does not hold the encryption key.
@@ -39,7 +39,7 @@ def save(api: Api, stale: bool, file: Path) -> None:
 
 @command("trimtab operator snapshot restore backup.snap")
 @_FILE
-def restore(api: Api, file: Path) -> None:
+def restore(api: ApiClient, file: Path) -> None:
     """Replace the cluster's state with a snapshot's.
 
     Tasks that the snapshot does not know keep running: see `trimtab node orphans`.

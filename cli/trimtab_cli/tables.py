@@ -112,7 +112,7 @@ def print_deployment(view: View, deployment: Json) -> None:
                 _canaries(group),
                 group["PlacedAllocs"],
                 group["HealthyAllocs"],
-                alarming(group["UnhealthyAllocs"]),
+                highlight_nonzero(group["UnhealthyAllocs"]),
                 view.time(group.get("RequireProgressBy")) if running else "",
             )
             for name, group in sorted((deployment["TaskGroups"] or {}).items())
@@ -120,7 +120,7 @@ def print_deployment(view: View, deployment: Json) -> None:
     )
 
 
-def alarming(number: int, colour: str = "red") -> Styled:
+def highlight_nonzero(number: int, colour: str = "red") -> Styled:
     """A count that should be zero."""
     return Styled(str(number), colour if number else "")
 

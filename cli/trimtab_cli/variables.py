@@ -9,15 +9,15 @@ from urllib.parse import quote
 
 import click
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
-from trimtab_cli.documents import read_document
-from trimtab_cli.errors import CliError, Refused
+from trimtab_cli.errors import CliError, RequestRefused
 from trimtab_cli.flags import Pair, flag, switch
 from trimtab_cli.inputs import read_text
 from trimtab_cli.lookup import one_of
 from trimtab_cli.output import heading, pairs, print_text, say, table
-from trimtab_cli.view import Function, Page, View, paged, verbose_flag
+from trimtab_cli.spec_files import read_document
+from trimtab_cli.view import Function, Pagination, View, verbose_flag, with_page_flags
 
 _FIELDS = {"Path": str, "Namespace": str, "Items": dict, "ModifyIndex": int}
 
@@ -67,7 +67,7 @@ def _formatted(on_terminal: str, *others: str) -> Callable[[Function], Function]
 )
 @_formatted("none", "hcl", "table")
 def put(
-    api: Api,
+    api: ApiClient,
     view: View,
     out: str,
     words: tuple[str, ...],
@@ -82,21 +82,21 @@ def put(
     """
     if force and check_index is not None:
         raise click.UsageError("Give -force or -check-index, not both.")
-    variable = _gather(words)
+    variable = _variable_from_arguments(words)
     expected = variable.pop("ModifyIndex", 0)
     expected = expected if check_index is None else check_index
     api = api.within(api.connection.namespace or variable.get("Namespace"))
     variable["Namespace"] = api.connection.namespace or "default"
     try:
         stored = api.put(_route(variable["Path"]), variable, cas=None if force else expected)
-    except Refused as error:
+    except RequestRefused as error:
         raise _conflict(error, variable["Path"], "-force") from None
     if out == "none":
         say(f'Variable "{variable["Path"]}" written, at index {stored["ModifyIndex"]}', err=True)
     _show(view, out, stored)
 
 
-def _gather(words: tuple[str, ...]) -> Json:
+def _variable_from_arguments(words: tuple[str, ...]) -> Json:
     def is_file(word: str) -> bool:
         return word == "-" or word.startswith("@")
 
@@ -123,7 +123,7 @@ def _gather(words: tuple[str, ...]) -> Json:
 @click.argument("path")
 @flag("-item", metavar="KEY", help="Print only this item's value, exactly.")
 @_formatted("table", "hcl", "none")
-def get(api: Api, view: View, out: str, path: str, item: str | None) -> None:
+def get(api: ApiClient, view: View, out: str, path: str, item: str | None) -> None:
     """Show a variable with its items."""
     variable = api.find(_route(path))
     if variable is None:
@@ -137,9 +137,11 @@ def get(api: Api, view: View, out: str, path: str, item: str | None) -> None:
 
 @command("trimtab var list nomad/jobs")
 @click.argument("prefix", required=False)
-@paged
+@with_page_flags
 @_formatted("table", "terse")
-def list_variables(api: Api, view: View, out: str, page: Page, prefix: str | None) -> None:
+def list_variables(
+    api: ApiClient, view: View, out: str, page: Pagination, prefix: str | None
+) -> None:
     """List variables, without their items."""
     variables = page.read(api, "/vars", prefix=prefix)
     if out == "terse":
@@ -159,11 +161,11 @@ def list_variables(api: Api, view: View, out: str, page: Page, prefix: str | Non
 @command("trimtab var purge nomad/jobs/shop")
 @click.argument("path")
 @_check_index_flag
-def purge(api: Api, path: str, check_index: int | None) -> None:
+def purge(api: ApiClient, path: str, check_index: int | None) -> None:
     """Delete a variable for good."""
     try:
         api.delete(_route(path), cas=check_index)
-    except Refused as error:
+    except RequestRefused as error:
         raise _conflict(error, path, "no -check-index") from None
     say(f'Variable "{path}" purged')
 
@@ -172,7 +174,7 @@ def _route(path: str) -> str:
     return "/var/" + quote(path.strip("/"), errors="surrogateescape")
 
 
-def _conflict(error: Refused, path: str, remedy: str) -> CliError:
+def _conflict(error: RequestRefused, path: str, remedy: str) -> CliError:
     """A conflict's body is the variable with its secrets, which no message should repeat."""
     if error.status != 409:
         return error

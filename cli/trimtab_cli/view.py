@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import click
 
 from trimtab_cli import units
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.output import print_json, print_text, say
@@ -24,7 +24,7 @@ class View(NamedTuple):
     template: str | None = None
 
     @property
-    def for_people(self) -> bool:
+    def is_human_readable(self) -> bool:
         return not self.as_json and self.template is None
 
     def dump(self, data: object) -> bool:
@@ -33,7 +33,7 @@ class View(NamedTuple):
             print_text(_render(self.template, data) + "\n")
         elif self.as_json:
             print_json(data)
-        return not self.for_people
+        return not self.is_human_readable
 
     def id(self, uuid: str | None) -> str:
         return (uuid or "") if self.verbose else (uuid or "")[:8]
@@ -45,7 +45,7 @@ class View(NamedTuple):
         return units.timestamp(seconds) if self.verbose else units.relative(seconds, time.time())
 
 
-def viewed(function: Function) -> Function:
+def with_view_flags(function: Function) -> Function:
     """Add -json, -t and -verbose, and hand them to the command as `view`."""
 
     @switch("-json", "as_json", help="Print JSON.")
@@ -60,21 +60,21 @@ def viewed(function: Function) -> Function:
     return with_view
 
 
-class Page(NamedTuple):
+class Pagination(NamedTuple):
     """Which part of a long list to read."""
 
     filter: str | None
     per_page: int | None
     next_token: str | None
 
-    def read(self, api: Api, path: str, **query: object) -> list[Json]:
+    def read(self, api: ApiClient, path: str, **query: object) -> list[Json]:
         reply = api.request("GET", path, None, **self._asdict(), **query)
         if reply.next_token:
             say(f"There is more: add -page-token={reply.next_token}", err=True)
         return reply.body or []
 
 
-def paged(function: Function) -> Function:
+def with_page_flags(function: Function) -> Function:
     """Add -filter, -per-page and -page-token, and hand them to the command as `page`."""
 
     @flag("-filter", metavar="EXPRESSION", help="List only what matches this expression.")
@@ -84,7 +84,7 @@ def paged(function: Function) -> Function:
     def with_page(
         filter: str | None, per_page: int | None, page_token: str | None, **rest: Any
     ) -> int | None:
-        return function(page=Page(filter, per_page, page_token), **rest)
+        return function(page=Pagination(filter, per_page, page_token), **rest)
 
     return with_page
 

@@ -2,20 +2,20 @@
 
 import click
 
-from trimtab_cli.api import Api
+from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
 from trimtab_cli.explain import print_long
 from trimtab_cli.flags import flag
 from trimtab_cli.lookup import find_job, find_node, job_path
 from trimtab_cli.output import say
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 
 @command("trimtab why web", "trimtab why -node=worker-3 web")
 @click.argument("typed", metavar="JOB")
 @flag("-node", metavar="NAME", help="Explain this node alone.")
-@viewed
-def why(api: Api, view: View, typed: str, node: str | None) -> None:
+@with_view_flags
+def why(api: ApiClient, view: View, typed: str, node: str | None) -> None:
     """Say what keeps a job's work off each node, and what would help."""
     api, job = find_job(api, typed)
     name = find_node(api, node)["Name"] if node else None
@@ -25,4 +25,4 @@ def why(api: Api, view: View, typed: str, node: str | None) -> None:
     if job["Stop"]:
         say(f'Job "{job["ID"]}" is stopped, so nothing of it waits for a node.')
     else:
-        print_long(answer, view.verbose, everywhere=job["Type"] in ("system", "sysbatch"))
+        print_long(answer, view.verbose, is_system_job=job["Type"] in ("system", "sysbatch"))

@@ -2,12 +2,12 @@
 
 import click
 
-from trimtab_cli.api import Api, Json, segment
+from trimtab_cli.api import ApiClient, Json, segment
 from trimtab_cli.command import command
 from trimtab_cli.flags import flag
 from trimtab_cli.inputs import read_text
 from trimtab_cli.output import heading, pairs, print_text, say, table
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 _name = click.argument("name", metavar="NAME")
 
@@ -23,7 +23,7 @@ _name = click.argument("name", metavar="NAME")
 @flag("-group", metavar="NAME", help="With -job: only to this group's.")
 @flag("-task", metavar="NAME", help="With -group: only to this task.")
 def apply(
-    api: Api,
+    api: ApiClient,
     name: str,
     path: str,
     description: str | None,
@@ -42,23 +42,23 @@ def apply(
 
 
 @command("trimtab acl policy list")
-@viewed
-def list_policies(api: Api, view: View) -> None:
+@with_view_flags
+def list_policies(api: ApiClient, view: View) -> None:
     """List the policies that the token may read."""
     _list(view, api.get("/acl/policies"))
 
 
 @command("trimtab acl policy self")
-@viewed
-def own(api: Api, view: View) -> None:
+@with_view_flags
+def own(api: ApiClient, view: View) -> None:
     """List the policies of the token in use."""
     _list(view, api.get("/acl/policy/self"))
 
 
 @command("trimtab acl policy info deploy")
 @_name
-@viewed
-def info(api: Api, view: View, name: str) -> None:
+@with_view_flags
+def info(api: ApiClient, view: View, name: str) -> None:
     """Show a policy and its rules."""
     policy = api.get(f"/acl/policy/{segment(name)}")
     if not view.dump(policy):
@@ -70,7 +70,7 @@ def info(api: Api, view: View, name: str) -> None:
 
 @command("trimtab acl policy delete deploy")
 @_name
-def delete(api: Api, name: str) -> None:
+def delete(api: ApiClient, name: str) -> None:
     """Delete a policy. Its tokens lose what it allowed."""
     path = f"/acl/policy/{segment(name)}"
     api.get(path)  # a misspelt name must not pass for a revocation

@@ -2,13 +2,13 @@
 
 import click
 
-from trimtab_cli.api import Api, Json, segment
+from trimtab_cli.api import ApiClient, Json, segment
 from trimtab_cli.command import command
 from trimtab_cli.flags import Duration, flag, switch
 from trimtab_cli.inputs import read_text
 from trimtab_cli.lookup import NoMatch, only
 from trimtab_cli.output import pairs, say, table
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 _TYPES = click.Choice(["client", "management"])
 _accessor = click.argument("typed", metavar="ACCESSOR_ID")
@@ -18,8 +18,8 @@ _policy = flag("-policy", "policies", metavar="NAME", multiple=True, help="A pol
 
 @command("trimtab acl bootstrap")
 @click.argument("path", metavar="[FILE]", required=False)
-@viewed
-def bootstrap(api: Api, view: View, path: str | None) -> None:
+@with_view_flags
+def bootstrap(api: ApiClient, view: View, path: str | None) -> None:
     """Make the first management token, once. FILE, or '-', holds a UUID to use as its secret."""
     secret = read_text(path).strip() if path else ""
     if path and not secret:
@@ -33,9 +33,9 @@ def bootstrap(api: Api, view: View, path: str | None) -> None:
 @flag("-type", "kind", metavar="TYPE", type=_TYPES, default="client", help="client or management.")
 @flag("-ttl", metavar="DURATION", type=Duration(), help="When it expires; never by default.")
 @switch("-global", "is_global", help="Accepted for Nomad's scripts: there is one region.")
-@viewed
+@with_view_flags
 def create(
-    api: Api,
+    api: ApiClient,
     view: View,
     name: str | None,
     policies: tuple[str, ...],
@@ -54,9 +54,14 @@ def create(
 @_name
 @_policy
 @flag("-type", "kind", metavar="TYPE", type=_TYPES, help="client or management.")
-@viewed
+@with_view_flags
 def update(
-    api: Api, view: View, typed: str, name: str | None, policies: tuple[str, ...], kind: str | None
+    api: ApiClient,
+    view: View,
+    typed: str,
+    name: str | None,
+    policies: tuple[str, ...],
+    kind: str | None,
 ) -> None:
     """Change a token's name, type or policies. Its secret and its expiry stay."""
     _check_policies(api, policies)
@@ -71,8 +76,8 @@ def update(
 
 
 @command("trimtab acl token list")
-@viewed
-def list_tokens(api: Api, view: View) -> None:
+@with_view_flags
+def list_tokens(api: ApiClient, view: View) -> None:
     """List the tokens."""
     tokens = api.get("/acl/tokens")
     if not view.dump(tokens):
@@ -85,29 +90,29 @@ def list_tokens(api: Api, view: View) -> None:
 
 @command("trimtab acl token info 8ba85cef")
 @_accessor
-@viewed
-def info(api: Api, view: View, typed: str) -> None:
+@with_view_flags
+def info(api: ApiClient, view: View, typed: str) -> None:
     """Show a token."""
     _show(view, _find(api, typed))
 
 
 @command("trimtab acl token self")
-@viewed
-def own(api: Api, view: View) -> None:
+@with_view_flags
+def own(api: ApiClient, view: View) -> None:
     """Show the token in use."""
     _show(view, api.get("/acl/token/self"))
 
 
 @command("trimtab acl token delete 8ba85cef")
 @_accessor
-def delete(api: Api, typed: str) -> None:
+def delete(api: ApiClient, typed: str) -> None:
     """Revoke a token. Its open streams end at once."""
     accessor = _find(api, typed)["AccessorID"]
     api.delete(f"/acl/token/{accessor}")
     say(f"Token {accessor} deleted")
 
 
-def _find(api: Api, typed: str) -> Json:
+def _find(api: ApiClient, typed: str) -> Json:
     accessor = typed
     # A client token may read itself by its whole ID, but may list none.
     if len(typed) != 36:
@@ -117,7 +122,7 @@ def _find(api: Api, typed: str) -> Json:
     return dict(api.get(f"/acl/token/{segment(accessor)}"))
 
 
-def _check_policies(api: Api, names: tuple[str, ...]) -> None:
+def _check_policies(api: ApiClient, names: tuple[str, ...]) -> None:
     for name in names:
         if api.find(f"/acl/policy/{segment(name)}") is None:
             raise NoMatch(f"There is no policy {name!r}. See 'trimtab acl policy list'.")
@@ -125,7 +130,7 @@ def _check_policies(api: Api, names: tuple[str, ...]) -> None:
 
 def _show_new(view: View, token: Json) -> None:
     _show(view, token, token["SecretID"])
-    if view.for_people:
+    if view.is_human_readable:
         say("\nKeep the secret: it is not shown again. Commands read TRIMTAB_TOKEN.", err=True)
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.lookup import find_alloc, find_job, job_path, one_of
@@ -12,14 +12,16 @@ alloc_argument = click.argument("typed", metavar="ALLOCATION")
 task_flag = flag("-task", metavar="NAME", help="The task, where the group has several.")
 
 
-def or_job(function: Function) -> Function:
+def with_job_flags(function: Function) -> Function:
     """The flags with which a job stands in for one of its allocations."""
     group = flag("-group", metavar="NAME", help="With -job: choose within this group.")
     job = switch("-job", "by_job", help="The argument is a job: use its newest running allocation.")
     return job(group(function))
 
 
-def choose_alloc(api: Api, typed: str, by_job: bool, group: str | None) -> tuple[Api, Json]:
+def choose_alloc(
+    api: ApiClient, typed: str, by_job: bool, group: str | None
+) -> tuple[ApiClient, Json]:
     if not by_job:
         if group is not None:
             raise click.UsageError("-group needs -job.")

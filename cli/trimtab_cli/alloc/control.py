@@ -3,11 +3,11 @@
 import click
 
 from trimtab_cli.alloc.choose import alloc_argument, choose_task, task_flag
-from trimtab_cli.api import Api
+from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.lookup import find_alloc
-from trimtab_cli.monitor import Monitor, monitored
+from trimtab_cli.monitor import Monitor, with_monitor_flags
 from trimtab_cli.output import say
 from trimtab_cli.view import View, verbose_flag
 
@@ -18,8 +18,8 @@ _task_argument = click.argument("named", metavar="[TASK]", required=False)
 @command("trimtab alloc stop 8ba85cef")
 @alloc_argument
 @no_shutdown_delay_flag
-@monitored
-def stop(api: Api, monitor: Monitor, typed: str, no_shutdown_delay: bool) -> int:
+@with_monitor_flags
+def stop(api: ApiClient, monitor: Monitor, typed: str, no_shutdown_delay: bool) -> int:
     """Stop an allocation, and replace it on another node if one has room."""
     api, alloc = find_alloc(api, typed)
     reply = api.put(f"/allocation/{alloc['ID']}/stop", no_shutdown_delay=no_shutdown_delay)
@@ -37,7 +37,7 @@ def stop(api: Api, monitor: Monitor, typed: str, no_shutdown_delay: bool) -> int
 @switch("-all-tasks", help="Run finished tasks again too, in their lifecycle's order.")
 @verbose_flag
 def restart(
-    api: Api, typed: str, named: str | None, task: str | None, all_tasks: bool, verbose: bool
+    api: ApiClient, typed: str, named: str | None, task: str | None, all_tasks: bool, verbose: bool
 ) -> None:
     """Restart an allocation's running tasks, or one of them, in place."""
     task = task or named
@@ -56,7 +56,7 @@ def restart(
 @task_flag
 @verbose_flag
 def signal(
-    api: Api, typed: str, named: str | None, task: str | None, name: str, verbose: bool
+    api: ApiClient, typed: str, named: str | None, task: str | None, name: str, verbose: bool
 ) -> None:
     """Send a signal to an allocation's tasks, or to one of them."""
     task = task or named

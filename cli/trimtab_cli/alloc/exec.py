@@ -4,8 +4,14 @@ import sys
 
 import click
 
-from trimtab_cli.alloc.choose import alloc_argument, choose_alloc, choose_task, or_job, task_flag
-from trimtab_cli.api import Api
+from trimtab_cli.alloc.choose import (
+    alloc_argument,
+    choose_alloc,
+    choose_task,
+    task_flag,
+    with_job_flags,
+)
+from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import flag, switch
@@ -19,7 +25,7 @@ from trimtab_cli.flags import flag, switch
 @alloc_argument
 @click.argument("words", metavar="COMMAND...", nargs=-1, required=True)
 @task_flag
-@or_job
+@with_job_flags
 @switch("-i", "send_input", default=True, help="Pass standard input on; -i=false does not.")
 @switch("-t", "tty", default=None, help="Give the command a terminal; by default, if you have one.")
 @flag(
@@ -30,7 +36,7 @@ from trimtab_cli.flags import flag, switch
     help="On a terminal, this and a dot at the start of a line hang up. '~' by default, or 'none'.",
 )
 def exec_command(
-    api: Api,
+    api: ApiClient,
     typed: str,
     words: tuple[str, ...],
     task: str | None,
@@ -44,7 +50,7 @@ def exec_command(
 
     Flags go before the allocation: all that follows it belongs to the command.
     """
-    from trimtab_cli.alloc.session import Session
+    from trimtab_cli.alloc.exec_session import ExecSession
 
     words = words[1:] if words[0] == "--" else words
     if not words:
@@ -56,5 +62,5 @@ def exec_command(
     if tty and not (send_input and sys.stdin.isatty()):
         raise CliError("-t needs a terminal on standard input, and -i.")
     api, alloc = choose_alloc(api, typed, by_job, group)
-    session = Session(api, alloc["ID"], choose_task(alloc, task), words, tty)
+    session = ExecSession(api, alloc["ID"], choose_task(alloc, task), words, tty)
     return session.run(send_input, b"" if escape == "none" or not tty else escape.encode())

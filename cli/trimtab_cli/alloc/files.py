@@ -8,18 +8,31 @@ from typing import Any, NamedTuple
 import click
 
 from trimtab_cli import units
-from trimtab_cli.alloc.choose import alloc_argument, choose_alloc, choose_task, or_job, task_flag
-from trimtab_cli.alloc.streams import Frame, Place, copy, frames, last_lines, log_after
-from trimtab_cli.api import Api, Json
+from trimtab_cli.alloc.choose import (
+    alloc_argument,
+    choose_alloc,
+    choose_task,
+    task_flag,
+    with_job_flags,
+)
+from trimtab_cli.alloc.streams import (
+    Frame,
+    LogPosition,
+    frames,
+    last_lines,
+    log_after,
+    write_streams,
+)
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.output import table
-from trimtab_cli.view import Function, View, verbose_flag, viewed
+from trimtab_cli.view import Function, View, verbose_flag, with_view_flags
 
 _DEFAULT_LINES = 10
 
 
-class Extent(NamedTuple):
+class FileExtent(NamedTuple):
     """How much of a file to show. With neither `lines` nor `size`, all of it."""
 
     follow: bool
@@ -47,7 +60,7 @@ def _with_extent(function: Function) -> Function:
             raise click.UsageError("Give -n or -c, not both.")
         if tail and lines is None and size is None:
             lines = _DEFAULT_LINES
-        return function(extent=Extent(follow, lines, size), **rest)
+        return function(extent=FileExtent(follow, lines, size), **rest)
 
     return with_extent
 
@@ -59,11 +72,11 @@ def _with_extent(function: Function) -> Function:
 @switch("-stderr", help="Show standard error.")
 @_with_extent
 @task_flag
-@or_job
+@with_job_flags
 @verbose_flag
 def logs(
-    api: Api,
-    extent: Extent,
+    api: ApiClient,
+    extent: FileExtent,
     typed: str,
     named: str | None,
     task: str | None,
@@ -79,12 +92,16 @@ def logs(
     outs = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
     if stdout != stderr or not (stdout or extent.follow):
         outs = {"stderr" if stderr else "stdout": sys.stdout.buffer}
-    copy(*((_log(api, alloc["ID"], task, extent, stream), out) for stream, out in outs.items()))
+    write_streams(
+        *((_log(api, alloc["ID"], task, extent, stream), out) for stream, out in outs.items())
+    )
 
 
-def _log(api: Api, alloc_id: str, task: str, extent: Extent, stream: str) -> Iterator[bytes]:
+def _log(
+    api: ApiClient, alloc_id: str, task: str, extent: FileExtent, stream: str
+) -> Iterator[bytes]:
     request = functools.partial(api.stream, f"/client/fs/logs/{alloc_id}", task=task, type=stream)
-    end = Place(0, 0)
+    end = LogPosition(0, 0)
 
     def read(origin: str, offset: int, follow: bool = True) -> Iterator[Frame]:
         return frames(request(origin=origin, offset=offset, follow=follow))
@@ -112,12 +129,12 @@ def _log(api: Api, alloc_id: str, task: str, extent: Extent, stream: str) -> Ite
 @switch("-stat", help="Describe the path instead of showing its content.")
 @switch("-H", "exact_sizes", help="Give sizes in bytes.")
 @_with_extent
-@or_job
-@viewed
+@with_job_flags
+@with_view_flags
 def fs(
-    api: Api,
+    api: ApiClient,
     view: View,
-    extent: Extent,
+    extent: FileExtent,
     typed: str,
     path: str,
     stat: bool,
@@ -129,9 +146,9 @@ def fs(
     api, alloc = choose_alloc(api, typed, by_job, group)
     entry = api.get(f"/client/fs/stat/{alloc['ID']}", path=path)
     if not stat and not entry["IsDir"]:
-        if not view.for_people:
+        if not view.is_human_readable:
             raise click.UsageError(f"{path} is a file: -json and -t need -stat.")
-        copy((_content(api, alloc["ID"], path, entry["Size"], extent), sys.stdout.buffer))
+        write_streams((_content(api, alloc["ID"], path, entry["Size"], extent), sys.stdout.buffer))
         return
     entries: list[Json] = [entry] if stat else api.get(f"/client/fs/ls/{alloc['ID']}", path=path)
     if view.dump(entry if stat else entries):
@@ -150,7 +167,9 @@ def fs(
     )
 
 
-def _content(api: Api, alloc_id: str, path: str, size: int, extent: Extent) -> Iterator[bytes]:
+def _content(
+    api: ApiClient, alloc_id: str, path: str, size: int, extent: FileExtent
+) -> Iterator[bytes]:
     def read_end(wanted: int) -> bytes:
         start = max(0, size - wanted)
         chunks = api.stream(f"/client/fs/readat/{alloc_id}", path=path, offset=start, limit=wanted)

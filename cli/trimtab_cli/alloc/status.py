@@ -6,22 +6,22 @@ import click
 
 from trimtab_cli import units
 from trimtab_cli.alloc.choose import tasks_of
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
-from trimtab_cli.errors import Refused, Unreachable
+from trimtab_cli.errors import RequestRefused, ServerUnreachable
 from trimtab_cli.flags import switch
 from trimtab_cli.lookup import find_alloc
 from trimtab_cli.output import Styled, heading, pairs, say, section, status, table
 from trimtab_cli.tables import job_version, print_allocs
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 
 @command("trimtab alloc status 8ba85cef")
 @click.argument("typed", metavar="[ALLOCATION]", required=False)
 @switch("-short", help="Show a line for each task, without its events.")
 @switch("-stats", help="Show all that is measured of each task's CPU and memory.")
-@viewed
-def alloc_status(api: Api, view: View, typed: str | None, short: bool, stats: bool) -> None:
+@with_view_flags
+def alloc_status(api: ApiClient, view: View, typed: str | None, short: bool, stats: bool) -> None:
     """Show an allocation with its tasks and their events; alone, list the allocations."""
     if typed is None:
         allocs = api.get("/allocations")
@@ -31,7 +31,7 @@ def alloc_status(api: Api, view: View, typed: str | None, short: bool, stats: bo
     api, alloc = find_alloc(api, typed)
     if view.dump(alloc):
         return
-    _print_facts(api, view, alloc)
+    _print_overview(api, view, alloc)
     _print_ports(alloc)
     states = alloc.get("TaskStates") or {}
     if short:
@@ -54,15 +54,15 @@ def alloc_status(api: Api, view: View, typed: str | None, short: bool, stats: bo
         _print_task(view, alloc, task, measured or {}, stats)
 
 
-def if_available(api: Api, path: str, **query: object) -> Any:
+def if_available(api: ApiClient, path: str, **query: object) -> Any:
     """What only the node knows, or None while it does not say. The rest is still worth showing."""
     try:
         return api.get(path, **query)
-    except (Refused, Unreachable):
+    except (RequestRefused, ServerUnreachable):
         return None
 
 
-def _print_facts(api: Api, view: View, alloc: Json) -> None:
+def _print_overview(api: ApiClient, view: View, alloc: Json) -> None:
     deployment = alloc.get("DeploymentStatus") or {}
     health = {True: "healthy", False: "unhealthy", None: "pending"}[deployment.get("Healthy")]
     reschedules = len((alloc.get("RescheduleTracker") or {}).get("Events") or ())
@@ -96,13 +96,13 @@ def _print_facts(api: Api, view: View, alloc: Json) -> None:
     )
 
 
-def _next_attempt(api: Api, alloc: Json) -> str | None:
+def _next_attempt(api: ApiClient, alloc: Json) -> str | None:
     if not alloc.get("FollowupEvalID") or alloc.get("NextAllocation"):
         return None
     return (if_available(api, f"/evaluation/{alloc['FollowupEvalID']}") or {}).get("WaitUntil")
 
 
-def _describe(api: Api, view: View, alloc_id: str | None) -> str | None:
+def _describe(api: ApiClient, view: View, alloc_id: str | None) -> str | None:
     if not alloc_id:
         return None
     other = if_available(api, f"/allocation/{alloc_id}")

@@ -13,13 +13,13 @@ from typing import BinaryIO, NamedTuple
 from trimtab_cli.output import styled
 
 # What a log may do to a terminal: set colours and end lines.
-_HARMLESS = re.compile(r"(\x1b\[[0-9;]{0,64}m|\r\n)")
-_MAY_BECOME_HARMLESS = re.compile(r"(\x1b(\[[0-9;]{0,64})?|\r)\Z")
+_ALLOWED_SEQUENCE = re.compile(r"(\x1b\[[0-9;]{0,64}m|\r\n)")
+_INCOMPLETE_SEQUENCE = re.compile(r"(\x1b(\[[0-9;]{0,64})?|\r)\Z")
 _GUESSED_LINE_BYTES = 256
 _OVERLAP_BYTES = 256 << 10
 
 
-class Place(NamedTuple):
+class LogPosition(NamedTuple):
     """In a log, which is a row of numbered files."""
 
     file: int
@@ -32,15 +32,15 @@ class Frame(NamedTuple):
     data: bytes
 
     @property
-    def start(self) -> Place:
-        return Place(self.end.file, self.offset - len(self.data))
+    def start(self) -> LogPosition:
+        return LogPosition(self.end.file, self.offset - len(self.data))
 
     @property
-    def end(self) -> Place:
-        return Place(int(self.file.rpartition(".")[2]), self.offset)
+    def end(self) -> LogPosition:
+        return LogPosition(int(self.file.rpartition(".")[2]), self.offset)
 
 
-def copy(*routes: tuple[Iterable[bytes], BinaryIO]) -> None:
+def write_streams(*streams: tuple[Iterable[bytes], BinaryIO]) -> None:
     """Write each route's chunks as they arrive: unchanged to a pipe, made harmless to a terminal.
 
     Only this thread writes: another that held a stream's lock would break the exit after Ctrl-C.
@@ -49,15 +49,15 @@ def copy(*routes: tuple[Iterable[bytes], BinaryIO]) -> None:
 
     def read(chunks: Iterable[bytes], out: BinaryIO) -> None:
         try:
-            for chunk in harmless(chunks) if out.isatty() else chunks:
+            for chunk in escape_for_terminal(chunks) if out.isatty() else chunks:
                 arrivals.put((chunk, out))
         except Exception as error:
             arrivals.put((error, out))
         arrivals.put((None, out))
 
-    for route in routes:
-        threading.Thread(target=read, args=route, daemon=True).start()
-    unfinished = len(routes)
+    for stream in streams:
+        threading.Thread(target=read, args=stream, daemon=True).start()
+    unfinished = len(streams)
     while unfinished:
         arrival, out = arrivals.get()
         if isinstance(arrival, Exception):
@@ -69,15 +69,15 @@ def copy(*routes: tuple[Iterable[bytes], BinaryIO]) -> None:
             out.flush()
 
 
-def harmless(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def escape_for_terminal(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Keep colours, and spell out every other control sequence."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     held = ""
     coloured = False
     for chunk in chunks:
         text = held + decoder.decode(chunk)
-        cut = unfinished.start() if (unfinished := _MAY_BECOME_HARMLESS.search(text)) else len(text)
-        pieces, held = _HARMLESS.split(text[:cut]), text[cut:]
+        cut = unfinished.start() if (unfinished := _INCOMPLETE_SEQUENCE.search(text)) else len(text)
+        pieces, held = _ALLOWED_SEQUENCE.split(text[:cut]), text[cut:]
         coloured = coloured or any(piece != "\r\n" for piece in pieces[1::2])
         pieces[::2] = [styled(piece).text for piece in pieces[::2]]
         yield "".join(pieces).encode()
@@ -100,20 +100,22 @@ def frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
                 yield Frame(frame["File"], frame["Offset"], base64.b64decode(frame["Data"]))
 
 
-def log_after(place: Place, follow: Callable[[str, int], Iterable[Frame]]) -> Iterator[bytes]:
+def log_after(
+    position: LogPosition, follow: Callable[[str, int], Iterable[Frame]]
+) -> Iterator[bytes]:
     """All of a log that comes after `place`. `follow` takes an origin and an offset.
 
     The API counts from either end of a log, and both move. So start early, and skip.
     """
     stream = iter(follow("end", _OVERLAP_BYTES))
     first = list(islice(stream, 1))
-    if first and first[0].start > place:
+    if first and first[0].start > position:
         first, stream = [], iter(follow("start", 0))
     for frame in chain(first, stream):
-        if frame.start >= place:
+        if frame.start >= position:
             yield frame.data
-        elif frame.end > place:
-            yield frame.data[place.offset - frame.start.offset :]
+        elif frame.end > position:
+            yield frame.data[position.offset - frame.start.offset :]
 
 
 def last_lines(read_end: Callable[[int], bytes], lines: int) -> bytes:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from trimtab_cli.command import command
-from trimtab_cli.flags import F, Pair, flag, spell_flags, switch
+from trimtab_cli.flags import F, Pair, flag, normalize_flags, switch
 from trimtab_cli.members import members
 
 # A flag, what it takes, the config key that it sets, and its help.
@@ -106,7 +106,7 @@ def agent(
 
 class _Group(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, spell_flags(self, ctx, args))
+        return super().parse_args(ctx, normalize_flags(self, ctx, args))
 
 
 @click.group(

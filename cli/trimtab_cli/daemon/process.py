@@ -68,7 +68,7 @@ class _Daemon:
         self._sources = sources
         self._dev_directory = dev_directory
         self._systemd = Systemd(os.environ)
-        self._config = self._adopt(sources.load())
+        self._config = self._apply_logging(sources.load())
         self._roles: list[Role] = []
         self._hangup = asyncio.Event()
 
@@ -85,7 +85,7 @@ class _Daemon:
 
             def spawn(work: Coroutine[None, None, object]) -> asyncio.Task[object]:
                 task = asyncio.create_task(work)
-                stack.push_async_callback(_end, task)
+                stack.push_async_callback(_cancel_and_wait, task)
                 return task
 
             spawn(self._systemd.feed_watchdog())
@@ -93,12 +93,12 @@ class _Daemon:
             for role in self._roles:
                 ends.append(spawn(role.run()))
                 if role.ready:
-                    await _first(spawn(role.ready()), *ends)
+                    await _wait_for_first(spawn(role.ready()), *ends)
                 if any(end.done() for end in ends):
                     break
             else:
                 self._systemd.notify("READY=1")
-                await _first(spawn(self._reload_on_hangup()), *ends)
+                await _wait_for_first(spawn(self._reload_on_hangup()), *ends)
                 if stop.done():
                     await self._leave(stop.result())
         log.info("stopped")
@@ -137,7 +137,9 @@ class _Daemon:
             self._hangup.clear()
             self._systemd.notify("RELOADING=1")
             try:
-                self._config = self._adopt(keep_fixed_keys(self._config, self._sources.load()))
+                self._config = self._apply_logging(
+                    keep_fixed_keys(self._config, self._sources.load())
+                )
                 for role in self._roles:
                     await role.reload(self._config)
             except (CliError, ConfigError) as error:
@@ -149,7 +151,7 @@ class _Daemon:
                 log.info("reloaded the configuration")
             self._systemd.notify("READY=1")
 
-    def _adopt(self, loaded: Loaded) -> Config:
+    def _apply_logging(self, loaded: Loaded) -> Config:
         configure_logging(loaded.config, for_journal=self._systemd.logs_to_journal)
         for warning in loaded.warnings:
             log.warning("%s", warning)
@@ -165,11 +167,11 @@ def _on_stop_signal(stop: asyncio.Future[signal.Signals], signum: signal.Signals
     stop.set_result(signum)
 
 
-async def _first(*futures: asyncio.Future[Any]) -> None:
+async def _wait_for_first(*futures: asyncio.Future[Any]) -> None:
     await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
 
 
-async def _end(task: asyncio.Task[object]) -> None:
+async def _cancel_and_wait(task: asyncio.Task[object]) -> None:
     """Cancel a task, and raise what it failed with, if it did."""
     task.cancel()
     await asyncio.wait([task])

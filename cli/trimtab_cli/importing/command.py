@@ -4,15 +4,15 @@ import sys
 from collections import Counter
 from typing import Any
 
-from trimtab_cli.api import Api, Connection, Json
+from trimtab_cli.api import ApiClient, ConnectionOptions, Json
 from trimtab_cli.command import command
-from trimtab_cli.errors import CliError, Refused
+from trimtab_cli.errors import CliError, RequestRefused
 from trimtab_cli.flags import flag, switch
-from trimtab_cli.importing.copier import Copier, Item, Outcome, inventory
-from trimtab_cli.importing.nomad import Nomad
+from trimtab_cli.importing.importer import Importer, ImportItem, ImportOutcome, inventory
+from trimtab_cli.importing.nomad import NomadReader
 from trimtab_cli.moves import qualified
-from trimtab_cli.output import Styled, print_json, say, warn
-from trimtab_cli.progress import Bar, Progress
+from trimtab_cli.output import Bar, Styled, print_json, say, warn
+from trimtab_cli.progress import Progress
 
 _STYLES = {
     "created": "green",
@@ -22,7 +22,7 @@ _STYLES = {
     "differs": "yellow",
     "refused": "red",
 }
-SOME_LEFT_BEHIND = 2
+INCOMPLETE_IMPORT = 2
 
 
 @command(
@@ -45,7 +45,9 @@ SOME_LEFT_BEHIND = 2
 @switch("-dry-run", help="Report what would be copied or refused, and write nothing.")
 @switch("-overwrite", help="Replace what is here already and differs.")
 @switch("-json", "as_json", help="Print the report as JSON.")
-def import_command(api: Api, dry_run: bool, overwrite: bool, as_json: bool, **source: Any) -> int:
+def import_command(
+    api: ApiClient, dry_run: bool, overwrite: bool, as_json: bool, **source: Any
+) -> int:
     """Copy namespaces, variables and jobs from a running Nomad.
 
     The jobs start here at once, and Nomad is only read, so they run in both. It is safe to repeat.
@@ -55,7 +57,7 @@ def import_command(api: Api, dry_run: bool, overwrite: bool, as_json: bool, **so
     """
     _check_is_trimtab(api)
     given = {name.removeprefix("from_"): value for name, value in source.items() if value}
-    nomad = Nomad(Connection(**given))
+    nomad = NomadReader(ConnectionOptions(**given))
     namespace = api.connection.namespace or "*"
     items = list(inventory(nomad, namespace))
     if not nomad.sees_everything():
@@ -64,21 +66,21 @@ def import_command(api: Api, dry_run: bool, overwrite: bool, as_json: bool, **so
         if not items:
             raise CliError(f'Nomad shows no namespace "{namespace}".')
         warn(f"Only the namespace \"{namespace}\" is read; -namespace='*' reads all.")
-    copier = Copier(nomad, api, dry_run=dry_run, overwrite=overwrite)
+    importer = Importer(nomad, api, dry_run=dry_run, overwrite=overwrite)
     if as_json:
-        outcomes = [copier.copy(item) for item in items]
+        outcomes = [importer.copy(item) for item in items]
         print_json(list(map(_item_json, items, outcomes)))
     else:
-        outcomes = _copy_aloud(copier, items, dry_run)
+        outcomes = _import_with_progress(importer, items, dry_run)
     left = any(outcome.result in ("refused", "differs") for outcome in outcomes)
-    return SOME_LEFT_BEHIND if left else 0
+    return INCOMPLETE_IMPORT if left else 0
 
 
-def _check_is_trimtab(api: Api) -> None:
+def _check_is_trimtab(api: ApiClient) -> None:
     """Someone who is switching has NOMAD_ADDR set, and would otherwise write to Nomad."""
     try:
         api.get("/operator/rebalance")
-    except Refused as error:
+    except RequestRefused as error:
         if error.status == 404:
             raise CliError(
                 f"{api.address}, which would be written to, is not a trimtab server. Name one "
@@ -86,11 +88,13 @@ def _check_is_trimtab(api: Api) -> None:
             ) from None
 
 
-def _copy_aloud(copier: Copier, items: list[Item], dry_run: bool) -> list[Outcome]:
+def _import_with_progress(
+    importer: Importer, items: list[ImportItem], dry_run: bool
+) -> list[ImportOutcome]:
     outcomes = []
     with Progress("What was copied stays. Run the command again for the rest.") as progress:
         for item in items:
-            outcomes.append(outcome := copier.copy(item))
+            outcomes.append(outcome := importer.copy(item))
             name = item.name if item.kind == "namespace" else qualified(item.namespace, item.name)
             result = Styled(f"{outcome.result:9}", _STYLES[outcome.result])
             notes = (f"\n{'':21}{note}" for note in outcome.notes)
@@ -105,7 +109,7 @@ def _copy_aloud(copier: Copier, items: list[Item], dry_run: bool) -> list[Outcom
     return outcomes
 
 
-def _item_json(item: Item, outcome: Outcome) -> Json:
+def _item_json(item: ImportItem, outcome: ImportOutcome) -> Json:
     return {
         "Kind": item.kind,
         "Namespace": item.namespace,

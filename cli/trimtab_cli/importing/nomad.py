@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from trimtab_cli.api import Api, Connection, Json, segment
-from trimtab_cli.errors import CliError, Refused
+from trimtab_cli.api import ApiClient, ConnectionOptions, Json, segment
+from trimtab_cli.errors import CliError, RequestRefused
 
 # Nomad adds constraints on these to a job with Consul services or a bridge network. trimtab does
 # both by itself, so its nodes lack the attributes and such a job would never be placed.
@@ -13,15 +13,15 @@ _FOREIGN_ATTRIBUTE = re.compile(
 )
 
 
-class Nomad:
-    def __init__(self, connection: Connection) -> None:
-        self._api = Api(connection)
+class NomadReader:
+    def __init__(self, connection: ConnectionOptions) -> None:
+        self._api = ApiClient(connection)
 
     def sees_everything(self) -> bool:
         """Nomad leaves out of its lists, with no error, what the token may not read."""
         try:
             token = self._api.get("/acl/token/self") or {}
-        except Refused as error:
+        except RequestRefused as error:
             return "ACL support disabled" in error.body
         return token.get("Type") == "management" or token.get("AccessorID") == "acls-disabled"
 
@@ -45,7 +45,7 @@ class Nomad:
         path = f"/job/{segment(job['ID'])}/submission"
         try:
             return self._read(path, job["Namespace"], version=job["Version"])
-        except Refused as error:
+        except RequestRefused as error:
             if error.status != 404:
                 raise
             return None
@@ -54,8 +54,10 @@ class Nomad:
         """A refusal concerns this one record. Any other failure ends the import."""
         try:
             return dict(self._api.get(path, namespace=namespace, **query))
-        except Refused as error:
-            raise Refused(f"Nomad answered: {error.body}", error.status, error.body) from None
+        except RequestRefused as error:
+            raise RequestRefused(
+                f"Nomad answered: {error.body}", error.status, error.body
+            ) from None
         except CliError as error:
             raise _unreadable(f"read {path}", error) from None
 
@@ -78,5 +80,5 @@ def adapt(job: Json) -> list[str]:
 def _unreadable(what: str, error: CliError) -> CliError:
     """The lines after an error's first name the flags of the other server."""
     cause = error.message.partition("\n")[0]
-    flags = "-from-token" if isinstance(error, Refused) else "-from and its TLS flags"
+    flags = "-from-token" if isinstance(error, RequestRefused) else "-from and its TLS flags"
     return CliError(f"Cannot {what} in Nomad: {cause}\nCheck {flags}.")

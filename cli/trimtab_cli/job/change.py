@@ -3,7 +3,7 @@
 import click
 
 from trimtab_cli.alloc.control import no_shutdown_delay_flag
-from trimtab_cli.api import Api
+from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
 from trimtab_cli.deployments import promote_canaries, promoted_groups
 from trimtab_cli.errors import CliError
@@ -12,7 +12,7 @@ from trimtab_cli.inputs import confirm
 from trimtab_cli.job.status import job_argument
 from trimtab_cli.job.submit import check_index_flag, eval_priority_flag
 from trimtab_cli.lookup import find_job, job_path, one_of
-from trimtab_cli.monitor import Monitor, monitored
+from trimtab_cli.monitor import Monitor, with_monitor_flags
 from trimtab_cli.output import Styled, say
 
 
@@ -23,15 +23,15 @@ from trimtab_cli.output import Styled, say
 @eval_priority_flag
 @switch("-global", "_everywhere", help="Stop it in every region; a cluster has only one.")
 @switch("-yes", help="Do not ask when JOB is only the start of an ID.")
-@monitored
+@with_monitor_flags
 def stop(
-    api: Api,
+    api: ApiClient,
     monitor: Monitor,
     names: tuple[str, ...],
     purge: bool,
     no_shutdown_delay: bool,
     eval_priority: int | None,
-    _everywhere: bool,
+    _all_regions: bool,
     yes: bool,
 ) -> int:
     """Stop jobs. Their tasks exit within their shutdown_delay and kill_timeout."""
@@ -60,9 +60,9 @@ def stop(
 @job_argument
 @click.argument("words", metavar="[GROUP] COUNT", nargs=-1, required=True)
 @check_index_flag
-@monitored
+@with_monitor_flags
 def scale(
-    api: Api, monitor: Monitor, typed: str, words: tuple[str, ...], check_index: int | None
+    api: ApiClient, monitor: Monitor, typed: str, words: tuple[str, ...], check_index: int | None
 ) -> int:
     """Change a group's count. The group may be left out where the job has only one."""
     *named, number = words
@@ -87,8 +87,8 @@ def scale(
 @command("trimtab job eval -force-reschedule web")
 @job_argument
 @switch("-force-reschedule", help="Replace failed allocations now, whatever their policy says.")
-@monitored
-def evaluate(api: Api, monitor: Monitor, typed: str, force_reschedule: bool) -> int:
+@with_monitor_flags
+def evaluate(api: ApiClient, monitor: Monitor, typed: str, force_reschedule: bool) -> int:
     """Have the scheduler look at a job again."""
     api, job = find_job(api, typed)
     request = {"JobID": job["ID"], "EvalOptions": {"ForceReschedule": force_reschedule}}
@@ -98,8 +98,8 @@ def evaluate(api: Api, monitor: Monitor, typed: str, force_reschedule: bool) -> 
 @command("trimtab job promote web")
 @job_argument
 @promoted_groups
-@monitored
-def promote(api: Api, monitor: Monitor, typed: str, groups: tuple[str, ...]) -> int:
+@with_monitor_flags
+def promote(api: ApiClient, monitor: Monitor, typed: str, groups: tuple[str, ...]) -> int:
     """Accept the canaries of a job's latest deployment, and update the rest."""
     api, job = find_job(api, typed)
     deployment = api.get(f"{job_path(job['ID'])}/deployment")

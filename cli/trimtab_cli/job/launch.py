@@ -4,14 +4,14 @@ import base64
 
 import click
 
-from trimtab_cli.api import Api
+from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import Pair, flag
 from trimtab_cli.inputs import read_bytes
 from trimtab_cli.job.status import job_argument
 from trimtab_cli.lookup import find_job, job_path
-from trimtab_cli.monitor import Monitor, monitored
+from trimtab_cli.monitor import Monitor, with_monitor_flags
 from trimtab_cli.output import pairs, say
 
 
@@ -22,9 +22,9 @@ from trimtab_cli.output import pairs, say
 @flag("-idempotency-token", metavar="TEXT", help="Start no second run with this token.")
 @flag("-id-prefix-template", metavar="TEXT", help="Put this into the run's ID.")
 @flag("-priority", metavar="N", type=click.IntRange(1), help="The run's priority.")
-@monitored
+@with_monitor_flags
 def dispatch(
-    api: Api,
+    api: ApiClient,
     monitor: Monitor,
     typed: str,
     path: str | None,
@@ -56,8 +56,8 @@ def dispatch(
 
 @command("trimtab job periodic force backup")
 @job_argument
-@monitored
-def force(api: Api, monitor: Monitor, typed: str) -> int:
+@with_monitor_flags
+def force(api: ApiClient, monitor: Monitor, typed: str) -> int:
     """Start one run of a periodic job now."""
     api, job = find_job(api, typed)
     if not job.get("Periodic"):

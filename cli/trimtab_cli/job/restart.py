@@ -11,7 +11,7 @@ from typing import NamedTuple
 import click
 
 from trimtab_cli.alloc.control import no_shutdown_delay_flag
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
 from trimtab_cli.errors import CliError
 from trimtab_cli.explain import why_command
@@ -19,20 +19,20 @@ from trimtab_cli.flags import Duration, flag, switch
 from trimtab_cli.inputs import confirm
 from trimtab_cli.job.status import job_argument
 from trimtab_cli.lookup import find_job, job_path, one_of
-from trimtab_cli.monitor import MAKING_ROOM, last_trouble
-from trimtab_cli.output import Styled, say, warn
-from trimtab_cli.progress import Bar, Progress
+from trimtab_cli.monitor import MAKING_ROOM, last_task_error
+from trimtab_cli.output import Bar, Styled, say, warn
+from trimtab_cli.progress import Progress
 from trimtab_cli.tables import is_live, is_wanted, slot_order
 from trimtab_cli.units import SECOND, count
 from trimtab_cli.view import View, verbose_flag
 
-_MOST_REQUESTS = 32
+_MAX_PARALLEL_REQUESTS = 32
 
 
-class Restart(NamedTuple):
+class JobRestart(NamedTuple):
     """What is done to each allocation."""
 
-    api: Api
+    api: ApiClient
     job: Json
     tasks: tuple[str, ...]
     all_tasks: bool
@@ -80,22 +80,22 @@ class Restart(NamedTuple):
     def _replaced(self, old: Json, progress: Progress) -> bool:
         path = job_path(self.job["ID"])
         # In this order, a replacement that comes between two reads is not missed.
-        evaluations = progress.patiently(lambda: self.api.get(f"{path}/evaluations"))
-        unplaced = progress.patiently(lambda: self.api.get(path)).get("Unplaced") or {}
-        allocs = progress.patiently(lambda: self.api.get(f"{path}/allocations"))
+        evaluations = progress.with_retries(lambda: self.api.get(f"{path}/evaluations"))
+        unplaced = progress.with_retries(lambda: self.api.get(path)).get("Unplaced") or {}
+        allocs = progress.with_retries(lambda: self.api.get(f"{path}/allocations"))
         # A system job's allocations share one name, and each is replaced on its own node.
         slot = ("Name", "NodeID") if self.job["Type"] == "system" else ("Name",)
         # The copy of a move leaves the slot to its source, which is older.
-        successors = [
+        replacements = [
             each
             for each in allocs
             if each["DesiredStatus"] == "run" and all(each[k] == old[k] for k in slot)
             if each["CreateIndex"] > old["CreateIndex"] or is_live(each)
         ]
-        if successors:
-            successor = max(successors, key=lambda each: each["CreateIndex"])
-            _require_alive(successor)
-            return bool(successor["ClientStatus"] != "pending")
+        if replacements:
+            replacement = max(replacements, key=lambda each: each["CreateIndex"])
+            _require_alive(replacement)
+            return bool(replacement["ClientStatus"] != "pending")
         if is_live(old) or any(each["Status"] == "pending" for each in evaluations):
             return False
         if old["TaskGroup"] not in unplaced:
@@ -110,8 +110,8 @@ def _require_alive(alloc: Json) -> None:
     if alloc["ClientStatus"] == "unknown":
         raise CliError("its node is silent")
     if alloc["ClientStatus"] in ("failed", "lost") or alloc["DesiredStatus"] != "run":
-        troubles = filter(None, map(last_trouble, (alloc["TaskStates"] or {}).values()))
-        raise CliError(next(troubles, f"it is {alloc['ClientStatus']}, and not coming back"))
+        errors = filter(None, map(last_task_error, (alloc["TaskStates"] or {}).values()))
+        raise CliError(next(errors, f"it is {alloc['ClientStatus']}, and not coming back"))
 
 
 @command("trimtab job restart web", "trimtab job restart -batch-size=25% -batch-wait=30s web")
@@ -133,7 +133,7 @@ def _require_alive(alloc: Json) -> None:
 @switch("-yes", help="Answer yes to every question.")
 @verbose_flag
 def restart(
-    api: Api,
+    api: ApiClient,
     typed: str,
     groups: tuple[str, ...],
     tasks: tuple[str, ...],
@@ -157,7 +157,7 @@ def restart(
     api, job = find_job(api, typed)
     if job["ID"] != typed and not yes:
         confirm(f'Restart the job "{job["ID"]}"?')
-    work = Restart(api, job, tasks, all_tasks, reschedule, no_shutdown_delay)
+    work = JobRestart(api, job, tasks, all_tasks, reschedule, no_shutdown_delay)
     allocs = _choose(work, groups)
     if not allocs:
         say(f'Job "{job["ID"]}" has no running allocations to restart')
@@ -191,7 +191,7 @@ def in_batches(allocs: list[Json], batch_size: str) -> list[list[Json]]:
     return [allocs[start : start + size] for start in range(0, len(allocs), size)]
 
 
-def _choose(work: Restart, groups: tuple[str, ...]) -> list[Json]:
+def _choose(work: JobRestart, groups: tuple[str, ...]) -> list[Json]:
     job, owner = work.job, f"Job {work.job['ID']!r}"
     for name in groups:
         one_of("group", name, [group["Name"] for group in job["TaskGroups"]], owner)
@@ -213,7 +213,7 @@ def _choose(work: Restart, groups: tuple[str, ...]) -> list[Json]:
 
 
 def _restart_batch(
-    work: Restart, batch: list[Json], progress: Progress, view: View
+    work: JobRestart, batch: list[Json], progress: Progress, view: View
 ) -> Counter[str]:
     """How many are done, have failed, or are gone: stopped by a move, an update or the like."""
     outcomes: Counter[str] = Counter()
@@ -222,7 +222,9 @@ def _restart_batch(
         return f"{alloc['Name']} ({view.id(alloc['ID'])})"
 
     def still_wanted(alloc: Json) -> Json | None:
-        now: Json | None = progress.patiently(lambda: work.api.find(f"/allocation/{alloc['ID']}"))
+        now: Json | None = progress.with_retries(
+            lambda: work.api.find(f"/allocation/{alloc['ID']}")
+        )
         if now and now["DesiredStatus"] == "run":
             return now
         _require_running_job(work, progress)
@@ -233,7 +235,7 @@ def _restart_batch(
 
     # A task that restarted by itself since the list was read must not pass for restarted by us.
     batch = list(filter(None, map(still_wanted, batch)))
-    with ThreadPoolExecutor(_MOST_REQUESTS) as pool:
+    with ThreadPoolExecutor(_MAX_PARALLEL_REQUESTS) as pool:
         refusals = list(pool.map(work.begin, batch))
     for alloc, refusal in zip(batch, refusals, strict=True):
         error = refusal or work.finish(alloc, progress)
@@ -247,8 +249,8 @@ def _restart_batch(
     return outcomes
 
 
-def _require_running_job(work: Restart, progress: Progress) -> None:
-    job = progress.patiently(lambda: work.api.find(job_path(work.job["ID"])))
+def _require_running_job(work: JobRestart, progress: Progress) -> None:
+    job = progress.with_retries(lambda: work.api.find(job_path(work.job["ID"])))
     if job is None or job["Stop"]:
         raise CliError(f"Job {work.job['ID']!r} was stopped.")
 

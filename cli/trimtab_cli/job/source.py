@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import Pair, flag, switch
 from trimtab_cli.inputs import file_name, read_bytes
@@ -36,7 +36,7 @@ class JobSource(NamedTuple):
             warn(warning)
         return warnings
 
-    def addressed(self, api: Api) -> tuple[Api, Json]:
+    def addressed(self, api: ApiClient) -> tuple[ApiClient, Json]:
         """The job as it is sent. A namespace or region that the user gave wins over the file's."""
         job = dict(self.file.document)
         connection = api.connection

@@ -2,20 +2,20 @@
 
 import click
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
 from trimtab_cli.explain import print_short, why_command
 from trimtab_cli.flags import switch
 from trimtab_cli.lookup import find_job, job_path
 from trimtab_cli.output import Styled, heading, pairs, say, section, status, table
 from trimtab_cli.tables import (
-    alarming,
+    highlight_nonzero,
     print_allocs,
     print_deployment,
     print_deployments,
     print_evals,
 )
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 job_argument = click.argument("typed", metavar="JOB")
 _all_flag = switch("-all", "every", help="Include those of an earlier job that had this ID.")
@@ -26,23 +26,25 @@ _all_flag = switch("-all", "every", help="Include those of an earlier job that h
 @switch("-short", help="Show the job's own facts only.")
 @switch("-evals", help="Show its evaluations too.")
 @switch("-all-allocs", help="Include the allocations of an earlier job that had this ID.")
-@viewed
+@with_view_flags
 def job_status(
-    api: Api, view: View, typed: str | None, short: bool, evals: bool, all_allocs: bool
+    api: ApiClient, view: View, typed: str | None, short: bool, evals: bool, all_allocs: bool
 ) -> None:
     """List the jobs, or show one with its allocations."""
     if typed is None:
         stubs = api.get("/jobs")
-        if view.for_people:
+        if view.is_human_readable:
             _print_jobs(view, stubs, api.connection.namespace == "*")
         else:
-            view.dump([_bundle(api.within(stub["Namespace"]), stub, all_allocs) for stub in stubs])
+            view.dump(
+                [_status_json(api.within(stub["Namespace"]), stub, all_allocs) for stub in stubs]
+            )
         return
     api, job = find_job(api, typed)
-    if not view.for_people:
-        view.dump([_bundle(api, job, all_allocs)])
+    if not view.is_human_readable:
+        view.dump([_status_json(api, job, all_allocs)])
         return
-    _print_facts(view, job)
+    _print_overview(view, job)
     if short:
         return
     if _is_parent(job):
@@ -51,7 +53,7 @@ def job_status(
         _print_work(api, view, job, evals or view.verbose, all_allocs)
 
 
-def _bundle(api: Api, job: Json, all_allocs: bool) -> Json:
+def _status_json(api: ApiClient, job: Json, all_allocs: bool) -> Json:
     path = job_path(job["ID"])
     return {
         "ID": job["ID"],
@@ -99,7 +101,7 @@ def _print_jobs(view: View, stubs: list[Json], with_namespace: bool) -> None:
             say(Styled(f"{stub['ID']}.{group}{tally}", "yellow"), ": ", unplaced["Summary"])
 
 
-def _print_facts(view: View, job: Json) -> None:
+def _print_overview(view: View, job: Json) -> None:
     periodic, parameters = job.get("Periodic") or {}, job.get("ParameterizedJob") or {}
     schedule = "; ".join(filter(None, [periodic.get("Spec"), *(periodic.get("Specs") or ())]))
     pairs(
@@ -123,7 +125,7 @@ def _print_facts(view: View, job: Json) -> None:
     )
 
 
-def _print_work(api: Api, view: View, job: Json, with_evals: bool, all_allocs: bool) -> None:
+def _print_work(api: ApiClient, view: View, job: Json, with_evals: bool, all_allocs: bool) -> None:
     path = job_path(job["ID"])
     section(
         "Summary",
@@ -131,13 +133,13 @@ def _print_work(api: Api, view: View, job: Json, with_evals: bool, all_allocs: b
         (
             (
                 name,
-                alarming(group["Queued"], "yellow"),
+                highlight_nonzero(group["Queued"], "yellow"),
                 group["Starting"],
                 group["Running"],
-                alarming(group["Failed"]),
+                highlight_nonzero(group["Failed"]),
                 group["Complete"],
-                alarming(group["Lost"]),
-                alarming(group["Unknown"], "yellow"),
+                highlight_nonzero(group["Lost"]),
+                highlight_nonzero(group["Unknown"], "yellow"),
             )
             for name, group in sorted(api.get(f"{path}/summary")["Summary"].items())
         ),
@@ -156,7 +158,7 @@ def _print_work(api: Api, view: View, job: Json, with_evals: bool, all_allocs: b
     print_allocs(view, api.get(f"{path}/allocations", all=all_allocs))
 
 
-def _print_children(api: Api, view: View, job: Json) -> None:
+def _print_children(api: ApiClient, view: View, job: Json) -> None:
     stubs = api.get("/jobs", prefix=f"{job['ID']}/")
     heading("Runs")
     table(
@@ -198,8 +200,8 @@ def _running(stub: Json) -> Styled:
 @command("trimtab job allocs web")
 @job_argument
 @_all_flag
-@viewed
-def allocs(api: Api, view: View, typed: str, every: bool) -> None:
+@with_view_flags
+def allocs(api: ApiClient, view: View, typed: str, every: bool) -> None:
     """List a job's allocations."""
     api, job = find_job(api, typed)
     found = api.get(f"{job_path(job['ID'])}/allocations", all=every)
@@ -211,8 +213,8 @@ def allocs(api: Api, view: View, typed: str, every: bool) -> None:
 @job_argument
 @switch("-latest", help="Show only the latest, in full.")
 @_all_flag
-@viewed
-def deployments(api: Api, view: View, typed: str, latest: bool, every: bool) -> None:
+@with_view_flags
+def deployments(api: ApiClient, view: View, typed: str, latest: bool, every: bool) -> None:
     """List a job's deployments."""
     api, job = find_job(api, typed)
     path = job_path(job["ID"])

@@ -4,15 +4,15 @@ import shlex
 
 import click
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
-from trimtab_cli.errors import CliError, Refused
+from trimtab_cli.errors import CliError, RequestRefused
 from trimtab_cli.explain import print_failed_groups, print_short
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.job.diff import print_diff
 from trimtab_cli.job.source import JobSource, from_job_file, print_new_warnings
 from trimtab_cli.lookup import job_path
-from trimtab_cli.monitor import Monitor, monitored
+from trimtab_cli.monitor import Monitor, with_monitor_flags
 from trimtab_cli.moves import print_moves, qualified
 from trimtab_cli.output import Styled, heading, print_json, say, section
 from trimtab_cli.view import View, verbose_flag
@@ -36,9 +36,9 @@ _CHANGES = ("Place", "Stop", "Migrate", "DestructiveUpdate", "Canary", "Preempti
 @eval_priority_flag
 @switch("-preserve-counts", help="Keep each group's present count.")
 @switch("-output", help="Print the job as JSON, and submit nothing.")
-@monitored
+@with_monitor_flags
 def run(
-    api: Api,
+    api: ApiClient,
     source: JobSource,
     monitor: Monitor,
     check_index: int | None,
@@ -66,7 +66,7 @@ def run(
     }
     try:
         reply = api.put("/jobs", request)
-    except Refused as error:
+    except RequestRefused as error:
         if "Enforcing job modify index" in error.body:
             raise CliError(f"{error.message}\nThe job was not changed. Plan it again.") from None
         raise
@@ -84,7 +84,7 @@ def run(
 @from_job_file
 @switch("-diff", default=True, help="With =false, leave out how the job differs.")
 @verbose_flag
-def plan(api: Api, source: JobSource, diff: bool, verbose: bool) -> int:
+def plan(api: ApiClient, source: JobSource, diff: bool, verbose: bool) -> int:
     """Show what running a job would change, and change nothing.
 
     Exits with 1 if allocations would be made or stopped, 0 if none would, and 255 for an error.
@@ -132,7 +132,7 @@ def _print_dry_run(view: View, reply: Json) -> None:
     )
 
 
-def _run_command(api: Api, index: int) -> str:
+def _run_command(api: ApiClient, index: int) -> str:
     given = click.get_current_context().params
     words = ["trimtab", "job", "run", f"-check-index={index}"]
     if api.connection.namespace != "default":
@@ -145,7 +145,7 @@ def _run_command(api: Api, index: int) -> str:
 
 @command("trimtab job validate web.nomad.hcl")
 @from_job_file
-def validate(api: Api, source: JobSource) -> None:
+def validate(api: ApiClient, source: JobSource) -> None:
     """Check a job file. This needs no server."""
     source.check()
     say(Styled("Job validation successful", "green"))

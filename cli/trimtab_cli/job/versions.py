@@ -2,16 +2,16 @@
 
 import click
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.job.diff import print_diff
 from trimtab_cli.job.status import job_argument
 from trimtab_cli.lookup import find_job, job_path
-from trimtab_cli.monitor import Monitor, monitored
+from trimtab_cli.monitor import Monitor, with_monitor_flags
 from trimtab_cli.output import pairs, print_json, print_text, say
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 _VERSION = click.IntRange(0)
 _version_flag = flag("-version", metavar="N", type=_VERSION, help="Show this version.")
@@ -22,12 +22,12 @@ _version_flag = flag("-version", metavar="N", type=_VERSION, help="Show this ver
 @_version_flag
 @switch("-hcl", help="Print the file that was submitted.")
 @switch("-with-vars", help="With -hcl: print its variables too, on standard error.")
-@viewed
+@with_view_flags
 def inspect(
-    api: Api, view: View, typed: str, version: int | None, hcl: bool, with_vars: bool
+    api: ApiClient, view: View, typed: str, version: int | None, hcl: bool, with_vars: bool
 ) -> None:
     """Print a job as the server holds it, in a form that 'job run' takes."""
-    if hcl and not view.for_people:
+    if hcl and not view.is_human_readable:
         raise click.UsageError("-hcl does not go with -json or -t.")
     if with_vars and not hcl:
         raise click.UsageError("-with-vars needs -hcl.")
@@ -40,7 +40,7 @@ def inspect(
         print_json({"Job": job})
 
 
-def _print_submission(api: Api, job: Json, with_vars: bool) -> None:
+def _print_submission(api: ApiClient, job: Json, with_vars: bool) -> None:
     submission = api.find(f"{job_path(job['ID'])}/submission", version=job["Version"])
     if not submission:
         raise CliError(
@@ -60,9 +60,9 @@ def _print_submission(api: Api, job: Json, with_vars: bool) -> None:
 @flag("-diff-version", metavar="N", type=_VERSION, help="Compare each with this version instead.")
 @switch("-full", help="Print each version's whole JSON.")
 @_version_flag
-@viewed
+@with_view_flags
 def history(
-    api: Api,
+    api: ApiClient,
     view: View,
     typed: str,
     with_diffs: bool,
@@ -103,8 +103,8 @@ def history(
 @command("trimtab job revert web 3")
 @job_argument
 @click.argument("version", type=_VERSION)
-@monitored
-def revert(api: Api, monitor: Monitor, typed: str, version: int) -> int:
+@with_monitor_flags
+def revert(api: ApiClient, monitor: Monitor, typed: str, version: int) -> int:
     """Run an earlier version of a job again."""
     api, job = find_job(api, typed)
     path = job_path(job["ID"])

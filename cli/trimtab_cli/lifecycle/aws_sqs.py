@@ -5,9 +5,9 @@ import signal
 import sys
 import time
 
-from trimtab_cli.api import Api
+from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
-from trimtab_cli.errors import CliError, Unreachable
+from trimtab_cli.errors import CliError, ServerUnreachable
 from trimtab_cli.flags import Duration, flag
 
 log = logging.getLogger(__name__)
@@ -27,15 +27,15 @@ _RETRY_SECONDS = 5
     default="10m",
     help="Stop what has not moved after this long; 10m by default.",
 )
-def aws_sqs(api: Api, queue_url: str, deadline: int) -> None:
+def aws_sqs(api: ApiClient, queue_url: str, deadline: int) -> None:
     """Drain the nodes that an AWS Auto Scaling group terminates.
 
     It runs until it is stopped. A node is found by its instance_id meta key.
     """
     from trimtab_agent.termination.aws_hook import AutoScaling, AwsError
     from trimtab_cli.daemon.logs import configure_logging
-    from trimtab_cli.lifecycle.handler import Handler
-    from trimtab_cli.lifecycle.queue import Queue, region_of
+    from trimtab_cli.lifecycle.handler import TerminationHandler
+    from trimtab_cli.lifecycle.queue import SqsQueue, region_of
     from trimtab_shared.config import Config
     from trimtab_shared.model.base import SECOND
 
@@ -46,11 +46,13 @@ def aws_sqs(api: Api, queue_url: str, deadline: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         api.get("/nodes", per_page=1)  # a wrong token shows now, and not at the first scale-in
-    except Unreachable as error:
+    except ServerUnreachable as error:
         log.warning("%s", error.message.partition("\n")[0])
     try:
-        queue = Queue(queue_url)
-        handler = Handler(api, queue, AutoScaling(region_of(queue_url)), deadline / SECOND)
+        queue = SqsQueue(queue_url)
+        handler = TerminationHandler(
+            api, queue, AutoScaling(region_of(queue_url)), deadline / SECOND
+        )
         messages = queue.receive(wait=0)
     except AwsError as error:
         raise CliError(f"Cannot read the queue {queue_url}: {error}") from None

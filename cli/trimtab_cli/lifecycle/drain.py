@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 
-from trimtab_cli.api import Api, Json, segment
+from trimtab_cli.api import ApiClient, Json, segment
 from trimtab_cli.units import epoch_seconds
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.capacity import INSTANCE_KEY, LEAVING_KEY
@@ -14,7 +14,9 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 1.0
 
 
-def empty_instance(api: Api, instance: str, deadline: float, give_up: threading.Event) -> None:
+def drain_instance(
+    api: ApiClient, instance: str, deadline: float, give_up: threading.Event
+) -> None:
     """Returns when every task has exited. Raises `CliError`, and may be called again.
 
     `deadline` is on the monotonic clock.
@@ -29,7 +31,7 @@ def empty_instance(api: Api, instance: str, deadline: float, give_up: threading.
             return
 
 
-def _advance(api: Api, path: str, deadline: float, asked: set[str]) -> bool:
+def _advance(api: ApiClient, path: str, deadline: float, asked: set[str]) -> bool:
     """True once there is nothing to wait for."""
     node = api.find(path)
     if node is None:

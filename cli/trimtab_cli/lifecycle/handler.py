@@ -12,11 +12,11 @@ from trimtab_agent.termination.aws_hook import (
     AwsError,
     NotWaiting,
 )
-from trimtab_cli.api import Api
+from trimtab_cli.api import ApiClient
 from trimtab_cli.errors import CliError
-from trimtab_cli.lifecycle.drain import empty_instance
-from trimtab_cli.lifecycle.messages import NotOurs, Termination, read_message
-from trimtab_cli.lifecycle.queue import Message, Queue
+from trimtab_cli.lifecycle.drain import drain_instance
+from trimtab_cli.lifecycle.messages import Termination, UnrelatedMessage, read_message
+from trimtab_cli.lifecycle.queue import SqsMessage, SqsQueue
 
 log = logging.getLogger(__name__)
 
@@ -27,19 +27,21 @@ SPOT_DRAIN_SECONDS = 80.0  # of a notice of 120
 STOPPING_SECONDS = 900.0
 
 
-class Handler:
-    def __init__(self, api: Api, queue: Queue, groups: AutoScaling, deadline: float) -> None:
+class TerminationHandler:
+    def __init__(
+        self, api: ApiClient, queue: SqsQueue, groups: AutoScaling, deadline: float
+    ) -> None:
         self._api = api
         self._queue = queue
         self._groups = groups
         self._deadline = deadline
         self._lock = threading.Lock()
-        self._messages: dict[Termination, dict[str, Message]] = {}  # of those under way
+        self._messages: dict[Termination, dict[str, SqsMessage]] = {}  # of those under way
 
-    def take(self, message: Message) -> None:
+    def take(self, message: SqsMessage) -> None:
         try:
             termination = read_message(message.body)
-        except NotOurs as error:
+        except UnrelatedMessage as error:
             log.warning("message %s stays in the queue: %s", message.id, error)
             return
         if termination is None:
@@ -56,7 +58,7 @@ class Handler:
         """On a failure its messages come again, and it starts over."""
         finished = False
         try:
-            self._see_through(termination)
+            self._drain_and_complete(termination)
             finished = True
         except NotWaiting:
             log.info("%s: its hook is over already", termination.instance)
@@ -68,33 +70,33 @@ class Handler:
                 messages = self._messages.pop(termination)
             self._delete(messages.values() if finished else ())
 
-    def _see_through(self, termination: Termination) -> None:
+    def _drain_and_complete(self, termination: Termination) -> None:
         instance, action = termination
         # First, for a message may outlive its hook, and the instance be in service again.
         self._heartbeat(action)
         seconds = self._deadline if action else min(self._deadline, SPOT_DRAIN_SECONDS)
-        deadline, over = time.monotonic() + seconds, threading.Event()
+        deadline, ended = time.monotonic() + seconds, threading.Event()
         # Apart from this thread, so that a server that hangs costs no heartbeat.
-        drain = threading.Thread(target=self._drain, args=(instance, deadline, over), daemon=True)
+        drain = threading.Thread(target=self._drain, args=(instance, deadline, ended), daemon=True)
         drain.start()
         try:
-            while not over.wait(HEARTBEAT_SECONDS):
+            while not ended.wait(HEARTBEAT_SECONDS):
                 if time.monotonic() > deadline + STOPPING_SECONDS:
                     log.error("%s: its tasks do not exit, and are given up", instance)
                     break
                 self._heartbeat(action)
-                self._keep_hidden(termination)
+                self._extend_visibility_timeouts(termination)
         finally:
-            over.set()
+            ended.set()
         if action:
             self._groups.complete(action)
             log.info("%s: completed the lifecycle hook %s", instance, action.hook)
 
-    def _drain(self, instance: str, deadline: float, over: threading.Event) -> None:
+    def _drain(self, instance: str, deadline: float, ended: threading.Event) -> None:
         problem = ""
-        while not over.is_set():
+        while not ended.is_set():
             try:
-                empty_instance(self._api, instance, deadline, over)
+                drain_instance(self._api, instance, deadline, ended)
                 break
             except CliError as error:
                 last, problem = problem, error.message.partition("\n")[0]
@@ -103,8 +105,8 @@ class Handler:
             if time.monotonic() > deadline:
                 log.error("%s: the deadline has passed, so it goes without a drain", instance)
                 break
-            over.wait(RETRY_SECONDS)
-        over.set()
+            ended.wait(RETRY_SECONDS)
+        ended.set()
 
     def _heartbeat(self, action: Action | None) -> None:
         try:
@@ -115,16 +117,16 @@ class Handler:
         except AwsError as error:
             log.warning("cannot keep a lifecycle hook alive: %s", error)
 
-    def _keep_hidden(self, termination: Termination) -> None:
+    def _extend_visibility_timeouts(self, termination: Termination) -> None:
         with self._lock:
             messages = list(self._messages[termination].values())
         for message in messages:
             try:
-                self._queue.keep_hidden(message)
+                self._queue.extend_visibility_timeout(message)
             except AwsError as error:
                 log.warning("message %s will be delivered again: %s", message.id, error)
 
-    def _delete(self, messages: Iterable[Message]) -> None:
+    def _delete(self, messages: Iterable[SqsMessage]) -> None:
         for message in messages:
             try:
                 self._queue.delete(message)

@@ -16,7 +16,7 @@ class Termination(NamedTuple):
     action: Action | None  # None for a spot interruption, which waits for nobody
 
 
-class NotOurs(ValueError):
+class UnrelatedMessage(ValueError):
     """It may be meant for another reader of the queue."""
 
 
@@ -34,7 +34,7 @@ def read_message(body: str) -> Termination | None:
     if _TEST in (fields.get("Event"), transition):
         return None
     if transition != TERMINATING:
-        raise NotOurs("it is no notice of termination")
+        raise UnrelatedMessage("it is no notice of termination")
     instance = _instance(fields, "EC2InstanceId")
     group, hook = _text(fields, "AutoScalingGroupName"), _text(fields, "LifecycleHookName")
     token = _text(fields, "LifecycleActionToken") if fields.get("LifecycleActionToken") else ""
@@ -45,20 +45,20 @@ def _object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
-        raise NotOurs("it is not JSON") from None
+        raise UnrelatedMessage("it is not JSON") from None
     if not isinstance(value, dict):
-        raise NotOurs("it is not a JSON object")
+        raise UnrelatedMessage("it is not a JSON object")
     return value
 
 
 def _text(fields: dict[str, Any], name: str) -> str:
     value = fields.get(name)
     if not value or not isinstance(value, str):
-        raise NotOurs(f"it has no {name}")
+        raise UnrelatedMessage(f"it has no {name}")
     return value
 
 
 def _instance(fields: dict[str, Any], name: str) -> str:
     if not _INSTANCE_ID.fullmatch(value := _text(fields, name)):
-        raise NotOurs(f"its {name} is not an instance's ID")
+        raise UnrelatedMessage(f"its {name} is not an instance's ID")
     return value

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from trimtab_agent.termination.aws_hook import SHORTEST_HOOK_SECONDS, aws_errors, client
 
 # Should this process die, another gets the message after this long.
-HIDDEN_SECONDS = SHORTEST_HOOK_SECONDS * 2 // 3
+VISIBILITY_TIMEOUT_SECONDS = SHORTEST_HOOK_SECONDS * 2 // 3
 _REGION = re.compile(r"//sqs\.([a-z0-9-]+)\.|//([a-z0-9-]+)\.queue\.amazonaws\.")
 
 
-class Message(NamedTuple):
+class SqsMessage(NamedTuple):
     id: str
     receipt: str  # only that of the latest delivery is good
     body: str
@@ -21,30 +21,34 @@ def region_of(url: str) -> str | None:
     return found and (found[1] or found[2])
 
 
-class Queue:
+class SqsQueue:
     """Every method raises `AwsError`."""
 
     def __init__(self, url: str) -> None:
         self._url = url
         self._client = client("sqs", region_of(url))
 
-    def receive(self, wait: int) -> list[Message]:
+    def receive(self, wait: int) -> list[SqsMessage]:
         with aws_errors():
             reply = self._client.receive_message(
                 QueueUrl=self._url,
                 MaxNumberOfMessages=10,
                 WaitTimeSeconds=wait,
-                VisibilityTimeout=HIDDEN_SECONDS,
+                VisibilityTimeout=VISIBILITY_TIMEOUT_SECONDS,
             )
         found = reply.get("Messages", ())
-        return [Message(each["MessageId"], each["ReceiptHandle"], each["Body"]) for each in found]
+        return [
+            SqsMessage(each["MessageId"], each["ReceiptHandle"], each["Body"]) for each in found
+        ]
 
-    def keep_hidden(self, message: Message) -> None:
+    def extend_visibility_timeout(self, message: SqsMessage) -> None:
         with aws_errors():
             self._client.change_message_visibility(
-                QueueUrl=self._url, ReceiptHandle=message.receipt, VisibilityTimeout=HIDDEN_SECONDS
+                QueueUrl=self._url,
+                ReceiptHandle=message.receipt,
+                VisibilityTimeout=VISIBILITY_TIMEOUT_SECONDS,
             )
 
-    def delete(self, message: Message) -> None:
+    def delete(self, message: SqsMessage) -> None:
         with aws_errors():
             self._client.delete_message(QueueUrl=self._url, ReceiptHandle=message.receipt)

@@ -2,7 +2,7 @@
 
 import click
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
 from trimtab_cli.flags import Pair, flag, switch
 from trimtab_cli.inputs import confirm
@@ -10,7 +10,7 @@ from trimtab_cli.lookup import choose_node, find_node
 from trimtab_cli.node.status import node_argument, print_orphans, self_flag
 from trimtab_cli.output import heading, pairs, say
 from trimtab_cli.units import count
-from trimtab_cli.view import View, viewed
+from trimtab_cli.view import View, with_view_flags
 
 _node_id_flag = flag(
     "-node-id", "typed", metavar="NODE", help="A name or an ID; by default, the agent at -address."
@@ -22,7 +22,7 @@ _node_id_flag = flag(
 @switch("-enable", help="Let the node take new work.")
 @switch("-disable", help="Give it no new work. What runs there stays.")
 @self_flag
-def eligibility(api: Api, typed: str | None, enable: bool, disable: bool, own: bool) -> None:
+def eligibility(api: ApiClient, typed: str | None, enable: bool, disable: bool, own: bool) -> None:
     """Choose whether a node gets new work."""
     if enable == disable:
         raise click.UsageError("Give either -enable or -disable.")
@@ -37,7 +37,7 @@ def eligibility(api: Api, typed: str | None, enable: bool, disable: bool, own: b
 @_node_id_flag
 @flag("-unset", metavar="KEY,...", multiple=True, help="Remove these keys.")
 def meta_apply(
-    api: Api, values: tuple[tuple[str, str], ...], typed: str | None, unset: tuple[str, ...]
+    api: ApiClient, values: tuple[tuple[str, str], ...], typed: str | None, unset: tuple[str, ...]
 ) -> None:
     """Change a node's meta. Work whose constraints it then breaks moves away."""
     removed = [key.strip() for keys in unset for key in keys.split(",") if key.strip()]
@@ -51,8 +51,8 @@ def meta_apply(
 
 @command("trimtab node meta read -node-id=worker-3")
 @_node_id_flag
-@viewed
-def meta_read(api: Api, view: View, typed: str | None) -> None:
+@with_view_flags
+def meta_read(api: ApiClient, view: View, typed: str | None) -> None:
     """Show a node's meta, and which of it was set at run time."""
     node = choose_node(api, typed, typed is None)
     meta = api.get("/client/metadata", node_id=node["ID"])
@@ -73,8 +73,8 @@ def meta_read(api: Api, view: View, typed: str | None) -> None:
 @node_argument
 @switch("-stop", help="Stop them.")
 @self_flag
-@viewed
-def orphans(api: Api, view: View, typed: str | None, stop: bool, own: bool) -> None:
+@with_view_flags
+def orphans(api: ApiClient, view: View, typed: str | None, stop: bool, own: bool) -> None:
     """List tasks that the server does not know, on one node or on all.
 
     Agents keep their tasks when the server is wiped or restored. These take up room until stopped.
@@ -104,7 +104,7 @@ def orphans(api: Api, view: View, typed: str | None, stop: bool, own: bool) -> N
 @command("trimtab node purge worker-3")
 @click.argument("typed", metavar="NODE")
 @switch("-yes", help="Do not ask when the node is not down.")
-def purge(api: Api, typed: str, yes: bool) -> None:
+def purge(api: ApiClient, typed: str, yes: bool) -> None:
     """Forget a node that is gone for good, and replace its work at once."""
     node = find_node(api, typed)
     if node["Status"] != "down" and not yes:

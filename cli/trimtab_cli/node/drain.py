@@ -6,15 +6,15 @@ from contextlib import contextmanager
 
 import click
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
-from trimtab_cli.errors import CliError, Refused
+from trimtab_cli.errors import CliError, RequestRefused
 from trimtab_cli.flags import Duration, Pair, flag, switch
 from trimtab_cli.inputs import confirm
 from trimtab_cli.lookup import choose_node
 from trimtab_cli.node.status import node_argument, self_flag
-from trimtab_cli.output import Styled, say
-from trimtab_cli.progress import Bar, Progress
+from trimtab_cli.output import Bar, Styled, say
+from trimtab_cli.progress import Progress
 from trimtab_cli.tables import is_live, slot_order
 from trimtab_cli.units import SECOND, count, span
 
@@ -47,7 +47,7 @@ _PURGED = "Node {} was purged, or has left, so its tasks may still run there."
 @flag("-meta", metavar="KEY=VALUE", type=Pair(), multiple=True, help="More to keep. Repeatable.")
 @switch("-yes", help="Do not ask when NODE is only the start of an ID.")
 def drain(
-    api: Api,
+    api: ApiClient,
     typed: str | None,
     enable: bool,
     disable: bool,
@@ -103,28 +103,28 @@ def drain(
     say(f"Draining node {name} {words.get(limit, f'within {span(limit / SECOND)}')}")
     if detach:
         return
-    if _is_silent(node):
+    if _is_down(node):
         raise CliError(f"Node {name} is {node['Status']}, so its tasks may still run there.")
     _follow(api, node, before, ignore_system)
 
 
-def _allocs(api: Api, node: Json) -> list[Json]:
+def _allocs(api: ApiClient, node: Json) -> list[Json]:
     allocs: list[Json] = api.get(f"/node/{node['ID']}/allocations") or []
     return allocs
 
 
 def _follow(
-    api: Api, node: Json, before: list[Json] | None = None, ignore_system: bool = False
+    api: ApiClient, node: Json, before: list[Json] | None = None, ignore_system: bool = False
 ) -> None:
     name = node["Name"]
-    goes_on = f"The drain goes on. To cancel it: trimtab node drain -disable {node['ID']}"
+    interrupt_message = f"The drain goes on. To cancel it: trimtab node drain -disable {node['ID']}"
     leaving = {alloc["ID"] for alloc in before or () if is_live(alloc)}
     began = before is not None
-    with Progress(goes_on, patience=math.inf) as progress, _while_known(name):
+    with Progress(interrupt_message, retry_seconds=math.inf) as progress, _failing_if_purged(name):
         for now in progress.watch(api, f"/node/{node['ID']}"):
             strategy = now["DrainStrategy"]
             ignore_system = strategy["IgnoreSystemJobs"] if strategy else ignore_system
-            allocs = progress.patiently(lambda: _allocs(api, node))
+            allocs = progress.with_retries(lambda: _allocs(api, node))
             allocs = [each for each in allocs if not (ignore_system and _is_system(each))]
             leaving |= {alloc["ID"] for alloc in allocs if is_live(alloc)}
             allocs = [alloc for alloc in allocs if alloc["ID"] in leaving]
@@ -144,10 +144,10 @@ def _follow(
 
 
 @contextmanager
-def _while_known(name: str) -> Iterator[None]:
+def _failing_if_purged(name: str) -> Iterator[None]:
     try:
         yield
-    except Refused as error:
+    except RequestRefused as error:
         if error.status != 404:
             raise
         raise CliError(_PURGED.format(name)) from None
@@ -158,7 +158,7 @@ def _failure(node: Json, leaving: list[Json]) -> str | None:
     if not draining and _last_drain(node) == "canceled":
         return f"The drain of node {node['Name']} was cancelled."
     unseen = any(alloc["ClientStatus"] == "lost" or is_live(alloc) for alloc in leaving)
-    if _is_silent(node) and (draining or unseen):
+    if _is_down(node) and (draining or unseen):
         return f"Node {node['Name']} went silent, so its tasks may still run there."
     return None
 
@@ -183,8 +183,8 @@ def _step(alloc: Json) -> str | None:
         return f"has exited: {cause}" if cause else "has exited"
     if _is_stopping(alloc):
         return "is stopping"
-    if successor := alloc.get("NextAllocation"):
-        return f"waits for its copy {successor[:8]} to be healthy"
+    if replacement := alloc.get("NextAllocation"):
+        return f"waits for its copy {replacement[:8]} to be healthy"
     return None
 
 
@@ -192,7 +192,7 @@ def _last_drain(node: Json) -> str:
     return str((node.get("LastDrain") or {}).get("Status"))
 
 
-def _is_silent(node: Json) -> bool:
+def _is_down(node: Json) -> bool:
     return node["Status"] in ("down", "disconnected")
 
 

@@ -7,13 +7,13 @@ import click
 
 from trimtab_cli import units
 from trimtab_cli.alloc.status import if_available
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
 from trimtab_cli.flags import switch
 from trimtab_cli.lookup import choose_node
 from trimtab_cli.output import Styled, heading, pairs, say, section, status, table
 from trimtab_cli.tables import is_live, print_allocs
-from trimtab_cli.view import Page, View, paged, viewed
+from trimtab_cli.view import Pagination, View, with_page_flags, with_view_flags
 
 node_argument = click.argument("typed", metavar="[NODE]", required=False)
 self_flag = switch("-self", "own", help="The node of the agent at -address.")
@@ -29,12 +29,12 @@ _MIB = 2**20
 @switch("-allocs", "with_allocs", help="In the list, count each node's running allocations.")
 @switch("-os", "with_os", help="In the list, show each node's operating system.")
 @switch("-quiet", help="List only the IDs.")
-@paged
-@viewed
+@with_page_flags
+@with_view_flags
 def node_status(
-    api: Api,
+    api: ApiClient,
     view: View,
-    page: Page,
+    page: Pagination,
     typed: str | None,
     own: bool,
     short: bool,
@@ -55,7 +55,7 @@ def node_status(
     node = choose_node(api, typed, own)
     if view.dump(node):
         return
-    _print_facts(node)
+    _print_overview(node)
     if short:
         return
     allocs = api.get(f"/node/{node['ID']}/allocations")
@@ -92,7 +92,9 @@ def print_orphans(view: View, node: Json) -> None:
     )
 
 
-def _print_nodes(api: Api, view: View, nodes: list[Json], with_allocs: bool, with_os: bool) -> None:
+def _print_nodes(
+    api: ApiClient, view: View, nodes: list[Json], with_allocs: bool, with_os: bool
+) -> None:
     nodes = sorted(nodes, key=lambda node: (node["Datacenter"], node["Name"]))
     columns: dict[str, list[object]] = {
         "ID": [view.id(node["ID"]) for node in nodes],
@@ -116,7 +118,7 @@ def _print_nodes(api: Api, view: View, nodes: list[Json], with_allocs: bool, wit
     table(list(columns), zip(*columns.values(), strict=True), empty="No nodes")
 
 
-def _print_facts(node: Json) -> None:
+def _print_overview(node: Json) -> None:
     drivers = [
         name if driver["Healthy"] else f"{name} (unhealthy: {driver['HealthDescription']})"
         for name, driver in sorted((node.get("Drivers") or {}).items())
@@ -155,15 +157,17 @@ def _print_load(node: Json, allocs: list[Json], host: Json | None) -> None:
         ("Memory", "Memory", "MemoryMB", "MemoryMB", "MiB"),
         ("Disk", "Disk", "DiskMB", "DiskMB", "MiB"),
     ):
-        room = total[kind][field] - (reserved.get(kind) or {}).get(field, 0)
+        capacity = total[kind][field] - (reserved.get(kind) or {}).get(field, 0)
         used = sum(alloc["Resources"][used_field] for alloc in allocs if is_live(alloc))
         used += sum(orphan.get(used_field, 0) for orphan in node.get("Orphans") or ())
-        rows.append((f"{title} allocated", units.bar(used, room), f"{used} of {room} {unit}"))
+        rows.append(
+            (f"{title} allocated", units.bar(used, capacity), f"{used} of {capacity} {unit}")
+        )
     if host:
-        used, room = round(host.get("CPUTicksConsumed", 0)), total["Cpu"]["CpuShares"]
-        rows.append(("CPU in use", units.bar(used, room), f"{used} of {room} MHz"))
-        used, room = host["Memory"]["Used"] // _MIB, host["Memory"]["Total"] // _MIB
-        rows.append(("Memory in use", units.bar(used, room), f"{used} of {room} MiB"))
+        used, capacity = round(host.get("CPUTicksConsumed", 0)), total["Cpu"]["CpuShares"]
+        rows.append(("CPU in use", units.bar(used, capacity), f"{used} of {capacity} MHz"))
+        used, capacity = host["Memory"]["Used"] // _MIB, host["Memory"]["Total"] // _MIB
+        rows.append(("Memory in use", units.bar(used, capacity), f"{used} of {capacity} MiB"))
     section("Load", ("Resource", "Share", "Amount"), rows)
 
 

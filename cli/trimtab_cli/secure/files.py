@@ -12,11 +12,11 @@ from trimtab_shared.config.kinds import with_port
 from trimtab_shared.config.root import Ports
 from trimtab_shared.tls import role_name
 
-HOLDERS = ("server", "agent", "cli")
+ROLES = ("server", "agent", "cli")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class Cluster(NamedTuple):
+class ClusterSpec(NamedTuple):
     servers: Sequence[str]
     region: str
     datacenter: str
@@ -34,7 +34,7 @@ class Cluster(NamedTuple):
 
 
 def authority_files(authority: Credential) -> dict[str, str]:
-    copies = {f"{holder}/ca.pem": authority.certificate_pem for holder in ("ca", *HOLDERS)}
+    copies = {f"{role}/ca.pem": authority.certificate_pem for role in ("ca", *ROLES)}
     return copies | {"ca/ca-key.pem": authority.key_pem}
 
 
@@ -42,23 +42,25 @@ def certificate_files(
     authority: Credential, names: Mapping[str, Sequence[str]], days: int
 ) -> dict[str, str]:
     files = {}
-    for holder, own in names.items():
-        credential = issue(authority, own, days, serves=holder != "cli")
-        files[f"{holder}/{holder}.pem"] = credential.certificate_pem
-        files[f"{holder}/{holder}-key.pem"] = credential.key_pem
+    for role, own in names.items():
+        credential = issue(authority, own, days, serves=role != "cli")
+        files[f"{role}/{role}.pem"] = credential.certificate_pem
+        files[f"{role}/{role}-key.pem"] = credential.key_pem
     return files
 
 
-def config_files(cluster: Cluster) -> dict[str, str]:
+def config_files(cluster: ClusterSpec) -> dict[str, str]:
     join_token = secrets.token_urlsafe(32)
     return {
-        "server/server.hcl": _server_config(cluster, join_token) + _locks(cluster, "server"),
-        "agent/agent.hcl": _agent_config(cluster, join_token) + _locks(cluster, "agent"),
+        "server/server.hcl": _server_config(cluster, join_token)
+        + _acl_and_tls_config(cluster, "server"),
+        "agent/agent.hcl": _agent_config(cluster, join_token)
+        + _acl_and_tls_config(cluster, "agent"),
         "cli/env.sh": _environment(cluster),
     }
 
 
-def _server_config(cluster: Cluster, join_token: str) -> str:
+def _server_config(cluster: ClusterSpec, join_token: str) -> str:
     first, *others = map(_quoted, cluster.servers)
     # Several servers share this file, so each has to find its own address.
     advertise = "" if others else f"\nadvertise {{\n  http = {first}\n  rpc  = {first}\n}}\n"
@@ -74,7 +76,7 @@ server {{
 """
 
 
-def _agent_config(cluster: Cluster, join_token: str) -> str:
+def _agent_config(cluster: ClusterSpec, join_token: str) -> str:
     return f"""\
 region     = {_quoted(cluster.region)}
 datacenter = {_quoted(cluster.datacenter)}
@@ -87,8 +89,8 @@ client {{
 """
 
 
-def _locks(cluster: Cluster, holder: str) -> str:
-    directory = cluster.config_dir / holder
+def _acl_and_tls_config(cluster: ClusterSpec, role: str) -> str:
+    directory = cluster.config_dir / role
     return f"""
 acl {{
   enabled = true
@@ -99,8 +101,8 @@ tls {{
   rpc  = true
 
   ca_file   = {_quoted(directory / "ca.pem")}
-  cert_file = {_quoted(directory / f"{holder}.pem")}
-  key_file  = {_quoted(directory / f"{holder}-key.pem")}
+  cert_file = {_quoted(directory / f"{role}.pem")}
+  key_file  = {_quoted(directory / f"{role}-key.pem")}
 
   verify_server_hostname = true
   verify_https_client    = {json.dumps(cluster.verify_https_client)}
@@ -108,7 +110,7 @@ tls {{
 """
 
 
-def _environment(cluster: Cluster) -> str:
+def _environment(cluster: ClusterSpec) -> str:
     address = shlex.quote(f"https://{with_port(cluster.servers[0], Ports().http)}")
     return f"""\
 # Source this in bash or zsh. Both the trimtab and the nomad command read these variables.

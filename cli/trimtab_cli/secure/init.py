@@ -65,10 +65,10 @@ def init(
     for name, value in (("-region", region), ("-dc", dc)):
         if not _DNS_NAME.fullmatch(value):
             raise CliError(f"{name}: {value!r} is not a name of letters, digits and dashes.")
-    cluster = files.Cluster(servers, region, dc, config_dir.absolute(), verify_https_client)
+    cluster = files.ClusterSpec(servers, region, dc, config_dir.absolute(), verify_https_client)
     authority = new_authority()
     written = files.authority_files(authority) | files.config_files(cluster)
-    _claim(directory)
+    _require_empty_directory(directory)
     _write(directory, written | files.certificate_files(authority, cluster.names, days))
     here = shlex.quote(str(directory))
     say(
@@ -92,9 +92,9 @@ def _renew(directory: Path, servers: list[str], days: int) -> None:
     try:
         key = read_bytes(str(path.with_name("ca-key.pem")))
         authority = read_credential(read_bytes(str(path)), key)
-        for holder in files.HOLDERS:
-            path = directory / holder / f"{holder}.pem"
-            names[holder] = names_of(read_bytes(str(path)))
+        for role in files.ROLES:
+            path = directory / role / f"{role}.pem"
+            names[role] = names_of(read_bytes(str(path)))
     except ValueError as error:
         raise CliError(f"Cannot renew from {path}: {error}") from None
     names["server"] += servers
@@ -113,7 +113,7 @@ def _host(given: str) -> str:
         return given.lower()
 
 
-def _claim(directory: Path) -> None:
+def _require_empty_directory(directory: Path) -> None:
     try:
         directory.mkdir(0o700, parents=True, exist_ok=True)
         if any(directory.iterdir()):
@@ -128,16 +128,16 @@ def _claim(directory: Path) -> None:
 def _write(directory: Path, files: dict[str, str]) -> None:
     """All are written before any replaces its forerunner, so a full disk parts no key from its
     certificate."""
-    drafts = {name: directory / f"{name}.new" for name in files}
+    temporaries = {name: directory / f"{name}.new" for name in files}
     try:
-        for name, draft in drafts.items():
-            draft.parent.mkdir(0o700, exist_ok=True)
-            draft.unlink(missing_ok=True)
+        for name, temporary in temporaries.items():
+            temporary.parent.mkdir(0o700, exist_ok=True)
+            temporary.unlink(missing_ok=True)
             mode = 0o600 if name.endswith((".hcl", "-key.pem")) else 0o644
-            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
             with os.fdopen(descriptor, "w", encoding="utf-8") as file:
                 file.write(files[name])
-        for name, draft in drafts.items():
-            draft.replace(directory / name)
+        for name, temporary in temporaries.items():
+            temporary.replace(directory / name)
     except OSError as error:
         raise CliError(f"Cannot write {error.filename or directory}: {error.strerror}.") from None

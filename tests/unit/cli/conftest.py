@@ -12,7 +12,7 @@ import pytest
 from trimtab_cli.main import run
 
 
-class Handler(BaseHTTPRequestHandler):
+class ScriptedHandler(BaseHTTPRequestHandler):
     def answer(self):
         url = urlsplit(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -42,7 +42,7 @@ class Handler(BaseHTTPRequestHandler):
 
 class ScriptedServer(ThreadingHTTPServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(("127.0.0.1", 0), ScriptedHandler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.answers = {}
         self.requests = []

@@ -11,12 +11,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trimtab_cli import units
-from trimtab_cli.alloc.session import Escape
-from trimtab_cli.alloc.streams import Frame, Place, frames, harmless, last_lines, log_after
+from trimtab_cli.alloc.exec_session import EscapeDetector
+from trimtab_cli.alloc.streams import (
+    Frame,
+    LogPosition,
+    escape_for_terminal,
+    frames,
+    last_lines,
+    log_after,
+)
 from trimtab_cli.job.restart import in_batches
-from trimtab_cli.live import LiveBars
-from trimtab_cli.output import Styled
-from trimtab_cli.progress import Bar
+from trimtab_cli.live_bars import LiveBars
+from trimtab_cli.output import Bar, Styled
 
 HOSTILE = "[red]a[/b]\x1b]0;title\x07\x9b2J\r\u202e"
 
@@ -54,7 +60,7 @@ def test_columns_line_up_under_wide_characters(trimtab, server):
 @pytest.mark.parametrize("size", [1, 2, 3, 100])
 def test_a_log_keeps_its_colours_and_no_other_escape_however_it_is_cut(size):
     log = "\x1b[31mé\x1b[0m\r\n\x1b[2J\x1b]0;x\x07\x1b".encode()
-    shown = b"".join(harmless(pieces(log, size))).decode()
+    shown = b"".join(escape_for_terminal(pieces(log, size))).decode()
     assert shown == "\x1b[31mé\x1b[0m\r\n\\x1b[2J\\x1b]0;x\\x07\\x1b\x1b[0m"
 
 
@@ -71,8 +77,8 @@ def test_frames_are_read_however_they_are_cut(size):
 def test_following_carries_on_where_the_tail_ended_however_the_log_has_grown(seen, outrun):
     log = [Frame("t.9", 2, b"ab"), Frame("t.9", 4, b"cd"), Frame("t.10", 2, b"ef")]
     log.append(Frame("t.10", 4, b"gh"))
-    place = Place(9, seen) if seen <= 4 else Place(10, seen - 4)
-    rest = log_after(place, lambda origin, _: log[outrun:] if origin == "end" else log)
+    position = LogPosition(9, seen) if seen <= 4 else LogPosition(10, seen - 4)
+    rest = log_after(position, lambda origin, _: log[outrun:] if origin == "end" else log)
     assert b"".join(rest) == b"abcdefgh"[seen:]
 
 
@@ -87,7 +93,7 @@ def test_the_tail_has_exactly_the_last_lines(text, lines):
     [(b"~.", None), (b"ls\r~.", None), (b"a~.", b"a~."), (b"~~.", b"~."), (b"~/x", b"~/x")],
 )
 def test_the_escape_sequence_counts_only_at_a_lines_start(typed, passed):
-    assert Escape(b"~").feed(typed) == passed
+    assert EscapeDetector(b"~").feed(typed) == passed
 
 
 @pytest.mark.parametrize(("size", "lengths"), [("2", [2, 2, 1]), ("50%", [3, 2]), ("1%", [1] * 5)])

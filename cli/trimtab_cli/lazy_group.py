@@ -5,7 +5,7 @@ from importlib import import_module
 
 import click
 
-from trimtab_cli.flags import spell_flags
+from trimtab_cli.flags import normalize_flags
 
 
 class LazyGroup(click.Group):
@@ -69,7 +69,7 @@ class LazyGroup(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and not self._path and args[0] in ("-v", "-version", "--version"):
             args = ["version", *args[1:]]
-        return super().parse_args(ctx, spell_flags(self, ctx, args))
+        return super().parse_args(ctx, normalize_flags(self, ctx, args))
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

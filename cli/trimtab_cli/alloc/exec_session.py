@@ -14,14 +14,14 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 
 import websocket
 
-from trimtab_cli.api import Api, Json
+from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.errors import CliError
 
 _KEEP_ALIVE_SECONDS = 10
 _BROKEN = (websocket.WebSocketException, OSError)
 
 
-class Escape:
+class EscapeDetector:
     """Finds the hang-up sequence in typed input: a line's start, the escape character, a dot."""
 
     def __init__(self, character: bytes) -> None:
@@ -48,9 +48,9 @@ class Escape:
         return bytes(passed)
 
 
-class Session:
+class ExecSession:
     def __init__(
-        self, api: Api, alloc_id: str, task: str, words: Sequence[str], terminal: bool
+        self, api: ApiClient, alloc_id: str, task: str, words: Sequence[str], terminal: bool
     ) -> None:
         target = api.target(
             f"/client/allocation/{alloc_id}/exec",
@@ -60,10 +60,10 @@ class Session:
         )
         self._terminal = terminal
         self._hung_up = False
-        self._wake = threading.Event()
+        self._resized = threading.Event()
         self._socket = api.dial()
         try:
-            self._peer = websocket.create_connection(
+            self._websocket = websocket.create_connection(
                 api.address.replace("http", "ws", 1) + target,
                 socket=self._socket,
                 header=api.headers,
@@ -80,7 +80,9 @@ class Session:
         """The command's exit code."""
         with closing(self._socket), self._raw_terminal() if self._terminal else nullcontext():
             threading.Thread(target=self._keep_alive, daemon=True).start()
-            threading.Thread(target=self._pump, args=(send_input, escape), daemon=True).start()
+            threading.Thread(
+                target=self._forward_stdin, args=(send_input, escape), daemon=True
+            ).start()
             for message in self._messages():
                 for name, out in (("stdout", sys.stdout.buffer), ("stderr", sys.stderr.buffer)):
                     if data := (message.get(name) or {}).get("data"):
@@ -95,7 +97,7 @@ class Session:
         reason = ""
         while True:
             try:
-                opcode, data = self._peer.recv_data()
+                opcode, data = self._websocket.recv_data()
             except _BROKEN:
                 break
             if opcode == websocket.ABNF.OPCODE_CLOSE:
@@ -105,8 +107,8 @@ class Session:
         if not self._hung_up:
             raise CliError(reason or "The connection closed before the command ended.")
 
-    def _pump(self, send_input: bool, escape: bytes) -> None:
-        watcher = Escape(escape)
+    def _forward_stdin(self, send_input: bool, escape: bytes) -> None:
+        watcher = EscapeDetector(escape)
         with suppress(OSError):
             while send_input and (typed := os.read(0, 32768)):
                 data = watcher.feed(typed)
@@ -121,8 +123,8 @@ class Session:
     def _keep_alive(self) -> None:
         """Also tells of a new window size, since a signal handler must not wait for the socket."""
         while True:
-            if self._wake.wait(_KEEP_ALIVE_SECONDS):
-                self._wake.clear()
+            if self._resized.wait(_KEEP_ALIVE_SECONDS):
+                self._resized.clear()
                 self._send_size()
             else:
                 self._send({})
@@ -134,12 +136,12 @@ class Session:
     def _send(self, message: Json) -> None:
         # The reading side reports a broken connection.
         with suppress(*_BROKEN):
-            self._peer.send(json.dumps(message))
+            self._websocket.send(json.dumps(message))
 
     @contextmanager
     def _raw_terminal(self) -> Iterator[None]:
         before = termios.tcgetattr(0)
-        signal.signal(signal.SIGWINCH, lambda *_: self._wake.set())
+        signal.signal(signal.SIGWINCH, lambda *_: self._resized.set())
         # Leave by an exception, so that the terminal is put back.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         tty.setraw(0, termios.TCSADRAIN)

@@ -10,8 +10,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from trimtab_cli.output import Styled, styled
-from trimtab_cli.progress import Bar
+from trimtab_cli.output import Bar, Styled, styled
 
 
 class LiveBars:
