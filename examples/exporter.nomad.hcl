@@ -1,5 +1,5 @@
-# One copy on every node, started before other work: the node's load, for Prometheus to scrape
-# at /cgi-bin/metrics. It uses the host's network.
+# A system job, which runs on every node and starts before other jobs. It serves the node's load
+# for Prometheus to scrape at /cgi-bin/metrics. It uses the host's network.
 #
 #   trimtab job run exporter.nomad.hcl
 

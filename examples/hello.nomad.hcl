@@ -1,4 +1,4 @@
-# Three copies of a small web server. It needs neither Docker nor a download.
+# Three allocations of a small web server. It needs neither Docker nor a download.
 job "hello" {
   group "web" {
     count = 3

@@ -33,7 +33,7 @@ job "website" {
       progress_deadline = "2m"
     }
 
-    # Time for a load balancer to notice that a copy has left the catalogue.
+    # Time for a load balancer to notice that an allocation has left the service catalogue.
     shutdown_delay = "2s"
 
     network {

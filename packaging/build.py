@@ -44,7 +44,7 @@ _COMPLETIONS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=ROOT / "dist", help="default: dist")
-    parser.add_argument("--revision", default="1", help="follows the version in the package's")
+    parser.add_argument("--revision", default="1", help="the Debian revision; default: 1")
     arguments = parser.parse_args()
     if not (shutil.which("dpkg-deb") and _PYTHON.exists()):
         sys.exit("The package is built on Debian or Ubuntu, with its python3 installed.")

@@ -72,7 +72,7 @@ def main() -> None:
         cluster.start_server(_SERVER)
         print(f"Watch it in a browser, too: {cluster.address}/ui")
 
-        _say("One node runs everything. +name is starting, and (name) is stopping.")
+        _say("One node runs every allocation. +name is starting, and (name) is stopping.")
         cluster.add_agents(1, _NODE)
         for name, kind, count in _JOBS:
             migrate = 'migrate { min_healthy_time = "1s" }' * (kind == "service")
@@ -80,7 +80,7 @@ def main() -> None:
             cluster.post("/jobs", {"Job": cluster.post("/jobs/parse", {"JobHCL": hcl})})
         printer.print_until(lambda: True)
 
-        _say("Two nodes join. System jobs start first, then work moves: start, then stop.")
+        _say("Two nodes join. System jobs start on them first, and then allocations move there.")
         cluster.add_agents(2, _NODE)
         printer.print_until(
             lambda: not cluster.post("/operator/rebalance", {"DryRun": True})["Moves"]

@@ -22,7 +22,7 @@ _PORTS_PER_AGENT = 500
 
 
 class LocalCluster:
-    """The server listens on `port` and the next one; agents' own ports follow ten later."""
+    """The server listens on `port` and the next one; agents use `port` + 11 and up."""
 
     def __init__(self, directory: Path, port: int) -> None:
         self.directory = directory
@@ -35,7 +35,7 @@ class LocalCluster:
     def start_server(self, hcl: str = "") -> None:
         ports = (f"-http-port={self._port}", f"-rpc-port={self._port + 1}")
         self._start("server", hcl, "server", *ports)
-        # The name proves that the answer is from this server, and not from one that has its port.
+        # The data directory proves that this server answered, and not another on the same port.
         self.wait_until(
             lambda: self.get("/agent/self")["config"]["DataDir"] == self._data("server")
         )

@@ -20,10 +20,10 @@ MARK = "<!-- Written by scripts/reference.py. Change the code, and run that. -->
 COMMANDS_OPENING = """# Commands
 
 `trimtab COMMAND -help` prints the same. A flag is written `-flag` or `--flag`, with its value after
-a space or `=`; a switch is turned off with `-switch=false`. The start of an ID stands for the ID.
+a space or `=`; a switch is turned off with `-switch=false`. An ID may be shortened to a prefix.
 
-Every command that talks to a server also takes these flags. Each `TRIMTAB_` variable falls back to
-its `NOMAD_` twin.
+Every command that talks to a server also takes these flags. If a `TRIMTAB_` variable is not set,
+the `NOMAD_` variable of the same name is used.
 """
 ROUTES_OPENING = """# Routes
 

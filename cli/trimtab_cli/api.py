@@ -19,7 +19,7 @@ RESPONSE_SECONDS = 120
 
 
 class ConnectionOptions(NamedTuple):
-    """The general flags."""
+    """How to reach the server: the values of the general flags."""
 
     address: str = DEFAULT_ADDRESS
     token: str = ""
@@ -40,12 +40,16 @@ class Reply(NamedTuple):
 
 
 def segment(name: str) -> str:
-    """`name` as one piece of a path, whatever it holds."""
+    """Quote `name` so that it is a single segment of a URL path."""
     return quote(name, safe="", errors="surrogateescape")
 
 
 class ApiClient:
-    """Paths start after `/v1`. A query value that is None, False or empty is left out."""
+    """A client for the server's HTTP API.
+
+    Paths start after `/v1`. A query value that is None, False or empty is left out. Requests raise
+    RequestRefused for an error response, and ServerUnreachable if a retry may help.
+    """
 
     def __init__(self, connection: ConnectionOptions) -> None:
         self.connection = connection
@@ -69,7 +73,7 @@ class ApiClient:
         return self.request("PUT", path, body, **query).body
 
     def put_and_wait(self, path: str, body: object, /) -> None:
-        """For a request that is answered when its work is done, however long that takes."""
+        """PUT with no timeout, for a request that is answered only when its work is done."""
         with self.open("PUT", path, json.dumps(body).encode(), None):
             pass
 
@@ -94,11 +98,11 @@ class ApiClient:
             )
         except ValueError:
             raise CliError(
-                f"The answer from {self.address} is not JSON. Is that a trimtab server's HTTP port?"
+                f"The response from {self.address} is not JSON. Is that trimtab's HTTP port?"
             ) from None
 
     def stream(self, path: str, /, **query: object) -> Iterator[bytes]:
-        """The body of a GET, piece by piece as it arrives, however long that takes."""
+        """Yield the body of a GET in chunks as it arrives, with no timeout."""
         with self.open("GET", path, None, None, **query) as response:
             while True:
                 with self._explaining_network_errors():
@@ -119,7 +123,7 @@ class ApiClient:
         /,
         **query: object,
     ) -> Iterator[HTTPResponse]:
-        """A successful response, with its body unread."""
+        """Send a request and yield its successful response, with the body unread."""
         with closing(HTTPConnection(self._endpoint.host, self._endpoint.port)) as http:
             with self._explaining_network_errors():
                 http.sock = self.dial()
@@ -132,7 +136,7 @@ class ApiClient:
                 yield response
 
     def dial(self) -> socket.socket:
-        """A connection to the server, with TLS if its address asks for it."""
+        """Open a socket to the server, with TLS if its address starts with https."""
         endpoint = self._endpoint
         context = _tls_context(self.connection) if endpoint.secure else None
         with self._explaining_network_errors():
@@ -158,7 +162,7 @@ class ApiClient:
     def headers(self) -> dict[str, str]:
         token = self.connection.token.strip()
         if not (token.isascii() and token.isprintable()):
-            raise CliError("The token holds characters that no token has. Check TRIMTAB_TOKEN.")
+            raise CliError("The token contains invalid characters. Check TRIMTAB_TOKEN.")
         return {"X-Nomad-Token": token} if token else {}
 
     @property
@@ -190,9 +194,7 @@ class ApiClient:
                 "See -ca-cert and -tls-server-name."
             ) from None
         except IncompleteRead:
-            raise ServerUnreachable(
-                f"The answer from {self.address} broke off before its end."
-            ) from None
+            raise ServerUnreachable(f"The response from {self.address} was cut short.") from None
         except (OSError, HTTPException) as error:
             cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
             raise ServerUnreachable(
@@ -200,14 +202,14 @@ class ApiClient:
             ) from None
 
     def _advice(self, error: Exception) -> str:
-        # A server that takes the connection but not its TLS hangs up without a word.
+        # A server that rejects the TLS handshake closes the connection with no explanation.
         if isinstance(error, ConnectionResetError | BrokenPipeError | ssl.SSLError):
             if self._endpoint.secure and not self.connection.client_cert:
-                return "It may want a -client-cert and its -client-key, or an http:// address."
+                return "It may require a -client-cert and its -client-key, or an http:// address."
             if self._endpoint.secure:
-                return "It may want another -client-cert, or an http:// address."
+                return "It may require another -client-cert, or an http:// address."
             return "Is it running? If it uses TLS, its address starts with https://."
-        return "Is it running? -address or TRIMTAB_ADDR names another one."
+        return "Is it running? To use another server, set -address or TRIMTAB_ADDR."
 
 
 class _Endpoint(NamedTuple):
@@ -256,6 +258,6 @@ def _tls_context(connection: ConnectionOptions) -> ssl.SSLContext:
         cause = error.strerror
         if isinstance(error, ssl.SSLError):
             mismatch = error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH")
-            cause = "the key is another certificate's" if mismatch else "expected PEM"
+            cause = "the key does not match the certificate" if mismatch else "expected PEM"
         raise CliError(f"Cannot load the certificate {reading}: {cause}.") from None
     return context

@@ -11,7 +11,7 @@ from trimtab_cli.view import View, with_view_flags
 @command("trimtab capacity", "trimtab capacity -t '{{range .Removable}}{{.InstanceID}} {{end}}'")
 @with_view_flags
 def capacity(api: ApiClient, view: View) -> None:
-    """Say how many nodes to add, and which ones can go."""
+    """Show how many nodes to add, and which nodes can be removed."""
     answer = api.get("/operator/capacity")
     if view.dump(answer):
         return
@@ -40,7 +40,7 @@ def capacity(api: ApiClient, view: View) -> None:
         ),
     )
     section(
-        "Waiting, and more nodes would not help",
+        "Not placed, and more nodes would not help",
         ("Job", "Group", "Count", "Why"),
         (
             (qualified(work["Namespace"], work["JobID"]), work["Group"], work["Count"], work["Why"])

@@ -11,15 +11,15 @@ from trimtab_cli.api import DEFAULT_ADDRESS, ApiClient, ConnectionOptions
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import Switch, normalize_flags
 
-# Flag, the variables that stand in for it after TRIMTAB_ or NOMAD_, what it takes, and its help.
+# Each row: the flag, its environment variable without TRIMTAB_ or NOMAD_, its metavar, its help.
 _GENERAL_FLAGS = (
     ("-address", "ADDR", "URL", f"The server's address; {DEFAULT_ADDRESS} by default."),
     ("-token", "TOKEN", "SECRET", "The secret of an ACL token."),
     ("-namespace", "NAMESPACE", "NAME", "The namespace; '*' reads all of them."),
     ("-region", "REGION", "NAME", "The region that the server must be in."),
-    ("-ca-cert", "CACERT", "FILE", "Trust the authorities in this PEM file."),
-    ("-ca-path", "CAPATH", "DIR", "Trust the authorities in this directory's PEM files."),
-    ("-client-cert", "CLIENT_CERT", "FILE", "A PEM certificate to show to the server."),
+    ("-ca-cert", "CACERT", "FILE", "Trust the CA certificates in this PEM file."),
+    ("-ca-path", "CAPATH", "DIR", "Trust the CA certificates in this directory's PEM files."),
+    ("-client-cert", "CLIENT_CERT", "FILE", "A PEM certificate to present to the server."),
     ("-client-key", "CLIENT_KEY", "FILE", "The PEM key of -client-cert."),
     ("-tls-server-name", "TLS_SERVER_NAME", "NAME", "The name in the server's certificate."),
     ("-tls-skip-verify", "SKIP_VERIFY", None, "Accept any server certificate."),
@@ -60,7 +60,7 @@ class Command(click.Command):
         except (click.ClickException, click.Abort, click.exceptions.Exit):
             raise
         except BrokenPipeError:
-            # The reader has all that it wants. Keep the interpreter's last flush quiet too.
+            # The reader closed the pipe. Keep the interpreter's final flush from failing too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             code = _BROKEN_PIPE
         except Exception as error:
@@ -68,7 +68,7 @@ class Command(click.Command):
             if not self.general_flags or os.environ.get("TRIMTAB_DEBUG"):
                 raise
             raise click.UsageError(
-                f"Unexpected {type(error).__name__}: {error}. TRIMTAB_DEBUG=1 shows where.", ctx
+                f"Unexpected {type(error).__name__}: {error}. Set TRIMTAB_DEBUG=1 for details.", ctx
             ) from error
         ctx.exit(code or 0)
 
@@ -81,7 +81,7 @@ class Command(click.Command):
                     formatter.write_dl(rows)
         if self.general_flags:
             with formatter.indentation():
-                formatter.write_text("Each TRIMTAB_ variable falls back to its NOMAD_ twin.")
+                formatter.write_text("If TRIMTAB_X is not set, NOMAD_X is used.")
 
 
 def command(
@@ -89,7 +89,7 @@ def command(
 ) -> Callable[[Callable[..., int | None]], Command]:
     """Declare a command, with the examples that its help shows.
 
-    `error_code` is its exit code for any mistake. With `flags_first`, all that follows the first
+    `error_code` is its exit code for any error. With `flags_first`, all that follows the first
     argument is left as it is.
     """
     return click.command(
@@ -103,7 +103,7 @@ def command(
 
 
 def connect(ctx: click.Context) -> ApiClient:
-    """The server that the general flags name."""
+    """Return a client for the server that the general flags name."""
     given = dict(ctx.meta[_GENERAL])
     no_color, force_color = given.pop("no_color"), given.pop("force_color")
     if no_color or force_color or os.environ.get("NO_COLOR"):

@@ -33,7 +33,7 @@ def list_deployments(api: ApiClient, view: View, page: Pagination) -> None:
 @flag("-wait", metavar="DURATION", hidden=True, expose_value=False, help="")
 @with_view_flags
 def deployment_status(api: ApiClient, view: View, typed: str | None, monitor: bool) -> int:
-    """Show how far a deployment has come."""
+    """List the deployments, or show the progress of one."""
     if typed is None:
         if monitor:
             raise click.UsageError("-monitor needs a deployment.")
@@ -59,7 +59,7 @@ def deployment_status(api: ApiClient, view: View, typed: str | None, monitor: bo
 @promoted_groups
 @with_monitor_flags
 def promote(api: ApiClient, monitor: Monitor, typed: str, groups: tuple[str, ...]) -> int:
-    """Accept a deployment's canaries, and update the rest."""
+    """Promote a deployment's canaries, and update the remaining allocations."""
     api, deployment = find_deployment(api, typed)
     return promote_canaries(api, monitor, deployment, groups)
 
@@ -78,7 +78,7 @@ def promote_canaries(
 @_deployment
 @with_monitor_flags
 def fail(api: ApiClient, monitor: Monitor, typed: str) -> int:
-    """Give up on a deployment. A job with auto_revert goes back to its last stable version."""
+    """Mark a deployment as failed. A job with auto_revert reverts to its last stable version."""
     api, deployment = find_deployment(api, typed)
     reply = _change(api, "fail", deployment)
     say(f"Deployment {monitor.view.id(deployment['ID'])} failed")
@@ -92,7 +92,7 @@ def fail(api: ApiClient, monitor: Monitor, typed: str) -> int:
 @_deployment
 @verbose_flag
 def pause(api: ApiClient, typed: str, verbose: bool) -> None:
-    """Hold a deployment where it is."""
+    """Pause a deployment."""
     api, deployment = find_deployment(api, typed)
     _change(api, "pause", deployment, Pause=True)
     say(f"Deployment {View(verbose).id(deployment['ID'])} paused")
@@ -102,7 +102,7 @@ def pause(api: ApiClient, typed: str, verbose: bool) -> None:
 @_deployment
 @with_monitor_flags
 def resume(api: ApiClient, monitor: Monitor, typed: str) -> int:
-    """Let a paused deployment go on."""
+    """Resume a paused deployment."""
     api, deployment = find_deployment(api, typed)
     reply = _change(api, "pause", deployment, Pause=False)
     say(f"Deployment {monitor.view.id(deployment['ID'])} resumed")

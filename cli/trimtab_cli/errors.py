@@ -8,7 +8,7 @@ class CliError(click.ClickException):
 
 
 class ServerUnreachable(CliError):
-    """The server gave no answer, or said that it cannot give one now. Trying again may help."""
+    """The server did not respond, or is temporarily unavailable. A retry may help."""
 
 
 class RequestRefused(CliError):

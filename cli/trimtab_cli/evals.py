@@ -14,7 +14,7 @@ from trimtab_cli.view import Pagination, View, with_page_flags, with_view_flags
 
 
 @command("trimtab eval list -job=web")
-@flag("-job", metavar="ID", help="List only this job's.")
+@flag("-job", metavar="ID", help="List only this job's evaluations.")
 @flag("-status", "wanted", metavar="STATUS", help="List only those with this status.")
 @with_page_flags
 @with_view_flags

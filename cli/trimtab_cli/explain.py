@@ -11,7 +11,7 @@ _MAX_NAMES = 3
 
 
 def print_short(why: Json) -> None:
-    """A line for each group that has work unplaced, with what would help."""
+    """Print a summary, and what would help, for each group with unplaced allocations."""
     for group in why["Groups"]:
         if group["Reason"]:
             _print_headline(group)
@@ -28,7 +28,7 @@ def print_long(why: Json, all_names: bool, is_system_job: bool) -> None:
         if group["Reason"] and not group["Nodes"]:
             say("  ", group["Summary"])
         elif group["Nodes"] and not (group["Reason"] or is_system_job):
-            say("  Nothing waits for room. For one more copy:")
+            say("  No allocation is waiting. If one more were added:")
         for verdict in group["Nodes"] or ():
             mark = Styled("✓", "green") if verdict["Reason"] == "fits" else Styled("✗", "red")
             say(
@@ -54,7 +54,7 @@ def abbreviate_names(names: Sequence[str], all_names: bool = False) -> str:
 
 
 def print_failed_groups(failed: Json) -> None:
-    """An evaluation's own record of what it could not place, as it was at the time."""
+    """Print the placement failures that an evaluation recorded when it ran."""
     for name, metrics in sorted(failed.items()):
         missing = count(metrics.get("CoalescedFailures", 0) + 1, "allocation")
         say(Styled(f'Group "{name}"', "bold"), ": ", Styled(f"{missing} not placed", "yellow"))
@@ -66,9 +66,9 @@ def _failure_reasons(metrics: Json) -> Iterator[str]:
     if not metrics.get("NodesEvaluated"):
         yield "no ready node is in the job's datacenters and pool"
     for key, phrase in (
-        ("ClassFiltered", "class {} ruled out"),
-        ("ConstraintFiltered", "{} ruled out"),
-        ("DimensionExhausted", "{} ran out on"),
+        ("ClassFiltered", "class {} filtered out"),
+        ("ConstraintFiltered", "{} filtered out"),
+        ("DimensionExhausted", "{} exhausted on"),
     ):
         for cause, nodes in (metrics.get(key) or {}).items():
             yield f"{phrase.format(cause)} {count(nodes, 'node')}"
@@ -79,6 +79,6 @@ def _print_headline(group: Json) -> None:
     if group["Unplaced"]:
         state += f", {group['Unplaced']} waiting"
     elif group["Reason"]:
-        state = "no node suits it"
+        state = "no feasible node"
     colour = "yellow" if group["Reason"] else "green"
     say(Styled(f'Group "{group["Group"]}"', "bold"), ": ", Styled(state, colour))

@@ -9,7 +9,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Flag(click.Option):
-    """A flag whose help is its own words alone."""
+    """A flag whose help omits click's notes on its default, range and variable."""
 
     def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
         return {}
@@ -35,7 +35,7 @@ def flag(*names: str, help: str, metavar: str, **settings: Any) -> Callable[[F],
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg]
-    """A span such as `90s` or `1h30m`, in nanoseconds."""
+    """A duration such as `90s` or `1h30m`, converted to nanoseconds."""
 
     name = "duration"
 

@@ -29,11 +29,11 @@ def file_name(path: str) -> str:
 
 
 def confirm(question: str) -> None:
-    """Go on only after a yes."""
+    """Ask a yes-or-no question, and raise CliError unless the answer is yes."""
     click.echo(f"{styled(question).text} [y/N] ", nl=False, err=True)
     answer = sys.stdin.readline()
     if not answer:
         click.echo(err=True)
-        raise CliError("Nobody answered. Pass -yes to go on without the question.")
+        raise CliError("No answer on standard input. Pass -yes to skip the question.")
     if answer.strip().lower() not in ("y", "yes"):
-        raise CliError("Stopped, as you asked.")
+        raise CliError("Cancelled.")

@@ -1,4 +1,4 @@
-"""From what the user typed, a name or the start of an ID, to the one thing that it means."""
+"""Resolves a name or an ID prefix that the user typed to exactly one object."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ _MAX_CANDIDATES = 10
 
 
 class NoMatch(CliError):
-    """Nothing goes by that name."""
+    """No object has that name or ID prefix."""
 
 
 def job_path(job_id: str) -> str:
@@ -22,7 +22,7 @@ def job_path(job_id: str) -> str:
 
 
 def find_job(api: ApiClient, typed: str) -> tuple[ApiClient, Json]:
-    """The job, and the API within its namespace. An exact ID wins over longer ones."""
+    """Return a client for the job's namespace, and the job. An exact ID wins over a prefix."""
     if not typed:
         raise CliError("The job's ID is empty.")
     if api.connection.namespace != "*" and (job := api.find(job_path(typed))):
@@ -52,16 +52,16 @@ def find_deployment(api: ApiClient, typed: str) -> tuple[ApiClient, Json]:
 
 
 def find_node(api: ApiClient, typed: str) -> Json:
-    """The node with that name, or whose ID starts so."""
+    """The node with that name, or with that ID prefix."""
     stubs = _starting_with(api, "/nodes", typed) if len(typed) >= _SHORT_ID else []
     if not stubs and typed:
         nodes = api.get("/nodes")
         named = [node for node in nodes if node["Name"] == typed]
-        # A host that was set up anew leaves its name behind on a node that is down.
+        # A reinstalled host shares its name with its old node, which is down.
         stubs = [node for node in named if node["Status"] != "down"] or named
         stubs = stubs or [node for node in nodes if node["ID"].startswith(typed.lower())]
     if not stubs:
-        raise NoMatch(f"No node is named {typed!r} or has an ID that starts so.")
+        raise NoMatch(f"No node has the name or ID prefix {typed!r}.")
     stub = only("node", typed, stubs, lambda node: f"{node['ID']}  {node['Name']}")
     node: Json = api.get(f"/node/{stub['ID']}")
     return node

@@ -1,4 +1,4 @@
-"""The `trimtab` command: its table of commands, and how a failure leaves the process."""
+"""The `trimtab` command: its table of commands, and how errors become exit codes."""
 
 import io
 import sys
@@ -109,17 +109,23 @@ GROUPS = {
     ),
     "job": ("Run, inspect, change and stop jobs.", "trimtab job run web.nomad.hcl"),
     "job periodic": ("Work with periodic jobs.", "trimtab job periodic force backup"),
-    "alloc": ("Look into and control one copy of a group.", "trimtab alloc logs -f 8ba85cef"),
-    "node": ("Inspect, label and drain hosts.", "trimtab node drain -enable worker-3"),
+    "alloc": ("Inspect and control allocations.", "trimtab alloc logs -f 8ba85cef"),
+    "node": ("Inspect, label and drain nodes.", "trimtab node drain -enable worker-3"),
     "node meta": ("Read and change a node's meta.", "trimtab node meta apply rack=r2"),
-    "deployment": ("Follow and steer rolling updates.", "trimtab deployment promote 8ba85cef"),
-    "eval": ("See what the scheduler decided.", "trimtab eval list -job=web"),
+    "deployment": ("Monitor and control deployments.", "trimtab deployment promote 8ba85cef"),
+    "eval": ("Inspect the scheduler's evaluations.", "trimtab eval list -job=web"),
     "service": ("Read the service catalogue.", "trimtab service info web"),
-    "var": ("Keep settings and secrets for jobs.", "trimtab var put nomad/jobs/shop user=shop"),
-    "namespace": ("Keep teams' jobs and variables apart.", "trimtab namespace apply staging"),
-    "acl": ("Decide who may do what.", "trimtab acl bootstrap"),
+    "var": (
+        "Manage variables: settings and secrets for jobs.",
+        "trimtab var put nomad/jobs/shop user=shop",
+    ),
+    "namespace": (
+        "Manage namespaces, which separate jobs and variables.",
+        "trimtab namespace apply staging",
+    ),
+    "acl": ("Manage access control: policies and tokens.", "trimtab acl bootstrap"),
     "acl policy": ("Write and read policies.", "trimtab acl policy apply deploy deploy.hcl"),
-    "acl token": ("Make and revoke tokens.", "trimtab acl token create -policy=deploy -ttl=8h"),
+    "acl token": ("Create and revoke tokens.", "trimtab acl token create -policy=deploy -ttl=8h"),
     "operator": ("Tune and back up the cluster.", "trimtab operator scheduler get-config"),
     "operator scheduler": (
         "Read and change the scheduler's settings.",
@@ -133,7 +139,7 @@ GROUPS = {
         "Drain nodes before a cloud terminates them.",
         "trimtab lifecycle aws-sqs -queue-url=URL",
     ),
-    "system": ("Tidy the cluster's state.", "trimtab system gc"),
+    "system": ("Run maintenance on the cluster's state.", "trimtab system gc"),
 }
 
 INTERRUPTED = 130
@@ -142,7 +148,7 @@ cli = LazyGroup(COMMANDS, GROUPS)
 
 
 def run(args: Sequence[str] | None = None) -> int:
-    """Run one command line and give its exit code."""
+    """Run one command line and return its exit code."""
     try:
         code = cli.main(args, prog_name="trimtab", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

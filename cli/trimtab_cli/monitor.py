@@ -18,20 +18,20 @@ UNPLACED = 2
 MAKING_ROOM = "making_room"
 
 _MAX_LINES = 10
-_INTERRUPT_MESSAGE = "The server goes on without this command. See 'trimtab job status'."
+_INTERRUPT_MESSAGE = "Stopped monitoring. The server continues. See 'trimtab job status'."
 _PENDING = "Waiting for the scheduler: it has other work, or pause_eval_broker is on"
 _REPORT_PENDING_AFTER_SECONDS = 1.0  # a short wait is usual
 _ERROR_EVENTS = ("Driver Failure", "Setup Failure", "Failed Artifact Download", "Failed Validation")
 
 
 class Monitor(NamedTuple):
-    """Each method gives the command's exit code."""
+    """Follows evaluations and deployments. Each public method returns the command's exit code."""
 
     view: View
     detach: bool = False
 
     def outcome(self, api: ApiClient, eval_id: str | None, deployment_id: str | None = None) -> int:
-        """Follow what a request set off, unless the user asked not to wait."""
+        """Follow the evaluation or deployment that a request started, unless -detach was given."""
         if self.detach:
             if eval_id:
                 say(f"Evaluation ID: {eval_id}")
@@ -113,7 +113,7 @@ class Monitor(NamedTuple):
             progress.event(f"and {len(allocs) - len(shown)} more: {len(allocs)} in all, on {nodes}")
 
     def _report_errors(self, api: ApiClient, progress: Progress, deployment: Json) -> None:
-        """Say why tasks do not come up, so that nobody waits for a deadline to learn it."""
+        """Report placement failures and task errors now, long before the deployment's deadline."""
         path = job_path(deployment["JobID"])
         job = progress.with_retries(lambda: api.find(path, namespace=deployment["Namespace"])) or {}
         for name, each in (job.get("Unplaced") or {}).items():
@@ -145,7 +145,7 @@ def with_monitor_flags(function: Function) -> Function:
 
 
 def last_task_error(task_state: Json) -> str | None:
-    """The latest thing that went wrong for a task, unless it was then stopped on purpose."""
+    """Return a task's latest error event, or None if it was later stopped on purpose."""
     for event in reversed(task_state.get("Events") or ()):
         kind = event["Type"]
         if kind == "Killed" and not task_state.get("Failed"):
@@ -157,7 +157,7 @@ def last_task_error(task_state: Json) -> str | None:
 
 
 def _wait_until_scheduled(api: ApiClient, progress: Progress, eval_id: str) -> Json:
-    """The evaluation, when it is no longer pending."""
+    """Wait until the evaluation is no longer pending, and return it."""
     began, polls = time.monotonic(), progress.watch(api, f"/evaluation/{eval_id}")
     evaluation: Json = next(polls)
     while evaluation["Status"] == "pending":
@@ -168,7 +168,7 @@ def _wait_until_scheduled(api: ApiClient, progress: Progress, eval_id: str) -> J
 
 
 def _stays_unplaced(api: ApiClient, progress: Progress, evaluation: Json) -> bool:
-    """Wait while the server makes room. Then explain what is still unplaced, if anything is."""
+    """Wait while the server makes room. If allocations remain unplaced, say why and return True."""
     path = job_path(evaluation["JobID"])
     for job in progress.watch(api, path):
         waiting = job.get("Unplaced") or {}
@@ -185,7 +185,7 @@ def _stays_unplaced(api: ApiClient, progress: Progress, evaluation: Json) -> boo
     else:
         print_failed_groups(evaluation["FailedTGAllocs"])
     more = why_command(evaluation["JobID"], evaluation["Namespace"])
-    say(f"\nThe job is registered, and the rest is placed as soon as it fits. More: {more}")
+    say(f"\nThe job is registered, and the rest is placed when capacity allows. See: {more}")
     return True
 
 

@@ -27,7 +27,7 @@ def list_namespaces(api: ApiClient, view: View) -> None:
 @command("trimtab namespace apply -description='Before production' staging")
 @click.argument("given", metavar="NAME|FILE")
 @flag("-description", metavar="TEXT", help="What the namespace is for.")
-@switch("-json", "_as_json", help="The file is JSON. That is also found out without this flag.")
+@switch("-json", "_as_json", help="The file is JSON. Optional: the format is detected.")
 def apply(api: ApiClient, given: str, description: str | None, _as_json: bool) -> None:
     """Create or change a namespace, by its name or from a file; '-' reads standard input."""
     namespace: Json

@@ -1,4 +1,4 @@
-"""Everything that a command prints passes through here, so no text can steer the terminal."""
+"""Prints all command output, with control characters escaped so that terminals ignore them."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 class Styled(NamedTuple):
-    """Text in a colour's name, "bold" or "dim"."""
+    """Text and its style: a colour's name, "bold" or "dim"."""
 
     text: str
     style: str = ""
@@ -48,7 +48,7 @@ def status(text: str) -> Styled:
 
 
 def styled(value: object) -> Styled:
-    """Any value as harmless text."""
+    """Convert any value to text, with control characters escaped."""
     if not isinstance(value, Styled):
         text = str(value).lower() if isinstance(value, bool) else "" if value is None else value
         value = Styled(str(text))
@@ -96,7 +96,7 @@ def print_json(value: object) -> None:
 
 
 def print_text(text: str) -> None:
-    """Text that a program may read back: exact in a pipe, harmless on a terminal."""
+    """Print text that a program may read: unchanged to a pipe, escaped to a terminal."""
     if sys.stdout.isatty():
         say(text.replace("\r\n", "\n").removesuffix("\n"))
     else:

@@ -1,4 +1,4 @@
-"""Long work: live bars on a terminal, and a plain line for each change in a pipe."""
+"""Shows progress: live bars on a terminal, and a plain line for each change in a pipe."""
 
 import os
 import sys
@@ -22,9 +22,9 @@ _MIN_PAUSE_SECONDS = 0.1
 
 
 class Progress:
-    """Reports on work that the server does, and outlasts its absence for `retry_seconds` seconds.
+    """Reports on work that the server does, retrying for `retry_seconds` if it is unreachable.
 
-    `interrupt_message` is printed after Ctrl-C, which ends only the watching.
+    `interrupt_message` is printed after Ctrl-C, which stops the monitoring but not the work.
     """
 
     def __init__(self, interrupt_message: str, retry_seconds: float = 120) -> None:
@@ -51,7 +51,7 @@ class Progress:
             say(*line)
 
     def on_change(self, key: object, *parts: object) -> None:
-        """An event, unless it is the one last told under `key`."""
+        """Print an event, unless it equals the last one printed under `key`."""
         if self._last.get(key) != parts:
             self._last[key] = parts
             self.event(*parts)
@@ -74,7 +74,7 @@ class Progress:
             self._live = None
 
     def with_retries(self, read: Callable[[], T]) -> T:
-        """What `read` gives once the server answers."""
+        """Return `read()`, retrying while the server is unreachable, up to the time limit."""
         failing_since = None
         while True:
             try:
@@ -89,11 +89,11 @@ class Progress:
                 time.sleep(_RETRY_SECONDS)
             else:
                 if failing_since is not None:
-                    self.event("The server answers again")
+                    self.event("The server is reachable again")
                 return result
 
     def watch(self, api: ApiClient, path: str, **query: object) -> Iterator[Any]:
-        """What is at `path`: now, after each change, and at least once a second."""
+        """Yield the resource at `path`: now, after each change, and at least once a second."""
         index = 0
 
         def read() -> Any:

@@ -24,9 +24,9 @@ _BAR_WIDTH = 10
 @switch("-detach", help="Start the moves and return. -json and -t do so too.")
 @with_view_flags
 def rebalance(api: ApiClient, view: View, dry_run: bool, typed: str | None, detach: bool) -> int:
-    """Move work to where it is better placed, without downtime.
+    """Move allocations to nodes where they are better placed, without downtime.
 
-    Exits with 1 if a move failed, or the pass ended before its plan did.
+    Exits with 1 if a move failed, or the pass ended before all planned moves were made.
     """
     job_id = ""
     if typed is not None:
@@ -62,7 +62,7 @@ def _print_plan(plan: Json, all_nodes: bool) -> None:
     if len(shown) < len(nodes):
         say(f"{count(len(nodes) - len(shown), 'node')} with no change; -verbose lists them")
     section(
-        "Staying",
+        "Not moved",
         ("Job", "Group", "Count", "Why"),
         (
             (qualified(stay["Namespace"], stay["JobID"]), stay["Group"], stay["Count"], stay["Why"])
@@ -85,7 +85,7 @@ def _load(node: Json, with_after: bool) -> tuple[object, ...]:
 
 
 def _follow(api: ApiClient) -> int:
-    with Progress("The moves go on without this command.") as progress:
+    with Progress("Stopped monitoring. The moves continue.") as progress:
         started = None
         for state in progress.watch(api, _ROUTE):
             started = started or state["Started"]
@@ -99,10 +99,10 @@ def _follow(api: ApiClient) -> int:
                 break
     statuses = [move["Status"] for move in state["Moves"]]
     done = statuses.count("done")
-    # Moves that were cancelled earlier gave way to a newer plan.
+    # A cancelled move that is not the last was superseded by a newer plan, and is no failure.
     if "failed" in statuses or statuses[-1:] == ["cancelled"]:
         raise CliError(
-            f"{done} of {count(len(statuses), 'move')} made. The rest stays where it was."
+            f"{done} of {count(len(statuses), 'move')} made. The other allocations were not moved."
         )
     say(Styled(f"Rebalanced in {count(done, 'move')}", "green"))
     return 0

@@ -51,11 +51,11 @@ def get_config(api: ApiClient, view: View) -> None:
     "-scheduler-algorithm",
     metavar="spread|binpack",
     type=click.Choice(["spread", "binpack"]),
-    help="Even out the load, or fill node after node.",
+    help="Spread the load evenly, or pack it onto few nodes.",
 )
 @switch("-memory-oversubscription", default=None, help="Let tasks use up to their memory_max.")
 @switch("-reject-job-registration", default=None, help="Refuse new and changed jobs.")
-@switch("-pause-eval-broker", default=None, help="Hold all scheduling.")
+@switch("-pause-eval-broker", default=None, help="Pause all scheduling.")
 @switch("-preempt-system-scheduler", default=None, help="Let system jobs evict other work.")
 @switch("-preempt-service-scheduler", default=None, help="Let services evict other work.")
 @switch("-preempt-batch-scheduler", default=None, help="Let batch jobs evict other work.")

@@ -33,7 +33,7 @@ def list_services(api: ApiClient, view: View) -> None:
 @with_page_flags
 @with_view_flags
 def info(api: ApiClient, view: View, page: Pagination, service: str) -> None:
-    """Show where a service's copies listen."""
+    """List the addresses of a service's instances."""
     known = [
         {"Name": entry["ServiceName"], "Namespace": each["Namespace"]}
         for each in api.get("/services", prefix=service) or ()
@@ -61,7 +61,7 @@ def info(api: ApiClient, view: View, page: Pagination, service: str) -> None:
             )
             for instance in instances
         ),
-        empty="No copies",
+        empty="No instances",
     )
 
 

@@ -48,16 +48,17 @@ def _count(name: str, metavar: str, default: int, help: str) -> Callable[[F], F]
     multiple=True,
     help="A meta key, whose values the nodes take in turn. Repeatable.",
 )
-@switch("-passive", help="Only heartbeat: the nodes' work stays pending.")
+@switch("-passive", help="Only send heartbeats: allocations stay pending.")
 @flag("-region", metavar="NAME", default="global", help="The servers' region.")
 @flag("-join-token", metavar="SECRET", default="", help="The servers' join_token.")
 def simulate(
     servers: str, cpu: int, memory: int, shapes: str, meta: tuple[tuple[str, str], ...], **rest: Any
 ) -> None:
-    """Join nodes that report their work running without running it, until Ctrl-C.
+    """Join simulated nodes to a cluster, until Ctrl-C.
 
-    They take real work from real nodes, so use a cluster that is meant for tests. Each
-    SIGUSR1 completes the batch allocation that has run longest.
+    They report their allocations as running, but run nothing. The scheduler places real jobs on
+    them, so use a cluster that is meant for tests. Each SIGUSR1 completes the batch allocation
+    that has run longest.
     """
     import uvloop
 

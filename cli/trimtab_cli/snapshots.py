@@ -21,7 +21,7 @@ _FILE = click.argument("file", type=click.Path(dir_okay=False, readable=False, p
 
 
 @command("trimtab operator snapshot save backup.snap")
-@switch("-stale", help="Accepted for Nomad's sake: a snapshot needs no database.")
+@switch("-stale", help="Accepted for compatibility with Nomad; it has no effect.")
 @_FILE
 def save(api: ApiClient, stale: bool, file: Path) -> None:
     """Save the cluster's state to a file, while it runs.

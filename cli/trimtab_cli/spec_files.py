@@ -11,10 +11,10 @@ _SET_BY_THE_SERVER = ("CreateIndex", "ModifyIndex", "CreateTime", "ModifyTime", 
 
 
 def read_document(path: str, fields: Mapping[str, type]) -> Json:
-    """The file's values under the API's names, which `fields` gives with their types.
+    """Return the file's values under the API's names, which `fields` gives with their types.
 
     A key may be spelt as in the API (`ModifyIndex`) or as in HCL (`modify_index`). What the server
-    printed can be read back: its own fields, and those that it left empty, are passed over.
+    printed can be read back: its own fields, and those that it left empty, are ignored.
     """
     from trimtab_shared import hcl
 

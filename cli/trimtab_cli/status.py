@@ -17,7 +17,7 @@ from trimtab_cli.view import View, with_view_flags
 @click.argument("typed", metavar="[NAME]", required=False)
 @with_view_flags
 def status(api: ApiClient, view: View, typed: str | None) -> int | None:
-    """Show a job, allocation, node, deployment or evaluation; alone, list the jobs."""
+    """Show a job, allocation, node, deployment or evaluation. Without NAME, list the jobs."""
     ctx = click.get_current_context()
     for each in (job_status, alloc_status, node_status, deployment_status, eval_status):
         try:

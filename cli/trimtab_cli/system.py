@@ -7,6 +7,6 @@ from trimtab_cli.output import say
 
 @command("trimtab system gc")
 def gc(api: ApiClient) -> None:
-    """Forget finished jobs, allocations and evaluations, and nodes that are down."""
+    """Garbage-collect finished jobs, allocations and evaluations, and nodes that are down."""
     api.put("/system/gc")
     say("Garbage collected")

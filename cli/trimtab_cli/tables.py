@@ -10,7 +10,7 @@ LIVE_STATUSES = ("pending", "running", "unknown")
 
 
 def is_live(alloc: Json) -> bool:
-    """Whether its tasks may still run, wanted or not."""
+    """Whether its tasks may still be running, whatever its desired status."""
     return alloc["ClientStatus"] in LIVE_STATUSES
 
 
@@ -30,7 +30,7 @@ def job_version(alloc: Json) -> int | None:
 
 
 def print_allocs(view: View, allocs: Iterable[Json]) -> None:
-    """What should run comes first, in index order; then the rest, newest first."""
+    """Print the allocations that should run, in index order, and then the rest, newest first."""
     newest_first = sorted(allocs, key=lambda alloc: -alloc["CreateIndex"])
     ordered = sorted(filter(is_wanted, newest_first), key=slot_order)
     ordered += [alloc for alloc in newest_first if not is_wanted(alloc)]
@@ -121,7 +121,7 @@ def print_deployment(view: View, deployment: Json) -> None:
 
 
 def highlight_nonzero(number: int, colour: str = "red") -> Styled:
-    """A count that should be zero."""
+    """Return `number` as text, in `colour` unless it is zero."""
     return Styled(str(number), colour if number else "")
 
 

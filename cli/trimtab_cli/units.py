@@ -50,7 +50,7 @@ def size(number: float) -> str:
 
 
 def bar(used: float, total: float, width: int = 20) -> str:
-    """A share as a bar and a percentage. Any use at all shows."""
+    """A share as a bar and a percentage. Any share above zero fills at least one cell."""
     share = used / total if total > 0 else 0.0
     filled = min(width, max(round(share * width), share > 0))
     return f"{'█' * filled}{'░' * (width - filled)} {share:4.0%}"

@@ -27,7 +27,7 @@ _check_index_flag = flag(
 
 
 def _formatted(on_terminal: str, *others: str) -> Callable[[Function], Function]:
-    """Add -out and its kin, and hand them to the command as `view` and `out`."""
+    """Add the output format flags, and hand them to the command as `view` and `out`."""
     formats = sorted({"go-template", "json", on_terminal, *others})
     about = f"One of {', '.join(formats)}. By default {on_terminal}, and json in a pipe."
 
@@ -63,7 +63,7 @@ def _formatted(on_terminal: str, *others: str) -> Callable[[Function], Function]
     "_syntax",
     metavar="hcl|json",
     type=click.Choice(["hcl", "json"]),
-    help="The file's syntax. That is also found out without this flag.",
+    help="The file's format. Optional: it is detected.",
 )
 @_formatted("none", "hcl", "table")
 def put(
@@ -162,7 +162,7 @@ def list_variables(
 @click.argument("path")
 @_check_index_flag
 def purge(api: ApiClient, path: str, check_index: int | None) -> None:
-    """Delete a variable for good."""
+    """Delete a variable permanently."""
     try:
         api.delete(_route(path), cas=check_index)
     except RequestRefused as error:
@@ -175,7 +175,7 @@ def _route(path: str) -> str:
 
 
 def _conflict(error: RequestRefused, path: str, remedy: str) -> CliError:
-    """A conflict's body is the variable with its secrets, which no message should repeat."""
+    """Explain a check-and-set conflict, without the response body: that holds the secrets."""
     if error.status != 409:
         return error
     try:

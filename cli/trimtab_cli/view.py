@@ -28,7 +28,7 @@ class View(NamedTuple):
         return not self.as_json and self.template is None
 
     def dump(self, data: object) -> bool:
-        """Print `data` for a program, if that was asked for, and say whether it was."""
+        """Print `data` if -json or -t was given, and return whether it was printed."""
         if self.template is not None:
             print_text(_render(self.template, data) + "\n")
         elif self.as_json:
@@ -79,7 +79,7 @@ def with_page_flags(function: Function) -> Function:
 
     @flag("-filter", metavar="EXPRESSION", help="List only what matches this expression.")
     @flag("-per-page", metavar="N", type=click.IntRange(min=0), help="List at most this many.")
-    @flag("-page-token", metavar="TOKEN", help="Go on where an earlier page ended.")
+    @flag("-page-token", metavar="TOKEN", help="Continue from where an earlier page ended.")
     @functools.wraps(function)
     def with_page(
         filter: str | None, per_page: int | None, page_token: str | None, **rest: Any

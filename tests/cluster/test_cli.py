@@ -33,7 +33,7 @@ def test_the_example_job_from_init_to_purge(shared):
     assert 'Env[GREETING]: "Hello" => "Ahoy"' in changed
 
     assert re.search(r"example +service +50 +running +2/2", cli("status").stdout)
-    assert "Nothing waits for room" in cli("why", "example").stdout
+    assert "No allocation is waiting" in cli("why", "example").stdout
     assert "example.greeters[1]" in cli("job", "status", "-verbose", "exam").stdout
     assert "Hello from server-1" in cli("logs", "-job", "example").stdout
     source = (shared.directory / "example.nomad.hcl").read_text()
@@ -80,7 +80,7 @@ def test_a_system_job_that_no_node_suits_is_explained_by_every_command(shared):
         shared.cli("status", "nowhere"),
         shared.cli("why", "nowhere"),
     ):
-        assert "no node suits it" in printed.stdout
+        assert "no feasible node" in printed.stdout
         assert "without the constraint ${node.class} = gpu" in printed.stdout
     assert "nowhere.main: constraint" in shared.cli("status").stdout
 

@@ -59,7 +59,7 @@ def test_a_restart_ends_when_no_replacement_will_come(cluster):
     cluster.wait_running("logs", 2)
     cluster.cli("node", "eligibility", "-disable", agents[0].name)
     out = cluster.cli("job", "restart", "-reschedule", "-yes", "logs", code=1).stdout
-    assert "nothing takes its place" in out
+    assert "has no replacement" in out
 
 
 def test_commands_that_wait_name_the_change_that_superseded_them(cluster):
@@ -137,7 +137,7 @@ def test_a_drain_fails_when_its_node_goes_down(cluster):
         read_until(drain, "Waiting: ")
         agent.kill()
         with cluster.quick_liveness():
-            assert (drain.wait(), b"went silent" in drain.stderr.read()) == (1, True)
+            assert (drain.wait(), b"missed its heartbeats" in drain.stderr.read()) == (1, True)
     cluster.cli("node", "purge", agent.name)
     assert cluster.cli("node", "status").stdout == "No nodes\n"
 

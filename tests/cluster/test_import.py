@@ -49,7 +49,7 @@ def test_each_thing_is_copied_or_accounted_for(seen):
     [
         ("jailed", 'task "main": trimtab does not support the driver "exec"'),
         ("locked", "does not enforce a namespace's Capabilities"),
-        ("payroll", "its namespace is not here"),
+        ("payroll", "its namespace does not exist in trimtab"),
         ("leader", "no variable locks"),
         ("once", "a second time"),
         ("backup", "launches in both clusters"),
@@ -123,4 +123,4 @@ def test_nomad_gets_only_its_own_token(seen):
 
 def test_a_token_that_may_not_see_everything_gets_a_warning(seen):
     assert "variable" not in seen["reader"]["out"]  # Nomad hides them, and says nothing
-    assert "no management token" in seen["reader"]["err"]
+    assert "not a management token" in seen["reader"]["err"]

@@ -151,7 +151,7 @@ def test_an_unplaced_job_says_why_until_it_fits(small, visit):
     expect(why).to_have_count(0)
 
 
-def test_a_jobs_trouble_keeps_a_readable_width_on_a_phone(small, visit):
+def test_a_jobs_placement_failure_keeps_a_readable_width_on_a_phone(small, visit):
     small.submit(shell_job("vast", memory=900_000))
     page = visit(small, "/ui/jobs")
     page.set_viewport_size({"width": 400, "height": 800})
@@ -232,7 +232,7 @@ def test_a_rebalance_is_previewed_and_run(small, visit):
     expect(card(page, "Preview")).to_contain_text("2 moves planned")
     expect(page.locator("figcaption")).to_contain_text(["0% to 100%", "0% to 50%"])
     expect(card(page, "Nodes that change")).to_contain_text("100% → 50%")
-    expect(card(page, "Capacity")).to_contain_text(re.compile(r"\d nodes can go"))
+    expect(card(page, "Capacity")).to_contain_text(re.compile(r"\d nodes can be removed"))
     assert len({alloc["NodeID"] for alloc in small.allocations("web")}) == 1
 
     press(page, "Rebalance…")
@@ -307,7 +307,7 @@ def test_tokens_and_a_server_that_goes_away(cluster, visit):
         sign_in(reader["SecretID"])
     assert "theirs" not in overview.value.text()
     expect(card(page, "Jobs").get_by_role("link")).to_have_text(["mine"])
-    expect(page.locator(".node i")).to_have_count(2)  # the other's room shows, without a name
+    expect(page.locator(".node i")).to_have_count(2)  # the hidden job's share shows, unnamed
 
     page.locator(".node").click()
     press(page, "Drain…")

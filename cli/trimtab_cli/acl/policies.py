@@ -19,8 +19,8 @@ _name = click.argument("name", metavar="NAME")
 @_name
 @click.argument("path", metavar="FILE")
 @flag("-description", metavar="TEXT", help="What the policy is for.")
-@flag("-job", metavar="ID", help="Give the policy to this job's tasks.")
-@flag("-group", metavar="NAME", help="With -job: only to this group's.")
+@flag("-job", metavar="ID", help="Attach the policy to this job's tasks.")
+@flag("-group", metavar="NAME", help="With -job: only to this group's tasks.")
 @flag("-task", metavar="NAME", help="With -group: only to this task.")
 def apply(
     api: ApiClient,
@@ -73,7 +73,7 @@ def info(api: ApiClient, view: View, name: str) -> None:
 def delete(api: ApiClient, name: str) -> None:
     """Delete a policy. Its tokens lose what it allowed."""
     path = f"/acl/policy/{segment(name)}"
-    api.get(path)  # a misspelt name must not pass for a revocation
+    api.get(path)  # fails on a misspelt name, which would otherwise look like a success
     api.delete(path)
     say(f'Policy "{name}" deleted')
 

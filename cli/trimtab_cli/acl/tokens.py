@@ -13,14 +13,19 @@ from trimtab_cli.view import View, with_view_flags
 _TYPES = click.Choice(["client", "management"])
 _accessor = click.argument("typed", metavar="ACCESSOR_ID")
 _name = flag("-name", metavar="TEXT", help="What or whom the token is for.")
-_policy = flag("-policy", "policies", metavar="NAME", multiple=True, help="A policy; repeat it.")
+_policy = flag(
+    "-policy", "policies", metavar="NAME", multiple=True, help="Attach a policy. Repeatable."
+)
 
 
 @command("trimtab acl bootstrap")
 @click.argument("path", metavar="[FILE]", required=False)
 @with_view_flags
 def bootstrap(api: ApiClient, view: View, path: str | None) -> None:
-    """Make the first management token, once. FILE, or '-', holds a UUID to use as its secret."""
+    """Create the first management token. This works only once.
+
+    FILE, or '-' for standard input, holds a UUID to use as the token's secret.
+    """
     secret = read_text(path).strip() if path else ""
     if path and not secret:
         raise click.UsageError(f"{path} holds no secret.")
@@ -31,8 +36,8 @@ def bootstrap(api: ApiClient, view: View, path: str | None) -> None:
 @_name
 @_policy
 @flag("-type", "kind", metavar="TYPE", type=_TYPES, default="client", help="client or management.")
-@flag("-ttl", metavar="DURATION", type=Duration(), help="When it expires; never by default.")
-@switch("-global", "is_global", help="Accepted for Nomad's scripts: there is one region.")
+@flag("-ttl", metavar="DURATION", type=Duration(), help="Its lifetime; unlimited by default.")
+@switch("-global", "is_global", help="Accepted for compatibility: there is one region.")
 @with_view_flags
 def create(
     api: ApiClient,
@@ -43,7 +48,7 @@ def create(
     ttl: int | None,
     is_global: bool,
 ) -> None:
-    """Make a token, and show its secret, which cannot be read again."""
+    """Create a token, and show its secret, which cannot be read again."""
     _check_policies(api, policies)
     body = {"Name": name, "Type": kind, "Policies": policies, "Global": is_global}
     _show_new(view, api.put("/acl/token", body | {"ExpirationTTL": ttl}))

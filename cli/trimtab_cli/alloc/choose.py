@@ -13,7 +13,7 @@ task_flag = flag("-task", metavar="NAME", help="The task, where the group has se
 
 
 def with_job_flags(function: Function) -> Function:
-    """The flags with which a job stands in for one of its allocations."""
+    """Add -job and -group, which let the user name a job in place of an allocation."""
     group = flag("-group", metavar="NAME", help="With -job: choose within this group.")
     job = switch("-job", "by_job", help="The argument is a job: use its newest running allocation.")
     return job(group(function))
@@ -45,7 +45,7 @@ def tasks_of(alloc: Json) -> list[Json]:
 
 
 def choose_task(alloc: Json, given: str | None) -> str:
-    """The task named, or else the only one, or else the only main one."""
+    """Return the named task or, if none is named, the only task without a lifecycle block."""
     tasks = tasks_of(alloc)
     main = [task["Name"] for task in tasks if not task.get("Lifecycle")]
     if given is None and len(main) == 1:

@@ -20,7 +20,7 @@ _task_argument = click.argument("named", metavar="[TASK]", required=False)
 @no_shutdown_delay_flag
 @with_monitor_flags
 def stop(api: ApiClient, monitor: Monitor, typed: str, no_shutdown_delay: bool) -> int:
-    """Stop an allocation, and replace it on another node if one has room."""
+    """Stop an allocation, and replace it on another node if one has capacity."""
     api, alloc = find_alloc(api, typed)
     reply = api.put(f"/allocation/{alloc['ID']}/stop", no_shutdown_delay=no_shutdown_delay)
     if monitor.detach:
@@ -34,7 +34,7 @@ def stop(api: ApiClient, monitor: Monitor, typed: str, no_shutdown_delay: bool) 
 @alloc_argument
 @_task_argument
 @task_flag
-@switch("-all-tasks", help="Run finished tasks again too, in their lifecycle's order.")
+@switch("-all-tasks", help="Also rerun finished tasks, in lifecycle order.")
 @verbose_flag
 def restart(
     api: ApiClient, typed: str, named: str | None, task: str | None, all_tasks: bool, verbose: bool

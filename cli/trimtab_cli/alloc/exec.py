@@ -26,14 +26,15 @@ from trimtab_cli.flags import flag, switch
 @click.argument("words", metavar="COMMAND...", nargs=-1, required=True)
 @task_flag
 @with_job_flags
-@switch("-i", "send_input", default=True, help="Pass standard input on; -i=false does not.")
-@switch("-t", "tty", default=None, help="Give the command a terminal; by default, if you have one.")
+@switch("-i", "send_input", default=True, help="Forward standard input; -i=false turns this off.")
+@switch("-t", "tty", default=None, help="Allocate a terminal; the default when run from one.")
 @flag(
     "-e",
     "escape",
     metavar="CHARACTER",
     default="~",
-    help="On a terminal, this and a dot at the start of a line hang up. '~' by default, or 'none'.",
+    help="The escape character; '~' by default, or 'none'. On a terminal, type it and a dot at "
+    "the start of a line to disconnect.",
 )
 def exec_command(
     api: ApiClient,

@@ -22,7 +22,7 @@ _BROKEN = (websocket.WebSocketException, OSError)
 
 
 class EscapeDetector:
-    """Finds the hang-up sequence in typed input: a line's start, the escape character, a dot."""
+    """Detects the disconnect sequence: the escape character and a dot, at the start of a line."""
 
     def __init__(self, character: bytes) -> None:
         self._character = character
@@ -30,7 +30,7 @@ class EscapeDetector:
         self._held = False
 
     def feed(self, typed: bytes) -> bytes | None:
-        """What to pass on, or None to hang up."""
+        """Return the bytes to forward, or None if the user asked to disconnect."""
         if not self._character:
             return typed
         passed = bytearray()
@@ -77,7 +77,7 @@ class ExecSession:
         self._socket.settimeout(None)
 
     def run(self, send_input: bool, escape: bytes) -> int:
-        """The command's exit code."""
+        """Relay input and output until the command exits, and return its exit code."""
         with closing(self._socket), self._raw_terminal() if self._terminal else nullcontext():
             threading.Thread(target=self._keep_alive, daemon=True).start()
             threading.Thread(
@@ -93,7 +93,7 @@ class ExecSession:
         return 0
 
     def _messages(self) -> Iterator[Json]:
-        """They end only when the user hangs up."""
+        """Yield messages until the user disconnects. Raises CliError if the connection closes."""
         reason = ""
         while True:
             try:
@@ -121,7 +121,10 @@ class ExecSession:
         self._send({"stdin": {"close": True}})
 
     def _keep_alive(self) -> None:
-        """Also tells of a new window size, since a signal handler must not wait for the socket."""
+        """Send keep-alive messages, and the window size after each resize.
+
+        The size is sent from this thread because a signal handler must not block on the socket.
+        """
         while True:
             if self._resized.wait(_KEEP_ALIVE_SECONDS):
                 self._resized.clear()
@@ -142,7 +145,7 @@ class ExecSession:
     def _raw_terminal(self) -> Iterator[None]:
         before = termios.tcgetattr(0)
         signal.signal(signal.SIGWINCH, lambda *_: self._resized.set())
-        # Leave by an exception, so that the terminal is put back.
+        # Exit through an exception, so that the terminal's settings are restored.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         tty.setraw(0, termios.TCSADRAIN)
         try:

@@ -48,8 +48,8 @@ class FileExtent(NamedTuple):
 def _with_extent(function: Function) -> Function:
     amount = click.IntRange(min=0)
 
-    @switch("-f", "follow", help="Keep printing what is added.")
-    @switch("-tail", help=f"Start near the end: {_DEFAULT_LINES} lines before it by default.")
+    @switch("-f", "follow", help="Keep printing new output as it is written.")
+    @switch("-tail", help=f"Show only the end: the last {_DEFAULT_LINES} lines by default.")
     @flag("-n", "lines", metavar="LINES", type=amount, help="Start this many lines before the end.")
     @flag("-c", "size", metavar="BYTES", type=amount, help="Start this many bytes before the end.")
     @functools.wraps(function)
@@ -86,7 +86,7 @@ def logs(
     stderr: bool,
     verbose: bool,
 ) -> None:
-    """Print what a task wrote."""
+    """Print a task's logs."""
     api, alloc = choose_alloc(api, typed, by_job, group)
     task = choose_task(alloc, task or named)
     outs = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}

@@ -19,10 +19,10 @@ from trimtab_cli.view import View, with_view_flags
 @command("trimtab alloc status 8ba85cef")
 @click.argument("typed", metavar="[ALLOCATION]", required=False)
 @switch("-short", help="Show a line for each task, without its events.")
-@switch("-stats", help="Show all that is measured of each task's CPU and memory.")
+@switch("-stats", help="Show detailed CPU and memory statistics for each task.")
 @with_view_flags
 def alloc_status(api: ApiClient, view: View, typed: str | None, short: bool, stats: bool) -> None:
-    """Show an allocation with its tasks and their events; alone, list the allocations."""
+    """List the allocations, or show one with its tasks and their events."""
     if typed is None:
         allocs = api.get("/allocations")
         if not view.dump(allocs):
@@ -55,7 +55,7 @@ def alloc_status(api: ApiClient, view: View, typed: str | None, short: bool, sta
 
 
 def if_available(api: ApiClient, path: str, **query: object) -> Any:
-    """What only the node knows, or None while it does not say. The rest is still worth showing."""
+    """GET `path`, or return None on an error, so that the caller can still show the rest."""
     try:
         return api.get(path, **query)
     except (RequestRefused, ServerUnreachable):

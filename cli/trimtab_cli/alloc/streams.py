@@ -1,4 +1,4 @@
-"""A task's bytes on their way to the user."""
+"""Decodes the log and file streams of a task, and writes them to standard output."""
 
 import base64
 import codecs
@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from trimtab_cli.output import styled
 
-# What a log may do to a terminal: set colours and end lines.
+# The only control sequences that a log may send to a terminal: colours and line endings.
 _ALLOWED_SEQUENCE = re.compile(r"(\x1b\[[0-9;]{0,64}m|\r\n)")
 _INCOMPLETE_SEQUENCE = re.compile(r"(\x1b(\[[0-9;]{0,64})?|\r)\Z")
 _GUESSED_LINE_BYTES = 256
@@ -20,7 +20,7 @@ _OVERLAP_BYTES = 256 << 10
 
 
 class LogPosition(NamedTuple):
-    """In a log, which is a row of numbered files."""
+    """A position in a log, which is stored as a series of numbered files."""
 
     file: int
     offset: int
@@ -41,9 +41,10 @@ class Frame(NamedTuple):
 
 
 def write_streams(*streams: tuple[Iterable[bytes], BinaryIO]) -> None:
-    """Write each route's chunks as they arrive: unchanged to a pipe, made harmless to a terminal.
+    """Write each stream's chunks as they arrive: unchanged to a pipe, escaped to a terminal.
 
-    Only this thread writes: another that held a stream's lock would break the exit after Ctrl-C.
+    Only the calling thread writes. If another thread held an output's lock at Ctrl-C, the process
+    could not exit cleanly.
     """
     arrivals: queue.Queue[tuple[bytes | Exception | None, BinaryIO]] = queue.Queue(maxsize=16)
 
@@ -70,7 +71,7 @@ def write_streams(*streams: tuple[Iterable[bytes], BinaryIO]) -> None:
 
 
 def escape_for_terminal(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Keep colours, and spell out every other control sequence."""
+    """Keep colour sequences, and turn every other control sequence into visible text."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     held = ""
     coloured = False
@@ -85,7 +86,7 @@ def escape_for_terminal(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
-    """Those with data in a stream of JSON frames, which follow each other with nothing between."""
+    """Parse a stream of concatenated JSON frames, and yield those that carry data."""
     decoder = json.JSONDecoder()
     text = ""
     for piece in codecs.iterdecode(chunks, "utf-8"):
@@ -103,9 +104,10 @@ def frames(chunks: Iterable[bytes]) -> Iterator[Frame]:
 def log_after(
     position: LogPosition, follow: Callable[[str, int], Iterable[Frame]]
 ) -> Iterator[bytes]:
-    """All of a log that comes after `place`. `follow` takes an origin and an offset.
+    """Yield the log's bytes after `position`. `follow` takes an origin and an offset.
 
-    The API counts from either end of a log, and both move. So start early, and skip.
+    The API takes offsets from the log's start or its end, and both move as the log grows and
+    rotates. So this starts reading before `position`, and skips the overlap.
     """
     stream = iter(follow("end", _OVERLAP_BYTES))
     first = list(islice(stream, 1))

@@ -13,29 +13,39 @@ from trimtab_cli.command import command
 from trimtab_cli.flags import F, Pair, flag, normalize_flags, switch
 from trimtab_cli.members import members
 
-# A flag, what it takes, the config key that it sets, and its help.
+# Each row: the flag, its metavar, the config key that it sets, and its help.
 _SHARED_FLAGS = (
-    ("-data-dir", "DIR", "data_dir", "Keep state here."),
-    ("-bind", "ADDRESS", "bind_addr", "Listen here; 127.0.0.1 by default."),
+    ("-data-dir", "DIR", "data_dir", "The directory to keep state in."),
+    ("-bind", "ADDRESS", "bind_addr", "The address to listen on; 127.0.0.1 by default."),
     ("-http-port", "PORT", "ports.http", "The API's port; 4646 by default."),
-    ("-rpc-port", "PORT", "ports.rpc", "The port that a server takes agents on; 4647 by default."),
+    ("-rpc-port", "PORT", "ports.rpc", "The server's port for agents; 4647 by default."),
     ("-node", "NAME", "name", "This host's name in the cluster."),
     ("-dc", "NAME", "datacenter", "This host's datacenter; dc1 by default."),
     ("-region", "NAME", "region", "The cluster's region; global by default."),
     ("-log-level", "LEVEL", "log_level", "TRACE, DEBUG, INFO, WARN, ERROR or OFF."),
-    ("-log-json", None, "log_json", "Log a JSON object a line."),
-    ("-acl-enabled", None, "acl.enabled", "Ask every caller for a token."),
-    ("-allow-unauthenticated", None, "allow_unauthenticated", "Listen on a network unlocked."),
-    ("-bootstrap-expect", "COUNT", "server.bootstrap_expect", "Accepted for Nomad's scripts."),
+    ("-log-json", None, "log_json", "Write the log as one JSON object per line."),
+    ("-acl-enabled", None, "acl.enabled", "Turn on ACLs, so that requests need a token."),
+    (
+        "-allow-unauthenticated",
+        None,
+        "allow_unauthenticated",
+        "Allow listening beyond loopback without authentication.",
+    ),
+    (
+        "-bootstrap-expect",
+        "COUNT",
+        "server.bootstrap_expect",
+        "Accepted for compatibility with Nomad.",
+    ),
 )
 _AGENT_FLAGS = (
     ("-server", None, "server.enabled", "Run a server."),
     ("-client", None, "client.enabled", "Run tasks on this host."),
     ("-node-class", "NAME", "client.node_class", "The node's class."),
     ("-node-pool", "NAME", "client.node_pool", "The node's pool."),
-    ("-network-interface", "NAME", "client.network_interface", "Publish tasks' ports on this."),
-    ("-state-dir", "DIR", "client.state_dir", "Keep the agent's own state here."),
-    ("-alloc-dir", "DIR", "client.alloc_dir", "Keep allocations' directories here."),
+    ("-network-interface", "NAME", "client.network_interface", "The interface for tasks' ports."),
+    ("-state-dir", "DIR", "client.state_dir", "The directory for the agent's own state."),
+    ("-alloc-dir", "DIR", "client.alloc_dir", "The parent of the allocation directories."),
 )
 _KEYS = {name: key for name, _, key, _ in (*_SHARED_FLAGS, *_AGENT_FLAGS)}
 
@@ -49,7 +59,7 @@ def _config_flags(*rows: tuple[str, str | None, str, str]) -> Callable[[F], F]:
                 function = switch(name, help=help, default=None)(function)
             else:
                 function = flag(name, help=help, metavar=metavar)(function)
-        function = switch("-check", help="Only check the config, as a start would.")(function)
+        function = switch("-check", help="Check the config as a start would, and exit.")(function)
         return flag(
             "-config",
             "paths",
@@ -74,8 +84,13 @@ def _settings(given: dict[str, Any]) -> list[tuple[str, str, object]]:
     "trimtab agent -config=/etc/trimtab.d",
     connects=False,
 )
-@switch("-dev", help="Run a server and an agent with raw_exec on, and stop all tasks at the end.")
-@flag("-servers", metavar="HOSTS", multiple=True, help="Run tasks for these servers: a,b:4647.")
+@switch("-dev", help="Run a server and an agent with raw_exec on, and stop all tasks on exit.")
+@flag(
+    "-servers",
+    metavar="HOSTS",
+    multiple=True,
+    help="Join these servers as a client, as in a,b:4647.",
+)
 @flag("-meta", metavar="KEY=VALUE", multiple=True, type=Pair(), help="Add to the node's meta.")
 @_config_flags(*_AGENT_FLAGS, *_SHARED_FLAGS)
 def agent(
@@ -86,9 +101,9 @@ def agent(
     meta: tuple[tuple[str, str], ...],
     **given: Any,
 ) -> int:
-    """Run the roles that the config files and flags turn on, until a signal ends them.
+    """Run a client, a server or both, as the config files and flags say.
 
-    SIGHUP reads the files again. Tasks keep running when the agent exits, except with -dev.
+    SIGHUP reloads the config. Tasks keep running when the agent exits, except with -dev.
     """
     from trimtab_cli.daemon.process import run_daemon
 
@@ -120,7 +135,7 @@ class _Group(click.Group):
 @_config_flags(*_SHARED_FLAGS)
 @click.pass_context
 def server(ctx: click.Context, /, paths: tuple[Path, ...], check: bool, **given: Any) -> None:
-    """Run a server alone. It needs no config file."""
+    """Run a server without a client. It needs no config file."""
     settings = _settings(given)
     if ctx.invoked_subcommand is None:
         from trimtab_cli.daemon.process import run_daemon

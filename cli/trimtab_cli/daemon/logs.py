@@ -52,7 +52,7 @@ class _Formatter(logging.Formatter):
                     "@message": message,
                 }
             )
-        # Indented, so that text from a job cannot pass for an entry of its own. The journal ends
+        # Indented, so that text from a job cannot forge a separate log entry. The journal ends
         # a line at a NUL too.
         lines = "\n    ".join(message.replace("\0", r"\0").splitlines())
         entry = f"{f'[{level}]':7} {module}: {lines}"

@@ -1,4 +1,4 @@
-"""The life of a daemon: it starts its roles, reloads on SIGHUP, and stops on a signal."""
+"""Runs a daemon: starts its roles, reloads on SIGHUP, and stops on a signal."""
 
 import asyncio
 import faulthandler
@@ -27,18 +27,19 @@ from trimtab_shared.model.base import MINUTE
 
 log = logging.getLogger(__name__)
 
-# Work that fits nowhere else holds a shutdown up until the deadline, so the usual hour is too long.
+# An allocation that fits on no other node delays the shutdown until the drain's deadline, so the
+# usual hour is too long.
 _HOST_SHUTDOWN_DRAIN = DrainOnShutdown(deadline=5 * MINUTE)
 
 
 def run_daemon(
     paths: Sequence[Path], flags: Sequence[FlagSetting], *, dev: bool, check: bool
 ) -> int:
-    """Give the exit code. Raises CliError for what keeps a role from starting.
+    """Run until stopped, and return the exit code. Raises CliError if a role cannot start.
 
     With `check`, it only loads the config.
     """
-    # A watchdog ends a hung process with SIGABRT. This logs where each thread stood.
+    # A watchdog ends a hung process with SIGABRT. This logs each thread's stack.
     faulthandler.enable()
     with ExitStack() as stack:
         scratch = ""
@@ -124,7 +125,7 @@ class _Daemon:
                     await role.leave()
 
     async def _drain_policy(self, signum: signal.Signals) -> DrainOnShutdown | None:
-        """None to leave the tasks running, as a restart or an upgrade must."""
+        """Return how to drain, or None to leave the tasks running as for a restart or upgrade."""
         config = self._config
         if await self._systemd.is_host_stopping():
             log.info("the host is shutting down")
@@ -144,9 +145,11 @@ class _Daemon:
                     await role.reload(self._config)
             except (CliError, ConfigError) as error:
                 # The lines after the first quote the file, and could show a secret.
-                log.error("the old settings stay: %s", str(error).partition("\n")[0])
+                log.error(
+                    "reload failed, so the old settings stay: %s", str(error).partition("\n")[0]
+                )
             except Exception:
-                log.exception("the new settings apply only in part; send SIGHUP again")
+                log.exception("the new settings were only partly applied; send SIGHUP again")
             else:
                 log.info("reloaded the configuration")
             self._systemd.notify("READY=1")

@@ -16,7 +16,8 @@ class Role(NamedTuple):
     ready: Callable[[], Coroutine[None, None, object]] | None = None  # before the next role runs
     leave: Callable[[], Awaitable[None]] | None = None  # before `run` is cancelled
     node_id: Callable[[], str] = str
-    # Drains the node and leaves, while `run` goes on. With None, only on a cloud's notice.
+    # Drains the node and leaves the cluster, while `run` continues. Given None, it drains only if
+    # the cloud has sent a termination notice.
     depart: Callable[[DrainOnShutdown | None], Awaitable[None]] | None = None
 
 

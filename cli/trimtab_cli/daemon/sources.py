@@ -29,7 +29,7 @@ class ConfigSources:
                 raise CliError(f"{name}: {error}") from None
 
     def load(self, *, whole: bool = True) -> Loaded:
-        """With `whole`, the config must be enough to run on."""
+        """Load the config, or raise CliError. With `whole`, it must be complete enough to start."""
         try:
             loaded = load_config(self._paths, defaults=self._defaults, flags=self._flags)
         except ConfigError as error:

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 log = logging.getLogger(__name__)
 
-# While a daemon leaves, it asks for this much more time, this often. In seconds.
+# While a daemon shuts down, it asks systemd for _EXTENSION more seconds at each interval.
 _EXTENSION = 60
 _EXTENSION_INTERVAL = 1
 _QUERY_TIMEOUT = 20
@@ -18,7 +18,7 @@ _QUERY_TIMEOUT = 20
 
 class Systemd:
     def __init__(self, environ: MutableMapping[str, str]) -> None:
-        """Takes its variables out of `environ`: a task that inherited them would speak for us."""
+        """Removes systemd's variables from `environ`, so that no task can notify in our name."""
         address = environ.pop("NOTIFY_SOCKET", "")
         self._address = f"\0{address[1:]}" if address.startswith("@") else address
         watchdog = environ.pop("WATCHDOG_USEC", "")
@@ -41,7 +41,7 @@ class Systemd:
             log.warning("cannot tell systemd %s: %s", assignments[0], error)
 
     async def feed_watchdog(self) -> None:
-        """This runs on the event loop, so a loop that hangs gets the process restarted."""
+        """Ping the watchdog from the event loop, so that systemd restarts a hung process."""
         if self._watchdog:
             await self._repeat("WATCHDOG=1", self._watchdog / 4)
 

@@ -43,14 +43,15 @@ INCOMPLETE_IMPORT = 2
 @flag("-from-client-key", metavar="FILE", help="As -client-key, for Nomad.")
 @flag("-from-tls-server-name", metavar="NAME", help="As -tls-server-name, for Nomad.")
 @switch("-dry-run", help="Report what would be copied or refused, and write nothing.")
-@switch("-overwrite", help="Replace what is here already and differs.")
+@switch("-overwrite", help="Replace objects that already exist in trimtab and differ.")
 @switch("-json", "as_json", help="Print the report as JSON.")
 def import_command(
     api: ApiClient, dry_run: bool, overwrite: bool, as_json: bool, **source: Any
 ) -> int:
     """Copy namespaces, variables and jobs from a running Nomad.
 
-    The jobs start here at once, and Nomad is only read, so they run in both. It is safe to repeat.
+    The jobs start in trimtab at once. Nomad is not changed, so they then run in both clusters.
+    The command is safe to repeat.
     Every namespace is copied unless -namespace names one.
 
     Exits with 2 if something is refused or differs, and with 1 on any other failure.
@@ -61,7 +62,7 @@ def import_command(
     namespace = api.connection.namespace or "*"
     items = list(inventory(nomad, namespace))
     if not nomad.sees_everything():
-        warn("-from-token is no management token, so Nomad may hide things that are not reported.")
+        warn("-from-token is not a management token, so Nomad may hide objects from the import.")
     if namespace != "*":
         if not items:
             raise CliError(f'Nomad shows no namespace "{namespace}".')
@@ -77,7 +78,7 @@ def import_command(
 
 
 def _check_is_trimtab(api: ApiClient) -> None:
-    """Someone who is switching has NOMAD_ADDR set, and would otherwise write to Nomad."""
+    """Raise CliError unless the target is trimtab: NOMAD_ADDR may still point at Nomad."""
     try:
         api.get("/operator/rebalance")
     except RequestRefused as error:
@@ -99,7 +100,7 @@ def _import_with_progress(
             result = Styled(f"{outcome.result:9}", _STYLES[outcome.result])
             notes = (f"\n{'':21}{note}" for note in outcome.notes)
             progress.event(result, f"{item.kind} ", Styled(name, "bold"), *notes)
-            if sys.stdout.isatty():  # a pipe has its line for each already
+            if sys.stdout.isatty():  # in a pipe, the line for each item is enough
                 done, total = len(outcomes), len(items)
                 progress.bars([Bar("Import", done, total, f"{done} of {total}")])
     tally = Counter[str](outcome.result for outcome in outcomes)

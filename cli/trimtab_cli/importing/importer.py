@@ -1,4 +1,4 @@
-"""What becomes of each namespace, variable and job. A dry run takes every step but the write."""
+"""Imports each namespace, variable and job. A dry run takes every step except the write."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -31,7 +31,11 @@ class ImportItem(NamedTuple):
 
 
 def inventory(nomad: NomadReader, namespace: str) -> Iterator[ImportItem]:
-    """In the order of copying: what a job needs comes first, and room goes by priority."""
+    """Yield what to import, in order: namespaces, variables, system jobs, then other jobs.
+
+    Jobs need their namespaces and variables. They come by priority, so that the most important ones
+    get the free capacity.
+    """
     for each in nomad.listed("namespaces", ""):
         if namespace in ("*", each["Name"]):
             yield ImportItem("namespace", each["Name"], each["Name"], each)
@@ -55,13 +59,13 @@ class Importer:
 
     def copy(self, item: ImportItem) -> ImportOutcome:
         if item.kind != "namespace" and item.namespace not in self._namespaces:
-            return ImportOutcome("refused", ["its namespace is not here"])
+            return ImportOutcome("refused", ["its namespace does not exist in trimtab"])
         steps = {"namespace": self._namespace, "variable": self._variable, "job": self._job}
         try:
             return steps[item.kind](self._api.within(item.namespace), item.stub)
         except RequestRefused as error:
             # The body of a variable's conflict holds its secrets.
-            cause = "it changed here meanwhile" if error.status == 409 else error.message
+            cause = "it changed during the import" if error.status == 409 else error.message
             return ImportOutcome("refused", cause.splitlines())
 
     def _namespace(self, api: ApiClient, given: Json) -> ImportOutcome:
@@ -69,8 +73,8 @@ class Importer:
         if restricted := [key for key in _RESTRICTIONS if _restricts(given.get(key))]:
             cause = f"trimtab does not enforce a namespace's {', '.join(restricted)}"
             if name in self._namespaces:
-                return ImportOutcome("skipped", [f"{cause}; the one here is used as it is"])
-            remedy = f"to go on without, run 'trimtab namespace apply {name}' and import again"
+                return ImportOutcome("skipped", [f"{cause}; the existing one is used unchanged"])
+            remedy = f"to do without that, run 'trimtab namespace apply {name}' and import again"
             return ImportOutcome("refused", [cause, remedy])
         if name == "default" and _is_untouched(given):
             return ImportOutcome("same")
@@ -138,7 +142,7 @@ class Importer:
         if same:
             return ImportOutcome("same")
         if existing and not self._overwrite:
-            return ImportOutcome("differs", ["the one here is kept; -overwrite replaces it"])
+            return ImportOutcome("differs", ["the existing one is kept; -overwrite replaces it"])
         if not self._dry_run:
             write()
         return ImportOutcome("replaced" if existing else "created", notes)

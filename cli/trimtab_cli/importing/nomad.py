@@ -18,7 +18,7 @@ class NomadReader:
         self._api = ApiClient(connection)
 
     def sees_everything(self) -> bool:
-        """Nomad leaves out of its lists, with no error, what the token may not read."""
+        """Whether the token may read everything. Nomad omits the rest from lists with no error."""
         try:
             token = self._api.get("/acl/token/self") or {}
         except RequestRefused as error:
@@ -51,7 +51,7 @@ class NomadReader:
             return None
 
     def _read(self, path: str, namespace: str, **query: Any) -> Json:
-        """A refusal concerns this one record. Any other failure ends the import."""
+        """Read one record. RequestRefused skips only it; any other CliError ends the import."""
         try:
             return dict(self._api.get(path, namespace=namespace, **query))
         except RequestRefused as error:
@@ -63,7 +63,7 @@ class NomadReader:
 
 
 def adapt(job: Json) -> list[str]:
-    """Take out of `job` what ties it to its Nomad, and give notes on that for the operator."""
+    """Remove the settings of `job` that only apply in Nomad, and return notes for the operator."""
     job["Region"] = ""  # this cluster has one region, whatever its name
     dropped = set()
     for group in job["TaskGroups"]:
@@ -78,7 +78,7 @@ def adapt(job: Json) -> list[str]:
 
 
 def _unreadable(what: str, error: CliError) -> CliError:
-    """The lines after an error's first name the flags of the other server."""
+    """Keep only the first line of `error`: the rest suggests flags for the trimtab server."""
     cause = error.message.partition("\n")[0]
     flags = "-from-token" if isinstance(error, RequestRefused) else "-from and its TLS flags"
     return CliError(f"Cannot {what} in Nomad: {cause}\nCheck {flags}.")

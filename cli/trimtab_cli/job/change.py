@@ -18,11 +18,11 @@ from trimtab_cli.output import Styled, say
 
 @command("trimtab job stop web", "trimtab job stop -purge web reports")
 @click.argument("names", metavar="JOB...", nargs=-1, required=True)
-@switch("-purge", help="Also forget the job, with its versions.")
+@switch("-purge", help="Also delete the job and its versions from the server.")
 @no_shutdown_delay_flag
 @eval_priority_flag
-@switch("-global", "_everywhere", help="Stop it in every region; a cluster has only one.")
-@switch("-yes", help="Do not ask when JOB is only the start of an ID.")
+@switch("-global", "_all_regions", help="Stop it in every region; a cluster has only one.")
+@switch("-yes", help="Do not ask for confirmation when JOB is an ID prefix.")
 @with_monitor_flags
 def stop(
     api: ApiClient,
@@ -35,7 +35,7 @@ def stop(
     yes: bool,
 ) -> int:
     """Stop jobs. Their tasks exit within their shutdown_delay and kill_timeout."""
-    # Every name is settled before any job is touched.
+    # Resolve every name first, so that one wrong name stops no job.
     found = [find_job(api, typed) for typed in dict.fromkeys(names)]
     for _, job in found:
         if job["ID"] not in names and not yes:
@@ -67,7 +67,7 @@ def scale(
     """Change a group's count. The group may be left out where the job has only one."""
     *named, number = words
     if len(named) > 1 or not number.isdecimal():
-        raise click.UsageError("Give the job, perhaps a group, and last a count of 0 or more.")
+        raise click.UsageError("Give the job, optionally a group, and then a count of 0 or more.")
     api, job = find_job(api, typed)
     counts = {group["Name"]: group["Count"] for group in job["TaskGroups"]}
     group = one_of("group", named[0] if named else None, list(counts), f"Job {job['ID']!r}")
@@ -89,7 +89,7 @@ def scale(
 @switch("-force-reschedule", help="Replace failed allocations now, whatever their policy says.")
 @with_monitor_flags
 def evaluate(api: ApiClient, monitor: Monitor, typed: str, force_reschedule: bool) -> int:
-    """Have the scheduler look at a job again."""
+    """Create a new evaluation, so that the scheduler processes the job again."""
     api, job = find_job(api, typed)
     request = {"JobID": job["ID"], "EvalOptions": {"ForceReschedule": force_reschedule}}
     return monitor.outcome(api, api.put(f"{job_path(job['ID'])}/evaluate", request)["EvalID"])
@@ -100,7 +100,7 @@ def evaluate(api: ApiClient, monitor: Monitor, typed: str, force_reschedule: boo
 @promoted_groups
 @with_monitor_flags
 def promote(api: ApiClient, monitor: Monitor, typed: str, groups: tuple[str, ...]) -> int:
-    """Accept the canaries of a job's latest deployment, and update the rest."""
+    """Promote the canaries of a job's latest deployment, and update the remaining allocations."""
     api, job = find_job(api, typed)
     deployment = api.get(f"{job_path(job['ID'])}/deployment")
     if not deployment:

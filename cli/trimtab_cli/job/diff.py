@@ -16,7 +16,7 @@ _UNCHANGED = Styled("    ")
 
 
 def print_diff(diff: Json, verbose: bool) -> None:
-    """Without `verbose`, what is new or gone as a whole is named but not spelt out."""
+    """Print `diff`. Without `verbose`, an added or deleted group or task shows no fields."""
     for line in _part("Job", diff["ID"], diff, 0, verbose):
         say(*line)
 

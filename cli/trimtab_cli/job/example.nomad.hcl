@@ -16,11 +16,11 @@ job "example" {
   # A service runs until it is stopped. The others are "batch", "system" and "sysbatch".
   type = "service"
 
-  # A group's tasks run together on one node. Its copies spread over the nodes.
+  # A group's tasks run together on one node. Its allocations spread over the nodes.
   group "greeters" {
     count = 2
 
-    # A new version replaces one copy at a time, and is taken back if it does not stay up.
+    # A new version replaces one allocation at a time, and is reverted if it is unhealthy.
     update {
       max_parallel     = 1
       min_healthy_time = "2s"
@@ -45,7 +45,7 @@ job "example" {
         HOST     = "${node.unique.name}"
       }
 
-      # The room that each copy is given, in MHz and MB.
+      # The resources reserved for each allocation, in MHz and MB.
       resources {
         cpu    = 50
         memory = 32

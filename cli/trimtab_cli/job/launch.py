@@ -19,9 +19,9 @@ from trimtab_cli.output import pairs, say
 @job_argument
 @click.argument("path", metavar="[PAYLOAD_FILE]", required=False, type=click.Path(readable=False))
 @flag("-meta", metavar="KEY=VALUE", type=Pair(), multiple=True, help="Set a meta key. Repeatable.")
-@flag("-idempotency-token", metavar="TEXT", help="Start no second run with this token.")
-@flag("-id-prefix-template", metavar="TEXT", help="Put this into the run's ID.")
-@flag("-priority", metavar="N", type=click.IntRange(1), help="The run's priority.")
+@flag("-idempotency-token", metavar="TEXT", help="Dispatch at most once with this token.")
+@flag("-id-prefix-template", metavar="TEXT", help="Include this in the dispatched job's ID.")
+@flag("-priority", metavar="N", type=click.IntRange(1), help="The dispatched job's priority.")
 @with_monitor_flags
 def dispatch(
     api: ApiClient,

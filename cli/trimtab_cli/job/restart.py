@@ -30,7 +30,7 @@ _MAX_PARALLEL_REQUESTS = 32
 
 
 class JobRestart(NamedTuple):
-    """What is done to each allocation."""
+    """Restarts or replaces a job's allocations. `begin` and `finish` return any error."""
 
     api: ApiClient
     job: Json
@@ -53,7 +53,7 @@ class JobRestart(NamedTuple):
         return None
 
     def finish(self, alloc: Json, progress: Progress) -> CliError | None:
-        """Wait until the allocation, or the one that took its place, runs again."""
+        """Wait until the allocation, or its replacement, runs again."""
         try:
             for now in progress.watch(self.api, f"/allocation/{alloc['ID']}"):
                 if self._replaced(now, progress) if self.reschedule else self._is_back(alloc, now):
@@ -85,7 +85,8 @@ class JobRestart(NamedTuple):
         allocs = progress.with_retries(lambda: self.api.get(f"{path}/allocations"))
         # A system job's allocations share one name, and each is replaced on its own node.
         slot = ("Name", "NodeID") if self.job["Type"] == "system" else ("Name",)
-        # The copy of a move leaves the slot to its source, which is older.
+        # If a move's replacement is stopped, its source keeps the index. The source is older, so
+        # live allocations count whatever their age.
         replacements = [
             each
             for each in allocs
@@ -99,35 +100,35 @@ class JobRestart(NamedTuple):
         if is_live(old) or any(each["Status"] == "pending" for each in evaluations):
             return False
         if old["TaskGroup"] not in unplaced:
-            raise CliError("it has stopped, and nothing takes its place")
+            raise CliError("it has stopped, and has no replacement")
         if unplaced[old["TaskGroup"]]["Reason"] == MAKING_ROOM:
             return False
         more = why_command(self.job["ID"], self.job["Namespace"])
-        raise CliError(f"its replacement has no room. See: {more}")
+        raise CliError(f"its replacement cannot be placed. See: {more}")
 
 
 def _require_alive(alloc: Json) -> None:
     if alloc["ClientStatus"] == "unknown":
-        raise CliError("its node is silent")
+        raise CliError("its node has missed its heartbeats")
     if alloc["ClientStatus"] in ("failed", "lost") or alloc["DesiredStatus"] != "run":
         errors = filter(None, map(last_task_error, (alloc["TaskStates"] or {}).values()))
-        raise CliError(next(errors, f"it is {alloc['ClientStatus']}, and not coming back"))
+        raise CliError(next(errors, f"it is {alloc['ClientStatus']}, and will not restart"))
 
 
 @command("trimtab job restart web", "trimtab job restart -batch-size=25% -batch-wait=30s web")
 @job_argument
 @flag("-group", "groups", metavar="NAME", multiple=True, help="Only this group. Repeatable.")
 @flag("-task", "tasks", metavar="NAME", multiple=True, help="Only this task. Repeatable.")
-@switch("-all-tasks", help="Run finished tasks again too, in their lifecycle's order.")
+@switch("-all-tasks", help="Also rerun finished tasks, in lifecycle order.")
 @switch("-reschedule", help="Replace each allocation instead of restarting it in place.")
-@flag("-batch-size", metavar="N|N%", default="1", help="How many at a time; 1 by default.")
+@flag("-batch-size", metavar="N|N%", default="1", help="Allocations per batch; 1 by default.")
 @flag("-batch-wait", metavar="DURATION|ask", default="0", help="Wait, or ask, between batches.")
 @flag(
     "-on-error",
     metavar="ask|fail",
     type=click.Choice(["ask", "fail"]),
     default="ask",
-    help="After a batch with errors, ask whether to go on (the default), or stop.",
+    help="After a batch with errors, ask whether to continue (the default), or stop.",
 )
 @no_shutdown_delay_flag
 @switch("-yes", help="Answer yes to every question.")
@@ -146,7 +147,7 @@ def restart(
     yes: bool,
     verbose: bool,
 ) -> int:
-    """Restart a job's allocations in batches, each after the last runs again."""
+    """Restart a job's allocations in batches, waiting for each batch to run again."""
     if tasks and (all_tasks or reschedule):
         raise click.UsageError("-task does not go with -all-tasks or -reschedule.")
     if no_shutdown_delay and not reschedule:
@@ -215,7 +216,10 @@ def _choose(work: JobRestart, groups: tuple[str, ...]) -> list[Json]:
 def _restart_batch(
     work: JobRestart, batch: list[Json], progress: Progress, view: View
 ) -> Counter[str]:
-    """How many are done, have failed, or are gone: stopped by a move, an update or the like."""
+    """Restart one batch, and count its allocations as "done", "failed" or "gone".
+
+    An allocation is gone if something else, such as a move or an update, has stopped it.
+    """
     outcomes: Counter[str] = Counter()
 
     def name(alloc: Json) -> str:
@@ -233,7 +237,7 @@ def _restart_batch(
         outcomes["gone"] += 1
         return None
 
-    # A task that restarted by itself since the list was read must not pass for restarted by us.
+    # Read each allocation again, so that a task's own restart is not mistaken for this one.
     batch = list(filter(None, map(still_wanted, batch)))
     with ThreadPoolExecutor(_MAX_PARALLEL_REQUESTS) as pool:
         refusals = list(pool.map(work.begin, batch))

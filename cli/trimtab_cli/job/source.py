@@ -37,7 +37,10 @@ class JobSource(NamedTuple):
         return warnings
 
     def addressed(self, api: ApiClient) -> tuple[ApiClient, Json]:
-        """The job as it is sent. A namespace or region that the user gave wins over the file's."""
+        """Return a client for the job's namespace, and the job to submit.
+
+        A namespace or region from the flags or the environment overrides the file's.
+        """
         job = dict(self.file.document)
         connection = api.connection
         if connection.namespace not in ("", "*"):
@@ -64,7 +67,7 @@ def from_job_file(function: Function) -> Function:
     @flag("-var", metavar="KEY=VALUE", type=Pair(), multiple=True, help="Set a variable.")
     @flag("-var-file", metavar="FILE", multiple=True, help="Set variables from a file.")
     @switch("-hcl2-strict", default=True, help="With =false, allow undeclared variables to be set.")
-    @switch("-json", "_as_json", help="The file is JSON. That is also found out without this flag.")
+    @switch("-json", "_as_json", help="The file is JSON. Optional: the format is detected.")
     @functools.wraps(function)
     def with_source(
         path: str,
@@ -81,7 +84,7 @@ def from_job_file(function: Function) -> Function:
 
 
 def print_new_warnings(from_server: str | None, printed: list[str]) -> None:
-    """The server checks the job again, and so mostly repeats what was printed."""
+    """Print the server's warnings, except those that the local check has printed already."""
     lines = [line.strip() for line in (from_server or "").splitlines()]
     for line in [line[2:] for line in lines if line.startswith("* ")] or lines:
         if line and not any(line in warning for warning in printed):

@@ -23,7 +23,7 @@ _all_flag = switch("-all", "every", help="Include those of an earlier job that h
 
 @command("trimtab job status", "trimtab job status web")
 @click.argument("typed", metavar="[JOB]", required=False)
-@switch("-short", help="Show the job's own facts only.")
+@switch("-short", help="Show only the job's basic information.")
 @switch("-evals", help="Show its evaluations too.")
 @switch("-all-allocs", help="Include the allocations of an earlier job that had this ID.")
 @with_view_flags
@@ -192,7 +192,7 @@ def _running(stub: Json) -> Styled:
     running = sum(group["Running"] for group in groups)
     wanted = running + sum(group["Starting"] + group["Queued"] for group in groups)
     if stub["Type"] == "service" and not stub["Stop"]:
-        # The summary misses a copy that has failed, and counts one twice while it moves.
+        # The summary omits a failed allocation, and counts a moving one twice.
         wanted = stub.get("GroupCountSum", wanted)
     return Styled(f"{running}/{wanted}" if wanted else "", "yellow" if running < wanted else "")
 

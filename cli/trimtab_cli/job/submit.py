@@ -18,7 +18,7 @@ from trimtab_cli.output import Styled, heading, print_json, say, section
 from trimtab_cli.view import View, verbose_flag
 
 eval_priority_flag = flag(
-    "-eval-priority", metavar="N", type=click.IntRange(1), help="Accepted for Nomad's scripts."
+    "-eval-priority", metavar="N", type=click.IntRange(1), help="Accepted for compatibility."
 )
 check_index_flag = flag(
     "-check-index",
@@ -34,7 +34,7 @@ _CHANGES = ("Place", "Stop", "Migrate", "DestructiveUpdate", "Canary", "Preempti
 @from_job_file
 @check_index_flag
 @eval_priority_flag
-@switch("-preserve-counts", help="Keep each group's present count.")
+@switch("-preserve-counts", help="Keep each group's current count.")
 @switch("-output", help="Print the job as JSON, and submit nothing.")
 @with_monitor_flags
 def run(
@@ -48,8 +48,8 @@ def run(
 ) -> int:
     """Start or update a job, and follow it until it is healthy.
 
-    FILE is HCL or JSON; '-' reads standard input. Exits with 2 if some of the work has no room
-    yet, and with 1 for a failed deployment or any other error.
+    FILE is HCL or JSON; '-' reads standard input. Exits with 2 if some allocations cannot be
+    placed yet, and with 1 for a failed deployment or any other error.
     """
     api, job = source.addressed(api)
     if output:
@@ -87,7 +87,7 @@ def run(
 def plan(api: ApiClient, source: JobSource, diff: bool, verbose: bool) -> int:
     """Show what running a job would change, and change nothing.
 
-    Exits with 1 if allocations would be made or stopped, 0 if none would, and 255 for an error.
+    Exits with 1 if allocations would be created or stopped, 0 if none would, and 255 for an error.
     """
     api, job = source.addressed(api)
     warnings = source.check()
@@ -112,9 +112,9 @@ def _print_dry_run(view: View, reply: Json) -> None:
     elif reply.get("FailedTGAllocs"):
         print_failed_groups(reply["FailedTGAllocs"])
     elif moves or victims:
-        say(Styled("The job's work has room only once other work has left.", "yellow"))
+        say(Styled("The job fits only after other allocations are moved or evicted.", "yellow"))
     else:
-        say(Styled("All of the job's work has room.", "green"))
+        say(Styled("All of the job's allocations can be placed.", "green"))
     if launch := view.time(reply.get("NextPeriodicLaunch")):
         say(f"Its next launch would be: {launch}")
     print_moves("Moves that make room", moves)

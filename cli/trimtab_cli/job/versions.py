@@ -26,7 +26,7 @@ _version_flag = flag("-version", metavar="N", type=_VERSION, help="Show this ver
 def inspect(
     api: ApiClient, view: View, typed: str, version: int | None, hcl: bool, with_vars: bool
 ) -> None:
-    """Print a job as the server holds it, in a form that 'job run' takes."""
+    """Print a job as the server stores it, in a form that 'job run' accepts."""
     if hcl and not view.is_human_readable:
         raise click.UsageError("-hcl does not go with -json or -t.")
     if with_vars and not hcl:

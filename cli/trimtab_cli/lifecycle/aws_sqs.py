@@ -25,7 +25,7 @@ _RETRY_SECONDS = 5
     metavar="DURATION",
     type=Duration(),
     default="10m",
-    help="Stop what has not moved after this long; 10m by default.",
+    help="Stop the allocations that remain after this long; 10m by default.",
 )
 def aws_sqs(api: ApiClient, queue_url: str, deadline: int) -> None:
     """Drain the nodes that an AWS Auto Scaling group terminates.
@@ -42,10 +42,10 @@ def aws_sqs(api: ApiClient, queue_url: str, deadline: int) -> None:
     if deadline <= 0:
         raise CliError("-deadline must be more than 0.")
     configure_logging(Config())
-    # What is under way is in the queue and on the server, and the next start picks it up.
+    # Exiting at once is safe: the queue and the server hold all state, and a restart resumes.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
-        api.get("/nodes", per_page=1)  # a wrong token shows now, and not at the first scale-in
+        api.get("/nodes", per_page=1)  # fail on a wrong token now, not at the first scale-in
     except ServerUnreachable as error:
         log.warning("%s", error.message.partition("\n")[0])
     try:

@@ -1,4 +1,4 @@
-"""Emptying the nodes of one cloud instance, through the server's API."""
+"""Drains the nodes of one cloud instance, through the server's API."""
 
 import logging
 import threading
@@ -17,9 +17,9 @@ POLL_SECONDS = 1.0
 def drain_instance(
     api: ApiClient, instance: str, deadline: float, give_up: threading.Event
 ) -> None:
-    """Returns when every task has exited. Raises `CliError`, and may be called again.
+    """Drain the instance's nodes, and return when every task has exited or `give_up` is set.
 
-    `deadline` is on the monotonic clock.
+    `deadline` is on the monotonic clock. Raises `CliError`, after which it is safe to call again.
     """
     nodes = api.get("/nodes", filter=f'Meta["{INSTANCE_KEY}"] == "{instance}"')
     if not nodes:
@@ -32,11 +32,11 @@ def drain_instance(
 
 
 def _advance(api: ApiClient, path: str, deadline: float, asked: set[str]) -> bool:
-    """True once there is nothing to wait for."""
+    """Take the next step of one node's drain. Returns True once there is nothing to wait for."""
     node = api.find(path)
     if node is None:
         return True
-    # The host goes even if an operator cancels the drain.
+    # The instance is terminated even if an operator cancels the drain, so start it again.
     if path not in asked or node["SchedulingEligibility"] == "eligible" or _was_cancelled(node):
         api.put(f"{path}/drain", _drain_request(node, deadline - time.monotonic()))
         log.info("%s: draining node %s", node["Meta"].get(INSTANCE_KEY), node["Name"])
@@ -56,7 +56,7 @@ def _was_cancelled(node: Json) -> bool:
 
 
 def _drain_request(node: Json, seconds: float) -> Json:
-    """A drain that is under way, perhaps our own from before a restart, is never lengthened."""
+    """Build the request. It never extends a running drain, such as ours from before a restart."""
     if forced_at := epoch_seconds((node["DrainStrategy"] or {}).get("ForceDeadline")):
         seconds = min(seconds, forced_at - time.time())
     return {

@@ -1,4 +1,4 @@
-"""Seeing each termination through, on a thread of its own. Nothing is kept but in the queue."""
+"""Handles each termination on its own thread. The SQS queue holds the only durable state."""
 
 import logging
 import threading
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = SHORTEST_HOOK_SECONDS / 4
 RETRY_SECONDS = 2.0
-SPOT_DRAIN_SECONDS = 80.0  # of a notice of 120
+SPOT_DRAIN_SECONDS = 80.0  # a Spot interruption gives 120 seconds of notice
 # How long past the deadline tasks are waited for, while the server says that they are stopping.
 STOPPING_SECONDS = 900.0
 
@@ -36,7 +36,7 @@ class TerminationHandler:
         self._groups = groups
         self._deadline = deadline
         self._lock = threading.Lock()
-        self._messages: dict[Termination, dict[str, SqsMessage]] = {}  # of those under way
+        self._messages: dict[Termination, dict[str, SqsMessage]] = {}  # for those in progress
 
     def take(self, message: SqsMessage) -> None:
         try:
@@ -55,13 +55,13 @@ class TerminationHandler:
             threading.Thread(target=self._handle, args=(termination,), daemon=True).start()
 
     def _handle(self, termination: Termination) -> None:
-        """On a failure its messages come again, and it starts over."""
+        """Handle one termination. If that fails, SQS redelivers its messages and it is retried."""
         finished = False
         try:
             self._drain_and_complete(termination)
             finished = True
         except NotWaiting:
-            log.info("%s: its hook is over already", termination.instance)
+            log.info("%s: its lifecycle hook has already ended", termination.instance)
             finished = True
         except AwsError as error:
             log.error("%s: %s", termination.instance, error)
@@ -72,17 +72,18 @@ class TerminationHandler:
 
     def _drain_and_complete(self, termination: Termination) -> None:
         instance, action = termination
-        # First, for a message may outlive its hook, and the instance be in service again.
+        # Check the hook before draining: a message can outlive its hook, and the instance may be
+        # back in service.
         self._heartbeat(action)
         seconds = self._deadline if action else min(self._deadline, SPOT_DRAIN_SECONDS)
         deadline, ended = time.monotonic() + seconds, threading.Event()
-        # Apart from this thread, so that a server that hangs costs no heartbeat.
+        # Drain on another thread, so that a hung server cannot delay the hook's heartbeats.
         drain = threading.Thread(target=self._drain, args=(instance, deadline, ended), daemon=True)
         drain.start()
         try:
             while not ended.wait(HEARTBEAT_SECONDS):
                 if time.monotonic() > deadline + STOPPING_SECONDS:
-                    log.error("%s: its tasks do not exit, and are given up", instance)
+                    log.error("%s: giving up waiting for its tasks to exit", instance)
                     break
                 self._heartbeat(action)
                 self._extend_visibility_timeouts(termination)
@@ -103,7 +104,7 @@ class TerminationHandler:
                 if problem != last:
                     log.warning("%s: cannot drain, and will keep trying: %s", instance, problem)
             if time.monotonic() > deadline:
-                log.error("%s: the deadline has passed, so it goes without a drain", instance)
+                log.error("%s: the deadline has passed; giving up on the drain", instance)
                 break
             ended.wait(RETRY_SECONDS)
         ended.set()

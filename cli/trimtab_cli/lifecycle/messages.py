@@ -1,4 +1,4 @@
-"""What a message on the queue means, whichever way it came: direct, by SNS or by EventBridge."""
+"""Parses termination notices, whether sent to SQS directly, through SNS or by EventBridge."""
 
 import json
 import re
@@ -13,15 +13,15 @@ _INSTANCE_ID = re.compile(r"[\w.-]+", re.ASCII)
 
 class Termination(NamedTuple):
     instance: str
-    action: Action | None  # None for a spot interruption, which waits for nobody
+    action: Action | None  # None for a spot interruption, which has no hook to complete
 
 
 class UnrelatedMessage(ValueError):
-    """It may be meant for another reader of the queue."""
+    """The message is not a termination notice. It may be meant for another reader of the queue."""
 
 
 def read_message(body: str) -> Termination | None:
-    """None for the test that AWS sends when a hook is added."""
+    """Parse a notice, or raise UnrelatedMessage. Returns None for AWS's test notification."""
     fields = _object(body)
     if isinstance(fields.get("Message"), str):
         fields = _object(fields["Message"])
@@ -34,7 +34,7 @@ def read_message(body: str) -> Termination | None:
     if _TEST in (fields.get("Event"), transition):
         return None
     if transition != TERMINATING:
-        raise UnrelatedMessage("it is no notice of termination")
+        raise UnrelatedMessage("it is not a termination notice")
     instance = _instance(fields, "EC2InstanceId")
     group, hook = _text(fields, "AutoScalingGroupName"), _text(fields, "LifecycleHookName")
     token = _text(fields, "LifecycleActionToken") if fields.get("LifecycleActionToken") else ""

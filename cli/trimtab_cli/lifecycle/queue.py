@@ -1,4 +1,4 @@
-"""The queue that a group's hooks post to."""
+"""The SQS queue that an Auto Scaling group's lifecycle hooks post to."""
 
 import re
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _REGION = re.compile(r"//sqs\.([a-z0-9-]+)\.|//([a-z0-9-]+)\.queue\.amazonaws\."
 
 class SqsMessage(NamedTuple):
     id: str
-    receipt: str  # only that of the latest delivery is good
+    receipt: str  # only the receipt handle of the latest delivery is valid
     body: str
 
 

@@ -19,11 +19,11 @@ _node_id_flag = flag(
 
 @command("trimtab node eligibility -disable worker-3")
 @node_argument
-@switch("-enable", help="Let the node take new work.")
-@switch("-disable", help="Give it no new work. What runs there stays.")
+@switch("-enable", help="Allow new allocations on the node.")
+@switch("-disable", help="Place no new allocations there. Existing ones keep running.")
 @self_flag
 def eligibility(api: ApiClient, typed: str | None, enable: bool, disable: bool, own: bool) -> None:
-    """Choose whether a node gets new work."""
+    """Set whether a node is eligible for new allocations."""
     if enable == disable:
         raise click.UsageError("Give either -enable or -disable.")
     node = choose_node(api, typed, own)
@@ -39,7 +39,7 @@ def eligibility(api: ApiClient, typed: str | None, enable: bool, disable: bool, 
 def meta_apply(
     api: ApiClient, values: tuple[tuple[str, str], ...], typed: str | None, unset: tuple[str, ...]
 ) -> None:
-    """Change a node's meta. Work whose constraints it then breaks moves away."""
+    """Change a node's meta. Allocations whose constraints no longer match are moved away."""
     removed = [key.strip() for keys in unset for key in keys.split(",") if key.strip()]
     meta = {**dict.fromkeys(removed), **dict(values)}
     if not meta:
@@ -71,13 +71,14 @@ def meta_read(api: ApiClient, view: View, typed: str | None) -> None:
 
 @command("trimtab node orphans", "trimtab node orphans -stop worker-3")
 @node_argument
-@switch("-stop", help="Stop them.")
+@switch("-stop", help="Stop the orphans.")
 @self_flag
 @with_view_flags
 def orphans(api: ApiClient, view: View, typed: str | None, stop: bool, own: bool) -> None:
-    """List tasks that the server does not know, on one node or on all.
+    """List running allocations that the server has no record of, on one node or on all.
 
-    Agents keep their tasks when the server is wiped or restored. These take up room until stopped.
+    Agents keep their tasks when the server is wiped or restored. These orphans use capacity
+    until they are stopped.
     """
     nodes: list[Json]
     if typed is None and not own:
@@ -103,9 +104,9 @@ def orphans(api: ApiClient, view: View, typed: str | None, stop: bool, own: bool
 
 @command("trimtab node purge worker-3")
 @click.argument("typed", metavar="NODE")
-@switch("-yes", help="Do not ask when the node is not down.")
+@switch("-yes", help="Do not ask for confirmation when the node is not down.")
 def purge(api: ApiClient, typed: str, yes: bool) -> None:
-    """Forget a node that is gone for good, and replace its work at once."""
+    """Remove a node that is permanently gone, and replace its allocations at once."""
     node = find_node(api, typed)
     if node["Status"] != "down" and not yes:
         confirm(f"Node {node['Name']} is {node['Status']}, and may still run work. Purge it?")

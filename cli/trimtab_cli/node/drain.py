@@ -32,20 +32,29 @@ _PURGED = "Node {} was purged, or has left, so its tasks may still run there."
 )
 @node_argument
 @switch("-enable", help="Start the drain.")
-@switch("-disable", help="Cancel it.")
+@switch("-disable", help="Cancel the drain.")
 @switch("-monitor", help="Follow a drain that was started earlier.")
 @self_flag
 @flag(
-    "-deadline", metavar="DURATION", type=Duration(), help="Then stop what is left; 1h by default."
+    "-deadline",
+    metavar="DURATION",
+    type=Duration(),
+    help="Stop the allocations that remain after this long; 1h by default.",
 )
-@switch("-no-deadline", help="Never stop work that has nowhere to go.")
-@switch("-force", help="Stop all work now, without waiting for replacements.")
+@switch("-no-deadline", help="Wait without limit for allocations that cannot be moved.")
+@switch("-force", help="Stop all allocations now, without waiting for replacements.")
 @switch("-ignore-system", help="Leave system jobs running. Otherwise they stop last.")
-@switch("-keep-ineligible", help="With -disable: still give the node no new work.")
+@switch("-keep-ineligible", help="With -disable: keep the node ineligible.")
 @switch("-detach", help="Return as soon as the drain has started.")
-@flag("-m", "message", metavar="TEXT", help="A note to keep with the drain.")
-@flag("-meta", metavar="KEY=VALUE", type=Pair(), multiple=True, help="More to keep. Repeatable.")
-@switch("-yes", help="Do not ask when NODE is only the start of an ID.")
+@flag("-m", "message", metavar="TEXT", help="A message to store with the drain.")
+@flag(
+    "-meta",
+    metavar="KEY=VALUE",
+    type=Pair(),
+    multiple=True,
+    help="Metadata to store with the drain. Repeatable.",
+)
+@switch("-yes", help="Do not ask for confirmation when NODE is an ID prefix.")
 def drain(
     api: ApiClient,
     typed: str | None,
@@ -63,10 +72,10 @@ def drain(
     meta: tuple[tuple[str, str], ...],
     yes: bool,
 ) -> None:
-    """Move all work off a node, and wait until every task there has exited.
+    """Move all allocations off a node, and wait until every task there has exited.
 
-    The wait outlasts a restart of the server. Exits with 0 only when the drain is done, and with 1
-    if it was cancelled or the node went silent.
+    The wait survives a restart of the server. Exits with 0 only when the drain is done, and with 1
+    if it was cancelled or the node missed its heartbeats.
     """
     deadlines = (deadline is not None) + no_deadline + force
     for is_wrong, complaint in (
@@ -131,7 +140,7 @@ def _follow(
             began = began or bool(strategy)
             if began:
                 _report(progress, now, allocs)
-                if not now.get("LastDrain"):  # it has joined anew since the last look
+                if not now.get("LastDrain"):  # it has registered again since the last poll
                     raise CliError(_PURGED.format(name))
             if failure := _failure(now, allocs):
                 raise CliError(failure)
@@ -159,7 +168,7 @@ def _failure(node: Json, leaving: list[Json]) -> str | None:
         return f"The drain of node {node['Name']} was cancelled."
     unseen = any(alloc["ClientStatus"] == "lost" or is_live(alloc) for alloc in leaving)
     if _is_down(node) and (draining or unseen):
-        return f"Node {node['Name']} went silent, so its tasks may still run there."
+        return f"Node {node['Name']} missed its heartbeats, so its tasks may still run there."
     return None
 
 
@@ -184,7 +193,7 @@ def _step(alloc: Json) -> str | None:
     if _is_stopping(alloc):
         return "is stopping"
     if replacement := alloc.get("NextAllocation"):
-        return f"waits for its copy {replacement[:8]} to be healthy"
+        return f"waits for its replacement {replacement[:8]} to be healthy"
     return None
 
 

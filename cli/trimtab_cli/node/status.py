@@ -24,7 +24,7 @@ _MIB = 2**20
 @command("trimtab node status", "trimtab node status worker-3")
 @node_argument
 @self_flag
-@switch("-short", help="Show the node's own facts only.")
+@switch("-short", help="Show only the node's basic information.")
 @switch("-stats", help="Show the use of each of the host's cores and disks.")
 @switch("-allocs", "with_allocs", help="In the list, count each node's running allocations.")
 @switch("-os", "with_os", help="In the list, show each node's operating system.")

@@ -54,7 +54,7 @@ def new_authority() -> Credential:
 
 
 def issue(authority: Credential, names: Sequence[str], days: int, *, serves: bool) -> Credential:
-    """The first name is the subject. Every holder may dial; one that `serves` may listen too."""
+    """Issue a client certificate, valid for servers too if `serves`. `names[0]` is the subject."""
     key = ec.generate_private_key(ec.SECP256R1())
     uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *[ExtendedKeyUsageOID.SERVER_AUTH] * serves]
     issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.key.public_key())

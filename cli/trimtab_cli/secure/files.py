@@ -25,7 +25,7 @@ class ClusterSpec(NamedTuple):
 
     @property
     def names(self) -> dict[str, list[str]]:
-        """What each holder's certificate names."""
+        """The subject alternative names of each role's certificate."""
         return {
             "server": [role_name("server", self.region), *self.servers, *_LOOPBACK],
             "agent": [role_name("client", self.region), *_LOOPBACK],

@@ -20,7 +20,7 @@ _CONFIG_FLAGS = ("region", "dc", "config_dir", "verify_https_client")
 
 @command("trimtab init -server=10.0.0.1", "trimtab init -renew", connects=False)
 @click.argument("directory", metavar="[DIR]", default="trimtab-cluster", type=Path)
-@flag("-server", metavar="HOSTS", multiple=True, help="Each name or IP address of a server: a,b.")
+@flag("-server", metavar="HOSTS", multiple=True, help="Server names or IP addresses, as in a,b.")
 @flag("-region", metavar="NAME", default="global", help="The cluster's region; global by default.")
 @flag("-dc", metavar="NAME", default="dc1", help="The hosts' datacenter; dc1 by default.")
 @flag(
@@ -37,7 +37,9 @@ _CONFIG_FLAGS = ("region", "dc", "config_dir", "verify_https_client")
     type=click.IntRange(1, 3650),
     help="How long the certificates last; 730 by default.",
 )
-@switch("-verify-https-client", default=True, help="With =false, the API needs a token alone.")
+@switch(
+    "-verify-https-client", default=True, help="With =false, the API needs no client certificate."
+)
 @switch("-renew", help="Replace the certificates in DIR, and add any -server to their names.")
 def init(
     directory: Path,
@@ -126,8 +128,10 @@ def _require_empty_directory(directory: Path) -> None:
 
 
 def _write(directory: Path, files: dict[str, str]) -> None:
-    """All are written before any replaces its forerunner, so a full disk parts no key from its
-    certificate."""
+    """Write `files` under temporary names, and then rename them all.
+
+    A full disk therefore never leaves a new key beside an old certificate.
+    """
     temporaries = {name: directory / f"{name}.new" for name in files}
     try:
         for name, temporary in temporaries.items():

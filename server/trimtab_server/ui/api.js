@@ -60,7 +60,7 @@ export function pause(ms, signal) {
 }
 
 /**
- * Wait for an event later than `index`, for the stream to break, or for a quiet while to pass.
+ * Wait for an event later than `index`, for the stream to break, or for QUIET_MS to pass.
  *
  * The stream is dropped at the first event and resumed after the next read. So a commit of 10,000
  * allocations costs the server one overview, and not 10,000 events that the page has no use for.
@@ -83,10 +83,10 @@ export async function nextChange(index, signal) {
 }
 
 /**
- * A question that makes the scheduler work. It is asked in the background, at most once a second
- * and for a tenth of the time. The last answer, or else the error, stays until the next.
+ * A query that is expensive for the scheduler. It runs in the background, at most once a second
+ * and for at most a tenth of the time. The last answer, or else the error, stays until the next.
  */
-export class Costly {
+export class ThrottledQuery {
   #ask;
   #page;
   #wanted = false;

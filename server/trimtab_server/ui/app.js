@@ -50,7 +50,7 @@ function choosePage() {
   return { title: "Not found", view: () => failureView("Not found", "No page has this address.") };
 }
 
-function arrive() {
+function openPage() {
   visit?.leave.abort();
   visit = { leave: new AbortController() };
   visit.page = choosePage();
@@ -64,7 +64,7 @@ function arrive() {
 function go(address, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](null, "", address);
   askingForToken = false;
-  arrive();
+  openPage();
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
 }
@@ -128,7 +128,7 @@ function currentView({ page, loaded, failure, offline }) {
   if (failure)
     return failureView(failure.status === 404 ? "Not found" : page.title, explain(failure));
   const ready = cluster && (loaded || !page.load);
-  const stale = ready ? " This is how things last stood." : "";
+  const stale = ready ? " This is the last known state." : "";
   return [
     offline && h("p.notice.bad", { role: "alert" }, explain(offline), stale, " Trying again."),
     ready ? page.view(cluster, loaded) : !offline && empty("Loading…"),
@@ -170,7 +170,7 @@ function useToken(secret) {
   token.set(secret);
   cluster = null; // it was read with another token
   askingForToken = false;
-  arrive();
+  openPage();
 }
 
 function theme() {
@@ -203,6 +203,6 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("visibilitychange", reload);
-addEventListener("popstate", arrive);
+addEventListener("popstate", openPage);
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "auto";
-arrive();
+openPage();

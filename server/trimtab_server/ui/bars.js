@@ -10,42 +10,42 @@ const MOST_ROWS = 60; // with more nodes than this, each is a small upright bar
 const TIP_LINES = 12;
 
 export const load = (node, resource) => node[resource][0] / node[resource][1];
-export const copies = (node) => sum(node.shares, (share) => share.copies);
+export const allocations = (node) => sum(node.shares, (share) => share.allocations);
 
 export function usage([used, total], resource) {
   return `${AMOUNT[resource](used)} of ${AMOUNT[resource](total)}`;
 }
 
-/** What fills a node, each piece with its share of the whole. With a `lit` job, the others fade. */
-function pieces(node, resource, lit) {
+/** The segments of a node's bar, each with its share. Jobs other than `highlighted` fade. */
+function pieces(node, resource, highlighted) {
   const [used, total] = node[resource];
   const known = node.shares.map((each) => ({
     key: `${each.job.Key} ${each.phase} ${each.CPU} ${each.Memory}`,
     phase: each.phase,
-    copies: each.copies,
-    share: (each.copies * each[resource]) / total,
-    colour: lit && each.job.Key !== lit ? "var(--line)" : each.job.colour,
+    allocations: each.allocations,
+    share: (each.allocations * each[resource]) / total,
+    colour: highlighted && each.job.Key !== highlighted ? "var(--line)" : each.job.colour,
   }));
-  // Orphans, room that is being cleared, and jobs that the token cannot read.
-  const share = (used - sum(node.shares, (each) => each.copies * each[resource])) / total;
+  // Orphans, capacity holds, and jobs that the token cannot read.
+  const share = (used - sum(node.shares, (each) => each.allocations * each[resource])) / total;
   return share > 0 ? [...known, { key: "other", share, colour: "var(--other)" }] : known;
 }
 
-export function bar(node, resource, lit) {
+export function bar(node, resource, highlighted) {
   const piece = ({ key, phase, ...vars }) => h("i", { key, class: phase, vars });
-  return h("span.bar", pieces(node, resource, lit).map(piece));
+  return h("span.bar", pieces(node, resource, highlighted).map(piece));
 }
 
 /** The same as one image: an element for each piece of 1,000 nodes makes the page sluggish. */
-function gradient(node, resource, lit) {
+function gradient(node, resource, highlighted) {
   let end = 0;
   const stop = ({ colour, share }) => `${colour} 0 ${((end += share * 100)).toFixed(1)}%`;
-  const stops = [...pieces(node, resource, lit).map(stop), "transparent 0 100%"];
+  const stops = [...pieces(node, resource, highlighted).map(stop), "transparent 0 100%"];
   return `linear-gradient(to top, ${stops})`;
 }
 
 /** One stop for the tab key; the arrow keys move within it. */
-export function nodeMap(nodes, { resource, lit, current, visit }) {
+export function nodeMap(nodes, { resource, highlighted, current, visit }) {
   const dense = nodes.length > MOST_ROWS;
   const stop = nodes.find((node) => node.ID === current) ?? nodes[0];
   const link = (node) => {
@@ -56,7 +56,7 @@ export function nodeMap(nodes, { resource, lit, current, visit }) {
       class: [node.State, ...phases].join(" "),
       href: nodeAddress(node.ID),
       tabindex: node === stop ? 0 : -1,
-      "aria-label": `${node.Name}, ${node.State}, ${count(copies(node), "allocation")}, ${resource} ${share}`,
+      "aria-label": `${node.Name}, ${node.State}, ${count(allocations(node), "allocation")}, ${resource} ${share}`,
       onfocus: (event) => {
         visit(node.ID);
         showTip(event.currentTarget, node);
@@ -65,9 +65,9 @@ export function nodeMap(nodes, { resource, lit, current, visit }) {
       onblur: hideTip,
       onpointerleave: hideTip,
     };
-    if (dense) return h("a.node", { ...props, vars: { fill: gradient(node, resource, lit) } });
+    if (dense) return h("a.node", { ...props, vars: { fill: gradient(node, resource, highlighted) } });
     const name = h("span.name", h("span", node.Name), node.State !== "ready" && badge(node.State));
-    return h("a.node", props, name, h("span.share", share), bar(node, resource, lit));
+    return h("a.node", props, name, h("span.share", share), bar(node, resource, highlighted));
   };
   const datacenter = ([name, members]) => {
     const share = sum(members, (n) => n[resource][0]) / sum(members, (n) => n[resource][1]);
@@ -75,7 +75,7 @@ export function nodeMap(nodes, { resource, lit, current, visit }) {
     const top = h("h3", name, h("span.detail", detail));
     return h("section.datacenter", { key: name }, top, h(".nodes", members.map(link)));
   };
-  const props = { key: "map", class: dense ? "dense" : "roomy", onkeydown: step };
+  const props = { key: "map", class: dense ? "dense" : "wide-bars", onkeydown: step };
   const datacenters = [...Map.groupBy(nodes, (node) => node.Datacenter)].map(datacenter);
   return [h(".map", props, datacenters), legend(dense)];
 }
@@ -132,13 +132,13 @@ function nearest(from, links, [dx, dy]) {
 
 function showTip(anchor, node) {
   const tip = document.getElementById("tip");
-  const line = ({ job, phase, copies }) =>
+  const line = ({ job, phase, allocations }) =>
     h(
       "li",
       swatch(job),
       h("span", job.label),
       phase !== "running" && h("em", phase),
-      h("b", `×${copies}`),
+      h("b", `×${allocations}`),
     );
   const rest = node.shares.length - TIP_LINES;
   render(

@@ -11,13 +11,13 @@ export async function readCluster() {
   const response = await open("/ui/overview");
   const { Region, ACL, Jobs, Moves, Nodes } = await response.json();
   const jobs = new Map(Jobs.map((job) => [job.Key, job]));
-  paint(jobs);
+  assignColours(jobs);
   for (const job of Jobs) job.label = qualified(job.Namespace, job.ID);
   for (const node of Nodes ?? []) {
-    node.shares = node.Shares.map(([key, phase, copies, CPU, Memory]) => ({
+    node.shares = node.Shares.map(([key, phase, allocations, CPU, Memory]) => ({
       job: jobs.get(key),
       phase,
-      copies,
+      allocations,
       CPU,
       Memory,
     }));
@@ -43,7 +43,7 @@ export async function readCluster() {
 }
 
 /** Oldest first, each job takes the colour that is least used. A child has its parent's. */
-function paint(jobs) {
+function assignColours(jobs) {
   const uses = Array(COLOURS).fill(0);
   for (const [key, colour] of colours) {
     if (jobs.has(key)) uses[colour] += 1;

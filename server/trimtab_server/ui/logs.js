@@ -20,7 +20,7 @@ export class Log {
 
   constructor(closed) {
     this.#closed = closed;
-    // A browser opens six connections to a server at most, so a hidden tab gives its own up.
+    // A browser opens six connections to a server at most, so a hidden tab closes its stream.
     const letGo = () => {
       this.#stop.abort();
       this.#source = "";
@@ -61,7 +61,7 @@ export class Log {
         for await (const piece of textOf(response)) {
           if (signal.aborted) return;
           text = (text + piece).slice(-KEPT_CHARACTERS);
-          // An ended task's log comes again and again, and must not move under its reader.
+          // A finished task's log is sent again at each retry. Keep the text, so it does not jump.
           if (!this.#text.includes(text)) this.#text = text;
           this.#draw();
           await pause(DRAW_MS, signal);

@@ -84,7 +84,7 @@ export function facts(pairs) {
 }
 
 /** How much of a long list is shown, and the button that shows more. */
-export class Shown {
+export class ListLimit {
   constructor(limit, changed) {
     Object.assign(this, { limit, changed });
   }

@@ -1,4 +1,4 @@
-"""Reaching the server: addresses, tokens, TLS, and answers that are not what was hoped for."""
+"""Reaching the server: addresses, tokens, TLS, and error responses."""
 
 import datetime
 import ssl
@@ -47,7 +47,7 @@ def test_a_bad_address_is_refused(trimtab, address):
         ([{"ID": "web"}], "TRIMTAB_DEBUG=1"),
     ],
 )
-def test_an_unhappy_answer_is_one_message(trimtab, server, answer, message):
+def test_an_error_response_gives_one_message(trimtab, server, answer, message):
     server.on(JOBS, answer)
     assert message in trimtab("job", "status", code=1).err
 
@@ -57,7 +57,7 @@ def test_no_token_is_asked_for_where_none_would_help(trimtab, server):
     assert "token" not in trimtab("job", "status", code=1).err
 
 
-def test_a_jobs_id_stays_one_piece_of_the_path(trimtab, server):
+def test_a_jobs_id_stays_one_path_segment(trimtab, server):
     server.on("GET /v1/job/a%2Fb%20%3F%23%C3%A9", {"ID": "a/b ?#é", "Namespace": "default"})
     assert trimtab("job", "inspect", "-t", "{{.ID}}", "a/b ?#é").out == "a/b ?#é\n"
 
@@ -108,15 +108,15 @@ def test_the_tls_flags(trimtab, server, tmp_path, monkeypatch):
     trimtab("status", "-tls-skip-verify", shown)
     assert "is not trusted" in trimtab("status", named, shown, code=1).err
     assert "mismatch" in trimtab("status", f"-ca-cert={ours}", shown, code=1).err
-    assert "want a -client-cert" in trimtab("status", f"-ca-cert={ours}", named, code=1).err
-    assert "another certificate's" in trimtab("status", shown, f"-client-key={ours}", code=1).err
+    assert "require a -client-cert" in trimtab("status", f"-ca-cert={ours}", named, code=1).err
+    assert "does not match" in trimtab("status", shown, f"-client-key={ours}", code=1).err
     (tmp_path / "client.pem").write_text("no key")
     assert "without a -client-key" in trimtab("status", shown, code=1).err
     assert "certificate gone.pem" in trimtab("status", "-ca-cert=gone.pem", code=1).err
     assert len(server.requests) == 3
 
 
-def test_the_servers_are_listed_while_none_leads(trimtab, server):
+def test_the_servers_are_listed_while_there_is_no_leader(trimtab, server):
     member = {"Name": "a", "Addr": "127.0.0.1", "Port": 4647, "Status": "alive", "Tags": {}}
     server.on("GET /v1/agent/members", {"Members": [member]})
     server.on("GET /v1/status/leader", (503, b"No cluster leader"))

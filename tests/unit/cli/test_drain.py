@@ -40,22 +40,22 @@ def test_the_deadline_that_is_sent(trimtab, server, flags, deadline):
     assert server.requests[-1].body["Meta"] == {"message": "kernel"}
 
 
-def test_it_says_once_why_it_waits_and_outlasts_the_server(trimtab, server):
+def test_it_says_once_why_it_waits_and_survives_a_server_restart(trimtab, server):
     stuck = node("draining", blockers=["web.g[0] has nowhere to go"])
     server.on(NODE, node(), stuck, stuck, (503, b"starting"), node("complete"))
     server.on(ALLOCS, *[allocs("running", "run")] * 3, allocs("running"), allocs("complete"))
     out = trimtab("node", "drain", "-enable", "n1").out
     assert out.count("Waiting: web.g[0] has nowhere to go") == 1
     assert "starting. Trying again." in out
-    assert out.index("answers again") < out.index("has exited") < out.index("n1 is drained")
+    assert out.index("reachable again") < out.index("has exited") < out.index("n1 is drained")
 
 
 @pytest.mark.parametrize(
     ("last", "left", "code", "message"),
     [
         (node("canceled"), allocs("running", "run"), 1, "was cancelled"),
-        (node("draining", "down"), allocs("running"), 1, "went silent"),
-        (node("complete", "down"), allocs("lost"), 1, "went silent"),
+        (node("draining", "down"), allocs("running"), 1, "missed its heartbeats"),
+        (node("complete", "down"), allocs("lost"), 1, "missed its heartbeats"),
         (node("complete", "down"), allocs("complete"), 0, "is drained"),
     ],
 )

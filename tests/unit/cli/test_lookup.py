@@ -1,4 +1,4 @@
-"""From a name or the start of an ID to one thing."""
+"""Resolving a name or an ID prefix to one object."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""Commands that wait, with a scheduler that comes to a job some time after its change."""
+"""Commands that monitor a change, when its evaluation stays pending for a while."""
 
 
 def evaluation(status, **fields):

@@ -1,4 +1,4 @@
-"""Text on its way to the user."""
+"""Escaping, alignment, log streams and units in the commands' output."""
 
 import base64
 import json
@@ -31,7 +31,7 @@ def pieces(data, size):
     return [data[start : start + size] for start in range(0, len(data), size)]
 
 
-def test_the_servers_text_cannot_steer_the_terminal(trimtab, server):
+def test_the_servers_text_cannot_control_the_terminal(trimtab, server):
     server.on("GET /v1/namespaces", [{"Name": "n", "Description": HOSTILE + "\nforged"}])
     lines = trimtab("namespace", "list", "-force-color").out.splitlines()
     assert lines[0].startswith("\x1b[1mName")

@@ -4,7 +4,7 @@ import { AMOUNT, nodeMap, usage } from "../bars.js";
 import { h } from "../dom.js";
 import { count, matches, number, percent, sum } from "../format.js";
 import {
-  Shown,
+  ListLimit,
   arrow,
   badge,
   card,
@@ -24,17 +24,17 @@ const NOTICES_SHOWN = 3;
 const settings = { resource: "Memory", filter: "", current: null };
 
 export function clusterPage({ draw }) {
-  const jobsShown = new Shown(20, draw);
-  const movesShown = new Shown(6, draw);
-  let lit = null;
+  const jobsShown = new ListLimit(20, draw);
+  const movesShown = new ListLimit(6, draw);
+  let highlighted = null;
   let frame;
 
   const set = (name) => (value) => {
     settings[name] = value;
     draw();
   };
-  const light = (key) => () => {
-    lit = key;
+  const highlight = (key) => () => {
+    highlighted = key;
     cancelAnimationFrame(frame); // leaving one job and entering the next is one drawing
     frame = requestAnimationFrame(draw);
   };
@@ -53,20 +53,20 @@ export function clusterPage({ draw }) {
     }
     if (!found.length) return card("Nodes", tools, empty("No node matches."));
     const visit = (id) => (settings.current = id);
-    return card("Nodes", tools, nodeMap(found, { resource, lit, current, visit }));
+    return card("Nodes", tools, nodeMap(found, { resource, highlighted, current, visit }));
   }
 
   function jobsCard({ jobs }) {
     const live = jobs.filter((job) => !["dead", "stopped"].includes(job.Status));
     const line = (job) => {
-      const [on, off] = [light(job.Key), light(null)];
+      const [on, off] = [highlight(job.Key), highlight(null)];
       const props = { key: job.Key, onpointerenter: on, onpointerleave: off };
       const link = jobLink(job);
       Object.assign(link.props, { onfocus: on, onblur: off });
       const state = jobState(job) !== "running" && badge(jobState(job));
       return h("li", props, link, state, h("span.figure", number(job.Running)));
     };
-    if (!live.some((job) => job.Key === lit)) lit = null;
+    if (!live.some((job) => job.Key === highlighted)) highlighted = null;
     const none = empty("Nothing runs yet. Start with ", h("code", "trimtab job init"), ".");
     const list = [h("ul.job-list", jobsShown.of(live).map(line)), jobsShown.more(live.length)];
     return card("Jobs", live.length > 0 && h("span.detail", "running"), live.length ? list : none);
@@ -136,7 +136,7 @@ function stats({ nodes, jobs, moves, seesNodes }) {
     stat(
       "Allocations running",
       number(sum(jobs, (job) => job.Running)),
-      listed(work, "nothing waits"),
+      listed(work, "none waiting"),
     ),
     seesNodes && Object.keys(AMOUNT).map(reserved),
   );
@@ -146,7 +146,7 @@ function notices(troubled) {
   const notice = (job) => {
     const what = job.Unplaced
       ? `has ${count(job.Unplaced, "allocation")} unplaced`
-      : "holds up a drain";
+      : "is blocking a drain";
     return h("p.notice.warn", { key: job.Key }, jobLink(job), ` ${what} · ${job.Trouble}`);
   };
   const rest = troubled.length - NOTICES_SHOWN;

@@ -1,11 +1,11 @@
-// One job: why it waits, its deployment, allocations, logs and events.
+// One job: its placement failures, its deployment, allocations, logs and events.
 
-import { Costly, get, path, post } from "../api.js";
+import { ThrottledQuery, get, path, post } from "../api.js";
 import { h } from "../dom.js";
 import { count, jobAddress, nodeAddress, number, qualified } from "../format.js";
 import { Log } from "../logs.js";
 import {
-  Shown,
+  ListLimit,
   allocationState,
   badge,
   card,
@@ -41,10 +41,10 @@ export function allocationPage({ go, closed }, id) {
 
 export function jobPage(page, id, namespace = "default") {
   const read = (route, query) => get(route, { namespace, ...query });
-  const why = new Costly(page, () => read(path`/job/${id}/why`));
-  const shown = new Shown(10, page.reload);
-  const verdictsShown = new Shown(10, page.draw);
-  const eventsShown = new Shown(10, page.draw);
+  const why = new ThrottledQuery(page, () => read(path`/job/${id}/why`));
+  const shown = new ListLimit(10, page.reload);
+  const verdictsShown = new ListLimit(10, page.draw);
+  const eventsShown = new ListLimit(10, page.draw);
   const log = new Log(page.closed);
   const logged = { alloc: null, task: "", type: "stdout" };
   let match = new URLSearchParams(location.search).get("match") ?? "";

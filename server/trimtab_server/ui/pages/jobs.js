@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { count, matches, number } from "../format.js";
 import {
-  Shown,
+  ListLimit,
   badge,
   empty,
   filterBox,
@@ -15,7 +15,7 @@ import {
 } from "../parts.js";
 
 export function jobsPage({ draw }) {
-  const shown = new Shown(100, draw);
+  const shown = new ListLimit(100, draw);
   let filter = "";
   const setFilter = (text) => {
     filter = text;

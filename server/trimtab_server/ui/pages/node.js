@@ -14,7 +14,7 @@ import {
   qualified,
 } from "../format.js";
 import {
-  Shown,
+  ListLimit,
   allocationState,
   badge,
   card,
@@ -37,7 +37,7 @@ const DEADLINES = {
 };
 
 export function nodePage({ draw, reload }, id) {
-  const shown = new Shown(25, draw);
+  const shown = new ListLimit(25, draw);
   const change = (what, body) => post(path`/node/${id}/${what}`, body).then(reload);
   let filter = "";
   const setFilter = (text) => {
@@ -96,13 +96,13 @@ export function nodePage({ draw, reload }, id) {
 }
 
 function buttons(node, change) {
-  // Keyed by place, so that the focus stays when a button turns into its opposite.
+  // Keyed by position, so that the focus stays when a button turns into its opposite.
   const button = (key, text, question) =>
     h("button", { key, onclick: () => confirm(question) }, text);
   if (node.Drain) {
     return button("drain", "Stop draining…", {
       title: `Stop draining ${node.Name}?`,
-      body: h("p", "What has not left yet stays, and the node takes new work again."),
+      body: h("p", "Allocations that have not moved stay, and the node becomes eligible again."),
       verb: "Stop draining",
       act: () => change("drain", { MarkEligible: true }),
     });
@@ -113,7 +113,7 @@ function buttons(node, change) {
   return [
     button("eligibility", `Make ${other}…`, {
       title: `Make ${node.Name} ${other}?`,
-      body: h("p", eligible ? "It keeps its work, and takes no more." : "It takes new work again."),
+      body: h("p", eligible ? "Its allocations keep running, and no new ones are placed on it." : "New allocations can be placed on it again."),
       verb: `Make ${other}`,
       act: () => change("eligibility", { Eligibility: other }),
     }),
@@ -122,7 +122,7 @@ function buttons(node, change) {
       body: [
         h(
           "p",
-          "Its work moves to other nodes, and it takes no more. At the deadline, whatever is left is stopped.",
+          "Its allocations move to other nodes, and it becomes ineligible. Any that remain at the deadline are stopped.",
         ),
         h("label", "Deadline", h("select", { name: "deadline" }, deadlines)),
         h(

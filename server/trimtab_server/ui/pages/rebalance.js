@@ -1,11 +1,11 @@
 // What a rebalance would do, the pass that is running, and the advice on capacity.
 
-import { Costly, get, post } from "../api.js";
+import { ThrottledQuery, get, post } from "../api.js";
 import { AMOUNT } from "../bars.js";
 import { h } from "../dom.js";
 import { count, jobAddress, nodeAddress, number, percent, qualified, sum } from "../format.js";
 import {
-  Shown,
+  ListLimit,
   arrow,
   badge,
   card,
@@ -22,11 +22,11 @@ import {
 
 const ROUTE = "/operator/rebalance";
 const MOST_COLUMNS = 100;
-const CAPACITY_MS = 10_000; // the server keeps its advice for a while, and no event tells of new
+const CAPACITY_MS = 10_000; // polled: the server caches its advice, and sends no event for it
 
 export function rebalancePage(page) {
-  const plan = new Costly(page, () => post(ROUTE, { DryRun: true }));
-  const capacity = new Costly(page, () => get("/operator/capacity"));
+  const plan = new ThrottledQuery(page, () => post(ROUTE, { DryRun: true }));
+  const capacity = new ThrottledQuery(page, () => get("/operator/capacity"));
   const lists = new Map();
   let resource = "Memory";
   let timer;
@@ -34,7 +34,7 @@ export function rebalancePage(page) {
 
   /** A table that shows its first rows, and more when asked. */
   function longTable(name, items, columns) {
-    if (!lists.has(name)) lists.set(name, new Shown(10, page.draw));
+    if (!lists.has(name)) lists.set(name, new ListLimit(10, page.draw));
     const shown = lists.get(name);
     return items.length > 0 && [table(shown.of(items), columns), shown.more(items.length)];
   }
@@ -56,7 +56,7 @@ export function rebalancePage(page) {
       title: "Rebalance now?",
       body: h(
         "p",
-        `The preview has ${moves}. The server plans again from how things stand, and moves a few allocations at a time.`,
+        `The preview has ${moves}. The server plans again from the current state, and moves a few allocations at a time.`,
       ),
       verb: "Rebalance",
       act: () => post(ROUTE, {}).then(page.reload),
@@ -114,7 +114,7 @@ export function rebalancePage(page) {
       ["Count", (stay) => number(stay.Count), "figure"],
       ["Why", (stay) => stay.Why, "wide"],
     ];
-    return Stays.length > 0 && card("Staying", null, longTable("stays", Stays, columns));
+    return Stays.length > 0 && card("Not moved", null, longTable("stays", Stays, columns));
   }
 
   function passCard(cluster, pass) {
@@ -133,12 +133,12 @@ export function rebalancePage(page) {
 
   function capacityCard(cluster) {
     if (!capacity.answer)
-      return card("Capacity", null, problem(capacity.error) || empty("Working it out…"));
+      return card("Capacity", null, problem(capacity.error) || empty("Calculating…"));
     const { Needed, Classes, Removable, Unplaceable } = capacity.answer;
     const advice = [
-      Needed > 0 && `Add ${count(Needed, "node")} to place the work that waits.`,
+      Needed > 0 && `Add ${count(Needed, "node")} to place the waiting allocations.`,
       Removable.length > 0 &&
-        `${count(Removable.length, "node")} can go: the others have room for the work.`,
+        `${count(Removable.length, "node")} can be removed: the others have enough free capacity.`,
     ].filter(Boolean);
     const place = [
       ["Datacenter", (each) => each.Datacenter],
@@ -146,16 +146,16 @@ export function rebalancePage(page) {
     ];
     const figure = (title, field) => [title, (each) => number(each[field]), "figure"];
     const removable = [
-      ["Node that can go", (node) => h("a", { href: nodeAddress(node.ID) }, node.Name)],
+      ["Removable node", (node) => h("a", { href: nodeAddress(node.ID) }, node.Name)],
       ...place,
     ];
-    const hopeless = (work) =>
+    const unplaceableNotice = (work) =>
       h("p.notice.warn", linkToJob(cluster, work), `, group ${work.Group} · ${work.Why}`);
     return card(
       "Capacity",
       null,
-      h("p.advice", advice.join(" ") || "No node is worth adding, and none can go."),
-      Unplaceable.map(hopeless),
+      h("p.advice", advice.join(" ") || "No nodes need to be added, and none can be removed."),
+      Unplaceable.map(unplaceableNotice),
       h(
         ".halves",
         h(
@@ -164,7 +164,7 @@ export function rebalancePage(page) {
             ...place,
             figure("Nodes", "Nodes"),
             figure("To add", "Needed"),
-            figure("Can go", "Removable"),
+            figure("Removable", "Removable"),
           ]),
         ),
         h(
@@ -183,7 +183,7 @@ export function rebalancePage(page) {
     return [
       heading(
         "Rebalance",
-        `Move work to where it is better placed. ${detail}`,
+        `Move allocations to nodes where they are better placed. ${detail}`,
         h(
           "button.primary",
           { onclick: ready ? run : null, "aria-disabled": String(!ready) },
