@@ -19,9 +19,10 @@ source line and a caret. `did_you_mean(key, valid)` words a hint with the neares
 """
 
 from trimtab_shared.hcl.body import Attribute, Body, HclBlock
+from trimtab_shared.hcl.job_functions import job_scope
 from trimtab_shared.hcl.json_form import is_json, parse_json
 from trimtab_shared.hcl.parser import parse_body, parse_expression
-from trimtab_shared.hcl.scope import Scope, job_scope
+from trimtab_shared.hcl.scope import Scope
 from trimtab_shared.hcl.source import HclError, Position, SourceFile
 from trimtab_shared.hcl.spelling import did_you_mean, nearest
 

@@ -182,14 +182,13 @@ def _template_for(node: syntax.TemplateFor, scope: Scope) -> str:
 
 
 def _call(node: syntax.FunctionCall, scope: Scope) -> Value:
-    if not scope.has_functions:
+    if scope.load_functions is None:
         raise HclError(f"functions such as {node.name}() cannot be used here", node.position)
-    from trimtab_shared.hcl.functions import FUNCTIONS
-
-    if node.name not in FUNCTIONS:
-        hint = did_you_mean(node.name, FUNCTIONS)
+    functions = scope.load_functions()
+    if node.name not in functions:
+        hint = did_you_mean(node.name, functions)
         raise HclError(f'there is no function "{node.name}"{hint}', node.position)
-    return FUNCTIONS[node.name](node, scope)
+    return functions[node.name](node, scope)
 
 
 _RULES: dict[type, Callable[[Any, Scope], Value]] = {

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from trimtab_shared.hcl.source import MAX_DEPTH, LimitError, Position
+from trimtab_shared.hcl.syntax import FunctionCall
 from trimtab_shared.hcl.values import Value
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Budget:
 
 class Scope(Struct, frozen=True):
     variables: Mapping[str, Value] = {}
-    has_functions: bool = False
+    load_functions: Callable[[], Mapping[str, Callee]] | None = None  # None forbids every call
     keeps_unknown_names: bool = True  # as `${name}`, for the scheduler or the agent to fill in
     base_dir: Path | None = None  # None keeps every function away from the disk
     budget: Budget = field(default_factory=Budget)
@@ -55,6 +56,5 @@ class Scope(Struct, frozen=True):
         return replace(self, variables={**self.variables, **variables})
 
 
-def job_scope(base_dir: Path | None = None) -> Scope:
-    """A scope with every function. Those that read files look in `base_dir`, if there is one."""
-    return Scope(has_functions=True, base_dir=base_dir)
+# A function gets its call unevaluated, since some, such as `try`, choose what to evaluate.
+Callee = Callable[[FunctionCall, Scope], Value]

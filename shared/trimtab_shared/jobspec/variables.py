@@ -63,7 +63,7 @@ def bind_variables(body: Body, inputs: Inputs, scope: Scope) -> Scope:
     """Return `scope` with `var` and `local` added."""
     constants = replace(scope, keeps_unknown_names=False)
     variables = _declare(body, constants)
-    _assign_inputs(variables, inputs, replace(constants, has_functions=False))
+    _assign_inputs(variables, inputs, replace(constants, load_functions=None))
     if unset := [variable for variable in variables.values() if not variable.is_set]:
         names = ", ".join(f'"{variable.name}"' for variable in unset)
         message = f"no value for the variable {names}; use -var, -var-file or a default"

@@ -12,7 +12,7 @@ from trimtab_shared.hcl.functions import (
     numbers,
     strings,
 )
-from trimtab_shared.hcl.functions.base import Callee
+from trimtab_shared.hcl.scope import Callee
 
 FUNCTIONS: dict[str, Callee] = {
     **collections.FUNCTIONS,

@@ -12,7 +12,6 @@ from trimtab_shared.hcl.scope import CHARACTERS_PER_STEP, Scope
 from trimtab_shared.hcl.source import HclError, Position
 from trimtab_shared.hcl.values import Value, to_list
 
-Callee: TypeAlias = Callable[[syntax.FunctionCall, Scope], Value]
 Conversion: TypeAlias = Callable[[Value], Any]
 
 

@@ -4,8 +4,7 @@ from functools import partial
 
 from trimtab_shared.hcl import syntax, types
 from trimtab_shared.hcl.evaluator import attempt, evaluate_as
-from trimtab_shared.hcl.functions.base import Callee
-from trimtab_shared.hcl.scope import Scope
+from trimtab_shared.hcl.scope import Callee, Scope
 from trimtab_shared.hcl.source import HclError
 from trimtab_shared.hcl.values import Value
 
