@@ -90,9 +90,11 @@ def with_page_flags(function: Function) -> Function:
 
 
 def _render(template: str, data: object) -> str:
-    import gotpl
+    from trimtab_shared.gotemplate.evaluator import TemplateExecutionError, execute
+    from trimtab_shared.gotemplate.parser import parse
+    from trimtab_shared.gotemplate.syntax import TemplateSyntaxError
 
     try:
-        return gotpl.render(template, data)
-    except gotpl.TemplateError as error:
-        raise CliError(f"The template fails: {error}") from None
+        return execute(parse(template), {}, dot=data).decode(errors="replace")
+    except (TemplateSyntaxError, TemplateExecutionError) as error:
+        raise CliError(f"The template fails at line {error.line}: {error}") from None

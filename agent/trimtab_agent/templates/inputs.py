@@ -8,7 +8,7 @@ import tenacity
 
 from trimtab_agent.confine import task_files, task_path
 from trimtab_agent.templates.host import TemplateHost
-from trimtab_agent.templates.messages import MAX_SOURCE_BYTES, Key, Value
+from trimtab_agent.templates.messages import MAX_SOURCE_BYTES, InputKey, InputValue
 from trimtab_shared.link.requests import Input, WatchInput
 from trimtab_shared.link.streams import StreamError
 
@@ -16,18 +16,18 @@ FILE_POLL_SECONDS = 2
 _REFUSALS = (400, 403)
 
 
-class Inputs:
+class InputWatcher:
     """A value stays as it was last heard while the server is away or does not know the task."""
 
     def __init__(self, alloc_id: str, task_dir: Path, host: TemplateHost) -> None:
-        self.values: dict[Key, Value] = {}
+        self.values: dict[InputKey, InputValue] = {}
         self.changed = asyncio.Event()
         self._alloc_id = alloc_id
         self._task_dir = task_dir
         self._host = host
-        self._watchers: dict[Key, asyncio.Task[None]] = {}
+        self._watchers: dict[InputKey, asyncio.Task[None]] = {}
 
-    def watch_only(self, keys: Collection[Key]) -> None:
+    def watch_only(self, keys: Collection[InputKey]) -> None:
         for key in self._watchers.keys() - keys:
             self._watchers.pop(key).cancel()
             self.values.pop(key, None)
@@ -39,12 +39,12 @@ class Inputs:
         self.watch_only(())
         await asyncio.gather(*watchers, return_exceptions=True)
 
-    def _set(self, key: Key, value: Value) -> None:
+    def _set(self, key: InputKey, value: InputValue) -> None:
         if self.values.get(key) != value:
             self.values[key] = value
             self.changed.set()
 
-    async def _watch(self, key: Key) -> None:
+    async def _watch(self, key: InputKey) -> None:
         if key.kind == "file":
             while True:
                 self._set(key, await asyncio.to_thread(self._read_file, key.name))
@@ -57,22 +57,22 @@ class Inputs:
             with attempt:
                 await self._follow(key, request)
 
-    async def _follow(self, key: Key, request: WatchInput) -> None:
+    async def _follow(self, key: InputKey, request: WatchInput) -> None:
         try:
             with self._host.open(request) as stream:
                 async for answer in stream.values(Input):
-                    self._set(key, Value(answer))
+                    self._set(key, InputValue(answer))
         except StreamError as error:
             if error.status in _REFUSALS and key not in self.values:
-                self._set(key, Value(refusal=str(error)))
+                self._set(key, InputValue(refusal=str(error)))
             raise
         raise StreamError(503, "the server ended the watch")
 
-    def _read_file(self, written: str) -> Value:
+    def _read_file(self, written: str) -> InputValue:
         path = task_path(written, self._task_dir, str)
         try:
-            return Value(content=task_files(self._task_dir).read(path, MAX_SOURCE_BYTES))
+            return InputValue(content=task_files(self._task_dir).read(path, MAX_SOURCE_BYTES))
         except FileNotFoundError:
-            return Value()
+            return InputValue()
         except OSError as error:
-            return Value(refusal=error.strerror or type(error).__name__)
+            return InputValue(refusal=error.strerror or type(error).__name__)

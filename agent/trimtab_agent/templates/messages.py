@@ -16,7 +16,7 @@ MAX_CPU_SECONDS = 10
 MAX_MEMORY_BYTES = 512 << 20
 
 
-class Key(msgspec.Struct, frozen=True, array_like=True, order=True):
+class InputKey(msgspec.Struct, frozen=True, array_like=True, order=True):
     """Names something outside a template that it reads, and that may change."""
 
     kind: Literal["service", "services", "variable", "variables", "file"]
@@ -26,31 +26,31 @@ class Key(msgspec.Struct, frozen=True, array_like=True, order=True):
         return f'{self.kind} "{self.name}"' if self.name else self.kind
 
 
-class Value(msgspec.Struct, frozen=True):
+class InputValue(msgspec.Struct, frozen=True):
     answer: Input = Input()
     content: bytes | None = None  # of a file that exists
     refusal: str = ""
 
 
-class Job(msgspec.Struct, frozen=True):
+class RenderRequest(msgspec.Struct, frozen=True):
     source: bytes
     delimiters: tuple[str, str] = ("{{", "}}")
     strict: bool = False  # a key that a map lacks is an error
     environment: dict[str, str] = {}
-    values: dict[Key, Value] = {}
+    values: dict[InputKey, InputValue] = {}
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class RenderResult(msgspec.Struct, frozen=True):
     """Exactly one of `output`, `error` and `awaited` is set."""
 
     output: bytes | None = None
     error: str = ""
-    awaited: tuple[Key, ...] = ()  # not in the job, or needed and not there
-    used: tuple[Key, ...] = ()
+    awaited: tuple[InputKey, ...] = ()  # not in the job, or needed and not there
+    used: tuple[InputKey, ...] = ()
     warnings: tuple[str, ...] = ()
     inputs_digest: str = ""  # of the source and all that it read
 
 
-def framed(message: Job | Outcome) -> bytes:
+def framed(message: RenderRequest | RenderResult) -> bytes:
     data = msgspec.msgpack.encode(message)
     return len(data).to_bytes(LENGTH_BYTES) + data

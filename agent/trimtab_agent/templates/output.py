@@ -13,42 +13,42 @@ from trimtab_agent.templates.host import TemplateError, TemplateHost
 from trimtab_agent.templates.messages import (
     MAX_OUTPUT_BYTES,
     MAX_SOURCE_BYTES,
-    Job,
-    Key,
-    Outcome,
-    Value,
+    InputKey,
+    InputValue,
+    RenderRequest,
+    RenderResult,
 )
 from trimtab_agent.templates.renderer import Renderer
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.task import Template, TemplateWait
 
 
-class Version(msgspec.Struct, frozen=True):
+class RenderDigests(msgspec.Struct, frozen=True):
     """Digests of a render. It is stored, so that a restarted agent knows what its task has seen."""
 
     inputs: str
     output: str
 
 
-class Draft(msgspec.Struct, frozen=True):
+class PendingWrite(msgspec.Struct, frozen=True):
     """New output, which the `wait` block may hold back."""
 
     content: bytes
-    version: Version
+    version: RenderDigests
     first_change: float
     due: float
 
 
-class Output:
+class TemplateFile:
     def __init__(
         self, template: Template, task_dir: Path, host: TemplateHost, owner: Owner | None
     ) -> None:
         self.template = template
-        self.written: Version | None = None
-        self.draft: Draft | None = None
-        self.awaited: tuple[Key, ...] = ()
+        self.written: RenderDigests | None = None
+        self.pending: PendingWrite | None = None
+        self.awaited: tuple[InputKey, ...] = ()
         # Each input of the last render, as it was then. None before the first.
-        self.seen: dict[Key, Value | None] | None = None
+        self.seen: dict[InputKey, InputValue | None] | None = None
         self._warned: tuple[str, ...] = ()
         self._task_dir = task_dir
         self._files = task_files(task_dir)
@@ -60,7 +60,7 @@ class Output:
     def is_final(self) -> bool:
         return self.template.once and self.written is not None
 
-    def is_stale(self, values: dict[Key, Value]) -> bool:
+    def is_stale(self, values: dict[InputKey, InputValue]) -> bool:
         return self.seen is None or any(values.get(k) is not v for k, v in self.seen.items())
 
     def exists(self) -> bool:
@@ -70,30 +70,32 @@ class Output:
             return False
         return True
 
-    async def render(self, renderer: Renderer, values: dict[Key, Value]) -> None:
-        """Bring `draft` and `awaited` up to date. Raises `TemplateError`."""
-        job = Job(
+    async def render(self, renderer: Renderer, values: dict[InputKey, InputValue]) -> None:
+        """Bring `pending` and `awaited` up to date. Raises `TemplateError`."""
+        request = RenderRequest(
             source=await self._read_source(),
             delimiters=(self.template.left_delim or "{{", self.template.right_delim or "}}"),
             strict=self.template.error_on_missing_key,
             environment=dict(self._host.environment()),
             values=dict(values),
         )
-        outcome = await renderer.render(job)
-        self.seen = {key: job.values.get(key) for key in outcome.used}
-        self.awaited = outcome.awaited
-        if outcome.warnings and outcome.warnings != self._warned:
-            self._warned = outcome.warnings
-            self._host.event("Template", outcome.warnings[0])
-        earlier, self.draft = self.draft, None
-        if outcome.error:
-            raise self._error(outcome.error)
-        self.draft = self._draft(outcome, earlier)
+        result = await renderer.render(request)
+        self.seen = {key: request.values.get(key) for key in result.used}
+        self.awaited = result.awaited
+        if result.warnings and result.warnings != self._warned:
+            self._warned = result.warnings
+            self._host.event("Template", result.warnings[0])
+        earlier, self.pending = self.pending, None
+        if result.error:
+            raise self._error(result.error)
+        self.pending = self._pending_write(result, earlier)
 
-    def _draft(self, outcome: Outcome, earlier: Draft | None) -> Draft | None:
-        if outcome.output is None:
+    def _pending_write(
+        self, result: RenderResult, earlier: PendingWrite | None
+    ) -> PendingWrite | None:
+        if result.output is None:
             return None
-        version = Version(outcome.inputs_digest, hashlib.sha256(outcome.output).hexdigest())
+        version = RenderDigests(result.inputs_digest, hashlib.sha256(result.output).hexdigest())
         # The same inputs are no change, even where the output holds the time or a random number.
         if self.written and (
             version.inputs == self.written.inputs or version.output == self.written.output
@@ -104,24 +106,24 @@ class Output:
         now = asyncio.get_running_loop().time()
         first_change = earlier.first_change if earlier else now
         quiet, longest = _seconds(self.template.wait if self.written else None)
-        return Draft(
-            outcome.output, version, first_change, min(now + quiet, first_change + longest)
+        return PendingWrite(
+            result.output, version, first_change, min(now + quiet, first_change + longest)
         )
 
     async def write(self) -> None:
         """Put the draft in its place. Raises `TemplateError`, and then the old file stays."""
-        draft, self.draft = self.draft, None
-        assert draft
+        pending, self.pending = self.pending, None
+        assert pending
         try:
-            await asyncio.to_thread(self._write, self._path(self.template.destination), draft)
+            await asyncio.to_thread(self._write, self._path(self.template.destination), pending)
         except (OSError, ValueError, OverflowError) as error:
             raise self._error(error) from error
-        self.written = draft.version
+        self.written = pending.version
 
-    def _write(self, path: str, draft: Draft) -> None:
+    def _write(self, path: str, pending: PendingWrite) -> None:
         if self.template.env:
-            parse_env_file(draft.content)
-        self._files.write(path, draft.content, int(self.template.perms or "644", 8), self._owner)
+            parse_env_file(pending.content)
+        self._files.write(path, pending.content, int(self.template.perms or "644", 8), self._owner)
 
     def variables(self) -> dict[str, str]:
         try:

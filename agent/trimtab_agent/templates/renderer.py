@@ -13,7 +13,13 @@ from contextlib import suppress
 
 import msgspec
 
-from trimtab_agent.templates.messages import LENGTH_BYTES, MAX_CPU_SECONDS, Job, Outcome, framed
+from trimtab_agent.templates.messages import (
+    LENGTH_BYTES,
+    MAX_CPU_SECONDS,
+    RenderRequest,
+    RenderResult,
+    framed,
+)
 
 IDLE_SECONDS = 30
 _ATTEMPTS = 3  # a process may be killed from outside, through no fault of the template
@@ -23,15 +29,17 @@ class Renderer:
     """One serves a whole agent. Its process starts on demand, and ends when it has been idle."""
 
     def __init__(self) -> None:
-        self._queue: asyncio.Queue[tuple[Job, asyncio.Future[Outcome]]] = asyncio.Queue()
+        self._queue: asyncio.Queue[tuple[RenderRequest, asyncio.Future[RenderResult]]] = (
+            asyncio.Queue()
+        )
         self._serving: asyncio.Task[None] | None = None
         self._process: Process | None = None
 
-    async def render(self, job: Job) -> Outcome:
-        outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self._queue.put_nowait((job, outcome))
+    async def render(self, request: RenderRequest) -> RenderResult:
+        result: asyncio.Future[RenderResult] = asyncio.get_running_loop().create_future()
+        self._queue.put_nowait((request, result))
         self._serving = self._serving or asyncio.create_task(self._serve())
-        return await outcome
+        return await result
 
     async def close(self) -> None:
         if serving := self._serving:
@@ -44,20 +52,20 @@ class Renderer:
         while True:
             try:
                 async with asyncio.timeout(IDLE_SECONDS if self._process else None):
-                    job, wanted = await self._queue.get()
+                    request, wanted = await self._queue.get()
             except TimeoutError:
                 await self._end_process()
                 continue
             if not wanted.cancelled():
-                outcome = await self._render(job)
+                result = await self._render(request)
                 if not wanted.cancelled():
-                    wanted.set_result(outcome)
+                    wanted.set_result(result)
 
-    async def _render(self, job: Job) -> Outcome:
+    async def _render(self, request: RenderRequest) -> RenderResult:
         try:
-            message = framed(job)
+            message = framed(request)
         except UnicodeError:
-            return Outcome(error="the task's environment is not valid UTF-8")
+            return RenderResult(error="the task's environment is not valid UTF-8")
         for _ in range(_ATTEMPTS):
             try:
                 return await self._exchange(message)
@@ -66,10 +74,10 @@ class Renderer:
                 cause = str(error) if status is None else f"it ended with status {status}"
             if status == -signal.SIGPROF:
                 cause = f"rendering took more than {MAX_CPU_SECONDS}s of processor time"
-                return Outcome(error=cause, used=tuple(job.values))
-        return Outcome(error=f"the render process failed: {cause}", used=tuple(job.values))
+                return RenderResult(error=cause, used=tuple(request.values))
+        return RenderResult(error=f"the render process failed: {cause}", used=tuple(request.values))
 
-    async def _exchange(self, message: bytes) -> Outcome:
+    async def _exchange(self, message: bytes) -> RenderResult:
         process = self._process = self._process or await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "trimtab_agent.templates.worker"),
             stdin=PIPE,
@@ -82,7 +90,7 @@ class Renderer:
             raise BrokenPipeError
         process.stdin.write(message)
         length = int.from_bytes(await process.stdout.readexactly(LENGTH_BYTES))
-        return msgspec.msgpack.decode(await process.stdout.readexactly(length), type=Outcome)
+        return msgspec.msgpack.decode(await process.stdout.readexactly(length), type=RenderResult)
 
     async def _end_process(self) -> int | None:
         if (process := self._process) is None:

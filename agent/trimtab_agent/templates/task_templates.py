@@ -13,18 +13,18 @@ import msgspec
 from trimtab_agent.confine import Confined, Owner, describe
 from trimtab_agent.templates.change_modes import apply_change_modes
 from trimtab_agent.templates.host import TemplateError, TemplateHost, Waiting
-from trimtab_agent.templates.inputs import Inputs
+from trimtab_agent.templates.inputs import InputWatcher
 from trimtab_agent.templates.messages import MAX_SOURCE_BYTES
-from trimtab_agent.templates.output import Output, Version
+from trimtab_agent.templates.output import RenderDigests, TemplateFile
 from trimtab_agent.templates.renderer import Renderer
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.task import Template
 
 log = logging.getLogger(__name__)
 
-PATIENCE_SECONDS = 3  # how long an answer from the server may take before that counts as waiting
+GRACE_SECONDS = 3  # how long an answer from the server may take before that counts as waiting
 RETRY_SECONDS = 30  # after a failure to render or write, which may be the host's and not the job's
-_RECORD = "private/templates.json"
+_STATE_FILE = "private/templates.json"
 _MOST_NAMED = 5
 
 
@@ -40,13 +40,13 @@ class TaskTemplates:
         renderer: Renderer,
         owner: Owner | None = None,
     ) -> None:
-        self._outputs = [Output(template, task_dir, host, owner) for template in templates]
-        self._inputs = Inputs(alloc_id, task_dir, host)
+        self._outputs = [TemplateFile(template, task_dir, host, owner) for template in templates]
+        self._inputs = InputWatcher(alloc_id, task_dir, host)
         self._files = Confined(task_dir)
         self._host = host
         self._renderer = renderer
-        self._recalled = False
-        self._failures: dict[Output, str] = {}
+        self._state_loaded = False
+        self._failures: dict[TemplateFile, str] = {}
         self._retry_at = math.inf
 
     async def render(self, on_wait: Callable[[Waiting], None] = lambda _: None) -> None:
@@ -55,17 +55,17 @@ class TaskTemplates:
         What was rendered before, by an earlier agent too, is left for `watch` to keep up to date.
         So a task can be adopted or restarted while the server is away.
         """
-        self._recall()
+        self._load_state()
         for output in self._outputs:
             if not output.written:
                 output.seen = None  # an earlier call may have failed, or been cancelled
-        told = None
-        patience = _now() + PATIENCE_SECONDS
+        reported = None
+        grace_ends = _now() + GRACE_SECONDS
         while unwritten := [output for output in self._outputs if not output.written]:
             self._inputs.changed.clear()
             for output in unwritten:
                 if await self._update(output):
-                    self._remember()
+                    self._save_state()
             self._watch_inputs()
             if not (awaited := sorted({key for output in unwritten for key in output.awaited})):
                 continue
@@ -74,12 +74,12 @@ class TaskTemplates:
                 inputs=tuple(map(str, awaited)),
                 for_service=any(key.kind in ("service", "services") for key in awaited),
             )
-            patient = not answered and _now() < patience
-            if waiting != told and not patient and not self._inputs.changed.is_set():
-                told = waiting
+            in_grace = not answered and _now() < grace_ends
+            if waiting != reported and not in_grace and not self._inputs.changed.is_set():
+                reported = waiting
                 self._host.event("Template", _describe(waiting))
                 on_wait(waiting)
-            await self._sleep_until(patience if patient else math.inf)
+            await self._sleep_until(grace_ends if in_grace else math.inf)
 
     def variables(self) -> dict[str, str]:
         """What the templates with `env = true` set, once rendered. Raises `TemplateError`."""
@@ -92,7 +92,7 @@ class TaskTemplates:
         A template that fails now keeps its last file, and the task runs on. `TemplateError` is
         raised only for a change script with `fail_on_error`.
         """
-        changed: dict[Output, None] = {}
+        changed: dict[TemplateFile, None] = {}
         act_at = math.inf
         while True:
             self._inputs.changed.clear()
@@ -102,30 +102,30 @@ class TaskTemplates:
                 splay = max(output.template.splay for output in changed) / SECOND
                 act_at = _now() + random.uniform(0, splay)
             elif written and not changed:
-                self._remember()
+                self._save_state()
             self._watch_inputs()
             if _now() >= act_at:
                 # Only now, so that an agent which dies during the splay leaves the change to the
                 # next one.
-                self._remember()
+                self._save_state()
                 await apply_change_modes([output.template for output in changed], self._host)
                 changed, act_at = {}, math.inf
-            drafts = [output.draft.due for output in self._outputs if output.draft]
-            await self._sleep_until(min(act_at, self._retry_at, *drafts))
+            due_times = [output.pending.due for output in self._outputs if output.pending]
+            await self._sleep_until(min(act_at, self._retry_at, *due_times))
 
     async def close(self) -> None:
         await self._inputs.close()
 
-    async def _update(self, output: Output) -> bool:
+    async def _update(self, output: TemplateFile) -> bool:
         """Render if an input changed and write if it is time. Says whether the file changed."""
         if not output.is_final and output.is_stale(self._inputs.values):
             await output.render(self._renderer, self._inputs.values)
-        if output.draft and output.draft.due <= _now():
+        if output.pending and output.pending.due <= _now():
             await output.write()
             return True
         return False
 
-    async def _update_all(self) -> list[Output]:
+    async def _update_all(self) -> list[TemplateFile]:
         """Those whose files changed. A failure is reported once, and tried again later."""
         if _now() >= self._retry_at:
             self._retry_at = math.inf
@@ -156,21 +156,21 @@ class TaskTemplates:
             async with asyncio.timeout_at(deadline if deadline < math.inf else None):
                 await self._inputs.changed.wait()
 
-    def _recall(self) -> None:
-        if self._recalled or not self._outputs:
+    def _load_state(self) -> None:
+        if self._state_loaded or not self._outputs:
             return
-        self._recalled = True
+        self._state_loaded = True
         with suppress(OSError, msgspec.DecodeError):  # with no record, everything is rendered anew
-            record = self._files.read(_RECORD, MAX_SOURCE_BYTES)
-            versions = msgspec.json.decode(record, type=list[Version | None])
+            record = self._files.read(_STATE_FILE, MAX_SOURCE_BYTES)
+            versions = msgspec.json.decode(record, type=list[RenderDigests | None])
             for output, version in zip(self._outputs, versions, strict=False):
                 output.written = version if output.exists() else None
 
-    def _remember(self) -> None:
+    def _save_state(self) -> None:
         record = msgspec.json.encode([output.written for output in self._outputs])
         try:
             self._files.make_directory("private", 0o700)
-            self._files.write(_RECORD, record, 0o600)
+            self._files.write(_STATE_FILE, record, 0o600)
         except OSError as error:
             log.warning("cannot record what %s rendered: %s", self._files.root, describe(error))
 

@@ -12,7 +12,7 @@ from trimtab_agent.templates.messages import (
     LENGTH_BYTES,
     MAX_CPU_SECONDS,
     MAX_MEMORY_BYTES,
-    Job,
+    RenderRequest,
     framed,
 )
 
@@ -23,9 +23,9 @@ def main() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGPROF, signal.SIG_DFL)  # it ends the process, even inside a C function
     while length := int.from_bytes(sys.stdin.buffer.read(LENGTH_BYTES)):
-        job = msgspec.msgpack.decode(sys.stdin.buffer.read(length), type=Job)
+        request = msgspec.msgpack.decode(sys.stdin.buffer.read(length), type=RenderRequest)
         signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
-        sys.stdout.buffer.write(framed(render(job)))
+        sys.stdout.buffer.write(framed(render(request)))
         sys.stdout.buffer.flush()
 
 

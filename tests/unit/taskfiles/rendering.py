@@ -1,7 +1,7 @@
 """Renders in this process, against a small fixed cluster."""
 
 from trimtab_agent.templates.language import render
-from trimtab_agent.templates.messages import Job, Value
+from trimtab_agent.templates.messages import InputValue, RenderRequest
 from trimtab_shared.link.requests import CatalogueEntry, Input, VariableValue
 from trimtab_shared.model.allocation import ServiceInstance
 
@@ -38,7 +38,11 @@ def answer(kind, name, services, variables):
 def outcome_of(text, services=SERVICES, variables=VARIABLES, **settings):
     values = {}
     while True:
-        outcome = render(Job(text.encode(), environment=ENVIRONMENT, values=values, **settings))
+        outcome = render(
+            RenderRequest(text.encode(), environment=ENVIRONMENT, values=values, **settings)
+        )
         if not (unknown := [key for key in outcome.used if key not in values]):
             return outcome
-        values |= {key: Value(answer(key.kind, key.name, services, variables)) for key in unknown}
+        values |= {
+            key: InputValue(answer(key.kind, key.name, services, variables)) for key in unknown
+        }

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from tests.unit.taskfiles.rendering import instance, outcome_of
 from trimtab_agent.templates.env_file import parse_env_file
-from trimtab_agent.templates.language.engine import BUILT_IN
 from trimtab_agent.templates.language.reads import Reads
 from trimtab_agent.templates.language.rendering import functions
-from trimtab_agent.templates.messages import Job, Key
+from trimtab_agent.templates.messages import InputKey, RenderRequest
+from trimtab_shared.gotemplate.built_in import BUILT_IN
 from trimtab_shared.template_functions import SUPPORTED, unsupported_functions
 
 # What Nomad 1.11.3 made of each template, given the cluster in rendering.py; null where it failed.
@@ -35,7 +35,7 @@ def test_output_is_nomads(case):
 
 
 def test_the_list_for_validation_is_what_exists():
-    existing = {*functions(Reads(Job(b""))), *BUILT_IN, "and", "or", "executeTemplate"}
+    existing = {*functions(Reads(RenderRequest(b""))), *BUILT_IN, "and", "or", "executeTemplate"}
     assert existing - SUPPORTED == {"sprig_bcrypt", "sprig_htpasswd"}
     assert SUPPORTED.issubset(existing)
 
@@ -118,12 +118,18 @@ def test_rendezvous_spreads_callers_and_moves_only_those_that_must():
 @pytest.mark.parametrize(
     ("template", "awaited"),
     [
-        ('{{ (nomadVar "a").x }}{{ key "b/c" }}', [Key("variable", "a"), Key("variable", "b")]),
-        ('{{ key "nomad/jobs/lacking" | parseJSON | len }}', [Key("variable", "nomad/jobs")]),
-        ('{{ nomadVarListSafe "a" }}', [Key("variables", "a")]),
-        ('{{ safeLs "a" }}{{ safeTree "a" }}', [Key("variable", "a"), Key("variables", "a")]),
-        ('{{ (index (service "db") 0).Port }}', [Key("service", "db")]),
-        ('{{ file "local/a" }}', [Key("file", "local/a")]),
+        (
+            '{{ (nomadVar "a").x }}{{ key "b/c" }}',
+            [InputKey("variable", "a"), InputKey("variable", "b")],
+        ),
+        ('{{ key "nomad/jobs/lacking" | parseJSON | len }}', [InputKey("variable", "nomad/jobs")]),
+        ('{{ nomadVarListSafe "a" }}', [InputKey("variables", "a")]),
+        (
+            '{{ safeLs "a" }}{{ safeTree "a" }}',
+            [InputKey("variable", "a"), InputKey("variables", "a")],
+        ),
+        ('{{ (index (service "db") 0).Port }}', [InputKey("service", "db")]),
+        ('{{ file "local/a" }}', [InputKey("file", "local/a")]),
     ],
 )
 def test_what_is_waited_for(template, awaited):

@@ -11,7 +11,7 @@ from tests.unit.taskfiles.rendering import answer, instance
 from tests.unit.taskfiles.support import in_loop, link, until
 from trimtab_agent.templates import Renderer, TaskTemplates, TemplateError, Waiting, renderer
 from trimtab_agent.templates.language import render
-from trimtab_agent.templates.messages import Job
+from trimtab_agent.templates.messages import RenderRequest
 from trimtab_shared.link.streams import StreamError
 from trimtab_shared.model.base import HOUR, SECOND
 from trimtab_shared.model.task import ChangeScript, Template, TemplateWait
@@ -325,13 +325,15 @@ def workers():
 async def test_the_render_process_is_bounded_replaced_and_ended(monkeypatch):
     rendering = Renderer()
     try:
-        greedy = await rendering.render(Job(b'{{ sprig_repeat 2000000000 "a" | len }}'))
+        greedy = await rendering.render(RenderRequest(b'{{ sprig_repeat 2000000000 "a" | len }}'))
         assert "memory" in greedy.error
         workers()[0].kill()
-        outcomes = await asyncio.gather(*(rendering.render(Job(b"{{ %d }}" % n)) for n in (1, 2)))
+        outcomes = await asyncio.gather(
+            *(rendering.render(RenderRequest(b"{{ %d }}" % n)) for n in (1, 2))
+        )
         assert [outcome.output for outcome in outcomes] == [b"1", b"2"]
         monkeypatch.setattr(renderer, "IDLE_SECONDS", 0.05)
-        await rendering.render(Job(b""))
+        await rendering.render(RenderRequest(b""))
         await until(lambda: not workers())
     finally:
         await rendering.close()
@@ -342,10 +344,10 @@ async def test_a_slow_template_is_stopped():
     rendering = Renderer()
     try:
         slow = await rendering.render(
-            Job(b"{{ range 99999 }}{{ $_ := sprig_until 999999 }}{{end}}")
+            RenderRequest(b"{{ range 99999 }}{{ $_ := sprig_until 999999 }}{{end}}")
         )
         assert "more than 10s of processor time" in slow.error
-        assert (await rendering.render(Job(b"next"))).output == b"next"
+        assert (await rendering.render(RenderRequest(b"next"))).output == b"next"
     finally:
         await rendering.close()
     assert not workers()

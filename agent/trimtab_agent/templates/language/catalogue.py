@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trimtab_agent.templates.language.reads import Reads
-from trimtab_agent.templates.language.values import Functions, Map, to_bytes
-from trimtab_agent.templates.messages import Key
+from trimtab_agent.templates.messages import InputKey
+from trimtab_shared.gotemplate.values import Functions, Map, to_bytes
 from trimtab_shared.link.requests import CatalogueEntry
 
 _QUERY = re.compile(
@@ -30,7 +30,7 @@ class NomadService:
 
 
 @dataclass(frozen=True)
-class Service:
+class ConsulService:
     Node: str
     NodeID: str
     NodeAddress: str
@@ -64,7 +64,7 @@ class Catalogue:
         }
 
     def _instances(self, query: re.Match[str], datacenter: str = "") -> list[CatalogueEntry]:
-        key = Key("service", query["name"])
+        key = InputKey("service", query["name"])
         found = [
             entry
             for entry in self._reads.get(key).answer.services
@@ -101,13 +101,13 @@ class Catalogue:
             for entry in entries
         ]
 
-    def _service(self, name: str, *states: str) -> list[Service]:
+    def _service(self, name: str, *states: str) -> list[ConsulService]:
         query = _parse("|".join((name, *states)))
         if not {"any", "passing"} & set(re.split("[, ]+", query["states"] or "passing")):
             return []  # the catalogue holds only instances that pass their checks
         entries = self._instances(query, query["place"] or "")
         return [
-            Service(
+            ConsulService(
                 Node=entry.node_name,
                 NodeID=entry.node_id,
                 NodeAddress=entry.service.address,
@@ -124,7 +124,7 @@ class Catalogue:
 
     def _names(self, datacenter: str) -> list[ServiceName]:
         tags: dict[str, set[str]] = {}
-        for entry in self._reads.get(Key("services")).answer.services:
+        for entry in self._reads.get(InputKey("services")).answer.services:
             if datacenter in ("", entry.datacenter):
                 tags.setdefault(entry.service.name, set()).update(entry.service.tags)
         return [ServiceName(name, sorted(tags[name])) for name in sorted(tags)]
@@ -136,7 +136,7 @@ def _parse(query: str) -> re.Match[str]:
     return parsed
 
 
-def _by_tag(services: Sequence[NomadService | Service | ServiceName]) -> Map:
+def _by_tag(services: Sequence[NomadService | ConsulService | ServiceName]) -> Map:
     grouped: dict[str, list[object]] = {}
     for service in services:
         for tag in service.Tags:
@@ -144,10 +144,10 @@ def _by_tag(services: Sequence[NomadService | Service | ServiceName]) -> Map:
     return Map(grouped, [])
 
 
-def _by_meta(keys: str, services: Sequence[Service]) -> Map:
+def _by_meta(keys: str, services: Sequence[ConsulService]) -> Map:
     """Group by the values of some keys, joined by "_". A key may end in `|int`, to sort well."""
 
-    def part(service: Service, key: str) -> str:
+    def part(service: ConsulService, key: str) -> str:
         name = key.removesuffix("|int")
         value = str(service.ServiceMeta.get(name, ""))
         return f"{int(value or 0):05d}" if name != key else value or f"_no_{name}_"

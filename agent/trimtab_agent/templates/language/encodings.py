@@ -12,7 +12,7 @@ from decimal import Decimal
 
 import yaml
 
-from trimtab_agent.templates.language.values import Functions, Text, from_bytes, to_bytes
+from trimtab_shared.gotemplate.values import Functions, Stringer, from_bytes, to_bytes
 
 _TRUE = ("1", "t", "T", "true", "TRUE", "True")
 _FALSE = ("", "0", "f", "F", "false", "FALSE", "False")
@@ -20,7 +20,7 @@ _FALSE = ("", "0", "f", "F", "false", "FALSE", "False")
 
 def _plain(value: object) -> object:
     """Only maps, lists and scalars. Go sorts a map's keys, and keeps a struct's order."""
-    if isinstance(value, Text):
+    if isinstance(value, Stringer):
         return str(value)
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.name[0].isupper()]

@@ -9,8 +9,8 @@ from typing import Any
 
 import re2
 
-from trimtab_agent.templates.language.engine import format_time
-from trimtab_agent.templates.language.values import Functions, Map
+from trimtab_agent.templates.language.sprig import format_time
+from trimtab_shared.gotemplate.values import Functions, Map
 
 _REFERENCE = re.compile(r"\$(?:(\$)|\{(\w+)\}|(\w+))", re.ASCII)
 _QUIET = re2.Options()

@@ -4,35 +4,35 @@ import hashlib
 
 import msgspec
 
-from trimtab_agent.templates.language.values import Functions, from_bytes
-from trimtab_agent.templates.messages import MAX_INPUTS, Job, Key, Value
+from trimtab_agent.templates.messages import MAX_INPUTS, InputKey, InputValue, RenderRequest
+from trimtab_shared.gotemplate.values import Functions, from_bytes
 
 
 class Reads:
     """An input that the job lacks reads as empty, so that one pass finds many of them."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, request: RenderRequest) -> None:
+        self._request = request
         self._environment: dict[str, str] = {}
-        self.used: dict[Key, Value | None] = {}
-        self.awaited: set[Key] = set()
+        self.used: dict[InputKey, InputValue | None] = {}
+        self.awaited: set[InputKey] = set()
         self.warnings: dict[str, None] = {}
-        self.empty_services: set[Key] = set()
+        self.empty_services: set[InputKey] = set()
 
-    def get(self, key: Key) -> Value:
+    def get(self, key: InputKey) -> InputValue:
         key.name.encode()  # it crosses the link, so it must be UTF-8
         if key not in self.used and len(self.used) == MAX_INPUTS:
             raise OverflowError(f"the template reads more than {MAX_INPUTS} inputs")
-        value = self.used[key] = self._job.values.get(key)
+        value = self.used[key] = self._request.values.get(key)
         if value is None:
             self.awaited.add(key)
         elif value.refusal:
             raise PermissionError(f"cannot read {key}: {value.refusal}")
-        return value or Value()
+        return value or InputValue()
 
     def digest(self) -> str:
         used = [(key, self.used[key]) for key in sorted(self.used)]
-        read = (self._job.source, list(self._environment.values()), used)
+        read = (self._request.source, list(self._environment.values()), used)
         return hashlib.sha256(msgspec.msgpack.encode(read, order="sorted")).hexdigest()
 
     def functions(self) -> Functions:
@@ -47,9 +47,9 @@ class Reads:
         return self._env_or_default(name, "")
 
     def _env_or_default(self, name: str, default: str) -> str:
-        if name not in self._job.environment:
+        if name not in self._request.environment:
             return default
-        return self._environment.setdefault(name, self._job.environment[name])
+        return self._environment.setdefault(name, self._request.environment[name])
 
     def _must_env(self, name: str) -> str:
         if not self.env(name):
@@ -57,7 +57,7 @@ class Reads:
         return self.env(name)
 
     def _file(self, path: str) -> str:
-        key = Key("file", path)
+        key = InputKey("file", path)
         content = self.get(key).content
         if content is None:
             self.awaited.add(key)

@@ -1,35 +1,55 @@
 """One render: the language, the helpers and the inputs, put together."""
 
+from functools import lru_cache
+
 from trimtab_agent.templates.language.catalogue import Catalogue
 from trimtab_agent.templates.language.encodings import ENCODINGS
-from trimtab_agent.templates.language.engine import Failure, execute
 from trimtab_agent.templates.language.helpers import HELPERS, Scratch
 from trimtab_agent.templates.language.reads import Reads
-from trimtab_agent.templates.language.values import Functions
+from trimtab_agent.templates.language.sprig import SPRIG
 from trimtab_agent.templates.language.variables import Variables
-from trimtab_agent.templates.messages import MAX_MEMORY_BYTES, Job, Outcome
+from trimtab_agent.templates.messages import (
+    MAX_MEMORY_BYTES,
+    MAX_OUTPUT_BYTES,
+    MAX_STEPS,
+    RenderRequest,
+    RenderResult,
+)
+from trimtab_shared.gotemplate.evaluator import TemplateExecutionError, execute
+from trimtab_shared.gotemplate.parser import parse
+from trimtab_shared.gotemplate.syntax import TemplateSyntaxError
+from trimtab_shared.gotemplate.values import Functions
+from trimtab_shared.template_functions import SUPPORTED
 
 _MESSAGE_CHARACTERS = 500
-_SHORTEST_SECRET = 4  # hiding every "1" would hide nothing but the message
+_SHORTEST_SECRET = 4  # redacting every "1" would only make the message unreadable
+
+_parse = lru_cache(maxsize=2)(parse)  # a template is rendered again as its inputs arrive
 
 
 def functions(reads: Reads) -> Functions:
     scratch = Scratch()
     inputs = reads.functions() | Catalogue(reads).functions() | Variables(reads).functions()
-    return HELPERS | ENCODINGS | inputs | {"scratch": lambda: scratch}
+    return SPRIG | HELPERS | ENCODINGS | inputs | {"scratch": lambda: scratch}
 
 
-def render(job: Job) -> Outcome:
+def render(request: RenderRequest) -> RenderResult:
     try:
-        source = job.source.decode()
+        source = request.source.decode()
     except UnicodeDecodeError as invalid:
-        return Outcome(error=f"the template is not UTF-8, at byte {invalid.start}")
-    reads = Reads(job)
+        return RenderResult(error=f"the template is not UTF-8, at byte {invalid.start}")
+    reads = Reads(request)
     output, error = None, ""
     try:
-        output = execute(source, job.delimiters, functions(reads), job.strict)
-    except Failure as failure:
-        error = f"line {failure.line}: {_redacted(str(failure), job)}"
+        output = execute(
+            _parse(source, SUPPORTED, request.delimiters),
+            functions(reads),
+            missing_key="error" if request.strict else "zero",
+            max_steps=MAX_STEPS,
+            max_output_bytes=MAX_OUTPUT_BYTES,
+        )
+    except (TemplateSyntaxError, TemplateExecutionError) as failure:
+        error = f"line {failure.line}: {_redacted(str(failure), request)}"
         if isinstance(failure.__cause__, TypeError) and "got VariableItem" in error:
             error += " (an item's text is its .Value)"
         if isinstance(failure.__cause__, IndexError):
@@ -37,21 +57,23 @@ def render(job: Job) -> Outcome:
     except (MemoryError, RecursionError):
         error = f"rendering nests too deeply, or takes more than {MAX_MEMORY_BYTES} bytes of memory"
     used = tuple(reads.used)
-    if reads.awaited:  # then an error may be due to the empty stand-in
-        return Outcome(awaited=tuple(sorted(reads.awaited)), used=used)
+    if reads.awaited:  # an error may only be due to an input that was read as empty
+        return RenderResult(awaited=tuple(sorted(reads.awaited)), used=used)
     warnings = tuple(reads.warnings)
-    return Outcome(output, error, used=used, warnings=warnings, inputs_digest=reads.digest())
+    return RenderResult(output, error, used=used, warnings=warnings, inputs_digest=reads.digest())
 
 
-def _redacted(message: str, job: Job) -> str:
-    """A function's error may repeat its argument, and events are shown to many more people."""
+def _redacted(message: str, request: RenderRequest) -> str:
+    """Hide secrets that an error repeats: more people may read task events than variables."""
     secrets = [
         item
-        for value in job.values.values()
+        for value in request.values.values()
         for variable in value.answer.variables
         for item in variable.items.values()
     ]
-    secrets += [(v.content or b"").decode(errors="replace").strip() for v in job.values.values()]
+    secrets += [
+        (v.content or b"").decode(errors="replace").strip() for v in request.values.values()
+    ]
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             message = message.replace(secret, "[redacted]").replace(repr(secret), "[redacted]")

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from trimtab_agent.templates.language.reads import Reads
-from trimtab_agent.templates.language.values import Functions, Map, Text
-from trimtab_agent.templates.messages import Key
+from trimtab_agent.templates.messages import InputKey
+from trimtab_shared.gotemplate.values import Functions, Map, Stringer
 from trimtab_shared.link.requests import VariableValue
 from trimtab_shared.model.base import SECOND
 
 
 @dataclass(frozen=True)
-class VariableItem(Text):
+class VariableItem(Stringer):
     Key: str = ""
     Value: str = ""
 
@@ -33,7 +33,7 @@ class VariableTuple:
 
 
 @dataclass(frozen=True)
-class Instant(Text):
+class Instant(Stringer):
     UnixNano: int
 
     def Unix(self) -> int:
@@ -55,7 +55,7 @@ class VariableMetadata:
 
 
 @dataclass(frozen=True)
-class Variable(VariableMetadata):
+class NomadVariable(VariableMetadata):
     Items: Map
 
 
@@ -77,8 +77,8 @@ class VariableItems(Map):
     def ItemsMap(self) -> dict[str, str]:
         return dict(self._items)
 
-    def Parent(self) -> Variable:
-        return Variable(**vars(self.Metadata), Items=self)
+    def Parent(self) -> NomadVariable:
+        return NomadVariable(**vars(self.Metadata), Items=self)
 
 
 @dataclass(frozen=True)
@@ -115,20 +115,20 @@ class Variables:
         return path
 
     def _read(self, path: str) -> VariableValue | None:
-        return next(iter(self._reads.get(Key("variable", path)).answer.variables), None)
+        return next(iter(self._reads.get(InputKey("variable", path)).answer.variables), None)
 
     def _nomad_var(self, query: str) -> VariableItems | None:
         path = self._in_namespace(query).strip("/")
         if variable := self._read(path):
             return VariableItems(variable)
-        self._reads.awaited.add(Key("variable", path))
+        self._reads.awaited.add(InputKey("variable", path))
         return None
 
     def _nomad_var_exists(self, query: str) -> bool:
         return self._read(self._in_namespace(query).strip("/")) is not None
 
     def _list(self, query: str = "", *, safe: bool = False) -> list[VariableMetadata]:
-        key = Key("variables", self._in_namespace(query).lstrip("/"))
+        key = InputKey("variables", self._in_namespace(query).lstrip("/"))
         found = sorted(self._reads.get(key).answer.variables, key=lambda variable: variable.path)
         if safe and not found:
             self._reads.awaited.add(key)
@@ -138,14 +138,14 @@ class Variables:
         return variable.items if path and (variable := self._read(path)) else {}
 
     def _key(self, key: str) -> str:
-        path, item = _place(key)
+        path, item = _split_key(key)
         if item not in (items := self._items(path)):
-            self._reads.awaited.add(Key("variable", path))
+            self._reads.awaited.add(InputKey("variable", path))
         return items.get(item, "")
 
     def _optional(self, key: str) -> str | None:
         """Files written for Consul probe keys anywhere, and must run without access to them."""
-        path, item = _place(key)
+        path, item = _split_key(key)
         try:
             return self._items(path).get(item)
         except PermissionError as error:
@@ -168,7 +168,7 @@ class Variables:
         prefix = _without_datacenter(query)
         pairs = self._pairs(prefix, prefix)
         if safe and not pairs:
-            self._reads.awaited.add(Key("variable", prefix))
+            self._reads.awaited.add(InputKey("variable", prefix))
         return pairs
 
     def _tree(self, query: str, *, safe: bool = False) -> list[KeyPair]:
@@ -176,7 +176,7 @@ class Variables:
         paths = [variable.Path for variable in self._list(prefix)]
         below = [path for path in paths if not prefix or f"{path}/".startswith(f"{prefix}/")]
         if safe and not below:
-            self._reads.awaited.add(Key("variables", prefix))
+            self._reads.awaited.add(InputKey("variables", prefix))
         pairs = [pair for path in below for pair in self._pairs(path, prefix)]
         return sorted(pairs, key=lambda pair: pair.Path)
 
@@ -185,7 +185,7 @@ def _without_datacenter(query: str) -> str:
     return query.partition("@")[0].strip("/")
 
 
-def _place(key: str) -> tuple[str, str]:
+def _split_key(key: str) -> tuple[str, str]:
     path, _, item = _without_datacenter(key).rpartition("/")
     return (path, item) if path else (item, "value")
 

@@ -10,14 +10,14 @@ Functions = dict[str, Callable[..., object]]
 
 
 class Map(dict[str, object]):
-    """A map with a type of element, whose zero value stands in for a key that it lacks."""
+    """A map with typed elements. Looking up a missing key gives `zero`."""
 
     def __init__(self, items: Mapping[str, object], zero: object) -> None:
         super().__init__(items)
         self.zero = zero
 
 
-class Text:
+class Stringer:
     """A struct that is printed, and encoded, as its `str`."""
 
     def String(self) -> str:
