@@ -196,7 +196,7 @@ class Agent:
                 health = "healthy" if found.info.healthy else f"off: {found.info.description}"
                 level = logging.WARNING if before and before.info.healthy else logging.INFO
                 log.log(level, "the %s driver is %s", name, health)
-                if before and found.info.healthy and await self.supervisor.survey(driver):
+                if before and found.info.healthy and await self.supervisor.find_unrecorded(driver):
                     self.link.reconnect()  # so that the server judges what was found
             self._found[name] = found
         try:

@@ -9,7 +9,7 @@ from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.driver import TaskError, TaskSession
 from trimtab_agent.core.supervisor import Supervisor
-from trimtab_agent.core.task import TaskRunner
+from trimtab_agent.core.task import TaskContext
 from trimtab_agent.workspace import AllocDirectories
 from trimtab_shared.link import requests
 from trimtab_shared.link.requests import ExecInput, ExecOutput, Request
@@ -87,7 +87,7 @@ class Answers:
         """Answers once the tasks are back, since `nomad job restart` then starts its next batch."""
         runner = self._runner(request.alloc)
         tasks = _running_tasks(runner, request.task)
-        if runner.record.leaving:
+        if runner.record.stopping:
             raise StreamError(400, f"allocation {request.alloc[:8]} is stopping")
         runs = [(task, task.record.run) for task in tasks]
         if request.all_tasks:
@@ -120,18 +120,18 @@ async def _pass_input(stream: Stream, session: TaskSession) -> None:
         pass  # the side that reads meets the same end, and reports it
 
 
-def _is_back(task: TaskRunner, old_run: int) -> bool:
+def _is_back(task: TaskContext, old_run: int) -> bool:
     """Or in trouble, which its events tell better than a request that never ends."""
     return task.dead or (task.record.run > old_run and (task.has_process or task.stalled))
 
 
-def _task(runner: AllocRunner, name: str) -> TaskRunner:
+def _task(runner: AllocRunner, name: str) -> TaskContext:
     if name not in runner.tasks:
         raise StreamError(404, f'the allocation has no task "{name}"')
     return runner.tasks[name]
 
 
-def _running_tasks(runner: AllocRunner, name: str) -> list[TaskRunner]:
+def _running_tasks(runner: AllocRunner, name: str) -> list[TaskContext]:
     """The task of that name or, with none, all that run."""
     named = [_task(runner, name)] if name else runner.tasks.values()
     if running := [task for task in named if task.running]:

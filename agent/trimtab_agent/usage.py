@@ -10,7 +10,7 @@ import psutil
 
 from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.driver import TaskError
-from trimtab_agent.core.task import TaskRunner
+from trimtab_agent.core.task import TaskContext
 from trimtab_shared.link.requests import HostUsage, TaskUsage
 from trimtab_shared.model.node import NodeInfo
 
@@ -38,7 +38,7 @@ async def alloc_usage(runner: AllocRunner, node: NodeInfo) -> dict[str, TaskUsag
     return {name: used for name, used in zip(runner.tasks, usage, strict=True) if used}
 
 
-async def _task_usage(task: TaskRunner, node: NodeInfo) -> TaskUsage | None:
+async def _task_usage(task: TaskContext, node: NodeInfo) -> TaskUsage | None:
     with suppress(TaskError):
         before, since = await task.usage(), time.monotonic()
         await asyncio.sleep(SAMPLE_SECONDS)

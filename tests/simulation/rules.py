@@ -279,7 +279,7 @@ class Rules:
             return
         placed = stored.find(process.spec.id)
         for runner in supervisor.runners():
-            if runner.spec.job.type != "system" or runner.ended or runner.record.leaving:
+            if runner.spec.job.type != "system" or runner.ended or runner.record.stopping:
                 continue
             alloc = stored.find(runner.spec.id)
             if placed and alloc and alloc.create_index <= placed.create_index:

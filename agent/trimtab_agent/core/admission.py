@@ -10,33 +10,34 @@ _EVERY_ADDRESS = ("0.0.0.0", "::", "")
 
 
 @dataclass(frozen=True, slots=True)
-class Occupant:
+class LiveAlloc:
     """An allocation that has not ended."""
 
     reservation: Reservation
     system: bool = False
     admitted: bool = True  # it may have processes
-    leaving: bool = False
-    settled: bool = True  # a system job that is up, or that nothing should wait for
-    inherits: str = ""
+    stopping: bool = False
+    starting: bool = False  # it is not up yet, and none of its tasks has stalled
+    inherits: str = ""  # the allocation whose disk it takes over
 
 
-def obstacle(candidate: Occupant, others: Sequence[Occupant], node: NodeInfo) -> str:
+def reason_to_wait(candidate: LiveAlloc, others: Sequence[LiveAlloc], node: NodeInfo) -> str:
     """Why the candidate cannot start yet; empty if it can.
 
-    The server counts room as free as soon as it asks for a stop. Here it is free once the tasks
-    have exited. Only what is leaving is waited for: the rest is the server's to judge.
+    The server counts capacity as free as soon as it asks for a stop. On the node it is free only
+    once the tasks have exited. So the candidate waits for stopping allocations, and for no others:
+    whether it fits beside those is the server's decision.
     """
     wanted = candidate.reservation
     present = [other for other in others if other.admitted]
-    leaving = [other.reservation for other in present if other.leaving]
-    for old in leaving:
+    stopping = [other.reservation for other in present if other.stopping]
+    for old in stopping:
         if old.id == candidate.inherits or old.name == wanted.name:
             return f"Waiting for the previous allocation, {old.id[:8]}, to exit"
         for port in wanted.ports:
             if any(_collide(port, held) for held in old.ports):
                 return f"Waiting for allocation {old.id[:8]} to exit and free port {port.number}"
-    if leaving:
+    if stopping:
         reservations = [wanted, *(other.reservation for other in present)]
         if sum(one.memory_mb for one in reservations) > node.memory_mb - node.reserved_memory_mb:
             return "Waiting for stopped allocations to exit and free their memory"
@@ -45,18 +46,18 @@ def obstacle(candidate: Occupant, others: Sequence[Occupant], node: NodeInfo) ->
     return ""
 
 
-def system_jobs_are_starting(occupants: Sequence[Occupant]) -> bool:
-    return any(one.system and not one.leaving and not one.settled for one in occupants)
+def system_jobs_are_starting(allocs: Sequence[LiveAlloc]) -> bool:
+    return any(one.system and not one.stopping and one.starting for one in allocs)
 
 
-def may_leave(candidate: Occupant, others: Sequence[Occupant]) -> bool:
-    """A system job outstays the work that is leaving with it, unless it is only being replaced."""
+def may_stop(candidate: LiveAlloc, others: Sequence[LiveAlloc]) -> bool:
+    """A system job stops after the other stopping allocations, unless it is being replaced."""
     if not candidate.system or not candidate.admitted:
         return True
     name = candidate.reservation.name
-    if any(other.reservation.name == name and not other.leaving for other in others):
+    if any(other.reservation.name == name and not other.stopping for other in others):
         return True
-    return not any(other.admitted and other.leaving and not other.system for other in others)
+    return not any(other.admitted and other.stopping and not other.system for other in others)
 
 
 def _collide(one: BoundPort, other: BoundPort) -> bool:

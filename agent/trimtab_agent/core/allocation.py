@@ -8,41 +8,43 @@ from typing import Literal
 
 import msgspec
 
-from trimtab_agent.core.admission import Occupant
+from trimtab_agent.core.admission import LiveAlloc
 from trimtab_agent.core.changes import Interrupted, cancel
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.driver import TaskError
+from trimtab_agent.core.phases import AllocPhase, TaskPhase
 from trimtab_agent.core.records import AllocRecord, AllocSpec, Verdict
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.services import Services
-from trimtab_agent.core.task import TaskRunner
+from trimtab_agent.core.task import TaskContext
+from trimtab_agent.core.task_runner import TaskRunner, recover
 from trimtab_shared.model.allocation import AllocReport, HealthRule, Reservation
 from trimtab_shared.model.base import SECOND
 
 log = logging.getLogger(__name__)
 
 # How long a system job without checks must run before it counts as up.
-SYSTEM_SETTLE_TIME = SECOND
+SYSTEM_MIN_UPTIME = SECOND
 
 
 class AllocRunner:
-    """The supervisor decides when it may start (`admit`) and stop (`release`)."""
+    """The supervisor decides when the allocation may start (`admit`) and stop (`allow_stop`)."""
 
     def __init__(self, record: AllocRecord, runtime: Runtime, listener: Callable[[], None]) -> None:
         self.context = AllocContext(record, runtime, self._on_change)
         self.tasks = {
-            task.name: TaskRunner(task.name, self.context) for task in record.spec.group.tasks
+            task.name: TaskContext(task.name, self.context) for task in record.spec.group.tasks
         }
         self.services = Services(self.context, self.tasks)
-        self.recovered = False
-        # Until its driver says otherwise, a task that was running is taken to be running still.
-        self.admitted = any(task.running for task in self.tasks.values())
+        if record.outcome is not None:
+            self.phase = AllocPhase.ENDED
+        elif any(task.running for task in self.tasks.values()):
+            self.phase = AllocPhase.RESTORING
+        else:
+            self.phase = AllocPhase.CHECKING
         self._listener = listener
-        self._released = False
-        self._closing = False  # the poststop tasks' turn
-        self._came_up = False
-        self._held_for = ""
-        self._lives: dict[str, asyncio.Task[None]] = {}
+        self._waiting_reason = ""
+        self._task_runners: dict[str, asyncio.Task[None]] = {}
 
     @property
     def record(self) -> AllocRecord:
@@ -58,28 +60,33 @@ class AllocRunner:
 
     @property
     def ended(self) -> bool:
-        return self.record.outcome is not None
+        return self.phase is AllocPhase.ENDED
+
+    @property
+    def admitted(self) -> bool:
+        return self.phase.admitted
 
     @property
     def awaits_admission(self) -> bool:
-        """Not while it is still open whether a task that was found dead will start again."""
-        in_doubt = any(task.found_dead for task in self.tasks.values())
-        return not (self.admitted or in_doubt or self._is_over())
+        """False until it is known whether each task that was found exited will start again."""
+        undecided = any(task.phase is TaskPhase.EXITED for task in self.tasks.values())
+        return self.phase is AllocPhase.WAITING and not undecided and not self._should_end()
 
-    def occupant(self) -> Occupant:
-        return Occupant(
+    def for_admission(self) -> LiveAlloc:
+        stalled = any(task.stalled for task in self.tasks.values())
+        return LiveAlloc(
             reservation=self.reservation,
             system=self.spec.job.type == "system",
             admitted=self.admitted,
-            leaving=self.record.leaving,
-            settled=self._came_up or any(task.stalled for task in self.tasks.values()),
+            stopping=self.record.stopping,
+            starting=self.phase is not AllocPhase.UP and not stalled,
             inherits=self.spec.assignment.inherits,
         )
 
     def report(self) -> AllocReport | None:
         record = self.record
         running = any(task.running for task in self.tasks.values())
-        if not (self.recovered or self.admitted or self.ended):
+        if self.phase is AllocPhase.CHECKING:
             return None  # its record may have been lost: only the drivers can say that nothing runs
         status: Literal["pending", "running"] = "running" if running else "pending"
         return AllocReport(
@@ -100,84 +107,91 @@ class AllocRunner:
         if spec != self.spec:
             self.context.update(spec=spec)
 
-    def hold(self, reason: str) -> None:
-        if reason != self._held_for:
-            self._held_for = reason
-            self._tell_tasks("Task Setup", reason)
+    def keep_waiting(self, reason: str) -> None:
+        if reason != self._waiting_reason:
+            self._waiting_reason = reason
+            self._add_task_events("Task Setup", reason)
 
     def admit(self) -> None:
-        self.admitted, self._held_for = True, ""
-        self.context.changed()
+        assert self.phase is AllocPhase.WAITING
+        self._waiting_reason = ""
+        self._enter(AllocPhase.STARTING)
 
     def stop(self, failure: str = "") -> None:
-        if not self.record.leaving and not self.ended:
-            self.context.update(leaving=True, failure=failure)
+        if not self.record.stopping and not self.ended:
+            if self.phase is AllocPhase.WAITING:
+                self.phase = AllocPhase.CANCELLING
+            elif self.phase in (AllocPhase.STARTING, AllocPhase.UP):
+                self.phase = AllocPhase.STOP_REQUESTED
+            self.context.update(stopping=True, failure=failure)
 
-    def release(self) -> None:
-        if not self._released:
-            self._released = True
-            self.context.changed()
+    def allow_stop(self) -> None:
+        assert self.phase is AllocPhase.STOP_REQUESTED
+        self._enter(AllocPhase.SHUTDOWN_DELAY)
 
     def restart_all(self) -> None:
         """Run every task again, those that have finished too, in their lifecycle's order."""
         tasks = [task for task in self.tasks.values() if task.hook != "poststop"]
         for task in tasks:
-            task.has_started = task.has_started and task.state.state == "pending"
+            task.has_started = task.has_started and task.phase is TaskPhase.PENDING
             task.restart("Every task was asked to restart")
         for task in tasks:
             if task.dead:
-                task.revive()
-                self._give_life(task)
+                task.run_again()
+                self._start_runner(task)
 
-    # Its life.
+    # From recovery to its end.
 
     async def run(self) -> None:
         """Returns when the allocation has ended. Cancelling it leaves the tasks running."""
         if self.ended:
             return
         self.services.refresh()
-        helpers: list[asyncio.Task[None]] = []
+        watchers: list[asyncio.Task[None]] = []
         try:
             await self._recover()
             for task in self.tasks.values():
                 if not task.dead:
-                    self._give_life(task)
-            helpers += map(asyncio.create_task, (self._judge_health(), self._come_up()))
+                    self._start_runner(task)
+            watchers += map(asyncio.create_task, (self._watch_health(), self._await_up()))
             with suppress(Interrupted):
-                await self.context.changes.unless(self._is_over, self._prepare())
-            await self.context.changes.until(self._is_over)
-            await self._wind_down()
-            await asyncio.gather(*self._lives.values())
+                await self.context.changes.unless(self._should_end, self._create_directory())
+            await self.context.changes.until(self._should_end)
+            await self._stop_tasks()
+            await asyncio.gather(*self._task_runners.values())
             if self.spec.network.mode == "bridge" and self.record.prepared:
                 await self.context.runtime.sandboxes.remove(self.spec.id)
             self._end()
         finally:
-            await cancel(*helpers, *self._lives.values())
+            await cancel(*watchers, *self._task_runners.values())
             await self.services.close()
 
     async def _recover(self) -> None:
         tasks = list(self.tasks.values())
         is_new = not self.record.tasks
         if is_new:
-            self._tell_tasks("Received", "The agent has received the task")
+            self._add_task_events("Received", "The agent has received the task")
         for task in tasks:
-            await task.recover()
+            await recover(task)
         if is_new and any(task.has_started for task in self._with_hook("main")):
-            # The records were lost but the tasks were not, so what precedes them has been done.
+            # The records were lost but the tasks were not, so the prestart tasks have run.
             for task in self._with_hook("prestart"):
                 if not task.has_started and not task.sidecar:
-                    task.take_as_finished()
-        self.recovered = True
-        self.admitted = any(task.has_process for task in tasks)
+                    task.mark_dead()
+        stopping = self.record.stopping
+        if any(task.has_process for task in tasks):
+            self.phase = AllocPhase.STOP_REQUESTED if stopping else AllocPhase.STARTING
+        else:
+            self.phase = AllocPhase.CANCELLING if stopping else AllocPhase.WAITING
         self.context.update(prepared=self.record.prepared or any(t.has_started for t in tasks))
 
-    async def _prepare(self) -> None:
+    async def _create_directory(self) -> None:
         await self.context.changes.until(lambda: self.admitted)
         if self.record.prepared:
             return
         try:
             await self.context.runtime.workspace.create(
-                self.spec, lambda note: self._tell_tasks("Task Setup", note)
+                self.spec, lambda note: self._add_task_events("Task Setup", note)
             )
         except TaskError as error:
             for task in self.tasks.values():
@@ -185,42 +199,50 @@ class AllocRunner:
         else:
             self.context.update(prepared=True)
 
-    def _give_life(self, task: TaskRunner) -> None:
-        async def live(earlier: asyncio.Task[None] | None) -> None:
-            if earlier:
-                await earlier
-            await task.live(lambda: self._may_start(task))
+    def _start_runner(self, task: TaskContext) -> None:
+        async def run(previous: asyncio.Task[None] | None) -> None:
+            if previous:
+                await previous
+            await TaskRunner(task, lambda: self._may_start(task)).run()
 
-        self._lives[task.name] = asyncio.create_task(live(self._lives.get(task.name)))
+        self._task_runners[task.name] = asyncio.create_task(run(self._task_runners.get(task.name)))
 
-    def _may_start(self, task: TaskRunner) -> bool:
+    def _may_start(self, task: TaskContext) -> bool:
         if task.hook == "poststop":
-            return self._closing
-        if not (self.admitted and self.record.prepared) or self._is_over():
+            return (
+                self.phase in (AllocPhase.STOPPING, AllocPhase.CANCELLING)
+                and self.record.prepared
+                and all(one.dead for one in self._with_hook("prestart", "main", "poststart"))
+            )
+        if not (self.admitted and self.record.prepared) or self._should_end():
             return False
         if task.hook == "main":
             before = self._with_hook("prestart")
             return all(one.has_started if one.sidecar else one.succeeded for one in before)
         return task.hook == "prestart" or all(one.has_started for one in self._with_hook("main"))
 
-    def _is_over(self) -> bool:
+    def _should_end(self) -> bool:
         work = [task for task in self._with_hook("main", "poststart") if not task.sidecar]
         return (
-            self.record.leaving
-            or self._culprit() is not None
+            self.record.stopping
+            or self._failed_task() is not None
             or any(task.dead and task.task.leader for task in self.tasks.values())
             or all(task.dead for task in work)
         )
 
-    async def _wind_down(self) -> None:
+    async def _stop_tasks(self) -> None:
+        """Stop the leader, then the other tasks, then the sidecars. Poststop tasks follow."""
         context = self.context
-        asked = self.record.leaving
-        context.update(leaving=True)  # which also takes its services out of the catalogue
-        if asked:
-            await context.changes.until(lambda: self._released)
+        asked = self.record.stopping
+        if not asked:  # it ends by itself, which needs no permission from the supervisor
+            self.phase = AllocPhase.SHUTDOWN_DELAY if self.admitted else AllocPhase.CANCELLING
+        context.update(stopping=True)  # which also deregisters its services
+        await context.changes.until(lambda: self.phase is not AllocPhase.STOP_REQUESTED)
         tasks = self._with_hook("prestart", "main", "poststart")
-        if any(task.has_process for task in tasks):
-            await context.shutdown_delay(self.spec.group.shutdown_delay or 0)
+        if self.phase is AllocPhase.SHUTDOWN_DELAY:
+            if any(task.has_process for task in tasks):
+                await context.shutdown_delay(self.spec.group.shutdown_delay or 0)
+            self._enter(AllocPhase.STOPPING)
         event, message = self._reason_to_stop(asked)
         for tier in (
             [task for task in tasks if task.task.leader],
@@ -230,19 +252,16 @@ class AllocRunner:
             for task in tier:
                 task.stop(event, message)
             await self._until_dead(tier)
-        if self.record.prepared:
-            self._closing = True
-            context.changed()
-        else:
+        if not self.record.prepared:
             for task in self._with_hook("poststop"):
                 task.stop(event, message)
 
-    async def _until_dead(self, tasks: Iterable[TaskRunner]) -> None:
+    async def _until_dead(self, tasks: Iterable[TaskContext]) -> None:
         await self.context.changes.until(lambda: all(task.dead for task in tasks))
 
     def _reason_to_stop(self, asked: bool) -> tuple[str, str]:
-        if culprit := self._culprit():
-            return "Sibling Task Failed", f'Task "{culprit.name}" has failed'
+        if failed_task := self._failed_task():
+            return "Sibling Task Failed", f'Task "{failed_task.name}" has failed'
         if asked:
             return ("Killing", self.record.failure) if self.record.failure else ("", "")
         if any(task.dead and task.task.leader for task in self.tasks.values()):
@@ -250,47 +269,48 @@ class AllocRunner:
         return "Main Tasks Dead", "The group's main tasks have ended"
 
     def _end(self) -> None:
-        failed = self._culprit() is not None or bool(self.record.failure)
-        verdict, rule = self.record.verdict, self._open_rule()
+        failed = self._failed_task() is not None or bool(self.record.failure)
+        verdict, rule = self.record.verdict, self._pending_rule()
         if rule and failed:
             verdict = Verdict(rule.epoch, False)
         outcome = "failed" if failed else "complete"
         log.info("allocation %s (%s) is %s", self.spec.id, self.reservation.name, outcome)
+        self.phase = AllocPhase.ENDED
         self.context.update(outcome=outcome, verdict=verdict, ended_at=self.context.runtime.now())
 
     # Its health.
 
     def _tasks_are_up(self) -> bool:
         tasks = self._with_hook("prestart", "main", "poststart")
-        return not self.record.leaving and all(task.serving or task.succeeded for task in tasks)
+        return not self.record.stopping and all(task.serving or task.succeeded for task in tasks)
 
     def _ready(self) -> bool:
         return self._tasks_are_up() and self.services.all_pass
 
-    async def _come_up(self) -> None:
+    async def _await_up(self) -> None:
         changes = self.context.changes
         await changes.until(lambda: self.admitted and self._ready())
         if not self.services.has_checks:
-            await changes.steady(self._ready, SYSTEM_SETTLE_TIME)
-        self._came_up = True
-        self._listener()
+            await changes.steady(self._ready, SYSTEM_MIN_UPTIME)
+        if self.phase is AllocPhase.STARTING:
+            self._enter(AllocPhase.UP)
 
-    def _open_rule(self) -> HealthRule | None:
-        """The rule that still awaits its verdict."""
+    def _pending_rule(self) -> HealthRule | None:
+        """The health rule of the assignment, unless it already has a verdict."""
         rule, verdict = self.spec.assignment.health, self.record.verdict
         return None if rule is None or (verdict and verdict.epoch == rule.epoch) else rule
 
-    async def _judge_health(self) -> None:
+    async def _watch_health(self) -> None:
         changes = self.context.changes
         while True:
-            # The deadline runs from admission: time spent held back is not the allocation's fault.
-            await changes.until(lambda: self.admitted and self._open_rule() is not None)
-            if self.record.leaving:
+            # The deadline runs from admission: time spent waiting is not the allocation's fault.
+            await changes.until(lambda: self.admitted and self._pending_rule() is not None)
+            if self.record.stopping:
                 return
-            if rule := self._open_rule():
-                await self._judge(rule)
+            if rule := self._pending_rule():
+                await self._decide_health(rule)
 
-    async def _judge(self, rule: HealthRule) -> None:
+    async def _decide_health(self, rule: HealthRule) -> None:
         def blockers() -> list[str]:
             return self.services.blocking_health() if rule.source == "checks" else []
 
@@ -298,7 +318,7 @@ class AllocRunner:
         try:
             async with asyncio.timeout(rule.healthy_deadline / SECOND or None):
                 await changes.unless(
-                    lambda: self.record.leaving or self._open_rule() != rule,
+                    lambda: self.record.stopping or self._pending_rule() != rule,
                     changes.steady(
                         lambda: self._tasks_are_up() and not blockers(), rule.min_healthy_time
                     ),
@@ -308,35 +328,41 @@ class AllocRunner:
         except TimeoutError:
             failing = ", ".join(f'"{name}"' for name in blockers())
             cause = f"check {failing} did not pass" if failing else "its tasks did not stay up"
-            self._tell_tasks("Alloc Unhealthy", f"Not healthy by the healthy_deadline: {cause}")
+            self._add_task_events(
+                "Alloc Unhealthy", f"Not healthy by the healthy_deadline: {cause}"
+            )
             self.context.update(verdict=Verdict(rule.epoch, False))
         else:
             self.context.update(verdict=Verdict(rule.epoch, True))
 
-    # Small things.
+    # Helpers.
+
+    def _enter(self, phase: AllocPhase) -> None:
+        self.phase = phase
+        self.context.changed()
 
     def _on_change(self) -> None:
         self.services.refresh()
         self._listener()
 
-    def _with_hook(self, *hooks: str) -> list[TaskRunner]:
+    def _with_hook(self, *hooks: str) -> list[TaskContext]:
         return [task for task in self.tasks.values() if task.hook in hooks]
 
-    def _culprit(self) -> TaskRunner | None:
+    def _failed_task(self) -> TaskContext | None:
         return next((task for task in self.tasks.values() if task.state.failed), None)
 
-    def _tell_tasks(self, event: str, message: str) -> None:
+    def _add_task_events(self, event: str, message: str) -> None:
         for task in self.tasks.values():
             if not task.dead:
                 task.event(event, message)
 
     def _description(self) -> str:
-        if culprit := self._culprit():
-            return f'Task "{culprit.name}" failed'
+        if failed_task := self._failed_task():
+            return f'Task "{failed_task.name}" failed'
         if self.record.failure:
             return self.record.failure
         if self.ended:
             return "All tasks have ended"
         if any(task.running for task in self.tasks.values()):
-            return "Tasks are stopping" if self.record.leaving else "Tasks are running"
-        return self._held_for or "No task is running yet"
+            return "Tasks are stopping" if self.record.stopping else "Tasks are running"
+        return self._waiting_reason or "No task is running yet"

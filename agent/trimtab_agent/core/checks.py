@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.core.runtime import ProbeResult
-from trimtab_agent.core.task import TaskRunner
+from trimtab_agent.core.task import TaskContext
 from trimtab_shared.link.requests import CheckResult
 from trimtab_shared.model.base import MILLISECOND, SECOND
 from trimtab_shared.model.service import Check
@@ -37,7 +37,7 @@ class CheckRunner:
         self,
         probe: Probe,
         alloc: AllocContext,
-        tasks: Mapping[str, TaskRunner],
+        tasks: Mapping[str, TaskContext],
         on_flip: Callable[[], None],
     ) -> None:
         self.probe = probe

@@ -1,4 +1,4 @@
-"""What the agent remembers of an allocation. These records are stored: only ever add fields."""
+"""What the agent keeps about an allocation. It is stored: keep each field's encoded name."""
 
 from functools import cached_property, lru_cache
 from typing import Literal
@@ -51,7 +51,7 @@ class AllocSpec(msgspec.Struct, frozen=True, dict=True):
         )
 
 
-@lru_cache(maxsize=16)  # the allocations of one job share one copy of it
+@lru_cache(maxsize=16)  # the allocations of one job share one decoded job
 def _decode_job(encoded: bytes) -> Job:
     return msgspec.msgpack.decode(encoded, type=Job)
 
@@ -80,6 +80,8 @@ class TaskRecord(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Verdict(msgspec.Struct, frozen=True):
+    """Whether the allocation became healthy under the health rule of that epoch."""
+
     epoch: int
     healthy: bool
 
@@ -88,10 +90,11 @@ class AllocRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     spec: AllocSpec
     tasks: dict[str, TaskRecord] = {}
     prepared: bool = False  # its directory exists, with any disk that it inherits
-    leaving: bool = False  # a stop is never taken back
-    failure: str = ""  # why it failed, where no task is to blame
+    stopping: bool = msgspec.field(default=False, name="leaving")  # a stop is never taken back
+    failure: str = ""  # why it failed, if no task's failure is the cause
     verdict: Verdict | None = None
-    passing: tuple[str, ...] = ()  # checks, so that a restart of the agent costs no traffic
+    # The IDs of its passing checks, so that its services stay registered over an agent restart.
+    passing: tuple[str, ...] = ()
     sandbox_address: str = ""
     outcome: Literal["complete", "failed"] | None = None
     ended_at: int = 0

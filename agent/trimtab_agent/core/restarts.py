@@ -7,17 +7,17 @@ from trimtab_shared.model.job import Job
 from trimtab_shared.model.policy import RestartPolicy
 from trimtab_shared.model.task import Task
 
-# Copies that fail together should not all come back in the same instant.
+# Allocations that fail together should not all restart in the same instant.
 MAX_JITTER = 0.25
 
 
 class Decision(NamedTuple):
     counted: RestartCount
-    delay: int | None  # None: the task has failed for good
+    delay: int | None  # None: the task has failed, and is not restarted
     reason: str
 
 
-def runs_for_ever(job: Job, task: Task) -> bool:
+def restarts_after_success(job: Job, task: Task) -> bool:
     """Whether even a successful exit calls for a restart."""
     return task.lifecycle.sidecar if task.lifecycle else not job.runs_to_completion
 
@@ -32,6 +32,6 @@ def decide(policy: RestartPolicy, counted: RestartCount, now: int, chance: float
         return Decision(counted, delay, f"Attempt {counted.count} of {policy.attempts}")
     spent = f"All {policy.attempts} restart attempts are used up"
     if policy.mode == "delay":
-        rest = counted.since + policy.interval - now
-        return Decision(counted, rest, f"{spent}: waiting for the interval to end")
+        remaining = counted.since + policy.interval - now
+        return Decision(counted, remaining, f"{spent}: waiting for the interval to end")
     return Decision(counted, None, spent if policy.attempts else "The policy allows no restart")

@@ -12,7 +12,7 @@ from trimtab_agent.core.checks import CheckRunner, Probe
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.environment import Environment, inner_port
 from trimtab_agent.core.records import Endpoint
-from trimtab_agent.core.task import TaskRunner
+from trimtab_agent.core.task import TaskContext
 from trimtab_shared.link.requests import CheckResult
 from trimtab_shared.model.allocation import ServiceInstance
 from trimtab_shared.model.service import Check, Service
@@ -25,7 +25,7 @@ class _Offer:
 
 
 class Services:
-    def __init__(self, alloc: AllocContext, tasks: Mapping[str, TaskRunner]) -> None:
+    def __init__(self, alloc: AllocContext, tasks: Mapping[str, TaskContext]) -> None:
         self._alloc = alloc
         self._tasks = tasks
         self._offers: list[_Offer] = []
@@ -66,11 +66,11 @@ class Services:
         """Start and stop checks to match the tasks. It does nothing if they have not changed."""
         record = self._alloc.record
         tasks = [(t.serving, t.dead, t.record.run, t.rendered) for t in self._tasks.values()]
-        made_from = (record.spec, record.leaving, record.sandbox_address, tasks)
+        made_from = (record.spec, record.stopping, record.sandbox_address, tasks)
         if made_from == self._made_from:
             return
         self._made_from = made_from
-        self._offers = [] if record.leaving else list(self._current_offers())
+        self._offers = [] if record.stopping else list(self._current_offers())
         probes = {probe.id: probe for offer in self._offers for probe in offer.probes}
         for id, check in list(self._checks.items()):
             if probes.get(id) != check.probe:
@@ -107,8 +107,8 @@ class Services:
     def _offer(
         self,
         service: Service,
-        owner: TaskRunner | None,
-        examined: list[TaskRunner],
+        owner: TaskContext | None,
+        examined: list[TaskContext],
         environment: Environment,
     ) -> _Offer:
         resolve, canary = environment.interpolate_all, self._alloc.spec.assignment.canary
@@ -141,7 +141,7 @@ class Services:
             )
         return _Offer(instance, tuple(probes))
 
-    def _locate(self, mode: str, label: str, owner: TaskRunner | None) -> tuple[str, int]:
+    def _locate(self, mode: str, label: str, owner: TaskContext | None) -> tuple[str, int]:
         """The address and port for an `address_mode`. The port is 0 if there is none."""
         alloc = self._alloc
         endpoint = owner.record.endpoint if owner else Endpoint()

@@ -1,10 +1,9 @@
-"""All the allocations of one node: making them what the server asks, and saying what they are."""
+"""All the allocations of one node: following the server's assignments, and reporting back."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Container, Coroutine
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -13,9 +12,10 @@ from trimtab_agent.core import admission
 from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.changes import Changes, cancel
 from trimtab_agent.core.driver import Driver, TaskError
+from trimtab_agent.core.phases import AllocPhase
 from trimtab_agent.core.records import AllocRecord, AllocSpec
 from trimtab_agent.core.runtime import Runtime
-from trimtab_agent.core.stray import Stray
+from trimtab_agent.core.unrecorded import UnrecordedAlloc
 from trimtab_shared.link.messages import Assign, AssignedJob, Assignment, NodeState, StatusReport
 from trimtab_shared.model.allocation import AllocReport, Reservation
 from trimtab_shared.model.base import SECOND
@@ -33,8 +33,8 @@ class Supervisor:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.node_state = NodeState()
-        self.changes = Changes()  # for those outside who wait on allocations
-        self._allocs: dict[str, AllocRunner | Stray] = {}
+        self.changes = Changes()  # notified whenever an allocation has changed
+        self._allocs: dict[str, AllocRunner | UnrecordedAlloc] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
         self._deleting: dict[str, asyncio.Task[None]] = {}
         self._removed: set[str] = set()  # to be forgotten once they have ended
@@ -47,25 +47,30 @@ class Supervisor:
         self._closed = False
         self._dirty: dict[str, None] = {}  # a set, in a repeatable order
         self._reported: dict[str, AllocReport] = {}
-        self._steering: asyncio.Handle | None = None
+        self._admitting: asyncio.Handle | None = None
         self._flushing: asyncio.Handle | None = None
         self._system_first: asyncio.Handle | None = None  # set while system jobs go first
-        self._cut_off: list[asyncio.Handle] = []
+        self._disconnect_timers: list[asyncio.Handle] = []
 
     async def start(self, skip: Container[str] = ()) -> None:
-        """`skip` names the drivers that the caller will `survey` later."""
+        """`skip` names the drivers for which the caller will call `find_unrecorded` later."""
         for record in self.runtime.store.load():
             self._add_runner(record)
         for name, driver in self.runtime.drivers.items():
             if name not in skip:
-                await self.survey(driver)
+                await self.find_unrecorded(driver)
         self.disconnected()
 
     async def close(self) -> None:
         self._closed = True
         await cancel(*self._running.values(), *self._deleting.values())
         self._flush()
-        for handle in (self._steering, self._flushing, self._system_first, *self._cut_off):
+        for handle in (
+            self._admitting,
+            self._flushing,
+            self._system_first,
+            *self._disconnect_timers,
+        ):
             if handle:
                 handle.cancel()
 
@@ -82,9 +87,9 @@ class Supervisor:
     def running(self) -> tuple[Reservation, ...]:
         return tuple(one.reservation for one in self._allocs.values() if not one.ended)
 
-    async def survey(self, driver: Driver) -> bool:
+    async def find_unrecorded(self, driver: Driver) -> bool:
         """Look for runs that no record accounts for. True if there are new ones."""
-        known = set(self._allocs)  # what ends while we look is no stray
+        known = set(self._allocs)  # one that is forgotten during the call is not unrecorded
         found = False
         with suppress(TaskError):
             for run in await driver.runs():
@@ -93,10 +98,10 @@ class Supervisor:
                     log.warning(
                         "found allocation %s (%s) with no record", alloc, run.reservation.name
                     )
-                    self._add(Stray(run.reservation, self._listener(alloc)))
+                    self._add(UnrecordedAlloc(run.reservation, self._listener(alloc)))
                     found = True
-                if isinstance(stray := self._allocs.get(alloc), Stray):
-                    stray.add(driver, run)
+                if isinstance(unrecorded := self._allocs.get(alloc), UnrecordedAlloc):
+                    unrecorded.add(driver, run)
         return found
 
     # The link.
@@ -105,18 +110,18 @@ class Supervisor:
         self._cluster, self._send = cluster, send
         self._synced = False
         self._reported.clear()
-        while self._cut_off:
-            self._cut_off.pop().cancel()
+        while self._disconnect_timers:
+            self._disconnect_timers.pop().cancel()
 
-    def disconnected(self, silent_for: int = 0) -> None:
-        """`silent_for` is the time since the server was last heard."""
+    def disconnected(self, since_last_heard: int = 0) -> None:
+        """`since_last_heard` is the time since the last message from the server."""
         self._send, self._synced = None, False
         for runner in self.runners():
             policy = runner.spec.group.disconnect
             if policy and policy.stop_on_client_after and not runner.ended:
-                delay = (policy.stop_on_client_after - silent_for) / SECOND
+                delay = (policy.stop_on_client_after - since_last_heard) / SECOND
                 reason = "Stopped by stop_on_client_after: the server was out of reach"
-                self._cut_off.append(
+                self._disconnect_timers.append(
                     asyncio.get_running_loop().call_later(max(delay, 0), runner.stop, reason)
                 )
 
@@ -139,8 +144,8 @@ class Supervisor:
             ]
             self._dirty |= dict.fromkeys(self._allocs)
             for one in self._allocs.values():
-                if isinstance(one, Stray) and one.reservation.id not in listed:
-                    one.unclaimed()
+                if isinstance(one, UnrecordedAlloc) and one.reservation.id not in listed:
+                    one.mark_unassigned()
         for id in removed:
             self._remove(id)
         self._schedule()
@@ -151,7 +156,7 @@ class Supervisor:
         if known is None and assignment.ended:
             return
         self._removed.discard(id)
-        # The key is good for this message only, and must not look like a change.
+        # `job` is an index into this message only, so a new value must not look like a change.
         assignment = msgspec.structs.replace(assignment, job=0)
         try:
             if job:
@@ -194,7 +199,7 @@ class Supervisor:
         await self.changes.until(lambda: not self.running())
 
     def resume(self) -> None:
-        """After `stop_all`: the host stays after all, so new work may start."""
+        """After `stop_all`: the host is not shutting down after all, so new work may start."""
         self._shutting_down = False
 
     async def collect(self, runner: AllocRunner) -> None:
@@ -202,17 +207,17 @@ class Supervisor:
         runner.context.update(collected=True)
         await self.runtime.workspace.delete(runner.spec.id)
 
-    # Keeping order among the allocations.
+    # The order in which allocations start and stop.
 
     def _add_runner(self, record: AllocRecord) -> AllocRunner:
         runner = AllocRunner(record, self.runtime, self._listener(record.spec.id))
         self._add(runner)
         return runner
 
-    def _add(self, one: AllocRunner | Stray) -> None:
+    def _add(self, one: AllocRunner | UnrecordedAlloc) -> None:
         id = one.reservation.id
-        if stray := self._running.get(id):
-            stray.cancel()  # the runner finds its tasks again
+        if previous := self._running.get(id):
+            previous.cancel()  # it was unrecorded; the new runner adopts its tasks
         self._allocs[id] = one
         self._running[id] = _spawn(one.run(), f"allocation {id}")
 
@@ -226,7 +231,7 @@ class Supervisor:
     def _schedule(self) -> None:
         if not self._closed:
             loop = asyncio.get_running_loop()
-            self._steering = self._steering or loop.call_soon(self._steer)
+            self._admitting = self._admitting or loop.call_soon(self._admit_and_stop)
             self._flushing = self._flushing or loop.call_later(BATCH_DELAY, self._flush)
 
     def _put_system_jobs_first(self) -> None:
@@ -241,36 +246,41 @@ class Supervisor:
             self._system_first = None
             self._schedule()
 
-    def _steer(self) -> None:
-        self._steering = None
+    def _admit_and_stop(self) -> None:
+        """Let each allocation that waits to start or to stop do so, if its turn has come."""
+        self._admitting = None
         self.changes.notify()
-        live = [runner for runner in self.runners() if runner.recovered and not runner.ended]
-        undecided = [one for one in live if one.record.leaving or one.awaits_admission]
+        undecided = [
+            runner
+            for runner in self.runners()
+            if runner.phase is AllocPhase.STOP_REQUESTED or runner.awaits_admission
+        ]
         if not undecided:
             return
-        occupants = {id: one.occupant() for id, one in self._allocs.items() if not one.ended}
+        live = {id: one.for_admission() for id, one in self._allocs.items() if not one.ended}
         for runner in sorted(undecided, key=_precedence):
-            me = occupants.pop(runner.spec.id)
-            others = list(occupants.values())
-            if me.leaving:
-                if admission.may_leave(me, others):
-                    runner.release()
-            elif reason := self._obstacle(me, others):
-                runner.hold(reason)
+            candidate = live.pop(runner.spec.id)
+            others = list(live.values())
+            if runner.phase is AllocPhase.STOP_REQUESTED:
+                if admission.may_stop(candidate, others):
+                    runner.allow_stop()
+            elif reason := self._reason_to_wait(candidate, others):
+                runner.keep_waiting(reason)
             else:
                 runner.admit()
-                me = replace(me, admitted=True)
-                if not me.system:
+                if not candidate.system:
                     self._end_system_first()
-            occupants[runner.spec.id] = me
+            live[runner.spec.id] = runner.for_admission()
 
-    def _obstacle(self, me: admission.Occupant, others: list[admission.Occupant]) -> str:
-        if not me.system:
+    def _reason_to_wait(
+        self, candidate: admission.LiveAlloc, others: list[admission.LiveAlloc]
+    ) -> str:
+        if not candidate.system:
             if not self._ever_synced:  # after a reboot, it may have been replaced elsewhere
                 return "Waiting to hear from the server"
             if self._system_first and admission.system_jobs_are_starting(others):
                 return "Waiting for this node's system jobs to come up"
-        return admission.obstacle(me, others, self.runtime.node)
+        return admission.reason_to_wait(candidate, others, self.runtime.node)
 
     # Saving and reporting.
 
@@ -287,14 +297,14 @@ class Supervisor:
             if report and report != self._reported.get(id):
                 self._reported[id] = report
                 reports.append(report)
-            if one.ended and not self._closed and self._is_finished_with(one):
+            if one.ended and not self._closed and self._can_forget(one):
                 self._forget(id)
         if reports and self._send:
             self._send(StatusReport(tuple(reports)))
 
-    def _is_finished_with(self, one: AllocRunner | Stray) -> bool:
+    def _can_forget(self, one: AllocRunner | UnrecordedAlloc) -> bool:
         """A record is kept for as long as the server might ask to run the allocation again."""
-        if isinstance(one, Stray) or one.spec.id in self._removed:
+        if isinstance(one, UnrecordedAlloc) or one.spec.id in self._removed:
             return True
         if self._synced and one.spec.cluster != self._cluster:
             return one.record.collected
@@ -314,11 +324,11 @@ def _precedence(runner: AllocRunner) -> tuple[bool, int]:
 
 
 def _spawn(work: Coroutine[Any, Any, None], what: str) -> asyncio.Task[None]:
-    """A fault in one allocation is logged, and spares the others."""
+    """An exception in one allocation is logged, and does not affect the others."""
 
     def check(task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
-            log.error("%s hit a fault", what, exc_info=error)
+            log.error("internal error in %s", what, exc_info=error)
 
     task = asyncio.create_task(work)
     task.add_done_callback(check)

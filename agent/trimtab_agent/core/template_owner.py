@@ -2,22 +2,17 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING
 
 from trimtab_agent.core.driver import TaskError
-from trimtab_agent.core.runtime import Runtime
+from trimtab_agent.core.task import TaskContext
 from trimtab_shared.link.requests import Request
 from trimtab_shared.link.streams import Stream
 from trimtab_shared.model.task import ChangeScript
 
-if TYPE_CHECKING:
-    from trimtab_agent.core.task import TaskRunner
-
 
 class TaskAsTemplateOwner:
-    def __init__(self, task: "TaskRunner", runtime: Runtime) -> None:
+    def __init__(self, task: TaskContext) -> None:
         self._task = task
-        self._runtime = runtime
 
     def environment(self) -> Mapping[str, str]:
         environment = self._task.environment(rendered=False)
@@ -27,7 +22,7 @@ class TaskAsTemplateOwner:
         return self._task.environment(rendered=False).interpolate(text)
 
     def open(self, request: Request) -> AbstractContextManager[Stream]:
-        return self._runtime.ask_server(request)
+        return self._task.alloc.runtime.ask_server(request)
 
     def event(self, type: str, message: str) -> None:
         self._task.event(type, message)

@@ -3,60 +3,74 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from enum import IntEnum, auto
 
-from trimtab_agent.core.admission import Occupant
+from trimtab_agent.core.admission import LiveAlloc
 from trimtab_agent.core.changes import Changes, Interrupted
 from trimtab_agent.core.driver import Driver, Run, TaskKey
 from trimtab_shared.model.allocation import AllocReport, Reservation
 from trimtab_shared.model.base import SECOND
 
-KILL_TIMEOUT = 5 * SECOND  # the job's own was lost with the record
+KILL_TIMEOUT = 5 * SECOND  # the job's kill_timeout was lost with the record
 
 
-class Stray:
-    """It is left alone until the server assigns it again, or disowns it."""
+class _Phase(IntEnum):
+    """It only moves down this list, and may skip phases."""
+
+    FOUND = auto()  # the server may yet assign it, so even runs that have exited are kept
+    UNASSIGNED = auto()  # no server will ask how its tasks exited, so it ends when they have
+    STOPPING = auto()
+    ENDED = auto()
+
+
+class UnrecordedAlloc:
+    """Its tasks are left running until the server assigns it again, or has it stopped."""
 
     def __init__(self, reservation: Reservation, listener: Callable[[], None]) -> None:
         self.reservation = reservation
-        self.ended = False
+        self._phase = _Phase.FOUND
         self._listener = listener
         self._runs: dict[TaskKey, Driver] = {}
-        self._leaving = False
-        self._unclaimed = False
         self._changes = Changes()
+
+    @property
+    def ended(self) -> bool:
+        return self._phase is _Phase.ENDED
 
     def add(self, driver: Driver, run: Run) -> None:
         self._runs[run.key] = driver
 
-    def occupant(self) -> Occupant:
-        return Occupant(self.reservation, leaving=self._leaving)
+    def for_admission(self) -> LiveAlloc:
+        return LiveAlloc(self.reservation, stopping=self._phase is _Phase.STOPPING)
 
     def report(self) -> AllocReport | None:
-        """Until it ends, the server knows better than we do."""
+        """Nothing is reported until it ends, since the server knows more about it than we do."""
         if not self.ended:
             return None
         return AllocReport(self.reservation.id, "complete", "All tasks have ended")
 
     def stop(self) -> None:
-        self._leaving = True
-        self._changes.notify()
+        self._advance(_Phase.STOPPING)
 
-    def unclaimed(self) -> None:
-        """No server will ask how its tasks exited, so it ends when they have."""
-        self._unclaimed = True
+    def mark_unassigned(self) -> None:
+        """Call this when the server's complete list of assignments does not have it."""
+        self._advance(_Phase.UNASSIGNED)
+
+    def _advance(self, phase: _Phase) -> None:
+        self._phase = max(self._phase, phase)
         self._changes.notify()
 
     async def run(self) -> None:
         with suppress(Interrupted):
-            await self._changes.unless(lambda: self._leaving, self._until_exited())
+            await self._changes.unless(lambda: self._phase is _Phase.STOPPING, self._until_exited())
         while self._runs:
             runs, self._runs = self._runs, {}
             await asyncio.gather(*(_end(driver, key) for key, driver in runs.items()))
-        self.ended = True
+        self._advance(_Phase.ENDED)
         self._listener()
 
     async def _until_exited(self) -> None:
-        await self._changes.until(lambda: self._unclaimed)
+        await self._changes.until(lambda: self._phase >= _Phase.UNASSIGNED)
         seen: set[TaskKey] = set()
         while unseen := [key for key in self._runs if key not in seen]:
             seen.add(key := unseen[0])

@@ -1,0 +1,151 @@
+"""The steps that come before each start of a task, in order, and their clean-up.
+
+To give tasks something new, such as a secret or a volume, write a `Step` and put it in `STEPS`.
+"""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+
+from trimtab_agent.core.changes import cancel
+from trimtab_agent.core.driver import Launch, Sandbox, TaskError
+from trimtab_agent.core.launch import plan_launch, plan_sandbox
+from trimtab_agent.core.runtime import Templates
+from trimtab_agent.core.task import TaskContext
+from trimtab_agent.core.template_owner import TaskAsTemplateOwner
+
+
+@dataclass(slots=True)
+class LaunchInputs:
+    """What the steps of one start pass to later steps, and to the driver."""
+
+    sandbox: Sandbox | None = None
+
+
+class Step:
+    """One part of a task's preparation. The same instance serves all of the task's restarts."""
+
+    def __init__(self, task: TaskContext) -> None:
+        self.task = task
+
+    @classmethod
+    def applies_to(cls, task: TaskContext) -> bool:
+        return True
+
+    async def prepare(self, inputs: LaunchInputs) -> None:
+        """Called before every start. Raises `TaskError`. It is cancelled if the task is stopped."""
+        raise NotImplementedError
+
+    def resume(self) -> None:
+        """Called in place of `prepare` for a run that an earlier agent process started."""
+
+    async def clean_up(self, *, task_ended: bool) -> None:
+        """Called once, after that of later steps, even if `prepare` failed or was never called.
+
+        If the task has not ended, the agent is exiting and the task runs on: stop any background
+        work, but leave in place what the task uses.
+        """
+
+
+class FilesStep(Step):
+    """The dispatch payload and the artifacts, once. They are deleted with the allocation."""
+
+    async def prepare(self, inputs: LaunchInputs) -> None:
+        task = self.task
+        if task.record.provisioned:
+            return
+        task.event("Task Setup", "Building the task's directory")
+        if task.task.artifacts:
+            task.event("Downloading Artifacts", "Fetching the task's artifacts")
+        interpolate = task.environment(rendered=False).interpolate
+        await task.alloc.runtime.workspace.provision(task.alloc.spec, task.task, interpolate)
+        task.update(provisioned=True)
+
+
+class TemplatesStep(Step):
+    """Renders the task's templates, and keeps them up to date until the clean-up."""
+
+    def __init__(self, task: TaskContext) -> None:
+        super().__init__(task)
+        self._templates: Templates = task.alloc.runtime.workspace.templates(
+            task.alloc.spec, task.task, TaskAsTemplateOwner(task)
+        )
+        self._watching: asyncio.Task[None] | None = None
+
+    @classmethod
+    def applies_to(cls, task: TaskContext) -> bool:
+        return bool(task.task.templates)
+
+    async def prepare(self, inputs: LaunchInputs) -> None:
+        await self._templates.render(self.task.mark_stalled)
+        self.task.rendered = self._templates.variables()
+        self._watching = self._watching or asyncio.create_task(self._watch())
+
+    def resume(self) -> None:
+        with suppress(TaskError):  # a task may delete its secrets once it has read them
+            self.task.rendered = self._templates.variables()
+            self.task.alloc.changed()
+        self._watching = asyncio.create_task(self._watch())
+
+    async def clean_up(self, *, task_ended: bool) -> None:
+        await cancel(self._watching)
+        await self._templates.close()
+
+    async def _watch(self) -> None:
+        try:
+            await self._templates.render(self.task.mark_stalled)  # a no-op except after `resume`
+            await self._templates.watch()
+        except TaskError as error:
+            self.task.stop(error.event, str(error), fail=True)
+
+
+class NetworkStep(Step):
+    """The network namespace of a group in bridge mode.
+
+    All the group's tasks share it, so the allocation removes it, after the last of them has ended.
+    """
+
+    @classmethod
+    def applies_to(cls, task: TaskContext) -> bool:
+        return task.alloc.spec.network.mode == "bridge"
+
+    async def prepare(self, inputs: LaunchInputs) -> None:
+        alloc = self.task.alloc
+        inputs.sandbox = await alloc.runtime.sandboxes.ensure(plan_sandbox(alloc))
+        alloc.update(sandbox_address=inputs.sandbox.address)
+
+
+STEPS: tuple[type[Step], ...] = (FilesStep, TemplatesStep, NetworkStep)
+
+
+class Preparation:
+    """The steps of one task. Call `open` first and `clean_up` last, even if `open` has raised."""
+
+    def __init__(self, task: TaskContext) -> None:
+        self._task = task
+        self._steps: list[Step] = []
+
+    def open(self) -> None:
+        for step in STEPS:
+            if step.applies_to(self._task):
+                self._steps.append(step(self._task))
+
+    def resume(self) -> None:
+        for step in self._steps:
+            step.resume()
+
+    async def prepare(self) -> Launch:
+        """Run each step and then the driver's own preparation. Raises `TaskError`."""
+        task, inputs = self._task, LaunchInputs()
+        for step in self._steps:
+            await step.prepare(inputs)
+        environment = task.environment()
+        launch = plan_launch(task.alloc, task.task, task.record.run, environment, inputs.sandbox)
+        await task.driver.prepare(launch, lambda text: task.event("Driver", text))
+        return launch
+
+    async def clean_up(self, *, task_ended: bool) -> None:
+        """Clean up in reverse order. A step that raises does not keep the others from it."""
+        async with AsyncExitStack() as stack:
+            for step in self._steps:
+                stack.push_async_callback(step.clean_up, task_ended=task_ended)
