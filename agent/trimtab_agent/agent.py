@@ -1,4 +1,4 @@
-"""The agent role: the core, joined to this host on one side and to the server on the other."""
+"""The agent role: the core, connected to this host's drivers and files, and to the server."""
 
 import asyncio
 import logging
@@ -10,7 +10,6 @@ from contextlib import AsyncExitStack, suppress
 from msgspec.structs import replace
 
 from trimtab_agent import pruning
-from trimtab_agent.answers import Answers
 from trimtab_agent.core.runtime import Runtime, RuntimeSettings
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
@@ -27,6 +26,7 @@ from trimtab_agent.identity import load_identity
 from trimtab_agent.link import Link
 from trimtab_agent.metrics import agent_metrics
 from trimtab_agent.prober import NetworkProber
+from trimtab_agent.request_handler import RequestHandler
 from trimtab_agent.store import FileStore
 from trimtab_agent.termination.departure import Departure
 from trimtab_agent.termination.watch import TerminationWatcher
@@ -46,29 +46,29 @@ log = logging.getLogger(__name__)
 
 FINGERPRINT_SECONDS = 5
 FIRST_ANSWER_SECONDS = 3
-# Each task takes about five. No more than this, since raw_exec tasks inherit the limit.
+# Each task needs about five open files. The limit is no higher, since raw_exec tasks inherit it.
 OPEN_FILES = 65_536
 
 
 class Agent:
-    """Make it on the running loop. Raises `OSError` or `FingerprintError`."""
+    """Create it on the running loop. Raises `OSError` or `FingerprintError`."""
 
     def __init__(self, config: Config) -> None:
         allow_open_files(OPEN_FILES)
         self.config = config
-        self.ready = asyncio.Event()  # set once its port answers and its tasks are adopted
+        self.ready = asyncio.Event()  # set once its HTTP API answers and its tasks are adopted
         state_dir, alloc_dir = config.client_state_dir, config.alloc_dir
         alloc_dir.mkdir(mode=0o711, parents=True, exist_ok=True)
         self._identity = load_identity([state_dir / "node.json", alloc_dir / ".node.json"])
         self.node_id = self._identity.id
         self._process = secrets.token_hex(16)
-        self._steady = measure_hardware(alloc_dir)
-        self._found: dict[str, DriverFingerprint] = {}
-        self._silent: set[str] = set()  # the drivers that gave no answer at the start
-        self._doubts: set[str] = set()
+        self._hardware = measure_hardware(alloc_dir)
+        self._driver_fingerprints: dict[str, DriverFingerprint] = {}
+        self._unresponsive: set[str] = set()  # the drivers that gave no answer at the start
+        self._warnings: set[str] = set()
         self._cloud_meta: dict[str, str] = {}
         self._synced = False
-        self._look_again = asyncio.Event()
+        self._fingerprint_now = asyncio.Event()
         self.link = Link(self, lambda: self.config)
         self._directories = AllocDirectories(
             alloc_dir, config.client, self.link, self._inherited_by
@@ -92,9 +92,11 @@ class Agent:
                 settings=_settings(config),
             )
         )
-        self._answers = Answers(self.supervisor, self._directories, self._collect_garbage)
+        self._requests = RequestHandler(self.supervisor, self._directories, self._collect_garbage)
         self._watches = [
-            TerminationWatcher(provider, settings, self.link, self.supervisor, self._identified)
+            TerminationWatcher(
+                provider, settings, self.link, self.supervisor, self._set_instance_id
+            )
             for provider, settings in config.client.termination_watch.items()
         ]
 
@@ -103,18 +105,18 @@ class Agent:
         return self.supervisor.runtime.node
 
     async def run(self) -> None:
-        """Until cancelled, which leaves every task running. Raises `ListenError`."""
+        """Runs until cancelled, which leaves every task running. Raises `ListenError`."""
         async with AsyncExitStack() as stack:
             if not self.config.server.enabled:
-                port = build_http_app(self.node_id, self.link, lambda: self.config, self._metrics)
-                await stack.enter_async_context(listening(port, lambda: self.config, "http"))
+                app = build_http_app(self.node_id, self.link, lambda: self.config, self._metrics)
+                await stack.enter_async_context(listening(app, lambda: self.config, "http"))
             stack.push_async_callback(self._directories.close)
             for driver in self._drivers.values():
                 stack.push_async_callback(driver.close)
             stack.push_async_callback(self.supervisor.close)
             await self._raw_exec.open()
-            await self._look_at_host()
-            await self.supervisor.start(skip=self._silent)
+            await self._refresh_fingerprint()
+            await self.supervisor.start(skip=self._unresponsive)
             log.info("node %s has %d allocations", self.node_id, len(self.supervisor.running()))
             self.ready.set()
             async with asyncio.TaskGroup() as tasks:
@@ -130,13 +132,16 @@ class Agent:
         self._directories.settings = config.client
         for driver in self._drivers.values():
             driver.reload(config)
-        self._look_again.set()
+        self._fingerprint_now.set()
 
     async def stop_all_tasks(self) -> None:
         await self.supervisor.stop_all()
 
     async def depart(self, policy: DrainOnShutdown | None) -> None:
-        """While `run` goes on: drain for a cloud's notice or else by the policy, and leave."""
+        """Drain the node for a cloud's termination notice, or else by `policy`, and leave.
+
+        Call it while `run` is still running.
+        """
         departure = Departure(self.link, self.supervisor)
         on_notice = any(
             [await watch.wait_for_notices(leaving=bool(policy)) for watch in self._watches]
@@ -163,7 +168,7 @@ class Agent:
 
     def connected(self, welcome: Welcome) -> None:
         self.supervisor.connected(welcome.cluster, self.link.send)
-        self.link.send(Fingerprint(self.node))  # it may have changed since the greeting
+        self.link.send(Fingerprint(self.node))  # it may have changed since the `Hello`
 
     def assign(self, message: Assign) -> None:
         self.supervisor.assign(message)
@@ -173,11 +178,11 @@ class Agent:
         if isinstance(request, ReadMetrics):
             await stream.write(await self._metrics())
         else:
-            await self._answers.answer(request, stream)
+            await self._requests.answer(request, stream)
 
-    def disconnected(self, silent_for: int) -> None:
+    def disconnected(self, since_last_heard: int) -> None:
         self._synced = False
-        self.supervisor.disconnected(silent_for)
+        self.supervisor.disconnected(since_last_heard)
 
     # The host.
 
@@ -185,52 +190,55 @@ class Agent:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(FINGERPRINT_SECONDS):
-                    await self._look_again.wait()
-            self._look_again.clear()
-            await _despite_faults(self._look_at_host)
+                    await self._fingerprint_now.wait()
+            self._fingerprint_now.clear()
+            await _log_exceptions(self._refresh_fingerprint)
 
-    async def _look_at_host(self) -> None:
+    async def _refresh_fingerprint(self) -> None:
         for name, driver in self._drivers.items():
-            before, found = self._found.get(name), await self._ask(name, driver)
+            before, found = (
+                self._driver_fingerprints.get(name),
+                await self._fingerprint_driver(name, driver),
+            )
             if before is None or before.info.healthy != found.info.healthy:
                 health = "healthy" if found.info.healthy else f"off: {found.info.description}"
                 level = logging.WARNING if before and before.info.healthy else logging.INFO
                 log.log(level, "the %s driver is %s", name, health)
                 if before and found.info.healthy and await self.supervisor.find_unrecorded(driver):
-                    self.link.reconnect()  # so that the server judges what was found
-            self._found[name] = found
+                    self.link.reconnect()  # the next `Hello` tells the server what was found
+            self._driver_fingerprints[name] = found
         try:
             node = self._fingerprint()
         except FingerprintError as error:
-            self._doubt({f"{error} The node stays as it was."})
+            self._log_new_warnings({f"{error} The node stays as it was."})
             return
-        self._doubt(set(config_warnings(node, self.config.client)))
+        self._log_new_warnings(set(config_warnings(node, self.config.client)))
         if node != self.node:
             self.supervisor.runtime.node = node
             self.link.send(Fingerprint(node))
 
-    async def _ask(self, name: str, driver: HostDriver) -> DriverFingerprint:
-        """An engine that hangs must not keep a starting agent from its server, or the node would
-        be taken for dead."""
+    async def _fingerprint_driver(self, name: str, driver: HostDriver) -> DriverFingerprint:
+        """Time-limited while the agent starts: a driver that hangs must not delay the connection
+        to the server, or the node would be marked down."""
         try:
             async with asyncio.timeout(None if self.ready.is_set() else FIRST_ANSWER_SECONDS):
                 return await driver.fingerprint()
         except TimeoutError:
-            self._silent.add(name)
+            self._unresponsive.add(name)
             return DriverFingerprint(DriverInfo(healthy=False, description="no answer yet"), {})
 
     def _fingerprint(self) -> NodeInfo:
-        node = fingerprint(self.node_id, self.config, self._steady, self._found)
+        node = fingerprint(self.node_id, self.config, self._hardware, self._driver_fingerprints)
         return replace(node, meta=self._cloud_meta | node.meta)
 
-    def _identified(self, instance_id: str) -> None:
+    def _set_instance_id(self, instance_id: str) -> None:
         self._cloud_meta[INSTANCE_KEY] = instance_id
-        self._look_again.set()
+        self._fingerprint_now.set()
 
-    def _doubt(self, doubts: set[str]) -> None:
-        for new in sorted(doubts - self._doubts):
+    def _log_new_warnings(self, warnings: set[str]) -> None:
+        for new in sorted(warnings - self._warnings):
             log.warning("%s", new)
-        self._doubts = doubts
+        self._warnings = warnings
 
     # What ended allocations leave behind.
 
@@ -241,12 +249,12 @@ class Agent:
     async def _keep_pruning(self) -> None:
         while True:
             await asyncio.sleep(self.config.client.gc_interval / SECOND)
-            await _despite_faults(self._prune)
+            await _log_exceptions(self._prune)
 
     async def _prune(self, *, everything: bool = False) -> None:
         supervisor, directories = self.supervisor, self._directories
         await pruning.prune(supervisor, directories, self.config.client, everything=everything)
-        # An engine that is out of reach may be running containers that have no record.
+        # A driver that is out of reach may be running tasks that have no record.
         if self._synced and all(one.healthy for one in self.node.drivers.values() if one.detected):
             await pruning.prune_unknown(supervisor, directories)
 
@@ -261,9 +269,9 @@ def _settings(config: Config) -> RuntimeSettings:
     return RuntimeSettings(config.region, client.max_kill_timeout, client.system_first_timeout)
 
 
-async def _despite_faults(chore: Callable[[], Awaitable[None]]) -> None:
-    """A chore that fails is tried again at its next turn. It must not end the agent."""
+async def _log_exceptions(work: Callable[[], Awaitable[None]]) -> None:
+    """Periodic work that fails is tried again at its next turn. It must not end the agent."""
     try:
-        await chore()
+        await work()
     except Exception:
-        log.exception("%s hit a fault", chore.__name__.strip("_"))
+        log.exception("internal error in %s", work.__name__.strip("_"))

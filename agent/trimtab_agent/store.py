@@ -1,7 +1,7 @@
-"""The agent's records: a file for each allocation, so that damage to one spares the others.
+"""The agent's records: a file for each allocation, so that damage affects only one.
 
-A file is replaced whole but not synced. That survives any end of the agent, and what a power cut
-takes, the server still knows.
+A file is replaced whole but not synced. That survives a crash of the agent. A power cut may lose
+recent changes, but the server still has them.
 """
 
 import logging
@@ -32,7 +32,7 @@ class FileStore:
         self._failing = False
 
     def load(self) -> list[AllocRecord]:
-        """An unreadable record is dropped. Its tasks are adopted once the server has spoken."""
+        """An unreadable record is dropped. Its tasks are adopted once the server assigns them."""
         records = []
         for path in sorted(self._directory.glob("*.record")):
             try:
@@ -46,12 +46,14 @@ class FileStore:
     def save(self, record: AllocRecord) -> None:
         encoded = msgspec.msgpack.encode(record)
         content = msgspec.msgpack.encode(_Envelope(FORMAT_VERSION, zlib.crc32(encoded), encoded))
-        draft = self._directory / "draft"
+        temporary = self._directory / "draft"
         try:
             self._directory.mkdir(mode=0o700, exist_ok=True)
-            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            with open(
+                temporary, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)
+            ) as file:
                 file.write(content)
-            draft.replace(self._path(record.spec.id))
+            temporary.replace(self._path(record.spec.id))
         except OSError as error:
             if not self._failing:
                 log.error("cannot save the agent's state; tasks run on: %s", describe(error))
@@ -74,5 +76,5 @@ def _decode(content: bytes) -> AllocRecord:
     if zlib.crc32(envelope.record) != envelope.checksum:
         raise ValueError("its checksum is wrong")
     record = msgspec.msgpack.decode(envelope.record, type=AllocRecord)
-    _ = record.spec.reservation  # which reads the job
+    _ = record.spec.reservation  # raises if the job cannot be decoded
     return record

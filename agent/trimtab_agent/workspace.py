@@ -108,7 +108,8 @@ class AllocDirectories:
 
     async def _inherit(self, spec: AllocSpec, note: Callable[[str], None]) -> None:
         previous = spec.assignment.inherits
-        # One that was replaced while it waited its turn has left the disk where it was.
+        # An allocation that was replaced before it started never took over its disk, so look
+        # further back.
         while not self.alloc_dir(previous).exists() and (earlier := self._inherited_by(previous)):
             previous = earlier
         if self.alloc_dir(previous).exists():
@@ -147,7 +148,7 @@ class AllocDirectories:
 
 
 class _Templates:
-    """`TaskTemplates` in the core's terms."""
+    """Adapts `TaskTemplates` to the core's `Templates` protocol."""
 
     def __init__(self, templates: TaskTemplates) -> None:
         self._templates = templates
@@ -189,7 +190,7 @@ def _as_setup_failure(step: str) -> Iterator[None]:
 
 
 def _owner(user: str) -> Owner | None:
-    """Who gets a task's files. Only root can give them away."""
+    """The owner for a task's files. None unless the agent is root, as only root can chown."""
     account = find_account(user) if user and os.geteuid() == 0 else None
     return (account.uid, account.gid) if account else None
 

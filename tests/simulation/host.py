@@ -115,8 +115,8 @@ class SimulatedAgent:
         self._task = host.sim.spawn(self._run())
 
     def kill(self):
-        self._records.cut()
-        self._engine.cut()
+        self._records.disconnect()
+        self._engine.disconnect()
         self._disconnect()
         self._task.cancel()
 
@@ -157,13 +157,13 @@ class SimulatedAgent:
                 case messages.Refusal() | None:
                     ended.set_result(None)
 
-        def beat():
+        def send_heartbeat():
             if self._link is link and not ended.done():
                 if now() - heard > MISSED_HEARTBEATS * interval:
                     ended.set_result(None)
                     return
                 link.up.send(messages.Heartbeat())
-                asyncio.get_running_loop().call_later(interval, beat)
+                asyncio.get_running_loop().call_later(interval, send_heartbeat)
 
         link.down.deliver = receive
         host.sim.server.accept(link)
@@ -176,7 +176,7 @@ class SimulatedAgent:
                 running=supervisor.running(),
             )
         )
-        asyncio.get_running_loop().call_later(interval, beat)
+        asyncio.get_running_loop().call_later(interval, send_heartbeat)
         await ended
         self._disconnect()
         if welcomed:

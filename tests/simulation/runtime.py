@@ -70,11 +70,11 @@ class FakeEngine:
         return [process.run for process in self.processes.values()]
 
     async def find(self, key):
-        await self._answer()
+        await self._delay()
         return self.processes[key].run if key in self.processes else None
 
     async def prepare(self, launch, progress):
-        await self._answer()
+        await self._delay()
 
     async def start(self, launch):
         known = self.processes.get(launch.key)
@@ -94,7 +94,7 @@ class FakeEngine:
     async def wait(self, key):
         process = self.processes[key]
         await process.exited.wait()
-        await self._answer()
+        await self._delay()
         return process.exit
 
     async def stop(self, key, signal, timeout):
@@ -105,7 +105,7 @@ class FakeEngine:
             await process.exited.wait()
 
     async def remove(self, key):
-        await self._answer()
+        await self._delay()
         if process := self.processes.get(key):
             self._terminate(process)
             self.end(process, 137)
@@ -115,7 +115,7 @@ class FakeEngine:
         listening = (p for p in self.live if any(own.number == port for own in p.launch.ports))
         return ProbeResult(any(process.answers for process in listening))
 
-    async def _answer(self):
+    async def _delay(self):
         if seconds := self._host.sim.engine_seconds:
             await asyncio.sleep(seconds)
 
@@ -136,15 +136,15 @@ class EngineClient:
         self._engine = engine
         self._killed = False
 
-    def cut(self):
+    def disconnect(self):
         self._killed = True
 
     def __getattr__(self, name):
         member = getattr(self._engine, name)
-        return _never_asked if self._killed and iscoroutinefunction(member) else member
+        return _cancelled if self._killed and iscoroutinefunction(member) else member
 
 
-async def _never_asked(*_):
+async def _cancelled(*_):
     raise asyncio.CancelledError
 
 
@@ -154,7 +154,7 @@ class FakeRecordStore:
     def __init__(self, disk):
         self._disk = disk
 
-    def cut(self):
+    def disconnect(self):
         self._disk = {}
 
     def load(self):

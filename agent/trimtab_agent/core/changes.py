@@ -22,7 +22,7 @@ class Changes:
         self._waiting: dict[asyncio.Future[Any], Condition] = {}
 
     def notify(self) -> None:
-        # Conditions are tested here, not on waking, so that a passing moment is never missed.
+        # Conditions are tested here, not on waking, so one that holds only briefly is not missed.
         for future, condition in self._waiting.items():
             if not future.done() and condition():
                 future.set_result(None)

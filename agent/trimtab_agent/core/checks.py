@@ -1,4 +1,4 @@
-"""Running one check again and again, and acting on what it says."""
+"""Running one check at its interval, and acting on its results."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -29,7 +29,7 @@ class Probe:
     task: str  # the one that runs a script and that `check_restart` restarts; empty for all
     address: str
     port: int
-    runs: tuple[int, ...]  # of the tasks that it examines
+    runs: tuple[int, ...]  # the run numbers of the tasks that it checks
 
 
 class CheckRunner:
@@ -38,15 +38,16 @@ class CheckRunner:
         probe: Probe,
         alloc: AllocContext,
         tasks: Mapping[str, TaskContext],
-        on_flip: Callable[[], None],
+        on_change: Callable[[], None],
     ) -> None:
         self.probe = probe
-        self.proven = probe.id in alloc.record.passing  # `initial_status` alone proves nothing
-        self.passing = self.proven or probe.check.initial_status == "passing"
+        # Passing because it was tried, and not only because of its `initial_status`.
+        self.confirmed = probe.id in alloc.record.passing
+        self.passing = self.confirmed or probe.check.initial_status == "passing"
         self.warning = False
         self._alloc = alloc
         self._tasks = tasks
-        self._on_flip = on_flip
+        self._on_change = on_change
         self._last: ProbeResult | None = None
         self._last_at = 0
         self._streak = 0  # of tries in a row that ended as the last one did
@@ -69,21 +70,21 @@ class CheckRunner:
         interval = (check.interval or DEFAULT_INTERVAL) / SECOND
         policy = check.check_restart
         counts_from = clock() + (policy.grace / SECOND if policy else 0)
-        pause = interval if self.proven else FIRST_RETRY / SECOND
+        delay = interval if self.confirmed else FIRST_RETRY / SECOND
         failures = 0
         while True:
-            outcome = await self._try()
-            self._record(outcome)
-            if outcome.passed or (policy and policy.ignore_warnings and outcome.warning):
-                failures, pause = 0, interval
+            result = await self._try()
+            self._record(result)
+            if result.passed or (policy and policy.ignore_warnings and result.warning):
+                failures, delay = 0, interval
             elif policy and policy.limit and clock() >= counts_from:
                 # The early tries come faster than the interval, and must not use the limit up.
-                failures, pause = failures + 1, interval
+                failures, delay = failures + 1, interval
                 if failures >= policy.limit:
                     self._restart_tasks()
                     failures = 0
-            await asyncio.sleep(min(pause, interval))
-            pause *= 1.5
+            await asyncio.sleep(min(delay, interval))
+            delay *= 1.5
 
     async def _try(self) -> ProbeResult:
         probe = self.probe
@@ -113,17 +114,17 @@ class CheckRunner:
         code, output = await task.run_command(command)
         return ProbeResult(code == 0, output, warning=code == 1)
 
-    def _record(self, outcome: ProbeResult) -> None:
-        check, before = self.probe.check, (self.passing, self.proven, self.warning)
-        same = self._last is not None and self._last.passed == outcome.passed
+    def _record(self, result: ProbeResult) -> None:
+        check, before = self.probe.check, (self.passing, self.confirmed, self.warning)
+        same = self._last is not None and self._last.passed == result.passed
         self._streak = self._streak + 1 if same else 1
-        self._last, self._last_at = outcome, self._alloc.runtime.now()
-        self.warning = outcome.warning
-        needed = check.success_before_passing if outcome.passed else check.failures_before_critical
+        self._last, self._last_at = result, self._alloc.runtime.now()
+        self.warning = result.warning
+        needed = check.success_before_passing if result.passed else check.failures_before_critical
         if self._streak >= needed:
-            self.passing = self.proven = outcome.passed
-        if before != (self.passing, self.proven, self.warning):
-            self._on_flip()
+            self.passing = self.confirmed = result.passed
+        if before != (self.passing, self.confirmed, self.warning):
+            self._on_change()
 
     def _restart_tasks(self) -> None:
         reason = f'Check "{self.probe.check.name}" of service "{self.probe.service}" keeps failing'

@@ -46,6 +46,6 @@ class AllocContext:
         return group_environment(self.spec, self.node_variables())
 
     async def shutdown_delay(self, delay: int) -> None:
-        """Give those who route traffic here the time to stop."""
+        """Wait for `delay`, so that load balancers stop sending traffic, unless it is skipped."""
         if delay > 0:
             await self.changes.until(lambda: self.spec.assignment.skip_shutdown_delay, delay)

@@ -19,7 +19,7 @@ class TaskError(Exception):
 
     def __init__(self, message: str, *, retryable: bool = False, event: str = "Driver Failure"):
         super().__init__(message)
-        self.retryable = retryable  # whether the restart policy gets a say
+        self.retryable = retryable  # whether the restart policy applies; if not, the task fails
         self.event = event
 
 
@@ -72,8 +72,8 @@ class SandboxSpec:
 
 @dataclass(frozen=True, slots=True)
 class Sandbox:
-    container: str
-    pid: int
+    id: str  # meaningful only to the driver that made it
+    pid: int  # of a process in the namespace
     address: str
 
 
@@ -112,15 +112,15 @@ class TaskSession(Protocol):
 class Driver(Protocol):
     """Runs outlive the agent, so cancelling a call never stops one.
 
-    `find`, `wait`, `stop` and `remove` keep trying while the runtime is out of reach: silence is
-    never taken for an exit. The others raise `TaskError`.
+    `find`, `wait`, `stop` and `remove` keep trying while the runtime is out of reach: a missing
+    answer is never taken for an exit. The others raise `TaskError`.
     """
 
     def inherited_environment(self) -> Mapping[str, str]:
         """The variables that a task gets from the host."""
 
     async def runs(self) -> list[Run]:
-        """All of this agent's."""
+        """All the runs that the driver holds for this agent."""
 
     async def find(self, key: TaskKey) -> Run | None: ...
 
@@ -136,7 +136,7 @@ class Driver(Protocol):
     async def signal(self, key: TaskKey, name: str) -> None: ...
 
     async def stop(self, key: TaskKey, signal: str, timeout: int) -> None:
-        """Send `signal`, or the driver's usual one, and kill what is left after `timeout`."""
+        """Send `signal`, or the driver's default, and kill what is left after `timeout`."""
 
     async def remove(self, key: TaskKey) -> None:
         """Forget the run, if there is one, killing it if need be."""

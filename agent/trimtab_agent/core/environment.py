@@ -76,7 +76,7 @@ def task_environment(
     inherited: Mapping[str, str],
     rendered: Mapping[str, str],
 ) -> Environment:
-    """`rendered` comes from templates with `env = true`, and has the last word."""
+    """`rendered` comes from templates with `env = true`, and overrides all other variables."""
     variables = {
         **_alloc_variables(spec, node),
         **_port_variables(spec.assignment.ports, task.name),

@@ -1,4 +1,4 @@
-"""The world as the core sees it."""
+"""The interfaces through which the core does all its input and output."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -82,7 +82,7 @@ class ProbeResult:
     passed: bool
     output: str = ""
     status_code: int = 0
-    warning: bool = False  # a failure that `ignore_warnings` forgives
+    warning: bool = False  # a failure that `ignore_warnings` ignores
 
 
 class Prober(Protocol):

@@ -19,7 +19,7 @@ from trimtab_shared.model.service import Check, Service
 
 
 @dataclass(frozen=True, slots=True)
-class _Offer:
+class _Registration:
     instance: ServiceInstance
     probes: tuple[Probe, ...]
 
@@ -28,17 +28,17 @@ class Services:
     def __init__(self, alloc: AllocContext, tasks: Mapping[str, TaskContext]) -> None:
         self._alloc = alloc
         self._tasks = tasks
-        self._offers: list[_Offer] = []
+        self._registrations: list[_Registration] = []
         self._made_from: object = None
         self._checks: dict[str, CheckRunner] = {}
         self._checking: dict[str, asyncio.Task[None]] = {}
 
     def instances(self) -> tuple[ServiceInstance, ...]:
-        """Those that should get traffic."""
+        """The service instances whose checks all pass, and so should get traffic."""
         return tuple(
-            offer.instance
-            for offer in self._offers
-            if all(self._checks[probe.id].passing for probe in offer.probes)
+            each.instance
+            for each in self._registrations
+            if all(self._checks[probe.id].passing for probe in each.probes)
         )
 
     def results(self) -> list[CheckResult]:
@@ -50,14 +50,14 @@ class Services:
 
     @property
     def all_pass(self) -> bool:
-        return all(check.proven for check in self._checks.values())
+        return all(check.confirmed for check in self._checks.values())
 
     def blocking_health(self) -> list[str]:
-        """The names of the checks that stand in the way of a healthy verdict."""
+        """The names of the checks that keep the allocation from being healthy."""
         return [
             check.probe.check.name or check.probe.service
             for check in self._checks.values()
-            if not check.proven
+            if not check.confirmed
             and check.probe.check.on_update != "ignore"
             and not (check.probe.check.on_update == "ignore_warnings" and check.warning)
         ]
@@ -70,47 +70,49 @@ class Services:
         if made_from == self._made_from:
             return
         self._made_from = made_from
-        self._offers = [] if record.stopping else list(self._current_offers())
-        probes = {probe.id: probe for offer in self._offers for probe in offer.probes}
+        self._registrations = [] if record.stopping else list(self._current_registrations())
+        probes = {probe.id: probe for each in self._registrations for probe in each.probes}
         for id, check in list(self._checks.items()):
             if probes.get(id) != check.probe:
                 del self._checks[id]
                 self._checking.pop(id).cancel()
         for id, probe in probes.items():
             if id not in self._checks:
-                self._checks[id] = CheckRunner(probe, self._alloc, self._tasks, self._on_flip)
+                self._checks[id] = CheckRunner(
+                    probe, self._alloc, self._tasks, self._on_check_change
+                )
                 self._checking[id] = asyncio.create_task(self._checks[id].run())
-        self._alloc.record = replace(self._alloc.record, passing=self._proven())
+        self._alloc.record = replace(self._alloc.record, passing=self._confirmed())
 
     async def close(self) -> None:
         await cancel(*self._checking.values())
 
-    def _on_flip(self) -> None:
-        self._alloc.update(passing=self._proven())
+    def _on_check_change(self) -> None:
+        self._alloc.update(passing=self._confirmed())
 
-    def _proven(self) -> tuple[str, ...]:
-        return tuple(id for id, check in self._checks.items() if check.proven)
+    def _confirmed(self) -> tuple[str, ...]:
+        return tuple(id for id, check in self._checks.items() if check.confirmed)
 
-    def _current_offers(self) -> Iterator[_Offer]:
+    def _current_registrations(self) -> Iterator[_Registration]:
         main = [task for task in self._tasks.values() if task.hook == "main"]
         services = self._alloc.spec.group.services
         if services and all(task.serving or task.succeeded for task in main):
             environment = self._alloc.environment()
             for service in services if any(task.serving for task in main) else ():
-                yield self._offer(service, None, main, environment)
+                yield self._registration(service, None, main, environment)
         for task in self._tasks.values():
             if task.task.services and task.serving:
                 environment = task.environment()
                 for service in task.task.services:
-                    yield self._offer(service, task, [task], environment)
+                    yield self._registration(service, task, [task], environment)
 
-    def _offer(
+    def _registration(
         self,
         service: Service,
         owner: TaskContext | None,
         examined: list[TaskContext],
         environment: Environment,
-    ) -> _Offer:
+    ) -> _Registration:
         resolve, canary = environment.interpolate_all, self._alloc.spec.assignment.canary
         label, custom = resolve(service.port_label), resolve(service.address)
         address, port = self._locate(service.address_mode, label, owner)
@@ -139,7 +141,7 @@ class Services:
                     runs=tuple(task.record.run for task in examined),
                 )
             )
-        return _Offer(instance, tuple(probes))
+        return _Registration(instance, tuple(probes))
 
     def _locate(self, mode: str, label: str, owner: TaskContext | None) -> tuple[str, int]:
         """The address and port for an `address_mode`. The port is 0 if there is none."""

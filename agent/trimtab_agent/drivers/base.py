@@ -1,4 +1,4 @@
-"""What the agent needs from a driver, beside what the core does."""
+"""What the agent needs from a driver, in addition to what the core needs."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
@@ -23,4 +23,4 @@ class HostDriver(Driver, Protocol):
         """Delete what no task uses, now."""
 
     async def close(self) -> None:
-        """The agent is ending. Tasks run on."""
+        """Called when the agent exits. Tasks keep running."""

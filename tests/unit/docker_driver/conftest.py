@@ -25,7 +25,7 @@ from trimtab_shared.model.node import NodeInfo
 
 
 class Host:
-    """Stands in for an agent. The driver's coroutines are its methods, and block."""
+    """A fake agent. The driver's coroutines are its methods, and block."""
 
     def __init__(self, directory, engine, image):
         self.directory = directory

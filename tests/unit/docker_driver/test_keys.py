@@ -1,4 +1,4 @@
-"""What each key of a task's config does, and which need the agent's consent."""
+"""What each key of a task's config does, and which the agent's allow-list must permit."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tests.support import fetch, wait_for
 from trimtab_agent.core.driver import TaskError
-from trimtab_agent.drivers.docker.body import container_body
+from trimtab_agent.drivers.docker.create_request import container_body
 from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.node import HostVolume
@@ -122,7 +122,7 @@ def test_memory_limits(host, parts, limit, reservation):
         ('security_opt = ["seccomp=HOST/config.json"]', "volumes"),
     ],
 )
-def test_what_needs_consent(host, config, setting):
+def test_what_the_agent_must_allow(host, config, setting):
     host.boot("pids_limit = 50")
     launch = host.plan(config=config.replace("HOST", str(host.directory)))
     (launch.task_dir / "local/link").symlink_to(host.directory)
@@ -152,7 +152,7 @@ def test_capabilities(host):
     assert bits('cap_add = ["chown"]\n cap_drop = ["all"]') == chown
 
 
-def test_the_allocations_own_files_and_host_volumes_need_no_consent(host):
+def test_the_allocations_own_files_and_host_volumes_are_always_allowed(host):
     data = host.directory / "data:1"
     data.mkdir()
     host.node = replace(host.node, host_volumes={"data": HostVolume(str(data))})
@@ -183,7 +183,7 @@ def test_the_allocations_own_files_and_host_volumes_need_no_consent(host):
     assert errors == ["Read-only", "Read-only", "not permitted"]
 
 
-def test_host_paths_volumes_and_devices_with_consent(host):
+def test_host_paths_volumes_and_devices_when_allowed(host):
     host.boot("volumes { enabled = true }")
     name = f"trimtab-test-{uuid.uuid4()}"
     config = f"""
@@ -259,7 +259,7 @@ def test_no_network_and_a_named_one(host):
         network.remove()
 
 
-def test_bridge_mode_and_the_loss_of_its_holder(host, free_ports):
+def test_bridge_mode_and_the_loss_of_its_pause_container(host, free_ports):
     port = BoundPort("http", "127.0.0.1", free_ports[0], 80)
     group = 'network {\n mode = "bridge"\n hostname = "pod"\n port "http" { to = 80 }\n }'
     launch = host.run(SERVE, ports=(port,), group=group, config='extra_hosts = ["db:127.0.0.9"]')
@@ -269,8 +269,8 @@ def test_bridge_mode_and_the_loss_of_its_holder(host, free_ports):
     host.collect_garbage()
     assert len(host.containers()) == 2
 
-    host.engine.api.kill(launch.sandbox.container)
-    assert "holder of its network" in host.wait(launch.key).message
+    host.engine.api.kill(launch.sandbox.id)
+    assert "pause container of its network" in host.wait(launch.key).message
     host.remove(launch.key)
     host.known.add(launch.key.alloc)
     host.collect_garbage()

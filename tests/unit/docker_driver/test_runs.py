@@ -1,4 +1,4 @@
-"""A container's life, its output, and commands beside it."""
+"""A container from start to removal, its output, and commands beside it."""
 
 import dataclasses
 import threading

@@ -14,7 +14,7 @@ from docker.errors import NotFound
 
 from trimtab_agent.core.driver import Exit, Run, TaskError, TaskKey
 from trimtab_agent.core.records import Endpoint
-from trimtab_agent.drivers.docker.engine import PAUSE, Client, Engine, Json, Refused
+from trimtab_agent.drivers.docker.engine import RECONNECT_DELAY, Client, Engine, EngineError, Json
 from trimtab_shared.model.allocation import Reservation
 from trimtab_shared.model.task import LogConfig
 
@@ -25,13 +25,16 @@ NODE_LABEL = "trimtab.node"
 ALLOC_LABEL = "trimtab.alloc"
 TASK_LABEL = "trimtab.task"
 RUN_LABEL = "trimtab.run"
-HOLDER = ""  # in place of a task's name, for the container that holds a group's network
+PAUSE_TASK = ""  # in place of a task's name, for a group's pause container
 
 _KILL_AGAIN_AFTER = 10  # seconds
 
 
 class RunLabel(msgspec.Struct, frozen=True):
-    """What an agent that has lost its records needs to take a container over. Only add fields."""
+    """What an agent that has lost its records needs to take a container over.
+
+    It is stored in the container: keep each field's encoded name.
+    """
 
     number: int
     reservation: Reservation = msgspec.field(name="footprint")
@@ -39,12 +42,13 @@ class RunLabel(msgspec.Struct, frozen=True):
     logs: LogConfig
     port_map: dict[str, int] = {}
     ipv6: bool = False  # services are to be given its IPv6 address
-    holder: str = ""  # the container whose network it shares
+    # The ID of the container whose network it shares.
+    pause_container: str = msgspec.field(default="", name="holder")
 
 
 def container_name(key: TaskKey) -> str:
     """Not Nomad's TASK-ALLOC: a Nomad agent on the same host may remove containers so named."""
-    if key.task == HOLDER:
+    if key.task == PAUSE_TASK:
         return f"network_{key.alloc}"
     plain = re.sub(r"[^A-Za-z0-9_.-]", "_", key.task).lstrip("_.-")
     if plain != key.task:
@@ -53,12 +57,12 @@ def container_name(key: TaskKey) -> str:
 
 
 def key_of(labels: dict[str, str]) -> TaskKey:
-    return TaskKey(labels.get(ALLOC_LABEL, ""), labels.get(TASK_LABEL, HOLDER))
+    return TaskKey(labels.get(ALLOC_LABEL, ""), labels.get(TASK_LABEL, PAUSE_TASK))
 
 
 @dataclass(frozen=True, slots=True)
 class Container:
-    """One inspection."""
+    """A container as the engine described it at one moment."""
 
     details: Json
 
@@ -116,7 +120,7 @@ def _nanoseconds(stamp: str) -> int:
 
 
 class Containers:
-    """Whatever here takes no `Client` keeps trying until the engine answers."""
+    """The async methods retry until the engine answers. Those that take a `Client` block."""
 
     def __init__(self, engine: Engine, node_id: str) -> None:
         self._engine = engine
@@ -134,7 +138,10 @@ class Containers:
         return Container(details) if ours else None
 
     def listed(self, client: Client) -> dict[TaskKey, Json]:
-        """A summary of each. The name counts too, as labels pass to an image made of one."""
+        """A summary of each of this agent's containers.
+
+        The name must match too, since an image committed from a container inherits its labels.
+        """
         found = client.containers(all=True, filters={"label": f"{NODE_LABEL}={self._node_id}"})
         return {
             key: summary
@@ -155,17 +162,19 @@ class Containers:
     async def find(self, name: str) -> Container | None:
         """By name or ID. Only the engine's own "no such container" gives None."""
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Refused),
+            retry=tenacity.retry_if_exception_type(EngineError),
             wait=tenacity.wait_random_exponential(0.1, max=10),
             before_sleep=tenacity.before_sleep_log(log, logging.WARNING),
         )
-        return await retrying(self._engine.insist, lambda client: self.inspect(client, name))
+        return await retrying(
+            self._engine.call_with_retry, lambda client: self.inspect(client, name)
+        )
 
     async def exited(self, id: str) -> Container | None:
         """Wait until the container no longer runs. None if it is gone."""
 
         def wait(client: Client) -> None:
-            # The SDK's `wait` could not be cut short. The answer is only a hint to look again.
+            # The SDK's `wait` cannot be cancelled. After any answer we inspect it again.
             with client.open_stream("POST", f"/containers/{id}/wait") as response:
                 response.raw.read()
 
@@ -173,14 +182,14 @@ class Containers:
             try:
                 await self._engine.call(wait)
             except TaskError:
-                await asyncio.sleep(PAUSE)
+                await asyncio.sleep(RECONNECT_DELAY)
         return found
 
     async def signal(self, id: str, name: str) -> None:
-        """A refusal means that it has just exited, or else is logged."""
+        """Never raises. An error is logged, unless it means that the container has exited."""
         try:
-            await self._engine.insist(lambda client: client.kill(id, name))
-        except Refused as error:
+            await self._engine.call_with_retry(lambda client: client.kill(id, name))
+        except EngineError as error:
             if error.status not in (404, 409):
                 log.warning("cannot send %s to container %.12s: %s", name, id, error.reason)
 
@@ -199,12 +208,14 @@ class Containers:
             await self.kill(id)
         if not keep:
             try:
-                await self._engine.insist(lambda c: c.remove_container(id, force=True, v=True))
+                await self._engine.call_with_retry(
+                    lambda c: c.remove_container(id, force=True, v=True)
+                )
                 return
-            except Refused as error:
+            except EngineError as error:
                 if error.status == 404:
                     return
                 log.warning("cannot remove container %.12s: %s", id, error.reason)
         name = f"{container.details['Name'].lstrip('/')}.ended-{id[:12]}"
-        with suppress(Refused):
-            await self._engine.insist(lambda client: client.rename(id, name))
+        with suppress(EngineError):
+            await self._engine.call_with_retry(lambda client: client.rename(id, name))

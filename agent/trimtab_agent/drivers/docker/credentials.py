@@ -1,4 +1,4 @@
-"""Who the agent says it is to a registry."""
+"""The credentials with which the agent pulls an image."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,7 @@ from trimtab_shared.model.drivers.docker import RegistryAuth
 
 
 def credentials_for(image: str, own: RegistryAuth | None, settings: DockerAuth) -> Json:
-    """The first that has any: the task, the agent's file, its helper, its user's Docker config.
+    """The first found of: the task's, the agent's auth file, its helper, its user's Docker config.
 
     They are looked up for each pull, so a renewed password needs no restart. Raises `TaskError`.
     """

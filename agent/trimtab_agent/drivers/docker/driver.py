@@ -1,4 +1,4 @@
-"""The driver's verbs."""
+"""The docker driver's implementation of `HostDriver`."""
 
 import asyncio
 import logging
@@ -13,14 +13,19 @@ from docker.utils import version_gte
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, TaskSession, Usage
 from trimtab_agent.drivers.base import DriverFingerprint
-from trimtab_agent.drivers.docker import consent
-from trimtab_agent.drivers.docker.body import container_body, image_name
-from trimtab_agent.drivers.docker.containers import HOLDER, Container, Containers, container_name
-from trimtab_agent.drivers.docker.engine import Client, Engine, Json, Unreachable
-from trimtab_agent.drivers.docker.images import Images, Wanted
-from trimtab_agent.drivers.docker.networks import Holders
-from trimtab_agent.drivers.docker.output import Output
-from trimtab_agent.drivers.docker.sessions import session_in
+from trimtab_agent.drivers.docker.allow_list import check_allowed
+from trimtab_agent.drivers.docker.containers import (
+    PAUSE_TASK,
+    Container,
+    Containers,
+    container_name,
+)
+from trimtab_agent.drivers.docker.create_request import container_body, image_name
+from trimtab_agent.drivers.docker.engine import Client, Engine, EngineUnreachable, Json
+from trimtab_agent.drivers.docker.exec_sessions import session_in
+from trimtab_agent.drivers.docker.images import ImageRequest, Images
+from trimtab_agent.drivers.docker.log_copier import LogCopier
+from trimtab_agent.drivers.docker.networks import PauseContainers
 from trimtab_shared.config import Config
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.model.base import SECOND
@@ -30,7 +35,7 @@ from trimtab_shared.model.node import DriverInfo, NodeInfo
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_SURVEY_TIMEOUT = 10  # seconds, for the calls that an agent's start waits on
+_QUERY_TIMEOUT = 10  # seconds, for the calls that an agent's start waits on
 _STARTS_AT_ONCE = 8  # more only make the engine slow enough for calls to time out
 
 
@@ -48,16 +53,16 @@ class DockerDriver:
         self._node = node
         self._engine = Engine(settings)
         self._containers = Containers(self._engine, node_id)
-        ledger = config.client_state_dir / "docker" / "images.json"
-        self._images = Images(self._engine, settings, ledger)
-        self.sandboxes = Holders(self._engine, self._containers, self._images, settings)
-        self._outputs: dict[TaskKey, Output] = {}
+        pulled_file = config.client_state_dir / "docker" / "images.json"
+        self._images = Images(self._engine, settings, pulled_file)
+        self.sandboxes = PauseContainers(self._engine, self._containers, self._images, settings)
+        self._log_copiers: dict[TaskKey, LogCopier] = {}
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._detected = False
         self._collecting = asyncio.create_task(self._keep_collecting(config.client.gc_interval))
 
     def reload(self, config: Config) -> None:
-        """For what starts from now on. The engine stays the same: it has our containers."""
+        """Applies to later starts. The engine is not changed, since it has our containers."""
         self._settings = config.plugin.docker.config
         self._images.settings = self.sandboxes.settings = self._settings
 
@@ -66,7 +71,7 @@ class DockerDriver:
 
     async def fingerprint(self) -> DriverFingerprint:
         try:
-            info = await self._survey(lambda client: client.info())
+            info = await self._query(lambda client: client.info())
         except TaskError as error:
             return DriverFingerprint(DriverInfo(self._detected, False, str(error)), {})
         self._detected = True
@@ -85,11 +90,11 @@ class DockerDriver:
     async def runs(self) -> list[Run]:
         def inspect_all(client: Client) -> list[Run]:
             listed = self._containers.listed(client)
-            ids = [summary["Id"] for key, summary in listed.items() if key.task != HOLDER]
+            ids = [summary["Id"] for key, summary in listed.items() if key.task != PAUSE_TASK]
             found = [self._containers.inspect(client, id) for id in ids]
             return [container.run() for container in found if container and container.started]
 
-        return await self._survey(inspect_all)
+        return await self._query(inspect_all)
 
     async def find(self, key: TaskKey) -> Run | None:
         container = await self._containers.find(container_name(key))
@@ -97,7 +102,7 @@ class DockerDriver:
 
     async def prepare(self, launch: Launch, progress: Callable[[str], None]) -> None:
         config = _config(launch)
-        consent.check(config, self._settings)  # before a pull that would be in vain
+        check_allowed(config, self._settings)  # before the pull, which would be wasted
         if config.load:
             await self._images.load(launch.task_dir, config.load)
             return
@@ -108,8 +113,8 @@ class DockerDriver:
             except ValueError as error:
                 raise TaskError(f"image_pull_timeout: {error}") from error
         name = image_name(config)
-        wanted = Wanted(name, timeout, config.force_pull, config.auth, config.auth_soft_fail)
-        await self._images.ensure(wanted, progress)
+        request = ImageRequest(name, timeout, config.force_pull, config.auth, config.auth_soft_fail)
+        await self._images.ensure(request, progress)
 
     async def start(self, launch: Launch) -> Run:
         node = self._node()
@@ -126,17 +131,19 @@ class DockerDriver:
 
     async def wait(self, key: TaskKey) -> Exit:
         ended = None
-        cut_off = False
+        lost_network = False
         if container := await self._containers.find(container_name(key)):
-            output = self._output(key, container)
-            cut_off = container.running and await self._loses_network(container)
+            copier = self._log_copier(key, container)
+            lost_network = container.running and await self._loses_network(container)
             ended = await self._containers.exited(container.id)
-            if output:
-                await output.finish()
+            if copier:
+                await copier.finish()
         if ended is None:
             return Exit(-1, time.time_ns(), message="Its container was removed from Docker")
-        if cut_off:
-            return replace(ended.exit(), message="Killed: the holder of its network had exited")
+        if lost_network:
+            return replace(
+                ended.exit(), message="Killed: the pause container of its network had exited"
+            )
         return ended.exit()
 
     async def signal(self, key: TaskKey, name: str) -> None:
@@ -146,8 +153,8 @@ class DockerDriver:
         container = await self._containers.find(container_name(key))
         if container is None or not container.running:
             return
-        usual = container.details["Config"].get("StopSignal") or "SIGTERM"
-        await self._containers.signal(container.id, signal.upper() or usual)
+        default_signal = container.details["Config"].get("StopSignal") or "SIGTERM"
+        await self._containers.signal(container.id, signal.upper() or default_signal)
         try:
             await asyncio.wait_for(self._containers.exited(container.id), timeout / SECOND)
         except TimeoutError:
@@ -157,8 +164,8 @@ class DockerDriver:
         if container := await self._containers.find(container_name(key)):
             self._images.used(container.details["Image"])
             await self._containers.discard(container, keep=not self._settings.gc.container)
-        if output := self._outputs.pop(key, None):
-            await output.forget()
+        if copier := self._log_copiers.pop(key, None):
+            await copier.forget()
 
     def exec(
         self, launch: Launch, command: tuple[str, ...], tty: bool
@@ -183,8 +190,8 @@ class DockerDriver:
 
     async def close(self) -> None:
         await cancel(self._collecting)
-        while self._outputs:
-            await self._outputs.popitem()[1].close()
+        while self._log_copiers:
+            await self._log_copiers.popitem()[1].close()
         self._engine.close()
 
     async def _keep_collecting(self, interval: int) -> None:
@@ -196,11 +203,11 @@ class DockerDriver:
         """Remove unused images that we pulled, and what forgotten allocations have left."""
         try:
             listed = await self._engine.call(self._containers.listed)
-            # A task that has run is for the supervisor to judge, and so is its holder.
+            # A task that has run is left to the supervisor, and so is its pause container.
             ran = {
                 key.alloc
                 for key, summary in listed.items()
-                if key.task != HOLDER and summary["State"] != "created"
+                if key.task != PAUSE_TASK and summary["State"] != "created"
             }
             for key in listed:
                 if key.alloc not in ran and not self._knows(key.alloc):
@@ -208,32 +215,35 @@ class DockerDriver:
             if self._settings.gc.image:
                 await self._images.collect(image_delay)
         except TaskError as error:
-            log.debug("collecting later: %s", error)
+            log.debug("garbage collection failed, and will be tried again: %s", error)
 
-    async def _survey(self, work: Callable[[Client], T]) -> T:
+    async def _query(self, work: Callable[[Client], T]) -> T:
         try:
-            return await asyncio.wait_for(self._engine.call(work), _SURVEY_TIMEOUT)
+            return await asyncio.wait_for(self._engine.call(work), _QUERY_TIMEOUT)
         except TimeoutError:
-            raise Unreachable(TimeoutError("timed out")) from None
+            raise EngineUnreachable(TimeoutError("timed out")) from None
 
     async def _loses_network(self, container: Container) -> bool:
-        """Kill a task whose holder exits first: it would run on with no network, for good."""
-        if not (holder := container.label.holder):
+        """Wait for the task or its pause container to exit. True if the task had to be killed.
+
+        A task that outlives its pause container would never have a network again.
+        """
+        if not (pause := container.label.pause_container):
             return False
-        exits = [asyncio.create_task(self._containers.exited(id)) for id in (container.id, holder)]
+        exits = [asyncio.create_task(self._containers.exited(id)) for id in (container.id, pause)]
         try:
             await asyncio.wait(exits, return_when=asyncio.FIRST_COMPLETED)
         finally:
             await cancel(*exits)
         found = await self._containers.find(container.id)
-        if stranded := bool(found and found.running):
+        if still_running := bool(found and found.running):
             await self._containers.kill(container.id)
-        return stranded
+        return still_running
 
-    def _output(self, key: TaskKey, container: Container) -> Output | None:
-        if key not in self._outputs and not container.label.logs.disabled:
-            self._outputs[key] = Output(self._engine, container)
-        return self._outputs.get(key)
+    def _log_copier(self, key: TaskKey, container: Container) -> LogCopier | None:
+        if key not in self._log_copiers and not container.label.logs.disabled:
+            self._log_copiers[key] = LogCopier(self._engine, container)
+        return self._log_copiers.get(key)
 
 
 def _config(launch: Launch) -> DockerTaskConfig:

@@ -24,7 +24,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 CALL_TIMEOUT = 60.0  # seconds
-PAUSE = 0.5  # before a stream that broke is opened again
+RECONNECT_DELAY = 0.5  # before a stream that broke is opened again
 _IDLE_CLIENTS = 4
 # What a proxy in front of the engine answers when the engine is down.
 _GATEWAY_FAILURES = (502, 503, 504)
@@ -37,7 +37,7 @@ _NO_ANSWER = (
 )
 
 
-class Unreachable(TaskError):
+class EngineUnreachable(TaskError):
     """No answer came. This says nothing about any container, or about whether the call was made."""
 
     def __init__(self, cause: BaseException) -> None:
@@ -47,7 +47,7 @@ class Unreachable(TaskError):
         self.timed_out = isinstance(cause, TimeoutError)
 
 
-class Refused(TaskError):
+class EngineError(TaskError):
     """The engine answered with an error."""
 
     def __init__(self, status: int, reason: str) -> None:
@@ -57,10 +57,10 @@ class Refused(TaskError):
 
 
 class Client(docker.APIClient):
-    """The SDK's client, whose streams have a time limit and can be cut from another thread."""
+    """The SDK's client, whose streams have a time limit and can be aborted from another thread."""
 
     stream_timeout: float | None = CALL_TIMEOUT  # for calls that the SDK would let wait for ever
-    _hung_up = False
+    _aborted = False
     _socket: socket.socket | None = None
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
@@ -69,13 +69,13 @@ class Client(docker.APIClient):
         response = super().send(request, **options)
         if options.get("stream") and response.raw.connection:
             self._socket = response.raw.connection.sock
-        if self._hung_up:
+        if self._aborted:
             response.close()
             raise ConnectionAbortedError
         return response
 
     def open_stream(self, method: str, path: str, **options: Any) -> requests.Response:
-        """A raw answer, for where the SDK's own reading of it loses something."""
+        """The raw response, for routes where the SDK's own parsing loses data."""
         self.close()  # the idle connections of earlier calls, which would last as long as this
         url = f"{self.base_url}/v{self.api_version}{path}"
         response = self.request(method, url, stream=True, **options)
@@ -85,18 +85,18 @@ class Client(docker.APIClient):
             docker.errors.create_api_error_from_http_exception(error)
         return response
 
-    def hang_up(self) -> None:
-        self._hung_up = True
+    def abort(self) -> None:
+        self._aborted = True
         if self._socket:
             shut_down(self._socket, socket.SHUT_RDWR)
 
     @property
     def reusable(self) -> bool:
-        return not self._hung_up and self._socket is None
+        return not self._aborted and self._socket is None
 
 
 def shut_down(connection: socket.socket, how: int) -> None:
-    """Beneath any TLS, whose own `shutdown` would also end the reading of what is still to come."""
+    """Shut down the plain socket. A TLS socket's `shutdown` would also end further reading."""
     with suppress(OSError):
         socket.socket.shutdown(connection, how)
 
@@ -110,17 +110,20 @@ class Engine:
         self._idle: list[Client] = []
 
     async def call(self, work: Callable[[Client], T]) -> T:
-        """Raises `Unreachable` or `Refused`. Cancelling cuts a stream that `work` is reading."""
-        client = self._idle.pop() if self._idle else await off_loop(self._connect)
+        """Raises `EngineUnreachable` or `EngineError`.
+
+        Cancelling aborts a stream that `work` is reading.
+        """
+        client = self._idle.pop() if self._idle else await in_thread(self._connect)
         try:
-            return await off_loop(lambda: work(client))
-        except Unreachable:
+            return await in_thread(lambda: work(client))
+        except EngineUnreachable:
             self._version = None  # it may come back as another release
-            client.hang_up()
+            client.abort()
             self.close()
             raise
         except asyncio.CancelledError:
-            client.hang_up()
+            client.abort()
             raise
         finally:
             if client.reusable and len(self._idle) < _IDLE_CLIENTS:
@@ -129,8 +132,8 @@ class Engine:
             else:
                 client.close()
 
-    async def finish(self, work: Callable[[Client], T]) -> T:
-        """A call that is seen to its end even if it is cancelled."""
+    async def call_to_completion(self, work: Callable[[Client], T]) -> T:
+        """Like `call`, but a cancellation waits until the call has finished."""
         calling = asyncio.create_task(self.call(work))
         try:
             return await asyncio.shield(calling)
@@ -138,10 +141,10 @@ class Engine:
             await asyncio.gather(calling, return_exceptions=True)
             raise
 
-    async def insist(self, work: Callable[[Client], T]) -> T:
+    async def call_with_retry(self, work: Callable[[Client], T]) -> T:
         """Call until the engine answers. `work` must be safe to repeat."""
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Unreachable),
+            retry=tenacity.retry_if_exception_type(EngineUnreachable),
             wait=tenacity.wait_random_exponential(0.1, max=3),
         )
         return await retrying(self.call, work)
@@ -167,8 +170,8 @@ def _from_environment() -> Json:
     return dict(kwargs_from_env()) if os.environ.get("DOCKER_HOST") else {}
 
 
-async def off_loop(work: Callable[[], T]) -> T:
-    """Run a piece of the SDK in a daemon thread: a silent engine must not hold up our exit."""
+async def in_thread(work: Callable[[], T]) -> T:
+    """Run a piece of the SDK in a daemon thread: an engine that hangs must not delay our exit."""
     result: Future[T] = Future()
 
     def run() -> None:
@@ -184,5 +187,5 @@ async def off_loop(work: Callable[[], T]) -> T:
 
 def _translated(error: Exception) -> Exception:
     if isinstance(error, APIError) and error.status_code not in _GATEWAY_FAILURES:
-        return Refused(error.status_code or 500, str(error.explanation or error))
-    return Unreachable(error) if isinstance(error, _NO_ANSWER) else error
+        return EngineError(error.status_code or 500, str(error.explanation or error))
+    return EngineUnreachable(error) if isinstance(error, _NO_ANSWER) else error

@@ -15,7 +15,7 @@ from docker.utils import parse_repository_tag
 from trimtab_agent.confine import describe, task_files
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.drivers.docker.credentials import credentials_for
-from trimtab_agent.drivers.docker.engine import Client, Engine, Json, Refused, Unreachable
+from trimtab_agent.drivers.docker.engine import Client, Engine, EngineError, EngineUnreachable, Json
 from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.directories import write_private
 from trimtab_shared.durations import format_duration
@@ -24,12 +24,12 @@ from trimtab_shared.model.drivers.docker import RegistryAuth
 
 log = logging.getLogger(__name__)
 
-# The engine passes a registry's 401 and 403 on as a 500, so only the words tell.
-_NOT_LET_IN = ("unauthorized", "Unauthorized", "access denied", "denied:", "basic auth")
+# The engine passes a registry's 401 and 403 on as a 500, so only its message shows them.
+_AUTH_FAILURES = ("unauthorized", "Unauthorized", "access denied", "denied:", "basic auth")
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class ImageRequest:
     name: str
     timeout: int
     force_pull: bool = False
@@ -38,34 +38,34 @@ class Wanted:
 
 
 class Images:
-    def __init__(self, engine: Engine, settings: DockerPluginConfig, ledger: Path) -> None:
+    def __init__(self, engine: Engine, settings: DockerPluginConfig, pulled_file: Path) -> None:
         self._engine = engine
         self.settings = settings
-        self._ledger = ledger
-        self._pulled = self._read_ledger()  # for each image's ID, the names that we gave it
+        self._pulled_file = pulled_file
+        self._pulled = self._read_pulled()  # for each image's ID, the names that we gave it
         self._last_used = dict.fromkeys(self._pulled, time.monotonic_ns())
 
-    async def ensure(self, wanted: Wanted, progress: Callable[[str], None]) -> None:
-        """Pull the image, unless the host's copy will do. Raises `TaskError`."""
-        name = _with_tag(wanted.name)
+    async def ensure(self, request: ImageRequest, progress: Callable[[str], None]) -> None:
+        """Pull the image, unless the one on the host can be used. Raises `TaskError`."""
+        name = _with_tag(request.name)
         before = await self._engine.call(lambda client: _inspect(client, name))
         if before:
             self.used(before["Id"])
-            # "latest" moves, unless it was built here and no registry has it.
-            if not (wanted.force_pull or (name.endswith(":latest") and before["RepoDigests"])):
+            # "latest" is pulled again, unless it was built here and no registry has it.
+            if not (request.force_pull or (name.endswith(":latest") and before["RepoDigests"])):
                 return
         progress(f"Downloading image {name}")
         try:
-            async with asyncio.timeout(wanted.timeout / SECOND):
-                id = await self._engine.call(lambda client: self._pull(client, name, wanted))
+            async with asyncio.timeout(request.timeout / SECOND):
+                id = await self._engine.call(lambda client: self._pull(client, name, request))
         except TimeoutError:
-            cause = f"it took longer than {format_duration(wanted.timeout)} (image_pull_timeout)"
-        except Unreachable as error:
-            silence = format_duration(self.settings.pull_activity_timeout)
-            stalled = f"it made no progress for {silence} (pull_activity_timeout)"
+            cause = f"it took longer than {format_duration(request.timeout)} (image_pull_timeout)"
+        except EngineUnreachable as error:
+            limit = format_duration(self.settings.pull_activity_timeout)
+            stalled = f"it made no progress for {limit} (pull_activity_timeout)"
             cause = stalled if error.timed_out else str(error)
-        except Refused as error:
-            if error.status == 404 and not wanted.force_pull and self._may_be_built_here(before):
+        except EngineError as error:
+            if error.status == 404 and not request.force_pull and self._may_be_built_here(before):
                 progress(f"No registry has {name}: using the image on this host")
                 return
             cause = error.reason
@@ -75,9 +75,9 @@ class Images:
             if not before or before["Id"] != id:
                 self._pulled.setdefault(id, set()).add(name)
                 self.used(id)
-                self._write_ledger()
+                self._write_pulled()
             return
-        if any(words in cause for words in _NOT_LET_IN):
+        if any(words in cause for words in _AUTH_FAILURES):
             cause += "; check the credentials in the task's auth block, or else the agent's"
         raise TaskError(f"Cannot pull {name}: {cause}", retryable=True)
 
@@ -91,8 +91,8 @@ class Images:
                 raise TaskError(f"Cannot load an image from {describe(error)}") from error
             with file:
                 for line in client.load_image(file):
-                    if fault := _fault(line):
-                        raise TaskError(f"Cannot load an image from {archive}: {fault}")
+                    if failure := _error_of(line):
+                        raise TaskError(f"Cannot load an image from {archive}: {failure}")
 
         await self._engine.call(load)
 
@@ -126,19 +126,19 @@ class Images:
 
         try:
             await self._engine.call(remove)
-        except Refused as error:
+        except EngineError as error:
             log.debug("keeping image %s: %s", min(names), error.reason)
         else:
             log.info("removed the unused image %s", ", ".join(sorted(names)))
             self._pulled.pop(id, None)
             self._last_used.pop(id, None)
-            self._write_ledger()
+            self._write_pulled()
 
-    def _pull(self, client: Client, name: str, wanted: Wanted) -> str:
+    def _pull(self, client: Client, name: str, request: ImageRequest) -> str:
         try:
-            credentials = credentials_for(name, wanted.auth, self.settings.auth)
+            credentials = credentials_for(name, request.auth, self.settings.auth)
         except TaskError:
-            if not wanted.auth_soft_fail:
+            if not request.auth_soft_fail:
                 raise
             credentials = {}
         client.stream_timeout = self.settings.pull_activity_timeout / SECOND
@@ -147,23 +147,23 @@ class Images:
         except InvalidRepository as error:
             raise TaskError(str(error)) from error
         for line in lines:  # a pull that fails midway has already answered 200
-            if fault := _fault(line):
-                raise TaskError(fault)
+            if failure := _error_of(line):
+                raise TaskError(failure)
         return str(client.inspect_image(name)["Id"])
 
-    def _read_ledger(self) -> dict[str, set[str]]:
+    def _read_pulled(self) -> dict[str, set[str]]:
         try:
-            return msgspec.json.decode(self._ledger.read_bytes(), type=dict[str, set[str]])
+            return msgspec.json.decode(self._pulled_file.read_bytes(), type=dict[str, set[str]])
         except FileNotFoundError:
             return {}
         except (OSError, msgspec.DecodeError) as error:
-            log.warning("images pulled earlier will be kept: %s: %s", self._ledger, error)
+            log.warning("images pulled earlier will be kept: %s: %s", self._pulled_file, error)
             return {}
 
-    def _write_ledger(self) -> None:
+    def _write_pulled(self) -> None:
         with suppress(OSError):  # the next change writes it all again
-            self._ledger.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_private(self._ledger, msgspec.json.encode(self._pulled))
+            self._pulled_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_private(self._pulled_file, msgspec.json.encode(self._pulled))
 
 
 def _with_tag(name: str) -> str:
@@ -178,5 +178,5 @@ def _inspect(client: Client, name: str) -> Json | None:
     return image
 
 
-def _fault(line: Json) -> str:
+def _error_of(line: Json) -> str:
     return str(line.get("errorDetail", {}).get("message") or line.get("error") or "")

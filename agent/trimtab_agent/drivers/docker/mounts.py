@@ -4,13 +4,13 @@ import os
 from pathlib import Path, PurePosixPath
 
 from trimtab_agent.core.driver import HostMount, Launch, TaskError
-from trimtab_agent.drivers.docker.consent import refusal
+from trimtab_agent.drivers.docker.allow_list import not_allowed
 from trimtab_agent.drivers.docker.engine import Json
 from trimtab_shared.config.plugins import DockerVolumes
 from trimtab_shared.model.drivers.docker import DockerTaskConfig, Mount
 
 _PROPAGATION = {"private": "rprivate", "host-to-task": "rslave", "bidirectional": "rshared"}
-_CONSENT = "volumes { enabled = true }"
+_VOLUMES_SETTING = "volumes { enabled = true }"
 
 
 def mounts_of(launch: Launch, config: DockerTaskConfig, settings: DockerVolumes) -> Json:
@@ -25,25 +25,27 @@ def mounts_of(launch: Launch, config: DockerTaskConfig, settings: DockerVolumes)
     for mount in (*own, *launch.mounts):
         target = str(PurePosixPath("/", mount.target))
         propagation = _PROPAGATION.get(mount.propagation, "rprivate")
-        if mount.selinux_label:  # which only the short form can carry, as it cannot a colon
+        if mount.selinux_label:  # only `Binds` can carry a label, and it allows no colon in a path
             options = ["ro" if mount.read_only else "rw", mount.selinux_label, propagation]
             binds.append(_bind(mount.source, target, options))
         else:
             bind = {"Type": "bind", "Source": mount.source, "Target": target}
-            # Left to itself, Docker picks the propagation that a mount of its own root needs.
+            # With none given, Docker picks the propagation that a mount of its own root needs.
             asked = {} if propagation == "rprivate" else {"Propagation": propagation}
             mounts.append(bind | {"ReadOnly": mount.read_only, "BindOptions": asked})
     return {"Binds": binds, "Mounts": mounts}
 
 
 def host_path(written: str, task_dir: Path, settings: DockerVolumes) -> str:
-    """A relative path starts at the task's directory. Links count as where they lead."""
+    """A relative path starts at the task's directory. A symlink is checked by its target."""
     path = task_dir / written
     if settings.enabled:
         return os.path.normpath(path)
     real = Path(os.path.realpath(path))
     if not real.is_relative_to(task_dir.parent.resolve()):
-        raise refusal(f'the path "{written}", which is outside the allocation', _CONSENT)
+        raise not_allowed(
+            f'the path "{written}", which is outside the allocation', _VOLUMES_SETTING
+        )
     return str(real)
 
 
@@ -55,7 +57,7 @@ def _volume(text: str, task_dir: Path, config: DockerTaskConfig, settings: Docke
     if not config.volume_driver:
         source = host_path(source, task_dir, settings)
     elif not settings.enabled:
-        raise refusal(f'the volume driver "{config.volume_driver}"', _CONSENT)
+        raise not_allowed(f'the volume driver "{config.volume_driver}"', _VOLUMES_SETTING)
     if settings.selinuxlabel and not {"z", "Z"} & set(",".join(options).split(",")):
         options.append(settings.selinuxlabel)
     return _bind(source, target, options)
@@ -72,7 +74,7 @@ def _mount(mount: Mount, task_dir: Path, settings: DockerVolumes) -> Json:
     if mount.type == "bind":
         body["Source"] = host_path(mount.source, task_dir, settings)
     elif mount.type == "volume" and not settings.enabled:
-        raise refusal(f'the Docker volume at "{mount.target}"', _CONSENT)
+        raise not_allowed(f'the Docker volume at "{mount.target}"', _VOLUMES_SETTING)
     else:
         body["Source"] = mount.source
     if bind := mount.bind_options:

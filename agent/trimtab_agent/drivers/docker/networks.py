@@ -7,9 +7,14 @@ from weakref import WeakValueDictionary
 
 from trimtab_agent.core.driver import Launch, Sandbox, SandboxSpec, TaskError, TaskKey
 from trimtab_agent.core.environment import inner_port
-from trimtab_agent.drivers.docker.containers import HOLDER, Container, Containers, container_name
+from trimtab_agent.drivers.docker.containers import (
+    PAUSE_TASK,
+    Container,
+    Containers,
+    container_name,
+)
 from trimtab_agent.drivers.docker.engine import Client, Engine, Json
-from trimtab_agent.drivers.docker.images import Images, Wanted
+from trimtab_agent.drivers.docker.images import ImageRequest, Images
 from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
@@ -18,15 +23,15 @@ from trimtab_shared.model.network import Dns
 DEFAULT_INFRA_IMAGE = "registry.k8s.io/pause:3.10"
 
 
-def holder_of(launch: Launch, config: DockerTaskConfig) -> str:
+def pause_container_of(launch: Launch, config: DockerTaskConfig) -> str:
     """The container whose network the task joins, unless it names a network itself."""
-    return launch.sandbox.container if launch.sandbox and not config.network_mode else ""
+    return launch.sandbox.id if launch.sandbox and not config.network_mode else ""
 
 
 def network_of(launch: Launch, config: DockerTaskConfig) -> Json:
     """The parts of a container's body that concern its network. Raises `TaskError`."""
-    if holder := holder_of(launch, config):
-        return {"HostConfig": {"NetworkMode": f"container:{holder}"}}
+    if pause := pause_container_of(launch, config):
+        return {"HostConfig": {"NetworkMode": f"container:{pause}"}}
     mode = config.network_mode or ("none" if launch.spec.network.mode == "none" else "default")
     if mode.startswith("container:"):
         return {"HostConfig": {"NetworkMode": mode}}
@@ -50,7 +55,7 @@ def _published(launch: Launch, config: DockerTaskConfig) -> list[BoundPort]:
     named = {*config.ports, *config.port_map}
     if unknown := named - {port.label for port in launch.ports}:
         raise TaskError(f'No network block has a port "{min(unknown)}"')
-    # A port of the old `resources.network` needs no mention.
+    # A port of the old `resources.network` is published without being listed.
     return [port for port in launch.ports if port.label in named or port.task]
 
 
@@ -81,7 +86,7 @@ def _own_network(
     }
 
 
-class Holders:
+class PauseContainers:
     """For each group in bridge mode, an idle container that owns its network and its ports."""
 
     def __init__(
@@ -91,47 +96,49 @@ class Holders:
         self._containers = containers
         self._images = images
         self.settings = settings
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def ensure(self, spec: SandboxSpec) -> Sandbox:
-        key = TaskKey(spec.reservation.id, HOLDER)
-        async with self._turn(key):
+        key = TaskKey(spec.reservation.id, PAUSE_TASK)
+        async with self._lock(key):
             name = container_name(key)
-            holder = await self._engine.call(lambda client: self._containers.inspect(client, name))
-            if not (holder and holder.running):
-                holder = await self._make(key, spec)
-        return Sandbox(holder.id, holder.details["State"]["Pid"], holder.address())
+            pause = await self._engine.call(lambda client: self._containers.inspect(client, name))
+            if not (pause and pause.running):
+                pause = await self._make(key, spec)
+        return Sandbox(pause.id, pause.details["State"]["Pid"], pause.address())
 
     async def remove(self, alloc: str) -> None:
-        key = TaskKey(alloc, HOLDER)
-        async with self._turn(key):
-            if holder := await self._containers.find(container_name(key)):
-                await self._containers.discard(holder)
+        key = TaskKey(alloc, PAUSE_TASK)
+        async with self._lock(key):
+            if pause := await self._containers.find(container_name(key)):
+                await self._containers.discard(pause)
 
-    def _turn(self, key: TaskKey) -> asyncio.Lock:
-        return self._turns.setdefault(key.alloc, asyncio.Lock())
+    def _lock(self, key: TaskKey) -> asyncio.Lock:
+        return self._locks.setdefault(key.alloc, asyncio.Lock())
 
     async def _make(self, key: TaskKey, spec: SandboxSpec) -> Container:
         image = self.settings.infra_image or DEFAULT_INFRA_IMAGE
-        wanted = Wanted(image, self.settings.infra_image_pull_timeout)
+        request = ImageRequest(image, self.settings.infra_image_pull_timeout)
 
         def launch(client: Client) -> Container:
-            body = _holder_body(spec, image, client.inspect_image(image))
+            body = _pause_body(spec, image, client.inspect_image(image))
             return self._containers.launch(client, key, body)
 
         try:
-            await self._images.ensure(wanted, lambda _: None)
-            # A holder that came up after `remove` had looked would keep its ports.
-            holder = await self._engine.finish(launch)
-            if not holder.running:
-                raise TaskError(f"it exited at once, with code {holder.exit().code}")
+            await self._images.ensure(request, lambda _: None)
+            # Not cancellable: a container that started after `remove` ran would keep its ports.
+            pause = await self._engine.call_to_completion(launch)
+            if not pause.running:
+                raise TaskError(f"it exited at once, with code {pause.exit().code}")
         except TaskError as error:
-            message = f"Cannot start the holder of the group's network (infra_image): {error}"
+            message = (
+                f"Cannot start the pause container of the group's network (infra_image): {error}"
+            )
             raise TaskError(message, retryable=error.retryable, event="Setup Failure") from error
-        return holder
+        return pause
 
 
-def _holder_body(spec: SandboxSpec, name: str, image: Json) -> Json:
+def _pause_body(spec: SandboxSpec, name: str, image: Json) -> Json:
     ports = spec.reservation.ports
     body = _own_network("default", spec.hostname, spec.dns, spec.extra_hosts, ports, {})
     body["HostConfig"] |= {"CapDrop": ["ALL"], "LogConfig": {"Type": "none"}}

@@ -9,20 +9,21 @@ import msgspec
 from trimtab_agent.confine import Confined, describe
 from trimtab_agent.core.driver import Launch, TaskError
 from trimtab_agent.core.environment import port_variable
-from trimtab_agent.drivers.docker import consent
+from trimtab_agent.drivers.docker.allow_list import capabilities, check_allowed
 from trimtab_agent.drivers.docker.containers import RUN_LABEL, RunLabel
 from trimtab_agent.drivers.docker.engine import Json
 from trimtab_agent.drivers.docker.mounts import host_path, mounts_of
-from trimtab_agent.drivers.docker.networks import holder_of, network_of
+from trimtab_agent.drivers.docker.networks import network_of, pause_container_of
 from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
 from trimtab_shared.model.node import NodeInfo
 
 _MB = 1 << 20
-_MIN_SHARES, _MAX_SHARES = 2, 262_144  # the kernel's
+_MIN_SHARES, _MAX_SHARES = 2, 262_144  # the kernel's limits
 _MIN_QUOTA = 1000  # microseconds
 _MAX_PROFILE = _MB
-# Where output waits for the agent to copy it, so also how much survives the agent's absence.
+# The engine keeps output here until the agent copies it, so this is how much output is kept while
+# the agent is down.
 _DEFAULT_LOGGING = {"Type": "json-file", "Config": {"max-file": "2", "max-size": "20m"}}
 
 
@@ -30,7 +31,7 @@ def container_body(
     launch: Launch, config: DockerTaskConfig, settings: DockerPluginConfig, node: NodeInfo
 ) -> Json:
     """Raises `TaskError`. It reads the disk."""
-    consent.check(config, settings)
+    check_allowed(config, settings)
     body = network_of(launch, config)
     body["HostConfig"] |= {
         **mounts_of(launch, config, settings.volumes),
@@ -68,8 +69,8 @@ def image_name(config: DockerTaskConfig) -> str:
 
 def _memory(launch: Launch, config: DockerTaskConfig) -> Json:
     resources = launch.task.resources
-    most = resources.memory_max_mb if launch.spec.assignment.oversubscribe else 0
-    limit = 0 if most < 0 else max(resources.memory_mb, most, config.memory_hard_limit)
+    memory_max = resources.memory_max_mb if launch.spec.assignment.oversubscribe else 0
+    limit = 0 if memory_max < 0 else max(resources.memory_mb, memory_max, config.memory_hard_limit)
     return {
         "Memory": limit * _MB,
         "MemorySwap": limit * _MB,  # memory and swap together, so no swap
@@ -91,7 +92,7 @@ def _cpu(launch: Launch, config: DockerTaskConfig, node: NodeInfo) -> Json:
 
 
 def _privileges(launch: Launch, config: DockerTaskConfig, settings: DockerPluginConfig) -> Json:
-    added, dropped = consent.capabilities(config, settings)
+    added, dropped = capabilities(config, settings)
     return {
         "Privileged": config.privileged,
         "CapAdd": added,
@@ -173,6 +174,6 @@ def _labels(
         logs=launch.task.logs,
         port_map=config.port_map,
         ipv6=config.advertise_ipv6_address,
-        holder=holder_of(launch, config),
+        pause_container=pause_container_of(launch, config),
     )
     return config.labels | extra | {RUN_LABEL: msgspec.json.encode(run).decode()}

@@ -1,4 +1,4 @@
-"""The agent's answers to what the server asks of it over the link."""
+"""Handling the requests that the server sends to the agent over the link."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,10 +15,10 @@ from trimtab_shared.link import requests
 from trimtab_shared.link.requests import ExecInput, ExecOutput, Request
 from trimtab_shared.link.streams import Stream, StreamError
 
-_BY_HAND = "An operator asked for it"
+_OPERATOR_REASON = "An operator asked for it"
 
 
-class Answers:
+class RequestHandler:
     def __init__(
         self,
         supervisor: Supervisor,
@@ -57,7 +57,7 @@ class Answers:
                 await self._restart(request)
             case requests.SignalTasks():
                 for task in _running_tasks(self._runner(request.alloc), request.task):
-                    await task.signal(request.signal, _BY_HAND)
+                    await task.signal(request.signal, _OPERATOR_REASON)
             case requests.ReadChecks():
                 await stream.write(self._runner(request.alloc).services.results())
             case requests.ReadAllocUsage():
@@ -94,22 +94,22 @@ class Answers:
             runner.restart_all()
         else:
             for task in tasks:
-                task.restart(_BY_HAND)
-        await self._supervisor.changes.until(lambda: all(_is_back(*each) for each in runs))
+                task.restart(_OPERATOR_REASON)
+        await self._supervisor.changes.until(lambda: all(_restart_is_over(*each) for each in runs))
 
     async def _exec(self, request: requests.Exec, stream: Stream) -> None:
         if self._directories.settings.disable_remote_exec:
             raise StreamError(403, "this node's config has disable_remote_exec")
         task = _task(self._runner(request.alloc), request.task)
         async with task.exec(request.command, request.tty) as session:
-            typing = asyncio.create_task(_pass_input(stream, session))
+            passing_input = asyncio.create_task(_pass_input(stream, session))
             try:
                 output = ExecOutput()
                 await stream.write(output)
                 while output.exit_code is None:
                     await stream.write(output := await session.read())
             finally:
-                await cancel(typing)
+                await cancel(passing_input)
 
 
 async def _pass_input(stream: Stream, session: TaskSession) -> None:
@@ -117,11 +117,14 @@ async def _pass_input(stream: Stream, session: TaskSession) -> None:
         async for given in stream.values(ExecInput):
             await session.write(given)
     except (StreamError, TaskError):
-        pass  # the side that reads meets the same end, and reports it
+        pass  # the loop that reads the output gets the same error, and reports it
 
 
-def _is_back(task: TaskContext, old_run: int) -> bool:
-    """Or in trouble, which its events tell better than a request that never ends."""
+def _restart_is_over(task: TaskContext, old_run: int) -> bool:
+    """Whether the task has restarted, or has failed to.
+
+    A failure ends the wait too: the task's events explain it, and the request must not hang.
+    """
     return task.dead or (task.record.run > old_run and (task.has_process or task.stalled))
 
 

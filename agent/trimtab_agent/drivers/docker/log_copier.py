@@ -17,14 +17,14 @@ from typing import NamedTuple
 
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.drivers.docker.containers import Container
-from trimtab_agent.drivers.docker.engine import PAUSE, Client, Engine, Refused
+from trimtab_agent.drivers.docker.engine import RECONNECT_DELAY, Client, Engine, EngineError
 from trimtab_agent.drivers.docker.frames import STDERR, STDOUT, frames
 from trimtab_agent.logs.rotation import RotatingLog
 
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z) ")
 _MARK = struct.Struct("<30sI")
 _STREAMS = {STDOUT: "stdout", STDERR: "stderr"}
-# Seconds. The two streams are stamped apart, so the engine's log is not quite in order.
+# Seconds. Each stream gets its own timestamps, so the engine's log is not quite in order.
 _OVERLAP = 2
 _CATCH_UP = 10  # seconds for a follower to reach the end, once its container has exited
 
@@ -39,7 +39,7 @@ class _Mark(NamedTuple):
         return _Mark(stamp, self.part + 1 if stamp == self.stamp else 1)
 
 
-class Output:
+class LogCopier:
     def __init__(self, engine: Engine, container: Container) -> None:
         self._engine = engine
         self._id = container.id
@@ -48,7 +48,7 @@ class Output:
         self._limits = container.label.logs
         self._bookmark = self._task_dir / "private" / f"docker-{self._id}.bookmark"
         self._marks = _read_bookmark(self._bookmark)
-        self._writing = threading.Lock()  # a thread that was cut off takes a moment to notice
+        self._writing = threading.Lock()  # an aborted thread may still be writing for a moment
         self._ending = asyncio.Event()
         self._following = asyncio.create_task(self._follow())
 
@@ -57,8 +57,8 @@ class Output:
         self._ending.set()
         await asyncio.wait([self._following], timeout=_CATCH_UP)
         await self.close()
-        with suppress(Refused):  # A follower's stream may end before the last lines.
-            await self._engine.insist(lambda client: self._copy(client, follow=False))
+        with suppress(EngineError):  # A follower's stream may end before the last lines.
+            await self._engine.call_with_retry(lambda client: self._copy(client, follow=False))
 
     async def forget(self) -> None:
         await self.close()
@@ -71,12 +71,12 @@ class Output:
     async def _follow(self) -> None:
         while not self._ending.is_set():
             try:
-                await self._engine.insist(lambda client: self._copy(client, follow=True))
-            except Refused as error:
+                await self._engine.call_with_retry(lambda client: self._copy(client, follow=True))
+            except EngineError as error:
                 if error.status in (404, 501):  # it is gone, or its log driver cannot be read
                     return
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._ending.wait(), PAUSE)
+                await asyncio.wait_for(self._ending.wait(), RECONNECT_DELAY)
 
     def _copy(self, client: Client, *, follow: bool) -> None:
         # The SDK's `logs` does not say which stream a line came from.

@@ -10,7 +10,7 @@ import psutil
 import requests
 
 from trimtab_agent.core.driver import TaskError
-from trimtab_agent.drivers.docker.engine import Client, Engine, Json, off_loop, shut_down
+from trimtab_agent.drivers.docker.engine import Client, Engine, Json, in_thread, shut_down
 from trimtab_agent.drivers.docker.frames import STDERR, STDOUT, frames
 from trimtab_shared.link.requests import ExecInput, ExecOutput
 
@@ -53,7 +53,7 @@ class DockerSession:
         self._exited = False
 
     async def read(self) -> ExecOutput:
-        if piece := await off_loop(lambda: next(self._pieces, None)):
+        if piece := await in_thread(lambda: next(self._pieces, None)):
             stream, data = piece
             return ExecOutput(stderr=data) if stream == STDERR else ExecOutput(stdout=data)
         while (code := (state := await self._inspect())["ExitCode"]) is None or state["Running"]:
@@ -68,7 +68,7 @@ class DockerSession:
             # To the engine, the end of a terminal's input is the end of its output too.
             data = given.data + (b"\x04" if given.close and self._tty else b"")
             if data:
-                await off_loop(lambda: self._socket.sendall(data))
+                await in_thread(lambda: self._socket.sendall(data))
         if given.close and not self._tty:
             shut_down(self._socket, socket.SHUT_WR)
 
@@ -76,9 +76,9 @@ class DockerSession:
         shut_down(self._socket, socket.SHUT_RDWR)
         with suppress(TaskError, TimeoutError):
             async with asyncio.timeout(_CLEAN_UP):
-                await off_loop(self._response.close)
+                await in_thread(self._response.close)
                 if not self._exited and (state := await self._inspect())["Running"]:
-                    await off_loop(lambda: _kill(state["Pid"], state["ContainerID"]))
+                    await in_thread(lambda: _kill(state["Pid"], state["ContainerID"]))
 
     def _chunks(self) -> Iterator[bytes]:
         buffered = self._response.raw._fp.fp
@@ -91,7 +91,7 @@ class DockerSession:
 
 
 def _kill(pid: int, container: str) -> None:
-    """The engine cannot end a command, so checks that time out would pile up."""
+    """Kill a command ourselves. The engine cannot, so checks that time out would pile up."""
     with suppress(OSError, psutil.Error):
         # The engine may be on another host, where the number means another process.
         if container in Path(f"/proc/{pid}/cgroup").read_text():
