@@ -30,8 +30,7 @@ def _slice(value: object, *bounds: Any) -> object:
     items = _sequence("slice", value)
     if len(bounds) > 3 or any(type(bound) is not int for bound in bounds):
         raise TypeError("slice requires zero to three integer indexes")
-    defaults = [0, len(items), len(items)]
-    start, stop, capacity = [*bounds, *defaults[len(bounds) :]]
+    start, stop, capacity = list(bounds) + [0, len(items), len(items)][len(bounds) :]
     if not 0 <= start <= stop <= capacity <= len(items):
         raise IndexError("slice index out of bounds")
     part = items[start:stop]
