@@ -28,7 +28,7 @@ def refusing_foreign_pages(config: Callable[[], Config], listener: Listener) -> 
 
 
 def _is_own_origin(origin: str, host: str, config: Config) -> bool:
-    """The scheme is left out, since a proxy in front may end TLS."""
+    """The scheme is left out, since a proxy in front may terminate TLS."""
     headers = {name.lower(): value for name, value in config.http_api_response_headers.items()}
     if origin == headers.get("access-control-allow-origin"):
         return True
@@ -36,7 +36,7 @@ def _is_own_origin(origin: str, host: str, config: Config) -> bool:
 
 
 def _is_own_host(host: str, config: Config, listener: Listener) -> bool:
-    """A page whose own name is made to resolve to loopback has our origin, but keeps its Host."""
+    """Stops DNS rebinding: such a page passes the Origin check, but sends its own Host."""
     if authenticates(config, listener) or config.allow_unauthenticated:
         return True
     name, is_local = _name_in(host)
@@ -45,7 +45,7 @@ def _is_own_host(host: str, config: Config, listener: Listener) -> bool:
 
 @lru_cache(maxsize=16)
 def _name_in(host: str) -> tuple[str, bool]:
-    """Without its port, and whether it is loopback. Empty if it cannot be read."""
+    """The host name without its port (empty if malformed), and whether it is loopback."""
     try:
         name = urlsplit(f"//{host}").hostname or ""
     except ValueError:

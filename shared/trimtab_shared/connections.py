@@ -8,7 +8,7 @@ _REFUSAL_SECONDS = 2.0  # for a refused caller to send its request and read why
 
 
 class ConnectionLimit:
-    """A protocol factory in front of another. `limit` is the value in force of the key `name`."""
+    """Wraps the protocol factory `serve`. `limit` returns the current value of the key `name`."""
 
     def __init__(
         self, serve: Callable[[], asyncio.Protocol], name: str, limit: Callable[[], int]
@@ -64,7 +64,7 @@ class _Counted(asyncio.Protocol):
 
 
 class _Refusal(asyncio.Protocol):
-    """Answers once asked, and hangs up later: a close with unread data would lose the answer."""
+    """Answers 429 and closes after a delay: closing with unread data would lose the answer."""
 
     def __init__(self, reason: str) -> None:
         self._answer = (

@@ -14,7 +14,7 @@ from cronsim import CronSim, CronSimError
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.job import Periodic
 
-_WORDS = {
+_SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
     "@monthly": "0 0 1 * *",
@@ -38,7 +38,7 @@ _NAMES = {
 }
 _YEARS = range(1970, 2100)
 _YEAR_TERM = re.compile(r"(?:\*|([0-9]{4})(?:-([0-9]{4}))?)(?:/([1-9][0-9]{0,2}))?")
-_LONGEST = 1000
+_MAX_LENGTH = 1000
 
 
 class Schedule(NamedTuple):
@@ -67,9 +67,9 @@ def find_zone(name: str) -> tzinfo:
 
 def parse_schedule(spec: str) -> Schedule:
     """Raises ValueError, saying what is wrong."""
-    fields = _WORDS.get(spec.strip(), spec).replace("?", "*").upper().split()
+    fields = _SHORTHANDS.get(spec.strip(), spec).replace("?", "*").upper().split()
     try:
-        if not 5 <= len(fields) <= 7 or len(spec) > _LONGEST:
+        if not 5 <= len(fields) <= 7 or len(spec) > _MAX_LENGTH:
             raise ValueError("it needs 5, 6 or 7 fields, or a word such as @daily")
         years = _parse_years(fields.pop() if len(fields) > 5 else "*")
         fields = [

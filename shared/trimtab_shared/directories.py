@@ -21,9 +21,9 @@ def lock_directory(directory: Path) -> IO[str]:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         with lock:
-            holder = lock.read().strip()
+            pid = lock.read().strip()
         raise DirectoryInUse(
-            f"{directory} is in use by another trimtab process{holder and f' (pid {holder})'}. "
+            f"{directory} is in use by another trimtab process{pid and f' (pid {pid})'}. "
             "Stop that one, or choose another data_dir."
         ) from None
     try:
@@ -35,7 +35,7 @@ def lock_directory(directory: Path) -> IO[str]:
 
 
 def file_failure(error: OSError) -> str:
-    """The cause, and the remedy where it lies in how a service runs, which a log does not show."""
+    """Describe a file error, with a hint if the process's user or systemd unit may be the cause."""
     if error.errno == errno.EACCES:
         return f"{error.strerror}. This process runs as {_user()}; check the owner and the mode"
     if error.errno == errno.EROFS:
@@ -62,13 +62,13 @@ def is_public(file: Path) -> bool:
 
 def write_private(path: Path, content: bytes) -> None:
     """Write a file that only its owner reads. After a crash it is whole or as it was before."""
-    draft = path.with_name(f"{path.name}.new")
-    draft.unlink(missing_ok=True)
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+    temporary = path.with_name(f"{path.name}.new")
+    temporary.unlink(missing_ok=True)
+    with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)
     directory = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(directory)

@@ -1,4 +1,4 @@
-"""Why a connection failed, without what the libraries add."""
+"""Describes a failed connection in a few words, without the libraries' wrapper text."""
 
 import os
 import ssl

@@ -34,7 +34,10 @@ class ListenError(Exception):
 async def listening(
     app: web.Application, config: Callable[[], Config], listener: Listener
 ) -> AsyncIterator[None]:
-    """`config` gives the settings in force. A handler is cancelled when its caller hangs up."""
+    """Serve `app` until the context exits, or raise `ListenError`.
+
+    `config` returns the current settings. A handler is cancelled when its client disconnects.
+    """
     app.middlewares.insert(0, refusing_foreign_pages(config, listener))
     runner = web.AppRunner(
         app,

@@ -50,8 +50,10 @@ async def forward(
     how: Dialling,
     headers: Mapping[str, str] | None = None,
 ) -> web.StreamResponse:
-    """`url` is the server's, with no path. `headers` replace the caller's. It answers 503 when
-    the server cannot be reached."""
+    """Forward `request` to the server at `url`, which has no path, and relay the response.
+
+    `headers` override the caller's. The response is a 503 if the server cannot be reached.
+    """
     target = URL(url + request.rel_url.raw_path_qs, encoded=True)
     passed = _end_to_end(request.headers)
     if passed.popall("Content-Encoding", None):  # aiohttp has decoded the body by now
@@ -125,7 +127,7 @@ async def _copy(source: _Socket, sink: _Socket) -> None:
             await sink.close(
                 code=frame.data or WSCloseCode.OK, message=(frame.extra or "").encode()
             )
-        elif frame.type is not WSMsgType.CLOSING:  # which means that the other copy has ended it
+        elif frame.type is not WSMsgType.CLOSING:  # which means that the other direction closed it
             await sink.close(code=WSCloseCode.INTERNAL_ERROR, message=b"the connection was lost")
 
 

@@ -1,4 +1,4 @@
-"""The functions that a template may call, so that a job is refused before an agent meets others."""
+"""The functions that a template may call. A job that calls any other is refused at validation."""
 
 import re
 

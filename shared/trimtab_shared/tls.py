@@ -27,34 +27,34 @@ class Dialling(NamedTuple):
 
 
 def role_name(role: Role, region: str) -> str:
-    """The name in a certificate that says what its holder is."""
+    """The name in a certificate that identifies its owner's role."""
     return f"{role}.{region}.nomad"
 
 
 def dialling(config: Config, listener: Listener) -> Dialling:
-    """Reads the files, so it gives the certificates of today. Raises TlsError."""
+    """Return the settings for connecting, with freshly read certificates. Raises TlsError."""
     tls = config.tls
     if not getattr(tls, listener):
         return Dialling("http", True, None, config.acl.enabled)
     context = _context(ssl.PROTOCOL_TLS_CLIENT, tls)
     context.check_hostname = tls.verify_server_hostname
-    # A proxy must not lend its certificate to callers who were asked for none.
+    # A proxy must not present its certificate on behalf of callers who did not need one.
     if tls.verifies_callers(listener):
-        _show_certificate(context, tls)
+        _load_certificate(context, tls)
     return Dialling("https", context, role_name("server", config.region), config.acl.enabled)
 
 
 def accepting(tls: TlsConfig, listener: Listener) -> ssl.SSLContext:
-    """Raises TlsError."""
+    """Return the context for accepting connections on a listener. Raises TlsError."""
     context = _context(ssl.PROTOCOL_TLS_SERVER, tls)
-    _show_certificate(context, tls)
+    _load_certificate(context, tls)
     if tls.verifies_callers(listener):
         context.verify_mode = ssl.CERT_REQUIRED
     return context
 
 
 class Renewing(ssl.SSLContext):
-    """Gives each new connection the context of the moment. An event loop takes just one."""
+    """Uses the `current` context for each new connection, since a listener's cannot be replaced."""
 
     current: Callable[[], ssl.SSLContext]
 
@@ -63,7 +63,7 @@ class Renewing(ssl.SSLContext):
 
 
 def expiry_of(cert_file: str) -> datetime | None:
-    """None for a file that cannot be read, which `accepting` reports."""
+    """When a certificate expires. None if the file is unreadable, which `accepting` reports."""
     from cryptography import x509
 
     with suppress(OSError, ValueError):
@@ -88,7 +88,7 @@ def _context(protocol: ssl._SSLMethod, tls: TlsConfig) -> ssl.SSLContext:
     return context
 
 
-def _show_certificate(context: ssl.SSLContext, tls: TlsConfig) -> None:
+def _load_certificate(context: ssl.SSLContext, tls: TlsConfig) -> None:
     with _reading(cert_file=tls.cert_file, key_file=tls.key_file):
         # With no password given, OpenSSL would ask for one on the terminal.
         context.load_cert_chain(tls.cert_file, tls.key_file, password="")

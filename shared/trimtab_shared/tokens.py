@@ -4,7 +4,7 @@ from aiohttp import web
 
 
 def secret_of(request: web.BaseRequest) -> str:
-    """Never from the URL, which proxies log."""
+    """The token in the request's headers, or "". The URL is ignored, since proxies log it."""
     scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
     bearer = credentials if scheme.lower() == "bearer" else ""
     return (request.headers.get("X-Nomad-Token") or bearer).strip()

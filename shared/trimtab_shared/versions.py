@@ -11,7 +11,7 @@ _VERSION = re.compile(
     rf"v?(?P<numbers>[0-9]+(?:\.[0-9]+)*+)(?:(?P<dash>-)?(?P<pre>{_WORDS}))?(?:\+{_WORDS})?"
 )
 _BOUND = re.compile(r"(~>|[<>!]=|[<>=]|)\s*(.*)", re.DOTALL)
-_LONGEST = 256
+_MAX_LENGTH = 256
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "": operator.eq,
     "=": operator.eq,
@@ -24,7 +24,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-class Version(NamedTuple):
+class VersionNumber(NamedTuple):
     numbers: tuple[int, ...]  # as many as were written
     prerelease: str
 
@@ -41,14 +41,14 @@ class Version(NamedTuple):
 
 class Bound(NamedTuple):
     comparison: str
-    version: Version
+    version: VersionNumber
 
 
-def parse_version(text: str, *, semver: bool = False) -> Version:
-    match = _VERSION.fullmatch(text) if len(text) <= _LONGEST else None
+def parse_version(text: str, *, semver: bool = False) -> VersionNumber:
+    match = _VERSION.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if match is None or (semver and match["pre"] and not match["dash"]):
         raise ValueError(f'"{text}" is not a version')
-    return Version(tuple(map(int, match["numbers"].split("."))), match["pre"] or "")
+    return VersionNumber(tuple(map(int, match["numbers"].split("."))), match["pre"] or "")
 
 
 @lru_cache(maxsize=256)
@@ -70,7 +70,7 @@ def in_range(text: str, bounds: str, *, semver: bool) -> bool:
     return all(_meets(version, bound, semver) for bound in parse_range(bounds, semver=semver))
 
 
-def _meets(version: Version, bound: Bound, semver: bool) -> bool:
+def _meets(version: VersionNumber, bound: Bound, semver: bool) -> bool:
     limit = bound.version
     length = max(len(version.numbers), len(limit.numbers))
     # Outside semver, a prerelease is ordered only against prereleases of the same release.

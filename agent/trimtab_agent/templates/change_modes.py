@@ -30,7 +30,7 @@ async def apply_change_modes(templates: Sequence[Template], host: TemplateHost) 
 
 
 async def _run(script: ChangeScript, host: TemplateHost) -> str:
-    """How the script failed, if it did."""
+    """Run a change script. Return how it failed, or "" if it succeeded."""
     try:
         async with asyncio.timeout(script.timeout / SECOND or None):
             code = await host.run_script(script)

@@ -1,4 +1,4 @@
-"""What templates need from the task that they belong to, and what they tell it."""
+"""The interface between templates and the task that they belong to."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager

@@ -17,7 +17,10 @@ _REFUSALS = (400, 403)
 
 
 class InputWatcher:
-    """A value stays as it was last heard while the server is away or does not know the task."""
+    """Keeps `values` current, and sets `changed` at each change.
+
+    The last value is kept while the server is unreachable or does not know the task.
+    """
 
     def __init__(self, alloc_id: str, task_dir: Path, host: TemplateHost) -> None:
         self.values: dict[InputKey, InputValue] = {}

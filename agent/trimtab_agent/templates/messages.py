@@ -1,4 +1,4 @@
-"""What the agent and its render process say to each other."""
+"""The messages between the agent and its render process, and the limits on a render."""
 
 from typing import Literal
 
@@ -45,7 +45,7 @@ class RenderResult(msgspec.Struct, frozen=True):
 
     output: bytes | None = None
     error: str = ""
-    awaited: tuple[InputKey, ...] = ()  # not in the job, or needed and not there
+    awaited: tuple[InputKey, ...] = ()  # not in the request, or required and absent
     used: tuple[InputKey, ...] = ()
     warnings: tuple[str, ...] = ()
     inputs_digest: str = ""  # of the source and all that it read

@@ -26,7 +26,7 @@ _ATTEMPTS = 3  # a process may be killed from outside, through no fault of the t
 
 
 class Renderer:
-    """One serves a whole agent. Its process starts on demand, and ends when it has been idle."""
+    """Renders all of an agent's templates, in a process that starts on demand and ends if idle."""
 
     def __init__(self) -> None:
         self._queue: asyncio.Queue[tuple[RenderRequest, asyncio.Future[RenderResult]]] = (

@@ -15,14 +15,14 @@ from trimtab_agent.templates.change_modes import apply_change_modes
 from trimtab_agent.templates.host import TemplateError, TemplateHost, Waiting
 from trimtab_agent.templates.inputs import InputWatcher
 from trimtab_agent.templates.messages import MAX_SOURCE_BYTES
-from trimtab_agent.templates.output import RenderDigests, TemplateFile
 from trimtab_agent.templates.renderer import Renderer
+from trimtab_agent.templates.template_file import RenderDigests, TemplateFile
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.task import Template
 
 log = logging.getLogger(__name__)
 
-GRACE_SECONDS = 3  # how long an answer from the server may take before that counts as waiting
+GRACE_SECONDS = 3  # how long the server may take to answer before the task is reported as waiting
 RETRY_SECONDS = 30  # after a failure to render or write, which may be the host's and not the job's
 _STATE_FILE = "private/templates.json"
 _MOST_NAMED = 5
@@ -53,7 +53,7 @@ class TaskTemplates:
         """Wait until every file is there. Raises `TemplateError`.
 
         What was rendered before, by an earlier agent too, is left for `watch` to keep up to date.
-        So a task can be adopted or restarted while the server is away.
+        So a task can be adopted or restarted while the server is unreachable.
         """
         self._load_state()
         for output in self._outputs:
@@ -105,8 +105,8 @@ class TaskTemplates:
                 self._save_state()
             self._watch_inputs()
             if _now() >= act_at:
-                # Only now, so that an agent which dies during the splay leaves the change to the
-                # next one.
+                # Saved only now, so that if the agent dies during the splay, it applies the
+                # change mode after its restart.
                 self._save_state()
                 await apply_change_modes([output.template for output in changed], self._host)
                 changed, act_at = {}, math.inf
@@ -117,7 +117,7 @@ class TaskTemplates:
         await self._inputs.close()
 
     async def _update(self, output: TemplateFile) -> bool:
-        """Render if an input changed and write if it is time. Says whether the file changed."""
+        """Render if an input changed and write if it is time. Return whether the file changed."""
         if not output.is_final and output.is_stale(self._inputs.values):
             await output.render(self._renderer, self._inputs.values)
         if output.pending and output.pending.due <= _now():
@@ -126,7 +126,7 @@ class TaskTemplates:
         return False
 
     async def _update_all(self) -> list[TemplateFile]:
-        """Those whose files changed. A failure is reported once, and tried again later."""
+        """Return the templates whose files changed. A failure is reported once, and retried."""
         if _now() >= self._retry_at:
             self._retry_at = math.inf
             for output in self._failures:

@@ -31,7 +31,7 @@ class RenderDigests(msgspec.Struct, frozen=True):
 
 
 class PendingWrite(msgspec.Struct, frozen=True):
-    """New output, which the `wait` block may hold back."""
+    """New output that is not yet written, because the `wait` block may delay it."""
 
     content: bytes
     version: RenderDigests
@@ -111,7 +111,7 @@ class TemplateFile:
         )
 
     async def write(self) -> None:
-        """Put the draft in its place. Raises `TemplateError`, and then the old file stays."""
+        """Write the pending output. Raises `TemplateError`, and then the old file stays."""
         pending, self.pending = self.pending, None
         assert pending
         try:

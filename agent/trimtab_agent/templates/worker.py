@@ -1,4 +1,4 @@
-"""The render process: jobs come on standard input, and outcomes leave on standard output."""
+"""The render process: it reads requests on standard input and writes results to standard output."""
 
 import resource
 import signal

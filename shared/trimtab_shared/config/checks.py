@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from trimtab_shared.config.exposure import find_exposures, open_doors
+from trimtab_shared.config.exposure import find_exposures, unauthenticated_listeners
 from trimtab_shared.config.root import Config
 from trimtab_shared.tls import TlsError, accepting, expiry_of
 
@@ -11,7 +11,7 @@ RENEWAL_NOTICE = timedelta(days=30)
 
 
 def find_start_errors(config: Config) -> Iterator[str]:
-    """What a start needs, and files may leave to the flags."""
+    """Errors that prevent a start, but that flags may fix. Validating files only warns of them."""
     if not (config.server.enabled or config.client.enabled):
         yield "No role is on: enable server or client, or pass -server, -servers or -dev."
     if config.client.enabled and not config.server_addresses():
@@ -24,19 +24,19 @@ def find_start_errors(config: Config) -> Iterator[str]:
             yield str(error)
 
 
-def find_mistakes(config: Config) -> Iterator[str]:
+def find_errors(config: Config) -> Iterator[str]:
     if config.server.store and not config.server.store.startswith(("postgresql://", "postgres://")):
         yield "server.store must be a postgresql:// URL. Leave it out for SQLite in data_dir."
     if config.server.enabled and config.ports.http == config.ports.rpc:
         yield f"ports.http and ports.rpc are both {config.ports.http}, and must differ."
     if config.client.enabled:
-        yield from _client_mistakes(config)
-    yield from _tls_mistakes(config)
+        yield from _client_errors(config)
+    yield from _tls_errors(config)
     if config.acl.token_min_expiration_ttl > config.acl.token_max_expiration_ttl:
         yield "acl.token_min_expiration_ttl is above acl.token_max_expiration_ttl."
 
 
-def _tls_mistakes(config: Config) -> Iterator[str]:
+def _tls_errors(config: Config) -> Iterator[str]:
     tls = config.tls
     if (tls.http or tls.rpc) and not (tls.cert_file and tls.key_file):
         yield "tls.http and tls.rpc need tls.cert_file and tls.key_file."
@@ -46,7 +46,7 @@ def _tls_mistakes(config: Config) -> Iterator[str]:
         yield "tls.verify_https_client needs tls.http."
 
 
-def _client_mistakes(config: Config) -> Iterator[str]:
+def _client_errors(config: Config) -> Iterator[str]:
     client = config.client
     if client.min_dynamic_port > client.max_dynamic_port:
         yield (
@@ -62,15 +62,15 @@ def _client_mistakes(config: Config) -> Iterator[str]:
             yield f'client.host_network "{name}" needs a cidr or an interface.'
 
 
-def find_doubts(config: Config) -> Iterator[str]:
-    """What is allowed, but is unlikely to do what its author meant."""
+def find_warnings(config: Config) -> Iterator[str]:
+    """Settings that are allowed, but unlikely to do what their author meant."""
     if config.server.enabled and config.server.bootstrap_expect > 1 and not config.server.store:
         yield (
             "server.bootstrap_expect has no effect in trimtab: a server with its own data_dir is a "
             "whole cluster, so run just one, or give them all the same server.store"
         )
     if config.allow_unauthenticated:
-        for listener, address in open_doors(config):
+        for listener, address in unauthenticated_listeners(config):
             yield f"allow_unauthenticated leaves {listener} on {address} open to all who reach it"
     if config.tls.rpc and not config.tls.verify_server_hostname:
         yield "without tls.verify_server_hostname, any agent's certificate can pose as a server"

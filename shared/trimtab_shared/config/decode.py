@@ -31,7 +31,7 @@ def merge(earlier: Values, later: Values) -> Values:
 
 
 def setting(key: str, value: object) -> Values:
-    """What a file would give that set the dotted `key`. Raises ValueError."""
+    """The values of a file that sets only the dotted `key`. Raises ValueError."""
     path = key.split(".")
     hint: Any = Config
     for name in path:
@@ -64,12 +64,12 @@ class Decoder:
         self.warnings: dict[str, str] = {}  # by key, so that each is warned of once
 
     def decode(self, body: hcl.Body, record: type[ConfigBlock] = Config, path: str = "") -> Values:
-        """Raises HclError."""
-        fields, idle = fields_of(record), record.NO_EFFECT.split()
-        body.check_names([*fields, *idle])
+        """Return the keys that `body` sets, checked against `record`. Raises HclError."""
+        fields, no_effect = fields_of(record), record.NO_EFFECT.split()
+        body.check_names([*fields, *no_effect])
         values: Values = {}
         for name, position in dict(body.names()).items():
-            if name in idle:
+            if name in no_effect:
                 self._warn(path + name, position)
             else:
                 values |= self._key(body, name, fields[name], path + name)

@@ -1,4 +1,7 @@
-"""Whoever can submit a job is root on every host, so no port faces a network without a lock."""
+"""Refuses to listen beyond loopback without authentication.
+
+Anyone who can submit a job is root on every host.
+"""
 
 from collections.abc import Iterator
 from ipaddress import ip_address
@@ -26,8 +29,8 @@ def authenticates(config: Config, listener: Listener) -> bool:
     return by_secret or config.tls.verifies_callers(listener)
 
 
-def open_doors(config: Config) -> Iterator[tuple[Listener, str]]:
-    """Each port that would take strangers from beyond loopback, and its address."""
+def unauthenticated_listeners(config: Config) -> Iterator[tuple[Listener, str]]:
+    """Each listener that takes unauthenticated callers from beyond loopback, and its address."""
     for listener in config.listeners:
         hosts, port = config.bind(listener)
         public = [host for host in hosts if not is_loopback(host)]
@@ -36,10 +39,10 @@ def open_doors(config: Config) -> Iterator[tuple[Listener, str]]:
 
 
 def find_exposures(config: Config) -> Iterator[str]:
-    doors = [] if config.allow_unauthenticated else list(open_doors(config))
-    for listener, address in doors:
+    exposed = [] if config.allow_unauthenticated else list(unauthenticated_listeners(config))
+    for listener, address in exposed:
         yield f"Refusing to listen for {listener} on {address}: {_RISKS[listener]}."
-    if doors:
+    if exposed:
         yield (
             "'trimtab init' writes such a config. If the network itself keeps strangers out, "
             "allow_unauthenticated = true overrides this."

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from trimtab_shared import hcl
-from trimtab_shared.config.checks import find_doubts, find_mistakes
+from trimtab_shared.config.checks import find_errors, find_warnings
 from trimtab_shared.config.decode import Decoder, Values, merge
 from trimtab_shared.config.root import Config
 from trimtab_shared.config.sockaddr import expand
@@ -45,8 +45,8 @@ def load_config(
     except hcl.HclError as error:
         raise ConfigError(str(error)) from None
     values = reduce(merge, [defaults or {}, *(values for _, values in files), flags or {}])
-    config = _completed(msgspec.convert(values, Config))
-    if mistakes := list(find_mistakes(config)):
+    config = _with_host_defaults(msgspec.convert(values, Config))
+    if mistakes := list(find_errors(config)):
         raise ConfigError(" ".join(mistakes))
     secret = [file for file, values in files if _holds_secret(values)]
     if config.tls.key_file:
@@ -56,7 +56,7 @@ def load_config(
         for file in secret
         if is_public(file)
     ]
-    return Loaded(config, [*decoder.warnings.values(), *find_doubts(config), *public])
+    return Loaded(config, [*decoder.warnings.values(), *find_warnings(config), *public])
 
 
 def _holds_secret(values: Values) -> bool:
@@ -70,12 +70,12 @@ def _files(path: Path) -> Iterator[Path]:
         yield path
         return
     for file in sorted(path.iterdir()):
-        # Editors keep their drafts under names that start with a dot or a hash.
+        # Editors keep their temporary files under names that start with a dot or a hash.
         if file.suffix in (".hcl", ".json") and file.name[0] not in ".#" and not file.is_dir():
             yield file
 
 
-def _completed(config: Config) -> Config:
+def _with_host_defaults(config: Config) -> Config:
     """Fill in the defaults that depend on the host."""
     replace = msgspec.structs.replace
     advertise = config.advertise

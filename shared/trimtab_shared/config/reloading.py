@@ -1,4 +1,4 @@
-"""What a running process can take from a changed config."""
+"""Which config changes a running process can apply without a restart."""
 
 from functools import reduce
 from typing import Any
@@ -9,7 +9,7 @@ from trimtab_shared.config.exposure import find_exposures
 from trimtab_shared.config.loader import ConfigError, Loaded
 from trimtab_shared.config.root import Config
 
-# These choose the roles, or what a role holds open.
+# These need a restart: they choose the roles, or the ports, files and connections kept open.
 FIXED_KEYS = (
     "data_dir",
     "bind_addr",
@@ -33,7 +33,7 @@ FIXED_KEYS = (
 def keep_fixed_keys(running: Config, loaded: Loaded) -> Loaded:
     """`loaded` with the running value of each fixed key, and a warning for each that differs.
 
-    Raises ConfigError if that mixture would take the lock off a port that stays open.
+    Raises ConfigError if the result would leave an open port without authentication.
     """
     config, warnings = loaded.config, list(loaded.warnings)
     for key in FIXED_KEYS:

@@ -64,7 +64,7 @@ class TlsConfig(ConfigBlock, frozen=True, kw_only=True):
     NO_EFFECT = "rpc_upgrade_mode tls_cipher_suites tls_prefer_server_cipher_suites"
 
     def verifies_callers(self, listener: Listener) -> bool:
-        """Whether a port takes only those who show a certificate from `ca_file`."""
+        """Whether a port requires a client certificate signed by `ca_file`."""
         return self.rpc if listener == "rpc" else self.http and self.verify_https_client
 
 
@@ -92,7 +92,7 @@ class Telemetry(ConfigBlock, frozen=True, kw_only=True):
 
 
 class LimitsConfig(ConfigBlock, frozen=True, kw_only=True):
-    """Zero lifts a limit."""
+    """Zero means no limit."""
 
     http_max_conns_per_client: Count = 1000
     rpc_max_conns_per_client: Count = 0
@@ -107,7 +107,7 @@ class UiConfig(ConfigBlock, frozen=True, kw_only=True):
 
 
 class Config(ConfigBlock, frozen=True, kw_only=True):
-    """All files and flags, merged. Durations are nanoseconds, and address templates are gone."""
+    """All files and flags, merged. Durations are in nanoseconds; address templates are expanded."""
 
     region: Name = "global"
     datacenter: Name = "dc1"

@@ -18,7 +18,7 @@ _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.
 
 
 def evaluate(expression: syntax.Expression, scope: Scope) -> Value:
-    """Return a value whose whole size has been paid for, so that it is safe to walk."""
+    """Evaluate, and charge the value's whole size to the budget, so that it is safe to walk."""
     value = _value(expression, scope)
     scope.budget.spend_on(value, expression.position)
     return value
@@ -34,13 +34,13 @@ def evaluate_as(convert: Callable[[Value], _T], expression: syntax.Expression, s
 
 
 def attempt(expression: syntax.Expression, scope: Scope) -> Value | HclError:
-    """Evaluate, and return a mistake instead of raising it."""
+    """Evaluate, and return an error instead of raising it."""
     try:
         return evaluate(expression, scope)
     except LimitError:
         raise
     except HclError as error:
-        scope.budget.spend(100, expression.position)  # wording an error is slow
+        scope.budget.spend(100, expression.position)  # building an error message is slow
         return error
 
 
@@ -140,27 +140,27 @@ def _conditional(node: syntax.Conditional, scope: Scope) -> Value:
     result = evaluate(taken, scope)
     if isinstance(result, str) and isinstance(other, syntax.StringTemplate):
         return result
-    # The other arm may fail; if it does not, it has a say in the result's type.
+    # The other arm may fail; if it does not, it affects the result's type.
     alternative = attempt(other, scope)
     return result if isinstance(alternative, HclError) else values.unify([result, alternative])[0]
 
 
-def _rounds(loop: syntax.Loop, scope: Scope) -> Iterator[Scope]:
+def _iterations(loop: syntax.Loop, scope: Scope) -> Iterator[Scope]:
     for key, value in evaluate_as(values.entries, loop.collection, scope):
         names = {loop.key_name: key} if loop.key_name else {}
         yield scope.binding({**names, loop.value_name: value})
 
 
 def _for(node: syntax.For, scope: Scope) -> Value:
-    rounds = (
+    iterations = (
         inner
-        for inner in _rounds(node.loop, scope)
+        for inner in _iterations(node.loop, scope)
         if node.condition is None or evaluate_as(to_bool, node.condition, inner)
     )
     if node.key is None:
-        return [_value(node.value, inner) for inner in rounds]
+        return [_value(node.value, inner) for inner in iterations]
     result: dict[str, Value] = {}
-    for inner in rounds:
+    for inner in iterations:
         key, value = evaluate_as(to_string, node.key, inner), _value(node.value, inner)
         if node.groups:
             result.setdefault(key, []).append(value)
@@ -178,7 +178,7 @@ def _template(node: syntax.StringTemplate, scope: Scope) -> str:
 
 
 def _template_for(node: syntax.TemplateFor, scope: Scope) -> str:
-    return "".join([_value(node.body, inner) for inner in _rounds(node.loop, scope)])
+    return "".join([_value(node.body, inner) for inner in _iterations(node.loop, scope)])
 
 
 def _call(node: syntax.FunctionCall, scope: Scope) -> Value:

@@ -4,7 +4,7 @@ import json
 import re
 
 from trimtab_shared.hcl import syntax
-from trimtab_shared.hcl.lexer import CURLY_QUOTES, Lexer, describe_stray
+from trimtab_shared.hcl.lexer import CURLY_QUOTES, Lexer, describe_bad_character
 from trimtab_shared.hcl.source import HclError, Position, SourceFile
 from trimtab_shared.hcl.values import to_number
 
@@ -90,6 +90,6 @@ class _Reader:
 
     def _unexpected(self, wanted: str) -> HclError:
         if self._text and self._text in CURLY_QUOTES:
-            return HclError(describe_stray(self._text), self._position)
+            return HclError(describe_bad_character(self._text), self._position)
         found = self._text[:40] or "the end of the file"
         return HclError(f"expected {wanted} in this JSON, but found {found}", self._position)

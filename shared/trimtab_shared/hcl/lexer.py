@@ -21,7 +21,7 @@ _TOKEN = re.compile(
       | (?P<name> {_NAME} )
       | (?P<number> [0-9]+ (?:\.[0-9]+)? (?:[eE][+-]?[0-9]+)? )
       | (?P<heredoc> <<-?{_NAME}[ \t]*\n )
-      | (?P<stray> /\* | << )
+      | (?P<malformed> /\* | << )
       | (?P<symbol> \.\.\. | [=!<>]= | => | && | \|\| | ~\}} | [-+*/%<>=!?:,.(){{}}\[\]"] )
       | (?P<end> \Z )
       | (?P<other> . )
@@ -29,7 +29,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
-_STRAY = {
+_BAD_CHARACTER_HINTS = {
     "/*": "this comment is never closed with */",
     "<<": "a heredoc starts with <<WORD or <<-WORD at the end of a line",
     "'": 'strings take double quotes ("), not single ones',
@@ -40,10 +40,10 @@ _STRAY = {
 }
 
 
-def describe_stray(text: str) -> str:
+def describe_bad_character(text: str) -> str:
     """Say why `text` cannot start a token."""
-    if text in _STRAY:
-        return _STRAY[text]
+    if text in _BAD_CHARACTER_HINTS:
+        return _BAD_CHARACTER_HINTS[text]
     name = unicodedata.name(text, "control character").lower()
     return f"the character U+{ord(text):04X} ({name}) cannot be used outside a string"
 
@@ -132,6 +132,6 @@ class Lexer:
         assert match is not None
         kind = match.lastgroup or ""
         text, start = match[kind], match.start(kind)
-        if kind in ("stray", "other"):
-            raise self.source.error(describe_stray(text), start)
+        if kind in ("malformed", "other"):
+            raise self.source.error(describe_bad_character(text), start)
         return Token(text if kind == "symbol" else kind, text, start, match.end())

@@ -244,12 +244,12 @@ class _BodyParser(_ExpressionParser):
             if self._lenient:
                 lexer.accept(",")
             elif lexer.peek().kind not in ("newline", "end", closer):
-                raise self._crowded_line()
+                raise self._missing_newline()
             lexer.skip_newlines()
         lexer.take()
         return body
 
-    def _crowded_line(self) -> HclError:
+    def _missing_newline(self) -> HclError:
         lexer = self.lexer
         token = lexer.peek()
         if token.kind == "name" and lexer.source.text[token.start - 1].isdigit():

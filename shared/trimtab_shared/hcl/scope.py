@@ -32,7 +32,7 @@ class Budget:
             raise LimitError(message, position)
 
     def spend_on(self, value: Value, position: Position, depth: int = 0) -> None:
-        """Pay for walking `value`, whose shared parts can make it far larger than its cost."""
+        """Charge for the size of `value`, which shared parts can make far exceed its cost."""
         if isinstance(value, str):
             self.spend(len(value) // CHARACTERS_PER_STEP, position)
         elif isinstance(value, list | dict):

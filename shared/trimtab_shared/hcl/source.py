@@ -29,8 +29,10 @@ class SourceFile(Struct, frozen=True):
         text = text.removeprefix("\ufeff")
         text = re.sub("\r\r?\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
         source = cls(filename, text)
-        if stray := _NOT_TEXT.search(text):
-            raise source.error("this character is not text; save the file as UTF-8", stray.start())
+        if invalid := _NOT_TEXT.search(text):
+            raise source.error(
+                "this character is not text; save the file as UTF-8", invalid.start()
+            )
         return source
 
     @classmethod
@@ -95,4 +97,4 @@ class HclError(Exception):
 
 
 class LimitError(HclError):
-    """A budget is spent. Unlike other errors, `try`, `can` and `?:` do not absorb it."""
+    """A budget is spent. Unlike other errors, `try`, `can` and `?:` do not catch it."""

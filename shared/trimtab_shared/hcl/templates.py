@@ -60,9 +60,9 @@ def parse_template(parser: Expressions, opening: Token) -> syntax.Expression:
     if all(piece.kind == "text" for piece in pieces):
         text = "".join(piece.text for piece in pieces)
         return syntax.Literal(position, unicodedata.normalize("NFC", text))
-    template, stray = _assemble(parser.lexer, iter(pieces), position)
-    if stray is not None:
-        raise HclError(f"this %{{ {stray.kind} }} has nothing to close", stray.position)
+    template, unmatched = _assemble(parser.lexer, iter(pieces), position)
+    if unmatched is not None:
+        raise HclError(f"this %{{ {unmatched.kind} }} has nothing to close", unmatched.position)
     return template
 
 

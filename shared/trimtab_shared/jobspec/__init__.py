@@ -1,4 +1,4 @@
-"""From a job file, or from what a client sends, to a `Job` that is known to be sound.
+"""From a job file, or from what a client sends, to a validated `Job`.
 
     file --read_job--> document (Nomad's JSON) --load_job--> Job, warnings
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.jobspec.report import JobReport
-from trimtab_shared.jobspec.schema.keys import Key, Kind, Shape
+from trimtab_shared.jobspec.schema.keys import BlockSchema, SchemaKey, ValueKind
 
 _MAX_FREE_DEPTH = 32
 
 
-def clean(document: Any, shape: Shape, report: JobReport) -> dict[str, Any]:
-    """Return a copy to which only defaults need adding. What does not fit goes to `report`."""
+def clean(document: Any, shape: BlockSchema, report: JobReport) -> dict[str, Any]:
+    """Return a copy to which only defaults need adding. Invalid values go to `report`."""
     if not isinstance(document, dict | Mapping):
         report.refuse(f"expected an object, but found {_kind_of(document)}")
         return {}
@@ -41,12 +41,12 @@ def clean(document: Any, shape: Shape, report: JobReport) -> dict[str, Any]:
     return cleaned
 
 
-def _clean_blocks(value: Any, key: Key, shape: Shape, report: JobReport) -> Any:
-    if key.kind is Kind.BLOCK:
+def _clean_blocks(value: Any, key: SchemaKey, shape: BlockSchema, report: JobReport) -> Any:
+    if key.kind is ValueKind.BLOCK:
         return clean(value, shape, report.at(key.wire))
-    if key.kind is Kind.BLOCKS and isinstance(value, list | tuple):
+    if key.kind is ValueKind.BLOCKS and isinstance(value, list | tuple):
         return [clean(item, shape, part) for item, part in report.each(key.wire, value)]
-    if key.kind is Kind.BLOCK_MAP and isinstance(value, Mapping):
+    if key.kind is ValueKind.BLOCK_MAP and isinstance(value, Mapping):
         return {
             label: clean({**item, shape.label: label}, shape, report.at(key.wire, str(label)))
             if isinstance(item, Mapping)
@@ -126,14 +126,14 @@ def _kind_of(value: Any) -> str:
     return kinds.get(type(value), "null" if value is None else type(value).__name__)
 
 
-_VALUES: dict[Kind, Callable[[Any], Any]] = {
-    Kind.TEXT: _text,
-    Kind.NUMBER: _number,
-    Kind.FLAG: _flag,
-    Kind.DURATION: lambda v: parse_duration(_text(v)) if isinstance(v, str) else _number(v),
-    Kind.TEXTS: _list_of(_text),
-    Kind.NUMBERS: _list_of(_number),
-    Kind.TEXT_MAP: _map_of(lambda value: "" if value is None else _text(value)),
-    Kind.TEXTS_MAP: _map_of(_list_of(_text)),
-    Kind.FREE: _map_of(_free),
+_VALUES: dict[ValueKind, Callable[[Any], Any]] = {
+    ValueKind.TEXT: _text,
+    ValueKind.NUMBER: _number,
+    ValueKind.FLAG: _flag,
+    ValueKind.DURATION: lambda v: parse_duration(_text(v)) if isinstance(v, str) else _number(v),
+    ValueKind.TEXTS: _list_of(_text),
+    ValueKind.NUMBERS: _list_of(_number),
+    ValueKind.TEXT_MAP: _map_of(lambda value: "" if value is None else _text(value)),
+    ValueKind.TEXTS_MAP: _map_of(_list_of(_text)),
+    ValueKind.FREE: _map_of(_free),
 }

@@ -1,6 +1,6 @@
-"""The defaults that depend on other parts of a job, and old spellings made new.
+"""The defaults that depend on other parts of a job, and the translation of deprecated keys.
 
-A default that is a constant stands in the model. Everything here changes a clean document in place.
+A default that is a constant is in the model. Everything here changes a clean document in place.
 """
 
 import posixpath
@@ -58,7 +58,7 @@ def apply_defaults(job: Document, report: JobReport) -> None:
         job["Update"] = {key: value for key, value in update.items() if value}
     for name, _, types in _POLICIES:
         if job["Type"] not in types:
-            _warn_unfit(job, name, job, name, report)
+            _warn_wrong_job_type(job, name, job, name, report)
     for group, part in report.each("TaskGroups", job.get("TaskGroups", ())):
         _group(job, group, part)
 
@@ -100,11 +100,13 @@ def _policies(job: Document, group: Document, report: JobReport) -> None:
             by_type = _BATCH_RESCHEDULE if batch else {}
             group[key] = by_type | job.get(name, {}) | group.get(key, {})
         else:
-            _warn_unfit(job, name, group, key, report)
+            _warn_wrong_job_type(job, name, group, key, report)
 
 
-def _warn_unfit(job: Document, name: str, holder: Document, key: str, report: JobReport) -> None:
-    if any(holder.pop(key, {}).values()):
+def _warn_wrong_job_type(
+    job: Document, name: str, parent: Document, key: str, report: JobReport
+) -> None:
+    if any(parent.pop(key, {}).values()):
         report.warn(f"{name.lower()} has no effect in a {job['Type']} job", key)
 
 
@@ -115,8 +117,8 @@ def _disconnect(group: Document, report: JobReport) -> None:
             report.warn(f"{old_name} is an old spelling of {name} in a disconnect block", old_key)
 
 
-def _networks(holder: Document, report: JobReport) -> None:
-    for network, part in report.each("Networks", holder.get("Networks", ())):
+def _networks(parent: Document, report: JobReport) -> None:
+    for network, part in report.each("Networks", parent.get("Networks", ())):
         for key in ("Device", "CIDR", "IP"):
             _warn_dropped(network, key, key.lower(), part)
 
@@ -169,6 +171,6 @@ def _task(task: Document, report: JobReport) -> None:
             artifact.setdefault("RelativeDest", f"local/{filename}")
 
 
-def _warn_dropped(holder: Document, key: str, name: str, report: JobReport) -> None:
-    if holder.pop(key, None):
+def _warn_dropped(parent: Document, key: str, name: str, report: JobReport) -> None:
+    if parent.pop(key, None):
         report.warn(f"{name} has no effect", key)

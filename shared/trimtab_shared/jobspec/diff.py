@@ -28,7 +28,11 @@ _NAMES = {
 # Two elements with the same value here are one element, edited.
 _IDENTITY = ("name", "label", "destination")
 # These have a place of their own in a diff. A job's update shows in its groups.
-_APART = {Job: ("ID", "TaskGroups", "Update"), Group: ("Name", "Tasks"), Task: ("Name",)}
+_DIFFED_SEPARATELY = {
+    Job: ("ID", "TaskGroups", "Update"),
+    Group: ("Name", "Tasks"),
+    Task: ("Name",),
+}
 
 
 def diff_jobs(old: Job | None, new: Job | None, contextual: bool = True) -> Diff:
@@ -120,7 +124,7 @@ def _parts(value: Any) -> tuple[dict[str, str], dict[str, list[Any]]]:
     if not isinstance(value, Struct):
         return dict(_flatten("", value)), objects
     for key, item in zip(value.__struct_encode_fields__, structs.astuple(value), strict=True):
-        if key in _APART.get(type(value), ()) or item in (None, "", (), {}):
+        if key in _DIFFED_SEPARATELY.get(type(value), ()) or item in (None, "", (), {}):
             continue
         if key == "Volumes":
             objects[key] = list(item.values())

@@ -1,4 +1,4 @@
-"""A job file, read."""
+"""Reads a job file, and keeps the position of each key for error messages."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from trimtab_shared.jobspec.load import Checked, load_job
 from trimtab_shared.jobspec.report import Path as KeyPath
-from trimtab_shared.jobspec.report import spelling_in
+from trimtab_shared.jobspec.report import find_key
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     from trimtab_shared.hcl import Position
-    from trimtab_shared.jobspec.reader import Placed
+    from trimtab_shared.jobspec.reader import LocatedObject
 
 # A group's policy may have been written on the job, under this key.
 _INHERITED = {"Update": "Update", "Migrate": "Migrate", "ReschedulePolicy": "Reschedule"}
@@ -25,7 +25,7 @@ class JobFile(Struct, frozen=True):
     document: dict[str, Any]
     format: Literal["hcl2", "json"]
     text: str
-    _placed: Placed
+    _located: LocatedObject
 
     def check(self) -> Checked:
         """`load_job`, with each problem and warning starting with file:line:column."""
@@ -33,23 +33,23 @@ class JobFile(Struct, frozen=True):
 
     def _locate(self, path: KeyPath) -> Position:
         """The position of what `path` names, or else of the nearest thing around it."""
-        position, missed = _follow(self._placed, path)
+        position, missed = _follow(self._located, path)
         if missed and len(path) > 2 and path[2] in _INHERITED:
             inherited = (_INHERITED[str(path[2])], *path[3:])
-            on_job, missed_on_job = _follow(self._placed, inherited)
+            on_job, missed_on_job = _follow(self._located, inherited)
             if missed_on_job < missed:
                 return on_job
         return position
 
 
-def _follow(root: Placed, path: KeyPath) -> tuple[Position, int]:
+def _follow(root: LocatedObject, path: KeyPath) -> tuple[Position, int]:
     """The last position on the way, and how many steps of the path were not written."""
     node: Any = root
     position = root.position
     for index, step in enumerate(path):
         if isinstance(node, list) and isinstance(step, str) and node:
             node = node[0]  # a block of a driver's config
-        found = spelling_in(node, step)
+        found = find_key(node, step)
         if found is None or node[found] is None:
             return position, len(path) - index
         position = getattr(node, "positions", {}).get(found, position)
@@ -78,15 +78,15 @@ def read_job(
     from trimtab_shared.hcl.json_form import is_json, parse_json
     from trimtab_shared.hcl.parser import parse_body
     from trimtab_shared.hcl.values import to_plain
-    from trimtab_shared.jobspec.reader import Placed, read_hcl, read_json
-    from trimtab_shared.jobspec.variables import Inputs
+    from trimtab_shared.jobspec.reader import LocatedObject, read_hcl, read_json
+    from trimtab_shared.jobspec.variables import VariableInputs
 
     decoded = SourceFile.decode(source, filename)
     if is_json(decoded):
-        placed = read_json(parse_json(decoded))
-        wrapped = placed.get(spelling_in(placed, "Job"))
-        placed = wrapped if isinstance(wrapped, Placed) else placed
-        return JobFile(to_plain(placed), "json", decoded.text, placed)
-    inputs = Inputs(variables, var_files, environ, strict)
-    placed = read_hcl(parse_body(decoded), inputs, job_scope(base_dir))
-    return JobFile(to_plain(placed), "hcl2", decoded.text, placed)
+        located = read_json(parse_json(decoded))
+        wrapped = located.get(find_key(located, "Job"))
+        located = wrapped if isinstance(wrapped, LocatedObject) else located
+        return JobFile(to_plain(located), "json", decoded.text, located)
+    inputs = VariableInputs(variables, var_files, environ, strict)
+    located = read_hcl(parse_body(decoded), inputs, job_scope(base_dir))
+    return JobFile(to_plain(located), "hcl2", decoded.text, located)

@@ -1,4 +1,4 @@
-"""From a document to a job that is known to be sound."""
+"""From a document to a validated job."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,7 +7,13 @@ import msgspec
 
 from trimtab_shared.jobspec.clean import clean
 from trimtab_shared.jobspec.defaults import apply_defaults
-from trimtab_shared.jobspec.report import MOST_SHOWN, Finding, JobReport, Path, name_place
+from trimtab_shared.jobspec.report import (
+    MAX_FINDINGS_SHOWN,
+    Finding,
+    JobReport,
+    Path,
+    describe_path,
+)
 from trimtab_shared.jobspec.schema.job import JOB
 from trimtab_shared.model.job import Job
 
@@ -34,13 +40,15 @@ def load_job(
     """Apply every default to a job in Nomad's JSON and check it, or raise `JobError`."""
     from trimtab_shared.jobspec.rules.job import check_job
 
-    def worded(findings: list[Finding]) -> list[str]:
+    def format_findings(findings: list[Finding]) -> list[str]:
         lines = [
-            ": ".join(filter(None, (locate and locate(path), name_place(document, path), message)))
-            for path, message in findings[:MOST_SHOWN]
+            ": ".join(
+                filter(None, (locate and locate(path), describe_path(document, path), message))
+            )
+            for path, message in findings[:MAX_FINDINGS_SHOWN]
         ]
         lines = [line if line.isprintable() else _escaped(line) for line in lines]
-        more = len(findings) - MOST_SHOWN
+        more = len(findings) - MAX_FINDINGS_SHOWN
         return [*lines, f"and {more:,} more"] if more > 0 else lines
 
     report = JobReport([], [])
@@ -50,8 +58,8 @@ def load_job(
         job = msgspec.convert(cleaned, Job)
         check_job(job, report)
         if not report.problems:
-            return Checked(job, worded(_once_each(report.warnings)))
-    raise JobError(worded(report.problems))
+            return Checked(job, format_findings(_distinct_warnings(report.warnings)))
+    raise JobError(format_findings(report.problems))
 
 
 def _escaped(line: str) -> str:
@@ -59,7 +67,7 @@ def _escaped(line: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
-def _once_each(warnings: list[Finding]) -> list[Finding]:
+def _distinct_warnings(warnings: list[Finding]) -> list[Finding]:
     """Keep the first place of each warning."""
     first: dict[str, Finding] = {}
     for warning in warnings:

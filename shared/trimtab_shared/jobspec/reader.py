@@ -10,13 +10,13 @@ from trimtab_shared.hcl.evaluator import evaluate, evaluate_as
 from trimtab_shared.hcl.spelling import did_you_mean
 from trimtab_shared.hcl.values import Value
 from trimtab_shared.jobspec.schema.job import JOB
-from trimtab_shared.jobspec.schema.keys import Key, Kind, Shape
-from trimtab_shared.jobspec.variables import Inputs, bind_variables
+from trimtab_shared.jobspec.schema.keys import BlockSchema, SchemaKey, ValueKind
+from trimtab_shared.jobspec.variables import VariableInputs, bind_variables
 
-_MOST_BLOCKS = 1_000
+_MAX_BLOCKS = 1_000
 
 
-class Placed(dict[str, Any]):
+class LocatedObject(dict[str, Any]):
     """An object of a document, with its own position and those of its keys."""
 
     def __init__(self, position: Position) -> None:
@@ -29,7 +29,7 @@ class Placed(dict[str, Any]):
         self.positions.setdefault(key, position)
 
 
-def read_hcl(body: Body, inputs: Inputs, scope: Scope) -> Placed:
+def read_hcl(body: Body, inputs: VariableInputs, scope: Scope) -> LocatedObject:
     body.check_names(("job", "variable", "variables", "locals"))
     jobs = body.blocks_named("job", labels=1)
     if len(jobs) != 1:
@@ -44,45 +44,47 @@ def read_json(expression: syntax.Expression) -> Any:
     if isinstance(expression, syntax.Tuple):
         return [read_json(item) for item in expression.items]
     if isinstance(expression, syntax.Object):
-        placed = Placed(expression.position)
+        located = LocatedObject(expression.position)
         for key, item in expression.items:
             name = read_json(key)
-            if name in placed:
+            if name in located:
                 raise HclError(f'the key "{name}" appears twice', key.position)
-            placed.put(name, read_json(item), key.position)
-        return placed
+            located.put(name, read_json(item), key.position)
+        return located
     assert isinstance(expression, syntax.Literal)
     return expression.value
 
 
-def _read_block(block: HclBlock, shape: Shape, scope: Scope) -> Placed:
+def _read_block(block: HclBlock, shape: BlockSchema, scope: Scope) -> LocatedObject:
     if len(block.labels) != bool(shape.label):
         form = f'{block.type} "NAME" {{' if shape.label else f"{block.type} {{"
         wanted = "one label" if shape.label else "no label"
         raise HclError(f"a {block.type} block takes {wanted}: {form}", block.position)
-    placed = Placed(block.position)
-    placed.update(shape.blank())
+    located = LocatedObject(block.position)
+    located.update(shape.blank())
     if shape.label:
-        placed[shape.label] = block.labels[0]
+        located[shape.label] = block.labels[0]
     for attribute in block.body.attributes.values():
-        key = _find_key(block, shape, attribute.name, attribute.position)
+        key = _schema_key(block, shape, attribute.name, attribute.position)
         if key.shape is None:
-            _read_attribute(placed, key, attribute, scope)
+            _read_attribute(located, key, attribute, scope)
     for inner, inner_scope in _inner_blocks(block.body, shape, scope):
-        _add_block(placed, _find_key(block, shape, inner.type, inner.position), inner, inner_scope)
+        _add_block(
+            located, _schema_key(block, shape, inner.type, inner.position), inner, inner_scope
+        )
     if shape.finish:
-        shape.finish(placed)
-    return placed
+        shape.finish(located)
+    return located
 
 
-def _find_key(block: HclBlock, shape: Shape, name: str, position: Position) -> Key:
+def _schema_key(block: HclBlock, shape: BlockSchema, name: str, position: Position) -> SchemaKey:
     if name not in shape.by_name:
         hint = did_you_mean(name, shape.by_name)
         raise HclError(f'a {block.type} block has no key "{name}"{hint}', position)
     return shape.by_name[name]
 
 
-def _inner_blocks(body: Body, shape: Shape, scope: Scope) -> Iterator[tuple[HclBlock, Scope]]:
+def _inner_blocks(body: Body, shape: BlockSchema, scope: Scope) -> Iterator[tuple[HclBlock, Scope]]:
     yield from expand_blocks(body, scope)
     for name, attribute in body.attributes.items():
         if (inner := shape.by_name[name].shape) is not None:
@@ -91,66 +93,70 @@ def _inner_blocks(body: Body, shape: Shape, scope: Scope) -> Iterator[tuple[HclB
             yield from expand_blocks(written, scope)
 
 
-def _read_attribute(placed: Placed, key: Key, attribute: Attribute, scope: Scope) -> None:
+def _read_attribute(
+    located: LocatedObject, key: SchemaKey, attribute: Attribute, scope: Scope
+) -> None:
     value = evaluate(attribute.expression, scope)
     if value is not None:
         try:
-            placed.put(key.wire, _CONVERSIONS[key.kind](value), attribute.position)
+            located.put(key.wire, _CONVERSIONS[key.kind](value), attribute.position)
         except ValueError as error:
             raise HclError(f"{key.name}: {error}", attribute.expression.position) from None
 
 
-def _add_block(placed: Placed, key: Key, block: HclBlock, scope: Scope) -> None:
-    repeats = key.kind in (Kind.BLOCKS, Kind.BLOCK_MAP, Kind.TEXTS_MAP)
-    earlier = placed.get(key.wire)
-    if key.wire in placed.positions and not repeats:
-        line = placed.positions[key.wire].line
+def _add_block(located: LocatedObject, key: SchemaKey, block: HclBlock, scope: Scope) -> None:
+    repeats = key.kind in (ValueKind.BLOCKS, ValueKind.BLOCK_MAP, ValueKind.TEXTS_MAP)
+    earlier = located.get(key.wire)
+    if key.wire in located.positions and not repeats:
+        line = located.positions[key.wire].line
         raise HclError(f"only one {key.name} is allowed here; see line {line}", block.position)
     value: Any
     if key.shape is not None:
         value = _read_block(block, key.shape, scope)
-        if key.kind is Kind.BLOCKS:
+        if key.kind is ValueKind.BLOCKS:
             value, item = earlier or [], value
             value.append(item)
-            if len(value) > _MOST_BLOCKS:
-                message = f"more {key.name} blocks than the limit of {_MOST_BLOCKS:,}"
+            if len(value) > _MAX_BLOCKS:
+                message = f"more {key.name} blocks than the limit of {_MAX_BLOCKS:,}"
                 raise HclError(message, block.position)
-        elif key.kind is Kind.BLOCK_MAP:
+        elif key.kind is ValueKind.BLOCK_MAP:
             value, item = earlier or {}, value
             if value.setdefault(block.labels[0], item) is not item:
                 raise HclError(f'{key.name} "{block.labels[0]}" appears twice', block.position)
-    elif block.labels or key.kind not in (Kind.FREE, Kind.TEXT_MAP, Kind.TEXTS_MAP):
+    elif block.labels or key.kind not in (ValueKind.FREE, ValueKind.TEXT_MAP, ValueKind.TEXTS_MAP):
         wanted = "takes no label" if block.labels else f"is not a block; write {key.name} = ..."
         raise HclError(f'"{key.name}" {wanted}', block.position)
-    elif key.kind is Kind.FREE:
+    elif key.kind is ValueKind.FREE:
         value = _read_free(block, scope)
         for name in [name for name, item in value.items() if item is None]:
             del value[name]
     else:
-        value = _read_map(block, key, earlier or Placed(block.position), scope)
-    placed.put(key.wire, value, block.position)
+        value = _read_map(block, key, earlier or LocatedObject(block.position), scope)
+    located.put(key.wire, value, block.position)
 
 
-def _read_map(block: HclBlock, key: Key, placed: Placed, scope: Scope) -> Placed:
+def _read_map(
+    block: HclBlock, key: SchemaKey, located: LocatedObject, scope: Scope
+) -> LocatedObject:
     if block.body.blocks:
         message = f"a {key.name} block holds only lines of NAME = VALUE"
         raise HclError(message, block.body.blocks[0].position)
-    convert = _to_texts if key.kind is Kind.TEXTS_MAP else values.to_string
+    convert = _to_texts if key.kind is ValueKind.TEXTS_MAP else values.to_string
     for name, attribute in block.body.attributes.items():
-        placed.put(name, evaluate_as(convert, attribute.expression, scope), attribute.position)
-    return placed
+        located.put(name, evaluate_as(convert, attribute.expression, scope), attribute.position)
+    return located
 
 
-def _read_free(block: HclBlock, scope: Scope) -> Placed:
+def _read_free(block: HclBlock, scope: Scope) -> LocatedObject:
     """Read a block with no schema. Its blocks become lists of objects, and its labels keys."""
-    placed = Placed(block.position)
+    located = LocatedObject(block.position)
     for name, attribute in block.body.attributes.items():
         item = evaluate(attribute.expression, scope)
         if isinstance(attribute.expression, syntax.Object):
             item = [item]  # `labels = { }` means `labels { }`
-        placed.put(name, list(item) if isinstance(item, list) else item, attribute.position)
+        located.put(name, list(item) if isinstance(item, list) else item, attribute.position)
     for inner, inner_scope in expand_blocks(block.body, scope):
-        earlier = placed.setdefault(inner.type, [])
+        earlier = located.setdefault(inner.type, [])
         if not isinstance(earlier, list):
             message = f'"{inner.type}" is written both as a block and with "="; choose one'
             raise HclError(message, inner.position)
@@ -158,9 +164,9 @@ def _read_free(block: HclBlock, scope: Scope) -> Placed:
         for label in reversed(inner.labels):
             value = {label: [value]}
         scope.budget.spend_on(value, inner.position)
-        placed.positions.setdefault(inner.type, inner.position)
+        located.positions.setdefault(inner.type, inner.position)
         earlier.append(value)
-    return placed
+    return located
 
 
 def _to_texts(value: Value) -> list[str]:
@@ -179,14 +185,16 @@ def _to_int64(value: Value) -> int:
     return number
 
 
-_CONVERSIONS: dict[Kind, Callable[[Value], Any]] = {
-    Kind.TEXT: values.to_string,
-    Kind.NUMBER: _to_int64,
-    Kind.FLAG: values.to_bool,
-    Kind.DURATION: _to_duration,
-    Kind.TEXTS: _to_texts,
-    Kind.NUMBERS: lambda value: [_to_int64(item) for item in values.to_list(value)],
-    Kind.TEXT_MAP: lambda value: {k: values.to_string(v) for k, v in values.to_map(value).items()},
-    Kind.TEXTS_MAP: lambda value: {k: _to_texts(v) for k, v in values.to_map(value).items()},
-    Kind.FREE: values.to_map,
+_CONVERSIONS: dict[ValueKind, Callable[[Value], Any]] = {
+    ValueKind.TEXT: values.to_string,
+    ValueKind.NUMBER: _to_int64,
+    ValueKind.FLAG: values.to_bool,
+    ValueKind.DURATION: _to_duration,
+    ValueKind.TEXTS: _to_texts,
+    ValueKind.NUMBERS: lambda value: [_to_int64(item) for item in values.to_list(value)],
+    ValueKind.TEXT_MAP: lambda value: {
+        k: values.to_string(v) for k, v in values.to_map(value).items()
+    },
+    ValueKind.TEXTS_MAP: lambda value: {k: _to_texts(v) for k, v in values.to_map(value).items()},
+    ValueKind.FREE: values.to_map,
 }

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from trimtab_shared.durations import format_duration
 from trimtab_shared.jobspec.schema.job import JOB
-from trimtab_shared.jobspec.schema.keys import Kind, Shape
+from trimtab_shared.jobspec.schema.keys import BlockSchema, ValueKind
 
 _T = TypeVar("_T")
-_LONGEST_MESSAGE = 500
-MOST_SHOWN = 50
+_MAX_MESSAGE_LENGTH = 500
+MAX_FINDINGS_SHOWN = 50
 
 Path = tuple[str | int, ...]  # JSON keys and list indexes, from the job down
 
@@ -40,18 +40,18 @@ class JobReport:
         return ((item, self.at(key, index)) for index, item in enumerate(items))
 
     def refuse(self, message: str, *steps: str | int) -> None:
-        self.problems.append(Finding(self._path + steps, message[:_LONGEST_MESSAGE]))
+        self.problems.append(Finding(self._path + steps, message[:_MAX_MESSAGE_LENGTH]))
 
     def warn(self, message: str, *steps: str | int) -> None:
-        self.warnings.append(Finding(self._path + steps, message[:_LONGEST_MESSAGE]))
+        self.warnings.append(Finding(self._path + steps, message[:_MAX_MESSAGE_LENGTH]))
 
     def hint(self, name: str, valid: Iterable[str]) -> str:
-        """The nearest valid name, which is slow to find, unless nobody will get to read it."""
+        """Suggest the nearest valid name. That is slow, so findings not shown get no hint."""
         from trimtab_shared.hcl.spelling import did_you_mean
 
         return (
             did_you_mean(name, valid)
-            if len(self.problems) + len(self.warnings) < MOST_SHOWN
+            if len(self.problems) + len(self.warnings) < MAX_FINDINGS_SHOWN
             else ""
         )
 
@@ -65,7 +65,7 @@ class JobReport:
             wanted = f"at least {least:,}" if most is None else f"from {least:,} to {most:,}"
             self.refuse(f"{name} must be {wanted}, not {value:,}", key)
 
-    def lasts(self, key: str, name: str, value: int | None, least: int = 0) -> None:
+    def check_duration(self, key: str, name: str, value: int | None, least: int = 0) -> None:
         """Check a duration. One below a millisecond is a number that lost its unit."""
         if value is not None and 0 < value < 1_000_000:
             message = f'{name} has no unit, so it counts nanoseconds; write "{value}s" for seconds'
@@ -75,7 +75,7 @@ class JobReport:
             self.refuse(f"{name} must be at least {wanted}, not {format_duration(value)}", key)
 
 
-def spelling_in(node: Any, step: str | int) -> Any:
+def find_key(node: Any, step: str | int) -> Any:
     """The key or index under which `node` holds `step`, in any case; None if it does not."""
     if isinstance(node, list | tuple):
         return step if isinstance(step, int) and step < len(node) else None
@@ -86,27 +86,30 @@ def spelling_in(node: Any, step: str | int) -> Any:
     return next((key for key in node if str(key).lower() == str(step).lower()), None)
 
 
-def name_place(document: Mapping[str, Any], path: Path) -> str:
-    """Word a path as a job file would: `group "web", task "app", template 2`."""
+def describe_path(document: Mapping[str, Any], path: Path) -> str:
+    """Describe a path in a job file's terms: `group "web", task "app", template 2`."""
     words = []
     node: Any = document
-    shape: Shape | None = JOB
+    shape: BlockSchema | None = JOB
     steps = iter(path)
     while shape and (key := shape.by_wire.get(str(next(steps, "")).lower())):
         shape, node = key.shape, _child(node, key.wire)
         name = "port" if key.wire.endswith("Ports") else key.name.removeprefix("default_")
-        if key.kind in (Kind.BLOCKS, Kind.BLOCK_MAP) and (step := next(steps, None)) is not None:
+        if (
+            key.kind in (ValueKind.BLOCKS, ValueKind.BLOCK_MAP)
+            and (step := next(steps, None)) is not None
+        ):
             siblings, node = node, _child(node, step)
             label = _child(node, "Name") or _child(node, "Label")
             if isinstance(label, str) or isinstance(step, str):
                 name += f' "{str(label or step)[:80]}"'
             elif isinstance(siblings, list | tuple) and len(siblings) > 1:
                 name += f" {step + 1}"
-        if shape or key.kind is Kind.FREE:
+        if shape or key.kind is ValueKind.FREE:
             words.append(name)
     return ", ".join(words)
 
 
 def _child(node: Any, step: str | int) -> Any:
-    found = spelling_in(node, step)
+    found = find_key(node, step)
     return None if found is None else node[found]

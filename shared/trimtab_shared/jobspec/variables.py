@@ -26,7 +26,7 @@ _ENVIRONMENT_PREFIX = "NOMAD_VAR_"
 _TYPE_OF_DEFAULT = {"a string": Type("string"), "a number": Type("number"), "a bool": Type("bool")}
 
 
-class Inputs(Struct, frozen=True):
+class VariableInputs(Struct, frozen=True):
     """Values for variables. A flag wins over a file, and a file over the environment."""
 
     flags: Mapping[str, str]
@@ -59,7 +59,7 @@ class _Variable(Struct):
             self.assign(hcl.parse_expression(text, origin), scope)
 
 
-def bind_variables(body: Body, inputs: Inputs, scope: Scope) -> Scope:
+def bind_variables(body: Body, inputs: VariableInputs, scope: Scope) -> Scope:
     """Return `scope` with `var` and `local` added."""
     constants = replace(scope, keeps_unknown_names=False)
     variables = _declare(body, constants)
@@ -114,7 +114,7 @@ def _set_default(
         variable.takes_plain_text = variable.type.name in ("string", "number")
 
 
-def _assign_inputs(variables: dict[str, _Variable], inputs: Inputs, scope: Scope) -> None:
+def _assign_inputs(variables: dict[str, _Variable], inputs: VariableInputs, scope: Scope) -> None:
     def undeclared(name: str, position: Position) -> HclError:
         hint = hcl.did_you_mean(name, variables)
         return HclError(f'the job declares no variable "{name}"{hint}', position)
@@ -181,6 +181,6 @@ def _attributes_of(body: Body, block_type: str) -> list[Attribute]:
     return [attribute for block in blocks for attribute in block.body.attributes.values()]
 
 
-def _refuse_blocks(body: Body, holder: str) -> None:
+def _refuse_blocks(body: Body, where: str) -> None:
     if body.blocks:
-        raise HclError(f"{holder} holds only lines of NAME = VALUE", body.blocks[0].position)
+        raise HclError(f"{where} holds only lines of NAME = VALUE", body.blocks[0].position)

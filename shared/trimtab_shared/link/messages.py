@@ -1,6 +1,6 @@
 """What crosses the link: one MessagePack value in each binary WebSocket message.
 
-The agent opens with `Hello`. The server answers `Refusal` and hangs up, or `Welcome` and then a
+The agent opens with `Hello`. The server answers `Refusal` and closes, or `Welcome` and then a
 complete `Assign`; the agent then reports every allocation that it knows. After that both sides send
 only what changes. A new connection starts over, so neither side has to remember what was missed.
 """
@@ -21,7 +21,7 @@ class LinkMessage(msgspec.Struct, frozen=True, tag=True):
 
 
 class Stamp(msgspec.Struct, frozen=True, array_like=True):
-    """A point in a cluster's history. It was on disk before any agent heard of it."""
+    """A point in a cluster's history. It was on disk before it was sent to any agent."""
 
     cluster: str
     loaded_at: int  # when that server read the store; only ever compared for equality
@@ -31,12 +31,12 @@ class Stamp(msgspec.Struct, frozen=True, array_like=True):
 class Hello(LinkMessage, frozen=True, kw_only=True):
     protocol: int
     node: NodeInfo
-    secret: str  # made with the node's ID, and proof of it from then on
+    secret: str  # generated with the node's ID; it authenticates the node from then on
     process: str  # new at each start of the agent: it tells a cloned host from a reconnection
     region: str = "global"
     join_token: str = ""
     running: tuple[Reservation, ...] = ()  # every allocation that has not ended
-    seen: Stamp | None = None  # of the latest `Assign`, by which a server learns that it forgot
+    seen: Stamp | None = None  # of the latest `Assign`, so a server can detect lost state
 
 
 class Welcome(LinkMessage, frozen=True, kw_only=True):
@@ -57,7 +57,7 @@ class Refusal(LinkMessage, frozen=True):
 
 
 class Heartbeat(LinkMessage, frozen=True):
-    """Sent by the agent. The server answers in kind, so that the agent notices a dead link."""
+    """Sent by the agent. The server sends one back, so that the agent notices a dead link."""
 
 
 class Fingerprint(LinkMessage, frozen=True):

@@ -11,7 +11,7 @@ from trimtab_shared.model.allocation import ServiceInstance
 
 
 class LinkRequest(msgspec.Struct, frozen=True, tag=True):
-    pass
+    """The base of every request. Its tag is sent on the link, so must never change."""
 
 
 # The server asks an agent.
@@ -71,7 +71,7 @@ class FileInfo(msgspec.Struct, frozen=True):
 
 
 class Exec(LinkRequest, frozen=True):
-    """The asker sends `ExecInput`s, and gets `ExecOutput`s: an empty one once the command has
+    """The requester sends `ExecInput`s, and gets `ExecOutput`s: an empty one once the command has
     started, and last of all one with the exit code."""
 
     alloc: str
@@ -154,7 +154,7 @@ class ReadMetrics(LinkRequest, frozen=True):
 
 
 class StopOrphans(LinkRequest, frozen=True):
-    pass
+    """Stop the allocations that another cluster assigned to this node."""
 
 
 class CollectGarbage(LinkRequest, frozen=True):
@@ -217,16 +217,17 @@ class DrainSelf(LinkRequest, frozen=True):
     reason: str = ""
     # Take work again when the agent next starts, as after a reboot.
     until_restart: bool = False
-    # The cloud has given notice. The node stays closed until `Reopen`, and may go silent.
+    # The cloud has given a termination notice. The node stays ineligible until `Reopen`, and is
+    # expected to miss its heartbeats.
     on_notice: bool = False
 
 
 class Leave(LinkRequest, frozen=True):
-    """The agent is about to exit: forget the node until it returns, and raise no alarm."""
+    """The agent is about to exit: forget the node until it returns; this is no failure."""
 
 
 class Reopen(LinkRequest, frozen=True):
-    """The cloud gives no notice now: if the node was closed for one, let it take work again."""
+    """The termination notice is gone: if it made the node ineligible, make it eligible again."""
 
 
 class MayScrape(LinkRequest, frozen=True):

@@ -40,7 +40,7 @@ class Stream:
         self._send = send
         self._inbox: asyncio.Queue[Data | Close] = asyncio.Queue()
         self._credit = WINDOW_BYTES
-        self._room = WINDOW_BYTES if readable else 0  # the other side's credit
+        self._peer_credit = WINDOW_BYTES if readable else 0  # what the other side may still send
         self._may_write = asyncio.Event()
         self._closed: Close | None = None
 
@@ -63,7 +63,7 @@ class Stream:
                 status = frame.status if 400 <= frame.status < 600 else 502
                 raise StreamError(status, frame.error or "the request failed")
             return None
-        self._room += _cost(frame.data)
+        self._peer_credit += _cost(frame.data)
         if self._closed is None:
             self._send(Credit(self._number, _cost(frame.data)))
         try:
@@ -81,9 +81,9 @@ class Stream:
                 raise ProtocolError(f"stream {self._number} got credit for what it never sent")
             self._credit += frame.size
         elif isinstance(frame, Data):
-            if self._room <= 0:
+            if self._peer_credit <= 0:
                 raise ProtocolError(f"stream {self._number} got more than it gave credit for")
-            self._room -= _cost(frame.data)
+            self._peer_credit -= _cost(frame.data)
             self._inbox.put_nowait(frame)
         else:
             self._closed = frame
@@ -95,7 +95,7 @@ def _cost(data: bytes) -> int:
     return len(data) + FRAME_BYTES
 
 
-# Answers one request. It is cancelled when the side that asked loses interest.
+# Answers one request. It is cancelled when the requester closes the stream.
 Handler = Callable[[Request, Stream], Awaitable[None]]
 
 
@@ -136,7 +136,10 @@ class Streams:
             await stream.read(object)
 
     def receive(self, frame: Frame) -> None:
-        """Raises `ProtocolError`. A frame for a closed stream crossed its `Close`: no fault."""
+        """Deliver a frame to its stream, or raise `ProtocolError`.
+
+        A frame for a closed stream is ignored: it was sent before the `Close` arrived.
+        """
         if isinstance(frame, Open):
             self._accept(frame)
         elif stream := self._open.get(frame.stream):

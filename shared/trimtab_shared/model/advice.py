@@ -21,7 +21,10 @@ class Unplaced(Spec, frozen=True, kw_only=True):
 
 
 class Orphan(Spec, frozen=True, kw_only=True):
-    """`DELETE /v1/node/:id/orphans` stops all of a node's."""
+    """An allocation that runs on a node, but that another cluster assigned.
+
+    `DELETE /v1/node/:id/orphans` stops all of a node's orphans.
+    """
 
     id: str
     name: str
@@ -30,7 +33,7 @@ class Orphan(Spec, frozen=True, kw_only=True):
 
 
 class NodeVerdict(Spec, frozen=True, kw_only=True):
-    """Nodes that are ruled out alike."""
+    """Nodes that are ruled out for the same reason."""
 
     nodes: tuple[str, ...]  # names
     reason: str  # as in `Unplaced`; "fits" where nothing rules them out
@@ -42,7 +45,7 @@ class GroupWhy(Spec, frozen=True, kw_only=True):
     wanted: int
     placed: int
     unplaced: int
-    # Empty when nothing waits. A system job that no node suits has one, with nothing to count.
+    # Empty when all is placed, but set for a system job that no node suits, whose counts are 0.
     reason: str
     summary: str
     nodes: tuple[NodeVerdict, ...] = ()
@@ -108,7 +111,7 @@ class RebalanceProgress(Spec, frozen=True, kw_only=True):
 
     enabled: bool
     running: bool
-    paused: str  # why no move starts now; empty when nothing holds the pass
+    paused: str  # why no move starts now; empty when the pass is not paused
     started: int
     finished: int
     moves: tuple[MoveInfo, ...]

@@ -1,4 +1,4 @@
-"""What the server asks of an allocation, and what its agent says about it."""
+"""What the server asks of an allocation, and what its agent reports about it."""
 
 from typing import Literal
 
@@ -16,7 +16,7 @@ class BoundPort(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class HealthRule(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """How to judge an allocation. The agent gives one verdict for each `epoch`."""
+    """How to decide whether an allocation is healthy. The agent decides once per `epoch`."""
 
     epoch: int
     source: str  # "checks" or "task_states"
@@ -72,7 +72,7 @@ class AllocReport(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Reservation(msgspec.Struct, frozen=True, array_like=True):
-    """An allocation that an agent is running, as a server that has never heard of it needs it."""
+    """The resources of a running allocation, for a server that has no record of it."""
 
     id: str
     cluster: str  # the ID of the cluster that last assigned it

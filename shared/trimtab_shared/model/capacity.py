@@ -1,10 +1,10 @@
-"""What an autoscaler is told, and what it tells us. These names are public."""
+"""Capacity advice for an autoscaler, and the meta keys that it sets. These names are public."""
 
 from trimtab_shared.model.base import Spec
 
 # The key of a node's meta that holds its cloud instance's ID.
 INSTANCE_KEY = "instance_id"
-# Set to "true" in a drain's meta: the host is going away, so its silence will be no failure.
+# Set to "true" in a drain's meta: the host is going away, so its going down is no failure.
 LEAVING_KEY = "trimtab_leaving"
 
 
@@ -26,7 +26,7 @@ class RemovableNode(Spec, frozen=True, kw_only=True):
 
 
 class Unplaceable(Spec, frozen=True, kw_only=True):
-    """Work that waits, and that no new node of a known kind would take."""
+    """Unplaced allocations that would not fit on a new node of any known kind either."""
 
     namespace: str
     job_id: str

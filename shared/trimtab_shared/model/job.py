@@ -1,4 +1,4 @@
-"""A job as its author means it: every default applied, and nothing about how it is doing."""
+"""A job's specification, with every default applied and without any status."""
 
 from msgspec import field
 
@@ -108,7 +108,7 @@ class Job(Spec, frozen=True, kw_only=True):
 
     @property
     def is_system_or_sysbatch(self) -> bool:
-        """One copy on each node, whatever the count."""
+        """One allocation on each node, whatever the count."""
         return self.type in ("system", "sysbatch")
 
     @property

@@ -1,4 +1,4 @@
-"""What an agent says about its host."""
+"""What an agent reports about its host."""
 
 import msgspec
 

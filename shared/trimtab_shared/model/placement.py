@@ -1,4 +1,4 @@
-"""Where a job may run, and where it would rather run."""
+"""Constraints, affinities and spreads."""
 
 from msgspec import field
 

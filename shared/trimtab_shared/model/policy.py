@@ -28,7 +28,7 @@ class UpdatePolicy(Spec, frozen=True, kw_only=True):
     min_healthy_time: int = 10 * SECOND
     healthy_deadline: int = 5 * MINUTE
     progress_deadline: int = 10 * MINUTE
-    canary: int = 0  # a number of copies; for a system job, a percentage of its nodes
+    canary: int = 0  # a number of allocations; for a system job, a percentage of its nodes
     auto_revert: bool = False
     auto_promote: bool = False
     stagger: int = 30 * SECOND

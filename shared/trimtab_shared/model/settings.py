@@ -6,7 +6,7 @@ import msgspec
 
 from trimtab_shared.model.base import MINUTE, SECOND
 
-# The keys of `default_scheduler_config` that a file or a request really carries, with their values.
+# The keys of `default_scheduler_config` that a file or a request sets, with their values.
 SchedulerValues = dict[str, str | bool]
 
 

@@ -163,7 +163,7 @@ def test_a_missing_file_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("code", "remedy"), [(errno.EACCES, "runs as the user"), (errno.EROFS, "ReadWritePaths=")]
 )
-def test_a_file_that_is_out_of_reach_comes_with_a_remedy(load, monkeypatch, code, remedy):
+def test_a_file_that_cannot_be_read_gets_a_hint(load, monkeypatch, code, remedy):
     def refuse(path):
         raise OSError(code, os.strerror(code), str(path))
 
@@ -216,7 +216,7 @@ def test_each_key_without_effect_is_warned_of_once(load):
         ('telemetry { collection_interval = "5s" }', "telemetry.collection_interval"),
     ],
 )
-def test_a_key_that_nothing_reads_is_not_taken_in_silence(load, text, key):
+def test_a_key_that_nothing_reads_is_not_silently_accepted(load, text, key):
     (warning,) = load(text).warnings
     assert warning.endswith(f"{key} has no effect in trimtab")
 

@@ -31,5 +31,5 @@ def listed_keys():
             yield from (prefix + key for key in re.findall("`(.*?)`", line.split("|")[1]))
 
 
-def test_it_lists_every_key_once_and_no_other():
+def test_the_manual_lists_every_key_once_and_no_other():
     assert sorted(listed_keys()) == sorted(accepted_keys())

@@ -156,5 +156,5 @@ def test_every_problem_is_reported_at_once():
 @pytest.mark.parametrize(
     "text", [FULL, job_text(task='template { data = "a"; destination = "../alloc/a" }')]
 )
-def test_a_sound_job_has_no_warning(text):
+def test_a_valid_job_has_no_warning(text):
     assert read_job(text, "j.hcl").check().warnings == []

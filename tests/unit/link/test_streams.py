@@ -29,7 +29,7 @@ async def settle():
         await asyncio.sleep(0)
 
 
-def test_a_writer_keeps_to_its_readers_pace_and_holds_up_no_other():
+def test_a_writer_waits_for_its_reader_and_blocks_no_other_stream():
     written = []
 
     async def flood(request, stream):
@@ -47,7 +47,7 @@ def test_a_writer_keeps_to_its_readers_pace_and_holds_up_no_other():
     asyncio.run(scenario())
 
 
-def test_losing_interest_cancels_the_handler_and_losing_the_link_fails_the_reader():
+def test_closing_a_stream_cancels_the_handler_and_losing_the_link_fails_the_reader():
     ended = []
 
     async def wait(request, stream):
@@ -85,7 +85,7 @@ def test_losing_interest_cancels_the_handler_and_losing_the_link_fails_the_reade
         [Open(1, EXEC), Credit(1, -1)],
     ],
 )
-def test_a_frame_against_the_rules_ends_the_link(frames):
+def test_a_protocol_violation_ends_the_link(frames):
     async def scenario():
         server = Streams([].append, stall, dialled=False)
         for frame in frames[:-1]:
@@ -97,7 +97,7 @@ def test_a_frame_against_the_rules_ends_the_link(frames):
 
 
 @pytest.mark.parametrize("frame", [Data(2, b"\xc1"), Data(2, encode("text")), Close(2, 101)])
-def test_a_senseless_answer_fails_its_request_alone(frame):
+def test_a_malformed_answer_fails_its_request_alone(frame):
     async def scenario():
         server = Streams([].append, stall, dialled=False)
         with server.open(EXEC) as stream:

@@ -131,7 +131,7 @@ async def test_files_sources_and_variables(alloc):
 
 
 @in_loop
-async def test_the_first_render_says_what_it_waits_for(alloc):
+async def test_the_first_render_reports_what_it_waits_for(alloc):
     world, waits = World(alloc), []
     templates = world.templates(template('{{ key "new/x" }} {{ (index (service "db") 0).Port }}'))
     rendering = asyncio.create_task(templates.render(waits.append))
@@ -239,7 +239,7 @@ async def test_wait_holds_changes_back_until_its_maximum(alloc):
 
 
 @in_loop
-async def test_a_server_that_is_away_or_wiped_changes_nothing(alloc):
+async def test_a_server_that_is_unreachable_or_wiped_changes_nothing(alloc):
     world = World(alloc)
     async with world.running(template('{{ key "v/x" }} {{ sprig_randInt 0 999999 }}'), MARKER):
         first = world.text()

@@ -1,4 +1,4 @@
-"""The template language, as a function from a job to its outcome. Only the worker imports it."""
+"""Renders a template with Nomad's template functions. Only the worker imports this package."""
 
 from trimtab_agent.templates.language.rendering import render
 

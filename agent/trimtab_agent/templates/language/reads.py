@@ -9,7 +9,7 @@ from trimtab_shared.gotemplate.values import Functions, from_bytes
 
 
 class Reads:
-    """An input that the job lacks reads as empty, so that one pass finds many of them."""
+    """Records the inputs used. A missing one reads as empty, so that one pass finds many."""
 
     def __init__(self, request: RenderRequest) -> None:
         self._request = request

@@ -34,6 +34,7 @@ def functions(reads: Reads) -> Functions:
 
 
 def render(request: RenderRequest) -> RenderResult:
+    """Render once. A template's failure is returned in the result, and never raised."""
     try:
         source = request.source.decode()
     except UnicodeDecodeError as invalid:

@@ -22,7 +22,7 @@ class Caller(Struct, frozen=True):
     position: Position
 
     def spend(self, steps: int = 0, *, characters: int = 0) -> None:
-        """Pay before doing the work."""
+        """Charge work to the file's budget. Call it before doing the work."""
         self.scope.budget.spend(steps + characters // CHARACTERS_PER_STEP, self.position)
 
 

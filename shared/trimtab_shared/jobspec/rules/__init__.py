@@ -1,1 +1,1 @@
-"""What a job must be like to be run. Each `check_*` adds what it finds to a `JobReport`."""
+"""The validation rules for a job. Each `check_*` adds what it finds to a `JobReport`."""

@@ -31,7 +31,7 @@ def check_driver(task: Task, network: Network, ports: frozenset[str], report: Jo
     if isinstance(config, DockerTaskConfig):
         _check_forms(config, report.at("Config"))
         _check_network(config, network, ports, report.at("Config"))
-        _warn_idle(config, report.at("Config"))
+        _warn_no_effect(config, report.at("Config"))
     _check_driver_support(task, network, report)
 
 
@@ -50,7 +50,7 @@ def _check_driver_support(task: Task, network: Network, report: JobReport) -> No
 
 
 def _check_forms(config: DockerTaskConfig, report: JobReport) -> None:
-    """What holds a reference is checked on the node."""
+    """Check the format of values. One with a `${...}` reference is left for the node to check."""
     if config.image_pull_timeout and "${" not in config.image_pull_timeout:
         try:
             parse_duration(config.image_pull_timeout)
@@ -85,7 +85,7 @@ def _check_network(
         _warn_each(config, keys, "in another container's network", report)
 
 
-def _warn_idle(config: DockerTaskConfig, report: JobReport) -> None:
+def _warn_no_effect(config: DockerTaskConfig, report: JobReport) -> None:
     if config.load:
         keys = ("auth", "auth_soft_fail", "force_pull", "image_pull_timeout")
         _warn_each(config, keys, "on an image that is loaded", report)

@@ -41,10 +41,10 @@ def _check_template(template: Template, report: JobReport) -> None:
         report.refuse(f'perms must be octal, such as "644", not "{template.perms}"', "Perms")
     report.within("Uid", "uid", template.uid or 0, -1, _MAX_ID)
     report.within("Gid", "gid", template.gid or 0, -1, _MAX_ID)
-    report.lasts("Splay", "splay", template.splay)
+    report.check_duration("Splay", "splay", template.splay)
     if (wait := template.wait) is not None:
-        report.at("Wait").lasts("Min", "min", wait.minimum)
-        report.at("Wait").lasts("Max", "max", wait.maximum, wait.minimum or 0)
+        report.at("Wait").check_duration("Min", "min", wait.minimum)
+        report.at("Wait").check_duration("Max", "max", wait.maximum, wait.minimum or 0)
     _check_change_mode(template, report)
     unsupported.check_template(template, report)
 
@@ -61,7 +61,7 @@ def _check_change_mode(template: Template, report: JobReport) -> None:
     if mode == "script" and not (script and script.command):
         report.refuse('change_mode = "script" needs a change_script with a command', "ChangeMode")
     if script is not None:
-        report.at("ChangeScript").lasts("Timeout", "timeout", script.timeout)
+        report.at("ChangeScript").check_duration("Timeout", "timeout", script.timeout)
         if mode != "script":
             report.warn('this has no effect without change_mode = "script"', "ChangeScript")
 

@@ -103,7 +103,7 @@ def _check_group(job: Job, group: Group, report: JobReport) -> None:
         report.warn("a count above 1 has no effect: a sysbatch job runs once on each node", "Count")
     disk = report.at("EphemeralDisk")
     disk.within("SizeMB", "size", group.ephemeral_disk.size_mb, 10, _MAX_DISK_MB)
-    report.lasts("ShutdownDelay", "shutdown_delay", group.shutdown_delay)
+    report.check_duration("ShutdownDelay", "shutdown_delay", group.shutdown_delay)
     _check_move(group.meta, report)
     check_placement(job, group, report)
     check_policies(job, group, report)

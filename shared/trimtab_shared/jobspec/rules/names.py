@@ -30,9 +30,9 @@ def check_distinct(what: str, names: Iterable[tuple[str, JobReport]]) -> None:
         seen.add(name)
 
 
-def without_references(text: str, stand_in: str = "x") -> str:
+def without_references(text: str, placeholder: str = "x") -> str:
     """Put a harmless word in the place of each `${...}`, whose value only the agent knows."""
-    return _REFERENCE.sub(stand_in, text)
+    return _REFERENCE.sub(placeholder, text)
 
 
 def check_confined(key: str, name: str, path: str, report: JobReport) -> None:

@@ -17,13 +17,13 @@ PortLabels = dict[str | None, frozenset[str]]
 
 
 def check_networks(group: Group, report: JobReport) -> PortLabels:
-    shared = _check_holder(group.networks, report)
+    shared = _check_network_blocks(group.networks, report)
     for network, part in list(report.each("Networks", group.networks))[1:]:
         _warn_beyond_ports(replace(network, mode=""), "a further network block", part)
     labels: PortLabels = {None: frozenset(port.label for port, _ in shared)}
     every = list(shared)
     for task, part in report.each("Tasks", group.tasks):
-        own = _check_holder(task.resources.networks, part.at("Resources"))
+        own = _check_network_blocks(task.resources.networks, part.at("Resources"))
         every += own
         for network, place in part.at("Resources").each("Networks", task.resources.networks):
             _warn_beyond_ports(network, "a task's network block", place)
@@ -41,7 +41,9 @@ def check_networks(group: Group, report: JobReport) -> PortLabels:
     return labels
 
 
-def _check_holder(networks: tuple[Network, ...], report: JobReport) -> list[tuple[Port, JobReport]]:
+def _check_network_blocks(
+    networks: tuple[Network, ...], report: JobReport
+) -> list[tuple[Port, JobReport]]:
     ports = []
     for network, part in report.each("Networks", networks):
         unsupported.check_network(network, part)

@@ -13,22 +13,22 @@ _DISTINCT = ("distinct_hosts", "distinct_property")
 _NODE_FACTS = ("${attr.", "${meta.", "${node.", "${device.")
 
 
-def check_placement(job: Job, holder: Job | Group | Task, report: JobReport) -> None:
-    for constraint, part in report.each("Constraints", holder.constraints):
+def check_placement(job: Job, parent: Job | Group | Task, report: JobReport) -> None:
+    for constraint, part in report.each("Constraints", parent.constraints):
         if constraint.operand not in _DISTINCT:
             _check_comparison(constraint, part)
-        elif isinstance(holder, Task):
+        elif isinstance(parent, Task):
             part.refuse(f"{constraint.operand} belongs on a job or a group, not on a task")
         else:
             _check_distinct_constraint(constraint, part)
-    for affinity, part in report.each("Affinities", holder.affinities):
+    for affinity, part in report.each("Affinities", parent.affinities):
         _check_comparison(affinity, part)
         part.within("Weight", "weight", affinity.weight, -100, 100)
         if affinity.weight == 0:
             part.refuse("weight cannot be 0", "Weight")
         if job.type == "system":
             part.refuse("a system job runs on every node that fits, so it takes no affinity")
-    for spread, part in report.each("Spreads", () if isinstance(holder, Task) else holder.spreads):
+    for spread, part in report.each("Spreads", () if isinstance(parent, Task) else parent.spreads):
         _check_spread(spread, part)
         if job.type == "system":
             part.refuse("a system job runs on every node that fits, so it takes no spread")

@@ -31,8 +31,8 @@ def check_policies(job: Job, group: Group, report: JobReport) -> None:
 def check_restart(restart: RestartPolicy, report: JobReport) -> None:
     report.one_of("Mode", "mode", restart.mode, ("fail", "delay"))
     report.within("Attempts", "attempts", restart.attempts, 1 if restart.mode == "delay" else 0)
-    report.lasts("Interval", "interval", restart.interval, MILLISECOND)
-    report.lasts("Delay", "delay", restart.delay)
+    report.check_duration("Interval", "interval", restart.interval, MILLISECOND)
+    report.check_duration("Delay", "delay", restart.delay)
 
 
 def _check_restarts_fit(restart: RestartPolicy, report: JobReport) -> None:
@@ -52,11 +52,11 @@ def _check_reschedule(policy: ReschedulePolicy, report: JobReport) -> None:
         report.refuse("attempts needs unlimited = false", "Attempts")
     functions = ("constant", "exponential", "fibonacci")
     report.one_of("DelayFunction", "delay_function", policy.delay_function, functions)
-    report.lasts("Delay", "delay", policy.delay, SECOND)
+    report.check_duration("Delay", "delay", policy.delay, SECOND)
     if policy.delay_function != "constant":
-        report.lasts("MaxDelay", "max_delay", policy.max_delay, policy.delay)
+        report.check_duration("MaxDelay", "max_delay", policy.max_delay, policy.delay)
     if not policy.unlimited:
-        report.lasts("Interval", "interval", policy.interval, 15 * SECOND)
+        report.check_duration("Interval", "interval", policy.interval, 15 * SECOND)
 
 
 def _check_update(job: Job, update: UpdatePolicy, report: JobReport) -> None:
@@ -64,8 +64,8 @@ def _check_update(job: Job, update: UpdatePolicy, report: JobReport) -> None:
     report.within("Canary", "canary", update.canary, 0, 100 if job.is_system_or_sysbatch else None)
     if update.auto_promote and not update.canary:
         report.refuse("auto_promote needs a canary of 1 or more", "AutoPromote")
-    report.lasts("Stagger", "stagger", update.stagger, MILLISECOND)
-    report.lasts("ProgressDeadline", "progress_deadline", update.progress_deadline)
+    report.check_duration("Stagger", "stagger", update.stagger, MILLISECOND)
+    report.check_duration("ProgressDeadline", "progress_deadline", update.progress_deadline)
     if 0 < update.progress_deadline <= update.healthy_deadline:
         report.refuse(
             f"healthy_deadline ({format_duration(update.healthy_deadline)}) must be shorter than "
@@ -78,8 +78,10 @@ def _check_health(
 ) -> None:
     report.within("MaxParallel", "max_parallel", policy.max_parallel, 0)
     report.one_of("HealthCheck", "health_check", policy.health_check, health_checks)
-    report.lasts("MinHealthyTime", "min_healthy_time", policy.min_healthy_time)
-    report.lasts("HealthyDeadline", "healthy_deadline", policy.healthy_deadline, MILLISECOND)
+    report.check_duration("MinHealthyTime", "min_healthy_time", policy.min_healthy_time)
+    report.check_duration(
+        "HealthyDeadline", "healthy_deadline", policy.healthy_deadline, MILLISECOND
+    )
     if policy.min_healthy_time >= policy.healthy_deadline >= MILLISECOND:
         report.refuse(
             f"min_healthy_time ({format_duration(policy.min_healthy_time)}) must be shorter than "
@@ -88,8 +90,8 @@ def _check_health(
 
 
 def _check_disconnect(policy: DisconnectPolicy, report: JobReport) -> None:
-    report.lasts("LostAfter", "lost_after", policy.lost_after)
-    report.lasts("StopOnClientAfter", "stop_on_client_after", policy.stop_on_client_after)
+    report.check_duration("LostAfter", "lost_after", policy.lost_after)
+    report.check_duration("StopOnClientAfter", "stop_on_client_after", policy.stop_on_client_after)
     report.one_of("Reconcile", "reconcile", policy.reconcile, _RECONCILE)
     if policy.lost_after and policy.stop_on_client_after:
         report.refuse("set lost_after or stop_on_client_after, not both")

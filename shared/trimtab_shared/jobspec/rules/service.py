@@ -20,8 +20,8 @@ def check_services(group: Group, ports: PortLabels, report: JobReport) -> None:
     holders = [(None, group.services, report)] + [
         (task.name, task.services, part) for task, part in report.each("Tasks", group.tasks)
     ]
-    for task_name, services, holder in holders:
-        for service, part in holder.each("Services", services):
+    for task_name, services, parent in holders:
+        for service, part in parent.each("Services", services):
             _check_service(service, part)
             if service.task_name and service.task_name not in ports:
                 part.refuse(f'the group has no task "{service.task_name}"', "TaskName")
@@ -59,8 +59,8 @@ def _check_port(label: str, known: frozenset[str], report: JobReport) -> None:
 
 def _check_check(service: Service, check: Check, report: JobReport) -> None:
     unsupported.check_check(check, report)
-    report.lasts("Interval", "interval", check.interval, SECOND)
-    report.lasts("Timeout", "timeout", check.timeout, SECOND)
+    report.check_duration("Interval", "interval", check.interval, SECOND)
+    report.check_duration("Timeout", "timeout", check.timeout, SECOND)
     report.one_of("AddressMode", "address_mode", check.address_mode, ("", *_ADDRESS_MODES))
     report.one_of("OnUpdate", "on_update", check.on_update, _ON_UPDATE)
     statuses = ("", "passing", "warning", "critical")
@@ -81,7 +81,7 @@ def _check_check(service: Service, check: Check, report: JobReport) -> None:
         report.refuse("a script check of a group's service needs a task to run in")
     if (restart := check.check_restart) is not None:
         report.at("CheckRestart").within("Limit", "limit", restart.limit, 0)
-        report.at("CheckRestart").lasts("Grace", "grace", restart.grace)
+        report.at("CheckRestart").check_duration("Grace", "grace", restart.grace)
         if restart.limit and check.on_update == "ignore":
             report.refuse('check_restart cannot go with on_update = "ignore"', "CheckRestart")
 

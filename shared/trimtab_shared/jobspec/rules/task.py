@@ -36,8 +36,8 @@ def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: Jo
     if task.lifecycle is not None:
         hooks = ("prestart", "poststart", "poststop")
         report.at("Lifecycle").one_of("Hook", "hook", task.lifecycle.hook, hooks)
-    report.lasts("KillTimeout", "kill_timeout", task.kill_timeout)
-    report.lasts("ShutdownDelay", "shutdown_delay", task.shutdown_delay)
+    report.check_duration("KillTimeout", "kill_timeout", task.kill_timeout)
+    report.check_duration("ShutdownDelay", "shutdown_delay", task.shutdown_delay)
     check_signal("KillSignal", "kill_signal", task.kill_signal, report)
     for name, value in task.env.items():
         if not name or "=" in name or "\0" in name + value:

@@ -1,4 +1,4 @@
-"""What trimtab does not run is refused by name. What has no effect here gets a warning."""
+"""Refuses unsupported features by name, and warns of settings that have no effect."""
 
 import re
 
@@ -21,53 +21,59 @@ _CHECK_FIELDS = {
 }
 
 
-def _lacks(report: JobReport, key: str, used: object, what: str) -> None:
+def _refuse_unsupported(report: JobReport, key: str, used: object, what: str) -> None:
     if used or used == {}:  # an empty block counts
         report.refuse(f"trimtab does not support {what}", key)
 
 
-def _idle(report: JobReport, key: str, used: object, name: str, reason: str = "") -> None:
+def _warn_no_effect(report: JobReport, key: str, used: object, name: str, reason: str = "") -> None:
     if used:
         report.warn(f"{name} has no effect{reason and ': '}{reason}", key)
 
 
 def check_job(job: Job, report: JobReport) -> None:
-    _lacks(report, "Multiregion", job.multiregion, "multiregion jobs")
-    _idle(report, "AllAtOnce", job.all_at_once, "all_at_once", "what fits is placed")
-    _idle(report, "UI", job.ui, "the ui block")
+    _refuse_unsupported(report, "Multiregion", job.multiregion, "multiregion jobs")
+    _warn_no_effect(report, "AllAtOnce", job.all_at_once, "all_at_once", "what fits is placed")
+    _warn_no_effect(report, "UI", job.ui, "the ui block")
 
 
 def check_group(group: Group, report: JobReport) -> None:
-    _idle(report, "Consul", group.consul, "the consul block", "trimtab does not use Consul")
+    _warn_no_effect(
+        report, "Consul", group.consul, "the consul block", "trimtab does not use Consul"
+    )
     if group.update is not None and group.update.stagger != UpdatePolicy().stagger:
-        _idle(report.at("Update"), "Stagger", True, "stagger", "min_healthy_time sets the pace")
+        _warn_no_effect(
+            report.at("Update"), "Stagger", True, "stagger", "min_healthy_time sets the pace"
+        )
     if group.scaling is not None and group.scaling.policy:
         message = "trimtab does not act on a scaling policy; it serves it to an outside autoscaler"
         report.warn(message, "Scaling", "Policy")
 
 
 def check_volume(volume: VolumeRequest, report: JobReport) -> None:
-    _lacks(report, "Type", volume.type == "csi", "CSI volumes")
+    _refuse_unsupported(report, "Type", volume.type == "csi", "CSI volumes")
     if volume.type != "csi":
         report.one_of("Type", "type", volume.type, ("host",))
-        _lacks(report, "Sticky", volume.sticky, "sticky volumes")
-        _lacks(report, "PerAlloc", volume.per_alloc, "per_alloc; give each volume its own group")
-        _idle(report, "AccessMode", volume.access_mode, "access_mode")
-        _idle(report, "AttachmentMode", volume.attachment_mode, "attachment_mode")
-        _idle(report, "MountOptions", volume.mount_options, "mount_options")
+        _refuse_unsupported(report, "Sticky", volume.sticky, "sticky volumes")
+        _refuse_unsupported(
+            report, "PerAlloc", volume.per_alloc, "per_alloc; give each volume its own group"
+        )
+        _warn_no_effect(report, "AccessMode", volume.access_mode, "access_mode")
+        _warn_no_effect(report, "AttachmentMode", volume.attachment_mode, "attachment_mode")
+        _warn_no_effect(report, "MountOptions", volume.mount_options, "mount_options")
 
 
 def check_network(network: Network, report: JobReport) -> None:
     if network.mode.startswith("cni/"):
-        _lacks(report, "Mode", True, f'CNI networks such as "{network.mode}"')
+        _refuse_unsupported(report, "Mode", True, f'CNI networks such as "{network.mode}"')
     else:
         report.one_of("Mode", "mode", network.mode, ("", "host", "bridge", "none"))
-    _lacks(report, "CNI", network.cni, "CNI arguments")
-    _idle(report, "MBits", network.mbits, "mbits", "bandwidth is not scheduled")
+    _refuse_unsupported(report, "CNI", network.cni, "CNI arguments")
+    _warn_no_effect(report, "MBits", network.mbits, "mbits", "bandwidth is not scheduled")
 
 
 def check_service(service: Service, report: JobReport) -> None:
-    _lacks(report, "Connect", service.connect, "Consul Connect")
+    _refuse_unsupported(report, "Connect", service.connect, "Consul Connect")
     if service.provider == "consul":
         report.warn(
             "services whose provider is Consul (the default) are served from trimtab's own "
@@ -81,39 +87,51 @@ def check_service(service: Service, report: JobReport) -> None:
         ("Cluster", service.cluster != "default", "cluster"),
         ("Kind", service.kind, "kind"),
     ):
-        _idle(report, key, used, name, "trimtab does not use Consul")
+        _warn_no_effect(report, key, used, name, "trimtab does not use Consul")
 
 
 def check_check(check: Check, report: JobReport) -> None:
     report.one_of("Type", "type", check.type, ("http", "tcp", "grpc", "script"))
-    _lacks(report, "Expose", check.expose, "exposing a check through Consul Connect")
-    _idle(report, "Notes", check.notes, "notes")
-    _idle(report, "FailuresBeforeWarning", check.failures_before_warning, "failures_before_warning")
+    _refuse_unsupported(report, "Expose", check.expose, "exposing a check through Consul Connect")
+    _warn_no_effect(report, "Notes", check.notes, "notes")
+    _warn_no_effect(
+        report, "FailuresBeforeWarning", check.failures_before_warning, "failures_before_warning"
+    )
     for kinds, fields in _CHECK_FIELDS.items():
         reason = "it is for a check of type " + " or ".join(f'"{kind}"' for kind in kinds)
         for field in fields if check.type not in kinds else ():
-            _idle(report, wire_name(field), getattr(check, field), field, reason)
+            _warn_no_effect(report, wire_name(field), getattr(check, field), field, reason)
 
 
 def check_task(task: Task, report: JobReport) -> None:
     if not task.driver:
         report.refuse("driver is required")
     elif task.driver not in DRIVERS:
-        _lacks(report, "Driver", True, f'the driver "{task.driver}", only {" and ".join(DRIVERS)}')
-    _lacks(report, "Vault", task.vault, "Vault")
-    _lacks(report, "Secrets", task.secrets, "secret blocks; use a template with nomadVar")
-    _lacks(report, "CSIPluginConfig", task.csi_plugin_config, "CSI plugins")
-    _lacks(report, "Schedule", task.schedule, "a task's schedule")
-    _lacks(report, "Kind", task.kind, "a task's kind, which belongs to Consul Connect")
+        _refuse_unsupported(
+            report, "Driver", True, f'the driver "{task.driver}", only {" and ".join(DRIVERS)}'
+        )
+    _refuse_unsupported(report, "Vault", task.vault, "Vault")
+    _refuse_unsupported(
+        report, "Secrets", task.secrets, "secret blocks; use a template with nomadVar"
+    )
+    _refuse_unsupported(report, "CSIPluginConfig", task.csi_plugin_config, "CSI plugins")
+    _refuse_unsupported(report, "Schedule", task.schedule, "a task's schedule")
+    _refuse_unsupported(report, "Kind", task.kind, "a task's kind, which belongs to Consul Connect")
     identities = [(task.identity or {}, report.at("Identity"))]
     for identity, part in (*identities, *report.each("Identities", task.identities)):
         for key in ("Env", "File"):
-            _lacks(part, key, identity.get(key), f"workload identity tokens ({key.lower()} = true)")
-    _idle(report, "Identities", task.identities, "identity", "no tokens are issued to tasks")
-    _idle(report, "Consul", task.consul, "the consul block", "trimtab does not use Consul")
-    _idle(report, "Actions", task.actions, "action", "use alloc exec")
-    _idle(report, "ScalingPolicies", task.scaling_policies, "a task's scaling block")
-    _idle(
+            _refuse_unsupported(
+                part, key, identity.get(key), f"workload identity tokens ({key.lower()} = true)"
+            )
+    _warn_no_effect(
+        report, "Identities", task.identities, "identity", "no tokens are issued to tasks"
+    )
+    _warn_no_effect(
+        report, "Consul", task.consul, "the consul block", "trimtab does not use Consul"
+    )
+    _warn_no_effect(report, "Actions", task.actions, "action", "use alloc exec")
+    _warn_no_effect(report, "ScalingPolicies", task.scaling_policies, "a task's scaling block")
+    _warn_no_effect(
         report.at("RestartPolicy"),
         "RenderTemplates",
         task.restart.render_templates,
@@ -121,17 +139,21 @@ def check_task(task: Task, report: JobReport) -> None:
         "a template is rendered again whenever its inputs change",
     )
     resources, part = task.resources, report.at("Resources")
-    _lacks(part, "Cores", resources.cores, "reserving cores; use cpu")
-    _lacks(part, "Devices", resources.devices, "scheduling devices")
-    _lacks(part, "NUMA", (resources.numa or {}).get("Affinity", "none") != "none", "NUMA")
-    _idle(part, "SecretsMB", resources.secrets_mb, "secrets")
+    _refuse_unsupported(part, "Cores", resources.cores, "reserving cores; use cpu")
+    _refuse_unsupported(part, "Devices", resources.devices, "scheduling devices")
+    _refuse_unsupported(
+        part, "NUMA", (resources.numa or {}).get("Affinity", "none") != "none", "NUMA"
+    )
+    _warn_no_effect(part, "SecretsMB", resources.secrets_mb, "secrets")
 
 
 def check_template(template: Template, report: JobReport) -> None:
     for name in unsupported_functions(template.data, template.left_delim, template.right_delim):
-        _lacks(report, "EmbeddedTmpl", True, f'the template function "{name}"')
+        _refuse_unsupported(report, "EmbeddedTmpl", True, f'the template function "{name}"')
 
 
 def check_artifact(artifact: Artifact, report: JobReport) -> None:
     if foreign := _FOREIGN_SOURCE.match(artifact.source):
-        _lacks(report, "GetterSource", True, f"artifacts from {foreign[1]}, only http(s) and git")
+        _refuse_unsupported(
+            report, "GetterSource", True, f"artifacts from {foreign[1]}, only http(s) and git"
+        )

@@ -1,4 +1,4 @@
-"""Blocks for Vault, Consul and its service mesh. They are read so that they can be named."""
+"""Blocks for Vault, Consul and its service mesh. They are parsed so that errors can name them."""
 
 from trimtab_shared.jobspec.schema.keys import (
     DURATION,
@@ -9,14 +9,14 @@ from trimtab_shared.jobspec.schema.keys import (
     TEXT,
     TEXT_MAP,
     TEXTS,
-    Shape,
+    BlockSchema,
     block,
     block_map,
     blocks,
 )
 from trimtab_shared.jobspec.schema.resources import LOGS, RESOURCES, VOLUME_MOUNT
 
-VAULT = Shape(
+VAULT = BlockSchema(
     {
         "policies": TEXTS,
         "role": TEXT,
@@ -30,14 +30,14 @@ VAULT = Shape(
     }
 )
 
-SECRET = Shape(
+SECRET = BlockSchema(
     {"name": TEXT.json_only, "provider": TEXT, "path": TEXT, "config": FREE, "env": TEXT_MAP},
     label="Name",
 )
 
-CONSUL = Shape({"namespace": TEXT, "cluster": TEXT, "partition": TEXT})
+CONSUL = BlockSchema({"namespace": TEXT, "cluster": TEXT, "partition": TEXT})
 
-IDENTITY = Shape(
+IDENTITY = BlockSchema(
     {
         "name": TEXT,
         "aud": TEXTS("Audience"),
@@ -51,17 +51,17 @@ IDENTITY = Shape(
     }
 )
 
-_EXPOSE_PATH = Shape(
+_EXPOSE_PATH = BlockSchema(
     {"path": TEXT, "protocol": TEXT, "local_path_port": NUMBER, "listener_port": TEXT}
 )
 
-_EXPOSE = Shape(
+_EXPOSE = BlockSchema(
     {"path": blocks(_EXPOSE_PATH)("Paths"), "old_path": blocks(_EXPOSE_PATH)("Path").json_only}
 )
 
-_MESH_GATEWAY = Shape({"mode": TEXT})
+_MESH_GATEWAY = BlockSchema({"mode": TEXT})
 
-_UPSTREAM = Shape(
+_UPSTREAM = BlockSchema(
     {
         "destination_name": TEXT,
         "destination_namespace": TEXT,
@@ -78,7 +78,7 @@ _UPSTREAM = Shape(
     }
 )
 
-_TRANSPARENT_PROXY = Shape(
+_TRANSPARENT_PROXY = BlockSchema(
     {
         "uid": TEXT("UID"),
         "outbound_port": NUMBER,
@@ -90,7 +90,7 @@ _TRANSPARENT_PROXY = Shape(
     }
 )
 
-_PROXY = Shape(
+_PROXY = BlockSchema(
     {
         "local_service_address": TEXT,
         "local_service_port": NUMBER,
@@ -102,7 +102,7 @@ _PROXY = Shape(
     }
 )
 
-_SIDECAR_SERVICE = Shape(
+_SIDECAR_SERVICE = BlockSchema(
     {
         "tags": TEXTS,
         "port": TEXT,
@@ -112,7 +112,7 @@ _SIDECAR_SERVICE = Shape(
     }
 )
 
-_SIDECAR_TASK = Shape(
+_SIDECAR_TASK = BlockSchema(
     {
         "name": TEXT,
         "driver": TEXT,
@@ -130,9 +130,9 @@ _SIDECAR_TASK = Shape(
     }
 )
 
-_BIND_ADDRESS = Shape({"name": TEXT.json_only, "address": TEXT, "port": NUMBER}, label="Name")
+_BIND_ADDRESS = BlockSchema({"name": TEXT.json_only, "address": TEXT, "port": NUMBER}, label="Name")
 
-_GATEWAY_PROXY = Shape(
+_GATEWAY_PROXY = BlockSchema(
     {
         "connect_timeout": DURATION.optional,
         "envoy_gateway_bind_tagged_addresses": FLAG,
@@ -143,9 +143,9 @@ _GATEWAY_PROXY = Shape(
     }
 )
 
-_SDS = Shape({"cluster_name": TEXT, "cert_resource": TEXT})
+_SDS = BlockSchema({"cluster_name": TEXT, "cert_resource": TEXT})
 
-_TLS = Shape(
+_TLS = BlockSchema(
     {
         "enabled": FLAG,
         "tls_min_version": TEXT,
@@ -155,9 +155,9 @@ _TLS = Shape(
     }
 )
 
-_HEADERS = Shape({"add": TEXT_MAP, "set": TEXT_MAP, "remove": TEXTS})
+_HEADERS = BlockSchema({"add": TEXT_MAP, "set": TEXT_MAP, "remove": TEXTS})
 
-_INGRESS_SERVICE = Shape(
+_INGRESS_SERVICE = BlockSchema(
     {
         "name": TEXT,
         "hosts": TEXTS,
@@ -170,13 +170,13 @@ _INGRESS_SERVICE = Shape(
     }
 )
 
-_LISTENER = Shape(
+_LISTENER = BlockSchema(
     {"port": NUMBER, "protocol": TEXT, "service": blocks(_INGRESS_SERVICE)("Services")}
 )
 
-_INGRESS = Shape({"tls": block(_TLS), "listener": blocks(_LISTENER)("Listeners")})
+_INGRESS = BlockSchema({"tls": block(_TLS), "listener": blocks(_LISTENER)("Listeners")})
 
-_LINKED_SERVICE = Shape(
+_LINKED_SERVICE = BlockSchema(
     {
         "name": TEXT,
         "ca_file": TEXT("CAFile"),
@@ -186,11 +186,11 @@ _LINKED_SERVICE = Shape(
     }
 )
 
-_TERMINATING = Shape({"service": blocks(_LINKED_SERVICE)("Services")})
+_TERMINATING = BlockSchema({"service": blocks(_LINKED_SERVICE)("Services")})
 
-_MESH = Shape({})
+_MESH = BlockSchema({})
 
-_GATEWAY = Shape(
+_GATEWAY = BlockSchema(
     {
         "proxy": block(_GATEWAY_PROXY),
         "ingress": block(_INGRESS),
@@ -199,7 +199,7 @@ _GATEWAY = Shape(
     }
 )
 
-CONNECT = Shape(
+CONNECT = BlockSchema(
     {
         "native": FLAG,
         "gateway": block(_GATEWAY),

@@ -11,7 +11,7 @@ from trimtab_shared.jobspec.schema.keys import (
     TEXT,
     TEXT_MAP,
     TEXTS,
-    Shape,
+    BlockSchema,
     block,
     block_map,
     blocks,
@@ -56,9 +56,9 @@ def _finish_periodic(periodic: dict[str, Any]) -> None:
         periodic["SpecType"] = "cron"
 
 
-_MOUNT_OPTIONS = Shape({"fs_type": TEXT("FSType"), "mount_flags": TEXTS})
+_MOUNT_OPTIONS = BlockSchema({"fs_type": TEXT("FSType"), "mount_flags": TEXTS})
 
-_VOLUME = Shape(
+_VOLUME = BlockSchema(
     {
         "name": TEXT.json_only,
         "type": TEXT,
@@ -73,11 +73,11 @@ _VOLUME = Shape(
     label="Name",
 )
 
-_EPHEMERAL_DISK = Shape(
+_EPHEMERAL_DISK = BlockSchema(
     {"sticky": FLAG.optional, "migrate": FLAG.optional, "size": NUMBER("SizeMB").optional}
 )
 
-GROUP = Shape(
+GROUP = BlockSchema(
     {
         "name": TEXT.json_only,
         "count": NUMBER.optional,
@@ -108,7 +108,7 @@ GROUP = Shape(
     finish=_finish_group,
 )
 
-_PERIODIC = Shape(
+_PERIODIC = BlockSchema(
     {
         "enabled": FLAG.optional,
         "cron": TEXT("Spec").optional,
@@ -120,11 +120,11 @@ _PERIODIC = Shape(
     finish=_finish_periodic,
 )
 
-_PARAMETERIZED = Shape({"payload": TEXT, "meta_required": TEXTS, "meta_optional": TEXTS})
+_PARAMETERIZED = BlockSchema({"payload": TEXT, "meta_required": TEXTS, "meta_optional": TEXTS})
 
-_STRATEGY = Shape({"max_parallel": NUMBER.optional, "on_failure": TEXT.optional})
+_STRATEGY = BlockSchema({"max_parallel": NUMBER.optional, "on_failure": TEXT.optional})
 
-_REGION = Shape(
+_REGION = BlockSchema(
     {
         "name": TEXT.json_only,
         "count": NUMBER.optional,
@@ -135,11 +135,11 @@ _REGION = Shape(
     label="Name",
 )
 
-_MULTIREGION = Shape({"strategy": block(_STRATEGY), "region": blocks(_REGION)("Regions")})
+_MULTIREGION = BlockSchema({"strategy": block(_STRATEGY), "region": blocks(_REGION)("Regions")})
 
-_LINK = Shape({"label": TEXT, "url": TEXT("URL")})
+_LINK = BlockSchema({"label": TEXT, "url": TEXT("URL")})
 
-_UI = Shape({"description": TEXT, "link": blocks(_LINK)("Links")})
+_UI = BlockSchema({"description": TEXT, "link": blocks(_LINK)("Links")})
 
 # What a server reports about a job. A client may send it back, and it is dropped.
 REPORTED = {
@@ -161,7 +161,7 @@ REPORTED = {
     "version_tag": FREE.json_only,
 }
 
-JOB = Shape(
+JOB = BlockSchema(
     {
         "region": TEXT.optional,
         "namespace": TEXT.optional,

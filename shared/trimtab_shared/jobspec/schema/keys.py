@@ -1,4 +1,4 @@
-"""The words in which the schema is written."""
+"""The types and helpers with which the schema is declared."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from trimtab_shared.model.base import wire_name
 
 
-class Kind(Enum):
-    """What a key holds, worded for an error message."""
+class ValueKind(Enum):
+    """What a key holds, format_findings for an error message."""
 
     TEXT = "a string"
     NUMBER = "a whole number"
@@ -29,43 +29,43 @@ class Kind(Enum):
     BLOCK_MAP = "a map of objects"  # by label
 
 
-class Key(Struct, frozen=True):
-    kind: Kind
+class SchemaKey(Struct, frozen=True):
+    kind: ValueKind
     unset: Any = None  # what a document holds when the file leaves the key out
     wire: str = ""
     name: str = ""
-    shape: Shape | None = None
+    shape: BlockSchema | None = None
     in_file: bool = True
     in_document: bool = True
 
-    def __call__(self, wire: str) -> Key:
+    def __call__(self, wire: str) -> SchemaKey:
         """The same key under a JSON name that does not follow from its HCL name."""
         return replace(self, wire=wire)
 
-    def default(self, value: Any) -> Key:
+    def default(self, value: Any) -> SchemaKey:
         return replace(self, unset=value)
 
     @property
-    def optional(self) -> Key:
-        """Null when left out, so that zero and false mean themselves."""
+    def optional(self) -> SchemaKey:
+        """Null when left out, so that an explicit zero or false is kept."""
         return replace(self, unset=None)
 
     @property
-    def json_only(self) -> Key:
+    def json_only(self) -> SchemaKey:
         return replace(self, in_file=False)
 
     @property
-    def hcl_only(self) -> Key:
+    def hcl_only(self) -> SchemaKey:
         """A shorthand, which its block's `finish` rewrites."""
         return replace(self, in_document=False)
 
 
-class Shape:
+class BlockSchema:
     """One type of block. `label` is the JSON key that takes the block's label."""
 
     def __init__(
         self,
-        keys: dict[str, Key],
+        keys: dict[str, SchemaKey],
         *,
         label: str = "",
         finish: Callable[[Any], None] | None = None,
@@ -80,24 +80,24 @@ class Shape:
         return {key.wire: key.unset for key in self.by_wire.values()}
 
 
-TEXT = Key(Kind.TEXT, "")
-NUMBER = Key(Kind.NUMBER, 0)
-FLAG = Key(Kind.FLAG, False)
-DURATION = Key(Kind.DURATION, 0)
-TEXTS = Key(Kind.TEXTS)
-NUMBERS = Key(Kind.NUMBERS)
-TEXT_MAP = Key(Kind.TEXT_MAP)
-TEXTS_MAP = Key(Kind.TEXTS_MAP)
-FREE = Key(Kind.FREE)
+TEXT = SchemaKey(ValueKind.TEXT, "")
+NUMBER = SchemaKey(ValueKind.NUMBER, 0)
+FLAG = SchemaKey(ValueKind.FLAG, False)
+DURATION = SchemaKey(ValueKind.DURATION, 0)
+TEXTS = SchemaKey(ValueKind.TEXTS)
+NUMBERS = SchemaKey(ValueKind.NUMBERS)
+TEXT_MAP = SchemaKey(ValueKind.TEXT_MAP)
+TEXTS_MAP = SchemaKey(ValueKind.TEXTS_MAP)
+FREE = SchemaKey(ValueKind.FREE)
 
 
-def block(shape: Shape) -> Key:
-    return Key(Kind.BLOCK, shape=shape)
+def block(shape: BlockSchema) -> SchemaKey:
+    return SchemaKey(ValueKind.BLOCK, shape=shape)
 
 
-def blocks(shape: Shape) -> Key:
-    return Key(Kind.BLOCKS, shape=shape)
+def blocks(shape: BlockSchema) -> SchemaKey:
+    return SchemaKey(ValueKind.BLOCKS, shape=shape)
 
 
-def block_map(shape: Shape) -> Key:
-    return Key(Kind.BLOCK_MAP, shape=shape)
+def block_map(shape: BlockSchema) -> SchemaKey:
+    return SchemaKey(ValueKind.BLOCK_MAP, shape=shape)

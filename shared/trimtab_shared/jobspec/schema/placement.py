@@ -6,7 +6,7 @@ from trimtab_shared.jobspec.schema.keys import (
     FLAG,
     NUMBER,
     TEXT,
-    Shape,
+    BlockSchema,
     blocks,
 )
 
@@ -38,15 +38,15 @@ def _expand_shorthands(rule: dict[str, Any]) -> None:
     rule["Operand"] = rule["Operand"] or "="
 
 
-CONSTRAINT = Shape(
+CONSTRAINT = BlockSchema(
     {**_COMPARISON, "distinct_hosts": FLAG.hcl_only, "distinct_property": TEXT.hcl_only},
     finish=_expand_shorthands,
 )
 
-AFFINITY = Shape({**_COMPARISON, "weight": NUMBER.optional}, finish=_expand_shorthands)
+AFFINITY = BlockSchema({**_COMPARISON, "weight": NUMBER.optional}, finish=_expand_shorthands)
 
-_TARGET = Shape({"value": TEXT.json_only, "percent": NUMBER}, label="Value")
+_TARGET = BlockSchema({"value": TEXT.json_only, "percent": NUMBER}, label="Value")
 
-SPREAD = Shape(
+SPREAD = BlockSchema(
     {"attribute": TEXT, "weight": NUMBER.optional, "target": blocks(_TARGET)("SpreadTarget")}
 )

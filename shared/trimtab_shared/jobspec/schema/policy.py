@@ -9,10 +9,10 @@ from trimtab_shared.jobspec.schema.keys import (
     NUMBER,
     TEXT,
     TEXT_MAP,
-    Shape,
+    BlockSchema,
 )
 
-RESTART = Shape(
+RESTART = BlockSchema(
     {
         "interval": DURATION.optional,
         "attempts": NUMBER.optional,
@@ -22,7 +22,7 @@ RESTART = Shape(
     }
 )
 
-RESCHEDULE = Shape(
+RESCHEDULE = BlockSchema(
     {
         "attempts": NUMBER.optional,
         "interval": DURATION.optional,
@@ -33,7 +33,7 @@ RESCHEDULE = Shape(
     }
 )
 
-UPDATE = Shape(
+UPDATE = BlockSchema(
     {
         "stagger": DURATION.optional,
         "max_parallel": NUMBER.optional,
@@ -47,7 +47,7 @@ UPDATE = Shape(
     }
 )
 
-MIGRATE = Shape(
+MIGRATE = BlockSchema(
     {
         "max_parallel": NUMBER.optional,
         "health_check": TEXT.optional,
@@ -56,7 +56,7 @@ MIGRATE = Shape(
     }
 )
 
-DISCONNECT = Shape(
+DISCONNECT = BlockSchema(
     {
         "lost_after": DURATION.optional,
         "stop_on_client_after": DURATION.optional,
@@ -83,5 +83,5 @@ def _name_vertical_type(scaling: dict[str, Any]) -> None:
     scaling["Type"] = f"vertical_{scaling['Type']}"
 
 
-GROUP_SCALING = Shape(_SCALING)
-TASK_SCALING = Shape(_SCALING, label="Type", finish=_name_vertical_type)
+GROUP_SCALING = BlockSchema(_SCALING)
+TASK_SCALING = BlockSchema(_SCALING, label="Type", finish=_name_vertical_type)

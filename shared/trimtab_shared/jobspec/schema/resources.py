@@ -8,7 +8,7 @@ from trimtab_shared.jobspec.schema.keys import (
     TEXT,
     TEXT_MAP,
     TEXTS,
-    Shape,
+    BlockSchema,
     block,
     blocks,
 )
@@ -22,7 +22,7 @@ def _sort_ports(network: dict[str, Any]) -> None:
         network[kind].append(port)
 
 
-_PORT = Shape(
+_PORT = BlockSchema(
     {
         "label": TEXT.json_only,
         "static": NUMBER("Value"),
@@ -33,11 +33,11 @@ _PORT = Shape(
     label="Label",
 )
 
-_DNS = Shape({"servers": TEXTS, "searches": TEXTS, "options": TEXTS})
+_DNS = BlockSchema({"servers": TEXTS, "searches": TEXTS, "options": TEXTS})
 
-_CNI = Shape({"args": TEXT_MAP})
+_CNI = BlockSchema({"args": TEXT_MAP})
 
-NETWORK = Shape(
+NETWORK = BlockSchema(
     {
         "mode": TEXT,
         "device": TEXT,
@@ -54,7 +54,7 @@ NETWORK = Shape(
     finish=_sort_ports,
 )
 
-_DEVICE = Shape(
+_DEVICE = BlockSchema(
     {
         "name": TEXT.json_only,
         "count": NUMBER.optional,
@@ -64,9 +64,9 @@ _DEVICE = Shape(
     label="Name",
 )
 
-_NUMA = Shape({"affinity": TEXT, "devices": TEXTS})
+_NUMA = BlockSchema({"affinity": TEXT, "devices": TEXTS})
 
-RESOURCES = Shape(
+RESOURCES = BlockSchema(
     {
         "cpu": NUMBER.optional,
         "cores": NUMBER.optional,
@@ -81,7 +81,7 @@ RESOURCES = Shape(
     }
 )
 
-LOGS = Shape(
+LOGS = BlockSchema(
     {
         "max_files": NUMBER.optional,
         "max_file_size": NUMBER("MaxFileSizeMB").optional,
@@ -90,7 +90,7 @@ LOGS = Shape(
     }
 )
 
-VOLUME_MOUNT = Shape(
+VOLUME_MOUNT = BlockSchema(
     {
         "volume": TEXT.optional,
         "destination": TEXT.optional,

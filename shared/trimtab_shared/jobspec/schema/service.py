@@ -9,14 +9,14 @@ from trimtab_shared.jobspec.schema.keys import (
     TEXT_MAP,
     TEXTS,
     TEXTS_MAP,
-    Shape,
+    BlockSchema,
     block,
     blocks,
 )
 
-_CHECK_RESTART = Shape({"limit": NUMBER, "grace": DURATION.optional, "ignore_warnings": FLAG})
+_CHECK_RESTART = BlockSchema({"limit": NUMBER, "grace": DURATION.optional, "ignore_warnings": FLAG})
 
-_CHECK = Shape(
+_CHECK = BlockSchema(
     {
         "name": TEXT,
         "type": TEXT,
@@ -48,9 +48,9 @@ _CHECK = Shape(
     }
 )
 
-_WEIGHTS = Shape({"passing": NUMBER, "warning": NUMBER})
+_WEIGHTS = BlockSchema({"passing": NUMBER, "warning": NUMBER})
 
-SERVICE = Shape(
+SERVICE = BlockSchema(
     {
         "name": TEXT,
         "tags": TEXTS,

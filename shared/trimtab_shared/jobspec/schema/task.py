@@ -11,7 +11,7 @@ from trimtab_shared.jobspec.schema.keys import (
     TEXT,
     TEXT_MAP,
     TEXTS,
-    Shape,
+    BlockSchema,
     block,
     blocks,
 )
@@ -32,9 +32,9 @@ def _finish_task(task: dict[str, Any]) -> None:
         del task["CSIPluginConfig"]
 
 
-_LIFECYCLE = Shape({"hook": TEXT, "sidecar": FLAG})
+_LIFECYCLE = BlockSchema({"hook": TEXT, "sidecar": FLAG})
 
-_ARTIFACT = Shape(
+_ARTIFACT = BlockSchema(
     {
         "source": TEXT("GetterSource").optional,
         "options": TEXT_MAP("GetterOptions"),
@@ -46,7 +46,7 @@ _ARTIFACT = Shape(
     }
 )
 
-_CHANGE_SCRIPT = Shape(
+_CHANGE_SCRIPT = BlockSchema(
     {
         "command": TEXT.optional,
         "args": TEXTS.default([]),
@@ -55,9 +55,9 @@ _CHANGE_SCRIPT = Shape(
     }
 )
 
-_WAIT = Shape({"min": DURATION.optional, "max": DURATION.optional})
+_WAIT = BlockSchema({"min": DURATION.optional, "max": DURATION.optional})
 
-_TEMPLATE = Shape(
+_TEMPLATE = BlockSchema(
     {
         "source": TEXT("SourcePath").optional,
         "destination": TEXT("DestPath").optional,
@@ -79,9 +79,9 @@ _TEMPLATE = Shape(
     }
 )
 
-_DISPATCH_PAYLOAD = Shape({"file": TEXT})
+_DISPATCH_PAYLOAD = BlockSchema({"file": TEXT})
 
-_CSI_PLUGIN = Shape(
+_CSI_PLUGIN = BlockSchema(
     {
         "id": TEXT,
         "type": TEXT,
@@ -91,13 +91,13 @@ _CSI_PLUGIN = Shape(
     }
 )
 
-_ACTION = Shape({"name": TEXT.json_only, "command": TEXT, "args": TEXTS}, label="Name")
+_ACTION = BlockSchema({"name": TEXT.json_only, "command": TEXT, "args": TEXTS}, label="Name")
 
-_CRON = Shape({"start": TEXT, "end": TEXT, "timezone": TEXT})
+_CRON = BlockSchema({"start": TEXT, "end": TEXT, "timezone": TEXT})
 
-_SCHEDULE = Shape({"cron": block(_CRON)})
+_SCHEDULE = BlockSchema({"cron": block(_CRON)})
 
-TASK = Shape(
+TASK = BlockSchema(
     {
         "name": TEXT.json_only,
         "driver": TEXT,
