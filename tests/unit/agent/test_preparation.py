@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from tests.simulation.runtime import NoFiles, Records
+from tests.simulation.runtime import FakeRecordStore, NoFiles
 from tests.support.jobs import shell_job
 from trimtab_agent.core import preparation
 from trimtab_agent.core.changes import cancel
@@ -28,7 +28,7 @@ def task():
         "cluster", Assignment("id", 0, "main", 0, True), 0, msgspec.msgpack.encode(job)
     )
     runtime = SimpleNamespace(
-        drivers={}, store=Records({}), workspace=NoFiles(), now=lambda: 1, random=Random(0)
+        drivers={}, store=FakeRecordStore({}), workspace=NoFiles(), now=lambda: 1, random=Random(0)
     )
     return TaskContext("main", AllocContext(AllocRecord(spec), runtime, lambda: None))
 
