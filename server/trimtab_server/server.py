@@ -37,7 +37,7 @@ class Server:
         self.ready = asyncio.Event()
 
     async def run(self) -> None:
-        """Until cancelled. Raises StoreError and ListenError."""
+        """Runs until cancelled. Raises StoreError and ListenError."""
         election = self._election
         async with aclosing(Forwarder(election, self._node_id)) as forwarder:
             listeners = Listeners(election, forwarder)
@@ -62,9 +62,10 @@ class Server:
 def open_server(
     config: Config, environ: Mapping[str, str], node_id: Callable[[], str], *, durable: bool
 ) -> Iterator[Server]:
-    """Its own store is in memory unless `durable`. Raises StoreError.
+    """Opens the store and yields a server. Raises StoreError.
 
-    `node_id` names the agent in the same process, and is empty if there is none.
+    Without `server.store`, the store is SQLite if `durable`, and else in memory. `node_id` names
+    the agent in the same process, and is empty if there is none.
     """
     allow_open_files(1 << 20)  # each agent holds a socket
     _tune_interpreter()

@@ -46,12 +46,12 @@ SNAPSHOT_SAVE = Need("operator", ("snapshot-save",))
 
 
 def in_namespace(*capabilities: str) -> Need:
-    """In the namespace that the query names."""
+    """Needs one of the capabilities in the namespace that the query names."""
     return Need("namespace", capabilities)
 
 
 def in_its_namespace(*capabilities: str) -> Need:
-    """In the namespace of what the request is about: an allocation, say, or the job in its body."""
+    """Needs one of the capabilities in the namespace of the record or job in the request."""
     return Need("namespace", capabilities, deferred=True)
 
 

@@ -171,7 +171,7 @@ def _lifetime(call: Call, body: TokenBody) -> int:
 
 
 def _check_same_expiry(token: AclToken, body: TokenBody) -> None:
-    """A client may send back the time that it read, with fewer digits."""
+    """Refuses a changed expiry. A client may send back the time that it read, rounded."""
     expiry = _expiry(body)
     moved = expiry is not None and abs(expiry - token.expires) > SECOND
     if moved or _ttl(body) not in (0, token.expires - token.create_time):

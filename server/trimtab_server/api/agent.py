@@ -66,7 +66,7 @@ async def describe(call: Call) -> object:
 
 
 def _public_config(config: Config) -> Json:
-    """Named key by key, so that a new secret in the config never shows here."""
+    """Lists each key explicitly, so that a new secret in the config never shows here."""
     return {
         "Region": config.region,
         "Datacenter": config.datacenter,

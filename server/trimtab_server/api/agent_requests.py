@@ -135,7 +135,7 @@ class AgentRequests:
                 return self._listing(namespace, request.name, partial(rights.may, "list"))
 
     def _encode_services(self, namespace: str, name: str | None, index: int) -> bytes:
-        """One service, or all. `index` is there to tell cached answers apart."""
+        """Encodes one service, or all. `index` only tells cached answers apart."""
         every = (each for space, each in self._state.services if space == namespace)
         names = sorted(every) if name is None else [name]
         found = (r for each in names for r in catalogue.instances(self._state, namespace, each))

@@ -168,9 +168,10 @@ class Call:
     def each(
         self, items: Iterable[T], where: Callable[[T], bool] | None = None
     ) -> AsyncIterator[T]:
-        """Go through what may be many items, in turns. `items` itself is read at once.
+        """Iterates over many items, and pauses for other work. `items` itself is read at once.
 
-        The state moves on between turns, so a record is given as it is by then, or not at all.
+        The state can change during a pause, so a record is yielded in its current version, or
+        skipped if it was deleted.
         """
         return self.each_as_taken(list(items), where)
 

@@ -31,7 +31,7 @@ class Unrestricted:
 
 @dataclass(frozen=True)
 class Unauthenticated:
-    """Has no valid token, and no policy."""
+    """A caller without a valid token, to whom no anonymous policy applies."""
 
     reason: str = ""
     is_management = False
@@ -43,7 +43,7 @@ class Unauthenticated:
 
 @dataclass(frozen=True)
 class TokenHolder:
-    """Has a valid token, or else the anonymous policy."""
+    """A caller with a valid token, or one without a token under the anonymous policy."""
 
     token: AclToken | None
     policies: tuple[AclPolicy, ...]
@@ -60,7 +60,7 @@ class TokenHolder:
         return self.is_management, names, self.permissions.rules
 
     def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
-        """With `EVERY_NAMESPACE`, or with no path: whether it may in at least one."""
+        """Whether the need is met. With `EVERY_NAMESPACE` or no path, in at least one."""
         scope, wanted, permissions = need.scope, need.capabilities, self.permissions
         if self.is_management or scope in ("open", "token"):
             return True

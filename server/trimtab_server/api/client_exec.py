@@ -65,7 +65,7 @@ async def run_command(call: Call) -> object:
 
 
 async def _relay(socket: web.WebSocketResponse, stream: Stream) -> str:
-    """Until either side ends. Returns what went wrong, if anything."""
+    """Relays input and output until either side ends. Returns the error's text, if any."""
     sides = [asyncio.create_task(side(socket, stream)) for side in (_pass_input, _pass_output)]
     try:
         await asyncio.wait(sides, return_when=asyncio.FIRST_COMPLETED)

@@ -82,7 +82,7 @@ class Feed:
         self._line: Iterator[bytes] | None = None  # what is left of the next commit, once begun
 
     async def run(self) -> None:
-        """Until the server stops. Raises `Gap`, or `TimeoutError` if nothing is read."""
+        """Streams until the server stops. Raises `Gap`, or `TimeoutError` if nothing is read."""
         self._history.subscribers.add(self)
         try:
             while not self._history.closed:

@@ -192,7 +192,7 @@ def _select(names: Names, path: list[str]) -> Any:
 
 
 def _as_json(value: Any) -> Any:
-    """As a client reads it: a tuple is a list, a struct a map, and bytes are text."""
+    """Returns a value as JSON shows it: a tuple as a list, a struct as a map, bytes as text."""
     return value if type(value) in _SCALARS else msgspec.json.decode(msgspec.json.encode(value))
 
 
@@ -224,7 +224,7 @@ def _comparer(operator: str, wanted: str) -> Callable[[Any], bool]:
 
 
 def _equals(value: Any, wanted: str) -> bool:
-    """What was written is read as the type of the field."""
+    """Compares a field with the filter's literal, which is read as the field's type."""
     try:
         if isinstance(value, bool):
             return value == _TRUTHS[wanted.lower()]

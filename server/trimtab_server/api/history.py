@@ -41,7 +41,7 @@ class Part:
         self._chosen: dict[Hashable, list[bytes]] = {}
 
     def encoded(self, key: Hashable, wants: Callable[[Event], bool]) -> bytes:
-        """With commas between them. Subscribers with the same `key` must want the same."""
+        """Returns the wanted events, joined by commas. Equal keys must want the same events."""
         if (chosen := self._chosen.get(key)) is None:
             wanted = (position for position, event in enumerate(self._events) if wants(event))
             chosen = self._chosen[key] = list(map(self._encode, wanted))
@@ -54,7 +54,7 @@ class Part:
 
 
 class History:
-    """It is also the `Records` that the kept changes point to, though some are since deleted."""
+    """The latest commits. It also serves as their `Records`, including deleted ones."""
 
     def __init__(self, state: State, turns: Turns) -> None:
         self._state = state
@@ -62,7 +62,7 @@ class History:
         self._changes = 0
         self._deleted: dict[int, Any] = {}
         self._turns = turns
-        self._parts: dict[tuple[int, int], Part] = {}  # those read last
+        self._parts: dict[tuple[int, int], Part] = {}  # the most recently built parts
         self.subscribers: set[Waiter] = set()  # set by a commit, and when the server stops
         self.latest = state.index
         self.forgotten = state.index  # no commit up to this index is kept

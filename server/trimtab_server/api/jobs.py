@@ -165,7 +165,7 @@ def _owned(
 
 
 def _named_node(state: State, name: str) -> Node:
-    """By its name, or else by the start of its ID. A name may also be left on dead nodes."""
+    """Finds a node by name, or else by ID prefix. Among equal names, ready nodes win."""
     nodes = list(state.members())
     named = [node for node in nodes if node.name == name]
     found = [node for node in named if node.status == "ready"] or named

@@ -35,9 +35,10 @@ async def listing(
     where: Callable[[T], bool] | None = None,
     filtered_as: Callable[[T], Names] | None = None,
 ) -> web.StreamResponse:
-    """`order` gives each item a text of its own, which is also its paging token.
+    """Replies with a sorted, filtered and paged list.
 
-    A filter sees an item's fields as they are rendered, unless `filtered_as` gives others.
+    `order` gives each item a unique sort key, which is also its paging token. A filter sees an
+    item's fields as they are rendered, unless `filtered_as` gives others.
     """
 
     async def chunks() -> AsyncIterator[Chunk]:
@@ -89,7 +90,7 @@ async def shared(call: Call, make: Callable[[], Awaitable[object]]) -> web.Strea
 
 
 def encoded(item: object) -> msgspec.Raw:
-    """For an item of a long list in a `shared` reply, whose encoding then only copies it."""
+    """Encodes a list item early, so that encoding its `shared` reply only has to copy it."""
     return msgspec.Raw(encode(item))
 
 

@@ -46,7 +46,7 @@ class Policy(NamedTuple):
 
     @property
     def id(self) -> str:
-        """Derived, so that it lasts over the job's versions without being stored."""
+        """A derived ID, which stays the same across job versions without being stored."""
         return str(uuid5(NAMESPACE_URL, f"{self.job.namespace}\0{self.job.id}\0{self.group}"))
 
 

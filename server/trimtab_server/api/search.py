@@ -85,7 +85,7 @@ def _contexts(body: SearchBody) -> Iterable[str]:
 
 
 async def _starting(call: Call, context: str, prefix: str) -> list[str]:
-    """One more than are shown, to tell whether any were left out."""
+    """Returns the first matching IDs: one more than are shown, to detect truncation."""
     first = Smallest[str](MOST_BY_PREFIX + 1, str)
     async for each in _ids(call, context, prefix):
         if each.startswith(prefix):

@@ -61,7 +61,7 @@ async def redirect_to_page(call: Call) -> object:
 
 @routes.get("/ui/{view:.*}", OPEN)
 async def page(call: Call) -> object:
-    """Every view is the same document, whose script reads the address."""
+    """Serves the same document for every view; its script reads the URL."""
     return _serve(call, "index.html")
 
 

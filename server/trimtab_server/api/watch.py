@@ -43,8 +43,11 @@ def service(namespace: str, name: str) -> Subject:
 
 
 class Watches:
-    """Only subjects that were read lately are followed. Any other starts at the state's index,
-    which is never below its true one: a client may be answered early, but never late."""
+    """The indexes of recently read subjects, and the queries that wait on them.
+
+    Any other subject starts at the state's index, which is never below its true one: a client may
+    be answered early, but never late.
+    """
 
     def __init__(self, state: State, turns: Turns) -> None:
         self._state = state
@@ -63,7 +66,7 @@ class Watches:
         return highest
 
     async def wait(self, subjects: Collection[Subject], beyond: int, seconds: float) -> None:
-        """Until the index of a subject exceeds `beyond`, the time is up, or the server stops."""
+        """Waits until a subject's index exceeds `beyond`, the time is up, or the server stops."""
         changed = asyncio.Event()
         for subject in subjects:
             self._waiters.setdefault(subject, set()).add(changed)

@@ -119,7 +119,7 @@ def has_work_left(state: State, job: JobRecord) -> bool:
 
 
 def _delete_job(txn: Transaction, job: JobRecord) -> bool:
-    """Returns whether it is gone. A large one takes several commands."""
+    """Deletes a job, and returns whether that is finished. A large one takes several commands."""
     state, version = txn.state, txn.state.current(job)
     if sum(map(len, state.groups(job.key).values())) > CHANGES_PER_COMMAND:
         if not version.stopped:

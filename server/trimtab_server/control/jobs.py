@@ -113,7 +113,7 @@ def scale(
     enforce_index: int | None = None,
     privileged: bool = False,
 ) -> JobReceipt:
-    """Without a count it only records the event, as an autoscaler does to report an error."""
+    """Sets a group's count. Without one it only records the event, such as an error."""
     job = find_job(txn.state, namespace, job_id)
     current = txn.state.current(job)
     group = current.spec.group(group_name)

@@ -214,7 +214,10 @@ def start_drain(
     only_shorten: bool = False,
     closed_by: str = "",
 ) -> Node:
-    """`deadline` counts from now: 0 for none, negative to force. See `Node.closed_by`."""
+    """Starts or changes a drain.
+
+    `deadline` counts from now: 0 for none, negative to force. For `closed_by`, see `Node`.
+    """
     node = find_node(txn.state, node_id)
     force_at = txn.now + max(deadline, 0) if deadline else 0
     running = node.drain

@@ -49,7 +49,7 @@ _Subject = tuple[int, str | None]
 
 
 class AgentConnection(Protocol):
-    """Both methods return at once. Messages arrive in order, or the connection ends."""
+    """The transport to one agent. Neither method blocks. Messages arrive in order, or it ends."""
 
     def send(self, message: ToAgent) -> None: ...
     def close(self) -> None: ...

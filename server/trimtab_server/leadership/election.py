@@ -74,7 +74,7 @@ class ElectionRunner:
             await self.changed()
 
     async def run(self) -> None:
-        """Until cancelled. Raises StoreError, in an exception group."""
+        """Runs until cancelled. Raises StoreError, in an exception group."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(ElectionPoller(self._election, self._on_poll).run(self._threads))
             tasks.create_task(self._lead())

@@ -20,7 +20,7 @@ PollCallback = Callable[[ElectionStatus | StoreUnavailable, float], None]
 
 
 class ElectionPoller:
-    """Made on the event loop, which is also where `callback` is called."""
+    """Create it on the event loop, which is also where `callback` is called."""
 
     def __init__(self, election: Election, callback: PollCallback) -> None:
         self._election = election
@@ -31,7 +31,7 @@ class ElectionPoller:
         self._undelivered_since: float | None = None
 
     async def run(self, threads: Executor) -> None:
-        """Until cancelled; it keeps one thread for that long. Raises StoreError."""
+        """Polls until cancelled, on one of `threads`. Raises StoreError."""
         try:
             await self._loop.run_in_executor(threads, self._keep_polling)
         finally:

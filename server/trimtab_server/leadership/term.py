@@ -29,7 +29,7 @@ class Term:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Afterwards no commit is under way and no agent is linked, but reads are answered."""
+        """Runs the control plane. After it, commits and links have ended, but reads still work."""
         for runner in self._runners.values():
             await runner.setup()
         try:

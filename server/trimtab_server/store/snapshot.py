@@ -59,7 +59,7 @@ def pack(meta: Meta, rows: Iterable[Row]) -> bytes:
 
 
 def unpack(packed: bytes, source: str = "The snapshot") -> Snapshot:
-    """Its rows come in today's format. Raises StoreError, which names `source`."""
+    """Returns the snapshot, in the newest format. Raises StoreError, which names `source`."""
     try:
         files = _files(_inflate(packed, source))
         if files.keys() != {_META, _STATE, _SUMS}:

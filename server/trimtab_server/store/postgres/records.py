@@ -53,7 +53,7 @@ class PostgresStore:
         self._version = version
 
     def load(self) -> Iterator[Row]:
-        """In pages, between which the lease is renewed. Within an epoch nobody else writes."""
+        """Reads in pages, so the lease can be renewed between. In an epoch nobody else writes."""
         values = {"epoch": self.epoch, "after": -1, "rows": _PAGE_ROWS}
         while page := self._connection.run(_PAGE, values, _BULK_SECONDS):
             if page[-1][0] is None:
@@ -70,7 +70,7 @@ class PostgresStore:
         self._write(_REPLACE, rows, (), _BULK_SECONDS)
 
     def close(self) -> None:
-        """The connection is the election's."""
+        """Does nothing: the election owns the connection."""
 
     def _write(
         self, statement: LiteralString, puts: Sequence[Row], deletes: Sequence[int], seconds: float
@@ -93,7 +93,7 @@ class PostgresStore:
 
 
 def read_rows(connection: PostgresConnection) -> Iterator[Row]:
-    """In one statement, so that they fit together while a leader writes."""
+    """Reads all rows in one statement, so that they are consistent while a leader writes."""
     query = "SELECT key, kind, checksum, body FROM trimtab_records ORDER BY key"
     return _checked(connection, connection.run(query, {}, _BULK_SECONDS))
 
