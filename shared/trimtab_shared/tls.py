@@ -76,7 +76,7 @@ def names_in(certificate: dict[str, Any] | None) -> set[str]:
     return {name for kind, name in (certificate or {}).get("subjectAltName", ()) if kind == "DNS"}
 
 
-def _context(protocol: ssl._SSLMethod, tls: TlsConfig) -> ssl.SSLContext:
+def _context(protocol: int, tls: TlsConfig) -> ssl.SSLContext:
     context = ssl.SSLContext(protocol)
     newest = tls.tls_min_version == "tls13"
     context.minimum_version = ssl.TLSVersion.TLSv1_3 if newest else ssl.TLSVersion.TLSv1_2
