@@ -182,7 +182,7 @@ def test_a_plan_names_moves_and_evictions_and_an_evicted_allocation_names_the_ca
     (victim,) = cluster.wait_running("large")
     urgent = cluster.job_file(job("urgent", memory=900, job="priority = 90"))
     planned = cli("plan", urgent, code=1).stdout
-    assert re.search(r"once other work has left.\s+Preemptions\n.*\n.*large\.main\[0\]", planned)
+    assert re.search(r"are moved or evicted.\s+Preemptions\n.*\n.*large\.main\[0\]", planned)
     cli("run", urgent)
     assert re.search(r"Evicted By += .*urgent\.main\[0\]", cli("status", victim["ID"]).stdout)
 
