@@ -41,7 +41,7 @@ def open_for_task(pipe: Path) -> int:
     return descriptor
 
 
-class LogCopier:
+class PipeCopier:
     """Copies one pipe into its log, for as long as the pipe has a writer."""
 
     def __init__(self, pipe: Path, log: RotatingLog) -> None:
@@ -73,8 +73,8 @@ class LogCopier:
             self.closed.set()
 
 
-def start_copiers(directory: Path) -> list[LogCopier]:
+def start_copiers(directory: Path) -> list[PipeCopier]:
     """Start copying a run's pipes to its logs. Raises `OSError` or `msgspec.DecodeError`."""
     to = msgspec.json.decode((directory / _DESTINATION).read_bytes(), type=LogDestination)
     logs = {kind: RotatingLog(Path(to.task_dir), kind, to.config) for kind in KINDS}
-    return [LogCopier(directory / kind, log) for kind, log in logs.items()]
+    return [PipeCopier(directory / kind, log) for kind, log in logs.items()]
