@@ -42,3 +42,5 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     max_dynamic_port: int = 32_000
     networks: dict[str, HostNetwork] = {}  # by `host_network` name; "default" is always there
     host_volumes: dict[str, HostVolume] = {}
+    disk_low: str = ""  # why it should get no new work; empty while its disk has space
+    max_kill_timeout: int = 0  # the longest that it gives a task; 0 for no cap, or an unknown one
