@@ -33,6 +33,7 @@ job "{name}" {{
 """
 
 STICKY = "ephemeral_disk { sticky = true }\n"
+START_FIRST = 'meta { trimtab_move = "start_first" }\n'
 STOP_FIRST = 'meta { trimtab_move = "stop_first" }\n'
 ALONE = 'disconnect {\n lost_after = "1h"\n replace = false\n }\n'
 DISTINCT = "constraint { distinct_hosts = true }\n"

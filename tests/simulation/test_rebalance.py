@@ -46,7 +46,7 @@ def test_a_pair_splits_when_a_second_datacenter_appears(sim):
 
 def test_groups_of_one_even_out_and_the_sticky_one_stays(sim):
     old = sim.join()
-    sim.deploy(job("db", group=STICKY), *(job(f"s{n}") for n in range(7)))
+    sim.deploy(job("db", group=STICKY), *(job(f"s{n}", group=CHECKED) for n in range(7)))
     sim.join()
     plan = sim.rebalance(dry_run=True)
     assert [(stay.job_id, stay.why) for stay in plan.stays] == [

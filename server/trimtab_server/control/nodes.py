@@ -174,7 +174,8 @@ def _apply_report(txn: Transaction, alloc: Allocation, reported: AllocReport) ->
     ready, services = reported.ready and not ended, () if ended else reported.services
     before = (alloc.status, alloc.description, alloc.ready, alloc.healthy, alloc.services)
     if before != (reported.status, reported.description, ready, healthy, services) or (
-        (alloc.tasks, alloc.lacks_disk) != (reported.tasks, reported.lacks_disk)
+        (alloc.tasks, alloc.lacks_disk, alloc.wrote_data)
+        != (reported.tasks, reported.lacks_disk, reported.wrote_data)
     ):
         update_allocation(
             txn,
@@ -182,6 +183,7 @@ def _apply_report(txn: Transaction, alloc: Allocation, reported: AllocReport) ->
             status=reported.status,
             description=reported.description,
             lacks_disk=reported.lacks_disk,
+            wrote_data=reported.wrote_data,
             ready=ready,
             healthy=healthy,
             healthy_at=alloc.healthy_at if healthy == alloc.healthy else txn.now,

@@ -111,7 +111,15 @@ class Profile:
         text = msgspec.json.encode((self.group, self.spec.meta))
         uses_its_index = b"NOMAD_ALLOC_INDEX" in text or b"NOMAD_ALLOC_NAME" in text
         must_not_overlap = self.group.disconnect is not None and not self.group.disconnect.replace
-        return "stop_first" if uses_its_index or must_not_overlap else "start_first"
+        stops_first = uses_its_index or must_not_overlap or self._is_lone_worker
+        return "stop_first" if stops_first else "start_first"
+
+    @property
+    def _is_lone_worker(self) -> bool:
+        """A group of one with no service and no canary: nothing shows that two may run at once."""
+        group = self.group
+        has_service = group.services or any(task.services for task in group.tasks)
+        return group.count == 1 and not has_service and not (group.update and group.update.canary)
 
     @property
     def why_immobile(self) -> str:

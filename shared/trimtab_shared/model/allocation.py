@@ -69,6 +69,8 @@ class AllocReport(msgspec.Struct, frozen=True, array_like=True):
     tasks: bytes = b""
     # The disk that it inherits has not arrived.
     lacks_disk: bool = False
+    # Its tasks have written under alloc/data, or into a volume that their image declares.
+    wrote_data: bool = False
 
 
 class Reservation(msgspec.Struct, frozen=True, array_like=True):

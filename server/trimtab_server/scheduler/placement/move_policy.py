@@ -2,7 +2,7 @@
 
 from trimtab_server.scheduler.placement.ranking import is_counted
 from trimtab_server.state.cluster import State
-from trimtab_server.state.profile import Profile
+from trimtab_server.state.profile import MOVE_KEY, Profile
 from trimtab_server.state.records.allocation import Backoff
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import HOUR, SECOND
@@ -40,10 +40,22 @@ def why_it_stays(txn: Transaction, job: int, group: str, timer: int = 0) -> str:
         if not (alloc.ready and has_health_result) or alloc.canary or alloc.version != version:
             return NOT_HEALTHY
     if profile.mobility == "stop_first" and len(allocs) + len(arriving) < 2:
-        return "it must stop before it starts elsewhere, and has no other allocation"
+        return _why_the_only_allocation_stays(profile)
+    if len(allocs) == 1 and allocs[0].wrote_data:
+        return (
+            "its only allocation has written under alloc/data or into a volume of its image, "
+            "and a move would lose that"
+        )
     if wait := backoff_left(txn, profile, timer):
         return f"a move failed; the next try is in {-(-wait // SECOND)} s"
     return ""
+
+
+def _why_the_only_allocation_stays(profile: Profile) -> str:
+    why = "it must stop before it starts elsewhere, and has no other allocation"
+    if profile.group.ephemeral_disk.migrate:
+        return why
+    return f'{why}; if two may run at once, set meta {{ {MOVE_KEY} = "start_first" }}'
 
 
 def moves_allowed(state: State, profile: Profile) -> int:

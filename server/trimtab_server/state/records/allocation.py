@@ -70,6 +70,7 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     move_reason: str = ""
     moved_at: int = 0
     lacks_disk: bool = False  # its agent reports that the disk it inherits has not arrived
+    wrote_data: bool = False  # see `AllocReport`
 
     @property
     def identity(self) -> str:
