@@ -1,5 +1,5 @@
 from tests.simulation.clock import now
-from tests.simulation.jobs import CHECKED, DISTINCT, STICKY, STOP_FIRST, block, job
+from tests.simulation.jobs import CHECKED, DISTINCT, START_FIRST, STICKY, STOP_FIRST, block, job
 from trimtab_server.control import nodes
 from trimtab_server.scheduler.reconcile.drain import drain_blockers
 
@@ -103,7 +103,7 @@ def test_a_group_has_one_budget_across_all_draining_nodes(sim):
 
 def test_a_drain_is_outside_the_cluster_wide_cap(sim):
     old = sim.join()
-    sim.deploy(*(job(f"s{n}") for n in range(15)))
+    sim.deploy(*(job(f"s{n}", group=START_FIRST) for n in range(15)))
     sim.join()
     sim.drain(old)
     assert len(sim.state.moves) == 15
@@ -169,7 +169,7 @@ def test_an_allocation_that_never_was_healthy_does_not_hold_a_drain_up(sim):
 
 def test_a_replacement_that_fails_on_one_node_is_tried_on_another(sim):
     old = sim.join()
-    sim.deploy(job("web"))
+    sim.deploy(job("web", group=START_FIRST))
     sim.join(cpu=9000, memory=9000).engine.broken.add("web")
     sim.join()
     sim.watch_answering("web")

@@ -1,6 +1,6 @@
 """Work that fits nowhere: moves first, and eviction where no move helps."""
 
-from tests.simulation.jobs import CHECKED, STICKY, block, job, on_meta, static_port
+from tests.simulation.jobs import CHECKED, START_FIRST, STICKY, block, job, on_meta, static_port
 from trimtab_server.control import jobs, settings
 
 
@@ -11,7 +11,7 @@ def homes(sim, name):
 def test_one_move_makes_room_and_nothing_is_evicted(sim):
     sim.join(memory=1000)
     sim.join(memory=1000)
-    sim.deploy(job("a", memory=400), job("b", memory=400))
+    sim.deploy(job("a", memory=400, group=START_FIRST), job("b", memory=400, group=START_FIRST))
     sim.watch_answering("a")
     sim.watch_answering("b")
     sim.submit(job("large", memory=900, priority=90))
@@ -25,7 +25,7 @@ def test_one_move_makes_room_and_nothing_is_evicted(sim):
 def test_the_freed_capacity_is_held_against_work_that_comes_later(sim):
     sim.join(memory=1000)
     sim.join(memory=1000)
-    sim.deploy(job("a", memory=400), job("b", memory=400))
+    sim.deploy(job("a", memory=400, group=START_FIRST), job("b", memory=400, group=START_FIRST))
     sim.submit(job("large", memory=900), job("latecomer", memory=500))
     sim.rest()
     assert (len(sim.processes("large")), len(sim.processes("latecomer"))) == (1, 0)
@@ -33,7 +33,7 @@ def test_the_freed_capacity_is_held_against_work_that_comes_later(sim):
 
 def test_one_large_allocation_moves_rather_than_two_small_ones(sim):
     sim.join(memory=1000, meta={"at": "home"})
-    sim.deploy(job("small", 2, memory=200), job("medium", memory=400))
+    sim.deploy(job("small", 2, memory=200), job("medium", memory=400, group=START_FIRST))
     sim.join(memory=500)
     sim.submit(job("new", memory=600))
     sim.until(lambda: sim.processes("new"))
@@ -44,7 +44,7 @@ def test_one_large_allocation_moves_rather_than_two_small_ones(sim):
 def test_work_of_higher_priority_is_not_moved_for_lower(sim):
     sim.join(memory=1000)
     sim.join(memory=1000)
-    sim.deploy(job("a", memory=400), job("b", memory=400))
+    sim.deploy(job("a", memory=400, group=START_FIRST), job("b", memory=400, group=START_FIRST))
     sim.submit(job("large", memory=900, priority=40))
     sim.rest()
     assert (sim.outcomes(), sim.job("large").status) == ([], "pending")
@@ -52,7 +52,7 @@ def test_work_of_higher_priority_is_not_moved_for_lower(sim):
 
 def test_a_move_frees_a_static_port(sim):
     sim.join(meta={"edge": "yes"})
-    sim.deploy(job("old", group=static_port(80)))
+    sim.deploy(job("old", group=START_FIRST + static_port(80)))
     sim.join()
     sim.submit(job("proxy", group=static_port(80) + on_meta("edge", "yes")))
     sim.rest()
@@ -61,7 +61,7 @@ def test_a_move_frees_a_static_port(sim):
 
 def test_it_evicts_once_a_move_has_failed(sim):
     hosts = [sim.join(memory=1000), sim.join(memory=1000)]
-    sim.deploy(job("a", memory=400), job("b", memory=400))
+    sim.deploy(job("a", memory=400, group=START_FIRST), job("b", memory=400, group=START_FIRST))
     for host in hosts:
         host.engine.broken |= {"a", "b"}
     sim.submit(job("large", memory=900, priority=90))

@@ -4,7 +4,16 @@ import pytest
 from msgspec.structs import replace
 
 from tests.simulation.clock import now
-from tests.simulation.jobs import CHECKED, DISTINCT, STICKY, STOP_FIRST, block, job, on_meta
+from tests.simulation.jobs import (
+    CHECKED,
+    DISTINCT,
+    START_FIRST,
+    STICKY,
+    STOP_FIRST,
+    block,
+    job,
+    on_meta,
+)
 from trimtab_server.control import nodes, settings
 
 
@@ -61,7 +70,7 @@ def test_groups_of_one_even_out_and_the_sticky_one_stays(sim):
 def test_an_empty_node_that_joins_twenty_at_8_percent_gets_its_share(sim):
     for _ in range(20):
         sim.join(cpu=10_000, memory=10_000)
-    sim.deploy(*(job(f"s{n}") for n in range(160)))
+    sim.deploy(*(job(f"s{n}", group=START_FIRST) for n in range(160)))
     sim.join(cpu=10_000, memory=10_000)
     sim.rest(quiet=120)
     assert sim.spread()[-1] == 7
@@ -248,7 +257,7 @@ def test_spread_targets_and_affinities_are_followed_and_restored(sim):
     spread = f'spread {{\n attribute = "${{node.datacenter}}"\n {targets} }}\n'
     fast = block("affinity", attribute="${meta.disk}", value="ssd")
     sim.join()
-    sim.deploy(job("web", 8, group=spread), job("cache", group=fast))
+    sim.deploy(job("web", 8, group=spread), job("cache", group=fast + START_FIRST))
     sim.join(datacenter="dc2", meta={"disk": "ssd"})
     sim.rest()
     assert (sim.spread("web"), sim.spread("cache")) == ([6, 2], [0, 1])
@@ -259,7 +268,7 @@ def test_an_allocation_is_moved_so_that_another_group_can_split(sim):
     sim.deploy(job("pair", 2, memory=400))
     sim.do(nodes.set_eligibility, "id-n1", False)
     sim.join(memory=500)
-    sim.deploy(job("small", memory=200, group=DISTINCT))
+    sim.deploy(job("small", memory=200, group=DISTINCT + START_FIRST))
     sim.do(nodes.set_eligibility, "id-n1", True)
     sim.rest()
     assert (sim.spread("pair"), sim.spread("small")) == ([1, 1], [1, 0])
@@ -269,7 +278,7 @@ def test_binpack_fills_nodes_and_moves_nothing_for_load(sim):
     sim.do(settings.apply_request, {"scheduler_algorithm": "binpack"})
     sim.join()
     sim.join()
-    sim.deploy(*(job(f"s{n}") for n in range(6)))
+    sim.deploy(*(job(f"s{n}", group=START_FIRST) for n in range(6)))
     sim.rest()
     assert sorted(sim.spread()) == [0, 6]
     sim.do(settings.apply_request, {"scheduler_algorithm": "spread"})
