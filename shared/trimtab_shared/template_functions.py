@@ -48,7 +48,7 @@ _KNOWN = SUPPORTED.union(_KEYWORDS.split())
 # One token of an action. Those that are left open run to the end, so that no text is read twice.
 _TOKEN = re.compile(
     r"""
-      "(?:[^"\\]|\\.)*+"? | '(?:[^'\\]|\\.)*+'? | `[^`]*+`?
+      "(?>(?:[^"\\]|\\.)*)"? | '(?>(?:[^'\\]|\\.)*)'? | `[^`]*+`?
     | /\*.*?(?:\*/|\Z)
     | [.$\d]\w*+
     | (?P<name>\w++)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 _WORDS = r"[0-9A-Za-z~-]+(?:\.[0-9A-Za-z~-]+)*"
 _VERSION = re.compile(
-    rf"v?(?P<numbers>[0-9]+(?:\.[0-9]+)*+)(?:(?P<dash>-)?(?P<pre>{_WORDS}))?(?:\+{_WORDS})?"
+    rf"v?(?P<numbers>[0-9]+(?>(?:\.[0-9]+)*))(?:(?P<dash>-)?(?P<pre>{_WORDS}))?(?:\+{_WORDS})?"
 )
 _BOUND = re.compile(r"(~>|[<>!]=|[<>=]|)\s*(.*)", re.DOTALL)
 _MAX_LENGTH = 256

@@ -202,7 +202,7 @@ def test_why_gives_each_kind_of_node_its_reason_and_checks_its_remedies(sim):
     }
     assert why.remedies == (
         "with priority 60, 1 allocation of `hog` would be evicted and 1 more would be placed",
-        "with spare eligible, 1 more would be placed",
+        "with node spare eligible, 1 more would be placed",
         "with one more node of class worker in dc1, 1 more would be placed",
         "with one more node like spare in dc1, 1 more would be placed",
         "with memory = 1240 for task main, 1 more would be placed",

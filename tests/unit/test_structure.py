@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import importlib.util
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -34,3 +35,9 @@ def test_no_public_class_name_is_defined_twice():
     assert "Job" in files
     repeated = [f"{name}: {', '.join(paths)}" for name, paths in files.items() if len(paths) > 1]
     assert not repeated, "\n".join(repeated)
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Debian 12's Python, 3.11.2, matches too much with `(...)*+`. An atomic group is right."""
+    sources = Path(__file__).parents[2].glob("*/trimtab_*/**/*.py")
+    assert [path.name for path in sources if re.search(r"\)[*+?]\+", path.read_text())] == []

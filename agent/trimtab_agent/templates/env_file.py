@@ -4,7 +4,7 @@ import json
 import re
 
 _ASSIGNMENT = re.compile(r"(?:export\s+)?([A-Za-z_][\w./-]*)\s*=\s*", re.ASCII)
-_PIECE = re.compile(r"""'(?P<single>[^']*)'|(?P<double>"(?:[^"\\]|\\.)*+")|(?P<bare>[^'"#]+)""")
+_PIECE = re.compile(r"""'(?P<single>[^']*)'|(?P<double>"(?>(?:[^"\\]|\\.)*)")|(?P<bare>[^'"#]+)""")
 
 
 def parse_env_file(data: bytes) -> dict[str, str]:

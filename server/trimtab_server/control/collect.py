@@ -17,6 +17,8 @@ from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import MINUTE
 
 INTERVAL_SECONDS = 60.0
+# A collection reads every job, so it waits longer where there are many, to keep its cost level.
+SECONDS_PER_JOB = 0.02
 # One command checks this many jobs or nodes, and ends early after this many changes.
 KEYS_PER_COMMAND = 200
 CHANGES_PER_COMMAND = 300
@@ -27,9 +29,10 @@ PURGED_KEPT = MINUTE
 _Collector = Callable[[Transaction, int, bool], bool]
 
 
-async def collect_periodically(writer: Writer) -> None:
+async def collect_periodically(state: State, writer: Writer) -> None:
     while True:
         await asyncio.sleep(INTERVAL_SECONDS)
+        await asyncio.sleep(len(state.jobs) * SECONDS_PER_JOB)
         try:
             await collect(writer)
         except Unavailable:

@@ -71,7 +71,7 @@ class ControlPlane:
                     ("trials", self.trials.keep_up),
                     ("rebalancing", self.rebalancer.run),
                     ("capacity", self.capacity.run),
-                    ("garbage collection", partial(collect_periodically, self.writer)),
+                    ("garbage collection", partial(collect_periodically, self.state, self.writer)),
                     ("periodic", partial(launch_periodically, self.state, self.writer, self.world)),
                 ):
                     tasks.create_task(keep_running(name, loop))

@@ -56,13 +56,21 @@ class Trials:
         await self._lock.acquire()
         records = self._all_records() if self._unseen is None else None
         steps, self._unseen = self._unseen or [], []
-        work = partial(
-            self._try, records, steps, self._inputs(), lambda txn: trial(txn, *args, **kwargs)
-        )
-        # The thread cannot be interrupted, so the lock is held even if the caller is cancelled.
+        begun: list[Transaction] = []
+
+        def call(txn: Transaction) -> T:
+            begun.append(txn)
+            return trial(txn, *args, **kwargs)
+
+        work = partial(self._try, records, steps, self._inputs(), call)
+        # The thread cannot be interrupted, so the lock is held until the trial itself gives up.
         running = asyncio.ensure_future(self._world.trial(work))
         running.add_done_callback(self._release)
-        return await asyncio.shield(running)
+        try:
+            return await asyncio.shield(running)
+        finally:
+            for txn in begun:
+                txn.abandoned = True
 
     async def keep_up(self) -> None:
         while await self._far_behind.wait():

@@ -19,6 +19,7 @@ from trimtab_server.scheduler.reconcile.drain import advance_drain
 from trimtab_server.scheduler.reconcile.group import RefusedUpdates
 from trimtab_server.scheduler.reconcile.job import effort_to_read, reconcile
 from trimtab_server.state.cluster import State
+from trimtab_server.state.errors import Unavailable
 from trimtab_server.state.transaction import EffortSpent, Transaction
 from trimtab_server.state.waiting import LAST_POSITION
 from trimtab_shared.model.base import SECOND
@@ -36,6 +37,7 @@ PAUSE_PER_EFFORT = 40 * SECOND // 1_000_000
 SHORTEST_PAUSE, LONGEST_PAUSE = SECOND // 10, 30 * SECOND
 # While no more jobs wait than this, all are tried after each change, so their figures are exact.
 SHORT_QUEUE = 50
+TRIAL_SLICE = 50_000  # the effort after which a trial checks whether it should go on
 
 
 class SchedulerLimits(NamedTuple):
@@ -55,9 +57,20 @@ class _Source(Protocol):
     def take(self, txn: Transaction) -> int | None: ...
 
 
-def schedule(txn: Transaction, keys: Iterable[int] = (), since: int = 0) -> None:
-    """Schedule these jobs and drains, and all that the steps from `since` on affect, to the end."""
-    Scheduler(txn.state, SchedulerLimits(slice_effort=math.inf)).run(txn, keys, since)
+def schedule(
+    txn: Transaction, keys: Iterable[int] = (), since: int = 0, most_effort: float = math.inf
+) -> bool:
+    """For a trial: schedule these jobs and drains, and all that the steps from `since` on affect.
+
+    Returns whether it came to the end within `most_effort`.
+    """
+    scheduler, end = Scheduler(txn.state, SchedulerLimits(TRIAL_SLICE)), txn.effort + most_effort
+    scheduler.run(txn, keys, since)
+    while scheduler.has_work and txn.effort < end:
+        if txn.abandoned:
+            raise Unavailable("the request was cancelled")
+        scheduler.run(txn, since=len(txn.steps))
+    return not scheduler.has_work
 
 
 class Scheduler:
@@ -88,6 +101,7 @@ class Scheduler:
         ]
         self._nodes_changed = False  # since the outdated reasons were last looked for
         self._effort_on_moves = 0  # since `_with_moves` last started
+        self._moves_started_at = 0
         self._visits: Counter[int] = Counter()
         self._visits_since = 0
         self._unfinished: dict[int, _Visit] = {}  # by job
@@ -138,7 +152,7 @@ class Scheduler:
         reading = effort_to_read(state, job) if job else 30 + 2 * len(state.allocs.of(key))
         txn.effort += reading
         # A large job gets a longer slice, or it would spend most of each on being read again.
-        txn.effort_limit = max(end, txn.effort + 2 * reading)
+        txn.effort_limit = max(end + reading, txn.effort + 2 * reading)
         try:
             if job is not None:
                 reconcile(txn, job, self._refusals, visit.refused_updates)
@@ -180,11 +194,18 @@ class Scheduler:
         self._nodes_changed |= triggers.nodes_changed and bool(state.waiting)
         could_help = triggers.freed or triggers.move_ended or triggers.more_is_movable
         if could_help and (state.waiting or self._refusals.no_moves):
+            pause = min(self._effort_on_moves * PAUSE_PER_EFFORT, LONGEST_PAUSE)
             if len(state.waiting) > self._limits.short_queue:
-                pause = min(self._effort_on_moves * PAUSE_PER_EFFORT, LONGEST_PAUSE)
                 delay = max(delay, pause, SHORTEST_PAUSE)
             if txn.due(RETRY_TIMER, txn.now + delay):
                 self._retry_waiting_work(txn)
+            elif triggers.freed and abs(txn.now - self._moves_started_at) >= pause:
+                # Work that needs moves gets its turn before lower priorities take the capacity.
+                self._retry_with_moves(txn)
+
+    def _retry_with_moves(self, txn: Transaction) -> None:
+        self._effort_on_moves, self._moves_started_at = 0, txn.now
+        self._with_moves.start(self._state)
 
     def _retry_waiting_work(self, txn: Transaction) -> None:
         """The part of trying again that cannot be confined to the nodes that have changed."""
@@ -196,8 +217,7 @@ class Scheduler:
         elif self._with_moves.next_position() < LAST_POSITION:
             txn.due(RETRY_TIMER, txn.now + LONGEST_DELAY)  # let the last classes have a turn
         else:
-            self._effort_on_moves = 0
-            self._with_moves.start(state)
+            self._retry_with_moves(txn)
             self._capacity_holds.start(state)
             if self._nodes_changed:
                 self._nodes_changed = False

@@ -13,6 +13,7 @@ from trimtab_shared.model.size import DIMENSION_COUNT, Size
 
 # Added to the priority of a system job, since those are evicted only after all other work.
 SYSTEM_TIER = 1 << 16
+_MOST_UNWRITTEN = 1_000
 
 
 def eviction_tier(spec: Job) -> int:
@@ -38,6 +39,8 @@ class EvictableCapacity:
     def __init__(self) -> None:
         self._rows = 0
         self._totals: dict[VictimClass, _Totals] = {}
+        # A change is made, undone and made again, so only the net change goes into the arrays.
+        self._unwritten: dict[tuple[VictimClass, int, Size], int] = {}
 
     def add_rows(self, extra: int) -> None:
         self._rows += extra
@@ -47,6 +50,19 @@ class EvictableCapacity:
 
     def count(self, victims: VictimClass, row: int, size: Size, change: int) -> None:
         """An allocation has become evictable (1), or no longer is (-1)."""
+        key = victims, row, size
+        if net := self._unwritten.pop(key, 0) + change:
+            self._unwritten[key] = net
+            if len(self._unwritten) > _MOST_UNWRITTEN:
+                self._write_changes()
+
+    def _write_changes(self) -> None:
+        # Additions first, so that a class is dropped only when it is really empty.
+        for key, change in sorted(self._unwritten.items(), key=lambda item: item[1] < 0):
+            self._write(*key, change)
+        self._unwritten.clear()
+
+    def _write(self, victims: VictimClass, row: int, size: Size, change: int) -> None:
         if (totals := self._totals.get(victims)) is None:
             totals = _Totals(np.zeros((DIMENSION_COUNT + 1, self._rows), np.int64))
             self._totals[victims] = totals
@@ -58,6 +74,7 @@ class EvictableCapacity:
 
     def by_class(self) -> list[tuple[VictimClass, Ints]]:
         """The lowest tier first. Each array has a line for each resource, and one of counts."""
+        self._write_changes()
         return [(victims, self._totals[victims].array) for victims in sorted(self._totals)]
 
 

@@ -76,6 +76,7 @@ class Transaction:
         self.steps: list[Change] = []
         self.ended_moves: list[EndedMove] = []
         self.timers: dict[int, int] = {}
+        self.abandoned = False  # nobody waits for this trial any more; another thread may set it
         self.effort = 0
         self.effort_limit = math.inf  # for `within_effort`
         self._grace_until = inputs.grace_until

@@ -15,8 +15,8 @@ _TOKEN = re.compile(
     | (?P<field> \.\w+ )
     | (?P<variable> \$\w* )
     | (?P<name> \w+ )
-    | (?P<string> "(?:[^"\\\n]|\\.)*+" | `[^`]*+` )
-    | (?P<character> '(?:[^'\\\n]|\\.)*+' )
+    | (?P<string> "(?>(?:[^"\\\n]|\\.)*)" | `[^`]*+` )
+    | (?P<character> '(?>(?:[^'\\\n]|\\.)*)' )
     | (?P<symbol> := | . )
     """,
     re.VERBOSE | re.DOTALL,

@@ -10,7 +10,7 @@ from trimtab_shared.hcl.values import to_number
 
 _TOKEN = re.compile(
     r"""[ \t\r\n]*+
-    (?: (?P<string> "(?:[^"\\\n]+|\\.)*+" )
+    (?: (?P<string> "(?>(?:[^"\\\n]+|\\.)*)" )
       | (?P<number> -?[0-9]+ (?:\.[0-9]+)? (?:[eE][+-]?[0-9]+)? )
       | (?P<word> true | false | null )
       | (?P<symbol> . | \Z ) )""",

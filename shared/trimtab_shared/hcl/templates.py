@@ -12,8 +12,8 @@ from trimtab_shared.hcl import syntax
 from trimtab_shared.hcl.lexer import CURLY_QUOTES, Lexer, Token
 from trimtab_shared.hcl.source import HclError, Position
 
-_QUOTED_TEXT = re.compile(r'(?:[^"\\$%\n]+|\\[^\n]|\$\$\{|%%\{|[$%](?!\{))*+')
-_HEREDOC_TEXT = re.compile(r"(?:[^$%\n]+|\$\$\{|%%\{|[$%](?!\{))*+\n?")
+_QUOTED_TEXT = re.compile(r'(?>(?:[^"\\$%\n]+|\\[^\n]|\$\$\{|%%\{|[$%](?!\{))*)')
+_HEREDOC_TEXT = re.compile(r"(?>(?:[^$%\n]+|\$\$\{|%%\{|[$%](?!\{))*)\n?")
 _QUOTED_ESCAPE = re.compile(r"\$\$\{|%%\{|\\(?:u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
 _ESCAPES = {
     "$${": "${",

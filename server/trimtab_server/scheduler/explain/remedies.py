@@ -17,13 +17,15 @@ from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.records.node import Node
-from trimtab_server.state.transaction import Transaction
+from trimtab_server.state.transaction import Change, Transaction
 from trimtab_shared.model.job import Job
 from trimtab_shared.model.placement import Constraint
 from trimtab_shared.model.size import CPU, DIMENSIONS, MEMORY
 
 CANDIDATES_OF_A_KIND = 3
 TOP_PRIORITY = 100
+REMEDY_EFFORT = 100_000  # for trying one; a large job is then only partly placed
+VICTIMS_NAMED = 3
 
 
 class Remedy(NamedTuple):
@@ -38,8 +40,10 @@ def remedies(txn: Transaction, job: JobRecord, profile: Profile) -> Iterator[str
     for remedy in list(_candidates(txn, profile)):
         before = txn.savepoint()
         remedy.change()
-        schedule(txn, [job.key], since=before.steps)
+        finished = schedule(txn, [job.key], before.steps, REMEDY_EFFORT)
         gained = _served(txn, job.key, name) - served
+        if not finished:  # the job's record may not show how far it has come
+            gained = max(gained, _placed(txn.steps[before.steps :], profile))
         evicted = Counter(
             state.jobs[new.job].id
             for old, new in txn.steps[before.steps :]
@@ -49,7 +53,14 @@ def remedies(txn: Transaction, job: JobRecord, profile: Profile) -> Iterator[str
         )
         txn.roll_back(before)
         if gained > 0:
-            yield remedy.text + _effect(gained, evicted, draining=name not in job.unplaced)
+            placed = f"{'' if finished else 'at least '}{gained} more would be placed"
+            effect = placed if name in job.unplaced else "the drain would go on"
+            yield f"{remedy.text}, {_evictions(evicted)}{effect}"
+
+
+def _placed(steps: list[Change], profile: Profile) -> int:
+    new = (new for old, new in steps if old is None and isinstance(new, Allocation))
+    return sum((alloc.job, alloc.group) == (profile.job, profile.group.name) for alloc in new)
 
 
 def _served(txn: Transaction, job: int, group: str) -> int:
@@ -63,10 +74,13 @@ def _served(txn: Transaction, job: int, group: str) -> int:
     return holds + moves - (max(failure.count, 1) if failure else 0)
 
 
-def _effect(gained: int, evicted: Counter[str], *, draining: bool) -> str:
-    effect = "the drain would go on" if draining else f"{gained} more would be placed"
-    victims = [f"{n} allocation{'s' * (n > 1)} of `{job}`" for job, n in sorted(evicted.items())]
-    return f", {' and '.join(victims)} would be evicted and {effect}" if victims else f", {effect}"
+def _evictions(evicted: Counter[str]) -> str:
+    """The start of a sentence, or nothing. `evicted` counts allocations by job."""
+    counts = [(f"`{job}`", count) for job, count in sorted(evicted.items())]
+    if len(counts) > VICTIMS_NAMED:
+        counts = [(f"{len(counts)} jobs", evicted.total())]
+    victims = [f"{count} allocation{'s' * (count > 1)} of {whose}" for whose, count in counts]
+    return f"{' and '.join(victims)} would be evicted and " if victims else ""
 
 
 def _candidates(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
@@ -105,7 +119,7 @@ def _node_candidates(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
     nodes = [node for _, node in fleet.among(fit.can_start & large)]
     ineligible = (n for n in nodes if n.status == "ready" and not n.eligible and n.drain is None)
     for node in islice(ineligible, CANDIDATES_OF_A_KIND):
-        yield Remedy(f"with {node.name} eligible", partial(txn.update, node, eligible=True))
+        yield Remedy(f"with node {node.name} eligible", partial(txn.update, node, eligible=True))
     for node in islice((node for node in nodes if node.orphans), CANDIDATES_OF_A_KIND):
         yield Remedy(
             f"with the orphans on {node.name} stopped", partial(txn.update, node, orphans=())

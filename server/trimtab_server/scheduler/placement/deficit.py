@@ -1,7 +1,8 @@
 """Which allocations must leave a node for another to fit. Moves and evictions both start here."""
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, combinations, islice
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import accumulate, islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from trimtab_server.scheduler.placement.fit import Fit
@@ -9,7 +10,7 @@ from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 
 # Sets of each size that are looked at for one node; beyond it the largest-first set is taken.
-SETS_OF_A_SIZE = 100
+SETS_OF_A_SIZE = 60
 
 
 class Candidate(NamedTuple):
@@ -57,19 +58,27 @@ class Deficit:
             count = max(count, 1 + sum(total < amount for total in accumulate(sizes)))
         return len(self._forced) + count
 
-    def sets(self) -> Iterator[list[Candidate]]:
-        """Sets that are enough, and of which no member could stay. Smaller ones come first."""
+    def sets(
+        self, kind: Callable[[Candidate], Hashable] = attrgetter("profile")
+    ) -> Iterator[list[Candidate]]:
+        """Sets that are enough, and of which no member could stay. Smaller ones come first.
+
+        Candidates of one `kind` stand for each other, so sets that only swap them are left out.
+        """
         fewest = self.fewest()
         if fewest is None:
             return
         greedy = self._pruned(self._pool)
         smallest = fewest - len(self._forced)
+        by_kind: dict[Hashable, list[Candidate]] = {}
+        for candidate in self._pool:
+            by_kind.setdefault(kind(candidate), []).append(candidate)
         for size in range(smallest, min(len(self._pool), len(greedy) + 2) + 1):
             if len(self._forced) + size > self.largest_set:
                 return
             if size == len(greedy):
                 yield self._forced + greedy
-            for chosen in islice(combinations(self._pool, size), SETS_OF_A_SIZE):
+            for chosen in islice(_combinations(list(by_kind.values()), size), SETS_OF_A_SIZE):
                 self.sets_examined += 1
                 if self._enough(chosen) and self._needs_all(chosen):
                     yield [*self._forced, *chosen]
@@ -95,6 +104,18 @@ class Deficit:
             else:
                 needed.append(candidate)
         return needed
+
+
+def _combinations(kinds: list[list[Candidate]], size: int) -> Iterator[tuple[Candidate, ...]]:
+    """Each way to take `size` candidates, where those of a kind are taken in their order."""
+    if not size:
+        yield ()
+    left = sum(map(len, kinds))
+    for index, alike in enumerate(kinds):
+        left -= len(alike)
+        for taken in range(min(len(alike), size), max(size - left, 1) - 1, -1):
+            for others in _combinations(kinds[index + 1 :] if taken < size else [], size - taken):
+                yield (*alike[:taken], *others)
 
 
 def _binds(candidate: Candidate, ports: list[tuple[int, str]]) -> int:

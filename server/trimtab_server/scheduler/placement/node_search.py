@@ -20,7 +20,7 @@ class Prospects(NamedTuple):
     """Estimates for each node, from the fleet's arrays, of what freeing it would take."""
 
     least_harm: Floats  # no solution there does less; infinite where there can be none
-    expected: Floats  # a guess at how many allocations would have to leave
+    expected: Floats  # a guess at how much more than that the best solution there does
 
 
 def least_harmful(
@@ -47,7 +47,9 @@ def least_harmful(
     alternatives, give_up_at = ALTERNATIVES, txn.effort + most_effort
     for row in rows[np.lexsort(keys)].tolist():
         cost = ranking.cost.of_adding(row)
-        could_win = best is None or (prospects.least_harm[row], cost) < best[0]
+        # Among many nodes, the guess is good enough to pass one over.
+        guess = prospects.expected[row] if len(rows) > ALTERNATIVES + 1 else 0
+        could_win = best is None or (prospects.least_harm[row] + guess, cost) < best[0]
         solved = solve(row) if could_win else None
         if solved and (best is None or (solved[0], cost) < best[0]):
             best = (solved[0], cost), solved[1]

@@ -5,7 +5,7 @@ no allocation; the fewest victims. On one node, ties go to the victims that are 
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -17,7 +17,6 @@ from trimtab_server.scheduler.placement.node_search import Prospects, least_harm
 from trimtab_server.scheduler.placement.ranking import Ranking, charge_for_scan
 from trimtab_server.state.cluster import State
 from trimtab_server.state.reclaimable import SYSTEM_TIER, VictimClass
-from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.resources import Ints, Mask
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.job import Job
@@ -100,7 +99,8 @@ class Evictor:
             empties_a_group = ~_covers(of_larger_groups, fit)
             share = (lack / np.maximum(evictable[:DIMENSION_COUNT], 1)).max(axis=0)
             prospects.least_harm[rows[solved]] = _harm(victims.tier, empties_a_group[solved], 1)
-            prospects.expected[rows[solved]] = np.ceil(share * evictable[DIMENSION_COUNT])[solved]
+            victims_expected = np.ceil(share * evictable[DIMENSION_COUNT] - 1e-9)[solved]
+            prospects.expected[rows[solved]] = np.maximum(victims_expected - 1, 0)
             unsolved &= ~solved
             if not unsolved.any():
                 break
@@ -132,12 +132,17 @@ class Evictor:
             return None
         tier, deficit = found
         best: tuple[tuple[int, ...], list[Candidate]] | None = None
-        live = {
-            (alloc.job, alloc.group): self._live_allocations(alloc, len(deficit.candidates) + 1)
-            for alloc, _ in deficit.candidates
-        }
+        here = Counter([(alloc.job, alloc.group) for alloc, _ in deficit.candidates])
+        live = {group: self._live_allocations(*group, count + 1) for group, count in here.items()}
         only_singles = all(count <= 1 for count in live.values())
-        for victims in deficit.sets():
+
+        def kind(victim: Candidate) -> Hashable:
+            """Which group it is of matters only if several victims could empty that."""
+            group = victim.alloc.job, victim.alloc.group
+            risk = group if 1 < live[group] <= here[group] else live[group] <= 1
+            return victim.profile.size, self._state.eviction_tier(victim.alloc.job), risk
+
+        for victims in deficit.sets(kind):
             lost = Counter([(victim.alloc.job, victim.alloc.group) for victim in victims])
             harm = (
                 sum(count >= live[group] for group, count in lost.items()),
@@ -153,9 +158,9 @@ class Evictor:
         self._txn.effort += 10 * deficit.sets_examined
         return _harm(tier, best[0][0], len(best[1])), Eviction(row, best[1])
 
-    def _live_allocations(self, alloc: Allocation, at_most: int) -> int:
-        """How many its group has. It stops counting at `at_most`, as a group may be large."""
-        allocs = self._state.allocs_of_group(alloc.job, alloc.group).values()
+    def _live_allocations(self, job: int, group: str, at_most: int) -> int:
+        """How many the group has. It stops counting at `at_most`, as a group may be large."""
+        allocs = self._state.allocs_of_group(job, group).values()
         return len(list(islice((a for a in allocs if a.wanted and not a.unreachable), at_most)))
 
 

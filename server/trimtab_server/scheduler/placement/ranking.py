@@ -85,7 +85,7 @@ class Ranking:
         return bool(self._scores[row] < np.inf) and self.fit.is_distinct(row)
 
     def best(self, excluded: Collection[int] = ()) -> int | None:
-        self._txn.effort += 15 + len(self._scores) // 300
+        self._txn.effort += 5 + len(self._scores) // 700
         scores = self._scores
         if excluded or self.fit.distinct:
             scores = np.where(self.fit.distinct_nodes(), scores, np.inf)

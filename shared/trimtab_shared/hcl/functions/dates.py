@@ -8,7 +8,7 @@ from trimtab_shared.hcl.functions.base import Caller, Function
 from trimtab_shared.hcl.values import Value, to_string
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)", re.ASCII)
-_VERB = re.compile(r"''|'((?:[^']|'')*+)'|'|([a-zA-Z])\2*")
+_VERB = re.compile(r"''|'((?>(?:[^']|'')*))'|'|([a-zA-Z])\2*")
 
 
 def _to_moment(value: Value) -> datetime:
