@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from trimtab_server.control import nodes
 from trimtab_server.control.assignments import assign_all, assign_changes
 from trimtab_server.control.liveness import Liveness
+from trimtab_server.control.outbox import Outbox
 from trimtab_server.control.writer import Writer
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Refused, Unavailable
 from trimtab_server.state.records.node import Node
-from trimtab_server.state.transaction import ChangeSet, Transaction
+from trimtab_server.state.transaction import Change, ChangeSet, Transaction
 from trimtab_shared.link import messages
 from trimtab_shared.link.messages import (
     Assign,
@@ -86,6 +87,7 @@ class Sessions:
         # The latest report on each subject, until it is stored. Nothing else queues up.
         self._reports: OrderedDict[_Subject, AllocReport | NodeInfo] = OrderedDict()
         self._has_reports = asyncio.Event()
+        self._outbox = Outbox(state, writer, self._send_changes)
         writer.subscribe(self._on_commit)
 
     def __len__(self) -> int:
@@ -164,6 +166,7 @@ class Sessions:
         session.connection.close()
 
     def close_all(self) -> None:
+        self._outbox.close()
         for session in list(self._sessions.values()):
             self.close(session)
 
@@ -233,9 +236,12 @@ class Sessions:
         stamp = Stamp(self._state.header.id, self._loaded.loaded_at, self._state.index)
         session.connection.send(replace(assign, stamp=stamp))
 
-    def _on_commit(self, change_set: ChangeSet) -> None:
-        for key, assign in assign_changes(self._state, change_set.changes, self._sessions):
+    def _send_changes(self, changes: list[Change]) -> None:
+        for key, assign in assign_changes(self._state, changes, self._sessions):
             self._assign(self._sessions[key], assign)
+
+    def _on_commit(self, change_set: ChangeSet) -> None:
+        self._outbox.add(change_set.changes)
         for old, new in change_set.changes:
             # An agent that is still alive reconnects, and then reports everything again.
             if isinstance(old, Node) and old.key in self._sessions:

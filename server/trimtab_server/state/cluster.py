@@ -246,8 +246,9 @@ class State:
         row, spec = fleet.rows[alloc.node], profile.spec
         if not profile.stateful:
             single = profile.group.count == 1 and not spec.is_system_or_sysbatch
-            victims = VictimClass(self._eviction_tiers[alloc.job], single)
-            fleet.evictable.count(victims, row, profile.size, change)
+            fleet.evictable.count(
+                self._eviction_tiers[alloc.job], single, row, profile.size, change
+            )
         healthy = alloc.ready and (alloc.healthy is not None or spec.runs_to_completion)
         if healthy and profile.mobility != "never":
             fleet.movable.count(spec.priority, row, profile.size, change)

@@ -40,7 +40,7 @@ class EvictableCapacity:
         self._rows = 0
         self._totals: dict[VictimClass, _Totals] = {}
         # A change is made, undone and made again, so only the net change goes into the arrays.
-        self._unwritten: dict[tuple[VictimClass, int, Size], int] = {}
+        self._unwritten: dict[tuple[int, bool, int, Size], int] = {}
 
     def add_rows(self, extra: int) -> None:
         self._rows += extra
@@ -48,9 +48,9 @@ class EvictableCapacity:
             wider = np.pad(totals.array, ((0, 0), (0, extra)))
             self._totals[victims] = _Totals(wider, totals.allocations)
 
-    def count(self, victims: VictimClass, row: int, size: Size, change: int) -> None:
+    def count(self, tier: int, single: bool, row: int, size: Size, change: int) -> None:
         """An allocation has become evictable (1), or no longer is (-1)."""
-        key = victims, row, size
+        key = tier, single, row, size
         if net := self._unwritten.pop(key, 0) + change:
             self._unwritten[key] = net
             if len(self._unwritten) > _MOST_UNWRITTEN:
@@ -58,8 +58,9 @@ class EvictableCapacity:
 
     def _write_changes(self) -> None:
         # Additions first, so that a class is dropped only when it is really empty.
-        for key, change in sorted(self._unwritten.items(), key=lambda item: item[1] < 0):
-            self._write(*key, change)
+        changes = sorted(self._unwritten.items(), key=lambda item: item[1] < 0)
+        for (tier, single, row, size), change in changes:
+            self._write(VictimClass(tier, single), row, size, change)
         self._unwritten.clear()
 
     def _write(self, victims: VictimClass, row: int, size: Size, change: int) -> None:
