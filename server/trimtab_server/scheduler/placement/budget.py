@@ -1,0 +1,73 @@
+"""A group's disruption budget: how many of its allocations may be out of service at once.
+
+There is one count for all nodes and all causes. Each cause compares it with its own limit, such as
+`update.max_parallel` or `migrate.max_parallel`.
+"""
+
+from operator import attrgetter
+
+from trimtab_server.scheduler.placement.reschedule import reschedule_time
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.transaction import Transaction
+
+
+def is_available(alloc: Allocation) -> bool:
+    """Whether it is in service: its wait for health is over, and it is well now."""
+    if alloc.desired != "run" or alloc.status != "running":
+        return False
+    if alloc.health is None:
+        return alloc.ready or bool(alloc.healthy)
+    if alloc.healthy and alloc.health.source == "task_states":
+        return True
+    return alloc.ready and alloc.healthy is not None
+
+
+def unavailable_slots(txn: Transaction, profile: Profile) -> set[int]:
+    """The group's slots whose allocation is starting, unhealthy or about to be rescheduled.
+
+    A slot that waits for capacity or for its node is left out. It may wait for ever, and a group
+    that does not fit could then never be updated to a size that does.
+    """
+    state, is_system = txn.state, profile.spec.is_system_or_sysbatch
+    if profile.spec.runs_to_completion:
+        return set()
+    slot_of = attrgetter("node" if is_system else "index")
+    count = _count(txn, profile)
+    available, unavailable = set(), set()
+    for alloc in state.allocs_of_group(profile.job, profile.group.name).values():
+        if alloc.desired != "run" or alloc.unreachable:
+            continue
+        if alloc.node in state.draining if is_system else alloc.canary or alloc.index >= count:
+            continue
+        if is_available(alloc):
+            available.add(slot_of(alloc))
+        elif not alloc.ended or (reschedule_time(state, alloc) or 0) > txn.now:
+            unavailable.add(slot_of(alloc))
+    return unavailable - available
+
+
+def disruptions_allowed(
+    txn: Transaction, profile: Profile, limit: int, alloc: Allocation | None = None
+) -> int:
+    """How many more of the group's allocations may be taken out of service now, out of `limit`.
+
+    Moves in flight count, as do `unavailable_slots`. With `alloc`, its own slot does not. One that
+    is not ready has nothing to lose, so it may be stopped or restarted whatever this returns.
+
+    It reads the whole group. Call it after the group's empty slots have been filled.
+    """
+    state = txn.state
+    disrupted = unavailable_slots(txn, profile)
+    for move in state.moves.of(profile.job).values():
+        if move.group == profile.group.name and (arriving := state.allocs.get(move.replacement)):
+            disrupted.add(arriving.index)
+    if alloc is not None:
+        disrupted.discard(alloc.node if profile.spec.is_system_or_sysbatch else alloc.index)
+    return max(limit - len(disrupted), 0)
+
+
+def _count(txn: Transaction, profile: Profile) -> int:
+    """The group's count in the job's current version, which `profile` need not be."""
+    current = txn.state.current(txn.state.jobs[profile.job]).profiles.get(profile.group.name)
+    return current.group.count if current else 0
