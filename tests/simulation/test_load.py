@@ -42,16 +42,16 @@ def fail_a_commit(sim):
 
 @pytest.mark.parametrize("fault", [lambda _: None, restart, fail_a_commit])
 def test_jobs_take_turns_by_priority_and_age_with_system_jobs_first(sliced, fault):
-    sliced.join()
+    sliced.join(cpu=99_000, memory=99_000)
     priorities = {"a": 20, "b": 50, "c": 90, "d": 50, "e": 55}
-    specs = [job(name, 6, priority=priority) for name, priority in priorities.items()]
+    specs = [job(name, 14, priority=priority) for name, priority in priorities.items()]
     submit_at_once(sliced, [*specs, job("logs", type="system", priority=10)])
     sliced.until(lambda: sliced.wanted("c"))
-    assert len(sliced.wanted("c")) < 6
+    assert len(sliced.wanted("c")) < 14
     fault(sliced)
     sliced.rest()
     placed = [sliced.state.jobs[alloc.job].id for _, alloc in sorted(sliced.state.allocs.items())]
-    assert placed == ["logs", *(name for name in "cebda" for _ in range(6))]
+    assert placed == ["logs", *(name for name in "cebda" for _ in range(14))]
 
 
 def test_a_failed_commit_on_an_idle_server_heals_without_a_write(sim):

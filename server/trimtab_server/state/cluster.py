@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
-from trimtab_server.state.reclaimable import VictimClass, eviction_tier
+from trimtab_server.state.reclaimable import eviction_tier
 from trimtab_server.state.record import R, Record, Table
 from trimtab_server.state.records.acl import AclBootstrap, AclPolicy, AclToken
 from trimtab_server.state.records.allocation import Allocation, Backoff, CapacityHold, Move
@@ -235,7 +235,9 @@ class State:
         if reserved_before != reserves_now:
             count = self.fleet.resources.reserve if reserves_now else self.fleet.resources.release
             count(self.fleet.rows[alloc.node], self.profile(alloc).size, alloc.ports)
-        if _reclaimability(old) != _reclaimability(new):
+        if old is None or new is None:
+            self._count_reclaimable(alloc, 1 if old is None else -1)
+        elif _reclaimability(old) != _reclaimability(new):
             self._count_reclaimable(old, -1)
             self._count_reclaimable(new, 1)
 
@@ -307,9 +309,9 @@ class State:
         self.scheduler = new.effective()
 
 
-def _reclaimability(alloc: Allocation | None) -> tuple[object, ...] | None:
+def _reclaimability(alloc: Allocation) -> tuple[object, ...] | None:
     """The fields of an allocation that decide whether it may be evicted or moved."""
-    if alloc is None or not alloc.wanted:
+    if not alloc.wanted:
         return None
     return alloc.version, alloc.ready, alloc.healthy is None
 

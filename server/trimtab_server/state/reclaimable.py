@@ -3,6 +3,8 @@
 With these arrays, "evicting cannot help" and "moving cannot help" are comparisons of vectors.
 """
 
+from collections import defaultdict
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from trimtab_shared.model.size import DIMENSION_COUNT, Size
 
 # Added to the priority of a system job, since those are evicted only after all other work.
 SYSTEM_TIER = 1 << 16
-_MOST_UNWRITTEN = 1_000
+_MOST_UNWRITTEN = 6_000
 
 
 def eviction_tier(spec: Job) -> int:
@@ -26,57 +28,47 @@ class VictimClass(NamedTuple):
     single: bool  # the group's count is 1, so an eviction leaves it with no allocation
 
 
-class _Totals:
-    """A column for each node: the sum of each resource, and last the number of allocations."""
-
-    def __init__(self, array: Ints, allocations: int = 0) -> None:
-        self.array = array
-        self.allocations = allocations
-        self.lines = lines_of(array)
-
-
 class EvictableCapacity:
     def __init__(self) -> None:
         self._rows = 0
-        self._totals: dict[VictimClass, _Totals] = {}
+        # A column for each node: the sum of each resource, and last the number of allocations.
+        self._totals: dict[VictimClass, Ints] = {}
         # A change is made, undone and made again, so only the net change goes into the arrays.
         self._unwritten: dict[tuple[int, bool, int, Size], int] = {}
 
     def add_rows(self, extra: int) -> None:
         self._rows += extra
         for victims, totals in self._totals.items():
-            wider = np.pad(totals.array, ((0, 0), (0, extra)))
-            self._totals[victims] = _Totals(wider, totals.allocations)
+            self._totals[victims] = np.pad(totals, ((0, 0), (0, extra)))
 
     def count(self, tier: int, single: bool, row: int, size: Size, change: int) -> None:
         """An allocation has become evictable (1), or no longer is (-1)."""
-        key = tier, single, row, size
-        if net := self._unwritten.pop(key, 0) + change:
-            self._unwritten[key] = net
-            if len(self._unwritten) > _MOST_UNWRITTEN:
+        key, unwritten = (tier, single, row, size), self._unwritten
+        if net := unwritten.pop(key, 0) + change:
+            unwritten[key] = net
+            if len(unwritten) > _MOST_UNWRITTEN:
                 self._write_changes()
-
-    def _write_changes(self) -> None:
-        # Additions first, so that a class is dropped only when it is really empty.
-        changes = sorted(self._unwritten.items(), key=lambda item: item[1] < 0)
-        for (tier, single, row, size), change in changes:
-            self._write(VictimClass(tier, single), row, size, change)
-        self._unwritten.clear()
-
-    def _write(self, victims: VictimClass, row: int, size: Size, change: int) -> None:
-        if (totals := self._totals.get(victims)) is None:
-            totals = _Totals(np.zeros((DIMENSION_COUNT + 1, self._rows), np.int64))
-            self._totals[victims] = totals
-        for line, amount in zip(totals.lines, (*size, 1), strict=True):
-            line[row] += amount * change
-        totals.allocations += change
-        if not totals.allocations:
-            del self._totals[victims]
 
     def by_class(self) -> list[tuple[VictimClass, Ints]]:
         """The lowest tier first. Each array has a line for each resource, and one of counts."""
-        self._write_changes()
-        return [(victims, self._totals[victims].array) for victims in sorted(self._totals)]
+        if self._unwritten:
+            self._write_changes()
+        return sorted(self._totals.items(), key=itemgetter(0))
+
+    def _write_changes(self) -> None:
+        by_class: dict[tuple[int, bool], list[int]] = defaultdict(list)
+        for (tier, single, row, size), change in self._unwritten.items():
+            by_class[tier, single] += (row, change, *size, 1)
+        self._unwritten.clear()
+        for key, numbers in by_class.items():
+            victims = VictimClass(*key)
+            if victims not in self._totals:
+                self._totals[victims] = np.zeros((DIMENSION_COUNT + 1, self._rows), np.int64)
+            totals = self._totals[victims]
+            table = np.array(numbers, np.int64).reshape(-1, DIMENSION_COUNT + 3)
+            np.add.at(totals.T, table[:, 0], table[:, 2:] * table[:, 1:2])
+            if not totals[DIMENSION_COUNT].any():
+                del self._totals[victims]
 
 
 class MovableAllocations(NamedTuple):
