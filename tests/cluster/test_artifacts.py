@@ -50,8 +50,8 @@ def test_a_task_runs_what_was_fetched(cluster, origin):
     assert "-rwxr-xr-x" in fs(cluster, alloc, "main/local/run", "-stat")
 
 
-def test_only_a_transient_failure_is_retried(cluster, origin):
-    statuses = [200, 503]
+def test_a_failed_download_is_retried_under_the_restart_block(cluster, origin):
+    statuses = [200, 404]
     origin.pages["/flaky"] = lambda to: to.reply(statuses.pop(), b"body")
     cluster.submit(shell_job("flaky", task=artifact(f"{origin.url}/flaky"), group=RETRY))
     (alloc,) = cluster.wait_running("flaky")
@@ -63,7 +63,7 @@ def test_only_a_transient_failure_is_retried(cluster, origin):
     cluster.api.delete("/v1/job/missing")
     states = str(alloc["TaskStates"])
     assert "status 404" in states
-    assert alloc["TaskStates"]["main"]["Restarts"] == 0
+    assert alloc["TaskStates"]["main"]["Restarts"] > 0
     assert "hunter2" not in states + "".join(daemon.log for daemon in cluster.daemons)
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import docker
 import psutil
 
+from trimtab_agent.host_mounts import unmount_below
+
 
 def task_processes(directory):
     """The processes of the tasks whose allocation directories are under `directory`.
@@ -62,6 +64,7 @@ def remove_tasks(directory, node_ids=()):
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+    unmount_below(Path(directory))
     try:
         engine = docker.from_env()
     except docker.errors.DockerException:

@@ -23,6 +23,7 @@ class Registry:
         self.login = ""
         self.fault = ""
         self.images = []  # for each published image, its ID in either of Docker's stores
+        self.requests = []
         self._content = {}
         self._closed = threading.Event()
         handler = type("Handler", (_Handler,), {"registry": self})
@@ -60,6 +61,7 @@ class Registry:
         return {"mediaType": kind, "size": len(body), "digest": _digest(body)}
 
     def answer(self, path, authorization):
+        self.requests.append(path)
         if (
             self.login
             and authorization != f"Basic {base64.b64encode(self.login.encode()).decode()}"

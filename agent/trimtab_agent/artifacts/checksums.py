@@ -34,4 +34,4 @@ def find_checksum(listing: str, file_name: str) -> Checksum:
         found = _BSD_LINE.fullmatch(line) or _GNU_LINE.fullmatch(line)
         if found and PurePosixPath(found["name"] or file_name).name == file_name:
             return parse_checksum(found["digits"])
-    raise ArtifactError(f"the checksum file has no line for {file_name}")
+    raise ArtifactError(f"the checksum file has no line for {file_name}", retryable=True)

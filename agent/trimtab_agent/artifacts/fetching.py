@@ -125,7 +125,8 @@ async def _get(download: Download, mode: str, tree: Path, limits: ArtifactConfig
                     digest.update(piece)
     if expected and digest and digest.hexdigest() != expected.digits:
         raise ArtifactError(
-            f"its {expected.algorithm} checksum is {digest.hexdigest()}, not {expected.digits}"
+            f"its {expected.algorithm} checksum is {digest.hexdigest()}, not {expected.digits}",
+            retryable=True,  # a mirror may still have the previous file
         )
     if extension:
         name = name.removesuffix(f".{extension}")

@@ -19,17 +19,6 @@ _INHERITED = ("path", "http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", 
 _CREDENTIAL_HELPER = (
     '!f() { printf "username=%s\\npassword=%s\\n" "$LOGIN_NAME" "$LOGIN_PASSWORD"; }; f'
 )
-# Messages of git and ssh for failures that a retry cannot fix. Their exit codes do not tell.
-_PERMANENT_FAILURES = (
-    "authentication failed",
-    "could not read username",
-    "host key verification failed",
-    "invalid reference",
-    "not allowed",
-    "not found",
-    "permission denied",
-    "reference is not a tree",
-)
 _MESSAGE_BYTES = 2000
 
 
@@ -54,14 +43,9 @@ async def clone(
     hidden = [*(source.login or ()), *headers.values()]
     for step in steps:
         if failure := await _run(step, tree, environment, max_bytes):
-            retryable = step[0] != "checkout" and not _is_permanent(failure)
             for secret in filter(None, hidden):
                 failure = failure.replace(secret, "***")
-            raise ArtifactError(f"git {step[0]} failed: {failure}", retryable=retryable)
-
-
-def _is_permanent(failure: str) -> bool:
-    return "remote ref" in failure or any(words in failure.lower() for words in _PERMANENT_FAILURES)
+            raise ArtifactError(f"git {step[0]} failed: {failure}", retryable=True)
 
 
 def _environment(

@@ -14,7 +14,6 @@ from trimtab_agent.artifacts.source import ArtifactSource
 from trimtab_shared import __version__
 
 _CONNECT_SECONDS = 30
-_WORTH_RETRYING = (408, 425, 429)
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,9 @@ class Download:
                 ) as response,
             ):
                 if response.status != 200:
-                    retryable = response.status >= 500 or response.status in _WORTH_RETRYING
+                    # A file that is still being published answers 404, or 403 from a bucket.
                     raise ArtifactError(
-                        f"the server answered with status {response.status}", retryable=retryable
+                        f"the server answered with status {response.status}", retryable=True
                     )
                 self._check_size(response.content_length or 0)
                 yield self._counted(response)

@@ -6,6 +6,7 @@ import syslog
 from datetime import datetime
 
 from trimtab_shared.config import Config
+from trimtab_shared.printable import escape_unprintable
 
 _LEVELS = {
     "TRACE": logging.DEBUG,
@@ -52,9 +53,9 @@ class _Formatter(logging.Formatter):
                     "@message": message,
                 }
             )
-        # Indented, so that text from a job cannot forge a separate log entry. The journal ends
-        # a line at a NUL too.
-        lines = "\n    ".join(message.replace("\0", r"\0").splitlines())
+        # Indented, so that text from a job cannot forge a separate log entry, and escaped, so
+        # that it cannot drive a terminal.
+        lines = "\n    ".join(map(escape_unprintable, message.splitlines()))
         entry = f"{f'[{level}]':7} {module}: {lines}"
         return entry if self._for_journal else f"{time} {entry}"
 

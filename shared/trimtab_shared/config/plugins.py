@@ -57,6 +57,7 @@ class DockerPluginConfig(ConfigBlock, frozen=True, kw_only=True):
         "sys_chroot",
     )
     allow_runtimes: tuple[str, ...] = ("runc", "nvidia")
+    allow_security_opts: tuple[str, ...] = ()  # patterns, in which * stands for any text
     extra_labels: tuple[str, ...] = ()
     infra_image: str = ""  # empty for the driver's own choice
     infra_image_pull_timeout: Interval = 5 * MINUTE

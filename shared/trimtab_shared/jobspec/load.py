@@ -16,6 +16,7 @@ from trimtab_shared.jobspec.report import (
 )
 from trimtab_shared.jobspec.schema.job import JOB
 from trimtab_shared.model.job import Job
+from trimtab_shared.printable import escape_unprintable
 
 
 class JobError(Exception):
@@ -47,7 +48,7 @@ def load_job(
             )
             for path, message in findings[:MAX_FINDINGS_SHOWN]
         ]
-        lines = [line if line.isprintable() else _escaped(line) for line in lines]
+        lines = [escape_unprintable(line) for line in lines]
         more = len(findings) - MAX_FINDINGS_SHOWN
         return [*lines, f"and {more:,} more"] if more > 0 else lines
 
@@ -60,11 +61,6 @@ def load_job(
         if not report.problems:
             return Checked(job, format_findings(_distinct_warnings(report.warnings)))
     raise JobError(format_findings(report.problems))
-
-
-def _escaped(line: str) -> str:
-    """A user's text must not start a new line or drive a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
 def _distinct_warnings(warnings: list[Finding]) -> list[Finding]:

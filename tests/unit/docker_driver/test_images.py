@@ -1,5 +1,6 @@
 """Pulls by the real engine from a registry on loopback, and the removal of what we pulled."""
 
+import asyncio
 import base64
 import json
 import os
@@ -36,6 +37,25 @@ def test_when_an_image_is_pulled(host, registry):
     registry.publish("latest")
     assert host.get_image(image=latest)
     assert present(host, registry) == [True] * 3
+
+
+def test_allocations_share_a_pull_even_when_the_first_is_stopped(host, registry):
+    async def prepare(launches):
+        progress = []
+        first, *others = (
+            asyncio.create_task(host.driver.prepare(launch, progress.append)) for launch in launches
+        )
+        await asyncio.sleep(0)
+        first.cancel()
+        await asyncio.gather(*others)
+        return progress
+
+    host.get_image(image=registry.publish("alone"))
+    for_one = len(registry.requests)
+    name = registry.publish("latest")
+    progress = host.do(prepare([host.plan(image=name) for _ in range(8)]))
+    assert progress == [f"Downloading image {name}"] * 7
+    assert (len(registry.requests), present(host, registry)) == (2 * for_one, [True, True])
 
 
 def test_a_latest_that_was_built_here_needs_no_registry(host, registry):

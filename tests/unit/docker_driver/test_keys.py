@@ -108,6 +108,12 @@ def test_memory_limits(host, parts, limit, reservation):
         ("privileged = true", "allow_privileged"),
         ('pid_mode = "host"', "allow_privileged"),
         ('ipc_mode = "container:other"', "allow_privileged"),
+        ('network_mode = "container:other"', "allow_privileged"),
+        ('security_opt = ["seccomp=unconfined"]', "allow_security_opts"),
+        ('security_opt = ["seccomp:local/all.json"]', "allow_security_opts"),
+        ('security_opt = ["apparmor:unconfined"]', "allow_security_opts"),
+        ('security_opt = ["label=disable"]', "allow_security_opts"),
+        ('security_opt = ["no-new-privileges:false"]', "allow_security_opts"),
         ('cap_add = ["CAP_NET_ADMIN"]', "allow_caps"),
         ('cap_add = ["all"]', "allow_caps"),
         ('runtime = "runsc"', "allow_runtimes"),
@@ -123,7 +129,7 @@ def test_memory_limits(host, parts, limit, reservation):
     ],
 )
 def test_what_the_agent_must_allow(host, config, setting):
-    host.boot("pids_limit = 50")
+    host.boot('pids_limit = 50\n allow_security_opts = ["seccomp=/*"]')
     launch = host.plan(config=config.replace("HOST", str(host.directory)))
     (launch.task_dir / "local/link").symlink_to(host.directory)
     with pytest.raises(TaskError, match=f"does not allow .* needs .*{setting}") as raised:
@@ -153,6 +159,7 @@ def test_capabilities(host):
 
 
 def test_the_allocations_own_files_and_host_volumes_are_always_allowed(host):
+    host.boot('allow_security_opts = ["seccomp=local/*"]')
     data = host.directory / "data:1"
     data.mkdir()
     host.node = replace(host.node, host_volumes={"data": HostVolume(str(data))})
@@ -216,6 +223,7 @@ def test_host_paths_volumes_and_devices_when_allowed(host):
     ],
 )
 def test_a_mistake_is_named(host, config, message):
+    host.boot('allow_security_opts = ["*"]')
     with pytest.raises(TaskError, match=message):
         host.run(config=config)
 

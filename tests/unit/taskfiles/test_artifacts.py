@@ -162,16 +162,27 @@ def test_an_archive_entry_cannot_escape(origin, fetch_error, outside):
         {"../../../../../outside/file": b"x"},
         {str(outside / "file"): b"x"},
         {"link": (SYMTYPE, str(outside)), "link/file": b"x"},
-        {"link": (SYMTYPE, str(outside))},
-        {"link": (SYMTYPE, "../secrets")},
-        {"d/up": (SYMTYPE, ".."), "link": (SYMTYPE, "d/up/..")},
-        {"d/up": (SYMTYPE, ".."), "link": (SYMTYPE, "later/../d/up/..")},
+        {"link": (SYMTYPE, str(outside / "file")), "./link": b"x"},
+        {"link": (SYMTYPE, str(outside / "file")), "hard": (LNKTYPE, "link")},
+        {"d/up": (SYMTYPE, ".."), "link": (SYMTYPE, "d/up/.."), "link/file": b"x"},
         {"hard": (LNKTYPE, "../../../../../outside/file")},
     ):
         origin.pages["/a.tar"] = tar(members)
         assert not fetch_error(f"{origin.url}/a.tar", "leads out").retryable
     origin.pages["/a.zip"] = zipped({"../x": b"x"})
     fetch_error(f"{origin.url}/a.zip", "leads out")
+
+
+def test_an_absolute_link_is_kept_and_nothing_is_written_through_it(origin, get, alloc, outside):
+    before = contents(outside)
+    origin.pages["/venv.tar"] = tar({"bin/python": (SYMTYPE, str(outside)), "lib": b"lib"})
+    origin.pages["/later.tar"] = tar({"bin/python/file": b"x"})
+    for _ in range(2):  # as when a later artifact has failed, and all are fetched again
+        assert get(f"{origin.url}/venv.tar")["local/lib"] == b"lib"
+    assert (alloc / "web/local/bin/python").readlink() == outside
+    with pytest.raises(ArtifactError, match="leads out"):
+        get(f"{origin.url}/later.tar")
+    assert contents(outside) == before
 
 
 def test_a_destination_cannot_escape(origin, fetch_error, alloc, outside):
@@ -225,11 +236,11 @@ def test_errors_say_whether_to_retry_and_hold_no_credentials(origin, get, fetch_
     }
     base = origin.url.replace("//", "//me:hunter2%2F@")
     for source, cause, retryable in (
-        (f"{base}/missing", "status 404", False),
+        (f"{base}/missing", "status 404", True),
         (f"{base}/busy", "status 503", True),
         (f"{base}/cut", "broke off", True),
         (f"{base}/loop", "too many times", False),
-        (f"{base}/a".replace("me:", "you:"), "status 401", False),
+        (f"{base}/a".replace("me:", "you:"), "status 401", True),
         (f"{base}/a".replace("%2F", "/"), "not a valid URL", False),
     ):
         error = fetch_error(f"{source}?token=hunter2", cause)
@@ -275,8 +286,8 @@ def test_git_refs_depth_and_subdirectories(origin, repository, get, fetch_error,
     get(repository, options={"depth": "1"}, destination="shallow")
     assert git(alloc / "web/shallow", "rev-list", "--count", "HEAD") == "1"
     assert get(f"{repository}/top", mode="file", destination="file")["file"] == b"top"
-    assert not fetch_error(f"{repository}?ref=nothing", "git checkout failed").retryable
-    assert not fetch_error(f"{repository}-nothing", "not found").retryable
+    assert fetch_error(f"{repository}?ref=nothing", "git checkout failed").retryable
+    assert fetch_error(f"{repository}-nothing", "not found").retryable
     fetch_error(f"{repository}?ref=--help", "cannot start with a dash")
     fetch_error(repository, "decompression_size_limit", limits={"decompression_size_limit": 100})
 
@@ -286,12 +297,11 @@ def test_a_git_password_is_used_and_not_kept(origin, repository, get, fetch_erro
     assert get(repository.replace("//", "//me:hunter2%20'$x@"))["local/top"] == b"top"
     assert not any(b"hunter2" in data for data in contents(alloc).values())
     error = fetch_error(repository.replace("//", "//me:hunter3@"), "Authentication failed")
-    assert (error.retryable, "hunter3" in str(error)) == (False, False)
+    assert (error.retryable, "hunter3" in str(error)) == (True, False)
 
 
 def test_a_repository_cannot_reach_the_host(origin, repository, get, fetch_error, outside):
     origin.repository("links", {"link": (outside,)})
-    fetch_error(repository.replace("app", "links"), "leads out")
     fetch_error(repository.replace("app", "links//link"), "matches 0")
 
     local = origin.repositories / "app"

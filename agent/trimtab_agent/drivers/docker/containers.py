@@ -12,7 +12,7 @@ import msgspec
 import tenacity
 from docker.errors import NotFound
 
-from trimtab_agent.core.driver import Exit, Run, TaskError, TaskKey
+from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey
 from trimtab_agent.core.records import Endpoint
 from trimtab_agent.drivers.docker.engine import RECONNECT_DELAY, Client, Engine, EngineError, Json
 from trimtab_shared.model.allocation import Reservation
@@ -54,6 +54,20 @@ def container_name(key: TaskKey) -> str:
     if plain != key.task:
         plain += hashlib.sha256(key.task.encode()).hexdigest()[:8]
     return f"{plain}.{key.alloc}"
+
+
+def sibling_mode(launch: Launch, mode: str) -> str:
+    """For a namespace mode that names a container of the same allocation, the mode for Docker.
+
+    Empty for any other mode. A job may also use the name that Nomad would give the container.
+    """
+    alloc = launch.key.alloc
+    for task in (PAUSE_TASK, *(task.name for task in launch.spec.group.tasks)):
+        name = container_name(TaskKey(alloc, task))
+        in_nomad = f"{task}-{alloc}" if task else f"nomad_init_{alloc}"
+        if mode in (f"container:{name}", f"container:{in_nomad}"):
+            return f"container:{name}"
+    return ""
 
 
 def key_of(labels: dict[str, str]) -> TaskKey:

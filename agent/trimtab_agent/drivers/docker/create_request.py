@@ -10,9 +10,10 @@ from trimtab_agent.confine import Confined, describe
 from trimtab_agent.core.driver import Launch, TaskError
 from trimtab_agent.core.environment import port_variable
 from trimtab_agent.drivers.docker.allow_list import capabilities, check_allowed
-from trimtab_agent.drivers.docker.containers import RUN_LABEL, RunLabel
+from trimtab_agent.drivers.docker.containers import RUN_LABEL, RunLabel, sibling_mode
 from trimtab_agent.drivers.docker.engine import Json
-from trimtab_agent.drivers.docker.mounts import host_path, mounts_of
+from trimtab_agent.drivers.docker.mount_sources import host_path
+from trimtab_agent.drivers.docker.mounts import mounts_of
 from trimtab_agent.drivers.docker.networks import network_of, pause_container_of
 from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
@@ -31,7 +32,7 @@ def container_body(
     launch: Launch, config: DockerTaskConfig, settings: DockerPluginConfig, node: NodeInfo
 ) -> Json:
     """Raises `TaskError`. It reads the disk."""
-    check_allowed(config, settings)
+    check_allowed(launch, config, settings)
     body = network_of(launch, config)
     body["HostConfig"] |= {
         **mounts_of(launch, config, settings.volumes),
@@ -100,8 +101,8 @@ def _privileges(launch: Launch, config: DockerTaskConfig, settings: DockerPlugin
         "SecurityOpt": [_security(text, launch, settings) for text in config.security_opt],
         "ReadonlyRootfs": config.readonly_rootfs,
         "GroupAdd": config.group_add,
-        "PidMode": config.pid_mode,
-        "IpcMode": config.ipc_mode,
+        "PidMode": sibling_mode(launch, config.pid_mode) or config.pid_mode,
+        "IpcMode": sibling_mode(launch, config.ipc_mode) or config.ipc_mode,
         "UTSMode": config.uts_mode,
         "UsernsMode": config.userns_mode,
         "CgroupnsMode": config.cgroupns,

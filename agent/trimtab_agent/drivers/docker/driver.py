@@ -102,7 +102,7 @@ class DockerDriver:
 
     async def prepare(self, launch: Launch, progress: Callable[[str], None]) -> None:
         config = _config(launch)
-        check_allowed(config, self._settings)  # before the pull, which would be wasted
+        check_allowed(launch, config, self._settings)  # before the pull, which would be wasted
         if config.load:
             await self._images.load(launch.task_dir, config.load)
             return

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -37,6 +37,20 @@ class ImageRequest:
     auth_soft_fail: bool = False
 
 
+@dataclass(slots=True)
+class _SharedPull:
+    """One look-up and pull, for all the tasks that make the same request meanwhile."""
+
+    work: asyncio.Task[None] = field(init=False)
+    listeners: list[Callable[[str], None]] = field(default_factory=list)
+    progress: list[str] = field(default_factory=list)
+
+    def report(self, text: str) -> None:
+        self.progress.append(text)
+        for listener in self.listeners:
+            listener(text)
+
+
 class Images:
     def __init__(self, engine: Engine, settings: DockerPluginConfig, pulled_file: Path) -> None:
         self._engine = engine
@@ -44,9 +58,31 @@ class Images:
         self._pulled_file = pulled_file
         self._pulled = self._read_pulled()  # for each image's ID, the names that we gave it
         self._last_used = dict.fromkeys(self._pulled, time.monotonic_ns())
+        self._pulls: dict[ImageRequest, _SharedPull] = {}
 
     async def ensure(self, request: ImageRequest, progress: Callable[[str], None]) -> None:
-        """Pull the image, unless the one on the host can be used. Raises `TaskError`."""
+        """Pull the image, unless the one on the host can be used. Raises `TaskError`.
+
+        Equal requests share a pull, so no task's credentials, right or wrong, decide for another.
+        The pull is cancelled when the last of its callers is.
+        """
+        pull = self._pulls.get(request)
+        if pull is None or pull.work.done():
+            pull = self._pulls[request] = _SharedPull()
+            pull.work = asyncio.create_task(self._ensure(request, pull.report))
+        pull.listeners.append(progress)
+        try:
+            for text in pull.progress:
+                progress(text)
+            await asyncio.shield(pull.work)
+        finally:
+            pull.listeners.remove(progress)
+            if not pull.listeners:
+                pull.work.cancel()
+                if self._pulls.get(request) is pull:
+                    del self._pulls[request]
+
+    async def _ensure(self, request: ImageRequest, progress: Callable[[str], None]) -> None:
         name = _with_tag(request.name)
         before = await self._engine.call(lambda client: _inspect(client, name))
         if before:

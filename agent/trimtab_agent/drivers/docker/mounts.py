@@ -1,27 +1,27 @@
 """What a container sees of its host's files."""
 
-import os
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from trimtab_agent.core.driver import HostMount, Launch, TaskError
 from trimtab_agent.drivers.docker.allow_list import not_allowed
 from trimtab_agent.drivers.docker.engine import Json
+from trimtab_agent.drivers.docker.mount_sources import VOLUMES_SETTING, MountSources
 from trimtab_shared.config.plugins import DockerVolumes
 from trimtab_shared.model.drivers.docker import DockerTaskConfig, Mount
 
 _PROPAGATION = {"private": "rprivate", "host-to-task": "rslave", "bidirectional": "rshared"}
-_VOLUMES_SETTING = "volumes { enabled = true }"
+_BUILT_IN = {"../alloc": "/alloc", "local": "/local", "secrets": "/secrets"}
 
 
 def mounts_of(launch: Launch, config: DockerTaskConfig, settings: DockerVolumes) -> Json:
     """The `Binds` and `Mounts` of a container. Raises `TaskError`."""
-    task_dir, label = launch.task_dir.absolute(), settings.selinuxlabel
+    sources, label = MountSources(launch, settings), settings.selinuxlabel
     own = [
-        HostMount(str(source), f"/{source.name}", False, "private", label)
-        for source in (task_dir.parent / "alloc", task_dir / "local", task_dir / "secrets")
+        HostMount(sources.resolve(source, read_only=False), target, False, "private", label)
+        for source, target in _BUILT_IN.items()
     ]
-    binds = [_volume(text, task_dir, config, settings) for text in config.volumes]
-    mounts = [_mount(mount, task_dir, settings) for mount in config.mount + config.mounts]
+    binds = [_volume(text, sources, config, settings) for text in config.volumes]
+    mounts = [_mount(mount, sources, settings) for mount in config.mount + config.mounts]
     for mount in (*own, *launch.mounts):
         target = str(PurePosixPath("/", mount.target))
         propagation = _PROPAGATION.get(mount.propagation, "rprivate")
@@ -36,28 +36,18 @@ def mounts_of(launch: Launch, config: DockerTaskConfig, settings: DockerVolumes)
     return {"Binds": binds, "Mounts": mounts}
 
 
-def host_path(written: str, task_dir: Path, settings: DockerVolumes) -> str:
-    """A relative path starts at the task's directory. A symlink is checked by its target."""
-    path = task_dir / written
-    if settings.enabled:
-        return os.path.normpath(path)
-    real = Path(os.path.realpath(path))
-    if not real.is_relative_to(task_dir.parent.resolve()):
-        raise not_allowed(
-            f'the path "{written}", which is outside the allocation', _VOLUMES_SETTING
-        )
-    return str(real)
-
-
-def _volume(text: str, task_dir: Path, config: DockerTaskConfig, settings: DockerVolumes) -> str:
+def _volume(
+    text: str, sources: MountSources, config: DockerTaskConfig, settings: DockerVolumes
+) -> str:
     parts = text.split(":")
     if len(parts) not in (2, 3) or not all(parts):
         raise TaskError(f'The volume "{text}" is not SOURCE:TARGET or SOURCE:TARGET:OPTIONS')
     source, target, *options = parts
     if not config.volume_driver:
-        source = host_path(source, task_dir, settings)
+        read_only = "ro" in ",".join(options).split(",")
+        source = sources.resolve(source, read_only=read_only, create=True)
     elif not settings.enabled:
-        raise not_allowed(f'the volume driver "{config.volume_driver}"', _VOLUMES_SETTING)
+        raise not_allowed(f'the volume driver "{config.volume_driver}"', VOLUMES_SETTING)
     if settings.selinuxlabel and not {"z", "Z"} & set(",".join(options).split(",")):
         options.append(settings.selinuxlabel)
     return _bind(source, target, options)
@@ -69,12 +59,12 @@ def _bind(source: str, target: str, options: list[str]) -> str:
     return ":".join(filter(None, (source, target, ",".join(options))))
 
 
-def _mount(mount: Mount, task_dir: Path, settings: DockerVolumes) -> Json:
+def _mount(mount: Mount, sources: MountSources, settings: DockerVolumes) -> Json:
     body: Json = {"Type": mount.type, "Target": mount.target, "ReadOnly": mount.readonly}
     if mount.type == "bind":
-        body["Source"] = host_path(mount.source, task_dir, settings)
+        body["Source"] = sources.resolve(mount.source, read_only=mount.readonly)
     elif mount.type == "volume" and not settings.enabled:
-        raise not_allowed(f'the Docker volume at "{mount.target}"', _VOLUMES_SETTING)
+        raise not_allowed(f'the Docker volume at "{mount.target}"', VOLUMES_SETTING)
     else:
         body["Source"] = mount.source
     if bind := mount.bind_options:

@@ -12,6 +12,7 @@ from trimtab_agent.drivers.docker.containers import (
     Container,
     Containers,
     container_name,
+    sibling_mode,
 )
 from trimtab_agent.drivers.docker.engine import Client, Engine, Json
 from trimtab_agent.drivers.docker.images import ImageRequest, Images
@@ -34,7 +35,7 @@ def network_of(launch: Launch, config: DockerTaskConfig) -> Json:
         return {"HostConfig": {"NetworkMode": f"container:{pause}"}}
     mode = config.network_mode or ("none" if launch.spec.network.mode == "none" else "default")
     if mode.startswith("container:"):
-        return {"HostConfig": {"NetworkMode": mode}}
+        return {"HostConfig": {"NetworkMode": sibling_mode(launch, mode) or mode}}
     ports = [] if mode in ("host", "none") else _published(launch, config)
     dns = config.dns(launch.dns)
     body = _own_network(mode, config.hostname, dns, config.extra_hosts, ports, config.port_map)
