@@ -99,6 +99,7 @@ def fingerprint(
         max_dynamic_port=client.max_dynamic_port,
         networks=networks,
         host_volumes=dict(_host_volumes(client)),
+        max_kill_timeout=client.max_kill_timeout,
     )
 
 

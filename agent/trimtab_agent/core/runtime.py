@@ -11,7 +11,7 @@ from trimtab_agent.core.driver import Driver, Sandboxes
 from trimtab_agent.core.records import AllocRecord, AllocSpec
 from trimtab_shared.link.requests import Request
 from trimtab_shared.link.streams import Stream
-from trimtab_shared.model.base import MINUTE, SECOND
+from trimtab_shared.model.base import MINUTE
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.service import Check
 from trimtab_shared.model.task import ChangeScript, Task
@@ -93,7 +93,7 @@ class Prober(Protocol):
 @dataclass(frozen=True, slots=True)
 class RuntimeSettings:
     region: str = "global"
-    max_kill_timeout: int = 30 * SECOND
+    max_kill_timeout: int = 0  # 0 for no cap
     system_first_timeout: int = 2 * MINUTE
 
 

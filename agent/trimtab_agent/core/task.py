@@ -61,6 +61,11 @@ class TaskContext:
         return self.task.lifecycle is not None and self.task.lifecycle.sidecar
 
     @property
+    def kill_timeout(self) -> int:
+        cap = self.alloc.runtime.settings.max_kill_timeout
+        return min(self.task.kill_timeout, cap) if cap else self.task.kill_timeout
+
+    @property
     def dead(self) -> bool:
         return self.phase is TaskPhase.DEAD
 

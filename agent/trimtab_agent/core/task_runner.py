@@ -37,16 +37,30 @@ class TaskRunner:
         self._task = task
         self._may_start = may_start
         self._preparation = Preparation(task)
+        self._has_marked_dead = False
 
     async def run(self) -> None:
         """Returns when the task is dead. Cancelling it leaves the task running."""
-        task, ended = self._task, False
+        ended = False
         try:
             await self._run_until_ended()
             ended = True
         finally:
-            await self._preparation.clean_up(task_ended=ended)
-        task.mark_dead()
+            await self._clean_up(task_ended=ended)
+        self._mark_dead()
+
+    def _mark_dead(self) -> None:
+        """Only once: after that, a restart of all tasks may give the task to another runner."""
+        if not self._has_marked_dead:
+            self._has_marked_dead = True
+            self._task.mark_dead()
+
+    async def _clean_up(self, *, task_ended: bool) -> None:
+        task = self._task
+        try:
+            await self._preparation.clean_up(task_ended=task_ended)
+        except Exception:
+            log.exception("cannot clean up task %s of allocation %s", task.name, task.key.alloc)
 
     async def _run_until_ended(self) -> None:
         task = self._task
@@ -99,6 +113,7 @@ class TaskRunner:
 
     async def _start(self, launch: Launch) -> None:
         task = self._task
+        task.alloc.save()  # so that the next agent process has a record of whatever has started
         try:
             _adopt(task, await task.driver.start(launch))
         except TaskError:
@@ -133,7 +148,7 @@ class TaskRunner:
         else:
             again = False
         if not again:
-            task.mark_dead()
+            self._mark_dead()
         # Saved before the run is removed, so that no crash can lose an exit or repeat a run.
         task.alloc.save()
         await driver.remove(task.key)
@@ -144,7 +159,7 @@ class TaskRunner:
         if spec.shutdown_delay > 0 and task.has_process:
             task.event("Waiting for shutdown delay", f"Waiting {_seconds(spec.shutdown_delay)}")
             await task.alloc.shutdown_delay(spec.shutdown_delay)
-        timeout = min(spec.kill_timeout, task.alloc.runtime.settings.max_kill_timeout)
+        timeout = task.kill_timeout
         message = f"Asked the task to stop; it is killed after {_seconds(timeout)}"
         task.event("Killing", message, {"kill_timeout": _seconds(timeout)})
         await task.driver.stop(task.key, spec.kill_signal, timeout)

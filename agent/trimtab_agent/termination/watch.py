@@ -126,7 +126,9 @@ class TerminationWatcher:
 
         def limit_time(seconds: float) -> None:
             """Fit the drain into `seconds`, less some time for the tasks to exit."""
-            longest_stop = self._supervisor.runtime.settings.max_kill_timeout / SECOND
+            live = (one for one in self._supervisor.runners() if not one.ended)
+            timeouts = (task.kill_timeout for one in live for task in one.tasks.values())
+            longest_stop = max(timeouts, default=0) / SECOND
             deadline.shorten(seconds - min(max(seconds, 0) / 3, longest_stop + 2 * GRACE_SECONDS))
 
         if notice.seconds is not None:

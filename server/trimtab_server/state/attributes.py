@@ -6,6 +6,7 @@ from trimtab_server.state.records.node import Node
 DRIVER = "\0driver."  # "healthy" or "unhealthy"
 VOLUME = "\0volume."  # "rw" or "ro"
 NETWORK = "\0network."  # its address
+MAX_KILL_TIMEOUT = "\0max_kill_timeout"  # in nanoseconds, if it has one
 
 DATACENTER = "${node.datacenter}"
 POOL = "${node.pool}"
@@ -35,6 +36,8 @@ def value_of(node: Node, target: str) -> str | None:
                 "class": info.node_class,
                 "pool": info.node_pool,
             }.get(name)
+    if target == MAX_KILL_TIMEOUT:
+        return str(info.max_kill_timeout) if info.max_kill_timeout else None
     if target.startswith(DRIVER):
         driver = info.drivers.get(target.removeprefix(DRIVER))
         if driver and driver.detected:

@@ -57,12 +57,17 @@ class Profile:
             tuple(request.port for request in self.static_ports),
             tuple({request.port.host_network: None for request in self.dynamic_ports}),
             tuple({task.driver: None for task in self.group.tasks}),
+            self.kill_timeout,
         )
 
     @cached_property
     def demand(self) -> Hashable:
         """A key that is equal for groups that fit, evict and make room in the same way."""
         return self.size, self.spec.type, self.spec.priority, self.requirements
+
+    @property
+    def kill_timeout(self) -> int:
+        return max((task.kill_timeout for task in self.group.tasks), default=0)
 
     @property
     def label(self) -> str:

@@ -102,7 +102,7 @@ class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
     max_dynamic_port: Port = 32_000
     host_volume: dict[str, HostVolumeConfig] = {}
     host_network: dict[str, HostNetworkConfig] = {}
-    max_kill_timeout: Duration = 30 * SECOND
+    max_kill_timeout: Duration = 0  # no cap
     system_first_timeout: Duration = 2 * MINUTE
     disable_remote_exec: bool = False
     gc_interval: Interval = MINUTE

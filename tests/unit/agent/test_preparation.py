@@ -80,3 +80,16 @@ def test_when_the_agent_exits_the_steps_are_told_that_the_task_has_not_ended(tas
     calls = asyncio.run(exit_during_the_second_step())
     assert calls[2:] == [f"clean up {n}, not ended" for n in (3, 2, 1)]
     assert task.phase is TaskPhase.PENDING
+
+
+def test_a_clean_up_that_raises_still_leaves_the_task_dead(task, monkeypatch, caplog):
+    class Broken(preparation.Step):
+        async def prepare(self, inputs):
+            raise TaskError("no such secret")
+
+        async def clean_up(self, *, task_ended):
+            raise OSError("still mounted")
+
+    monkeypatch.setattr(preparation, "STEPS", (Broken,))
+    asyncio.run(TaskRunner(task, lambda: True).run())
+    assert (task.phase, "still mounted" in caplog.text) == (TaskPhase.DEAD, True)

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from trimtab_agent.core.driver import TaskKey, Usage
+from trimtab_agent.drivers.raw_exec.shim import SHIM_NAME
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,15 @@ def measure(session: int, main: int | None) -> Usage:
             seconds += times.user + times.system + times.children_user + times.children_system
             memory += process.memory_info().rss
     return Usage(seconds, memory)
+
+
+def find_shim(directory: Path) -> int:
+    """The pid of the session leader that works in a run's directory, or 0 if there is none."""
+    for process in _living(pid for pid in psutil.pids() if _session(pid) == pid):
+        with suppress(psutil.Error, OSError):
+            if directory.samefile(process.cwd()) and SHIM_NAME in process.cmdline():
+                return process.pid
+    return 0
 
 
 def _living(pids: Iterator[int]) -> Iterator[psutil.Process]:

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import msgspec
 import psutil
+from msgspec.structs import replace
 
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskKey, Usage
 from trimtab_agent.drivers.raw_exec.command import ProcessContext, config_of, find_program
-from trimtab_agent.drivers.raw_exec.processes import ProcessKiller, measure
+from trimtab_agent.drivers.raw_exec.processes import ProcessKiller, find_shim, measure
 from trimtab_agent.drivers.raw_exec.shim import LIVENESS_PIPE, STATUS, read_status, shim_command
 from trimtab_agent.logs.pipes import KINDS, LogDestination, make_pipes, open_for_task, start_copiers
 from trimtab_shared.model.allocation import Reservation
@@ -31,7 +32,7 @@ class RunRecord(msgspec.Struct, frozen=True):
     number: int
     started_at: int
     reservation: Reservation = msgspec.field(name="footprint")
-    shim_pid: int = msgspec.field(name="keeper")
+    shim_pid: int = msgspec.field(name="keeper")  # 0 until the shim has been started
     network_of: int = 0
 
 
@@ -57,6 +58,10 @@ class ProcessRun:
     @classmethod
     def adopt(cls, directory: Path, killer: ProcessKiller) -> "ProcessRun":
         record = msgspec.json.decode((directory / _RECORD).read_bytes(), type=RunRecord)
+        if not record.shim_pid:  # the agent was killed as it started the shim
+            record = replace(record, shim_pid=find_shim(directory))
+            if not record.shim_pid and read_status(directory).pid is None:
+                raise ValueError("it was never started")
         return cls(directory, record, killer)
 
     @classmethod
@@ -72,22 +77,24 @@ class ProcessRun:
             f"{key.alloc}/{key.task}",
         )
         _create_run_directory(directory, launch, context)
+        record = RunRecord(
+            *key,
+            number=launch.number,
+            started_at=time.time_ns(),
+            reservation=launch.spec.reservation,
+            shim_pid=0,
+            network_of=context.network_of,
+        )
+        _save(directory, record)  # first, or the next agent process would start the task again
         with ExitStack() as stack:
             streams = {}
             for stream, name in zip(("stdin", *KINDS), (LIVENESS_PIPE, *KINDS), strict=True):
                 streams[stream] = open_for_task(directory / name)
                 stack.callback(os.close, streams[stream])
             child = context.spawn(shim.words, env=shim.env, cwd=directory, **streams)
-            record = RunRecord(
-                *key,
-                number=launch.number,
-                started_at=time.time_ns(),
-                reservation=launch.spec.reservation,
-                shim_pid=child.pid,
-                network_of=context.network_of,
-            )
+            record = replace(record, shim_pid=child.pid)
             try:
-                (directory / _RECORD).write_bytes(msgspec.json.encode(record))
+                _save(directory, record)
                 run = cls(directory, record, killer)
             except OSError:
                 os.killpg(child.pid, signal.SIGKILL)
@@ -164,6 +171,12 @@ class ProcessRun:
         with suppress(OSError):
             at = max((self._directory / STATUS).stat().st_mtime_ns, self.record.started_at)
         return Exit(code, at, code - _SIGNALLED if 0 < code - _SIGNALLED < signal.NSIG else 0)
+
+
+def _save(directory: Path, record: RunRecord) -> None:
+    temporary = directory / f"{_RECORD}.new"
+    temporary.write_bytes(msgspec.json.encode(record))
+    temporary.replace(directory / _RECORD)
 
 
 def _create_run_directory(directory: Path, launch: Launch, context: ProcessContext) -> None:

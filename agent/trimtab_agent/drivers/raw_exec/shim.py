@@ -13,6 +13,7 @@ from typing import NamedTuple
 # These file names must not change: an upgraded agent adopts shims that are already running.
 STATUS = "status"
 LIVENESS_PIPE = "lifeline"
+SHIM_NAME = "trimtab-shim"  # in its command line
 
 # The trap lets the shim outlive a task that signals its own process group. The sleep keeps the
 # pipes open, so that the task's last output is not lost before a reader has opened them.
@@ -71,7 +72,7 @@ def shim_command(
         'exec "$@" </dev/null',
     ]
     script = {"_TRIMTAB": "\n".join(lines)}
-    return ShimCommand(("/bin/sh", "-c", _SCRIPT, "trimtab-shim", label), carried | script)
+    return ShimCommand(("/bin/sh", "-c", _SCRIPT, SHIM_NAME, label), carried | script)
 
 
 def read_status(directory: Path) -> ShimStatus:

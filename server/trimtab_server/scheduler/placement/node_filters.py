@@ -14,6 +14,7 @@ from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.node import Node
 from trimtab_server.state.resources import Mask
+from trimtab_shared.durations import format_duration
 from trimtab_shared.model.network import Port
 from trimtab_shared.model.placement import Affinity, Constraint
 from trimtab_shared.operators import holds
@@ -121,6 +122,14 @@ def _to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
         key = ("reserved", port.host_network, port.value)
         mask = fleet.cached(key, partial(_not_reserved, fleet, port))
         yield NodeFilter("port", f"port {port.value}", mask, lambda _: "the node reserves it")
+    timeout = profile.kill_timeout
+    label, cap = f"kill_timeout {format_duration(timeout)}", attributes.MAX_KILL_TIMEOUT
+    allows = _on_attribute(fleet, "kill_timeout", label, cap, lambda v: not v or int(v) >= timeout)
+    yield allows._replace(found=_cap)
+
+
+def _cap(node: Node) -> str:
+    return f"the node's max_kill_timeout is {format_duration(node.info.max_kill_timeout)}"
 
 
 def _not_reserved(fleet: Fleet, port: Port) -> Mask:
