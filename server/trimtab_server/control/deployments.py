@@ -73,6 +73,8 @@ def _find_active(txn: Transaction, deployment_id: str) -> Deployment:
         raise NotFound("deployment not found")
     if not deployment.active:
         raise Conflict(f"the deployment is over: its status is {deployment.status}")
+    if deployment.version != txn.state.jobs[deployment.job].version:
+        raise Conflict("the deployment is over: the job has a newer version")
     return deployment
 
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from trimtab_server.scheduler.reconcile import deployments
 from trimtab_server.state.changes import add_version, evaluate, stop, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
@@ -131,8 +132,12 @@ def scale(
         if not low <= count <= high:
             raise Refused(f'the count of group "{group_name}" must be {low} to {high}, not {count}')
         if count != group.count:
+            if deployments.blocks_scaling(txn.state, job):
+                # Nomad's autoscaler matches these words.
+                raise Refused("job scaling blocked due to active deployment")
             spec = _with_counts(current.spec, {group_name: count})
             job = add_version(txn, spec, stopped=current.stopped)
+            deployments.keep_failed(txn, job, current)
         receipt = _receipt(txn, job, "job-scaling")
     event = ScalingEvent(
         time=txn.now,

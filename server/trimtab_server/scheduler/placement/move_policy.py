@@ -1,5 +1,6 @@
 """Whether a group may move now, how many of its allocations at once, and where they may not go."""
 
+from trimtab_server.scheduler.placement.budget import disruptions_allowed
 from trimtab_server.scheduler.placement.ranking import is_counted
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import MOVE_KEY, Profile
@@ -91,7 +92,9 @@ def may_start(txn: Transaction, profile: Profile) -> bool:
         return False
     allocs = state.allocs_of_group(profile.job, profile.group.name).values()
     healthy = (alloc.wanted and alloc.ready and alloc.healthy is not None for alloc in allocs)
-    return profile.mobility == "start_first" or sum(healthy) >= 2
+    return profile.mobility == "start_first" or (
+        sum(healthy) >= 2 and disruptions_allowed(txn, profile, profile.migrate.max_parallel) > 0
+    )
 
 
 def backoff_ends(backoff: Backoff) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import cast
 
+from trimtab_server.scheduler.placement.budget import is_available
 from trimtab_server.state.cluster import State
 from trimtab_server.state.record import R, Record
 from trimtab_server.state.records.allocation import Allocation, CapacityHold, Move
@@ -83,7 +84,7 @@ class Triggers:
                 self.freed.add(alloc.node)  # its new version may let it be evicted or moved
             if (old.ready, old.healthy, old.status) != (new.ready, new.healthy, new.status):
                 matters |= bool(state.moves.of(alloc.job))
-                if old.healthy != new.healthy and alloc.job != self._author:
+                if alloc.job != self._author and _health_changed(state, old, new):
                     self.soon.add(alloc.job)
                 self.more_is_movable |= new.ready and new.healthy is not None
         if matters:
@@ -114,6 +115,14 @@ class Triggers:
 def _as(kind: type[R], old: Record | None, new: Record | None) -> tuple[R | None, R | None]:
     """Both sides of a change are of one kind."""
     return cast("R | None", old), cast("R | None", new)
+
+
+def _health_changed(state: State, old: Allocation, new: Allocation) -> bool:
+    """Whether it has a new health result, or its group's disruption budget may have changed."""
+    if old.healthy != new.healthy:
+        return True
+    changed = is_available(old) != is_available(new) or (old.ready and not new.ready)
+    return changed and new.desired == "run" and not state.profile(new).spec.runs_to_completion
 
 
 def _scheduling_fields(alloc: Allocation) -> tuple[object, ...]:

@@ -5,16 +5,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from trimtab_server.scheduler.placement.budget import is_available
 from trimtab_server.scheduler.reconcile.slots import slot_finder
 from trimtab_server.state.changes import add_version, evaluate, update_allocation
 from trimtab_server.state.cluster import State
-from trimtab_server.state.records.job import Deployment, JobRecord, Rollout
+from trimtab_server.state.records.job import Deployment, JobRecord, JobVersion, Rollout
 from trimtab_server.state.transaction import Transaction
 
 RUNNING = "Deployment is running"
 
 
-def current(txn: Transaction, job: JobRecord) -> Deployment | None:
+def current(txn: Transaction, job: JobRecord, *, is_revert: bool = False) -> Deployment | None:
     """The deployment of the job's current version, created if needed. Cancels an older one."""
     state = txn.state
     version, latest = state.current(job), state.deployments.latest(job.key)
@@ -23,11 +24,18 @@ def current(txn: Transaction, job: JobRecord) -> Deployment | None:
     if latest is not None and latest.active:
         why = "the job was stopped" if version.stopped else "the job has a newer version"
         _change(txn, latest, status="cancelled", description=f"Cancelled: {why}")
+    follows = latest is not None and latest.version_number == version.number - 1
+    unpromoted = {
+        name: rollout.previous_version
+        for name, rollout in (latest.groups if latest and follows else {}).items()
+        if rollout.awaits_promotion
+    }
     groups = {
         name: Rollout(
             auto_revert=policy.auto_revert,
             auto_promote=policy.auto_promote,
             progress_deadline=policy.progress_deadline,
+            previous_version=unpromoted.get(name, 0),
         )
         for name, profile in version.profiles.items()
         if (policy := profile.update) and profile.group.count > 0
@@ -43,18 +51,61 @@ def current(txn: Transaction, job: JobRecord) -> Deployment | None:
             version_number=version.number,
             description=RUNNING,
             groups=groups,
+            is_revert=is_revert,
             create_time=txn.now,
             modify_time=txn.now,
         )
     )
 
 
+def blocks_scaling(state: State, job: JobRecord) -> bool:
+    """Whether a deployment is paused, or is changing more than the job's counts.
+
+    A new count is a new version, whose deployment would undo the pause and restart the deadline.
+    """
+    version, latest = state.current(job), state.deployments.latest(job.key)
+    if latest is not None and latest.version == version.key:
+        if latest.status != "running":
+            return latest.status == "paused"
+    elif not any(each.update and each.group.count for each in version.profiles.values()):
+        return False  # otherwise it gets its deployment when the scheduler reaches it
+    for earlier in state.history(job):
+        if earlier.stopped:
+            break
+        if _without_counts(earlier) != _without_counts(version):
+            return True
+        if earlier.stable and earlier is not version:
+            break
+    return False
+
+
+def keep_failed(txn: Transaction, job: JobRecord, scaled_from: JobVersion) -> None:
+    """After scaling, carry a failed update over to the new version, so that it does not resume."""
+    state = txn.state
+    version, latest = state.current(job), state.deployments.latest(job.key)
+    if latest is None or latest.version != scaled_from.key or latest.status != "failed":
+        return
+    unfinished = any(rollout.awaits_promotion for rollout in latest.groups.values()) or any(
+        alloc.desired == "run"
+        and alloc.group in latest.groups
+        and not state.profile(alloc).runs_same_tasks(version.profiles[alloc.group])
+        for alloc in state.allocs_of_job(job.key)
+    )
+    if unfinished:
+        identity = {"key": txn.new_key(), "id": txn.new_id()}
+        times = {"create_time": txn.now, "modify_time": txn.now}
+        txn.add(
+            replace(latest, version=version.key, version_number=version.number, **identity, **times)
+        )
+
+
 def tally(
-    txn: Transaction, deployment: Deployment, name: str, total: int, canaries: int
+    txn: Transaction, deployment: Deployment, name: str, total: int, canaries: int, previous: int
 ) -> Rollout:
-    """One group's rollout, counted afresh from its allocations."""
+    """One group's rollout, counted afresh. `previous` is the version that it replaces, or 0."""
     state, before = txn.state, deployment.groups[name]
-    slot_of = slot_finder(state.versions[deployment.version].spec)
+    spec = state.versions[deployment.version].spec
+    slot_of = slot_finder(spec)
     allocs = state.allocs_of_group(deployment.job, name).values()
     own = [alloc for alloc in allocs if alloc.deployment == deployment.key]
     healthy = {
@@ -64,11 +115,20 @@ def tally(
         and alloc.version == deployment.version
         and alloc.wanted
         and not alloc.unreachable
+        and (spec.is_system_or_sysbatch or alloc.index < total)
     }
     canary_ids = tuple(sorted(alloc.id for alloc in own if alloc.canary and alloc.desired == "run"))
-    # The progress deadline starts with the first placement, and again whenever more allocations are
-    # healthy.
-    progressed = len(healthy) > before.healthy or (bool(own) and not before.progress_due)
+    if canaries and not before.promoted:
+        caught_up = healthy_canaries(state, deployment, name) >= canaries
+    else:
+        caught_up = len(healthy) >= total
+    # A new job that waits for capacity has no deadline yet. Allocations that turn healthy and fail
+    # by turns make no progress. A group that had caught up gets a whole deadline to do so again.
+    restarts_deadline = (
+        (bool(own or previous) and not before.progress_due)
+        or len(healthy) > before.most_healthy
+        or (before.caught_up and not caught_up)
+    )
     return replace(
         before,
         total=total,
@@ -77,7 +137,10 @@ def tally(
         placed=max(len(own), before.placed),
         healthy=len(healthy),
         unhealthy=max(sum(alloc.healthy is False for alloc in own), before.unhealthy),
-        progress_due=_next_deadline(txn, before) if progressed else before.progress_due,
+        most_healthy=len(healthy) if restarts_deadline else before.most_healthy,
+        caught_up=caught_up,
+        previous_version=previous,
+        progress_due=_next_deadline(txn, before) if restarts_deadline else before.progress_due,
     )
 
 
@@ -93,7 +156,7 @@ def review(txn: Transaction, deployment: Deployment, groups: dict[str, Rollout])
         deployment = _change(txn, deployment, groups=groups, description=description)
     if deployment.status != "running":
         return
-    behind = {name for name in groups if _is_behind(txn.state, deployment, name)}
+    behind = {name for name in groups if not groups[name].caught_up}
     if broken := [
         n for n in sorted(behind) if groups[n].unhealthy and not groups[n].progress_deadline
     ]:
@@ -114,7 +177,7 @@ def review(txn: Transaction, deployment: Deployment, groups: dict[str, Rollout])
 
 def healthy_canaries(state: State, deployment: Deployment, name: str) -> int:
     return sum(
-        bool(alloc.canary and alloc.healthy and alloc.wanted and not alloc.unreachable)
+        bool(alloc.canary and alloc.healthy and is_available(alloc))
         for alloc in state.allocs_of_group(deployment.job, name).values()
         if alloc.deployment == deployment.key
     )
@@ -147,10 +210,12 @@ def fail(txn: Transaction, deployment: Deployment, why: str, groups: Iterable[st
             why, stable = f"{why}; there is no other stable version to revert to", None
         else:
             why = f"{why}; reverting to version {stable.number}"
-            add_version(txn, stable.spec, submission=stable.submission)
-            evaluate(txn, job.key, "deployment-watcher")
     _change(txn, deployment, status="failed", description=why)
-    return stable.number if stable else None
+    if stable is None:
+        return None
+    current(txn, add_version(txn, stable.spec, submission=stable.submission), is_revert=True)
+    evaluate(txn, job.key, "deployment-watcher")
+    return stable.number
 
 
 def set_paused(txn: Transaction, deployment: Deployment, paused: bool) -> None:
@@ -160,11 +225,8 @@ def set_paused(txn: Transaction, deployment: Deployment, paused: bool) -> None:
     _change(txn, deployment, status=status, description=description, groups=groups)
 
 
-def _is_behind(state: State, deployment: Deployment, name: str) -> bool:
-    rollout = deployment.groups[name]
-    if rollout.awaits_promotion:
-        return healthy_canaries(state, deployment, name) < rollout.canaries
-    return rollout.healthy < rollout.total
+def _without_counts(version: JobVersion) -> object:
+    return replace(version.spec, groups=tuple(replace(g, count=0) for g in version.spec.groups))
 
 
 def _next_deadline(txn: Transaction, rollout: Rollout) -> int:

@@ -7,12 +7,16 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from trimtab_server.scheduler.placement.allocate import health_rule
+from trimtab_server.scheduler.placement.budget import disruptions_allowed
 from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.node_filters import eligibility
 from trimtab_server.scheduler.placement.placer import PlacementRequest, Placer, Refusals
 from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
 from trimtab_server.scheduler.reconcile import deployments
+from trimtab_server.scheduler.reconcile.previous import needs_replacing, previous_version
 from trimtab_server.scheduler.reconcile.slots import Slots, assign_slots, stop_unneeded
 from trimtab_server.state.changes import evaluate, update_allocation
 from trimtab_server.state.profile import Profile
@@ -61,6 +65,7 @@ class GroupReconciler(ABC):
         self._canaries = 0
         self._drain_blocker = ""
         self._rescheduling = False
+        self._budgets: dict[str, int] = {}  # the disruptions still allowed, by kind of request
 
     def stop_unneeded(self) -> None:
         job = self._profile.job
@@ -68,13 +73,19 @@ class GroupReconciler(ABC):
 
     def run(self) -> GroupResult:
         self._update_in_place()
-        self._slots = assign_slots(self._txn, self._profile, self._active)
+        with_canaries = self._active if self._needs_promotion else 0
+        self._slots = assign_slots(self._txn, self._profile, with_canaries)
         self._canaries = self._count_canaries()
-        failure = self._failure(self._place(self._needs()))
+        previous = self._previous.version if self._active and self._previous else 0
+        unplaced = self._place(self._needs())
+        if failure := self._failure(unplaced):
+            updates = sum(request.kind == "update" or request.canary for request, _ in unplaced)
+            failure = replace(failure, updates=min(updates, failure.count))
         rollout = None
         if self._deployment and self._active:
+            size = self._rollout_size()
             rollout = deployments.tally(
-                self._txn, self._deployment, self._name, self._rollout_size(), self._canaries
+                self._txn, self._deployment, self._name, size, self._canaries, previous
             )
         return GroupResult(failure, self._drain_blocker, rollout, self._rescheduling)
 
@@ -145,36 +156,64 @@ class GroupReconciler(ABC):
     def _outdated(self) -> dict[int, Allocation]:
         """By slot. The unhealthy come first, and then those that must leave their node anyway."""
         version, draining = self._profile.version, self._state.draining
-        owners = [item for item in self._slots.owners.items() if item[1].version != version]
+        owners = [
+            (slot, owner)
+            for slot, owner in self._slots.owners.items()
+            if owner.version != version and slot in self._needed
+        ]
         return dict(sorted(owners, key=lambda o: (o[1].ready, o[1].node not in draining, o[0])))
+
+    @cached_property
+    def _previous(self) -> Profile | None:
+        """The version that the deployment replaces, if the group still depends on one."""
+        deployment = self._deployment
+        if deployment is None or deployment.status == "successful":
+            return None
+        rollout = deployment.groups[self._name]
+        remembered = rollout.previous_version if self._needs_promotion else 0
+        return previous_version(self._state, self._profile, self._slots, self._needed, remembered)
+
+    @cached_property
+    def _replaceable(self) -> list[int]:
+        """The slots that the previous version has, or would fill before a promotion."""
+        owners = self._slots.owners
+        empty = (slot for slot in self._needed if slot not in owners) if self._previous else ()
+        outdated = self._outdated.items()
+        return [*(s for s, a in outdated if needs_replacing(self._state, a, self._profile)), *empty]
+
+    @property
+    def _needs_promotion(self) -> bool:
+        """Whether the group's new version is to be tried on canaries, and is not promoted yet."""
+        policy, deployment = self._profile.update, self._deployment
+        if deployment is None or deployment.is_revert or policy is None:
+            return False
+        return policy.canary > 0 and not deployment.groups[self._name].promoted
 
     def _count_canaries(self) -> int:
         policy = self._profile.update
         if self._deployment is None or policy is None:
             return 0
         rollout = self._deployment.groups[self._name]
-        if rollout.promoted or not policy.canary:
+        if not self._needs_promotion:
             return rollout.canaries
         return self._canaries_for(policy.canary)
 
     @property
     def _in_canary_phase(self) -> bool:
-        deployment = self._deployment
-        return bool(self._canaries and deployment and not deployment.groups[self._name].promoted)
+        return self._canaries > 0 and self._needs_promotion
 
     @cached_property
     def _serving_version(self) -> Profile:
         """The version that replacements run.
 
-        While a deployment is paused, has failed or awaits promotion, that is the older version.
+        While a deployment is paused, has failed or awaits promotion, that is the previous version.
+        A revert never goes back to the version that failed.
         """
-        halted = self._deployment and self._deployment.status in ("paused", "failed")
-        if (halted or self._in_canary_phase) and self._outdated:
-            versions = self._state.versions
-            owners = self._outdated.values()
-            return self._state.profile(
-                max(owners, key=lambda a: (versions[a.version].stable, a.version))
-            )
+        deployment = self._deployment
+        if deployment is None or deployment.is_revert:
+            return self._profile
+        if deployment.status in ("paused", "failed") or self._in_canary_phase:
+            return self._previous or self._profile
         return self._profile
 
     def _fills(self) -> Iterator[Need]:
@@ -193,6 +232,7 @@ class GroupReconciler(ABC):
                     owner.canary
                     and owner.version == self._profile.version
                     and self._in_canary_phase
+                    and bool(self._active)
                 )
                 profile = self._profile if canary else target
                 yield profile, PlacementRequest(slot, "fill", owner, canary)
@@ -235,6 +275,7 @@ class GroupReconciler(ABC):
                 and not (owner.healthy and owner.wanted)
             )
             for slot, owner in self._slots.owners.items()
+            if slot in self._needed
         )
         limit = policy.max_parallel - unproven
         if self._in_canary_phase:
@@ -251,17 +292,44 @@ class GroupReconciler(ABC):
                 holds[hold.version, hold.slot] = hold
             else:
                 txn.delete(hold)
-        by_profile: dict[Profile, list[PlacementRequest]] = defaultdict(list)
+        # Empty slots are filled first, so that the disruption budget counts what starts in them.
+        batches: dict[tuple[bool, Profile], list[PlacementRequest]] = defaultdict(list)
         for profile, request in needs:
-            by_profile[profile].append(request)
+            batches[request.kind in ("update", "drain"), profile].append(request)
         unplaced: list[Unplaced] = []
-        for profile, requests in by_profile.items():
+        for (_, profile), requests in batches.items():
             deployment = self._active if profile is self._profile else 0
             placer = Placer(txn, profile, self._refusals, deployment)
             for request in txn.within_effort(requests):
-                if not self._try(placer, request, holds.pop((profile.version, request.slot), None)):
+                held = holds.pop((profile.version, request.slot), None)
+                if not self._is_within_budget(profile, request):
+                    if held is not None:
+                        txn.delete(held)
+                elif not self._try(placer, request, held):
                     unplaced.append((request, placer.ranking.fit))
         return unplaced
+
+    def _is_within_budget(self, profile: Profile, request: PlacementRequest) -> bool:
+        """False if it would take a ready allocation out of service, and no more may be."""
+        source, policy = request.previous, self._profile.update
+        if request.kind == "update" and policy and self._deployment:
+            limit = policy.max_parallel
+        elif request.kind == "drain" and profile.mobility != "start_first":
+            limit = self._profile.migrate.max_parallel
+        else:
+            return True
+        if source is None or not source.ready:
+            return True
+        # Each request disrupts one slot at most, so the group is read again only when that many
+        # could have used up the budget.
+        if not self._budgets.get(request.kind):
+            self._budgets[request.kind] = disruptions_allowed(self._txn, profile, limit, source)
+        if not self._budgets[request.kind]:
+            if request.kind == "drain":
+                self._drain_blocker = "it waits until more of its group's allocations are healthy"
+            return False
+        self._budgets[request.kind] -= 1
+        return True
 
     def _try(self, placer: Placer, request: PlacementRequest, hold: CapacityHold | None) -> bool:
         """Place one request, and remember it if it is an update that is refused.

@@ -36,6 +36,8 @@ def trim_versions(txn: Transaction, job: JobRecord) -> None:
     if len(versions) > kept:
         needed = {alloc.version for alloc in state.allocs_of_job(job.key)} | {job.version}
         needed |= {hold.version for hold in state.holds.of(job.key).values()}
+        if deployment := state.deployments.latest(job.key):
+            needed |= {rollout.previous_version for rollout in deployment.groups.values()}
         needed.add(max((v.key for v in versions.values() if v.stable), default=0))
         _keep_newest(txn, versions.values(), kept, lambda version: version.key not in needed)
 

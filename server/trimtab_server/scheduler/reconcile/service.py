@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from trimtab_server.scheduler.placement import move_policy, moves
+from trimtab_server.scheduler.placement import budget, move_policy, moves
 from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.placer import PlacementRequest
 from trimtab_server.scheduler.reconcile import down_nodes
 from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
+from trimtab_server.scheduler.reconcile.slots import stop_unneeded
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import PlacementFailure
 
@@ -20,6 +21,28 @@ class ServiceReconciler(GroupReconciler):
     @cached_property
     def _needed(self) -> Collection[int]:
         return range(self._profile.group.count)
+
+    def stop_unneeded(self) -> None:
+        surplus = self._surplus_still_needed()
+        needed = {*self._needed, *surplus} if surplus else self._needed
+        stop_unneeded(self._txn, self._profile.job, self._name, needed, self.unneeded_reason)
+
+    def _surplus_still_needed(self) -> list[int]:
+        """The indexes past a lowered count that serve on, since too few of the others do yet."""
+        profile, count = self._profile, self._profile.group.count
+        allocs = self._state.allocs_of_group(profile.job, self._name).values()
+        surplus = {alloc.index for alloc in allocs if alloc.index >= count and self._serves(alloc)}
+        if not surplus or not count:
+            return []
+        # An update in place asks for a new health result, but the allocation still serves.
+        ready = {alloc.index for alloc in allocs if self._serves(alloc)}
+        missing = len(budget.unavailable_slots(self._txn, profile) - ready)
+        limit = min((profile.update or profile.migrate).max_parallel, count - 1)
+        return sorted(surplus)[: max(missing - limit, 0)]
+
+    def _serves(self, alloc: Allocation) -> bool:
+        in_service = alloc.desired == "run" and alloc.ready and not alloc.canary
+        return in_service and alloc.node not in self._state.down
 
     def _needs(self) -> list[Need]:
         needs = [*self._fills(), *self._canaries_to_place(), *self._updates()]
@@ -36,7 +59,7 @@ class ServiceReconciler(GroupReconciler):
         return down_nodes.is_to_be_replaced(self._txn, alloc)
 
     def _canaries_for(self, setting: int) -> int:
-        return min(setting, len(self._outdated.keys() | self._slots.canaries.keys()))
+        return min(setting, len({*self._replaceable, *self._slots.canaries}))
 
     def _updates_before_promotion(self) -> int:
         return 0
@@ -57,15 +80,12 @@ class ServiceReconciler(GroupReconciler):
         for slot, canary in slots.canaries.items():
             if canary.ended and self._is_due(canary, self._profile):
                 yield self._profile, PlacementRequest(slot, "fill", canary, canary=True)
-        free = [slot for slot in sorted(self._outdated) if slot not in slots.canaries]
-        free.sort(
-            key=lambda slot: not self._outdated[slot].wanted or self._outdated[slot].unreachable
-        )
+        # One that is about to be replaced is no longer counted, so it is not taken out twice.
+        live = {slot: a for slot, a in self._outdated.items() if a.wanted and not a.unreachable}
+        free = [slot for slot in self._replaceable if slot not in slots.canaries]
+        free.sort(key=lambda slot: (slot not in live, slot))
         for slot in free[: max(0, self._canaries - len(slots.canaries))]:
-            owner = self._outdated[slot]
-            # One that is about to be replaced is no longer counted, so it is not taken out twice.
-            previous = owner if owner.wanted and not owner.unreachable else None
-            yield self._profile, PlacementRequest(slot, "canary", previous, canary=True)
+            yield self._profile, PlacementRequest(slot, "canary", live.get(slot), canary=True)
 
     def _drains(self, being_placed: set[int]) -> Iterator[Need]:
         """The moves off draining nodes that the group's `migrate.max_parallel` allows now."""
@@ -74,12 +94,14 @@ class ServiceReconciler(GroupReconciler):
             (slot, owner)
             for slot, owner in self._slots.owners.items()
             if owner.node in state.draining
+            and slot in self._needed
             and owner.wanted
             and not owner.unreachable
             and slot not in self._slots.moving
             and slot not in being_placed
             and not (profile.spec.runs_to_completion and state.profile(owner).mobility == "never")
         )
+        leaving.sort(key=lambda item: item[1].ready)  # those that cost no availability go first
         if not leaving:
             return
         if profile.migrate.max_parallel < 1:

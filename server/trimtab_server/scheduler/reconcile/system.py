@@ -45,7 +45,7 @@ class SystemReconciler(GroupReconciler):
 
     def _canaries_for(self, setting: int) -> int:
         """For a system job, the setting is a percentage."""
-        candidates = sum(map(self._can_be_updated, self._outdated)) + self._running_canaries()
+        candidates = sum(map(self._can_be_updated, self._replaceable)) + self._running_canaries()
         return min(candidates, math.ceil(candidates * setting / 100))
 
     def _updates_before_promotion(self) -> int:

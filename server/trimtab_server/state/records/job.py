@@ -19,6 +19,7 @@ class PlacementFailure(msgspec.Struct, frozen=True, kw_only=True):
     available: dict[str, int] = {}  # open nodes, by datacenter
     filtered: dict[str, int] = {}  # nodes that do not qualify, by the filter that rules them out
     exhausted: dict[str, int] = {}  # nodes that lack free capacity, by resource
+    updates: int = 0  # of `count`, those that would replace an older version, or be its canaries
 
 
 class ScalingEvent(msgspec.Struct, frozen=True, kw_only=True):
@@ -132,6 +133,9 @@ class Rollout(msgspec.Struct, frozen=True, kw_only=True):
     placed: int = 0
     healthy: int = 0
     unhealthy: int = 0
+    most_healthy: int = 0  # since the progress deadline first started
+    caught_up: bool = False  # it has all the healthy allocations that it needs for now
+    previous_version: int = 0  # the key of the version that serves until promotion
 
     @property
     def awaits_promotion(self) -> bool:
@@ -150,6 +154,7 @@ class Deployment(Record, frozen=True, kw_only=True):
     status: Literal["running", "paused", "successful", "failed", "cancelled"] = "running"
     description: str = ""
     groups: dict[str, Rollout] = {}
+    is_revert: bool = False  # `auto_revert` started it, so it has no canaries
 
     @property
     def identity(self) -> str:
