@@ -6,7 +6,7 @@ Nothing here asks the scheduler: each check counts for itself, from records or f
 import traceback
 from collections import Counter
 
-from tests.simulation import waiting
+from tests.simulation import disruptions, waiting
 from tests.simulation.clock import now
 from tests.simulation.cost import cost_of
 from tests.simulation.recount import wrong_indexes, wrong_tables
@@ -100,6 +100,8 @@ class Rules:
                 self._move_started(new)
             elif isinstance(new, Node) and new.status == "down" and old.status == "ready":
                 self._node_went_down(new)
+        for fault in disruptions.faults(state, plan.steps, self.given_up):
+            self.require(4, False, fault)
         for node in {alloc.node for alloc in created}:
             self._check_capacity(state.nodes[node])
         self._unchecked_jobs |= jobs
@@ -231,7 +233,8 @@ class Rules:
                 elif pending:
                     continue
                 count = group.count if (group := spec.group(alloc.group)) else 0
-                self.require(3, alloc.index < count, f"{state.name_of(alloc)} is past the count")
+                needed = alloc.index < count or disruptions.covers_for_another(state, alloc, count)
+                self.require(3, needed, f"{state.name_of(alloc)} is past the count")
         twice = [place for place in strict if owners[place] > 1]
         self.require(3, not twice, f"{job.id} has two owners for {twice}")
 

@@ -51,7 +51,7 @@ class FakeEngine:
     def __init__(self, host):
         self._host = host
         self.processes = {}
-        self.broken = set()  # jobs whose new tasks exit at once here
+        self.broken = set()  # jobs and releases whose new tasks exit at once here
 
     @property
     def live(self):
@@ -85,7 +85,10 @@ class FakeEngine:
             self._host.sim.rules.task_starts(self._host, process)
             self.processes[launch.key] = process
             later = asyncio.get_running_loop().call_later
-            if launch.spec.job.id in self.broken or "BROKEN" in launch.env:
+            if {
+                launch.spec.job.id,
+                launch.env.get("RELEASE"),
+            } & self.broken or "BROKEN" in launch.env:
                 later(0.1, self.end, process, 1)
             elif "EXIT_AFTER" in launch.env:
                 later(process.seconds("EXIT_AFTER"), self.end, process, 0)

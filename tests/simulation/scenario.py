@@ -6,6 +6,7 @@ from random import Random
 from tests.simulation import jobs as parts
 from tests.simulation.clock import now
 from tests.simulation.jobs import block, job
+from tests.simulation.releases import Releases
 from tests.simulation.waiting import is_part_way
 from trimtab_server.control import deployments, jobs, nodes
 from trimtab_server.state.errors import Refused
@@ -66,10 +67,12 @@ class Scenario:
     def run(self):
         self.begin()
         self.sim.wait(12)
+        releases = Releases(self)
         events, count = self.events(), self.random.choice(EVENTS)
         for event in self.random.choices(list(events), list(events.values()), k=count):
             self.happen(event)
             self.sim.wait(self.random.choice(PAUSES))
+            releases.act()
         self.happen(self.repair_all)
         self.sim.rest()
         for name in sorted(self.acknowledged - self.finite):

@@ -32,8 +32,10 @@ def nodes_awaited(state, profile):
     deployment = state.deployments.latest(profile.job)
     allocs = state.allocs_of_group(profile.job, profile.group.name).values()
     mixed = any(a.desired == "run" and a.version != profile.version for a in allocs)
-    if mixed and deployment is not None and deployment.status != "successful":
-        return []
+    if deployment is not None and deployment.status != "successful":
+        rollout = deployment.groups.get(profile.group.name)
+        if mixed or (rollout and rollout.previous_version):
+            return []
     empty = empty_slots(state, profile)
     if profile.spec.is_system_or_sysbatch:
         return [state.nodes[key] for key in empty]
