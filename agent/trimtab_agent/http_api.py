@@ -22,7 +22,7 @@ def build_http_app(
     config: Callable[[], Config],
     measure: Callable[[], Awaitable[list[Metric]]],
 ) -> web.Application:
-    authorizer = MetricsAuthorizer(link, acl_enabled=config().acl.enabled)
+    authorizer = MetricsAuthorizer(link, acl_enabled=bool(config().acl.enabled))
 
     async def health(request: web.Request) -> web.Response:
         problems = {"client": "" if link.up else _NOT_JOINED}
@@ -34,7 +34,9 @@ def build_http_app(
         )
 
     async def metrics(request: web.Request) -> web.Response:
-        if not await authorizer.is_allowed(secret_of(request)):
+        if (allowed := await authorizer.is_allowed(secret_of(request))) is None:
+            return web.Response(status=503, text="no server can be reached to check the token")
+        if not allowed:
             return web.Response(status=403, text="Permission denied")
         format = request.query.get("format", "")
         try:

@@ -1,10 +1,11 @@
 """Authorization of requests for the agent's metrics.
 
-Only the server can check a token. Its answers are cached, so that metrics can still be read while
-the server is down.
+Only the server can check a token. It is asked at every request, and its last answer is used only
+to bridge a restart or a takeover.
 """
 
 import asyncio
+import math
 import time
 from hashlib import sha256
 
@@ -12,7 +13,7 @@ from trimtab_agent.link import Link
 from trimtab_shared.link.requests import MayScrape, ScrapeVerdict
 from trimtab_shared.link.streams import StreamError
 
-TRUSTED_SECONDS = 60.0
+TRUSTED_SECONDS = 15.0
 ANSWER_SECONDS = 2.0
 TOKENS_KEPT = 16
 
@@ -23,13 +24,10 @@ class MetricsAuthorizer:
         self._acl_enabled = acl_enabled  # from the config, until the server reports it
         self._allowed_at: dict[bytes, float] = {}
 
-    async def is_allowed(self, secret: str) -> bool:
-        """Whether a token may read metrics. If the server is down, its last answer applies."""
+    async def is_allowed(self, secret: str) -> bool | None:
+        """Whether a token may read metrics. None if there is no server to say."""
         given = secret.encode(errors="replace")
         digest = sha256(given).digest()
-        allowed_at = self._allowed_at.get(digest)
-        if allowed_at is not None and time.monotonic() - allowed_at < TRUSTED_SECONDS:
-            return True
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
                 with self._link.open(MayScrape(given.decode())) as stream:
@@ -37,7 +35,8 @@ class MetricsAuthorizer:
         except (StreamError, TimeoutError):
             verdict = None
         if verdict is None:
-            return allowed_at is not None or not self._acl_enabled
+            age = time.monotonic() - self._allowed_at.get(digest, -math.inf)
+            return True if age < TRUSTED_SECONDS or not self._acl_enabled else None
         self._acl_enabled = verdict.acl_enabled
         self._allowed_at.pop(digest, None)
         if verdict.allowed:

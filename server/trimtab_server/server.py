@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import hmac
-import logging
 import secrets
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -13,19 +12,17 @@ from functools import partial
 
 from trimtab_server.control.encryption import check_key
 from trimtab_server.control.plane import ControlPlane
-from trimtab_server.control.snapshots import read_state, readable
+from trimtab_server.control.snapshots import check_acls, read_state, readable
 from trimtab_server.leadership.election import ElectionRunner
 from trimtab_server.leadership.forwarding import Forwarder
 from trimtab_server.leadership.listeners import Listeners
-from trimtab_server.store import EncryptionKey, MemoryStore, SqliteStore, Store, StoreError
+from trimtab_server.store import EncryptionKey, MemoryStore, Row, SqliteStore, Store, StoreError
 from trimtab_server.store.election import Election, Member, SingleServerElection
 from trimtab_server.store.keys import KEY_BYTES
 from trimtab_shared import __version__
 from trimtab_shared.config import Config
 from trimtab_shared.listening import listening
 from trimtab_shared.open_files import allow_open_files
-
-log = logging.getLogger(__name__)
 
 
 class Server:
@@ -100,7 +97,11 @@ def _shared_election(config: Config, key: bytes) -> Election:
         rpc=config.advertised("rpc"),
         key_id=hmac.digest(key, b"key id", "sha256")[:8].hex(),
     )
-    validate = partial(read_state, encryption_key=key, source=_source(config))
+
+    def validate(rows: list[Row]) -> None:
+        source = _source(config)
+        check_acls(read_state(rows, key, source), config.acl.enabled, source)
+
     return PostgresElection(config.server.store, member, validate)
 
 
@@ -108,11 +109,7 @@ def _load(key: bytes, store: Store, config: Config) -> ControlPlane:
     with readable(_source(config)):
         plane = ControlPlane(store, config.control_settings(), key)
     check_key(plane.state, key)
-    if plane.state.tokens and not config.acl.enabled:
-        log.warning(
-            "this cluster has ACL tokens, but acl.enabled is not set, so no caller is asked for "
-            "one. Is a config file missing?"
-        )
+    check_acls(plane.state, config.acl.enabled, _source(config))
     return plane
 
 

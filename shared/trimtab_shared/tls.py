@@ -33,15 +33,15 @@ def role_name(role: Role, region: str) -> str:
 
 def dialling(config: Config, listener: Listener) -> Dialling:
     """Return the settings for connecting, with freshly read certificates. Raises TlsError."""
-    tls = config.tls
+    tls, expects_acls = config.tls, bool(config.acl.enabled)
     if not getattr(tls, listener):
-        return Dialling("http", True, None, config.acl.enabled)
+        return Dialling("http", True, None, expects_acls)
     context = _context(ssl.PROTOCOL_TLS_CLIENT, tls)
     context.check_hostname = tls.verify_server_hostname
     # A proxy must not present its certificate on behalf of callers who did not need one.
     if tls.verifies_callers(listener):
         _load_certificate(context, tls)
-    return Dialling("https", context, role_name("server", config.region), config.acl.enabled)
+    return Dialling("https", context, role_name("server", config.region), expects_acls)
 
 
 def accepting(tls: TlsConfig, listener: Listener) -> ssl.SSLContext:

@@ -138,18 +138,13 @@ def test_a_leader_fails_over_with_nothing_lost_or_placed_twice(pair, fault):
     assert_undisturbed(pair, new)
 
 
-def knows_of_no_leader(api):
-    return api.checked("GET", "/v1/jobs").headers["X-Nomad-KnownLeader"] == "false"
-
-
-def test_while_the_database_is_unreachable_writes_get_503_and_reads_and_tasks_go_on(pair, postgres):
+def test_while_the_database_is_unreachable_calls_get_503_and_tasks_go_on(pair, postgres):
     leader, _ = roles(pair)
     postgres.stop()
     try:
         for server in pair.servers:
             assert server.api.request("PUT", "/v1/var/a", {"Items": {"k": "v"}}).status == 503
-            wait_for(lambda api=server.api: knows_of_no_leader(api))
-            assert server.api.get("/v1/job/steady")["Status"] == "running"
+            wait_for(lambda api=server.api: api.request("GET", "/v1/job/steady").status == 503)
             assert server.api.request("GET", "/v1/agent/health").status == 503
         assert leader.api.request("GET", "/v1/operator/snapshot").status == 200
         assert pair.task_pids() == pair.pids

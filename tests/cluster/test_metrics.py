@@ -183,7 +183,7 @@ def test_a_launch_is_labelled_with_its_parent(cluster):
     assert values(scrape(cluster.server), "nomad_nomad_job_summary_queued", **own) == [0]
 
 
-def test_with_acls_a_token_is_needed_and_it_outlasts_the_server(tmp_path):
+def test_with_acls_a_token_is_needed_and_it_bridges_a_restart_of_the_server(tmp_path):
     with Cluster(tmp_path) as cluster:
         both = cluster.add_server("acl { enabled = true }", client=True, start=False)
         agent = cluster.add_agent(start=False)
@@ -199,4 +199,4 @@ def test_with_acls_a_token_is_needed_and_it_outlasts_the_server(tmp_path):
         both.kill()
         wait_for(lambda: values(scrape(agent), "nomad_client_uptime", node_status="disconnected"))
         agent.api.token = "another"
-        assert agent.api.request("GET", "/v1/metrics").status == 403
+        assert agent.api.request("GET", "/v1/metrics").status == 503

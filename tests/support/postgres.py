@@ -59,6 +59,13 @@ class Postgres:
         self._block.close()
         shutil.rmtree(self._directory)
 
+    def serve_tls(self, certificate, key):
+        data = self._directory / "data"
+        for source, name in ((certificate, "server.crt"), (key, "server.key")):
+            shutil.chown(shutil.copy(source, data / name), data.stat().st_uid)
+        sql(self._url("postgres"), "ALTER SYSTEM SET ssl = on")
+        self._process.send_signal(signal.SIGHUP)
+
     def new_database(self):
         """Create an empty database, and return its URL."""
         name = f"cluster{next(self._numbers)}"

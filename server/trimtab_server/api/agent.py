@@ -78,7 +78,7 @@ def _public_config(config: Config) -> Json:
         "AdvertiseAddrs": {"HTTP": config.advertised("http"), "RPC": config.advertised("rpc")},
         "Server": {"Enabled": config.server.enabled},
         "Client": {"Enabled": config.client.enabled},
-        "ACL": {"Enabled": config.acl.enabled},
+        "ACL": {"Enabled": bool(config.acl.enabled)},
         "TLSConfig": {"EnableHTTP": config.tls.http, "EnableRPC": config.tls.rpc},
         "UI": {"Enabled": config.ui.enabled},
         "Version": {"Version": __version__},

@@ -82,7 +82,7 @@ def build_api(
     plane: ControlPlane, config: Config, node_id: Callable[[], str] = lambda: ""
 ) -> web.Application:
     """`node_id` names the agent in this process, if any. On a reload, set `app[API].config`."""
-    callers = Callers(plane, config.acl.enabled)
+    callers = Callers(plane, bool(config.acl.enabled))
     turns = Turns()
     watches, history = Watches(plane.state, turns), History(plane.state, turns)
     api = Api(plane, config, node_id, watches, history, callers, turns, Replies(turns))

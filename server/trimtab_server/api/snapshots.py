@@ -36,6 +36,7 @@ async def restore(call: Call) -> object:
         state = await plane.world.compute(
             lambda: snapshots.prepare(packed, plane.encryption_key, inputs)
         )
+        snapshots.check_acls(state, call.api.config.acl.enabled, "the snapshot")
     except StoreError as error:
         raise Refused(str(error)) from None
     await call.api.restore(state)

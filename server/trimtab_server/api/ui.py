@@ -103,7 +103,7 @@ async def _overview(call: Call) -> object:
     ]
     return {
         "Region": call.plane.settings.region,
-        "ACL": call.api.config.acl.enabled,
+        "ACL": bool(call.api.config.acl.enabled),
         "Jobs": list(jobs.values()),
         "Moves": lines,
         "Nodes": nodes if sees_nodes else None,

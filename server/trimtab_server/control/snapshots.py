@@ -56,12 +56,21 @@ def read_state(rows: Iterable[Row], encryption_key: bytes, source: str) -> State
     return state
 
 
+def check_acls(state: State, enabled: bool | None, source: str) -> None:
+    """Raises StoreError if the state uses ACLs, and the config does not say whether they are on."""
+    if enabled is None and (state.tokens or state.bootstraps):
+        raise StoreError(
+            f"There are ACL tokens in {source}, but acl.enabled is not set, so no caller would be "
+            "asked for one. Is a config file missing? To turn ACLs off, set acl.enabled = false."
+        )
+
+
 def prepare(packed: bytes, encryption_key: bytes, inputs: DecisionInputs) -> State:
     """The state that a snapshot restores. Raises StoreError."""
     state = read_state(unpack(packed).rows, encryption_key, "the snapshot")
     with open_transaction(state, inputs) as txn:
         # With a new ID, agents keep the tasks that this state does not know.
-        txn.update(state.header, id="")
+        txn.update(state.header, id="", ancestors=state.header.lineage)
         # The snapshot's age must not fail a deployment, and its drains may have been cancelled
         # since.
         shift_deadlines(txn, inputs.now - state.header.time)

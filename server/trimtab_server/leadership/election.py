@@ -3,12 +3,14 @@
 import asyncio
 import gc
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from typing import NamedTuple, TypeVar
 
 from trimtab_server.control import snapshots
+from trimtab_server.control.acl_restore import keep_acl_changes
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.leadership.poller import ElectionPoller
 from trimtab_server.leadership.term import Term
@@ -46,20 +48,24 @@ class ElectionRunner:
         self.config = config
         self.status = ElectionStatus()
         self.database_error = ""  # why the database is unavailable; empty when it works
-        self.term: Term | None = None  # kept during a database error, to serve reads
+        self.term: Term | None = None  # kept during a database error, for `in_lease` reads
         self._election = election
         self._load = load
         self._threads = threads
         self._node_id = node_id
-        self._polled_at = 0.0
+        self._renewed_at = -math.inf
         self._restore: _Restore | None = None
         self._changed = asyncio.Event()
 
     @property
     def leads(self) -> bool:
         """Whether this server leads. After a long pause, false until the lease is renewed."""
-        in_lease = time.monotonic() - self._polled_at < self._election.lease_seconds
-        return bool(self.term and self.term.active and self.status.store and in_lease)
+        return bool(self.term and self.term.active and self.status.store and self.in_lease)
+
+    @property
+    def in_lease(self) -> bool:
+        """Whether no other server can have changed the state since this one last led."""
+        return time.monotonic() - self._renewed_at < self._election.lease_seconds
 
     @property
     def can_route(self) -> bool:
@@ -82,9 +88,7 @@ class ElectionRunner:
     async def reload(self, config: Config) -> None:
         self.config = config
         if self.term:
-            self.term.api.config = config
-            if self.term.active:
-                await self.term.api.plane.reload(config.control_settings())
+            await self.term.reload(config)
 
     def _on_poll(self, outcome: ElectionStatus | StoreUnavailable, polled_at: float) -> None:
         before = self.status
@@ -95,7 +99,7 @@ class ElectionRunner:
             self.status, self.database_error = before._replace(store=None), str(outcome)
         else:
             self.status, self.database_error = outcome, ""
-        self._polled_at = polled_at
+            self._renewed_at = polled_at if outcome.store else -math.inf
         self._notify()
         if (leader := self.status.leader) and leader != before.leader:
             log.info("following %s at %s", leader.name, leader.http)
@@ -118,6 +122,9 @@ class ElectionRunner:
     async def _lead(self) -> None:
         try:
             while True:
+                await self.until(lambda: not (self.database_error and self.in_lease))
+                if self.term:
+                    await self.term.end_waits()
                 await self.until(lambda: not self.database_error)
                 if self.term:
                     await self._close_term()
@@ -169,8 +176,13 @@ class ElectionRunner:
 
     async def _replace(self, store: Store, state: State, ended: ControlPlane) -> str:
         index = ended.state.index + 1  # its last commit may be stored, and not applied
+
+        def replace_rows() -> None:
+            keep_acl_changes(state, ended.state)  # the term is over, so none can be missed
+            store.replace(snapshots.rows_after(state, index))
+
         try:
-            await self._in_thread(lambda: store.replace(snapshots.rows_after(state, index)))
+            await self._in_thread(replace_rows)
         except StoreError as error:
             outcome = (
                 "may or may not have been" if isinstance(error, StoreUnavailable) else "was not"

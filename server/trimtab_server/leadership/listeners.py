@@ -44,17 +44,24 @@ class Listeners:
 
     async def _serve_api(self, request: web.Request) -> web.StreamResponse:
         election = self._election
-        # While the database is unavailable, reads are served from the last known state.
-        serves_stale_read = (
-            election.database_error
-            and request.method == "GET"
-            and request.path not in _LEADER_ONLY_PATHS
-        )
-        if election.term and (election.leads or serves_stale_read):
+        if election.term and (election.leads or self._may_read_from_memory(request)):
             return await election.term.handle("http", request)
         if election.status.leader and FORWARDED not in request.headers:
             return await self._forwarder.forward(request, election.status.leader)
         return self._no_leader()
+
+    def _may_read_from_memory(self, request: web.Request) -> bool:
+        """Whether to serve a request from the last known state, while the database is unavailable.
+
+        Once the lease has lapsed, another server may have changed values or revoked tokens. Where
+        there are no tokens a snapshot may still be saved, in case the database is lost for good.
+        """
+        election = self._election
+        if not election.database_error or request.method != "GET":
+            return False
+        if election.in_lease:
+            return request.path not in _LEADER_ONLY_PATHS
+        return request.path == "/v1/operator/snapshot" and not election.config.acl.enabled
 
     async def _serve_link(self, request: web.Request) -> web.StreamResponse:
         election = self._election

@@ -42,8 +42,18 @@ class Term:
             self._stopped = True
             await self._runners["rpc"].cleanup()
 
-    async def close(self) -> None:
+    async def reload(self, config: Config) -> None:
+        before, self.api.config = self.api.config, config
+        if config.server.join_token != before.server.join_token:
+            await self._runners["rpc"].app.shutdown()  # closes the links, so agents present theirs
+        if self.active:
+            await self.api.plane.reload(config.control_settings())
+
+    async def end_waits(self) -> None:
         """Ends blocking queries and event streams, whose clients then ask the next leader."""
+        await self._runners["http"].app.shutdown()
+
+    async def close(self) -> None:
         await self._runners["http"].cleanup()
 
     async def handle(self, listener: Listener, request: web.Request) -> web.StreamResponse:

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 from zlib import crc32
 
@@ -47,7 +48,7 @@ class SqliteStore:
         with self._as_store_error("open"), ExitStack() as held:
             held.enter_context(lock_directory(directory))
             if not self.path.exists():
-                write_private(self.path, _empty_database(self._version))
+                write_private(self.path, _empty_database(self._version, directory))
             version = _inspect(self.path, migrations)
             self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
             held.callback(self._db.close)
@@ -118,13 +119,17 @@ def _pieces(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + _ROWS_PER_STATEMENT] for start in starts)
 
 
-def _empty_database(version: int) -> bytes:
+def _empty_database(version: int, directory: Path) -> bytes:
     """Returns a new database's bytes. They are written atomically, so no schema means damage."""
-    with closing(sqlite3.connect(":memory:")) as db:
-        db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {version}")
-        db.execute(_SCHEMA)
-        return db.serialize()
+    # Built in a file, since `Connection.serialize` needs SQLite 3.36.
+    with TemporaryDirectory(dir=directory) as scratch:
+        path = Path(scratch, FILE_NAME)
+        with closing(sqlite3.connect(path)) as db:
+            db.execute("PRAGMA synchronous = OFF")
+            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {version}")
+            db.execute(_SCHEMA)
+        return path.read_bytes()
 
 
 def _inspect(path: Path, migrations: Sequence[Migration]) -> int:

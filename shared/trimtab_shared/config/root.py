@@ -69,7 +69,7 @@ class TlsConfig(ConfigBlock, frozen=True, kw_only=True):
 
 
 class AclConfig(ConfigBlock, frozen=True, kw_only=True):
-    enabled: bool = False
+    enabled: bool | None = None  # None is off, but a server that has tokens then refuses to start
     token_min_expiration_ttl: Duration = MINUTE
     token_max_expiration_ttl: Duration = 24 * HOUR
 

@@ -19,6 +19,12 @@ class Header(Record, frozen=True, kw_only=True):
     id: str = ""  # changes when the server is wiped or restored
     next_key: int = SETTINGS_KEY + 1
     time: int = 0
+    # The IDs that it had before restores, each with the last index whose ACL changes it includes.
+    ancestors: dict[str, int] = {}
+
+    @property
+    def lineage(self) -> dict[str, int]:
+        return self.ancestors | {self.id: self.modify_index} if self.id else self.ancestors
 
 
 class Settings(Record, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import socket
+import ssl
 import threading
 import time
 from collections.abc import Mapping
@@ -68,12 +69,30 @@ class Address:
                 "server.store is not a URL such as postgresql://USER:PASSWORD@HOST:5432/DATABASE. "
                 "Write special characters in it as %XX."
             ) from None
-        self.conninfo = make_conninfo(url, **{k: v for k, v in _DEFAULTS.items() if k not in given})
+        defaults = {key: value for key, value in _DEFAULTS.items() if key not in given}
+        self.conninfo = make_conninfo(url, **defaults, **_system_roots(given))
         host = str(given.get("host", "localhost")).rpartition("@")[2]
         self._shown = f'the PostgreSQL database "{given.get("dbname", "")}" at {host}'
 
     def __str__(self) -> str:
         return self._shown
+
+
+def _system_roots(given: Mapping[str, object]) -> dict[str, str]:
+    """The options that verify against the system's CAs, unless the user has named others.
+
+    libpq looks only in the home directory. Its own `sslrootcert=system` needs version 16, and in
+    psycopg's wheel means a directory of the machine that built it.
+    """
+    mode = given.get("sslmode", os.environ.get("PGSSLMODE"))
+    roots = given.get("sslrootcert", os.environ.get("PGSSLROOTCERT"))
+    in_home = os.path.exists(os.path.expanduser("~/.postgresql/root.crt"))  # noqa: PTH110, PTH111
+    by_service = given.get("service", os.environ.get("PGSERVICE"))
+    asked = roots == "system" and mode in (None, "verify-full")
+    implied = mode == "verify-full" and not (roots or in_home or by_service)
+    if (asked or implied) and (bundle := ssl.get_default_verify_paths().cafile):
+        return {"sslmode": "verify-full", "sslrootcert": bundle}
+    return {}
 
 
 class PostgresConnection:

@@ -1,0 +1,50 @@
+"""Keeps a restore from undoing changes to ACLs, so that what was revoked stays revoked."""
+
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from trimtab_server.state.cluster import State
+from trimtab_server.state.record import Record, Table
+from trimtab_server.state.records.acl import AclPolicy, AclToken
+
+R = TypeVar("R", AclToken, AclPolicy)
+
+
+def keep_acl_changes(restored: State, live: State) -> None:
+    """Applies to `restored` what `live` has done to tokens and policies since the two diverged.
+
+    Another cluster's snapshot keeps its own ACLs. If it has none it gets those of `live`, since
+    anyone could otherwise bootstrap it.
+    """
+    ours, theirs = live.header.lineage, restored.header.lineage
+    shared = ours.keys() & theirs.keys()
+    if not shared and restored.bootstraps:
+        return
+    diverged = max((min(ours[each], theirs[each]) for each in shared), default=0)
+    _merge(restored, restored.tokens, live.tokens, diverged)
+    _merge(restored, restored.policies, live.policies, diverged)
+    for bootstrap in () if restored.bootstraps else live.bootstraps.values():
+        _copy_into(restored, bootstrap)
+    merged = {each: max(ours.get(each, 0), theirs.get(each, 0)) for each in ours | theirs}
+    restored.swap(restored.header, replace(restored.header, ancestors=merged))
+
+
+def _merge(restored: State, theirs: Table[R], ours: Table[R], diverged: int) -> None:
+    """A three-way merge. A deletion on either side wins, and then a change in the live state."""
+    for record in list(theirs.values()):
+        if record.create_index <= diverged and not ours.find(record.identity):
+            restored.swap(record, None)
+    for record in ours.values():
+        if (other := theirs.find(record.identity)) is None:
+            if record.create_index > diverged:
+                _copy_into(restored, record)
+        elif record.modify_index > diverged:
+            restored.swap(other, replace(record, key=other.key))
+
+
+def _copy_into(state: State, record: Record) -> None:
+    """The record gets a new key, and keeps its indexes for the next merge."""
+    key = state.header.next_key
+    state.swap(state.header, replace(state.header, next_key=key + 1))
+    state.swap(None, replace(record, key=key))
