@@ -11,6 +11,7 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from tests.simulation.cost import meets
+from trimtab_shared.model.size import CPU, MEMORY
 
 OBJECTIVES = ("misplaced", "one_host", "affinity_and_spread", "datacenters", "hosts", "moves")
 
@@ -70,7 +71,7 @@ def optimum(layout):
     nodes = dict(fleet.among(fleet.present))
     counts = {group: _add_group(program, layout, group, nodes) for group in layout.chosen()}
     for row in nodes:
-        for dimension in (0, 1):
+        for dimension in (CPU, MEMORY):
             sizes = {on[row]: group.profile.size[dimension] for group, on in counts.items()}
             program.require(sizes, high=fleet.resources.capacity[dimension, row])
     return tuple(program.solve())
