@@ -77,7 +77,11 @@ def _failure_reasons(metrics: Json) -> Iterator[str]:
 def _print_headline(group: Json) -> None:
     state = f"{group['Placed']} of {group['Wanted']} placed"
     if group["Unplaced"]:
-        state += f", {group['Unplaced']} waiting"
+        updates = group.get("Updates", 0)
+        if missing := group["Unplaced"] - updates:
+            state += f", {missing} waiting"
+        if updates:
+            state += f", {updates} waiting to be updated"
     elif group["Reason"]:
         state = "no feasible node"
     colour = "yellow" if group["Reason"] else "green"

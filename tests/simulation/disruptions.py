@@ -22,10 +22,11 @@ def faults(state, steps, given_up):
 
 
 def covers_for_another(state, alloc, count):
-    """Whether one past the count has a reason to run: it serves, and a lower index does not."""
+    """Whether one past the count has a reason to run: it serves, and a lower index may not."""
     allocs = state.allocs_of_group(alloc.job, alloc.group).values()
-    serving = {a.index for a in allocs if a.desired == "run" and a.ready and not a.canary}
-    return alloc.index in serving and not serving.issuperset(range(count))
+    serving = [a for a in allocs if a.desired == "run" and a.ready and not a.canary]
+    proven = {a.index for a in serving if a.healthy is not None}
+    return any(a.index == alloc.index for a in serving) and not proven.issuperset(range(count))
 
 
 def _before(later, kind, records):

@@ -124,6 +124,7 @@ class Services:
             task=owner.name if owner else "",
             port_label=label,
             meta=resolve((canary and service.canary_meta) or service.meta),
+            promoted=(resolve(service.tags), resolve(service.meta)) if canary else None,
         )
         probes = []
         for index, written in enumerate(service.checks):

@@ -135,9 +135,13 @@ def _policy_json(policy: Policy) -> Json:
 
 
 async def _group_status(call: Call, job: JobRecord, group: Group) -> Json:
+    """Canaries and the replacements of moves are left out, or an autoscaler would count them."""
     statuses, healths = Counter[str](), Counter[bool | None]()
+    arriving = {m.replacement for m in call.state.moves.of(job.key).values() if not m.stop_first}
+    has_extra_canaries = not call.state.current(job).spec.is_system_or_sysbatch
     async for alloc in call.each(call.state.allocs_of_group(job.key, group.name).values()):
-        if alloc.wanted:
+        extra = alloc.key in arriving or alloc.next or (alloc.canary and has_extra_canaries)
+        if alloc.wanted and not extra:
             statuses[alloc.status] += 1
             healths[alloc.healthy] += 1
     return {

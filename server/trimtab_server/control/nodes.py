@@ -172,6 +172,8 @@ def _apply_report(txn: Transaction, alloc: Allocation, reported: AllocReport) ->
         if healthy is None and reported.status == "failed":
             healthy = False
     ready, services = reported.ready and not ended, () if ended else reported.services
+    if not alloc.canary:  # the report may have been sent before a promotion
+        services = tuple(service.after_promotion() for service in services)
     before = (alloc.status, alloc.description, alloc.ready, alloc.healthy, alloc.services)
     if before != (reported.status, reported.description, ready, healthy, services) or (
         (alloc.tasks, alloc.lacks_disk, alloc.wrote_data)

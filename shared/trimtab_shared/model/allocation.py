@@ -50,6 +50,14 @@ class ServiceInstance(msgspec.Struct, frozen=True, array_like=True):
     task: str = ""  # empty for a group's service
     port_label: str = ""
     meta: dict[str, str] = {}
+    # A canary's tags and meta for after its promotion, so that the server need not wait for them.
+    promoted: tuple[tuple[str, ...], dict[str, str]] | None = None
+
+    def after_promotion(self) -> "ServiceInstance":
+        if self.promoted is None:
+            return self
+        tags, meta = self.promoted
+        return msgspec.structs.replace(self, tags=tags, meta=meta, promoted=None)
 
 
 class AllocReport(msgspec.Struct, frozen=True, array_like=True):

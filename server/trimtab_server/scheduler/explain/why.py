@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from trimtab_server.scheduler.explain.remedies import remedies
+from trimtab_server.scheduler.placement.budget import disruptions_allowed
 from trimtab_server.scheduler.placement.fit import Fit, NodeRefusal
 from trimtab_server.scheduler.placement.move_policy import why_it_stays
 from trimtab_server.scheduler.placement.ranking import is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
 from trimtab_server.scheduler.reconcile.drain import why_drain_waits
+from trimtab_server.scheduler.reconcile.group import with_updates
 from trimtab_server.scheduler.schedule import SHORT_QUEUE
 from trimtab_server.state.errors import NotFound
 from trimtab_server.state.profile import Profile
@@ -38,7 +40,8 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
     state, name = txn.state, profile.group.name
     fit, failure = live_fit(state, profile), job.unplaced.get(name)
     if failure and not profile.spec.is_system_or_sysbatch and len(state.waiting) > SHORT_QUEUE:
-        failure = fit.failure(state, failure.count)  # what is stored dates from its last try
+        # What is stored dates from its last try.
+        failure = with_updates(state, profile, fit.failure(state, failure.count), failure.updates)
     owners = [
         alloc
         for _, alloc in sorted(state.allocs_of_group(job.key, name).items())
@@ -50,17 +53,22 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
         if not a.canary and a.status != "lost" and not needs_rescheduling(state, a)
     ]
     placed = len({a.node if profile.spec.is_system_or_sysbatch else a.index for a in live})
-    unplaced = failure.count if failure else 0
+    unplaced, updates = (failure.count, failure.updates) if failure else (0, 0)
     notes = [note for alloc in owners if (note := _note(txn, fit, alloc))]
     if len(notes) > NOTES_SHOWN:
         notes[NOTES_SHOWN:] = [f"and {len(notes) - NOTES_SHOWN} more"]
+    if note := _deployment_note(txn, profile, live):
+        notes.insert(0, note)
     if state.scheduler.pause_eval_broker:
         notes.insert(0, "nothing is scheduled while pause_eval_broker is on")
     return GroupWhy(
         group=name,
-        wanted=placed + unplaced if profile.spec.is_system_or_sysbatch else profile.group.count,
+        wanted=placed + unplaced - updates
+        if profile.spec.is_system_or_sysbatch
+        else profile.group.count,
         placed=placed,
         unplaced=unplaced,
+        updates=updates,
         reason=failure.reason if failure else "",
         summary=failure.summary if failure else _summary(txn, job, name, bool(notes)),
         nodes=tuple(_verdicts(txn, fit, owners, node)),
@@ -82,6 +90,26 @@ def _summary(txn: Transaction, job: JobRecord, group: str, has_notes: bool) -> s
     if group in job.drain_blockers:
         return f"a drain is waiting: {job.drain_blockers[group]}"
     return "nothing is waiting for capacity" if has_notes else "everything is placed"
+
+
+def _deployment_note(txn: Transaction, profile: Profile, live: list[Allocation]) -> str:
+    """What holds up the update of the allocations that run an older version, if anything does."""
+    deployment, policy = txn.state.deployments.latest(profile.job), profile.update
+    if deployment is None or policy is None or all(a.version == profile.version for a in live):
+        return ""
+    rollout = deployment.groups.get(profile.group.name)
+    if rollout is None or deployment.version != profile.version:
+        return ""
+    update = f"the update to version {deployment.version_number}"
+    if deployment.status == "failed":
+        return f"{update} has failed; `job revert` or a new version ends it"
+    if deployment.status == "paused":
+        return f"{update} is paused"
+    if rollout.awaits_promotion:
+        return f"{update} waits for its canaries to be promoted"
+    if not disruptions_allowed(txn, profile, policy.max_parallel):
+        return f"{update} waits until more of the group's allocations are healthy"
+    return ""
 
 
 def _verdicts(
@@ -122,6 +150,8 @@ def _note(txn: Transaction, fit: Fit, alloc: Allocation) -> str:
         return ""
     if alloc.unreachable:
         return f"{name} is {alloc.status}: its node is down"
+    if alloc.index >= fit.profile.group.count:
+        return f"{name} is past the count, and stops when enough of the others are healthy"
     if alloc.held:
         return f"{name} waits for the previous allocation to exit"
     if node.drain is not None and not fit.profile.spec.is_system_or_sysbatch:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from trimtab_server.scheduler.placement.budget import is_available
-from trimtab_server.scheduler.reconcile.slots import slot_finder
+from trimtab_server.scheduler.reconcile.slots import assign_slots, slot_finder
 from trimtab_server.state.changes import add_version, evaluate, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.job import Deployment, JobRecord, JobVersion, Rollout
@@ -184,16 +184,22 @@ def healthy_canaries(state: State, deployment: Deployment, name: str) -> int:
 
 
 def promote(txn: Transaction, deployment: Deployment, names: Collection[str]) -> None:
-    """Promote these groups' canaries. `assign_slots` then stops the allocations they replace."""
+    """Promote these groups' canaries, and stop the allocations that they replace.
+
+    The catalogue shows both in the same commit, with the canaries under their ordinary tags.
+    """
     for alloc in list(txn.state.allocs_of_job(deployment.job)):
         if alloc.canary and alloc.desired == "run" and alloc.group in names:
-            update_allocation(txn, alloc, canary=False)
+            services = tuple(service.after_promotion() for service in alloc.services)
+            update_allocation(txn, alloc, canary=False, services=services)
     groups = {
         name: replace(rollout, promoted=True, progress_due=_next_deadline(txn, rollout))
         for name, rollout in deployment.groups.items()
         if name in names
     }
     _change(txn, deployment, groups=deployment.groups | groups)
+    for name in names:
+        assign_slots(txn, txn.state.versions[deployment.version].profiles[name], 0)
 
 
 def fail(txn: Transaction, deployment: Deployment, why: str, groups: Iterable[str]) -> int | None:

@@ -19,6 +19,7 @@ from trimtab_server.scheduler.reconcile import deployments
 from trimtab_server.scheduler.reconcile.previous import needs_replacing, previous_version
 from trimtab_server.scheduler.reconcile.slots import Slots, assign_slots, stop_unneeded
 from trimtab_server.state.changes import evaluate, update_allocation
+from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation, CapacityHold
 from trimtab_server.state.records.job import Deployment, PlacementFailure, Rollout
@@ -80,7 +81,7 @@ class GroupReconciler(ABC):
         unplaced = self._place(self._needs())
         if failure := self._failure(unplaced):
             updates = sum(request.kind == "update" or request.canary for request, _ in unplaced)
-            failure = replace(failure, updates=min(updates, failure.count))
+            failure = with_updates(self._state, self._profile, failure, min(updates, failure.count))
         rollout = None
         if self._deployment and self._active:
             size = self._rollout_size()
@@ -348,6 +349,17 @@ class GroupReconciler(ABC):
         if self._txn.effort >= self._txn.effort_limit:
             raise EffortSpent
         return False
+
+
+def with_updates(
+    state: State, profile: Profile, failure: PlacementFailure, updates: int
+) -> PlacementFailure:
+    """The failure, saying how many of its allocations belong to an update."""
+    summary = failure.summary
+    if updates:
+        number = state.versions[profile.version].number
+        summary = f"the update to version {number} does not fit: {summary}"
+    return replace(failure, updates=updates, summary=summary)
 
 
 def _services(profile: Profile) -> object:
