@@ -6,6 +6,7 @@ import aiohttp
 
 from trimtab_agent.core.environment import host_and_port
 from trimtab_agent.core.runtime import ProbeResult
+from trimtab_agent.http_client import http_session
 from trimtab_shared.failures import cause_of
 from trimtab_shared.model.service import Check
 
@@ -36,7 +37,7 @@ async def _get(check: Check, address: str, port: int) -> ProbeResult:
     secure = check.protocol == "https"
     origin = f"{'https' if secure else 'http'}://{host_and_port(address, port)}"
     async with (
-        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as http,
+        http_session(timeout=aiohttp.ClientTimeout()) as http,
         http.request(
             check.method or "GET",
             f"{origin}/{check.path.removeprefix('/')}",

@@ -11,6 +11,7 @@ from yarl import URL
 
 from trimtab_agent.artifacts.errors import ArtifactError
 from trimtab_agent.artifacts.source import ArtifactSource
+from trimtab_agent.http_client import http_session
 from trimtab_shared import __version__
 
 _CONNECT_SECONDS = 30
@@ -34,7 +35,7 @@ class Download:
         timeout = aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS)
         try:
             async with (
-                aiohttp.ClientSession(timeout=timeout, requote_redirect_url=False) as session,
+                http_session(timeout=timeout, requote_redirect_url=False) as session,
                 session.get(
                     url, headers=self._headers(), ssl=not self.insecure, proxy=_proxy(url)
                 ) as response,

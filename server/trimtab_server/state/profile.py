@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from trimtab_shared.model.drivers import describe_driver
+from trimtab_shared.model.drivers.permissions import Permission
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.network import Network, Port
 from trimtab_shared.model.placement import Constraint
@@ -57,8 +58,19 @@ class Profile:
             tuple(request.port for request in self.static_ports),
             tuple({request.port.host_network: None for request in self.dynamic_ports}),
             tuple({task.driver: None for task in self.group.tasks}),
+            self.permissions,
             self.kill_timeout,
         )
+
+    @cached_property
+    def permissions(self) -> tuple[tuple[str, Permission], ...]:
+        """What a node's allow-lists must grant, each with its driver."""
+        needed = (
+            (task.driver, permission)
+            for task in self.group.tasks
+            for permission in describe_driver(task.driver).permissions(task.config)
+        )
+        return tuple(dict.fromkeys(needed))
 
     @cached_property
     def demand(self) -> Hashable:

@@ -2,11 +2,14 @@
 
 import msgspec
 
+from trimtab_shared.model.drivers.permissions import AllowList
+
 
 class DriverInfo(msgspec.Struct, frozen=True):
     detected: bool = True
     healthy: bool = True
     description: str = ""
+    allow_list: AllowList | None = None  # None if it has none, or its agent does not report it
 
 
 class HostVolume(msgspec.Struct, frozen=True):

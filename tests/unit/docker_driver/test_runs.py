@@ -114,6 +114,8 @@ def test_an_engine_out_of_reach_never_means_an_exit(host, proxy):
     finding = host.begin(host.driver.find(launch.key))
     info = host.fingerprint().info
     assert (info.detected, info.healthy) == (True, False)
+    (subnet, *_) = host.engine.api.inspect_network("bridge")["IPAM"]["Config"]
+    assert host.fingerprint().attributes["driver.docker.bridge_ip"] == subnet.get("Gateway", "")
     for verb in (host.runs, lambda: host.start(launch), lambda: host.usage(launch.key)):
         with pytest.raises(TaskError, match="does not answer") as raised:
             verb()

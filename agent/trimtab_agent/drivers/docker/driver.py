@@ -8,12 +8,14 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import TypeVar
 
+from docker.errors import APIError
 from docker.utils import version_gte
+from msgspec import structs
 
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, TaskSession, Usage
 from trimtab_agent.drivers.base import DriverFingerprint
-from trimtab_agent.drivers.docker.allow_list import check_allowed
+from trimtab_agent.drivers.docker.allow_list import allow_list_of, check_allowed
 from trimtab_agent.drivers.docker.containers import (
     PAUSE_TASK,
     Container,
@@ -30,6 +32,7 @@ from trimtab_shared.config import Config
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
+from trimtab_shared.model.drivers.permissions import AllowList
 from trimtab_shared.model.node import DriverInfo, NodeInfo
 
 T = TypeVar("T")
@@ -58,7 +61,7 @@ class DockerDriver:
         self.sandboxes = PauseContainers(self._engine, self._containers, self._images, settings)
         self._log_copiers: dict[TaskKey, LogCopier] = {}
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
-        self._detected = False
+        self._attributes: dict[str, str] = {}  # as of the engine's last answer
         self._collecting = asyncio.create_task(self._keep_collecting(config.client.gc_interval))
 
     def reload(self, config: Config) -> None:
@@ -71,13 +74,15 @@ class DockerDriver:
 
     async def fingerprint(self) -> DriverFingerprint:
         try:
-            info = await self._query(lambda client: client.info())
+            info, bridge_ip = await self._query(lambda client: (client.info(), _bridge_ip(client)))
         except TaskError as error:
-            return DriverFingerprint(DriverInfo(self._detected, False, str(error)), {})
-        self._detected = True
-        attributes = {
+            # The attributes stay, or jobs with a constraint on one would be moved or stopped.
+            down = DriverInfo(bool(self._attributes), False, str(error), self._allow_list())
+            return DriverFingerprint(down, self._attributes)
+        attributes = self._attributes = {
             "driver.docker": "1",
             "driver.docker.version": info["ServerVersion"],
+            "driver.docker.bridge_ip": bridge_ip,
             "driver.docker.os_type": info["OSType"],
             "driver.docker.runtimes": ",".join(sorted(info.get("Runtimes") or ())),
         }
@@ -85,7 +90,17 @@ class DockerDriver:
             attributes["driver.docker.privileged.enabled"] = "true"
         if self._settings.volumes.enabled:
             attributes["driver.docker.volumes.enabled"] = "true"
-        return DriverFingerprint(DriverInfo(description="Healthy"), attributes)
+        return DriverFingerprint(
+            DriverInfo(description="Healthy", allow_list=self._allow_list()), attributes
+        )
+
+    def _allow_list(self) -> AllowList:
+        """Without runtimes that the engine lacks. It lists no containerd shim, named with dots."""
+        installed = self._attributes.get("driver.docker.runtimes", "").split(",")
+        usable = tuple(
+            each for each in self._settings.allow_runtimes if each in installed or "." in each
+        )
+        return allow_list_of(structs.replace(self._settings, allow_runtimes=usable))
 
     async def runs(self) -> list[Run]:
         def inspect_all(client: Client) -> list[Run]:
@@ -244,6 +259,15 @@ class DockerDriver:
         if key not in self._log_copiers and not container.label.logs.disabled:
             self._log_copiers[key] = LogCopier(self._engine, container)
         return self._log_copiers.get(key)
+
+
+def _bridge_ip(client: Client) -> str:
+    """The host's address on the default bridge. Empty if the engine has no such network."""
+    try:
+        subnets = client.inspect_network("bridge")["IPAM"]["Config"] or ()
+    except APIError:
+        return ""
+    return next((subnet["Gateway"] for subnet in subnets if subnet.get("Gateway")), "")
 
 
 def _config(launch: Launch) -> DockerTaskConfig:

@@ -114,5 +114,6 @@ def add_hypothetical_node(txn: Transaction, info: NodeInfo, *, eligible: bool = 
         name=f"{info.name}-{key}",
         attributes=made_unique(info.attributes),
         meta=made_unique(info.meta),
+        disk_low="",
     )
     return txn.add(Node(key=key, info=new_info, eligible=eligible))

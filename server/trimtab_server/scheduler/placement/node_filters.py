@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import partial
+from operator import not_
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.node import Node
 from trimtab_server.state.resources import Mask
 from trimtab_shared.durations import format_duration
+from trimtab_shared.model.drivers.permissions import Permission
 from trimtab_shared.model.network import Port
 from trimtab_shared.model.placement import Affinity, Constraint
 from trimtab_shared.operators import holds
@@ -46,7 +48,7 @@ class Eligibility(NamedTuple):
 
     filters: list[NodeFilter]
     suits: Mask  # an allocation on any other node is misplaced
-    can_start: Mask  # those of `suits` that have working drivers, and reserve none of its ports
+    can_start: Mask  # those of `suits` that can start its tasks now
 
 
 def eligibility(fleet: Fleet, profile: Profile) -> Eligibility:
@@ -80,6 +82,12 @@ def format_constraint(constraint: Constraint) -> str:
 def reserved_ports(node: Node, host_network: str) -> tuple[int, ...]:
     network = node.info.networks.get(value_of(node, host_network or "default") or "")
     return node.info.reserved_ports + (network.reserved_ports if network else ())
+
+
+def grants(node: Node, driver: str, permission: Permission) -> bool:
+    """True also if the node does not report its allow-list: then its agent decides."""
+    info = node.info.drivers.get(driver)
+    return info is None or info.allow_list is None or permission.is_granted(info.allow_list)
 
 
 def _to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
@@ -118,6 +126,12 @@ def _to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
         target = attributes.DRIVER + driver
         works = _on_attribute(fleet, "driver", f"driver {driver}", target, lambda v: v == "healthy")
         yield works._replace(found=partial(_driver_problem, driver))
+    for driver, permission in profile.permissions:
+        mask = fleet.cached((driver, permission), partial(_granting, fleet, driver, permission))
+        cure = f'the node\'s plugin "{driver}" block needs {permission.setting}'
+        yield NodeFilter("allow_list", f"permission for {permission.what}", mask, _always(cure))
+    has_space = _on_attribute(fleet, "disk_low", "free disk space", attributes.DISK_LOW, not_)
+    yield has_space._replace(found=lambda node: node.info.disk_low)
     for port, _ in profile.static_ports:
         key = ("reserved", port.host_network, port.value)
         mask = fleet.cached(key, partial(_not_reserved, fleet, port))
@@ -130,6 +144,14 @@ def _to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
 
 def _cap(node: Node) -> str:
     return f"the node's max_kill_timeout is {format_duration(node.info.max_kill_timeout)}"
+
+
+def _granting(fleet: Fleet, driver: str, permission: Permission) -> Mask:
+    return np.array([not n or grants(n, driver, permission) for n in fleet.nodes], np.bool_)
+
+
+def _always(text: str) -> Callable[[Node], str]:
+    return lambda _: text
 
 
 def _not_reserved(fleet: Fleet, port: Port) -> Mask:

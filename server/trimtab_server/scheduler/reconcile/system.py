@@ -4,9 +4,10 @@ import math
 from collections.abc import Collection
 from functools import cached_property
 
-from trimtab_server.scheduler.placement.node_filters import eligibility
+from trimtab_server.scheduler.placement.node_filters import eligibility, grants
 from trimtab_server.scheduler.placement.ranking import live_fit
 from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
+from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import PlacementFailure
 from trimtab_server.state.records.node import Node
@@ -25,13 +26,12 @@ class SystemReconciler(GroupReconciler):
         allocs = self._state.allocs_of_group(profile.job, self._name).values()
         occupied = {alloc.node for alloc in allocs if alloc.desired == "run"}
         _, suits, can_start = eligibility(fleet, profile)
-        # A node without the driver is left out. One whose driver is unhealthy is waited for.
-        drivers = {task.driver for task in profile.group.tasks}
+        # A node that lacks the driver or forbids the tasks is left out. Others are waited for.
         return dict.fromkeys(
             node.key
             for row, node in fleet.among(suits)
             if node.key in occupied
-            or (node.is_open and (can_start[row] or _detects(node, drivers)))
+            or (node.is_open and (can_start[row] or _could_run(node, profile)))
         )
 
     def _needs(self) -> list[Need]:
@@ -74,5 +74,8 @@ class SystemReconciler(GroupReconciler):
         return fit.failure(state, len(missing), missing) if missing else None
 
 
-def _detects(node: Node, drivers: set[str]) -> bool:
-    return all(name in node.info.drivers and node.info.drivers[name].detected for name in drivers)
+def _could_run(node: Node, profile: Profile) -> bool:
+    drivers = (node.info.drivers.get(task.driver) for task in profile.group.tasks)
+    return all(driver and driver.detected for driver in drivers) and all(
+        grants(node, *needed) for needed in profile.permissions
+    )

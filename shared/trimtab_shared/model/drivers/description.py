@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from trimtab_shared.model.drivers.permissions import Permission
 from trimtab_shared.model.network import Dns
 
 
@@ -36,6 +37,13 @@ class DriverDescription:
         """The paths and volumes that `config` mounts writable, and that outlive the allocation.
 
         `config` is the block as submitted, so it may still hold `${...}` references.
+        """
+        return iter(())
+
+    def permissions(self, config: dict[str, Any]) -> Iterator[Permission]:
+        """What a node's allow-list must grant for a task with this `config` to start.
+
+        `config` is the block as submitted. What depends on a `${...}` is left to the agent.
         """
         return iter(())
 

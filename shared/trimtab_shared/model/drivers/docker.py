@@ -1,13 +1,26 @@
 """The docker driver: a task is a container."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from posixpath import isabs, normpath
 from typing import Any, Literal
 
 import msgspec
 
+from trimtab_shared.model.drivers.decoding import DriverConfigError, decode
 from trimtab_shared.model.drivers.description import DriverConfig, DriverDescription, NameResolution
+from trimtab_shared.model.drivers.permissions import Permission, capability_names
 from trimtab_shared.model.network import Dns
+
+VOLUMES_SETTING = "volumes { enabled = true }"
+_PRIVILEGED_SETTING = "allow_privileged = true"
+_NAMESPACE_KEYS = ("network_mode", "pid_mode", "ipc_mode", "uts_mode", "userns_mode", "cgroupns")
+# Any other option can weaken a container's confinement: a profile of the job's own may allow all.
+_HARMLESS_SECURITY_OPTS = (
+    "no-new-privileges",
+    "no-new-privileges=true",
+    "seccomp=builtin",
+    "apparmor=docker-default",
+)
 
 
 class RegistryAuth(msgspec.Struct, frozen=True, kw_only=True):
@@ -134,6 +147,57 @@ class DockerTaskConfig(DriverConfig, frozen=True, kw_only=True):
             options=self.dns_options or group.options,
         )
 
+    def permissions(self, is_sibling: Callable[[str], bool]) -> Iterator[Permission]:
+        """All that it needs of the allow-list, except for mounts: see `mounts_from_host`.
+
+        `is_sibling` says whether a mode "container:NAME" names a task of the same allocation.
+        """
+        if self.privileged:
+            yield Permission("privileged containers", _PRIVILEGED_SETTING, ("privileged",))
+        for key in _NAMESPACE_KEYS:
+            mode = getattr(self, key)
+            of_host = mode == "host" and key != "network_mode"
+            if of_host or (mode.startswith("container:") and not is_sibling(mode)):
+                yield Permission(f'{key} = "{mode}"', _PRIVILEGED_SETTING, ("privileged",))
+        for option in self.security_opt:
+            spelled = option if "=" in option else option.replace(":", "=", 1)  # as Docker reads it
+            if spelled not in _HARMLESS_SECURITY_OPTS:
+                yield Permission(
+                    f'the security_opt "{option}"',
+                    f'"{spelled}" in allow_security_opts, or {_PRIVILEGED_SETTING}',
+                    (f"security_opt {spelled}", "privileged"),
+                )
+        if self.devices:
+            setting = f"{VOLUMES_SETTING} or allow_privileged"
+            yield Permission("the host's devices", setting, ("volumes", "privileged"))
+        for name in sorted(capability_names(self.cap_add)):
+            grants = (f"capability {name}", "capability ALL")
+            yield Permission(f"the capability {name.lower()}", "it in allow_caps", grants)
+        if runtime := self.runtime:
+            setting = "it in allow_runtimes, and its engine must have it"
+            yield Permission(f'the runtime "{runtime}"', setting, (f"runtime {runtime}",))
+        if self.pids_limit > 0:
+            pids = self.pids_limit
+            yield Permission(f"pids_limit = {pids}", "a higher pids_limit", pids=pids)
+
+    def mounts_from_host(self) -> bool:
+        """Whether its text alone shows a Docker volume, or a path outside the allocation.
+
+        Only the agent can follow symbolic links, so it judges each path again.
+        """
+        mounts = self.mount + self.mounts
+        paths = [volume.partition(":")[0] for volume in self.volumes]
+        paths += [mount.source for mount in mounts if mount.type == "bind"]
+        return (
+            bool(self.volumes and self.volume_driver)
+            or any(mount.type == "volume" for mount in mounts)
+            or any(
+                _outside_alloc(path)
+                for path in paths
+                if not path.startswith("${") and "NOMAD_ALLOC_ID" not in path
+            )
+        )
+
 
 class DockerDescription(DriverDescription):
     config_type = DockerTaskConfig
@@ -150,6 +214,22 @@ class DockerDescription(DriverDescription):
                 if (kind == "volume" and source) or (kind == "bind" and _outside_alloc(source)):
                     yield source
 
+    def permissions(self, config: dict[str, Any]) -> Iterator[Permission]:
+        # A mount whose type is a `${...}` would read as a Docker volume.
+        known = {
+            key: [m for m in _as_list(config[key]) if "${" not in str(_type_of(m))]
+            for key in config.keys() & {"mount", "mounts"}
+        }
+        try:
+            task = decode(DockerTaskConfig, config | known, interpolated=False)
+        except DriverConfigError:
+            return  # the task fails with this error on any node
+        assert isinstance(task, DockerTaskConfig)
+        needed = task.permissions(lambda _: False)  # a sibling's name has a `${...}` in it
+        yield from (each for each in needed if "${" not in each.what)
+        if task.mounts_from_host():
+            yield Permission("host paths and Docker volumes", VOLUMES_SETTING, ("volumes",))
+
     def name_resolution(self, config: DriverConfig, group: NameResolution) -> NameResolution:
         assert isinstance(config, DockerTaskConfig)
         if config.network_mode:  # the task does not join the group's network
@@ -159,6 +239,10 @@ class DockerDescription(DriverDescription):
             dns=config.dns(group.dns),
             extra_hosts=group.extra_hosts + config.extra_hosts,
         )
+
+
+def _type_of(mount: Any) -> Any:
+    return mount.get("type") if isinstance(mount, dict) else None
 
 
 def _as_list(value: Any) -> list[Any]:
