@@ -56,6 +56,8 @@ COMMANDS = {
     "eval status": "evals:eval_status",
     "service list": "services:list_services",
     "service info": "services:info",
+    "volume claim list": "claims:list_claims",
+    "volume claim delete": "claims:delete",
     "var put": "variables:put",
     "var get": "variables:get",
     "var list": "variables:list_variables",
@@ -115,6 +117,11 @@ GROUPS = {
     "deployment": ("Monitor and control deployments.", "trimtab deployment promote 8ba85cef"),
     "eval": ("Inspect the scheduler's evaluations.", "trimtab eval list -job=web"),
     "service": ("Read the service catalogue.", "trimtab service info web"),
+    "volume": ("Work with the storage of stateful groups.", "trimtab volume claim list"),
+    "volume claim": (
+        "See where data is held, or give it up.",
+        "trimtab volume claim list",
+    ),
     "var": (
         "Manage variables: settings and secrets for jobs.",
         "trimtab var put nomad/jobs/shop user=shop",

@@ -1,5 +1,5 @@
 from tests.simulation.clock import now
-from tests.simulation.jobs import CHECKED, DISTINCT, START_FIRST, STICKY, STOP_FIRST, block, job
+from tests.simulation.jobs import CHECKED, DISTINCT, START_FIRST, STOP_FIRST, block, job
 from trimtab_server.control import nodes
 from trimtab_server.scheduler.reconcile.drain import drain_blockers
 
@@ -144,15 +144,15 @@ def test_batch_work_runs_on_until_it_ends_or_the_deadline(sim):
     assert sim.spread() == [0, 1]
 
 
-def test_a_stateful_service_moves_with_a_warning_that_names_it(sim):
+def test_a_service_that_may_never_move_is_drained_with_a_warning_that_names_it(sim):
     old = sim.join()
-    sim.deploy(job("db", group=STICKY, STOP=10))
+    sim.deploy(job("db", group='meta { trimtab_move = "never" }', STOP=10))
     sim.join()
     sim.drain(old)
     sim.wait(5)
     assert sim.spread() == [1, 0]
     assert drained(sim, old)
-    warning = "Warning: db.main[0] is moved although it is stateful: it has a sticky disk"
+    warning = 'Warning: db.main[0] is moved although trimtab_move is "never"'
     assert warning in [event.message for event in old.node.events]
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.simulation.clock import now
-from tests.simulation.jobs import ALONE, STICKY, block, job, static_port
+from tests.simulation.jobs import ALONE, block, job, static_port
 from trimtab_server.state.errors import Unavailable
 from trimtab_shared.model.base import SECOND
 
@@ -51,17 +51,6 @@ def test_a_node_that_returns_stops_what_was_lost_before_its_port_is_used_again(s
     far.heal()
     sim.until(lambda: sim.processes("b"))
     assert (sim.spread("a"), sim.spread("b")) == ([0, 1], [1, 0])
-
-
-def test_a_stateful_group_waits_ten_minutes_for_its_node(sim):
-    far = sim.join()
-    sim.deploy(job("db", group=STICKY))
-    sim.join()
-    far.partition()
-    sim.wait(600)
-    assert sim.spread() == [1, 0]
-    sim.wait(20)
-    assert sim.spread() == [1, 1]
 
 
 def test_a_group_that_must_be_alone_is_never_replaced(sim):

@@ -68,6 +68,7 @@ def _assignment(alloc: Allocation) -> Assignment:
         oversubscribe=alloc.oversubscribe,
         skip_shutdown_delay=alloc.skip_shutdown_delay,
         ended=alloc.ended,
+        keep_disk=alloc.keep_disk,
     )
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 from trimtab_server.control import acl, nodes
 from trimtab_server.control.writer import Writer
 from trimtab_server.scheduler.placement.move_policy import LONGEST_BACKOFF, backoff_ends
+from trimtab_server.scheduler.reconcile.claims import end_claims_of_job
 from trimtab_server.scheduler.reconcile.retention import collectable_allocations, trim_versions
 from trimtab_server.state.changes import add_version
 from trimtab_server.state.cluster import State
@@ -77,7 +78,8 @@ def _collect_node(txn: Transaction, key: int, force: bool) -> bool:
         node = state.nodes[key]
         old = force or txn.now - node.status_since > txn.settings.retention.node
         # Keep a node that has finished batch work, or data that an allocation waits for.
-        if old and not any(_still_matters(txn, alloc) for alloc in state.allocs.of(key)):
+        unclaimed = old and not state.claims.on_node(key)
+        if unclaimed and not any(_still_matters(txn, alloc) for alloc in state.allocs.of(key)):
             nodes.forget(txn, node.id)
     return True
 
@@ -92,10 +94,14 @@ def _collect_job(txn: Transaction, key: int, force: bool) -> bool:
     if job is None:
         return True
     if _is_finished(txn, job, force):
-        return _delete_job(txn, job)
+        if txn.state.current(job).spec.parent_id:  # its ID is never used again
+            end_claims_of_job(txn, job)
+        if not txn.state.claims.of(key):
+            return _delete_job(txn, job)
+        _hide(txn, job)
     if not _delete_some(txn, _old_history(txn, job, force)):
         return False
-    trim_versions(txn, job)
+    trim_versions(txn, txn.state.jobs[key])
     return True
 
 
@@ -123,12 +129,9 @@ def has_work_left(state: State, job: JobRecord) -> bool:
 
 def _delete_job(txn: Transaction, job: JobRecord) -> bool:
     """Deletes a job, and returns whether that is finished. A large one takes several commands."""
-    state, version = txn.state, txn.state.current(job)
+    state = txn.state
     if sum(map(len, state.groups(job.key).values())) > CHANGES_PER_COMMAND:
-        if not version.stopped:
-            # Otherwise the scheduler would rerun the allocations whose records are deleted.
-            add_version(txn, version.spec, stopped=True, submission=version.submission)
-            txn.update(job, purged=True)
+        _hide(txn, job)
         _delete_some(txn, state.allocs_of_job(job.key))
         return False
     for alloc in list(state.allocs_of_job(job.key)):
@@ -145,6 +148,16 @@ def _delete_job(txn: Transaction, job: JobRecord) -> bool:
             txn.delete(record)
     txn.delete(job)
     return True
+
+
+def _hide(txn: Transaction, job: JobRecord) -> None:
+    """Make a job look deleted, while its claims or the last of its records remain."""
+    version = txn.state.current(job)
+    if not version.stopped:
+        # Otherwise the scheduler would rerun the allocations whose records are deleted.
+        add_version(txn, version.spec, stopped=True, submission=version.submission)
+    if not job.purged:
+        txn.update(job, purged=True)
 
 
 def _delete_some(txn: Transaction, records: Iterable[Record]) -> bool:

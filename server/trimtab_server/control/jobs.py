@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trimtab_server.scheduler.reconcile import deployments
+from trimtab_server.scheduler.reconcile.claims import end_claims_of_job
 from trimtab_server.state.changes import add_version, evaluate, stop, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
@@ -70,6 +71,7 @@ def deregister(
         for alloc in [alloc for alloc in txn.state.allocs_of_job(job.key) if not alloc.gone]:
             update_allocation(txn, alloc, skip_shutdown_delay=True)
     if purge:
+        end_claims_of_job(txn, job)
         job = txn.update(job, purged=True)
     return _receipt(txn, job, "job-deregister")
 

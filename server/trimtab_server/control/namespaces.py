@@ -43,6 +43,7 @@ def delete(txn: Transaction, name: str) -> None:
     jobs = [job for job in state.jobs.values() if job.namespace == name and not job.purged]
     contents = {
         "jobs that are not dead": [job.id for job in jobs if job.status != "dead"],
+        "claims": [c.id[:8] for c in state.claims.values() if state.jobs[c.job].namespace == name],
         "variables": [each.path for each in state.variables.values() if each.namespace == name],
     }
     for kind, names in contents.items():

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from msgspec.structs import asdict, replace
 
+from trimtab_server.scheduler.reconcile.claims import end_claim
 from trimtab_server.state.changes import add_node_event, evaluate, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
@@ -287,6 +288,8 @@ def forget(txn: Transaction, node_id: str) -> None:
     state = txn.state
     node = find_node(state, node_id, even_if_left=True)
     _remember_kind(txn, node)
+    for claim in state.claims.on_node(node.key):
+        end_claim(txn, claim)
     for record in [*state.holds.values(), *state.backoffs.values()]:
         if getattr(record, "node", None) == node.key:
             txn.delete(record)

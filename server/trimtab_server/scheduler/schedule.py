@@ -231,6 +231,7 @@ def _waiting_for_these_nodes(state: State, nodes: set[int]) -> set[int]:
     """
     jobs = {hold.job for hold in state.holds.values() if hold.node in nodes}
     for node in nodes:
+        jobs.update(c.job for c in state.claims.on_node(node) if c.job in state.waiting)
         for alloc in state.allocs.of(node).values():
             waits = alloc.job in state.waiting and alloc.desired == "run"
             if waits and (alloc.ended or alloc.version != state.jobs[alloc.job].version):

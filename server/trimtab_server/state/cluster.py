@@ -9,6 +9,7 @@ from trimtab_server.state.reclaimable import eviction_tier
 from trimtab_server.state.record import R, Record, Table
 from trimtab_server.state.records.acl import AclBootstrap, AclPolicy, AclToken
 from trimtab_server.state.records.allocation import Allocation, Backoff, CapacityHold, Move
+from trimtab_server.state.records.claim import Claim, ClaimTable
 from trimtab_server.state.records.cluster import (
     HEADER_KEY,
     SETTINGS_KEY,
@@ -21,6 +22,7 @@ from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord, 
 from trimtab_server.state.records.node import Node, NodeKind
 from trimtab_server.state.waiting import WaitingClasses, queue_position
 from trimtab_shared.model.settings import SchedulerSettings
+from trimtab_shared.model.size import Size
 
 T = TypeVar("T")
 
@@ -68,6 +70,7 @@ class State:
         self.moves = self._table(Move)  # `of` a job
         self.backoffs = self._table(Backoff)  # `of` a job
         self.holds = self._table(CapacityHold)  # `of` a job
+        self.claims = self.tables[Claim] = ClaimTable()
 
         self.fleet = Fleet()
         self.scheduler = SchedulerSettings()
@@ -85,6 +88,7 @@ class State:
         self._indexers: dict[type[Record], Callable[[Any, Any], None]] = {
             Allocation: self._index_allocation,
             CapacityHold: self._index_hold,
+            Claim: self._index_claim,
             Node: self._index_node,
             JobRecord: self._index_job,
             JobVersion: self._index_version,
@@ -270,6 +274,13 @@ class State:
         ):
             if hold is not None:
                 count(self.fleet.rows[hold.node], self.profile(hold).size, hold.ports)
+
+    def _index_claim(self, old: Claim | None, new: Claim | None) -> None:
+        resources = self.fleet.resources
+        for claim, count in ((old, resources.release), (new, resources.reserve)):
+            if claim is not None and claim.reserved_mb:
+                size = Size(cpu=0, memory=0, disk=claim.reserved_mb, ports=0)
+                count(self.fleet.rows[claim.node], size)
 
     def _index_node(self, old: Node | None, new: Node | None) -> None:
         node = new or old

@@ -13,6 +13,7 @@ from trimtab_shared.model.network import Network, Port
 from trimtab_shared.model.placement import Constraint
 from trimtab_shared.model.policy import MigratePolicy, UpdatePolicy
 from trimtab_shared.model.size import size_of
+from trimtab_shared.model.storage import written_mounts, written_volumes
 from trimtab_shared.model.task import Task
 
 MOVE_KEY = "trimtab_move"
@@ -31,6 +32,8 @@ class Profile:
         self.spec = spec
         self.group = group
         self.size = size_of(group)
+        self.written_volumes = written_volumes(group)
+        self.written_mounts = written_mounts(group)
         networks: list[tuple[str, Network]] = [("", network) for network in group.networks]
         networks += [(task.name, n) for task in group.tasks for n in task.resources.networks]
         self.static_ports = [PortRequest(p, task) for task, n in networks for p in n.static_ports]
@@ -54,7 +57,7 @@ class Profile:
             self.spec.node_pool,
             self.spec.datacenters,
             self.constraints,
-            tuple((volume.source, volume.read_only) for volume in self.group.volumes.values()),
+            tuple((v.source, v.read_only, v.per_alloc) for v in self.group.volumes.values()),
             tuple(request.port for request in self.static_ports),
             tuple({request.port.host_network: None for request in self.dynamic_ports}),
             tuple({task.driver: None for task in self.group.tasks}),
@@ -105,18 +108,29 @@ class Profile:
         """What ties it to its host, in words; empty if nothing does."""
         if self.keeps_disk:
             return f"has a {'migrating' if self.group.ephemeral_disk.migrate else 'sticky'} disk"
-        for task in self.group.tasks:
-            for mount in task.volume_mounts:
-                volume = self.group.volumes.get(mount.volume)
-                if volume and not volume.read_only and not mount.read_only:
-                    return f"writes to host volume {volume.source}"
-            if place := next(describe_driver(task.driver).written_storage(task.config), None):
-                return f"writes to {place}"
-        return ""
+        if self.written_volumes:
+            volume = self.written_volumes[0]
+            return f"{'has sticky' if volume.sticky else 'writes to'} host volume {volume.source}"
+        return f"writes to {self.written_mounts[0]}" if self.written_mounts else ""
+
+    @cached_property
+    def makes_claims(self) -> bool:
+        return self.stateful and not self.spec.is_system_or_sysbatch
+
+    @property
+    def has_per_alloc_volume(self) -> bool:
+        return any(volume.per_alloc for volume in self.group.volumes.values())
+
+    @property
+    def replaces_disconnected(self) -> bool:
+        """Whether its `disconnect` block asks for a replacement while a node is down."""
+        return self.group.disconnect is not None and self.group.disconnect.replace
 
     @cached_property
     def mobility(self) -> Mobility:
         if self.spec.is_system_or_sysbatch or self.stateful or self._move_setting == "never":
+            return "never"
+        if self.has_per_alloc_volume:
             return "never"
         if self._move_setting == "start_first":
             # A disk can only be carried over once nothing writes to it.
@@ -142,6 +156,8 @@ class Profile:
     def why_immobile(self) -> str:
         if self.stateful:
             return f"it is stateful: it {self.data}"
+        if self.has_per_alloc_volume:
+            return "each of its allocations has its own host volume"
         return f'{MOVE_KEY} is "never"' if self._move_setting == "never" else "it is batch work"
 
     def runs_same_tasks(self, other: "Profile") -> bool:

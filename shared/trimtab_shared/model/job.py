@@ -34,6 +34,10 @@ class VolumeRequest(Spec, frozen=True, kw_only=True):
     attachment_mode: str = ""
     mount_options: Opaque | None = None
 
+    def source_for(self, index: int) -> str:
+        """The name of the host volume that the allocation with this index mounts."""
+        return f"{self.source}[{index}]" if self.per_alloc else self.source
+
 
 class Group(Spec, frozen=True, kw_only=True):
     """The job's own `update`, `reschedule` and `migrate` are already merged into each group."""

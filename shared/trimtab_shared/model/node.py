@@ -15,6 +15,7 @@ class DriverInfo(msgspec.Struct, frozen=True):
 class HostVolume(msgspec.Struct, frozen=True):
     path: str
     read_only: bool = False
+    shared: bool = False  # other nodes see the same files under its name
 
 
 class HostNetwork(msgspec.Struct, frozen=True):
@@ -45,5 +46,6 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     max_dynamic_port: int = 32_000
     networks: dict[str, HostNetwork] = {}  # by `host_network` name; "default" is always there
     host_volumes: dict[str, HostVolume] = {}
+    network_mounts: tuple[str, ...] = ()  # where network file systems are mounted
     disk_low: str = ""  # why it should get no new work; empty while its disk has space
     max_kill_timeout: int = 0  # the longest that it gives a task; 0 for no cap, or an unknown one

@@ -42,7 +42,9 @@ def shrink(txn: Transaction, nodes: Iterable[Node]) -> list[RemovalCandidate]:
 
 
 def _as_candidate(state: State, node: Node) -> RemovalCandidate | None:
-    """None if the node has orphans, work that may not move, or work that awaits rescheduling."""
+    """None if the node has claims or orphans, or work that may not move or awaits rescheduling."""
+    if state.claims.on_node(node.key):
+        return None
     allocs = []
     for alloc in state.allocs.of(node.key).values():
         profile = state.profile(alloc)

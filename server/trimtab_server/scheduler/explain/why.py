@@ -9,6 +9,7 @@ from trimtab_server.scheduler.placement.fit import Fit, NodeRefusal
 from trimtab_server.scheduler.placement.move_policy import why_it_stays
 from trimtab_server.scheduler.placement.ranking import is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
+from trimtab_server.scheduler.placement.storage import CLAIMED, claim_used_by, explain_claim
 from trimtab_server.scheduler.reconcile.drain import why_drain_waits
 from trimtab_server.scheduler.reconcile.group import with_updates
 from trimtab_server.scheduler.schedule import SHORT_QUEUE
@@ -39,7 +40,9 @@ def why(txn: Transaction, job_key: int, node: Node | None = None) -> Why:
 def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | None) -> GroupWhy:
     state, name = txn.state, profile.group.name
     fit, failure = live_fit(state, profile), job.unplaced.get(name)
-    if failure and not profile.spec.is_system_or_sysbatch and len(state.waiting) > SHORT_QUEUE:
+    by_claim = failure is not None and failure.reason == CLAIMED
+    long_queue = len(state.waiting) > SHORT_QUEUE
+    if failure and long_queue and not (by_claim or profile.spec.is_system_or_sysbatch):
         # What is stored dates from its last try.
         failure = with_updates(state, profile, fit.failure(state, failure.count), failure.updates)
     owners = [
@@ -71,7 +74,7 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
         updates=updates,
         reason=failure.reason if failure else "",
         summary=failure.summary if failure else _summary(txn, job, name, bool(notes)),
-        nodes=tuple(_verdicts(txn, fit, owners, node)),
+        nodes=() if by_claim else tuple(_verdicts(txn, fit, owners, node)),
         remedies=tuple(remedies(txn, job, profile))
         if failure or name in job.drain_blockers
         else (),
@@ -148,6 +151,9 @@ def _note(txn: Transaction, fit: Fit, alloc: Allocation) -> str:
         return f"{name} has failed, and is rescheduled in {wait} s" if wait > 0 else ""
     if not is_counted(alloc):
         return ""
+    claim = claim_used_by(state, alloc)
+    if claim and claim.node in state.down and not fit.profile.replaces_disconnected:
+        return f"{name} waits: {explain_claim(state, claim)}"
     if alloc.unreachable:
         return f"{name} is {alloc.status}: its node is down"
     if alloc.index >= fit.profile.group.count:

@@ -5,6 +5,7 @@ from typing import Any
 
 from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.node_filters import reserved_ports
+from trimtab_server.scheduler.placement.storage import binding_claim, claimed_disk
 from trimtab_server.scheduler.placement.usage_filters import address_of
 from trimtab_server.state.changes import evaluate
 from trimtab_server.state.cluster import State
@@ -76,10 +77,13 @@ class Allocator:
         txn, profile = self._txn, self._profile
         self._eval_id = self._eval_id or evaluate(txn, profile.job, trigger).id
         if previous is not None:
-            keeps_disk = profile.keeps_disk and not fields.get("canary")
+            beside = fields.get("canary") and not profile.spec.is_system_or_sysbatch
+            keeps_disk = profile.keeps_disk and not beside and not profile.makes_claims
             inherits = _disk_to_inherit(txn.state, profile, previous, node) if keeps_disk else ""
             lineage = {"previous": previous.id, "moved_at": previous.moved_at, "inherits": inherits}
             fields = {"held": True} | lineage | fields
+        if binding_claim(txn.state, profile, index):
+            fields |= {"held": True, "inherits": claimed_disk(txn.state, profile, index)}
         if "id" not in fields:
             fields["id"] = txn.new_id()
         fields.setdefault("health", self._health)
@@ -103,7 +107,7 @@ class Allocator:
 
 
 def _disk_to_inherit(state: State, profile: Profile, previous: Allocation, node: int) -> str:
-    """The ID of the allocation whose disk the replacement of `previous` takes over, or ""."""
+    """For a group with no claims: whose disk the replacement of `previous` takes over, or ""."""
     source = state.allocs.find(previous.inherits)
     # Fetching a disk leaves the original intact, so fetching it again does no harm if it has
     # arrived since the last report.

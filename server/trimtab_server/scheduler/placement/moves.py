@@ -57,7 +57,7 @@ def start(
         )
         if source.held:  # it never ran, so there is nothing to go back to and the move is over
             txn.due(source.job, txn.now + 1)
-    if profile.mobility == "never":
+    if profile.mobility == "never" and not profile.stateful:
         warning = f"Warning: {state.name_of(source)} is moved although {profile.why_immobile}"
         add_node_event(txn, origin, "Drain", warning)
     return txn.add(

@@ -14,9 +14,11 @@ from trimtab_server.scheduler.placement.move_policy import may_start, rows_in_ba
 from trimtab_server.scheduler.placement.preempt import Eviction, Evictor, fits_after_evictions
 from trimtab_server.scheduler.placement.ranking import Ranking, is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import failures_after
+from trimtab_server.scheduler.placement.storage import binding_claim, is_fixed, rows_without_volumes
 from trimtab_server.state.changes import evaluate, stop, update_allocation
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation, CapacityHold
+from trimtab_server.state.records.claim import Claim
 from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.resources import Mask
 from trimtab_server.state.transaction import Transaction
@@ -65,6 +67,38 @@ class Placer:
 
     def place(self, request: PlacementRequest, hold: CapacityHold | None = None) -> bool:
         """True if it has a place now. If not, it may hold capacity that moves are freeing."""
+        claim = binding_claim(self._state, self._profile, request.slot)
+        if claim is not None:
+            return self._place_with_data(request, hold, claim)
+        return self._place(request, hold)
+
+    def _place_with_data(
+        self, request: PlacementRequest, hold: CapacityHold | None, claim: Claim
+    ) -> bool:
+        txn, node = self._txn, self._state.nodes[claim.node]
+        # An ineligible node keeps what runs there, through updates too.
+        stays = request.kind in ("update", "canary") and node.drain is None
+        if node.status == "down" or (
+            is_fixed(claim, self._profile) and not (node.is_open or stays)
+        ):
+            self._wait(request, hold, None)
+            return False
+        if not claim.reserved_mb:
+            return self._place(request, hold)
+        # The space of the kept disk is free for the allocation that takes it over.
+        row, before = self._state.fleet.rows[claim.node], txn.savepoint()
+        txn.update(claim, reserved_mb=0)
+        self.ranking.rescore(row)
+        if self._place(request, hold):
+            return True
+        if len(txn.steps) == before.steps + 1:
+            txn.roll_back(before)  # or the claim would be stored anew at every try
+        else:
+            txn.update(claim, reserved_mb=claim.reserved_mb)
+        self.ranking.rescore(row)
+        return False
+
+    def _place(self, request: PlacementRequest, hold: CapacityHold | None) -> bool:
         if hold is None and request.kind == "fill" and self._is_certain_to_fail(request):
             return False
         txn, excluded = self._txn, self._excluded(request)
@@ -115,20 +149,29 @@ class Placer:
         return vacated
 
     def _excluded(self, request: PlacementRequest) -> set[int]:
-        if request.kind != "drain":
-            return set()
-        return rows_in_backoff(self._txn, self._profile, self._profile.job)
+        profile, rows = self._profile, set[int]()
+        if profile.group.volumes and not self._is_system:
+            rows |= rows_without_volumes(self._state, profile, request.slot, request.previous)
+        if request.kind == "drain":
+            rows |= rows_in_backoff(self._txn, profile, profile.job)
+        return rows
 
     def _required_row(self, request: PlacementRequest) -> int | None:
         """The one node that will do, if only one will. It need not be eligible."""
-        fleet, previous = self._state.fleet, request.previous
+        fleet, profile = self._state.fleet, self._profile
         if self._is_system:
             return fleet.rows[request.slot]
-        if request.kind == "update" and previous and _stays_with_its_data(self._profile):
-            row = fleet.rows[previous.node]
-            if self.ranking.fit.suits[row] and previous.node not in self._state.draining:
-                return row
-        return None
+        if (claim := binding_claim(self._state, profile, request.slot)) is None:
+            return None
+        row, node = fleet.rows[claim.node], self._state.nodes[claim.node]
+        if is_fixed(claim, profile):
+            return row
+        # A disk that is only sticky is carried when it can no longer stay.
+        may_stay = node.is_open or (request.kind == "update" and node.drain is None)
+        stays = (
+            may_stay and self.ranking.fit.suits[row] and not profile.group.ephemeral_disk.migrate
+        )
+        return row if stays else None
 
     def _allows(self, row: int, excluded: set[int]) -> bool:
         fit = self.ranking.fit
@@ -145,9 +188,7 @@ class Placer:
             return rows[hold.node]
         if previous is None or (old := rows[previous.node]) in excluded or not ranking.admits(old):
             return ranking.best(excluded)
-        if self._profile.stateful and (
-            _stays_with_its_data(self._profile) or not previous.avoid_node
-        ):
+        if binding_claim(self._state, self._profile, request.slot) and not previous.avoid_node:
             return old
         other = ranking.best({old, *excluded})
         if other is None or previous.avoid_node or previous.status == "failed":
@@ -182,7 +223,7 @@ class Placer:
             self._refusals.no_place.add(self._profile.demand)
         if request.kind == "fill" and self._is_system and self._cannot_be_freed is None:
             self._cannot_be_freed = self._nodes_that_cannot_be_freed()
-        self._cluster_is_full |= request.kind == "fill" and required is None
+        self._cluster_is_full |= request.kind == "fill" and required is None and not excluded
         return None
 
     def _find_moves(
@@ -320,7 +361,3 @@ def only_waits_for_moves(txn: Transaction, job: JobRecord) -> bool:
         and len(holds) >= sum(failure.count for failure in job.unplaced.values())
         and not any(h.failed or txn.now >= h.since + MAKE_ROOM_TIMEOUT for h in holds)
     )
-
-
-def _stays_with_its_data(profile: Profile) -> bool:
-    return profile.stateful and not profile.group.ephemeral_disk.migrate

@@ -7,6 +7,7 @@ from trimtab_server.scheduler.placement.budget import is_available
 from trimtab_server.state.cluster import State
 from trimtab_server.state.record import R, Record
 from trimtab_server.state.records.allocation import Allocation, CapacityHold, Move
+from trimtab_server.state.records.claim import Claim
 from trimtab_server.state.records.cluster import Settings
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
 from trimtab_server.state.records.node import Node
@@ -36,6 +37,8 @@ class Triggers:
                 self._allocation_changed(*_as(Allocation, old, new), record)
         elif isinstance(record, Node):
             self._node_changed(*_as(Node, old, new), record)
+        elif isinstance(record, Claim):
+            self._claim_changed(*_as(Claim, old, new), record)
         elif isinstance(record, Settings):
             self.freed.update(self._state.nodes)  # preemption may have been turned on
         elif isinstance(record, CapacityHold | Move):
@@ -57,6 +60,11 @@ class Triggers:
     def _look_at(self, key: int) -> None:
         if key != self._author:
             self.now.add(key)
+
+    def _claim_changed(self, old: Claim | None, new: Claim | None, claim: Claim) -> None:
+        self._look_at(claim.job)
+        if old is not None and old.reserved_mb > (new.reserved_mb if new else 0):
+            self.freed.add(old.node)
 
     def _deployment_changed(self, old: Deployment, new: Deployment) -> None:
         if _phase(old) != _phase(new):
@@ -80,6 +88,7 @@ class Triggers:
             matters = alloc.desired == "run" or alloc.reserves_resources or not alloc.gone
         else:
             matters = _scheduling_fields(old) != _scheduling_fields(new)
+            matters |= old.got_disk != new.got_disk
             if old.version != new.version and new.wanted:
                 self.freed.add(alloc.node)  # its new version may let it be evicted or moved
             if (old.ready, old.healthy, old.status) != (new.ready, new.healthy, new.status):
@@ -104,6 +113,7 @@ class Triggers:
         ):
             self.nodes_changed = True
             self.freed.add(node.key)
+            self.now.update(claim.job for claim in self._state.claims.on_node(node.key))
         if status_changed:
             allocs = self._state.allocs.of(node.key).values()
             self.now.add(node.key)

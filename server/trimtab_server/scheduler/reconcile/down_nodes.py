@@ -5,9 +5,9 @@ they stay wanted until a replacement is placed, so a node that returns before th
 allocations.
 """
 
+from trimtab_server.scheduler.placement.storage import claim_used_by
 from trimtab_server.state.changes import stop, update_allocation
 from trimtab_server.state.cluster import State
-from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import MINUTE
@@ -24,7 +24,7 @@ def mark(txn: Transaction, alloc: Allocation) -> None:
         if not node.replacement_deferred:
             stop(txn, alloc, "its node went down before it could start")
         return
-    wait = _wait_until_lost(txn.state.profile(alloc)) if _is_awaited(txn.state, alloc) else 0
+    wait = _wait_until_lost(txn.state, alloc) if _is_awaited(txn.state, alloc) else 0
     lost = not node.replacement_deferred and wait is not None and _waited(txn, alloc, wait)
     # When many nodes are down together, the fault may well be in the server's network, so their
     # services stay in the catalogue.
@@ -51,14 +51,14 @@ def is_to_be_replaced(txn: Transaction, alloc: Allocation) -> bool:
 def is_disk_given_up(state: State, alloc: Allocation, now: int) -> bool:
     """Whether to stop waiting for the disk of an ended allocation whose node is down or deleted.
 
-    The wait is as long as it would be for a running allocation.
+    The wait is as long as it would be for a running allocation. A claim makes it endless.
     """
     node = state.nodes.get(alloc.node)
     if node is None:
         return True
-    if node.status != "down" or node.replacement_deferred:
+    if node.status != "down" or node.replacement_deferred or alloc.keep_disk:
         return False
-    wait = _wait_until_lost(state.profile(alloc))
+    wait = _wait_until_lost(state, alloc)
     return wait is not None and now >= node.status_since + (wait or STATEFUL_WAIT)
 
 
@@ -76,9 +76,13 @@ def _is_awaited(state: State, alloc: Allocation) -> bool:
     )
 
 
-def _wait_until_lost(profile: Profile) -> int | None:
+def _wait_until_lost(state: State, alloc: Allocation) -> int | None:
     """How long after its node goes down an allocation is marked lost. None for never."""
+    profile = state.profile(alloc)
     policy = profile.group.disconnect
+    has_limit = policy is not None and policy.lost_after > 0
+    if alloc.desired == "run" and not has_limit and claim_used_by(state, alloc):
+        return None
     if policy is not None:
         return policy.lost_after if policy.replace else None
     return STATEFUL_WAIT if profile.stateful and not profile.spec.is_system_or_sysbatch else 0

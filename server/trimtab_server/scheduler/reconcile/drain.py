@@ -5,6 +5,7 @@ Services are moved away when their own jobs are reconciled.
 
 from msgspec.structs import replace
 
+from trimtab_server.scheduler.placement.storage import explain_claim, fixing_claim
 from trimtab_server.state.changes import add_node_event, stop, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation
@@ -73,6 +74,8 @@ def why_drain_waits(state: State, alloc: Allocation) -> str:
             return f"its replacement on {state.nodes[replacement.node].name} is not healthy yet"
     if profile.spec.runs_to_completion and profile.mobility == "never":
         return "batch work keeps running until it ends, or until the deadline"
+    if claim := fixing_claim(state, alloc):
+        return explain_claim(state, claim)
     return (
         state.jobs[alloc.job].drain_blockers.get(alloc.group)
         or "it waits for its group's other moves"

@@ -3,6 +3,7 @@
 from trimtab_server.scheduler.placement import moves
 from trimtab_server.scheduler.placement.placer import Refusals
 from trimtab_server.scheduler.reconcile import deployments, down_nodes
+from trimtab_server.scheduler.reconcile.claims import update_claims
 from trimtab_server.scheduler.reconcile.group import GroupResult, RefusedUpdates
 from trimtab_server.scheduler.reconcile.retention import trim
 from trimtab_server.scheduler.reconcile.service import ServiceReconciler
@@ -32,6 +33,7 @@ def reconcile(
         for name, each in profiles.items()
     }
 
+    update_claims(txn, job)
     # Everything that frees capacity comes before anything that needs it.
     _drop_obsolete(txn, job, set(profiles))
     for group in txn.within_effort(groups.values()):
@@ -45,6 +47,7 @@ def reconcile(
     results = {name: group.run() for name, group in txn.within_effort(groups.items())}
     for name in profiles:
         release_held(txn, job.key, name)
+    update_claims(txn, job)
     trim(txn, state.jobs[job.key])
     _record_status(txn, job, results)
     _close_evaluations(txn, state.jobs[job.key], deployment)

@@ -50,6 +50,7 @@ def collectable_allocations(state: State, job: int, group: str) -> list[Allocati
         for alloc in allocs
         if alloc.lacks_disk or (alloc.inherits and alloc.wanted and not alloc.ready)
     }
+    kept = {alloc.id for alloc in allocs if alloc.keep_disk}
     moving = {key for m in state.moves.of(job).values() for key in (m.source, m.replacement)}
     spec = state.current(state.jobs[job]).spec
     current_group = spec.group(group)
@@ -62,9 +63,15 @@ def collectable_allocations(state: State, job: int, group: str) -> list[Allocati
         if alloc.gone
         and alloc.desired != "run"
         and alloc.id not in needed
+        and not (alloc.keep_disk or (alloc.inherits in kept and not alloc.claim_settled))
         and alloc.key not in moving
-        and (alloc.next or alloc.index >= count or not state.profile(alloc).keeps_disk)
+        and (alloc.next or alloc.index >= count or not _passes_disk_on(state, alloc))
     ]
+
+
+def _passes_disk_on(state: State, alloc: Allocation) -> bool:
+    """Whether its replacement finds the disk through this record, and not through a claim."""
+    return state.profile(alloc).keeps_disk and not alloc.claim_settled
 
 
 def _keep_newest(

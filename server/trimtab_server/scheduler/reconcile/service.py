@@ -6,6 +6,10 @@ from functools import cached_property
 from trimtab_server.scheduler.placement import budget, move_policy, moves
 from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.placer import PlacementRequest
+from trimtab_server.scheduler.placement.storage import (
+    blame_storage,
+    fixing_claim,
+)
 from trimtab_server.scheduler.reconcile import down_nodes
 from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
 from trimtab_server.scheduler.reconcile.slots import stop_unneeded
@@ -59,6 +63,8 @@ class ServiceReconciler(GroupReconciler):
         return down_nodes.is_to_be_replaced(self._txn, alloc)
 
     def _canaries_for(self, setting: int) -> int:
+        if self._profile.makes_claims and self._profile.keeps_disk:
+            return 0  # a canary cannot have the disk; only a job stored long ago asks for one
         return min(setting, len({*self._replaceable, *self._slots.canaries}))
 
     def _updates_before_promotion(self) -> int:
@@ -70,8 +76,12 @@ class ServiceReconciler(GroupReconciler):
     def _failure(self, unplaced: list[Unplaced]) -> PlacementFailure | None:
         if blocked := [fit for request, fit in unplaced if request.kind == "drain"]:
             self._drain_blocker = self._why_it_cannot_leave(blocked[0])
-        missing = [fit for request, fit in unplaced if request.kind != "drain"]
-        return missing[-1].failure(self._state, len(missing)) if missing else None
+        missing = [(request, fit) for request, fit in unplaced if request.kind != "drain"]
+        if not missing:
+            return None
+        request, fit = missing[-1]
+        failure = fit.failure(self._state, len(missing))
+        return blame_storage(self._state, fit, request.slot, failure)
 
     def _canaries_to_place(self) -> Iterator[Need]:
         deployment, slots = self._deployment, self._slots
@@ -99,6 +109,7 @@ class ServiceReconciler(GroupReconciler):
             and not owner.unreachable
             and slot not in self._slots.moving
             and slot not in being_placed
+            and not fixing_claim(state, owner)
             and not (profile.spec.runs_to_completion and state.profile(owner).mobility == "never")
         )
         leaving.sort(key=lambda item: item[1].ready)  # those that cost no availability go first

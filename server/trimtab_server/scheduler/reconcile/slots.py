@@ -8,6 +8,8 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from trimtab_server.scheduler.placement.storage import claim_used_by, claimed_disk
+from trimtab_server.scheduler.reconcile.claims import may_write_to_disk, use_claim
 from trimtab_server.state.changes import stop, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
@@ -96,7 +98,17 @@ def release_held(txn: Transaction, job: int, group: str) -> None:
     for alloc in allocs:
         if alloc.desired != "run" and not alloc.gone and not _is_already_replaced(state, alloc):
             exiting[slot_of(alloc)].append(alloc)
+    not_ended: dict[int, list[Allocation]] = defaultdict(list)
+    for alloc in allocs if state.claims.of(job) else ():
+        if not alloc.ended:
+            not_ended[alloc.index].append(alloc)
     for alloc in txn.within_effort(held):
+        if (profile := state.profile(alloc)).makes_claims:
+            # The allocation that it waited for may have taken the disk over in the meantime.
+            if (disk := claimed_disk(state, profile, alloc.index)) != alloc.inherits:
+                update_allocation(txn, alloc, inherits=disk)
+            if disk and any(may_write_to_disk(state, a, disk) for a in not_ended[alloc.index]):
+                continue
         must_not_overlap = alloc.inherits or state.profile(alloc).mobility != "start_first"
         blocked = any(
             must_not_overlap or other.node == alloc.node
@@ -133,7 +145,10 @@ def _keep_one(txn: Transaction, profile: Profile, duplicates: list[Allocation]) 
 
     def preference(alloc: Allocation) -> tuple[int, ...]:
         finished = alloc.status == "complete" and profile.spec.runs_to_completion
+        # Its replacement was placed while its node was down, and so started without the data.
+        has_the_data = bool(alloc.next) and claim_used_by(state, alloc) is not None
         return (
+            has_the_data and strategy != "keep_replacement",
             finished or not alloc.ended,
             state.profile(alloc).runs_same_tasks(profile),
             not alloc.unreachable,
@@ -143,6 +158,8 @@ def _keep_one(txn: Transaction, profile: Profile, duplicates: list[Allocation]) 
         )
 
     kept = max(duplicates, key=preference)
+    if claim := claim_used_by(state, kept):
+        use_claim(txn, claim)
     for alloc in duplicates:
         if alloc is not kept:
             stop(txn, alloc, f"allocation {kept.id[:8]} has its index", next=kept.id)

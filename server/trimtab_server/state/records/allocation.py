@@ -71,6 +71,8 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     moved_at: int = 0
     lacks_disk: bool = False  # its agent reports that the disk it inherits has not arrived
     wrote_data: bool = False  # see `AllocReport`
+    claim_settled: bool = False  # it has been given its claim, or needs none
+    keep_disk: bool | None = None  # see `Assignment`
 
     @property
     def identity(self) -> str:
@@ -99,6 +101,11 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     def wanted(self) -> bool:
         """The server wants it to run, and it has not ended."""
         return self.desired == "run" and self.status not in ("complete", "failed")
+
+    @property
+    def got_disk(self) -> bool:
+        """Its agent has reported that the disk it inherits has arrived."""
+        return bool(self.inherits and self.tasks) and not self.lacks_disk
 
     @property
     def reserves_resources(self) -> bool:

@@ -7,6 +7,7 @@ import msgspec
 
 from trimtab_server.state.record import Record
 from trimtab_shared.model.allocation import Reservation
+from trimtab_shared.model.capacity import LEAVING_KEY
 from trimtab_shared.model.node import NodeInfo
 
 BY_NOTICE = "notice"
@@ -75,6 +76,12 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
     def left(self) -> bool:
         """Hidden from users. It is kept for a while, for its finished work and for its return."""
         return self.leaving and self.status == "down"
+
+    @property
+    def terminated(self) -> bool:
+        """Its cloud said that the instance would be terminated, and it has gone since."""
+        drain = self.last_drain if self.left else None
+        return bool(drain and drain.status != "canceled" and drain.meta.get(LEAVING_KEY) == "true")
 
     @cached_property
     def meta(self) -> dict[str, str]:

@@ -1,0 +1,133 @@
+"""Where a slot's data lets its next allocation run, and how to say that it holds something up."""
+
+import shlex
+
+from msgspec.structs import replace
+
+from trimtab_server.scheduler.placement.fit import Fit
+from trimtab_server.state.cluster import State
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.claim import Claim
+from trimtab_server.state.records.job import PlacementFailure
+from trimtab_server.state.records.node import Node
+from trimtab_shared.model.node import NodeInfo
+
+# The `reason` of a placement failure that a claim causes.
+CLAIMED = "claim"
+
+
+def binding_claim(state: State, profile: Profile, index: int) -> Claim | None:
+    """The claim on the data with which the slot's next allocation must start, if any."""
+    if not profile.makes_claims:
+        return None
+    claim = state.claims.in_use(profile.job, profile.group.name, index)
+    if claim is None or not (is_fixed(claim, profile) or (claim.has_disk and profile.keeps_disk)):
+        return None
+    if claim.node in state.down and profile.replaces_disconnected:
+        holder = state.allocs.find(claim.alloc_id)
+        if holder is not None and holder.unreachable:
+            return None
+    return claim
+
+
+def is_fixed(claim: Claim, profile: Profile) -> bool:
+    """Whether the group uses data of the claim that cannot leave its node."""
+    return claim.has_host_storage and bool(profile.written_volumes or profile.written_mounts)
+
+
+def fixing_claim(state: State, alloc: Allocation) -> Claim | None:
+    """The claim that keeps this allocation from leaving its node, if any."""
+    profile = state.profile(alloc)
+    claim = binding_claim(state, profile, alloc.index)
+    return claim if claim and claim.node == alloc.node and is_fixed(claim, profile) else None
+
+
+def claim_used_by(state: State, alloc: Allocation) -> Claim | None:
+    """The claim on the data that the allocation has, or is taking over."""
+    if not state.profile(alloc).makes_claims:
+        return None
+    claims = state.claims.of_slot(alloc.job, alloc.group, alloc.index)
+    return next((c for c in claims if c.alloc_id in (alloc.id, alloc.inherits)), None)
+
+
+def claimed_disk(state: State, profile: Profile, index: int) -> str:
+    """The ID of the allocation whose disk the slot's next allocation takes over, or ""."""
+    claim = binding_claim(state, profile, index)
+    return claim.alloc_id if claim and claim.has_disk and profile.keeps_disk else ""
+
+
+def rows_without_volumes(
+    state: State, profile: Profile, index: int, previous: Allocation | None
+) -> set[int]:
+    """The nodes whose host volumes are not those of this slot, although the group's are there.
+
+    They lack its `per_alloc` volume, or have a local one where `previous` wrote to a shared one.
+    """
+    own = [v.source_for(index) for v in profile.group.volumes.values() if v.per_alloc]
+    shared = []
+    if previous is not None and profile.stateful:
+        before = state.nodes[previous.node].info
+        names = (volume.source_for(index) for volume in profile.written_volumes)
+        shared = [name for name in names if _is_shared(before, name)]
+    if not own and not shared:
+        return set()
+
+    def lacks(info: NodeInfo) -> bool:
+        has_own = all(name in info.host_volumes for name in own)
+        return not has_own or not all(_is_shared(info, name) for name in shared)
+
+    fleet = state.fleet
+    return fleet.cached(
+        ("without volumes", tuple(own), tuple(shared)),
+        lambda: {row for row, node in fleet.among(fleet.present) if lacks(node.info)},
+    )
+
+
+def blame_storage(
+    state: State, fit: Fit, index: int, failure: PlacementFailure
+) -> PlacementFailure:
+    """The failure to place this slot, with its storage as the cause if that is what holds it up."""
+    profile, fleet = fit.profile, state.fleet
+    if failure.reason == "making_room":
+        return failure
+    if claim := binding_claim(state, profile, index):
+        row = fleet.rows[claim.node]
+        only_sticky = not profile.group.ephemeral_disk.migrate
+        stays = only_sticky and fleet.open[row] and fit.suits[row]
+        if stays or is_fixed(claim, profile) or claim.node in state.down:
+            refusal = fit.refusal(state, row)
+            summary = explain_claim(state, claim, refusal.detail if refusal else "")
+            return PlacementFailure(count=failure.count, reason=CLAIMED, summary=summary)
+    if own := [v.source_for(index) for v in profile.group.volumes.values() if v.per_alloc]:
+        return replace(failure, summary=f"it needs host volume {', '.join(own)}; {failure.summary}")
+    return failure
+
+
+def describe_data(claim: Claim) -> str:
+    parts = ["ephemeral disk"] * claim.has_disk
+    parts += [f"host volume {name}" for name in claim.volumes]
+    return ", ".join(parts + [f"mount {source}" for source in claim.mounts])
+
+
+def explain_claim(state: State, claim: Claim, obstacle: str = "") -> str:
+    """Names the data, what is wrong with its node, and the command that releases it."""
+    node, namespace = state.nodes[claim.node], state.jobs[claim.job].namespace
+    where = [] if namespace == "default" else [f"-namespace={namespace}"]
+    command = shlex.join(["trimtab", "volume", "claim", "delete", *where, claim.id[:8]])
+    condition = _condition(node) or (obstacle and f" ({obstacle})")
+    return (
+        f"its data ({describe_data(claim)}) is on {node.name}{condition}; "
+        f"to go on without that data, run `{command}`"
+    )
+
+
+def _condition(node: Node) -> str:
+    if node.is_open:
+        return ""
+    word = "down" if node.status == "down" else "draining" if node.drain else "ineligible"
+    return f", which is {word}"
+
+
+def _is_shared(info: NodeInfo, name: str) -> bool:
+    return name in info.host_volumes and info.host_volumes[name].shared
