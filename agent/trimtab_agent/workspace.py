@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,9 +15,11 @@ from trimtab_agent.accounts import find_account
 from trimtab_agent.confine import Confined, Owner, describe, task_files, task_path
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.core.records import AllocSpec
-from trimtab_agent.core.runtime import TemplateOwner, Templates
+from trimtab_agent.core.runtime import MountedSecrets, TemplateOwner, Templates
 from trimtab_agent.files import import_disk, take_over_disk
+from trimtab_agent.host_mounts import unmount_below
 from trimtab_agent.link import Link
+from trimtab_agent.secrets_dirs import mount_secrets, remove_secrets
 from trimtab_agent.templates import Renderer, TaskTemplates, TemplateError, Waiting
 from trimtab_shared.config import ClientConfig
 from trimtab_shared.link.requests import ImportDisk
@@ -77,6 +79,13 @@ class AllocDirectories:
             except ArtifactError as error:
                 event = "Failed Artifact Download"
                 raise TaskError(str(error), retryable=error.retryable, event=event) from error
+
+    def mount_secrets(self, spec: AllocSpec, tasks: Iterable[Task]) -> MountedSecrets:
+        with _as_setup_failure("mount a tmpfs for secrets"):
+            return mount_secrets(self.alloc_dir(spec.id), tasks)
+
+    async def remove_secrets(self, spec: AllocSpec) -> None:
+        await asyncio.to_thread(remove_secrets, self.alloc_dir(spec.id), spec.group.tasks)
 
     def templates(self, spec: AllocSpec, task: Task, owner: TemplateOwner) -> Templates:
         task_dir, user = self.task_dir(spec.id, task.name), _owner(owner.interpolate(task.user))
@@ -196,6 +205,7 @@ def _owner(user: str) -> Owner | None:
 
 
 def _delete_tree(path: Path) -> None:
+    unmount_below(path)  # also a task's own mounts, whose files are not ours to delete
     with suppress(FileNotFoundError):
         try:
             shutil.rmtree(path)

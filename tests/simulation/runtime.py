@@ -10,7 +10,7 @@ import msgspec
 from tests.simulation.clock import now
 from trimtab_agent.core.driver import Exit, Launch, Run
 from trimtab_agent.core.records import AllocRecord
-from trimtab_agent.core.runtime import ProbeResult
+from trimtab_agent.core.runtime import MountedSecrets, ProbeResult
 
 
 @dataclass(eq=False)
@@ -177,6 +177,12 @@ class NoFiles:
         return self._DIRECTORY
 
     async def create(self, spec, note):
+        pass
+
+    def mount_secrets(self, spec, tasks):
+        return MountedSecrets()
+
+    async def remove_secrets(self, spec):
         pass
 
     async def provision(self, spec, task, interpolate):

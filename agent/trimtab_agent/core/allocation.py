@@ -145,6 +145,8 @@ class AllocRunner:
     async def run(self) -> None:
         """Returns when the allocation has ended. Cancelling it leaves the tasks running."""
         if self.ended:
+            # An earlier release left an ended allocation's secrets on disk.
+            await self.context.runtime.workspace.remove_secrets(self.spec)
             return
         self.services.refresh()
         watchers: list[asyncio.Task[None]] = []
@@ -161,6 +163,7 @@ class AllocRunner:
             await asyncio.gather(*self._task_runners.values())
             if self.spec.network.mode == "bridge" and self.record.prepared:
                 await self.context.runtime.sandboxes.remove(self.spec.id)
+            await self.context.runtime.workspace.remove_secrets(self.spec)
             self._end()
         finally:
             await cancel(*watchers, *self._task_runners.values())

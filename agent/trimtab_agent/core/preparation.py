@@ -7,12 +7,15 @@ import asyncio
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.driver import Launch, Sandbox, TaskError
 from trimtab_agent.core.launch import plan_launch, plan_sandbox
 from trimtab_agent.core.runtime import Templates
 from trimtab_agent.core.task import TaskContext
 from trimtab_agent.core.template_owner import TaskAsTemplateOwner
+from trimtab_shared.model.task import Task
 
 
 @dataclass(slots=True)
@@ -47,6 +50,40 @@ class Step:
         """
 
 
+class SecretsStep(Step):
+    """A tmpfs for each `secrets` directory of the group, since a task may mount another's.
+
+    The allocation removes them, after the last of its tasks has ended.
+    """
+
+    async def prepare(self, inputs: LaunchInputs) -> None:
+        records = self.task.alloc.record.tasks
+        running = {name for name, record in records.items() if record.state.state == "running"}
+        self._mount([task for task in self.task.alloc.spec.group.tasks if task.name not in running])
+
+    def resume(self) -> None:
+        """After a reboot, templates are rendered again before the task's next `prepare`."""
+        if not self.task.has_process:
+            with suppress(TaskError):  # `prepare` reports it
+                self._mount([self.task.task])
+
+    def _mount(self, idle: list[Task]) -> None:
+        alloc, records = self.task.alloc, self.task.alloc.record.tasks
+        mounted = alloc.runtime.workspace.mount_secrets(alloc.spec, idle)
+        if mounted.warning and not self.task.record.provisioned:
+            self.task.event("Task Setup", mounted.warning)
+        # A reboot has emptied them. Templates notice that by themselves, and artifacts do not.
+        lost = {
+            task.name: replace(records[task.name], provisioned=False)
+            for task in idle
+            if task.name in mounted.tasks
+            and task.name in records
+            and any("secrets" in artifact.destination.lower() for artifact in task.artifacts)
+        }
+        if lost:
+            alloc.update(tasks=alloc.record.tasks | lost)
+
+
 class FilesStep(Step):
     """The dispatch payload and the artifacts, once. They are deleted with the allocation."""
 
@@ -71,13 +108,18 @@ class TemplatesStep(Step):
             task.alloc.spec, task.task, TaskAsTemplateOwner(task)
         )
         self._watching: asyncio.Task[None] | None = None
+        self._first_render_done = False
 
     @classmethod
     def applies_to(cls, task: TaskContext) -> bool:
         return bool(task.task.templates)
 
     async def prepare(self, inputs: LaunchInputs) -> None:
+        if not self._first_render_done:  # after `resume`, the watcher may still be waiting in it
+            await cancel(self._watching)
+            self._watching = None
         await self._templates.render(self.task.mark_stalled)
+        self._first_render_done = True
         self.task.rendered = self._templates.variables()
         self._watching = self._watching or asyncio.create_task(self._watch())
 
@@ -94,6 +136,7 @@ class TemplatesStep(Step):
     async def _watch(self) -> None:
         try:
             await self._templates.render(self.task.mark_stalled)  # a no-op except after `resume`
+            self._first_render_done = True
             await self._templates.watch()
         except TaskError as error:
             self.task.stop(error.event, str(error), fail=True)
@@ -115,7 +158,7 @@ class NetworkStep(Step):
         alloc.update(sandbox_address=inputs.sandbox.address)
 
 
-STEPS: tuple[type[Step], ...] = (FilesStep, TemplatesStep, NetworkStep)
+STEPS: tuple[type[Step], ...] = (SecretsStep, FilesStep, TemplatesStep, NetworkStep)
 
 
 class Preparation:

@@ -1,6 +1,6 @@
 """The interfaces through which the core does all its input and output."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,6 +57,12 @@ class Templates(Protocol):
     async def close(self) -> None: ...
 
 
+@dataclass(frozen=True, slots=True)
+class MountedSecrets:
+    tasks: tuple[str, ...] = ()  # those that were given a new, empty tmpfs
+    warning: str = ""  # why the others keep their secrets on disk
+
+
 class Workspace(Protocol):
     """The files of allocations. `create` and `provision` raise `TaskError`."""
 
@@ -69,6 +75,12 @@ class Workspace(Protocol):
         self, spec: AllocSpec, task: Task, interpolate: Callable[[str], str]
     ) -> None:
         """Put a task's dispatch payload and artifacts in place."""
+
+    def mount_secrets(self, spec: AllocSpec, tasks: Iterable[Task]) -> MountedSecrets:
+        """Keep the secrets of these tasks, which do not run, in memory. Raises `TaskError`."""
+
+    async def remove_secrets(self, spec: AllocSpec) -> None:
+        """Delete the secrets and the mounts of an allocation whose tasks have all ended."""
 
     def templates(self, spec: AllocSpec, task: Task, owner: TemplateOwner) -> Templates: ...
 

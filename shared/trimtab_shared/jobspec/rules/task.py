@@ -52,6 +52,7 @@ def _check_resources(resources: Resources, report: JobReport) -> None:
     if not resources.cores:
         report.within("CPU", "cpu", resources.cpu, 1, _MAX_RESOURCE)
     report.within("MemoryMB", "memory", resources.memory_mb, 10, _MAX_RESOURCE)
+    report.within("SecretsMB", "secrets", resources.secrets_mb, 0, _MAX_RESOURCE)
     if resources.memory_max_mb not in (0, -1):
         least = resources.memory_mb
         report.within("MemoryMaxMB", "memory_max", resources.memory_max_mb, least, _MAX_RESOURCE)

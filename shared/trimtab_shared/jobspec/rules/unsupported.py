@@ -144,7 +144,6 @@ def check_task(task: Task, report: JobReport) -> None:
     _refuse_unsupported(
         part, "NUMA", (resources.numa or {}).get("Affinity", "none") != "none", "NUMA"
     )
-    _warn_no_effect(part, "SecretsMB", resources.secrets_mb, "secrets")
 
 
 def check_template(template: Template, report: JobReport) -> None:
