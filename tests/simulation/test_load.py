@@ -3,13 +3,15 @@
 import pytest
 
 from tests.simulation.clock import now
-from tests.simulation.jobs import job
+from tests.simulation.jobs import DISTINCT, START_FIRST, job
+from tests.simulation.link import Pipe
 from tests.simulation.simulation import Simulation
-from trimtab_server.control import jobs, nodes
+from trimtab_server.control import jobs, nodes, outbox
 from trimtab_server.scheduler.explain.preview import preview
 from trimtab_server.scheduler.rebalance.layout import Layout, LayoutCache
 from trimtab_server.scheduler.schedule import SchedulerLimits
 from trimtab_server.state.errors import Unavailable
+from trimtab_shared.link.messages import Assign
 
 
 @pytest.fixture
@@ -123,3 +125,27 @@ def test_the_snapshot_follows_commits_that_failed_and_trials_that_changed_it(sli
     sliced.finish(sliced.server.plane.trials.run(nodes.forget, host.info.id))
     sliced.rest()  # which compares the snapshot with the state
     assert [len(sliced.wanted(name)) for name in ("urgent", "web")] == [1, 2]
+
+
+def test_in_a_long_queue_freed_capacity_goes_to_the_priority_that_needs_a_move():
+    with Simulation(limits=SchedulerLimits(short_queue=0)) as sim:
+        for _ in range(2):
+            sim.join(memory=1000)
+        sim.deploy(job("gone", 2, memory=500, group=DISTINCT))
+        sim.deploy(*(job(name, memory=500, group=START_FIRST) for name in "ab"))
+        sim.submit(job("large", memory=1000, priority=55))
+        sim.submit(*(job(f"run{n}", type="batch", memory=500) for n in range(3)))
+        sim.wait(5)
+        sim.do(jobs.deregister, "default", "gone")
+        sim.until(lambda: sim.processes("large"), within=60)
+
+
+def test_nodes_get_the_allocations_of_a_large_job_several_to_a_message(sliced, monkeypatch):
+    for _ in range(30):
+        sliced.join()
+    sent, send = [], Pipe.send
+    monkeypatch.setattr(Pipe, "send", lambda pipe, m: (sent.append(m), send(pipe, m)))
+    monkeypatch.setattr(outbox, "NODES_WHILE_BUSY", 1)
+    sliced.submit(job("web", 300, cpu=10, memory=10))
+    sliced.until(lambda: len(sliced.processes("web")) == 300)
+    assert sum(isinstance(message, Assign) for message in sent) < 100

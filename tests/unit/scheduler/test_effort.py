@@ -1,5 +1,6 @@
 """What scheduling costs, in counted work. Agents are left out, so that queues can be long."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -11,8 +12,11 @@ from trimtab_server.control import deployments, jobs, nodes
 from trimtab_server.control.settings import initialise
 from trimtab_server.control.timers import Timers
 from trimtab_server.scheduler import schedule
+from trimtab_server.scheduler.explain import remedies
+from trimtab_server.scheduler.explain.why import why
 from trimtab_server.scheduler.schedule import Scheduler, SchedulerLimits
 from trimtab_server.state.cluster import State
+from trimtab_server.state.errors import Unavailable
 from trimtab_server.state.transaction import DecisionInputs, open_transaction
 from trimtab_shared.link.messages import Hello
 from trimtab_shared.model.allocation import AllocReport
@@ -259,3 +263,43 @@ def test_a_long_queue_has_its_reasons_corrected_when_nodes_join():
     efforts = cluster.join(2, meta={"gpu": "y"})
     assert reasons() == {"memory": 198}
     assert max(efforts) < MOST_EFFORT
+
+
+def densely_full():
+    cluster = SchedulerHarness()
+    cluster.join(30, memory=4000)
+    cluster.submit(job("small", 1200, memory=100, group=ALL_AT_ONCE))
+    return cluster
+
+
+def test_victims_that_stand_for_each_other_are_not_tried_in_every_combination():
+    cluster = densely_full()
+    efforts = cluster.submit(job("large", 50, memory=300, priority=80, group=ALL_AT_ONCE))
+    assert sum(alloc.desired == "evict" for alloc in cluster.state.allocs.values()) == 150
+    assert sum(efforts) < 50 * 1_500
+
+
+def test_a_remedy_for_a_large_job_is_tried_only_in_part(monkeypatch):
+    monkeypatch.setattr(remedies, "REMEDY_EFFORT", 5_000)
+    monkeypatch.setattr(schedule, "TRIAL_SLICE", 5_000)
+    cluster = densely_full()
+    cluster.submit(job("large", 300, memory=300, group=ALL_AT_ONCE))
+    with open_transaction(cluster.state, DecisionInputs(cluster.now, seed=0)) as txn:
+        (group,) = why(txn, cluster.state.job("default", "large").key).groups
+        assert txn.effort < 30_000
+    assert re.fullmatch(
+        r"with priority 60, \d+ allocations of `small` would be evicted "
+        r"and at least \d+ more would be placed",
+        group.remedies[0],
+    )
+
+
+def test_a_trial_that_nobody_waits_for_ends_early(monkeypatch):
+    monkeypatch.setattr(schedule, "TRIAL_SLICE", 5_000)
+    cluster = densely_full()
+    with open_transaction(cluster.state, DecisionInputs(cluster.now, seed=0)) as txn:
+        jobs.register(txn, job("large", 300, memory=300, priority=80))
+        txn.abandoned = True
+        with pytest.raises(Unavailable):
+            schedule.schedule(txn)
+        assert txn.effort < 10_000
