@@ -10,6 +10,7 @@ from contextlib import AsyncExitStack, suppress
 from msgspec.structs import replace
 
 from trimtab_agent import pruning
+from trimtab_agent.core.driver import TaskKey
 from trimtab_agent.core.runtime import Runtime, RuntimeSettings
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
@@ -74,9 +75,13 @@ class Agent:
             alloc_dir, config.client, self.link, self._inherited_by
         )
         node = self._fingerprint()
-        self._raw_exec = RawExecDriver(config)
+        self._raw_exec = RawExecDriver(config, self._on_dropped_logs)
         docker = DockerDriver(
-            config, self.node_id, lambda: self.node, lambda alloc: self.supervisor.knows(alloc)
+            config,
+            self.node_id,
+            lambda: self.node,
+            lambda alloc: self.supervisor.knows(alloc),
+            self._on_dropped_logs,
         )
         self._drivers: dict[str, HostDriver] = {"docker": docker, "raw_exec": self._raw_exec}
         self.supervisor: Supervisor = Supervisor(
@@ -226,6 +231,10 @@ class Agent:
         except TimeoutError:
             self._unresponsive.add(name)
             return DriverFingerprint(DriverInfo(healthy=False, description="no answer yet"), {})
+
+    def _on_dropped_logs(self, key: TaskKey, message: str) -> None:
+        if (runner := self.supervisor.runner(key.alloc)) and key.task in runner.tasks:
+            runner.tasks[key.task].event("Logs Dropped", message)
 
     def _fingerprint(self) -> NodeInfo:
         node = fingerprint(self.node_id, self.config, self._hardware, self._driver_fingerprints)

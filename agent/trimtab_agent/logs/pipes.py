@@ -7,6 +7,7 @@ finds what was written meanwhile. Plain files would not do: `echo > /dev/stderr`
 import asyncio
 import fcntl
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -73,8 +74,10 @@ class PipeCopier:
             self.closed.set()
 
 
-def start_copiers(directory: Path) -> list[PipeCopier]:
+def start_copiers(
+    directory: Path, on_drop: Callable[[str], None] | None = None
+) -> list[PipeCopier]:
     """Start copying a run's pipes to its logs. Raises `OSError` or `msgspec.DecodeError`."""
     to = msgspec.json.decode((directory / _DESTINATION).read_bytes(), type=LogDestination)
-    logs = {kind: RotatingLog(Path(to.task_dir), kind, to.config) for kind in KINDS}
+    logs = {kind: RotatingLog(Path(to.task_dir), kind, to.config, on_drop) for kind in KINDS}
     return [PipeCopier(directory / kind, log) for kind, log in logs.items()]

@@ -2,9 +2,10 @@
 
 import logging
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from trimtab_agent.confine import Confined, describe
 from trimtab_shared.model.task import LogConfig
@@ -16,10 +17,24 @@ LOG_DIRECTORY = "alloc/logs"
 _LINE_SLACK_BYTES = 16 << 10
 
 
+class LogPosition(NamedTuple):
+    number: int  # of a file
+    offset: int
+
+
 class RotatingLog:
     """Appends to the files of any earlier run or agent. `kind` is "stdout" or "stderr"."""
 
-    def __init__(self, task_dir: Path, kind: str, config: LogConfig) -> None:
+    def __init__(
+        self,
+        task_dir: Path,
+        kind: str,
+        config: LogConfig,
+        on_drop: Callable[[str], None] | None = None,
+    ) -> None:
+        """`on_drop` gets a message whenever output begins to be dropped."""
+        self._kind = kind
+        self._on_drop = on_drop
         self._files = Confined(task_dir.parent)
         self._prefix = f"{task_dir.name}.{kind}."
         self._config = config
@@ -42,9 +57,23 @@ class RotatingLog:
             self.close()
             if not self._failing:
                 log.warning("dropping output in %s: %s", self._files.root, describe(error))
+                if self._on_drop:
+                    self._on_drop(f"Its {self._kind} cannot be written: {describe(error)}")
             self._failing = True
         else:
-            self._failing = False
+            self._failing = self._failing and not data
+
+    def end(self) -> LogPosition:
+        """Raises `OSError`."""
+        return LogPosition(*max(log_sizes(self._files, self._prefix).items(), default=(0, 0)))
+
+    def bytes_since(self, position: LogPosition) -> int:
+        """How much was written after `end` gave this position. 0 if that cannot be told."""
+        with suppress(OSError):
+            sizes = log_sizes(self._files, self._prefix)
+            later = sum(size for number, size in sizes.items() if number > position.number)
+            return later + max(sizes.get(position.number, 0) - position.offset, 0)
+        return 0
 
     def close(self) -> None:
         if self._file:

@@ -33,6 +33,7 @@ class Host:
         self.image = image
         self.node = NodeInfo(id=str(uuid.uuid4()), name="host", cpu=4000, cores=2)
         self.known = set()
+        self.dropped = []  # the messages about lost output
         self.driver = None
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever)
@@ -56,7 +57,13 @@ class Host:
         async def make():
             if self.driver:
                 await self.driver.close()
-            return DockerDriver(config, self.node.id, lambda: self.node, self.known.__contains__)
+            return DockerDriver(
+                config,
+                self.node.id,
+                lambda: self.node,
+                self.known.__contains__,
+                lambda _, message: self.dropped.append(message),
+            )
 
         path = self.directory / "agent.hcl"
         plugin = f'infra_image = "{self.image}"\n{settings}'

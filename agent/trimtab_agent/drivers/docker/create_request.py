@@ -1,5 +1,6 @@
 """A task as the body of the engine's request to create a container."""
 
+import math
 import os
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -18,14 +19,13 @@ from trimtab_agent.drivers.docker.networks import network_of, pause_container_of
 from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
 from trimtab_shared.model.node import NodeInfo
+from trimtab_shared.model.task import LogConfig
 
 _MB = 1 << 20
 _MIN_SHARES, _MAX_SHARES = 2, 262_144  # the kernel's limits
 _MIN_QUOTA = 1000  # microseconds
 _MAX_PROFILE = _MB
-# The engine keeps output here until the agent copies it, so this is how much output is kept while
-# the agent is down.
-_DEFAULT_LOGGING = {"Type": "json-file", "Config": {"max-file": "2", "max-size": "20m"}}
+_LOG_FILE_MB = 20
 
 
 def container_body(
@@ -46,7 +46,7 @@ def container_body(
         "OomScoreAdj": config.oom_score_adj,
         "Ulimits": [_ulimit(name, text) for name, text in config.ulimit.items()],
         "Init": config.init or None,
-        "LogConfig": _logging(config, settings),
+        "LogConfig": _logging(config, settings, launch.task.logs),
     }
     mapped = {port_variable(label): str(port) for label, port in config.port_map.items()}
     no_healthchecks = config.healthchecks and config.healthchecks.disable
@@ -141,12 +141,16 @@ def _ulimit(name: str, text: str) -> Json:
         raise TaskError(f'The ulimit {name} must be a number or SOFT:HARD, not "{text}"') from None
 
 
-def _logging(config: DockerTaskConfig, settings: DockerPluginConfig) -> Json:
+def _logging(config: DockerTaskConfig, settings: DockerPluginConfig, logs: LogConfig) -> Json:
     if (own := config.logging) and (own.type or own.driver or own.config):
         return {"Type": own.type or own.driver or "json-file", "Config": own.config}
     if settings.logging.type or settings.logging.config:
         return {"Type": settings.logging.type or "json-file", "Config": settings.logging.config}
-    return _DEFAULT_LOGGING
+    # The engine keeps output until the agent has copied it: as much as the `logs` block allows for
+    # both streams, and one file more, since it deletes a whole file at a time.
+    allowed = 0 if logs.disabled else 2 * logs.max_files * logs.max_file_size_mb
+    files = max(math.ceil(allowed / _LOG_FILE_MB), 1) + 1
+    return {"Type": "json-file", "Config": {"max-file": str(files), "max-size": f"{_LOG_FILE_MB}m"}}
 
 
 def _labels(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from docker.errors import APIError
@@ -49,10 +50,12 @@ class DockerDriver:
         node_id: str,
         node: Callable[[], NodeInfo],
         knows: Callable[[str], bool],
+        on_dropped_logs: Callable[[TaskKey, str], None],
     ) -> None:
         """`knows` says whether the agent has a record of an allocation."""
         self._settings = settings = config.plugin.docker.config
         self._knows = knows
+        self._on_dropped_logs = on_dropped_logs
         self._node = node
         self._engine = Engine(settings)
         self._containers = Containers(self._engine, node_id)
@@ -257,7 +260,8 @@ class DockerDriver:
 
     def _log_copier(self, key: TaskKey, container: Container) -> LogCopier | None:
         if key not in self._log_copiers and not container.label.logs.disabled:
-            self._log_copiers[key] = LogCopier(self._engine, container)
+            on_drop = partial(self._on_dropped_logs, key)
+            self._log_copiers[key] = LogCopier(self._engine, container, on_drop)
         return self._log_copiers.get(key)
 
 

@@ -1,137 +1,188 @@
 """Copying a container's output from the engine to the allocation's log files.
 
-The engine keeps the output while the agent is away. A bookmark on disk says how much of it has
-been copied, so that an agent's restart neither loses nor repeats a line.
+The engine keeps the output while the agent is away. Its entries have no numbers, and a stream that
+follows them can skip or repeat a file when the engine rotates its own. So every request starts
+before the last entry that was copied, and only what comes after that entry is taken. A stream is
+followed only while output is slow and in order. Otherwise the log is polled, and each reply is one
+consistent piece of it.
 """
 
 import asyncio
-import os
-import re
-import struct
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
-from datetime import datetime
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+
+from docker.errors import DockerException
+from docker.utils import parse_bytes
 
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.drivers.docker.containers import Container
-from trimtab_agent.drivers.docker.engine import RECONNECT_DELAY, Client, Engine, EngineError
-from trimtab_agent.drivers.docker.frames import STDERR, STDOUT, frames
-from trimtab_agent.logs.rotation import RotatingLog
+from trimtab_agent.drivers.docker.engine import RECONNECT_DELAY, Client, Engine, EngineError, Json
+from trimtab_agent.drivers.docker.frames import STDOUT, frames
+from trimtab_agent.drivers.docker.log_entries import STREAMS, LogEntry, LogMark, entries
+from trimtab_agent.drivers.docker.log_writer import LogWriter
 
-_STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z) ")
-_MARK = struct.Struct("<30sI")
-_STREAMS = {STDOUT: "stdout", STDERR: "stderr"}
-# Seconds. Each stream gets its own timestamps, so the engine's log is not quite in order.
-_OVERLAP = 2
-_CATCH_UP = 10  # seconds for a follower to reach the end, once its container has exited
-
-
-class _Mark(NamedTuple):
-    """A place in one stream. The parts of a long line have the same stamp."""
-
-    stamp: bytes = b""
-    part: int = 0
-
-    def next(self, stamp: bytes) -> "_Mark":
-        return _Mark(stamp, self.part + 1 if stamp == self.stamp else 1)
+# How many of the newest entries to ask for, in turn, before asking for all of them.
+_TAILS = (256, 4096, 65_536)
+_ENTRY_OVERHEAD = 70  # bytes that the engine stores with each entry, about
+_FAST = 64 << 10  # of the engine's bytes in a second: output that is too fast to follow
 
 
 class LogCopier:
-    def __init__(self, engine: Engine, container: Container) -> None:
+    def __init__(
+        self, engine: Engine, container: Container, on_drop: Callable[[str], None]
+    ) -> None:
+        """`on_drop` is called on the event loop, with a message, when output is lost."""
         self._engine = engine
         self._id = container.id
         self._tty = container.details["Config"]["Tty"]
-        self._task_dir = Path(container.label.task_dir)
-        self._limits = container.label.logs
-        self._bookmark = self._task_dir / "private" / f"docker-{self._id}.bookmark"
-        self._marks = _read_bookmark(self._bookmark)
+        self._retained = _bytes_retained(container.details["HostConfig"]["LogConfig"])
+        loop, label = asyncio.get_running_loop(), container.label
+
+        def report(message: str) -> None:
+            loop.call_soon_threadsafe(on_drop, message)
+
+        self._report = report
+        self._writer = LogWriter(Path(label.task_dir), self._id, label.logs, report)
         self._writing = threading.Lock()  # an aborted thread may still be writing for a moment
         self._ending = asyncio.Event()
-        self._following = asyncio.create_task(self._follow())
+        self._copying = asyncio.create_task(self._keep_copying())
 
     async def finish(self) -> None:
         """Copy the rest, now that the container has exited."""
         self._ending.set()
-        await asyncio.wait([self._following], timeout=_CATCH_UP)
-        await self.close()
-        with suppress(EngineError):  # A follower's stream may end before the last lines.
-            await self._engine.call_with_retry(lambda client: self._copy(client, follow=False))
+        await asyncio.wait([self._copying])
 
     async def forget(self) -> None:
         await self.close()
         with suppress(OSError):
-            self._bookmark.unlink()
+            self._writer.bookmark.unlink()
 
     async def close(self) -> None:
-        await cancel(self._following)
+        await cancel(self._copying)
 
-    async def _follow(self) -> None:
-        while not self._ending.is_set():
+    async def _keep_copying(self) -> None:
+        while True:
+            is_last = self._ending.is_set()
             try:
-                await self._engine.call_with_retry(lambda client: self._copy(client, follow=True))
+                if await self._catch_up() < _FAST * RECONNECT_DELAY and not is_last:
+                    await self._follow_until_ending()
             except EngineError as error:
                 if error.status in (404, 501):  # it is gone, or its log driver cannot be read
                     return
+                if is_last:
+                    self._report(f"The end of its output could not be read: {error}")
+            if is_last:
+                return
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._ending.wait(), RECONNECT_DELAY)
 
-    def _copy(self, client: Client, *, follow: bool) -> None:
-        # The SDK's `logs` does not say which stream a line came from.
-        query = {"stdout": 1, "stderr": 1, "timestamps": 1, "follow": int(follow)}
-        if latest := max(self._marks.values()).stamp:
-            query["since"] = int(datetime.fromisoformat(latest.decode()).timestamp()) - _OVERLAP
-        if follow:
-            client.stream_timeout = None
-        with client.open_stream("GET", f"/containers/{self._id}/logs", params=query) as response:
-            chunks = response.iter_content(None)
-            pieces = ((STDOUT, chunk) for chunk in chunks) if self._tty else frames(chunks)
-            with self._writing:
-                self._write(pieces)
+    async def _catch_up(self) -> int:
+        """Copy all that the engine has now. Returns about how many of its bytes that was."""
+        for tail in (*_TAILS, None):
+            copied = await self._engine.call_with_retry(partial(self._copy_new, tail=tail))
+            if copied is not None:
+                return copied
+        return await self._engine.call_with_retry(self._copy_after_gap)
 
-    def _write(self, pieces: Iterable[tuple[int, bytes]]) -> None:
-        with ExitStack() as stack:
-            logs = {
-                stream: RotatingLog(self._task_dir, kind, self._limits)
-                for stream, kind in _STREAMS.items()
-            }
-            for one in logs.values():
-                stack.enter_context(closing(one)).open()
-            bookmark = None
-            with suppress(OSError):
-                bookmark = os.open(self._bookmark, os.O_WRONLY | os.O_CREAT, 0o600)
-                stack.callback(os.close, bookmark)
-            for stream, mark, text in _unseen(pieces, dict(self._marks)):
-                logs[stream].write(text)
-                self._marks[stream] = mark
-                if bookmark is not None:
-                    with suppress(OSError):
-                        os.pwrite(bookmark, _MARK.pack(*mark), (stream - STDOUT) * _MARK.size)
+    async def _follow_until_ending(self) -> None:
+        following = asyncio.create_task(self._engine.call_with_retry(self._follow))
+        ending = asyncio.create_task(self._ending.wait())
+        try:
+            await asyncio.wait([following, ending], return_when=asyncio.FIRST_COMPLETED)
+            if following.done():
+                following.result()
+        finally:
+            await cancel(following, ending)
+
+    # The rest runs in threads.
+
+    def _copy_new(self, client: Client, tail: int | None) -> int | None:
+        """None if the last entry that was copied is not among the newest `tail`."""
+        with self._reading(client, tail) as (last, reply):
+            if last is None:
+                copied = self._copy(reply)
+                if copied >= self._retained:
+                    self._report("Docker may have discarded its first output before it was copied")
+                return copied
+            if (first := next(reply, None)) is None:
+                return 0
+            # A tail must start before it, or the parts of a long line would be miscounted.
+            if tail and first[0].stamp >= last.stamp:
+                return None
+            return self._copy(reply) if _skip_to(last, chain([first], reply)) else None
+
+    def _copy_after_gap(self, client: Client) -> int:
+        with self._reading(client, None) as (last, reply):
+            assert last is not None
+            later = (entry for entry in reply if entry[0].stamp > last.stamp)
+            if (first := next(later, None)) is None:
+                return 0
+            self._writer.skip_gap()
+            self._report(
+                "Docker discarded output before it was copied: any lines between "
+                f"{last.stamp.decode()} and {first[0].stamp.decode()} are missing"
+            )
+            return self._copy(chain([first], reply))
+
+    def _follow(self, client: Client) -> None:
+        """Copy entries as they come, for as long as no rotation can have gone wrong."""
+        client.stream_timeout = None
+        with self._reading(client, _TAILS[0], follow=True) as (last, reply):
+            if last and not _skip_to(last, islice(reply, _TAILS[0])):
+                return
+            latest = dict.fromkeys(STREAMS, last.stamp if last else b"")
+            second, volume = time.monotonic(), 0
+            for mark, text in reply:
+                if (now := time.monotonic()) > second + 1:
+                    second, volume = now, 0
+                volume += len(text) + _ENTRY_OVERHEAD
+                # A poll tells a repeat from a long line's next part, or a step of the clock.
+                if volume > _FAST or mark.stamp <= latest[mark.stream]:
+                    return
+                latest[mark.stream] = mark.stamp
+                self._writer.add(mark, text)
+                self._writer.flush()
+
+    def _copy(self, reply: Iterator[LogEntry]) -> int:
+        copied = 0
+        for mark, text in reply:
+            self._writer.add(mark, text)
+            copied += len(text) + _ENTRY_OVERHEAD
+        return copied
+
+    @contextmanager
+    def _reading(
+        self, client: Client, tail: int | None, *, follow: bool = False
+    ) -> Iterator[tuple[LogMark | None, Iterator[LogEntry]]]:
+        """The last entry that was copied, and the engine's reply: all of its log if none was."""
+        with self._writing, closing(self._writer):
+            last = self._writer.last
+            # The SDK's `logs` does not say which stream a line came from.
+            query = {"stdout": 1, "stderr": 1, "timestamps": 1, "follow": int(follow)}
+            if tail and last:
+                query["tail"] = tail
+            path = f"/containers/{self._id}/logs"
+            with client.open_stream("GET", path, params=query) as response:
+                self._writer.open()
+                chunks = response.iter_content(None)
+                pieces = ((STDOUT, chunk) for chunk in chunks) if self._tty else frames(chunks)
+                yield last, entries(pieces)
 
 
-def _unseen(
-    pieces: Iterable[tuple[int, bytes]], copied: dict[int, _Mark]
-) -> Iterator[tuple[int, _Mark, bytes]]:
-    """Each piece that lies beyond what was `copied`, without its stamp."""
-    reached = dict.fromkeys(_STREAMS, _Mark())
-    for stream, piece in pieces:
-        if stream not in reached:
-            continue
-        stamp, text = reached[stream].stamp, piece
-        if found := _STAMP.match(piece):
-            stamp, text = found[1], piece[found.end() :]
-        mark = reached[stream] = reached[stream].next(stamp)
-        if stream not in copied or mark > copied[stream]:
-            copied.pop(stream, None)  # from here on all is new, even if the clock steps back
-            yield stream, mark, text
+def _skip_to(last: LogMark, reply: Iterator[LogEntry]) -> bool:
+    return any(mark == last for mark, _ in reply)
 
 
-def _read_bookmark(path: Path) -> dict[int, _Mark]:
-    marks = dict.fromkeys(_STREAMS, _Mark())
-    with suppress(OSError, struct.error):
-        for stream, (stamp, part) in enumerate(_MARK.iter_unpack(path.read_bytes()), STDOUT):
-            if stream in marks and _STAMP.match(stamp + b" "):
-                marks[stream] = _Mark(stamp, part)
-    return marks
+def _bytes_retained(log_config: Json) -> float:
+    """How much of its log the engine keeps at the least, if its settings say so."""
+    options = log_config.get("Config") or {}
+    try:
+        size, files = parse_bytes(options["max-size"]), int(options.get("max-file", 1))
+    except (KeyError, ValueError, DockerException):
+        return float("inf")
+    return 0.9 * size * max(files - 1, 1) if size > 0 else float("inf")

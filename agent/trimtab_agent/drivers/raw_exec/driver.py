@@ -16,7 +16,7 @@ from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, Tas
 from trimtab_agent.drivers.base import DriverFingerprint
 from trimtab_agent.drivers.raw_exec.command import host_environment, process_context
 from trimtab_agent.drivers.raw_exec.processes import ProcessKiller
-from trimtab_agent.drivers.raw_exec.run import ProcessRun
+from trimtab_agent.drivers.raw_exec.run import OnDrop, ProcessRun
 from trimtab_agent.drivers.raw_exec.session import exec_session
 from trimtab_agent.logs.drainer import LogDrainer
 from trimtab_shared.config import Config
@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 class RawExecDriver:
     """Call `open` first. When disabled it starts no tasks, but still manages the running ones."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, on_dropped_logs: OnDrop) -> None:
+        self._on_dropped_logs = on_dropped_logs
         self._settings = config.raw_exec
         # Not in the state directory: runs must be found again even when that is lost.
         self._root = config.alloc_dir / ".raw_exec"
@@ -42,7 +43,7 @@ class RawExecDriver:
         await self._drainer.take_over()
         for directory in filter(Path.is_dir, self._root.iterdir()):
             try:
-                run = ProcessRun.adopt(directory, self._killer)
+                run = ProcessRun.adopt(directory, self._killer, self._on_dropped_logs)
             except (OSError, ValueError) as error:
                 log.warning("cannot adopt the run in %s: %s", directory, error)
             else:
@@ -95,7 +96,9 @@ class RawExecDriver:
             try:
                 self._drainer.start_standby()
                 directory = self._directory(launch.key)
-                run = ProcessRun.start(directory, launch, context, self._killer)
+                run = ProcessRun.start(
+                    directory, launch, context, self._killer, self._on_dropped_logs
+                )
             except OSError as error:
                 raise TaskError(f"Cannot start: {describe(error)}", retryable=True) from error
             except ValueError as error:

@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -23,6 +25,9 @@ _RECORD = "run.json"
 _SIGNALLED = 128  # a shell reports death by a signal as this plus the signal's number
 _UNKNOWN_CODE = 255
 
+# Gets a message when a task's output begins to be dropped.
+OnDrop = Callable[[TaskKey, str], None]
+
 
 class RunRecord(msgspec.Struct, frozen=True):
     """The content of run.json. Fields may be added, but their stored names must not change."""
@@ -39,7 +44,9 @@ class RunRecord(msgspec.Struct, frozen=True):
 class ProcessRun:
     """`adopt` and `start` raise `OSError`, or `ValueError` for a damaged record or bad argument."""
 
-    def __init__(self, directory: Path, record: RunRecord, killer: ProcessKiller) -> None:
+    def __init__(
+        self, directory: Path, record: RunRecord, killer: ProcessKiller, on_drop: OnDrop
+    ) -> None:
         self.record = record
         self.key = TaskKey(record.alloc, record.task)
         self.started = asyncio.Event()
@@ -47,7 +54,7 @@ class ProcessRun:
         self._killer = killer
         self._child: subprocess.Popen[bytes] | None = None
         self._shim_exited = asyncio.Event()
-        self._copiers = start_copiers(directory)
+        self._copiers = start_copiers(directory, partial(on_drop, self.key))
         self._liveness_pipe = os.open(directory / LIVENESS_PIPE, os.O_RDONLY | os.O_NONBLOCK)
         asyncio.get_running_loop().add_reader(self._liveness_pipe, self._listen)
         self._listen()
@@ -56,17 +63,22 @@ class ProcessRun:
         self.ended = asyncio.create_task(self._wait_for_exit())
 
     @classmethod
-    def adopt(cls, directory: Path, killer: ProcessKiller) -> "ProcessRun":
+    def adopt(cls, directory: Path, killer: ProcessKiller, on_drop: OnDrop) -> "ProcessRun":
         record = msgspec.json.decode((directory / _RECORD).read_bytes(), type=RunRecord)
         if not record.shim_pid:  # the agent was killed as it started the shim
             record = replace(record, shim_pid=find_shim(directory))
             if not record.shim_pid and read_status(directory).pid is None:
                 raise ValueError("it was never started")
-        return cls(directory, record, killer)
+        return cls(directory, record, killer, on_drop)
 
     @classmethod
     def start(
-        cls, directory: Path, launch: Launch, context: ProcessContext, killer: ProcessKiller
+        cls,
+        directory: Path,
+        launch: Launch,
+        context: ProcessContext,
+        killer: ProcessKiller,
+        on_drop: OnDrop,
     ) -> "ProcessRun":
         key, config = launch.key, config_of(launch)
         shim = shim_command(
@@ -95,7 +107,7 @@ class ProcessRun:
             record = replace(record, shim_pid=child.pid)
             try:
                 _save(directory, record)
-                run = cls(directory, record, killer)
+                run = cls(directory, record, killer, on_drop)
             except OSError:
                 os.killpg(child.pid, signal.SIGKILL)
                 child.wait()
