@@ -89,6 +89,10 @@ class Assignment(msgspec.Struct, frozen=True, array_like=True):
     # True while a claim rests on its disk. False releases the disk to the agent's collector. None,
     # from a server or a record that is older than claims, releases nothing.
     keep_disk: bool | None = None
+    # Each new value but 0 allows one planned restart. None from a server that grants none.
+    restart_grant: int | None = None
+    # With `run` false: leave the catalogue, but keep the tasks running until this is false too.
+    awaits_dependents: bool = False
 
 
 class AssignedJob(msgspec.Struct, frozen=True, array_like=True):

@@ -207,6 +207,11 @@ class VariableValue(msgspec.Struct, frozen=True):
 class Input(msgspec.Struct, frozen=True):
     services: tuple[CatalogueEntry, ...] = ()
     variables: tuple[VariableValue, ...] = ()
+    # What templates that restart their task read in place of `services`, if it differs. Fields
+    # that are unset are not encoded, so they do not change the digest of a stored render.
+    steady_services: tuple[CatalogueEntry, ...] | msgspec.UnsetType = msgspec.UNSET
+    # Names the latest move of the service whose source waits for its dependents.
+    handover: int | msgspec.UnsetType = msgspec.UNSET
 
 
 class DrainSelf(LinkRequest, frozen=True):

@@ -72,6 +72,7 @@ class MoveInfo(Spec, frozen=True, kw_only=True):
     reason: str  # "drain", "constraint", "spread", "load" or "room"
     detail: str
     status: str = "planned"  # or "moving", "done", "failed", "cancelled"
+    restarts: tuple[str, ...] = ()  # the dependents that it restarts: "web.api (6)"
 
 
 class Stay(Spec, frozen=True, kw_only=True):

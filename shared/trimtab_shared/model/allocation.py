@@ -60,6 +60,26 @@ class ServiceInstance(msgspec.Struct, frozen=True, array_like=True):
         return msgspec.structs.replace(self, tags=tags, meta=meta, promoted=None)
 
 
+class ServiceRead(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A service that a task's templates read."""
+
+    name: str
+    restarts: bool = False  # whether a change restarts the task
+    handover: int = 0  # the `Input.handover` that its files show, and that it has been told of
+
+
+RestartState = Literal["", "wanted", "restarting", "failed"]
+
+
+class RestartStatus(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Of a planned restart: one for a changed template or secret, within the group's budget."""
+
+    # "restarting" lasts until the allocation is healthy again. "failed" if it was not in time.
+    state: RestartState = ""
+    grant: int = 0  # the latest `Assignment.restart_grant`
+    services: tuple[ServiceInstance, ...] = ()  # while it is restarting: those it had before
+
+
 class AllocReport(msgspec.Struct, frozen=True, array_like=True):
     """The whole status of an allocation: a later report replaces an earlier one."""
 
@@ -79,6 +99,8 @@ class AllocReport(msgspec.Struct, frozen=True, array_like=True):
     lacks_disk: bool = False
     # Its tasks have written under alloc/data, or into a volume that their image declares.
     wrote_data: bool = False
+    restart: RestartStatus | None = None
+    reads: tuple[ServiceRead, ...] = ()
 
 
 class Reservation(msgspec.Struct, frozen=True, array_like=True):
