@@ -22,6 +22,7 @@ _DEFAULT_DEADLINE = 3600 * SECOND
 # The two deadlines of the API that are not lengths of time.
 _AT_ONCE = -1
 _NEVER = 0
+_WORK_IS_DOWN = 2  # an exit code
 _PURGED = "Node {} was purged, or has left, so its tasks may still run there."
 
 
@@ -71,11 +72,12 @@ def drain(
     message: str | None,
     meta: tuple[tuple[str, str], ...],
     yes: bool,
-) -> None:
+) -> int:
     """Move all allocations off a node, and wait until every task there has exited.
 
-    The wait survives a restart of the server. Exits with 0 only when the drain is done, and with 1
-    if it was cancelled or the node missed its heartbeats.
+    The wait survives a restart of the server. Exits with 0 only when the drain is done, with 1 if
+    it was cancelled or the node missed its heartbeats, and with 2 if it had to stop work that has
+    no replacement.
     """
     deadlines = (deadline is not None) + no_deadline + force
     for is_wrong, complaint in (
@@ -91,8 +93,7 @@ def drain(
     node = choose_node(api, typed, own)
     name = node["Name"]
     if monitor:
-        _follow(api, node)
-        return
+        return _follow(api, node)
     if typed not in (None, name, node["ID"]) and not yes:
         confirm(f"{'Drain' if enable else 'Cancel the drain of'} node {name} ({node['ID']})?")
     limit = _AT_ONCE if force else _NEVER if no_deadline else deadline or _DEFAULT_DEADLINE
@@ -107,14 +108,14 @@ def drain(
     api.put(f"/node/{node['ID']}/drain", request)
     if disable:
         say(f"Node {name} is not draining, and {'ineligible' if keep_ineligible else 'eligible'}")
-        return
+        return 0
     words = {_AT_ONCE: "by force", _NEVER: "with no deadline"}
     say(f"Draining node {name} {words.get(limit, f'within {span(limit / SECOND)}')}")
     if detach:
-        return
+        return 0
     if _is_down(node):
         raise CliError(f"Node {name} is {node['Status']}, so its tasks may still run there.")
-    _follow(api, node, before, ignore_system)
+    return _follow(api, node, before, ignore_system)
 
 
 def _allocs(api: ApiClient, node: Json) -> list[Json]:
@@ -124,7 +125,7 @@ def _allocs(api: ApiClient, node: Json) -> list[Json]:
 
 def _follow(
     api: ApiClient, node: Json, before: list[Json] | None = None, ignore_system: bool = False
-) -> None:
+) -> int:
     name = node["Name"]
     interrupt_message = f"The drain goes on. To cancel it: trimtab node drain -disable {node['ID']}"
     leaving = {alloc["ID"] for alloc in before or () if is_live(alloc)}
@@ -146,10 +147,16 @@ def _follow(
                 raise CliError(failure)
             if not strategy and not any(map(_is_stopping, allocs)):
                 break
-    if _last_drain(now) == "complete" and now["SchedulingEligibility"] != "eligible":
-        say(Styled(f"Node {name} is drained", "green"))
-    else:
+    if _last_drain(now) != "complete" or now["SchedulingEligibility"] == "eligible":
         say(f"Node {name} is not draining")
+    elif down := now["LastDrain"].get("NotReplaced"):
+        stopped = f"{count(len(down), 'allocation')} stopped with no replacement"
+        say(Styled(f"Node {name} is empty, but {stopped}: {', '.join(down)}", "red"))
+        say("To learn what a job lacks: trimtab why JOB")
+        return _WORK_IS_DOWN
+    else:
+        say(Styled(f"Node {name} is drained", "green"))
+    return 0
 
 
 @contextmanager

@@ -77,3 +77,11 @@ def test_a_monitor_reports_the_last_exit_too(trimtab, server):
     server.on(NODE, node("draining"), node("draining"), node("complete"))
     server.on(ALLOCS, allocs("running"), allocs("complete"))
     assert "1 of 1 allocation gone" in trimtab("node", "drain", "-monitor", "n1").out
+
+
+def test_work_that_was_stopped_with_no_replacement_exits_with_2(trimtab, server):
+    last = {"Status": "complete", "NotReplaced": ["web.g[0]"]}
+    server.on(NODE, node(), node("complete") | {"LastDrain": last})
+    out = trimtab("node", "drain", "-enable", "n1", code=2).out
+    assert "1 allocation stopped with no replacement: web.g[0]" in out
+    assert "is drained" not in out

@@ -128,6 +128,7 @@ def _last_drain(drain: LastDrain) -> Json:
         "Status": drain.status,
         "AccessorID": "",
         "Meta": drain.meta or None,
+        "NotReplaced": drain.not_replaced or None,
     }
 
 

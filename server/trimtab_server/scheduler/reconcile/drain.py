@@ -6,11 +6,14 @@ Services are moved away when their own jobs are reconciled.
 from msgspec.structs import replace
 
 from trimtab_server.scheduler.placement.storage import explain_claim, fixing_claim
-from trimtab_server.state.changes import add_node_event, stop, update_allocation
+from trimtab_server.state.changes import add_node_event, evaluate, stop, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import Node
 from trimtab_server.state.transaction import Transaction
+from trimtab_shared.model.base import SECOND
+
+_BY_DEADLINE = "its node's drain reached its deadline"
 
 
 def advance_drain(txn: Transaction, node: Node) -> None:
@@ -21,10 +24,12 @@ def advance_drain(txn: Transaction, node: Node) -> None:
     forced = drain.force_at and txn.due(node.key, drain.force_at)
     if ordinary and not forced:
         return
-    reason = "its node's drain reached its deadline" if ordinary else "its node is draining"
+    reason = _BY_DEADLINE if ordinary else "its node is draining"
     for alloc in ordinary or system:
         if alloc.desired == "run":
             stop(txn, alloc, reason, avoid_node=True)
+            if ordinary:
+                evaluate(txn, alloc.job, "node-drain", node.id)
         elif alloc.keeps_reservation:
             # It is the source of a stop-first move, which can no longer return to this node.
             update_allocation(txn, alloc, keeps_reservation=False)
@@ -32,9 +37,37 @@ def advance_drain(txn: Transaction, node: Node) -> None:
     if ordinary and not left:
         advance_drain(txn, node)
     elif not any(remaining):
-        assert node.last_drain is not None
-        last = replace(node.last_drain, status="complete", updated=txn.now)
-        add_node_event(txn, node, "Drain", "Drain complete", drain=None, last_drain=last)
+        _complete(txn, node)
+
+
+def _complete(txn: Transaction, node: Node) -> None:
+    state = txn.state
+    assert node.last_drain is not None
+    stopped = [a for a in state.allocs.of(node.key).values() if _lacks_replacement(state, a)]
+    latest = (state.evals.latest(alloc.job) for alloc in stopped)
+    if any(evaluation and evaluation.status == "pending" for evaluation in latest):
+        txn.due(node.key, txn.now + SECOND // 10)  # its job has not had its turn yet
+        return
+    names = tuple(sorted(map(state.name_of, stopped)))
+    last = replace(node.last_drain, status="complete", updated=txn.now, not_replaced=names)
+    message = f"Drain complete; {len(names)} stopped with no replacement"
+    add_node_event(
+        txn, node, "Drain", message if names else "Drain complete", drain=None, last_drain=last
+    )
+
+
+def _lacks_replacement(state: State, alloc: Allocation) -> bool:
+    """Whether a deadline stopped it, and its job still wants an allocation in its slot."""
+    if alloc.reason != _BY_DEADLINE or alloc.next or alloc.canary:
+        return False
+    version = state.current(state.jobs[alloc.job])
+    group = version.spec.group(alloc.group)
+    if version.stopped or version.spec.is_system_or_sysbatch or group is None:
+        return False
+    peers = state.allocs_of_group(alloc.job, alloc.group).values()
+    return alloc.index < group.count and not any(
+        peer.index == alloc.index and peer.desired == "run" for peer in peers
+    )
 
 
 def drain_blockers(state: State, node: Node) -> list[str]:

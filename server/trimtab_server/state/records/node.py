@@ -25,6 +25,8 @@ class LastDrain(msgspec.Struct, frozen=True, kw_only=True):
     updated: int
     status: Literal["draining", "complete", "canceled"]
     meta: dict[str, str] = {}
+    # The allocations that its deadline stopped, and that had no replacement when it ended.
+    not_replaced: tuple[str, ...] = ()
 
 
 class NodeEvent(msgspec.Struct, frozen=True):
@@ -54,6 +56,10 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
     orphans: tuple[Reservation, ...] = ()
     events: tuple[NodeEvent, ...] = ()
     leaving: bool = False  # its host is shutting down, so missed heartbeats are not a failure
+    # The jobs that have failed to start here since one last started, each with whether it is known
+    # to work on another node.
+    failed_starts: dict[int, bool] = {}
+    suspended_until: int = 0  # too many starts have failed, so only system jobs are placed here
 
     @property
     def identity(self) -> str:
