@@ -94,4 +94,5 @@ def outranks(spec, victim):
 
 def _suits(profile, node):
     tests = (c for c in profile.group.constraints if c.operand == "=")
-    return node.is_open and all(meets(node, test) for test in tests)
+    takes_it = profile.spec.is_system_or_sysbatch or not node.suspended_until
+    return node.is_open and takes_it and all(meets(node, test) for test in tests)

@@ -40,6 +40,8 @@ def shift_deadlines(txn: Transaction, step: int) -> None:
     for node in [state.nodes[key] for key in state.down | state.draining]:
         drain = node.drain and replace(node.drain, force_at=shifted(node.drain.force_at))
         txn.update(node, drain=drain, status_since=shifted(node.status_since))
+    for node in [state.nodes[key] for key in state.suspended]:
+        txn.update(node, suspended_until=shifted(node.suspended_until))
     for deployment in [d for d in state.deployments.values() if d.active]:
         groups = {
             name: replace(rollout, progress_due=shifted(rollout.progress_due))

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from msgspec.structs import asdict, replace
 
+from trimtab_server.scheduler.placement import failures
 from trimtab_server.scheduler.reconcile.claims import end_claim
 from trimtab_server.state.changes import add_node_event, evaluate, update_allocation
 from trimtab_server.state.cluster import State
@@ -180,7 +181,7 @@ def _apply_report(txn: Transaction, alloc: Allocation, reported: AllocReport) ->
         (alloc.tasks, alloc.lacks_disk, alloc.wrote_data)
         != (reported.tasks, reported.lacks_disk, reported.wrote_data)
     ):
-        update_allocation(
+        updated = update_allocation(
             txn,
             alloc,
             status=reported.status,
@@ -194,12 +195,15 @@ def _apply_report(txn: Transaction, alloc: Allocation, reported: AllocReport) ->
             services=services,
             tasks=reported.tasks,
         )
+        failures.learn_from_report(txn, alloc, updated)
 
 
 def set_eligibility(txn: Transaction, node_id: str, eligible: bool) -> Node:
     node = find_node(txn.state, node_id)
     if eligible and node.drain is not None:
         raise Conflict(f"node {node.name} is draining: disable the drain to make it eligible")
+    if eligible:
+        node = failures.resume(txn, node)
     if node.eligible == eligible and not node.closed_by:
         return node
     message = f"Node marked {'eligible' if eligible else 'ineligible'}"

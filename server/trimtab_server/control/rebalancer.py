@@ -278,6 +278,7 @@ def _placement_inputs(node: Node) -> tuple[object, ...]:
         node.info,
         node.meta,
         node.is_open,
+        node.suspended_until,
         node.replacement_deferred,
         node.drain is None,
         node.orphans,

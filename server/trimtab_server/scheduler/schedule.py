@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
+from trimtab_server.scheduler.placement.failures import end_suspension_if_due
 from trimtab_server.scheduler.placement.make_room import RETRY_TIMER
 from trimtab_server.scheduler.placement.placer import Refusals
 from trimtab_server.scheduler.queue.retries import (
@@ -116,7 +117,7 @@ class Scheduler:
         self._queue.clear()
         self._unfinished.clear()
         self._queue.add(self._state.jobs)
-        self._queue.add(self._state.draining)
+        self._queue.add(self._state.draining | self._state.suspended)
         self._on_freed_nodes.start(self._state, ())
         self._with_moves.start(self._state)
 
@@ -156,7 +157,8 @@ class Scheduler:
         try:
             if job is not None:
                 reconcile(txn, job, self._refusals, visit.refused_updates)
-            elif key in state.draining:
+            elif key in state.nodes:
+                end_suspension_if_due(txn, state.nodes[key])
                 advance_drain(txn, state.nodes[key])
         except EffortSpent:
             self._visits[key] -= 1
@@ -168,7 +170,7 @@ class Scheduler:
                 raise
             txn.roll_back(before)
             txn.due(key, txn.now + RETRY_AFTER_ERROR)
-            name = f"job {job.id}" if job else f"the drain of {state.nodes[key].name}"
+            name = f"job {job.id}" if job else f"node {state.nodes[key].name}"
             self._on_error(name, error)
         finally:
             txn.effort_limit = math.inf

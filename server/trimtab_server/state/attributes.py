@@ -8,6 +8,7 @@ VOLUME = "\0volume."  # "rw" or "ro"
 NETWORK = "\0network."  # its address
 MAX_KILL_TIMEOUT = "\0max_kill_timeout"  # in nanoseconds, if it has one
 DISK_LOW = "\0disk_low."  # why the node's disk takes no new work, if it does not
+SUSPENDED = "\0suspended."  # set while the node is suspended
 
 DATACENTER = "${node.datacenter}"
 POOL = "${node.pool}"
@@ -45,6 +46,8 @@ def value_of(node: Node, target: str) -> str | None:
             return "healthy" if driver.healthy else "unhealthy"
     elif target == DISK_LOW:
         return info.disk_low or None
+    elif target == SUSPENDED:
+        return "true" if node.suspended_until else None
     elif target.startswith(VOLUME):
         if volume := info.host_volumes.get(target.removeprefix(VOLUME)):
             return "ro" if volume.read_only else "rw"

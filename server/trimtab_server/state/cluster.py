@@ -75,6 +75,7 @@ class State:
         self.fleet = Fleet()
         self.scheduler = SchedulerSettings()
         self.draining: set[int] = set()  # nodes
+        self.suspended: set[int] = set()  # nodes
         self.down: set[int] = set()  # nodes
         self.waiting: set[int] = set()  # jobs with work that is unplaced or cannot leave a drain
         self.system_jobs: set[int] = set()  # system and sysbatch jobs
@@ -153,11 +154,12 @@ class State:
         return self._eviction_tiers[job]
 
     def queue_position(self, key: int) -> int | None:
-        """The position of a job or a draining node in the work queue. None for any other key."""
+        """The position in the work queue of a job, or of a draining or suspended node."""
         if job := self.jobs.get(key):
             version = self.versions[job.version]
             return queue_position(key, None if version.stopped else version.spec)
-        return queue_position(key, None) if key in self.draining else None
+        is_queued = key in self.draining or key in self.suspended
+        return queue_position(key, None) if is_queued else None
 
     def waiting_classes(self) -> WaitingClasses:
         """The `waiting` jobs, by what they ask for."""
@@ -287,6 +289,7 @@ class State:
         assert node is not None
         (self.fleet.put if new else self.fleet.remove)(node)
         _include(self.draining, node.key, new is not None and new.drain is not None)
+        _include(self.suspended, node.key, new is not None and new.suspended_until > 0)
         _include(self.down, node.key, new is not None and new.status == "down")
 
     def _index_job(self, old: JobRecord | None, new: JobRecord | None) -> None:

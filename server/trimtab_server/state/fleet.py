@@ -99,6 +99,7 @@ class Fleet:
             or old.info is not node.info
             or old.dynamic_meta is not node.dynamic_meta
             or old.left != node.left
+            or old.suspended_until != node.suspended_until
         ):
             self.resources.capacity[:, row] = capacity_of(node.info)
             self._cache.clear()

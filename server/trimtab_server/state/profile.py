@@ -62,6 +62,7 @@ class Profile:
             tuple({request.port.host_network: None for request in self.dynamic_ports}),
             tuple({task.driver: None for task in self.group.tasks}),
             self.permissions,
+            self.spec.is_system_or_sysbatch,
             self.kill_timeout,
         )
 

@@ -104,7 +104,7 @@ def _can_drain(txn: Transaction, candidates: list[RemovalCandidate]) -> bool:
 def _place_again(txn: Transaction, profile: Profile, allocs: list[Allocation]) -> bool:
     fleet = txn.state.fleet
     ranking, allocator = Ranking(txn, profile), Allocator(txn, profile)
-    in_backoff = rows_in_backoff(txn, profile, profile.job)
+    in_backoff = rows_in_backoff(txn, profile, profile.job, for_drain=True)
     for alloc in allocs:
         stop(txn, alloc, "its node is removed")
         ranking.count(fleet.rows[alloc.node], -1)

@@ -101,9 +101,14 @@ def backoff_ends(backoff: Backoff) -> int:
     return backoff.failed_at + _doubled(backoff.failures)
 
 
-def rows_in_backoff(txn: Transaction, profile: Profile, timer: int) -> set[int]:
-    """The nodes to which the group's last move failed, not long enough ago."""
-    backoffs = _backoffs(txn.state, profile)
+def rows_in_backoff(
+    txn: Transaction, profile: Profile, timer: int, *, for_drain: bool = False
+) -> set[int]:
+    """The nodes on which the group has failed, not long enough ago for a move there.
+
+    Only a failed move holds up a drain. A crash says too little about its node.
+    """
+    backoffs = [b for b in backoffs_of(txn.state, profile) if b.after_move or not for_drain]
     rows = txn.state.fleet.rows
     return {rows[b.node] for b in backoffs if not txn.due(timer, backoff_ends(b))}
 
@@ -113,13 +118,13 @@ def backoff_left(txn: Transaction, profile: Profile, timer: int) -> int:
 
     A group that fails on one node after another must not try them all in quick succession.
     """
-    if not (backoffs := _backoffs(txn.state, profile)):
+    if not (backoffs := [b for b in backoffs_of(txn.state, profile) if b.after_move]):
         return 0
     end = max(backoff.failed_at for backoff in backoffs) + _doubled(len(backoffs))
     return 0 if txn.due(timer, end) else end - txn.now
 
 
-def _backoffs(state: State, profile: Profile) -> list[Backoff]:
+def backoffs_of(state: State, profile: Profile) -> list[Backoff]:
     return [b for b in state.backoffs.of(profile.job).values() if b.group == profile.group.name]
 
 

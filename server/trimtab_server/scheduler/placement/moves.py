@@ -6,11 +6,11 @@ its reservation, so that the group can return to that node if the replacement fa
 """
 
 from trimtab_server.scheduler.placement.allocate import Allocator, health_rule
+from trimtab_server.scheduler.placement.failures import back_off
 from trimtab_server.state.changes import add_node_event, stop, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import (
     Allocation,
-    Backoff,
     Move,
     MoveOutcome,
     MoveReason,
@@ -98,12 +98,9 @@ def end(txn: Transaction, move: Move, outcome: MoveOutcome) -> None:
         if source.desired == "run":
             stop(txn, source, _moved_to(state, replacement))
         update_allocation(txn, source, next=replacement.id)
-        backoff = state.backoffs.find((move.job, move.group, replacement.node))
-        if backoff is not None and replacement.healthy:
-            txn.delete(backoff)
         return
     if outcome == "failed":
-        _back_off(txn, move, source, replacement)
+        _back_off(txn, source, replacement)
     if not move.stop_first:
         _abandon(
             txn,
@@ -190,17 +187,9 @@ def _abandon(
     update_allocation(txn, replacement, next=superseded_by.id)
 
 
-def _back_off(txn: Transaction, move: Move, source: Allocation, replacement: Allocation) -> None:
+def _back_off(txn: Transaction, source: Allocation, replacement: Allocation) -> None:
     state = txn.state
-    if backoff := state.backoffs.find((move.job, move.group, replacement.node)):
-        txn.update(backoff, failures=backoff.failures + 1, failed_at=txn.now)
-    else:
-        key, job, group = txn.new_key(), move.job, move.group
-        txn.add(
-            Backoff(
-                key=key, job=job, group=group, node=replacement.node, failures=1, failed_at=txn.now
-            )
-        )
+    back_off(txn, replacement, after_move=True)
     for hold in [h for h in state.holds.values() if h.node == source.node and not h.failed]:
         txn.update(hold, failed=True)
 

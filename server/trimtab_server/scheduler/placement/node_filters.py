@@ -132,6 +132,9 @@ def _to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
         yield NodeFilter("allow_list", f"permission for {permission.what}", mask, _always(cure))
     has_space = _on_attribute(fleet, "disk_low", "free disk space", attributes.DISK_LOW, not_)
     yield has_space._replace(found=lambda node: node.info.disk_low)
+    if not profile.spec.is_system_or_sysbatch:  # a system job may be what repairs the node
+        starts = _on_attribute(fleet, "suspended", "no suspension", attributes.SUSPENDED, not_)
+        yield starts._replace(found=_always("jobs that work elsewhere failed to start on the node"))
     for port, _ in profile.static_ports:
         key = ("reserved", port.host_network, port.value)
         mask = fleet.cached(key, partial(_not_reserved, fleet, port))

@@ -9,11 +9,17 @@ import numpy as np
 
 from trimtab_server.scheduler.placement import moves
 from trimtab_server.scheduler.placement.allocate import Allocator, bind_ports
+from trimtab_server.scheduler.placement.failures import nodes_to_avoid
 from trimtab_server.scheduler.placement.make_room import RoomMaker, RoomPlan, move_prospects
-from trimtab_server.scheduler.placement.move_policy import may_start, rows_in_backoff
+from trimtab_server.scheduler.placement.move_policy import (
+    backoff_ends,
+    backoffs_of,
+    may_start,
+    rows_in_backoff,
+)
 from trimtab_server.scheduler.placement.preempt import Eviction, Evictor, fits_after_evictions
 from trimtab_server.scheduler.placement.ranking import Ranking, is_counted, live_fit
-from trimtab_server.scheduler.placement.reschedule import failures_after
+from trimtab_server.scheduler.placement.reschedule import failures_after, needs_rescheduling
 from trimtab_server.scheduler.placement.storage import binding_claim, is_fixed, rows_without_volumes
 from trimtab_server.state.changes import evaluate, stop, update_allocation
 from trimtab_server.state.profile import Profile
@@ -153,7 +159,7 @@ class Placer:
         if profile.group.volumes and not self._is_system:
             rows |= rows_without_volumes(self._state, profile, request.slot, request.previous)
         if request.kind == "drain":
-            rows |= rows_in_backoff(self._txn, profile, profile.job)
+            rows |= rows_in_backoff(self._txn, profile, profile.job, for_drain=True)
         return rows
 
     def _required_row(self, request: PlacementRequest) -> int | None:
@@ -187,14 +193,36 @@ class Placer:
         if hold is not None and rows[hold.node] not in excluded and ranking.admits(rows[hold.node]):
             return rows[hold.node]
         if previous is None or (old := rows[previous.node]) in excluded or not ranking.admits(old):
-            return ranking.best(excluded)
+            return self._best(request, excluded)
         if binding_claim(self._state, self._profile, request.slot) and not previous.avoid_node:
             return old
-        other = ranking.best({old, *excluded})
+        other = self._best(request, {old, *excluded})
         if other is None or previous.avoid_node or previous.status == "failed":
             return old if other is None else other
+        if other in self._in_backoff[0] and old not in self._in_backoff[0]:
+            return old
         # Where it costs no more, stay where the image and the artifacts are.
         return min(old, other, key=ranking.cost.of_adding)
+
+    def _best(self, request: PlacementRequest, excluded: set[int]) -> int | None:
+        """The cheapest node with free capacity, among those where the group has failed least."""
+        if not self._state.backoffs.of(self._profile.job):
+            return self.ranking.best(excluded)
+        previous = request.previous
+        has_failed = previous is not None and needs_rescheduling(self._state, previous)
+        # A reschedule delay outlasts a backoff, so a replacement heeds those that have ended too.
+        choices = self._failed_lately if has_failed else self._in_backoff
+        rows = (self.ranking.best(excluded | avoided) for avoided in choices)
+        return next((row for row in rows if row is not None), None)
+
+    @cached_property
+    def _failed_lately(self) -> list[set[int]]:
+        return nodes_to_avoid(self._state, backoffs_of(self._state, self._profile))
+
+    @cached_property
+    def _in_backoff(self) -> list[set[int]]:
+        backoffs = backoffs_of(self._state, self._profile)
+        return nodes_to_avoid(self._state, [b for b in backoffs if backoff_ends(b) > self._txn.now])
 
     def _free_up(
         self, request: PlacementRequest, hold: CapacityHold | None, excluded: set[int]

@@ -144,7 +144,7 @@ def _placement_fields(node: Node) -> tuple[object, ...]:
 
 
 def _status_fields(node: Node) -> tuple[object, ...]:
-    return node.status, node.replacement_deferred, node.drain
+    return node.status, node.replacement_deferred, node.drain, node.suspended_until
 
 
 def _phase(deployment: Deployment) -> tuple[object, ...]:

@@ -142,7 +142,7 @@ class ServiceReconciler(GroupReconciler):
                 moves.end(self._txn, move, "cancelled")
 
     def _why_it_cannot_leave(self, fit: Fit) -> str:
-        rows = move_policy.rows_in_backoff(self._txn, fit.profile, fit.profile.job)
+        rows = move_policy.rows_in_backoff(self._txn, fit.profile, fit.profile.job, for_drain=True)
         if names := sorted(self._state.fleet.node(row).name for row in rows):
             return f"its move to {', '.join(names)} failed, and will be tried again"
         return f"it has nowhere to go: {fit.failure(self._state, 1).summary}"

@@ -135,7 +135,7 @@ class Move(Record, frozen=True, kw_only=True):
 
 
 class Backoff(Record, frozen=True, kw_only=True):
-    """Moves of a group to a node have failed, so the next try must wait."""
+    """A group has failed on a node. Moves to that node wait, and placements avoid it."""
 
     KIND = 12
 
@@ -144,6 +144,7 @@ class Backoff(Record, frozen=True, kw_only=True):
     node: int
     failures: int
     failed_at: int
+    after_move: bool = True  # the last failure was in a move, or soon after one
 
     @property
     def identity(self) -> tuple[int, str, int]:
