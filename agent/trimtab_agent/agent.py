@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -28,6 +29,7 @@ from trimtab_agent.link import Link
 from trimtab_agent.metrics import agent_metrics
 from trimtab_agent.prober import NetworkProber
 from trimtab_agent.request_handler import RequestHandler
+from trimtab_agent.restrictions import check_launch
 from trimtab_agent.store import FileStore
 from trimtab_agent.termination.departure import Departure
 from trimtab_agent.termination.watch import TerminationWatcher
@@ -225,6 +227,8 @@ class Agent:
     async def _fingerprint_driver(self, name: str, driver: HostDriver) -> DriverFingerprint:
         """Time-limited while the agent starts: a driver that hangs must not delay the connection
         to the server, or the node would be marked down."""
+        if not self.config.client.options.allows_driver(name):
+            return DriverFingerprint(DriverInfo(False, False, "denied by client.options"), {})
         try:
             async with asyncio.timeout(None if self.ready.is_set() else FIRST_ANSWER_SECONDS):
                 return await driver.fingerprint()
@@ -275,7 +279,12 @@ class Agent:
 
 def _settings(config: Config) -> RuntimeSettings:
     client = config.client
-    return RuntimeSettings(config.region, client.max_kill_timeout, client.system_first_timeout)
+    return RuntimeSettings(
+        config.region,
+        client.max_kill_timeout,
+        client.system_first_timeout,
+        partial(check_launch, config),
+    )
 
 
 async def _log_exceptions(work: Callable[[], Awaitable[None]]) -> None:

@@ -42,7 +42,7 @@ class AllocDirectories:
         self.settings = settings
         self._link = link
         self._inherited_by = inherited_by
-        self._renderer = Renderer()
+        self._renderer = Renderer(lambda: self.settings.template)
         self._deleting = asyncio.Semaphore(settings.gc_parallel_destroys)
 
     async def close(self) -> None:

@@ -7,14 +7,15 @@ import click
 
 from trimtab_cli.errors import CliError
 from trimtab_cli.output import styled
+from trimtab_shared.limited_files import read_limited
 
 
 def read_bytes(path: str) -> bytes:
     """A file's content; `-` is standard input."""
     try:
-        return sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        return read_limited(sys.stdin.buffer if path == "-" else Path(path))
     except OSError as error:
-        raise CliError(f"Cannot read {path}: {error.strerror}.") from None
+        raise CliError(f"Cannot read {file_name(path)}: {error.strerror}.") from None
 
 
 def read_text(path: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from trimtab_shared.config.root import Config, Listener, TlsConfig
 from trimtab_shared.directories import file_failure
+from trimtab_shared.limited_files import read_limited
 
 Role = Literal["server", "client", "cli"]
 
@@ -67,7 +68,7 @@ def expiry_of(cert_file: str) -> datetime | None:
     from cryptography import x509
 
     with suppress(OSError, ValueError):
-        return x509.load_pem_x509_certificate(Path(cert_file).read_bytes()).not_valid_after_utc
+        return x509.load_pem_x509_certificate(read_limited(Path(cert_file))).not_valid_after_utc
     return None
 
 
@@ -80,6 +81,8 @@ def _context(protocol: int, tls: TlsConfig) -> ssl.SSLContext:
     context = ssl.SSLContext(protocol)
     newest = tls.tls_min_version == "tls13"
     context.minimum_version = ssl.TLSVersion.TLSv1_3 if newest else ssl.TLSVersion.TLSv1_2
+    if tls.tls_cipher_suites:
+        context.set_ciphers(":".join(tls.tls_cipher_suites))
     if tls.ca_file:
         with _reading(ca_file=tls.ca_file):
             context.load_verify_locations(tls.ca_file)
@@ -99,7 +102,7 @@ def _reading(**files: str) -> Iterator[None]:
     """OpenSSL's own errors name no file."""
     for key, path in files.items():
         try:
-            Path(path).open("rb").close()
+            read_limited(Path(path))
         except OSError as error:
             raise TlsError(f"Cannot read tls.{key} {path}: {file_failure(error)}.") from None
     try:

@@ -87,6 +87,7 @@ def test_memory_max_is_the_hard_limit_only_with_oversubscription(cluster, docker
     group = NO_RESTART + "reschedule {\n attempts = 0\n unlimited = false\n }"
     parts = {"image": busybox, "memory": 32, "resources": "memory_max = 128", "group": group}
 
+    cluster.api.post(ROUTE, {"MemoryOversubscriptionEnabled": False})
     cluster.submit(shell_job("strict", hog, **parts))
     (failed,) = wait_for(lambda: cluster.allocations("strict", "failed"))
     assert any("OOM" in e["DisplayMessage"] for e in failed["TaskStates"]["main"]["Events"])

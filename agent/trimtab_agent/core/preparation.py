@@ -184,6 +184,7 @@ class Preparation:
             await step.prepare(inputs)
         environment = task.environment()
         launch = plan_launch(task.alloc, task.task, task.record.run, environment, inputs.sandbox)
+        task.alloc.runtime.settings.check_launch(launch)
         await task.driver.prepare(launch, lambda text: task.event("Driver", text))
         return launch
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import Protocol
 
-from trimtab_agent.core.driver import Driver, Sandboxes
+from trimtab_agent.core.driver import Driver, Launch, Sandboxes
 from trimtab_agent.core.records import AllocRecord, AllocSpec
 from trimtab_shared.link.requests import Request
 from trimtab_shared.link.streams import Stream
@@ -107,6 +107,8 @@ class RuntimeSettings:
     region: str = "global"
     max_kill_timeout: int = 0  # 0 for no cap
     system_first_timeout: int = 2 * MINUTE
+    # Raises `TaskError` for a task that the agent's config forbids.
+    check_launch: Callable[[Launch], None] = lambda launch: None
 
 
 @dataclass(kw_only=True, slots=True)

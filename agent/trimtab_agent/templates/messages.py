@@ -38,6 +38,7 @@ class RenderRequest(msgspec.Struct, frozen=True):
     strict: bool = False  # a key that a map lacks is an error
     environment: dict[str, str] = {}
     values: dict[InputKey, InputValue] = {}
+    denied_functions: tuple[str, ...] = ()  # names, in which `*` stands for any text
 
 
 class RenderResult(msgspec.Struct, frozen=True):

@@ -9,9 +9,11 @@ import asyncio
 import signal
 import sys
 from asyncio.subprocess import PIPE, Process
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from trimtab_agent.templates.messages import (
     LENGTH_BYTES,
@@ -20,6 +22,7 @@ from trimtab_agent.templates.messages import (
     RenderResult,
     framed,
 )
+from trimtab_shared.config.client import TemplateConfig
 
 IDLE_SECONDS = 30
 _ATTEMPTS = 3  # a process may be killed from outside, through no fault of the template
@@ -28,7 +31,8 @@ _ATTEMPTS = 3  # a process may be killed from outside, through no fault of the t
 class Renderer:
     """Renders all of an agent's templates, in a process that starts on demand and ends if idle."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Callable[[], TemplateConfig] = TemplateConfig) -> None:
+        self._settings = settings
         self._queue: asyncio.Queue[tuple[RenderRequest, asyncio.Future[RenderResult]]] = (
             asyncio.Queue()
         )
@@ -37,7 +41,9 @@ class Renderer:
 
     async def render(self, request: RenderRequest) -> RenderResult:
         result: asyncio.Future[RenderResult] = asyncio.get_running_loop().create_future()
-        self._queue.put_nowait((request, result))
+        settings = self._settings()
+        denied = settings.function_denylist + settings.function_blacklist
+        self._queue.put_nowait((replace(request, denied_functions=denied), result))
         self._serving = self._serving or asyncio.create_task(self._serve())
         return await result
 

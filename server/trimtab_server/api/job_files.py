@@ -29,8 +29,6 @@ from trimtab_shared.model.job import Job
 routes = Routes()
 SUBMIT = in_its_namespace("submit-job", "register-job")
 
-MAX_SOURCE_BYTES = 1024 * 1024
-
 
 class ParseBody(Spec, frozen=True, kw_only=True):
     job_hcl: str = msgspec.field(default="", name="JobHCL")
@@ -125,9 +123,11 @@ async def register(call: Call) -> object:
     checked = await _checked(call, body)
     authorize_volumes(call, checked.job)
     submission, warnings = _submission(body.submission), checked.warnings
-    if submission and len(msgspec.msgpack.encode(submission)) > MAX_SOURCE_BYTES:
-        limit = f"{MAX_SOURCE_BYTES >> 20} MiB"
-        submission, warnings = None, [*warnings, f"the job's file is over {limit}, and is not kept"]
+    limit = call.api.config.server.job_max_source_size
+    if submission and len(msgspec.msgpack.encode(submission)) > limit:
+        submission = None
+        if limit:
+            warnings.append(f"the job's file is over {limit:,} bytes, and is not kept")
     receipt = await call.plane.submit(
         jobs.register,
         checked.job,
@@ -162,6 +162,14 @@ async def _checked(call: Call, body: JobBody) -> Checked:
     call.authorize(checked.job.namespace)
     if call.path.get("id", checked.job.id) != checked.job.id:
         raise Refused(f'the URL names the job "{call.path["id"]}", and the body "{checked.job.id}"')
+    if not call.state.scheduler.memory_oversubscription_enabled:
+        checked.warnings.extend(
+            f'group "{group.name}", task "{task.name}": memory_max has no effect, and memory is '
+            "the limit, since this cluster has turned memory_oversubscription_enabled off"
+            for group in checked.job.groups
+            for task in group.tasks
+            if task.resources.memory_max_mb
+        )
     return checked
 
 

@@ -50,6 +50,7 @@ def register(
         _check_same_kind(current.spec, spec)
         if preserve_counts:
             spec = _with_counts(spec, {group.name: group.count for group in current.spec.groups})
+    _check_limits(txn, spec)
     if job is None or current is None or current.stopped or current.spec != spec:
         job = add_version(txn, spec, submission=submission)
     return _receipt(txn, job, "job-register")
@@ -93,6 +94,7 @@ def revert(
         raise Refused(f"version {number} is the current version")
     target = _find_version(txn.state, job, number)
     _check_admission(txn, target.spec, privileged)
+    _check_limits(txn, target.spec)
     job = add_version(txn, target.spec, submission=target.submission)
     return _receipt(txn, job, "job-register")
 
@@ -138,6 +140,8 @@ def scale(
                 # Nomad's autoscaler matches these words.
                 raise Refused("job scaling blocked due to active deployment")
             spec = _with_counts(current.spec, {group_name: count})
+            if count > group.count:  # a job that is over a new limit may still shrink
+                _check_limits(txn, spec)
             job = add_version(txn, spec, stopped=current.stopped)
             deployments.keep_failed(txn, job, current)
         receipt = _receipt(txn, job, "job-scaling")
@@ -210,6 +214,14 @@ def _check_admission(txn: Transaction, spec: Job, privileged: bool) -> None:
         raise Refused(f'job "{spec.id}" is in namespace "{spec.namespace}", which does not exist')
     if spec.region != txn.settings.region:
         raise Refused(f'job "{spec.id}" is for region "{spec.region}", not "{txn.settings.region}"')
+
+
+def _check_limits(txn: Transaction, spec: Job) -> None:
+    highest, most = txn.settings.job_max_priority, txn.settings.job_max_count
+    if spec.priority > highest:
+        raise Refused(f"the priority {spec.priority} is above server.job_max_priority, {highest}")
+    if 0 < most < (total := sum(group.count for group in spec.groups)):
+        raise Refused(f"the job's total count, {total}, is above server.job_max_count, {most}")
 
 
 def _check_index(current: JobVersion | None, expected: int) -> None:

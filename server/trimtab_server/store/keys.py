@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trimtab_server.store.base import StoreError
 from trimtab_shared.directories import file_failure, write_private
+from trimtab_shared.limited_files import read_limited
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class EncryptionKey:
             if text := environ.get(KEY_VARIABLE):
                 self.secret = _decode(text.encode(errors="replace"), KEY_VARIABLE)
             elif self._path.exists():
-                self.secret = _decode(self._path.read_bytes(), str(self._path))
+                self.secret = _decode(read_limited(self._path), str(self._path))
             else:
                 self.secret, self._unwritten = secrets.token_bytes(KEY_BYTES), True
 

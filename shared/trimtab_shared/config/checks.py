@@ -16,6 +16,11 @@ def find_start_errors(config: Config) -> Iterator[str]:
         yield "No role is on: enable server or client, or pass -server, -servers or -dev."
     if config.client.enabled and not config.server_addresses():
         yield "The agent has no server to join: set client.servers, or pass -servers."
+    if config.server.enabled and config.server.bootstrap_expect > 1 and not config.server.store:
+        yield (
+            "server.bootstrap_expect is above 1, but each server would be a cluster of its own. "
+            "Give them all the same server.store, or run just one and set it to 1."
+        )
     yield from find_exposures(config)
     if config.tls.http or config.tls.rpc:
         try:
@@ -64,11 +69,8 @@ def _client_errors(config: Config) -> Iterator[str]:
 
 def find_warnings(config: Config) -> Iterator[str]:
     """Settings that are allowed, but unlikely to do what their author meant."""
-    if config.server.enabled and config.server.bootstrap_expect > 1 and not config.server.store:
-        yield (
-            "server.bootstrap_expect has no effect in trimtab: a server with its own data_dir is a "
-            "whole cluster, so run just one, or give them all the same server.store"
-        )
+    if config.server.job_max_priority > 100:
+        yield "server.job_max_priority has no effect above 100, the highest priority in trimtab"
     if config.allow_unauthenticated:
         for listener, address in unauthenticated_listeners(config):
             yield f"allow_unauthenticated leaves {listener} on {address} open to all who reach it"

@@ -12,6 +12,7 @@ from trimtab_shared.config.kinds import (
     Interface,
     Interval,
     Name,
+    NameList,
     Percent,
     Port,
     PortList,
@@ -54,9 +55,38 @@ class ArtifactConfig(ConfigBlock, frozen=True, kw_only=True):
     """
 
 
+class ClientOptions(
+    ConfigBlock, frozen=True, kw_only=True, rename=lambda n: n.replace("_", ".", 1)
+):
+    """Each whitelist or blacklist is an older spelling, and adds to its allowlist or denylist."""
+
+    driver_allowlist: NameList = ()
+    driver_whitelist: NameList = ()
+    driver_denylist: NameList = ()
+    driver_blacklist: NameList = ()
+    user_denylist: NameList = ()
+    user_blacklist: NameList = ()
+    user_checked_drivers: NameList = ()
+    env_denylist: NameList = ()
+    env_blacklist: NameList = ()
+
+    def allows_driver(self, name: str) -> bool:
+        allowed = self.driver_allowlist + self.driver_whitelist or (name,)
+        return name in allowed and name not in self.driver_denylist + self.driver_blacklist
+
+    def denied_users(self, driver: str) -> tuple[str, ...]:
+        denied = self.user_denylist + self.user_blacklist
+        if not self.user_checked_drivers:
+            return denied
+        return denied or ("root",) if driver in self.user_checked_drivers else ()
+
+
 class TemplateConfig(ConfigBlock, frozen=True, kw_only=True):
+    function_denylist: tuple[str, ...] = ()
+    function_blacklist: tuple[str, ...] = ()  # the older spelling
+
     NO_EFFECT = """
-        block_query_wait consul_retry disable_file_sandbox function_blacklist function_denylist
+        block_query_wait consul_retry disable_file_sandbox
         max_stale nomad_retry use_client_consul_token vault_retry wait wait_bounds
     """
 
@@ -110,6 +140,7 @@ class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
     gc_disk_usage_threshold: Percent = 80
     gc_inode_usage_threshold: Percent = 70
     gc_parallel_destroys: Positive = 2
+    options: ClientOptions = ClientOptions()
     artifact: ArtifactConfig = ArtifactConfig()
     template: TemplateConfig = TemplateConfig()
     drain_on_shutdown: DrainOnShutdown | None = None
@@ -121,5 +152,5 @@ class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
         chroot_env client_max_port client_min_port cni_config_dir cni_path common_plugin_dir
         cpu_disable_dmidecode fingerprint gc_volumes_on_node_gc host_volume_plugin_dir
         host_volumes_dir log_file network_speed no_host_uuid node_max_allocs
-        nomad_service_discovery options preferred_address_family reservable_cores users
+        nomad_service_discovery preferred_address_family reservable_cores users
     """

@@ -1,6 +1,7 @@
 """Reads one file into nested dictionaries, by the fields of the config records."""
 
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
@@ -8,9 +9,11 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 import msgspec
 
 from trimtab_shared import hcl
+from trimtab_shared.config.client import ClientOptions
 from trimtab_shared.config.kinds import ConfigBlock, ParsedText
 from trimtab_shared.config.plugins import Plugins
 from trimtab_shared.config.root import Config
+from trimtab_shared.config.unenforced import refuse_restrictions
 
 # Only the keys that were given, so that merging can tell them from defaults.
 Values = dict[str, Any]
@@ -46,7 +49,8 @@ def setting(key: str, value: object) -> Values:
 def fields_of(record: type[ConfigBlock]) -> dict[str, Any]:
     """Each key of a block, with its type. An optional key has the type of its value."""
     hints = get_type_hints(record, include_extras=True)
-    return {name: _required(hints[name]) for name in record.__struct_fields__}
+    names = zip(record.__struct_encode_fields__, record.__struct_fields__, strict=True)
+    return {key: _required(hints[name]) for key, name in names}
 
 
 def _required(hint: Any) -> Any:
@@ -66,10 +70,13 @@ class Decoder:
     def decode(self, body: hcl.Body, record: type[ConfigBlock] = Config, path: str = "") -> Values:
         """Return the keys that `body` sets, checked against `record`. Raises HclError."""
         fields, no_effect = fields_of(record), record.NO_EFFECT.split()
+        if record is ClientOptions:  # Nomad takes any key there, but a typo would lift a limit
+            no_effect = [n for n, _ in body.names() if not get_close_matches(n, fields, cutoff=0.9)]
         body.check_names([*fields, *no_effect])
         values: Values = {}
         for name, position in dict(body.names()).items():
-            if name in no_effect:
+            if name not in fields:
+                refuse_restrictions(body, name, path + name)
                 self._warn(path + name, position)
             else:
                 values |= self._key(body, name, fields[name], path + name)
@@ -97,6 +104,9 @@ class Decoder:
         if hint is Plugins:
             if (record := fields_of(Plugins).get(label)) is None:
                 advice = hcl.did_you_mean(label, fields_of(Plugins))
+                # Docker is on without its block, so a misspelling would lift the block's limits.
+                if hcl.nearest(label, ["docker"]):
+                    raise hcl.HclError(f'unknown plugin "{label}"{advice}', block.position)
                 self._warn(f'{key} "{label}"', block.position, advice)
                 return {}
         else:

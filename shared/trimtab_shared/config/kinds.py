@@ -12,11 +12,20 @@ from msgspec import Meta
 from trimtab_shared.config.sockaddr import expand
 from trimtab_shared.durations import parse_duration
 
+_CIPHERS = {
+    "AES_128_GCM_SHA256": "AES128-GCM-SHA256",
+    "AES_256_GCM_SHA384": "AES256-GCM-SHA384",
+    "CHACHA20_POLY1305": "CHACHA20-POLY1305",
+    "CHACHA20_POLY1305_SHA256": "CHACHA20-POLY1305",
+}
+_CIPHER_SUITE = re.compile(f"TLS_ECDHE_(ECDSA|RSA)_WITH_({'|'.join(_CIPHERS)})")
+
 
 class ConfigBlock(msgspec.Struct, frozen=True, kw_only=True):
     """A block of a config file, with a field for each key. A block's label is one more key."""
 
-    # Nomad's keys for this block that trimtab accepts, with a warning, and does not act on.
+    # Nomad's keys for this block that trimtab does not act on. Each gets a warning, unless
+    # `unenforced` refuses its value.
     NO_EFFECT: ClassVar[str] = ""
 
 
@@ -61,14 +70,39 @@ def with_port(address: str, port: int) -> str:
 
 def parse_ports(text: str) -> tuple[int, ...]:
     """`"22,8000-8002"` is 22, 8000, 8001 and 8002."""
-    ports: set[int] = set()
+    ranges = _parse_ranges(text, 1, 65535, "a port, or a range such as 8000-8100")
+    return tuple(sorted({port for first, last in ranges for port in range(first, last + 1)}))
+
+
+def _parse_ids(text: str) -> tuple[tuple[int, int], ...]:
+    return _parse_ranges(text, 0, 2**32 - 1, "an ID, or a range such as 1-999")
+
+
+def _parse_ranges(text: str, least: int, most: int, wanted: str) -> tuple[tuple[int, int], ...]:
+    ranges = []
     for part in filter(None, map(str.strip, text.split(","))):
         first, dash, last = map(str.strip, part.partition("-"))
         last = last if dash else first
-        if not (first.isdecimal() and last.isdecimal() and 0 < int(first) <= int(last) <= 65535):
-            raise ValueError(f"{part!r} is not a port, or a range such as 8000-8100")
-        ports.update(range(int(first), int(last) + 1))
-    return tuple(sorted(ports))
+        if not (
+            first.isdecimal() and last.isdecimal() and least <= int(first) <= int(last) <= most
+        ):
+            raise ValueError(f"{part!r} is not {wanted}")
+        ranges.append((int(first), int(last)))
+    return tuple(ranges)
+
+
+def _parse_names(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+def _parse_cipher_suites(text: str) -> tuple[str, ...]:
+    """OpenSSL's names for a list of IANA's."""
+    suites = []
+    for name in _parse_names(text):
+        if (match := _CIPHER_SUITE.fullmatch(name)) is None:
+            raise ValueError(f"{name!r} is not an ECDHE suite with AES-GCM or CHACHA20_POLY1305")
+        suites.append(f"ECDHE-{match[1]}-{_CIPHERS[match[2]]}")
+    return tuple(suites)
 
 
 def parse_size(text: str) -> int:
@@ -86,6 +120,9 @@ Duration = Annotated[int, Meta(ge=0), ParsedText(parse_duration)]  # nanoseconds
 Interval = Annotated[int, Meta(gt=0), ParsedText(parse_duration)]  # a duration that cannot be zero
 Size = Annotated[int, Meta(ge=0), ParsedText(parse_size)]  # bytes
 PortList = Annotated[tuple[int, ...], ParsedText(parse_ports)]
+IdRanges = Annotated[tuple[tuple[int, int], ...], ParsedText(_parse_ids)]  # both ends included
+NameList = Annotated[tuple[str, ...], ParsedText(_parse_names)]  # separated by commas
+CipherSuites = Annotated[tuple[str, ...], ParsedText(_parse_cipher_suites)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]

@@ -16,6 +16,7 @@ from trimtab_shared.config.decode import Decoder, Values, merge
 from trimtab_shared.config.root import Config
 from trimtab_shared.config.sockaddr import expand
 from trimtab_shared.directories import file_failure, is_public
+from trimtab_shared.limited_files import read_limited
 
 _PASSWORD = re.compile(r"://[^/@]*:[^/@]+@|[?&]password=")  # in a database's URL
 
@@ -36,7 +37,7 @@ def load_config(
     decoder = Decoder()
     try:
         files = [
-            (file, decoder.decode(hcl.parse(file.read_bytes(), str(file), lenient=True)))
+            (file, decoder.decode(hcl.parse(read_limited(file), str(file), lenient=True)))
             for path in paths
             for file in _files(path)
         ]

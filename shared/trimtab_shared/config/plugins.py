@@ -1,6 +1,6 @@
 """The `plugin` blocks, which set up the two drivers."""
 
-from trimtab_shared.config.kinds import ConfigBlock, Duration, Interval
+from trimtab_shared.config.kinds import ConfigBlock, Duration, IdRanges, Interval
 from trimtab_shared.model.base import MINUTE
 
 
@@ -74,8 +74,10 @@ class DockerPluginConfig(ConfigBlock, frozen=True, kw_only=True):
 class RawExecPluginConfig(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = False
     denied_envvars: tuple[str, ...] = ()
+    denied_host_uids: IdRanges = ()
+    denied_host_gids: IdRanges = ()
 
-    NO_EFFECT = "denied_host_gids denied_host_uids no_cgroups"
+    NO_EFFECT = "no_cgroups"
 
 
 class DockerPlugin(ConfigBlock, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ import msgspec
 
 from trimtab_shared.config.client import ClientConfig
 from trimtab_shared.config.kinds import (
+    CipherSuites,
     ConfigBlock,
     Count,
     Directory,
@@ -60,8 +61,9 @@ class TlsConfig(ConfigBlock, frozen=True, kw_only=True):
     verify_https_client: bool = False
     verify_server_hostname: bool = False
     tls_min_version: Literal["tls10", "tls11", "tls12", "tls13"] = "tls12"
+    tls_cipher_suites: CipherSuites = ()
 
-    NO_EFFECT = "rpc_upgrade_mode tls_cipher_suites tls_prefer_server_cipher_suites"
+    NO_EFFECT = "rpc_upgrade_mode tls_prefer_server_cipher_suites"
 
     def verifies_callers(self, listener: Listener) -> bool:
         """Whether a port requires a client certificate signed by `ca_file`."""
@@ -149,7 +151,10 @@ class Config(ConfigBlock, frozen=True, kw_only=True):
 
     @property
     def raw_exec(self) -> RawExecPluginConfig:
-        return self.plugin.raw_exec.config
+        """The plugin's config, with the variables that `client.options` deny too."""
+        plugin, options = self.plugin.raw_exec.config, self.client.options
+        denied = plugin.denied_envvars + options.env_denylist + options.env_blacklist
+        return msgspec.structs.replace(plugin, denied_envvars=denied)
 
     @property
     def server_dir(self) -> Path:
@@ -201,6 +206,8 @@ class Config(ConfigBlock, frozen=True, kw_only=True):
                 node=server.node_gc_threshold,
                 job_versions=server.job_tracked_versions,
             ),
+            job_max_priority=server.job_max_priority,
+            job_max_count=server.job_max_count,
             heartbeat_interval=server.min_heartbeat_ttl,
             heartbeat_grace=server.heartbeat_grace,
         )

@@ -4,7 +4,15 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from trimtab_shared.config.kinds import ConfigBlock, Directory, Duration, Interval, Positive
+from trimtab_shared.config.kinds import (
+    ConfigBlock,
+    Count,
+    Directory,
+    Duration,
+    Interval,
+    Positive,
+    Size,
+)
 from trimtab_shared.model.settings import (
     ControlSettings,
     RebalanceSettings,
@@ -62,6 +70,9 @@ class ServerConfig(ConfigBlock, frozen=True, kw_only=True):
     deployment_gc_threshold: Duration = _RETENTION.deployment
     node_gc_threshold: Duration = _RETENTION.node
     job_tracked_versions: Positive = _RETENTION.job_versions
+    job_max_priority: Positive = _CONTROL.job_max_priority
+    job_max_count: Count = _CONTROL.job_max_count
+    job_max_source_size: Size = 1 << 20
     default_scheduler_config: SchedulerConfig = SchedulerConfig()
     rebalance: RebalanceConfig = RebalanceConfig()
 
@@ -69,8 +80,8 @@ class ServerConfig(ConfigBlock, frozen=True, kw_only=True):
         acl_token_gc_threshold authoritative_region batch_eval_gc_threshold client_introduction
         csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold
         deploy_query_rate_limit enable_event_broker enabled_schedulers encrypt event_buffer_size
-        failover_heartbeat_ttl job_default_priority job_gc_interval job_max_count job_max_priority
-        job_max_source_size license_path max_heartbeats_per_second non_voting_server num_schedulers
+        failover_heartbeat_ttl job_default_priority job_gc_interval
+        license_path max_heartbeats_per_second non_voting_server num_schedulers
         oidc_issuer plan_rejection_tracker raft_boltdb raft_logstore raft_multiplier raft_protocol
         raft_snapshot_interval raft_snapshot_threshold raft_trailing_logs redundancy_zone
         rejoin_after_leave retry_interval retry_join retry_max root_key_gc_interval

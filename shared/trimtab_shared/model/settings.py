@@ -14,7 +14,7 @@ class SchedulerSettings(msgspec.Struct, frozen=True, kw_only=True):
     """Encoded, it is the `SchedulerValues` of every key."""
 
     scheduler_algorithm: Literal["spread", "binpack"] = "spread"
-    memory_oversubscription_enabled: bool = False
+    memory_oversubscription_enabled: bool = True
     reject_job_registration: bool = False
     pause_eval_broker: bool = False
     preempt_for_system: bool = msgspec.field(
@@ -60,5 +60,7 @@ class ControlSettings(msgspec.Struct, frozen=True, kw_only=True):
     scheduler: SchedulerValues = {}
     rebalance: RebalanceSettings = RebalanceSettings()
     retention: Retention = Retention()
+    job_max_priority: int = 100
+    job_max_count: int = 0  # over all of a job's groups; 0 for no limit
     heartbeat_interval: int = 5 * SECOND  # `min_heartbeat_ttl`
     heartbeat_grace: int = 10 * SECOND  # a node is down after the interval and the grace

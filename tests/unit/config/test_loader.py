@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from trimtab_shared.config import Config, DrainOnShutdown, HostVolumeConfig
+from trimtab_shared.config.checks import find_start_errors
 from trimtab_shared.config.decode import setting
 from trimtab_shared.config.loader import ConfigError, load_config
 from trimtab_shared.config.reloading import keep_fixed_keys
@@ -163,13 +164,13 @@ def test_a_missing_file_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("code", "remedy"), [(errno.EACCES, "runs as the user"), (errno.EROFS, "ReadWritePaths=")]
 )
-def test_a_file_that_cannot_be_read_gets_a_hint(load, monkeypatch, code, remedy):
-    def refuse(path):
+def test_a_file_that_cannot_be_read_gets_a_hint(monkeypatch, code, remedy):
+    def refuse(path, mode):
         raise OSError(code, os.strerror(code), str(path))
 
-    monkeypatch.setattr(Path, "read_bytes", refuse)
+    monkeypatch.setattr(Path, "open", refuse)
     with pytest.raises(ConfigError, match=rf"Cannot read 1\.hcl: .*{remedy}"):
-        load("")
+        load_config([Path("1.hcl")])
 
 
 @pytest.mark.parametrize(
@@ -211,8 +212,8 @@ def test_each_key_without_effect_is_warned_of_once(load):
 @pytest.mark.parametrize(
     ("text", "key"),
     [
-        ('client { options = { "driver.denylist" = "docker" } }', "client.options"),
-        ('client { options { "driver.denylist" = "docker" } }', "client.options"),
+        ('client { options = { "docker.auth.helper" = "a" } }', "options.docker.auth.helper"),
+        ('client { options { "docker.auth.helper" = "a" } }', "options.docker.auth.helper"),
         ('telemetry { collection_interval = "5s" }', "telemetry.collection_interval"),
     ],
 )
@@ -221,9 +222,9 @@ def test_a_key_that_nothing_reads_is_not_silently_accepted(load, text, key):
     assert warning.endswith(f"{key} has no effect in trimtab")
 
 
-def test_several_servers_without_a_shared_store_are_warned_of(load):
-    (warning,) = load("server { enabled = true\nbootstrap_expect = 3 }").warnings
-    assert "run just one" in warning
+def test_several_servers_without_a_shared_store_do_not_start(load):
+    (error,) = find_start_errors(load("server { enabled = true\nbootstrap_expect = 3 }").config)
+    assert "run just one" in error
 
 
 @pytest.mark.parametrize(

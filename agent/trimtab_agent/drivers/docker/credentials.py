@@ -9,6 +9,7 @@ from docker.errors import DockerException
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.drivers.docker.engine import Json
 from trimtab_shared.config.plugins import DockerAuth
+from trimtab_shared.limited_files import read_limited
 from trimtab_shared.model.drivers.docker import RegistryAuth
 
 
@@ -28,7 +29,7 @@ def credentials_for(image: str, own: RegistryAuth | None, settings: DockerAuth) 
     try:
         found = None
         if settings.config:
-            written = json.loads(Path(settings.config).read_bytes())
+            written = json.loads(read_limited(Path(settings.config)))
             found = written and auth.load_config(None, written).resolve_authconfig(registry)
         if not found and settings.helper:
             found = auth.AuthConfig({"credsStore": settings.helper}).resolve_authconfig(registry)

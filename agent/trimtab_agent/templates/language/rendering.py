@@ -1,5 +1,6 @@
 """One render: the language, the helpers and the inputs, put together."""
 
+import fnmatch
 from functools import lru_cache
 
 from trimtab_agent.templates.language.catalogue import Catalogue
@@ -42,8 +43,11 @@ def render(request: RenderRequest) -> RenderResult:
     reads = Reads(request)
     output, error = None, ""
     try:
+        template = _parse(source, SUPPORTED, request.delimiters)
+        if denial := _find_denied_call(source, request):
+            return RenderResult(error=denial)
         output = execute(
-            _parse(source, SUPPORTED, request.delimiters),
+            template,
             functions(reads),
             missing_key="error" if request.strict else "zero",
             max_steps=MAX_STEPS,
@@ -62,6 +66,16 @@ def render(request: RenderRequest) -> RenderResult:
         return RenderResult(awaited=tuple(sorted(reads.awaited)), used=used)
     warnings = tuple(reads.warnings)
     return RenderResult(output, error, used=used, warnings=warnings, inputs_digest=reads.digest())
+
+
+def _find_denied_call(source: str, request: RenderRequest) -> str:
+    """The error for a valid template that calls a denied function in any branch, or else empty."""
+    denied = {name for each in request.denied_functions for name in fnmatch.filter(SUPPORTED, each)}
+    try:
+        _parse(source, SUPPORTED - denied, request.delimiters)
+    except TemplateSyntaxError as failure:
+        return f"line {failure.line}: {failure}: this node's function_denylist denies it"
+    return ""
 
 
 def _redacted(message: str, request: RenderRequest) -> str:
