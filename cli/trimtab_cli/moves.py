@@ -23,7 +23,8 @@ def print_moves(title: str, moves: Iterable[Json]) -> None:
 
 
 def reason(move: Json) -> str:
-    return f"{move['Reason']}: {move['Detail']}" if move["Detail"] else str(move["Reason"])
+    text = f"{move['Reason']}: {move['Detail']}" if move["Detail"] else str(move["Reason"])
+    return f"{text}; restarts {', '.join(move['Restarts'])}" if move.get("Restarts") else text
 
 
 def qualified(namespace: str, name: str) -> str:

@@ -14,12 +14,12 @@ from trimtab_server.control.encryption import decrypt
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.control.sessions import AgentSession
 from trimtab_server.scheduler.reconcile.down_nodes import is_disk_given_up
-from trimtab_server.state import catalogue
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
 from trimtab_server.state.records.acl import AclPolicy
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.cluster import Variable
 from trimtab_server.state.records.node import BY_NOTICE, Node
+from trimtab_server.state.steady_catalogue import template_input
 from trimtab_shared.link.messages import encode
 from trimtab_shared.link.requests import (
     DrainSelf,
@@ -136,10 +136,7 @@ class AgentRequests:
 
     def _encode_services(self, namespace: str, name: str | None, index: int) -> bytes:
         """Encodes one service, or all. `index` only tells cached answers apart."""
-        every = (each for space, each in self._state.services if space == namespace)
-        names = sorted(every) if name is None else [name]
-        found = (r for each in names for r in catalogue.instances(self._state, namespace, each))
-        return encode(Input(services=tuple(registration.entry() for registration in found)))
+        return encode(template_input(self._state, namespace, name))
 
     def _listing(self, namespace: str, prefix: str, may_list: Callable[[str], bool]) -> bytes:
         found = [

@@ -11,6 +11,7 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.record import Record
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord
+from trimtab_server.state.steady_catalogue import steady_changes
 from trimtab_server.state.transaction import ChangeSet
 
 Subject = Hashable
@@ -123,5 +124,6 @@ class Watches:
             service(registration.job.namespace, registration.service.name)
             for registration, _ in catalogue_changes(self._state, change_set.changes)
         }
+        services.update(service(*each) for each in steady_changes(self._state, change_set.changes))
         if services:
             yield from (*services, CATALOGUE)

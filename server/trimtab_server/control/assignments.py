@@ -68,6 +68,8 @@ def _assignment(alloc: Allocation) -> Assignment:
         oversubscribe=alloc.oversubscribe,
         skip_shutdown_delay=alloc.skip_shutdown_delay,
         ended=alloc.ended,
+        restart_grant=alloc.restart.grant if alloc.restart else 0,
+        awaits_dependents=alloc.handed_over and alloc.keeps_reservation,
         keep_disk=alloc.keep_disk,
     )
 

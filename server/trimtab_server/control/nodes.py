@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from msgspec.structs import asdict, replace
 
+from trimtab_server.control.restart_reports import restart_after
 from trimtab_server.scheduler.placement import failures
 from trimtab_server.scheduler.reconcile.claims import end_claim
 from trimtab_server.state.changes import add_node_event, evaluate, update_allocation
@@ -176,6 +177,9 @@ def _apply_report(txn: Transaction, alloc: Allocation, reported: AllocReport) ->
     ready, services = reported.ready and not ended, () if ended else reported.services
     if not alloc.canary:  # the report may have been sent before a promotion
         services = tuple(service.after_promotion() for service in services)
+    restart, reads = restart_after(alloc, reported, healthy), () if ended else reported.reads
+    if (restart, reads) != (alloc.restart, alloc.reads):
+        alloc = update_allocation(txn, alloc, restart=restart, reads=reads)
     before = (alloc.status, alloc.description, alloc.ready, alloc.healthy, alloc.services)
     if before != (reported.status, reported.description, ready, healthy, services) or (
         (alloc.tasks, alloc.lacks_disk, alloc.wrote_data)

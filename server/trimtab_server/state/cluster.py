@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from trimtab_server.state.dependents import DependentsIndex
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.reclaimable import eviction_tier
@@ -81,6 +82,7 @@ class State:
         self.system_jobs: set[int] = set()  # system and sysbatch jobs
         # The catalogue: (namespace, service name) -> the allocations that should get its traffic.
         self.services: dict[tuple[str, str], set[int]] = {}
+        self.dependents = DependentsIndex()
         self._cache: dict[Hashable, Any] = {}
         self._groups: dict[int, dict[str, GroupAllocations]] = {}
         self._eviction_tiers: dict[int, int] = {}  # by job
@@ -225,12 +227,16 @@ class State:
             reserved_before = old.reserves_resources
             if old.services and old.desired == "run":
                 self._list_services(old, listed=False)
+            if old.desired == "run" and (old.reads or old.restart_state):
+                self.dependents.count(self.jobs[old.job].namespace, old, included=False)
         if new is not None:
             allocs[new.key] = new
             allocs.tally[new.status] += 1
             reserves_now = new.reserves_resources
             if new.services and new.desired == "run":
                 self._list_services(new, listed=True)
+            if new.desired == "run" and (new.reads or new.restart_state):
+                self.dependents.count(self.jobs[new.job].namespace, new, included=True)
         else:
             del allocs[alloc.key]
             if not allocs:

@@ -90,4 +90,4 @@ def _describe(txn: Transaction, move: Move) -> MoveInfo:
     state = txn.state
     source, replacement = state.allocs[move.source], state.allocs[move.replacement]
     ends = state.nodes[source.node], state.nodes[replacement.node]
-    return describe(state.profile(source).spec, source, *ends, move.reason, move.detail)
+    return describe(state, source, *ends, move.reason, move.detail)

@@ -12,6 +12,7 @@ from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, re
 from trimtab_server.scheduler.placement.storage import CLAIMED, claim_used_by, explain_claim
 from trimtab_server.scheduler.reconcile.drain import why_drain_waits
 from trimtab_server.scheduler.reconcile.group import with_updates
+from trimtab_server.scheduler.reconcile.restarts import why_restart_waits
 from trimtab_server.scheduler.schedule import SHORT_QUEUE
 from trimtab_server.state.errors import NotFound
 from trimtab_server.state.profile import Profile
@@ -162,6 +163,8 @@ def _note(txn: Transaction, fit: Fit, alloc: Allocation) -> str:
         return f"{name} waits for the previous allocation to exit"
     if node.drain is not None and not fit.profile.spec.is_system_or_sysbatch:
         return f"{name} holds up a drain: {why_drain_waits(state, alloc)}"
+    if restart := why_restart_waits(txn, alloc):
+        return f"{name} {restart}"
     row = state.fleet.rows[node.key]
     if alloc.version == fit.profile.version and not fit.suits[row]:
         broken = fit.refusal(state, row)

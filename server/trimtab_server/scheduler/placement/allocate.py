@@ -12,7 +12,7 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.transaction import Transaction
-from trimtab_shared.model.allocation import BoundPort, HealthRule
+from trimtab_shared.model.allocation import BoundPort, HealthRule, RestartStatus
 from trimtab_shared.model.policy import MigratePolicy, UpdatePolicy
 
 
@@ -84,6 +84,8 @@ class Allocator:
             fields = {"held": True} | lineage | fields
         if binding_claim(txn.state, profile, index):
             fields |= {"held": True, "inherits": claimed_disk(txn.state, profile, index)}
+        if previous is not None and previous.restart_state == "failed":
+            fields["restart"] = RestartStatus("failed")  # the same change may break this one too
         if "id" not in fields:
             fields["id"] = txn.new_id()
         fields.setdefault("health", self._health)

@@ -16,6 +16,8 @@ def is_available(alloc: Allocation) -> bool:
     """Whether it is in service: its wait for health is over, and it is well now."""
     if alloc.desired != "run" or alloc.status != "running":
         return False
+    if alloc.restart_state in ("restarting", "failed"):
+        return False
     if alloc.health is None:
         return alloc.ready or bool(alloc.healthy)
     if alloc.healthy and alloc.health.source == "task_states":
@@ -48,18 +50,27 @@ def unavailable_slots(txn: Transaction, profile: Profile) -> set[int]:
 
 
 def disruptions_allowed(
-    txn: Transaction, profile: Profile, limit: int, alloc: Allocation | None = None
+    txn: Transaction,
+    profile: Profile,
+    limit: int,
+    alloc: Allocation | None = None,
+    *,
+    with_handovers: bool = True,
 ) -> int:
     """How many more of the group's allocations may be taken out of service now, out of `limit`.
 
     Moves in flight count, as do `unavailable_slots`. With `alloc`, its own slot does not. One that
     is not ready has nothing to lose, so it may be stopped or restarted whatever this returns.
 
+    A restart leaves out the moves that only wait for dependents, as they may be waiting for it.
+
     It reads the whole group. Call it after the group's empty slots have been filled.
     """
     state = txn.state
     disrupted = unavailable_slots(txn, profile)
     for move in state.moves.of(profile.job).values():
+        if move.handover and not with_handovers:
+            continue
         if move.group == profile.group.name and (arriving := state.allocs.get(move.replacement)):
             disrupted.add(arriving.index)
     if alloc is not None:

@@ -1,6 +1,7 @@
 """Whether a group may move now, how many of its allocations at once, and where they may not go."""
 
 from trimtab_server.scheduler.placement.budget import disruptions_allowed
+from trimtab_server.scheduler.placement.dependents import why_dependents_forbid
 from trimtab_server.scheduler.placement.ranking import is_counted
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import MOVE_KEY, Profile
@@ -47,6 +48,8 @@ def why_it_stays(txn: Transaction, job: int, group: str, timer: int = 0) -> str:
             "its only allocation has written under alloc/data or into a volume of its image, "
             "and a move would lose that"
         )
+    if forbidden := why_dependents_forbid(state, job, allocs):
+        return forbidden
     if wait := backoff_left(txn, profile, timer):
         return f"a move failed; the next try is in {-(-wait // SECOND)} s"
     return ""

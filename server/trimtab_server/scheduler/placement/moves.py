@@ -6,6 +6,11 @@ its reservation, so that the group can return to that node if the replacement fa
 """
 
 from trimtab_server.scheduler.placement.allocate import Allocator, health_rule
+from trimtab_server.scheduler.placement.dependents import (
+    handover_goes_on,
+    has_dependents,
+    restarts_caused,
+)
 from trimtab_server.scheduler.placement.failures import back_off
 from trimtab_server.state.changes import add_node_event, stop, update_allocation
 from trimtab_server.state.cluster import State
@@ -20,7 +25,6 @@ from trimtab_server.state.records.node import Node
 from trimtab_server.state.transaction import EndedMove, Transaction
 from trimtab_shared.model.advice import MoveInfo
 from trimtab_shared.model.allocation import BoundPort
-from trimtab_shared.model.job import Job
 
 
 def start(
@@ -72,6 +76,7 @@ def start(
             stop_first=stop_first,
             source_was_ready=source.ready,
             started=txn.now,
+            services=source.services if stop_first and has_dependents(state, source) else (),
         )
     )
 
@@ -79,8 +84,31 @@ def start(
 def advance(txn: Transaction, job: JobRecord) -> None:
     """End each of the job's moves that has succeeded, failed or lost its purpose."""
     for _, move in sorted(txn.state.moves.of(job.key).items()):
-        if outcome := _outcome(txn, move):
+        outcome = _outcome(txn, move)
+        if outcome == "done" and _needs_handover(txn.state, move):
+            _hand_over(txn, move)
+        elif outcome:
             end(txn, move, outcome)
+
+
+def _needs_handover(state: State, move: Move) -> bool:
+    source, replacement = state.allocs.get(move.source), state.allocs.get(move.replacement)
+    if move.stop_first or source is None or replacement is None:
+        return False
+    serving = source.wanted and not source.unreachable and replacement.wanted
+    return serving and has_dependents(state, source)
+
+
+def _hand_over(txn: Transaction, move: Move) -> None:
+    """Take the source out of the catalogue, but let it run until its dependents have switched."""
+    source, replacement = txn.state.allocs[move.source], txn.state.allocs[move.replacement]
+    reason = _moved_to(txn.state, replacement)
+    source = stop(
+        txn, source, reason, next=replacement.id, keeps_reservation=True, handed_over=True
+    )
+    move = txn.update(move, stop_first=True, handover=txn.index, services=source.services)
+    if not handover_goes_on(txn, move, source, replacement):
+        end(txn, move, "done")
 
 
 def end(txn: Transaction, move: Move, outcome: MoveOutcome) -> None:
@@ -123,8 +151,9 @@ def end(txn: Transaction, move: Move, outcome: MoveOutcome) -> None:
 
 
 def describe(
-    spec: Job, alloc: Allocation, source: Node, destination: Node, reason: str, detail: str
+    state: State, alloc: Allocation, source: Node, destination: Node, reason: str, detail: str
 ) -> MoveInfo:
+    spec = state.profile(alloc).spec
     return MoveInfo(
         namespace=spec.namespace,
         job_id=spec.id,
@@ -134,6 +163,7 @@ def describe(
         destination=destination.name,
         reason=reason,
         detail=detail,
+        restarts=restarts_caused(state, alloc),
     )
 
 
@@ -146,6 +176,8 @@ def _outcome(txn: Transaction, move: Move) -> MoveOutcome | None:
     source, replacement = state.allocs.get(move.source), state.allocs.get(move.replacement)
     if source is None or replacement is None:  # its node was purged
         return "done" if replacement else "cancelled"
+    if move.handover:
+        return None if handover_goes_on(txn, move, source, replacement) else "done"
     profile = state.profile(replacement)
     batch = profile.spec.runs_to_completion
     if not move.stop_first and not source.wanted and replacement.desired == "run":

@@ -96,6 +96,14 @@ class Triggers:
                 if alloc.job != self._author and _health_changed(state, old, new):
                     self.soon.add(alloc.job)
                 self.more_is_movable |= new.ready and new.healthy is not None
+            if alloc.job in state.dependents.restarts:
+                matters |= (old.ready, old.status) != (new.ready, new.status)
+            if old.restart_state != new.restart_state:
+                matters = self.more_is_movable = True
+        if (old and old.reads) and (matters or new is None or old.reads != new.reads):
+            for move in state.moves.values():
+                if move.handover:  # it may have been waiting for this dependent
+                    self.soon.add(move.job)
         if matters:
             self._look_at(alloc.job)
             if alloc.node in state.draining:

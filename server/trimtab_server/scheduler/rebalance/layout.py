@@ -110,6 +110,9 @@ class Layout:
         state = txn.state
         known, cache.groups = cache.groups, {}
         changing = {each.owner for each in (*state.moves.values(), *state.backoffs.values())}
+        # Whether a service may move depends on its dependents too.
+        listed = (state.services.get(service, ()) for service in state.dependents.readers)
+        changing.update(state.allocs[key].job for keys in listed for key in keys)
         for job in sorted(state.jobs):
             for name, allocs in sorted(state.groups(job).items()):
                 entry = None if job in changing else known.get((job, name))

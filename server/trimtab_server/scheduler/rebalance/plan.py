@@ -68,7 +68,7 @@ def plan_moves(layout: Layout, enough: float = math.inf) -> list[PlannedMove]:
 def _describe(txn: Transaction, move: PlannedMove) -> MoveInfo:
     state, alloc = txn.state, move.alloc
     ends = state.nodes[alloc.node], state.nodes[move.destination]
-    return describe(state.profile(alloc).spec, alloc, *ends, move.reason, move.detail)
+    return describe(state, alloc, *ends, move.reason, move.detail)
 
 
 def _reason(move: TrialMove) -> tuple[MoveReason, str]:

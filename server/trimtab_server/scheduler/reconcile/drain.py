@@ -5,6 +5,7 @@ Services are moved away when their own jobs are reconciled.
 
 from msgspec.structs import replace
 
+from trimtab_server.scheduler.placement.dependents import describe_handover
 from trimtab_server.scheduler.placement.storage import explain_claim, fixing_claim
 from trimtab_server.state.changes import add_node_event, evaluate, stop, update_allocation
 from trimtab_server.state.cluster import State
@@ -98,6 +99,9 @@ def why_drain_waits(state: State, alloc: Allocation) -> str:
     profile = state.profile(alloc)
     if alloc.unreachable:
         return "its node is down"
+    for move in state.moves.of(alloc.job).values():
+        if move.source == alloc.key and move.handover and alloc.keeps_reservation:
+            return describe_handover(state, move)
     if alloc.desired != "run" and not alloc.gone:
         return "it is stopping"
     if state.scheduler.pause_eval_broker:

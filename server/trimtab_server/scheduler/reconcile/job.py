@@ -5,6 +5,7 @@ from trimtab_server.scheduler.placement.placer import Refusals
 from trimtab_server.scheduler.reconcile import deployments, down_nodes
 from trimtab_server.scheduler.reconcile.claims import update_claims
 from trimtab_server.scheduler.reconcile.group import GroupResult, RefusedUpdates
+from trimtab_server.scheduler.reconcile.restarts import grant_restarts
 from trimtab_server.scheduler.reconcile.retention import trim
 from trimtab_server.scheduler.reconcile.service import ServiceReconciler
 from trimtab_server.scheduler.reconcile.slots import release_held, stop_unneeded
@@ -48,6 +49,9 @@ def reconcile(
     for name in profiles:
         release_held(txn, job.key, name)
     update_claims(txn, job)
+    if job.key in state.dependents.restarts:
+        for profile in profiles.values():
+            grant_restarts(txn, profile)
     trim(txn, state.jobs[job.key])
     _record_status(txn, job, results)
     _close_evaluations(txn, state.jobs[job.key], deployment)

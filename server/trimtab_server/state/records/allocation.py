@@ -5,7 +5,15 @@ from typing import Literal
 import msgspec
 
 from trimtab_server.state.record import Record
-from trimtab_shared.model.allocation import BoundPort, ClientStatus, HealthRule, ServiceInstance
+from trimtab_shared.model.allocation import (
+    BoundPort,
+    ClientStatus,
+    HealthRule,
+    RestartState,
+    RestartStatus,
+    ServiceInstance,
+    ServiceRead,
+)
 
 MoveReason = Literal["drain", "constraint", "spread", "load", "room"]
 MoveOutcome = Literal["done", "failed", "cancelled"]
@@ -73,6 +81,10 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     wrote_data: bool = False  # see `AllocReport`
     claim_settled: bool = False  # it has been given its claim, or needs none
     keep_disk: bool | None = None  # see `Assignment`
+    restart: RestartStatus | None = None  # its `grant` is the server's, the rest the agent's
+    reads: tuple[ServiceRead, ...] = ()
+    # The source of a move, whose tasks run on for its dependents while it keeps its reservation.
+    handed_over: bool = False
 
     @property
     def identity(self) -> str:
@@ -108,6 +120,10 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
         return bool(self.inherits and self.tasks) and not self.lacks_disk
 
     @property
+    def restart_state(self) -> RestartState:
+        return self.restart.state if self.restart else ""
+
+    @property
     def reserves_resources(self) -> bool:
         return self.keeps_reservation or (
             self.desired == "run" and self.status not in ("complete", "failed")
@@ -128,6 +144,11 @@ class Move(Record, frozen=True, kw_only=True):
     stop_first: bool
     source_was_ready: bool
     started: int
+    # What the source offered when it was stopped, if it has dependents.
+    services: tuple[ServiceInstance, ...] = ()
+    # The index at which a start-first move began to wait for the source's dependents. From then on
+    # `stop_first` is true too: the source is told to stop, and the replacement owns the slot.
+    handover: int = 0
 
     @property
     def owner(self) -> int:

@@ -1,0 +1,43 @@
+"""Indexes of what templates read, and of the restarts that they ask for."""
+
+from collections.abc import Hashable, Iterator
+from typing import TypeVar
+
+from trimtab_server.state.records.allocation import Allocation
+
+K = TypeVar("K", bound=Hashable)
+
+
+class DependentsIndex:
+    """Each holds the keys of allocations that the server wants to run."""
+
+    def __init__(self) -> None:
+        # By namespace and service name: those whose templates read the service.
+        self.readers: dict[tuple[str, str], set[int]] = {}
+        # By namespace and service name: those that offered the service until a planned restart.
+        self.restarting: dict[tuple[str, str], set[int]] = {}
+        # By job: those whose planned restart is wanted, under way or has failed.
+        self.restarts: dict[int, set[int]] = {}
+
+    def count(self, namespace: str, alloc: Allocation, *, included: bool) -> None:
+        for read in alloc.reads:
+            _include(self.readers, (namespace, read.name), alloc.key, included)
+        if alloc.restart is not None and alloc.restart.state:
+            _include(self.restarts, alloc.job, alloc.key, included)
+            for service in alloc.restart.services:
+                _include(self.restarting, (namespace, service.name), alloc.key, included)
+
+    def readers_of(self, namespace: str, names: set[str]) -> Iterator[int]:
+        """An allocation that reads several of the services comes once for each."""
+        for name in sorted(names):
+            yield from self.readers.get((namespace, name), ())
+
+
+def _include(index: dict[K, set[int]], subject: K, key: int, included: bool) -> None:
+    members = index.setdefault(subject, set())
+    if included:
+        members.add(key)
+    else:
+        members.discard(key)
+    if not members:
+        del index[subject]
