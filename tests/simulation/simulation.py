@@ -109,7 +109,8 @@ class Simulation:
         self.rules.raise_first()
 
     def _backoff_left(self):
-        ends = [backoff_ends(backoff) for backoff in self.state.backoffs.values()]
+        """With some time for the move that has waited for it to begin."""
+        ends = [backoff_ends(backoff) + 10 * SECOND for backoff in self.state.backoffs.values()]
         return (max(ends, default=0) - self.server.clock()) / SECOND
 
     # What an operator does.

@@ -28,8 +28,18 @@ def test_a_job_that_fails_everywhere_is_still_tried_on_every_node(sim):
     for _ in range(3):
         sim.join()
     sim.submit(job("web", group=QUICKLY, BROKEN=1))
-    sim.until(lambda: len(sim.rules.starts) == 6)
-    assert sorted(tries(sim, "web")) == ["n1", "n1", "n2", "n2", "n3", "n3"]
+    sim.wait(300)
+    assert sorted(tries(sim, "web")[:3]) == ["n1", "n2", "n3"]
+    assert set(tries(sim, "web")[3:]) == {"n1", "n2", "n3"}
+
+
+def test_allocations_that_fail_together_count_as_one_failure(sim):
+    host = sim.join()
+    sim.deploy(job("web", 8))
+    for process in host.engine.live:
+        host.engine.end(process, 137)
+    sim.wait(5)
+    assert [backoff.failures for backoff in sim.state.backoffs.values()] == [1]
 
 
 def test_a_failure_soon_after_a_move_backs_off_as_a_failed_move_does(sim):

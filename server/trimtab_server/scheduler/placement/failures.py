@@ -4,6 +4,7 @@ from collections.abc import Collection
 from itertools import islice
 from operator import itemgetter
 
+from trimtab_server.scheduler.placement.move_policy import backoff_ends
 from trimtab_server.state.changes import add_node_event
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation, Backoff
@@ -51,7 +52,9 @@ def back_off(txn: Transaction, alloc: Allocation, *, after_move: bool) -> None:
     """Record that the allocation's group has failed on its node."""
     job, group, node = alloc.job, alloc.group, alloc.node
     if known := txn.state.backoffs.find((job, group, node)):
-        txn.update(known, failures=known.failures + 1, failed_at=txn.now, after_move=after_move)
+        # Allocations that fail together, as in a reboot, must not double the backoff each.
+        if txn.now >= backoff_ends(known) or (after_move and not known.after_move):
+            txn.update(known, failures=known.failures + 1, failed_at=txn.now, after_move=after_move)
     else:
         txn.add(
             Backoff(
