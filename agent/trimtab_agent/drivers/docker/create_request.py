@@ -24,6 +24,7 @@ from trimtab_shared.model.task import LogConfig
 _MB = 1 << 20
 _MIN_SHARES, _MAX_SHARES = 2, 262_144  # the kernel's limits
 _MIN_QUOTA = 1000  # microseconds
+_DEFAULT_PERIOD = 100_000
 _MAX_PROFILE = _MB
 _LOG_FILE_MB = 20
 
@@ -75,6 +76,7 @@ def _memory(launch: Launch, config: DockerTaskConfig) -> Json:
     return {
         "Memory": limit * _MB,
         "MemorySwap": limit * _MB,  # memory and swap together, so no swap
+        "MemorySwappiness": 0,  # under cgroup v1, that limit alone still lets pages be swapped
         "MemoryReservation": 0 if limit == resources.memory_mb else resources.memory_mb * _MB,
     }
 
@@ -86,7 +88,7 @@ def _cpu(launch: Launch, config: DockerTaskConfig, node: NodeInfo) -> Json:
         "CpusetCpus": config.cpuset_cpus,
     }
     if config.cpu_hard_limit:
-        period = config.cpu_cfs_period
+        period = config.cpu_cfs_period or _DEFAULT_PERIOD
         quota = period * mhz * node.cores // max(node.cpu, 1)
         limits |= {"CpuPeriod": period, "CpuQuota": max(quota, _MIN_QUOTA)}
     return limits

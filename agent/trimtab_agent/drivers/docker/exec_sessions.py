@@ -81,6 +81,7 @@ class DockerSession:
                     await in_thread(lambda: _kill(state["Pid"], state["ContainerID"]))
 
     def _chunks(self) -> Iterator[bytes]:
+        # No public call of the SDK or of urllib3 reads what arrived together with the headers.
         buffered = self._response.raw._fp.fp
         with suppress(ConnectionResetError):  # it exited with input unread
             while chunk := buffered.read1(_CHUNK):

@@ -64,7 +64,8 @@ def _check_forms(config: DockerTaskConfig, report: JobReport) -> None:
             report.refuse(f'a volume is SOURCE:TARGET[:OPTIONS], not "{text}"', "volumes")
     for label, number in config.port_map.items():
         report.within("port_map", f'port_map "{label}"', number, 1, 65_535)
-    report.within("cpu_cfs_period", "cpu_cfs_period", config.cpu_cfs_period, 1000, 1_000_000)
+    if config.cpu_cfs_period:  # 0 means the default
+        report.within("cpu_cfs_period", "cpu_cfs_period", config.cpu_cfs_period, 1000, 1_000_000)
 
 
 def _check_network(
