@@ -13,13 +13,15 @@ class Releases:
         self._random = Random(f"releases {self._sim.seed}")
 
     def act(self):
-        active = [each for each in self._sim.state.deployments.values() if each.active]
-        for deployment in active:
-            self._sim.rules.reached.add(f"a {_phase(deployment)} deployment")
-        updates = [each for each in active if each.version_number]
+        state = self._sim.state
+        updates = [each for each in state.deployments.values() if each.version_number]
+        self._sim.rules.reached.update(f"a {_phase(each)} deployment" for each in updates)
+        updates = [each for each in updates if each.active]
         if updates and self._random.random() < 0.3:
             self._deployment = self._random.choice(updates)
-            self._scenario.happen(self._random.choice((self.pause, self.fail, self.scale)))
+            reverts = any(rollout.auto_revert for rollout in self._deployment.groups.values())
+            actions = (self.pause, self.scale, *[self.fail] * (4 if reverts else 1))
+            self._scenario.happen(self._random.choice(actions))
         elif self._random.random() < 0.08:
             self._scenario.happen(self.release)
 
@@ -53,8 +55,8 @@ class Releases:
 
 
 def _phase(deployment):
-    if deployment.status == "paused":
-        return "paused"
     if deployment.is_revert:
         return "reverting"
+    if deployment.status != "running":
+        return deployment.status
     return "canary" if any(r.awaits_promotion for r in deployment.groups.values()) else "rolling"

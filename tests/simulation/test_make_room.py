@@ -195,6 +195,8 @@ def test_no_move_is_given_the_capacity_of_an_allocation_that_runs_until_its_upda
     sim.join(memory=700)
     sim.deploy(job("other", memory=400))
     sim.submit(job("web", memory=600))
+    sim.wait(590)
+    assert sim.job("web").status == "pending"
     sim.rest()
     assert (homes(sim, "web"), homes(sim, "other"), sim.outcomes()) == (["n1"], ["n2"], [])
-    assert sim.job("web").status == "pending"
+    assert sim.deployment("web").status == "failed"
