@@ -30,7 +30,11 @@ def _rules(block: hcl.HclBlock) -> Iterator[Rule]:
     body.check_names(["policy", "capabilities", *["variables"] * (scope == "namespace")])
     if not body.names():
         raise hcl.HclError(f"this {scope} block needs a policy or capabilities", block.position)
-    yield Rule(scope, name, "", _level(body, scope), _capabilities(body, scope))
+    rule = Rule(scope, name, "", _level(body, scope), _capabilities(body, scope))
+    if scope == "node_pool" and DENY in (rule.level, *rule.capabilities):
+        message = "trimtab cannot deny a node pool by itself: the node block covers all pools"
+        raise hcl.HclError(message, block.position)
+    yield rule
     for variables in body.blocks_named("variables"):
         variables.body.check_names(["path"])
         for path in variables.body.blocks_named("path", labels=1):

@@ -5,9 +5,11 @@ from contextlib import suppress
 from itertools import chain
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from trimtab_server.api.access import AGENT_READ, OPERATOR_READ
 from trimtab_server.api.call import Call
+from trimtab_server.api.redaction import redacted
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.metrics import capacity_metrics, server_metrics
 from trimtab_server.state.errors import Unavailable
@@ -26,7 +28,7 @@ SCRAPE_TIMEOUT_SECONDS = 3.0
 async def read_capacity(call: Call) -> object:
     capacity = await call.plane.capacity.read(CAPACITY_TIMEOUT_SECONDS)
     call.index = capacity.index
-    return capacity
+    return replace(capacity, unplaceable=redacted(call, capacity.unplaceable))
 
 
 @routes.get("/v1/metrics", AGENT_READ)

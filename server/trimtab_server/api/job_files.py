@@ -8,6 +8,7 @@ from trimtab_server.api.access import EVERY_NAMESPACE, in_its_namespace, in_name
 from trimtab_server.api.bodies import SMALL_BODY_BYTES
 from trimtab_server.api.call import Call
 from trimtab_server.api.job_commands import authorize_volumes, receipt_json
+from trimtab_server.api.redaction import may_name_jobs, redacted
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json, timestamp
 from trimtab_server.api.views.plan import annotated_diff, outcome_json
@@ -93,17 +94,21 @@ async def plan(call: Call) -> object:
     body = await call.body(JobBody)
     checked = await _checked(call, body)
     authorize_volumes(call, checked.job)
-    answer = await call.plane.trials.run(_plan, checked.job, body.diff, call.caller.is_management)
+    answer = await call.plane.trials.run(_plan, call, checked.job, body.diff)
     return answer | {"Warnings": "\n".join(checked.warnings)}
 
 
-def _plan(txn: Transaction, spec: Job, with_diff: bool, privileged: bool) -> dict[str, object]:
+def _plan(txn: Transaction, call: Call, spec: Job, with_diff: bool) -> dict[str, object]:
     state = txn.state
     job = state.job(spec.namespace, spec.id)
     old = state.current(job) if job else None
-    receipt = jobs.register(txn, spec, privileged=privileged)
+    receipt = jobs.register(txn, spec, privileged=call.caller.is_management)
     new = state.current(state.jobs[receipt.job])
     outcome = preview(txn, spec)
+    outcome = outcome._replace(
+        victims=[v for v in outcome.victims if may_name_jobs(call, state.jobs[v.job].namespace)],
+        moves=list(redacted(call, tuple(outcome.moves))),
+    )
     periodic = spec.periodic
     launch = next_launch(periodic, txn.now) if periodic and periodic.enabled else None
     return outcome_json(state, spec, outcome) | {

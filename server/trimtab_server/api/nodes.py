@@ -9,6 +9,7 @@ from trimtab_server.api import watch
 from trimtab_server.api.access import NODE_READ, NODE_WRITE, in_namespace
 from trimtab_server.api.call import Call
 from trimtab_server.api.lists import by_age, listing
+from trimtab_server.api.redaction import may_name_jobs
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.allocation import alloc_json
 from trimtab_server.api.views.base import Json
@@ -56,7 +57,7 @@ async def read_node(call: Call) -> object:
         subjects.append(watch.on_node(node.key))  # they are what the drain waits for
     await call.watch(*subjects)
     node = nodes.find_node(call.state, call.path["id"])
-    blockers = drain_blockers(call.state, node) if node.drain else []
+    blockers = drain_blockers(call.state, node, partial(may_name_jobs, call))
     return node_json(node) | {"DrainBlockers": blockers}
 
 

@@ -1,10 +1,12 @@
 """The scheduler's settings, rebalancing and garbage collection."""
 
 import msgspec
+from msgspec.structs import replace
 
 from trimtab_server.api import watch
 from trimtab_server.api.access import MANAGEMENT, OPERATOR_READ, OPERATOR_WRITE
 from trimtab_server.api.call import Call
+from trimtab_server.api.redaction import redacted
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json
 from trimtab_server.control import jobs, settings
@@ -60,7 +62,8 @@ async def change_settings(call: Call) -> object:
 
 @routes.get("/v1/operator/rebalance", OPERATOR_READ)
 async def rebalance_progress(call: Call) -> object:
-    return call.plane.rebalancer.progress()
+    progress = call.plane.rebalancer.progress()
+    return replace(progress, moves=redacted(call, progress.moves))
 
 
 @routes.put("/v1/operator/rebalance", OPERATOR_WRITE)
@@ -68,7 +71,8 @@ async def rebalance(call: Call) -> object:
     body = await call.body(RebalanceBody)
     job_id = body.job_id or call.text("job")
     job = jobs.find_job(call.state, call.namespace, job_id).key if job_id else None
-    return await call.plane.rebalancer.request(job, body.dry_run or call.flag("dry_run"))
+    plan = await call.plane.rebalancer.request(job, body.dry_run or call.flag("dry_run"))
+    return replace(plan, moves=redacted(call, plan.moves), stays=redacted(call, plan.stays))
 
 
 @routes.put("/v1/system/gc", MANAGEMENT)

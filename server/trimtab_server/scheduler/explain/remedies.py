@@ -45,7 +45,7 @@ def remedies(txn: Transaction, job: JobRecord, profile: Profile) -> Iterator[str
         if not finished:  # the job's record may not show how far it has come
             gained = max(gained, _placed(txn.steps[before.steps :], profile))
         evicted = Counter(
-            state.jobs[new.job].id
+            _victim_name(state.jobs[new.job], job)
             for old, new in txn.steps[before.steps :]
             if isinstance(old, Allocation)
             and isinstance(new, Allocation)
@@ -74,9 +74,14 @@ def _served(txn: Transaction, job: int, group: str) -> int:
     return holds + moves - (max(failure.count, 1) if failure else 0)
 
 
+def _victim_name(victim: JobRecord, job: JobRecord) -> str:
+    """Whoever asks about `job` may have no right to read other namespaces."""
+    return f"`{victim.id}`" if victim.namespace == job.namespace else "other namespaces"
+
+
 def _evictions(evicted: Counter[str]) -> str:
     """The start of a sentence, or nothing. `evicted` counts allocations by job."""
-    counts = [(f"`{job}`", count) for job, count in sorted(evicted.items())]
+    counts = sorted(evicted.items())
     if len(counts) > VICTIMS_NAMED:
         counts = [(f"{len(counts)} jobs", evicted.total())]
     victims = [f"{count} allocation{'s' * (count > 1)} of {whose}" for whose, count in counts]

@@ -3,6 +3,8 @@
 Services are moved away when their own jobs are reconciled.
 """
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from trimtab_server.scheduler.placement.dependents import describe_handover
@@ -71,13 +73,18 @@ def _lacks_replacement(state: State, alloc: Allocation) -> bool:
     )
 
 
-def drain_blockers(state: State, node: Node) -> list[str]:
+def drain_blockers(
+    state: State, node: Node, may_name: Callable[[str], bool] = lambda namespace: True
+) -> list[str]:
     """What the node's drain is waiting for, a sentence for each allocation."""
     if node.drain is None:
         return []
     ordinary, system = _remaining(state, node)
     return [
-        f"{state.name_of(alloc)}: {why_drain_waits(state, alloc)}" for alloc in ordinary or system
+        f"{state.name_of(alloc)}: {why_drain_waits(state, alloc)}"
+        if may_name(state.jobs[alloc.job].namespace)
+        else f"{alloc.id[:8]}: the token may not read its namespace"
+        for alloc in ordinary or system
     ]
 
 

@@ -1,0 +1,32 @@
+"""Hides the jobs of namespaces that the caller may not read, in answers about the whole cluster.
+
+Their entries stay, without names, so that counts and progress are the same for every caller.
+"""
+
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from trimtab_server.api.access import in_namespace
+from trimtab_server.api.call import Call
+from trimtab_shared.model.advice import MoveInfo, Stay
+from trimtab_shared.model.capacity import Unplaceable
+
+T = TypeVar("T", MoveInfo, Stay, Unplaceable)
+
+HIDDEN = "(hidden)"
+_NAMES = ("namespace", "job_id", "group", "name", "detail", "why")
+
+
+def may_name_jobs(call: Call, namespace: str) -> bool:
+    return call.may(in_namespace("read-job", "list-jobs"), namespace)
+
+
+def redacted(call: Call, entries: tuple[T, ...]) -> tuple[T, ...]:
+    allowed = {name for name in {each.namespace for each in entries} if may_name_jobs(call, name)}
+    return tuple(
+        each
+        if each.namespace in allowed
+        else replace(each, **{name: HIDDEN for name in _NAMES if hasattr(each, name)})
+        for each in entries
+    )
