@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from trimtab_agent import pruning
+from trimtab_agent import disk_space, pruning
 from trimtab_agent.core.driver import TaskKey
 from trimtab_agent.core.runtime import Runtime, RuntimeSettings
 from trimtab_agent.core.supervisor import Supervisor
@@ -70,11 +70,12 @@ class Agent:
         self._unresponsive: set[str] = set()  # the drivers that gave no answer at the start
         self._warnings: set[str] = set()
         self._cloud_meta: dict[str, str] = {}
+        self._disk_low = ""
         self._synced = False
         self._fingerprint_now = asyncio.Event()
         self.link = Link(self, lambda: self.config)
         self._directories = AllocDirectories(
-            alloc_dir, config.client, self.link, self._inherited_by
+            alloc_dir, config.client, self.link, lambda: self.supervisor
         )
         node = self._fingerprint()
         self._raw_exec = RawExecDriver(config, self._on_dropped_logs)
@@ -171,6 +172,7 @@ class Agent:
             region=self.config.region,
             join_token=self.config.client.join_token,
             running=self.supervisor.running(),
+            stamps=self.supervisor.stamps(),
         )
 
     def connected(self, welcome: Welcome) -> None:
@@ -242,7 +244,11 @@ class Agent:
 
     def _fingerprint(self) -> NodeInfo:
         node = fingerprint(self.node_id, self.config, self._hardware, self._driver_fingerprints)
-        return replace(node, meta=self._cloud_meta | node.meta)
+        low = disk_space.why_disk_is_low(self._directories.root, was_low=bool(self._disk_low))
+        if low and low != self._disk_low:
+            log.warning("this node gets no new work: %s", low)
+        self._disk_low = low
+        return replace(node, disk_low=low, meta=self._cloud_meta | node.meta)
 
     def _set_instance_id(self, instance_id: str) -> None:
         self._cloud_meta[INSTANCE_KEY] = instance_id
@@ -255,14 +261,14 @@ class Agent:
 
     # What ended allocations leave behind.
 
-    def _inherited_by(self, alloc: str) -> str:
-        runner = self.supervisor.runner(alloc)
-        return runner.spec.assignment.inherits if runner and not runner.record.prepared else ""
-
     async def _keep_pruning(self) -> None:
         while True:
             await asyncio.sleep(self.config.client.gc_interval / SECOND)
             await _log_exceptions(self._prune)
+            await _log_exceptions(self._check_disk_sizes)
+
+    async def _check_disk_sizes(self) -> None:
+        await disk_space.check_disk_sizes(self.supervisor, self._directories.root)
 
     async def _prune(self, *, everything: bool = False) -> None:
         supervisor, directories = self.supervisor, self._directories

@@ -7,14 +7,12 @@ from pathlib import Path
 
 from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.supervisor import Supervisor
+from trimtab_agent.files.disk_ledger import DiskLedger
 from trimtab_agent.workspace import AllocDirectories
 from trimtab_shared.config import ClientConfig
-from trimtab_shared.model.base import HOUR
 
 log = logging.getLogger(__name__)
 
-# How long a sticky disk is kept for a replacement that may still be waiting for free capacity.
-STICKY_GRACE = 24 * HOUR
 _ALLOC_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -28,7 +26,9 @@ async def prune(
     """Delete ended allocations' files, oldest first, until the limits are met."""
     runners = [runner for runner in supervisor.runners() if not runner.record.collected]
     ended = [
-        runner for runner in runners if runner.ended and not _is_disk_needed(runner, supervisor)
+        runner
+        for runner in runners
+        if runner.ended and not _is_disk_needed(runner, supervisor, directories.ledger)
     ]
     excess = len(runners) - settings.gc_max_allocs
     for number, runner in enumerate(sorted(ended, key=lambda runner: runner.record.ended_at)):
@@ -36,6 +36,8 @@ async def prune(
             everything or number < excess or _is_disk_over_threshold(directories.root, settings)
         ):
             break
+        if _is_disk_needed(runner, supervisor, directories.ledger):
+            continue  # it has become so while others were deleted
         log.debug("deleting the files of allocation %s", runner.spec.id)
         await supervisor.collect(runner)
 
@@ -44,7 +46,8 @@ async def prune_unknown(supervisor: Supervisor, directories: AllocDirectories) -
     """Delete allocation directories that a crash or a lost record has left behind.
 
     Call it only while the server's list of allocations is complete and every driver has listed its
-    tasks. Only then is it certain that nothing uses those directories.
+    tasks. Only then is it certain that nothing uses those directories. A sticky disk with no
+    record is kept, since the server may be one that has never heard of it.
     """
     for path in list(directories.root.iterdir()):
         runner = supervisor.runner(path.name)
@@ -52,23 +55,18 @@ async def prune_unknown(supervisor: Supervisor, directories: AllocDirectories) -
         if (
             _ALLOC_ID.fullmatch(path.name)
             and not wanted
+            and (runner is not None or not directories.ledger.is_complete(path.name))
             and not _has_waiting_replacement(path.name, supervisor)
         ):
             await directories.delete(path.name)
 
 
-def _is_disk_needed(runner: AllocRunner, supervisor: Supervisor) -> bool:
-    """Whether its disk holds data that a replacement, on any node, has yet to take over."""
-    disk, record = runner.spec.group.ephemeral_disk, runner.record
-    if not (disk.sticky or disk.migrate) or not record.prepared:
-        return False
-    replacements = [
-        one for one in supervisor.runners() if one.spec.assignment.inherits == runner.spec.id
-    ]
-    if any(replacement.record.prepared for replacement in replacements):
-        return False
-    recent = supervisor.runtime.now() - record.ended_at < STICKY_GRACE
-    return recent or _has_waiting_replacement(runner.spec.id, supervisor)
+def _is_disk_needed(runner: AllocRunner, supervisor: Supervisor, ledger: DiskLedger) -> bool:
+    """Whether a claim may rest on its disk, or a replacement on this node has yet to take it."""
+    alloc = runner.spec.id
+    if supervisor.is_orphan(runner) and ledger.was_handed_over(alloc):
+        return False  # no server will ever release it
+    return runner.spec.disk_is_kept or _has_waiting_replacement(alloc, supervisor)
 
 
 def _has_waiting_replacement(alloc: str, supervisor: Supervisor) -> bool:

@@ -48,9 +48,7 @@ class RequestHandler:
                 directory = self._files(runner)
                 await files.serve(request, directory, stream, lambda name: _task(runner, name).dead)
             case requests.ExportDisk():
-                runner = self._runner(request.alloc)
-                await self._supervisor.changes.until(lambda: runner.ended)
-                await files.export_disk(self._files(runner), stream)
+                await self._directories.disks.export(request.alloc, stream)
             case requests.Exec():
                 await self._exec(request, stream)
             case requests.RestartTasks():

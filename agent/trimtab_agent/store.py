@@ -13,11 +13,12 @@ from pathlib import Path
 import msgspec
 
 from trimtab_agent.confine import describe
-from trimtab_agent.core.records import AllocRecord
+from trimtab_agent.core.records import AllocRecord, UnreadableAlloc
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_SET_ASIDE = ".unreadable"  # the suffix of an unreadable record once a new one takes its place
 
 
 class _Envelope(msgspec.Struct, frozen=True):
@@ -30,17 +31,18 @@ class FileStore:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._failing = False
+        self._unreadable: set[str] = set()
 
-    def load(self) -> list[AllocRecord]:
-        """An unreadable record is dropped. Its tasks are adopted once the server assigns them."""
-        records = []
+    def load(self) -> list[AllocRecord | UnreadableAlloc]:
+        """An unreadable record is kept: the error may pass, or a newer release may read it."""
+        records: list[AllocRecord | UnreadableAlloc] = []
         for path in sorted(self._directory.glob("*.record")):
             try:
                 records.append(_decode(path.read_bytes()))
             except (OSError, ValueError) as error:
-                log.warning("ignoring %s: %s", path, error)
-                with suppress(OSError):
-                    path.unlink()
+                log.warning("cannot read %s; it and its files are kept: %s", path, error)
+                records.append(UnreadableAlloc(path.stem))
+                self._unreadable.add(path.stem)
         return records
 
     def save(self, record: AllocRecord) -> None:
@@ -53,7 +55,12 @@ class FileStore:
                 temporary, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)
             ) as file:
                 file.write(content)
-            temporary.replace(self._path(record.spec.id))
+            path = self._path(record.spec.id)
+            if record.spec.id in self._unreadable:
+                with suppress(FileNotFoundError):
+                    path.replace(path.with_suffix(_SET_ASIDE))
+                self._unreadable.remove(record.spec.id)
+            temporary.replace(path)
         except OSError as error:
             if not self._failing:
                 log.error("cannot save the agent's state; tasks run on: %s", describe(error))
@@ -62,8 +69,9 @@ class FileStore:
             self._failing = False
 
     def delete(self, alloc: str) -> None:
-        with suppress(OSError):
-            self._path(alloc).unlink()
+        for path in (self._path(alloc), self._path(alloc).with_suffix(_SET_ASIDE)):
+            with suppress(OSError):
+                path.unlink()
 
     def _path(self, alloc: str) -> Path:
         return self._directory / f"{alloc}.record"

@@ -9,21 +9,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import tenacity
-
 from trimtab_agent.accounts import find_account
 from trimtab_agent.confine import Confined, Owner, describe, task_files, task_path
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.core.records import AllocSpec
 from trimtab_agent.core.runtime import MountedSecrets, TemplateOwner, Templates
-from trimtab_agent.files import import_disk, take_over_disk
+from trimtab_agent.core.supervisor import Supervisor
+from trimtab_agent.files.disk_ledger import DiskLedger
 from trimtab_agent.host_mounts import unmount_below
+from trimtab_agent.inheritance import DiskInheritance
 from trimtab_agent.link import Link
 from trimtab_agent.secrets_dirs import mount_secrets, remove_secrets
 from trimtab_agent.templates import Renderer, TaskTemplates, TemplateError, Waiting
 from trimtab_shared.config import ClientConfig
-from trimtab_shared.link.requests import ImportDisk
-from trimtab_shared.link.streams import StreamError
 from trimtab_shared.model.drivers import describe_driver
 from trimtab_shared.model.task import Task
 
@@ -35,13 +33,12 @@ _SHARED = 0o777
 
 class AllocDirectories:
     def __init__(
-        self, root: Path, settings: ClientConfig, link: Link, inherited_by: Callable[[str], str]
+        self, root: Path, settings: ClientConfig, link: Link, supervisor: Callable[[], Supervisor]
     ) -> None:
-        """`inherited_by` gives the allocation whose disk another was to get, if any."""
         self.root = root
         self.settings = settings
-        self._link = link
-        self._inherited_by = inherited_by
+        self.ledger = DiskLedger(root)
+        self.disks = DiskInheritance(self.ledger, link, supervisor)
         self._renderer = Renderer(lambda: self.settings.template)
         self._deleting = asyncio.Semaphore(settings.gc_parallel_destroys)
 
@@ -57,8 +54,7 @@ class AllocDirectories:
     async def create(self, spec: AllocSpec, note: Callable[[str], None]) -> None:
         with _as_setup_failure("make the allocation's directory"):
             self._make(spec)
-            if spec.assignment.inherits:
-                await self._inherit(spec, note)
+            await self.disks.bring_in(spec, note)
 
     async def provision(
         self, spec: AllocSpec, task: Task, interpolate: Callable[[str], str]
@@ -96,6 +92,7 @@ class AllocDirectories:
     async def delete(self, alloc: str) -> None:
         async with self._deleting:
             try:
+                await self.ledger.release(alloc)
                 await asyncio.to_thread(_delete_tree, self.alloc_dir(alloc))
             except (OSError, RecursionError) as error:
                 log.warning("cannot delete all of %s: %s", self.alloc_dir(alloc), error)
@@ -114,46 +111,6 @@ class AllocDirectories:
             files.make_directory(f"{task.name}/private", 0o700)
             for name in ("local", "secrets", "tmp"):
                 files.make_directory(f"{task.name}/{name}", _SHARED)
-
-    async def _inherit(self, spec: AllocSpec, note: Callable[[str], None]) -> None:
-        previous = spec.assignment.inherits
-        # An allocation that was replaced before it started never took over its disk, so look
-        # further back.
-        while not self.alloc_dir(previous).exists() and (earlier := self._inherited_by(previous)):
-            previous = earlier
-        if self.alloc_dir(previous).exists():
-            await take_over_disk(self.alloc_dir(previous), self.alloc_dir(spec.id))
-            return
-        try:
-            if not spec.group.ephemeral_disk.migrate:
-                raise StreamError(404, "it is not on this node")
-            note(f"Fetching the disk of allocation {previous[:8]}")
-            await self._import(spec.id, note)
-        except StreamError as error:
-            message = f"Starting with an empty disk, not that of allocation {previous[:8]}: {error}"
-            log.warning("allocation %s: %s", spec.id, message)
-            note(message)
-
-    async def _import(self, alloc: str, note: Callable[[str], None]) -> None:
-        """Try until the disk arrives, or the server or its node says that it is gone."""
-        causes: set[str] = set()
-
-        def explain(failed: tenacity.RetryCallState) -> None:
-            assert failed.outcome is not None
-            if (cause := str(failed.outcome.exception())) not in causes:
-                causes.add(cause)
-                note(f"Waiting for the disk: {cause}")
-
-        async for attempt in tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(
-                lambda error: isinstance(error, StreamError) and error.status >= 500
-            ),
-            wait=tenacity.wait_exponential_jitter(initial=0.25, max=15, jitter=0.25),
-            before_sleep=explain,
-        ):
-            await self._link.changes.until(lambda: self._link.up)
-            with attempt, self._link.open(ImportDisk(alloc)) as stream:
-                await import_disk(self.alloc_dir(alloc), stream)
 
 
 class _Templates:

@@ -174,6 +174,7 @@ class SimulatedAgent:
                 secret=host.secret,
                 process=self._process,
                 running=supervisor.running(),
+                stamps=supervisor.stamps(),
             )
         )
         asyncio.get_running_loop().call_later(interval, send_heartbeat)

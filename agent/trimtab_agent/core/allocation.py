@@ -18,6 +18,7 @@ from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.services import Services
 from trimtab_agent.core.task import TaskContext
 from trimtab_agent.core.task_runner import TaskRunner, recover
+from trimtab_shared.link.messages import Stamp
 from trimtab_shared.model.allocation import AllocReport, HealthRule, Reservation
 from trimtab_shared.model.base import SECOND
 
@@ -103,9 +104,13 @@ class AllocRunner:
 
     # Orders. Each returns at once; `run` carries it out.
 
-    def update(self, spec: AllocSpec) -> None:
+    def update(self, spec: AllocSpec, stamp: Stamp | None) -> None:
         if spec != self.spec:
             self.context.update(spec=spec)
+        # A server remembers only its latest loads, so the stamp follows them.
+        old = self.record.stamp
+        if stamp and not (old and (old.cluster, old.loaded_at) == (stamp.cluster, stamp.loaded_at)):
+            self.context.update(stamp=stamp)
 
     def keep_waiting(self, reason: str) -> None:
         if reason != self._waiting_reason:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from trimtab_shared.link.messages import Assignment
+from trimtab_shared.link.messages import Assignment, Stamp
 from trimtab_shared.model.allocation import Reservation, TaskState
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.network import Network
@@ -37,6 +37,16 @@ class AllocSpec(msgspec.Struct, frozen=True, dict=True):
     @property
     def network(self) -> Network:
         return self.group.networks[0] if self.group.networks else Network()
+
+    @property
+    def keeps_disk(self) -> bool:
+        return self.group.ephemeral_disk.sticky or self.group.ephemeral_disk.migrate
+
+    @property
+    def disk_is_kept(self) -> bool:
+        """Whether its files must outlive it: the server has not released its disk."""
+        keep = self.assignment.keep_disk
+        return self.keeps_disk if keep is None else keep
 
     @cached_property
     def reservation(self) -> Reservation:
@@ -99,3 +109,16 @@ class AllocRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     outcome: Literal["complete", "failed"] | None = None
     ended_at: int = 0
     collected: bool = False  # its files are deleted
+    stamp: Stamp | None = None  # a point in the cluster's history at which it was assigned
+    history_lost: bool = False  # it may have run before this record was made
+    over_disk_size: bool = False
+
+    @property
+    def may_hold_data(self) -> bool:
+        return self.prepared or self.history_lost
+
+
+class UnreadableAlloc(msgspec.Struct, frozen=True):
+    """An allocation whose record exists, and cannot be read."""
+
+    alloc: str

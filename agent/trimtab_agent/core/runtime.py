@@ -8,7 +8,7 @@ from random import Random
 from typing import Protocol
 
 from trimtab_agent.core.driver import Driver, Launch, Sandboxes
-from trimtab_agent.core.records import AllocRecord, AllocSpec
+from trimtab_agent.core.records import AllocRecord, AllocSpec, UnreadableAlloc
 from trimtab_shared.link.requests import Request
 from trimtab_shared.link.streams import Stream
 from trimtab_shared.model.base import MINUTE
@@ -20,7 +20,7 @@ from trimtab_shared.model.task import ChangeScript, Task
 class RecordStore(Protocol):
     """None of these raises: tasks must run on when the disk is full or damaged."""
 
-    def load(self) -> list[AllocRecord]: ...
+    def load(self) -> list[AllocRecord | UnreadableAlloc]: ...
 
     def save(self, record: AllocRecord) -> None: ...
 

@@ -13,10 +13,17 @@ from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.changes import Changes, cancel
 from trimtab_agent.core.driver import Driver, TaskError
 from trimtab_agent.core.phases import AllocPhase
-from trimtab_agent.core.records import AllocRecord, AllocSpec
+from trimtab_agent.core.records import AllocRecord, AllocSpec, UnreadableAlloc
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.unrecorded import UnrecordedAlloc
-from trimtab_shared.link.messages import Assign, AssignedJob, Assignment, NodeState, StatusReport
+from trimtab_shared.link.messages import (
+    Assign,
+    AssignedJob,
+    Assignment,
+    NodeState,
+    Stamp,
+    StatusReport,
+)
 from trimtab_shared.model.allocation import AllocReport, Reservation
 from trimtab_shared.model.base import SECOND
 
@@ -38,6 +45,7 @@ class Supervisor:
         self._running: dict[str, asyncio.Task[None]] = {}
         self._deleting: dict[str, asyncio.Task[None]] = {}
         self._removed: set[str] = set()  # to be forgotten once they have ended
+        self._unreadable: set[str] = set()  # their records and files are kept until `removed`
         self._refused: list[AllocReport] = []
         self._cluster = ""
         self._send: Callable[[StatusReport], None] | None = None
@@ -55,7 +63,10 @@ class Supervisor:
     async def start(self, skip: Container[str] = ()) -> None:
         """`skip` names the drivers for which the caller will call `find_unrecorded` later."""
         for record in self.runtime.store.load():
-            self._add_runner(record)
+            if isinstance(record, UnreadableAlloc):
+                self._unreadable.add(record.alloc)
+            else:
+                self._add_runner(record)
         for name, driver in self.runtime.drivers.items():
             if name not in skip:
                 await self.find_unrecorded(driver)
@@ -82,7 +93,19 @@ class Supervisor:
         return [one for one in self._allocs.values() if isinstance(one, AllocRunner)]
 
     def knows(self, alloc: str) -> bool:
-        return alloc in self._allocs
+        return alloc in self._allocs or alloc in self._unreadable
+
+    def is_running(self, alloc: str) -> bool:
+        return alloc in self._allocs and not self._allocs[alloc].ended
+
+    def is_orphan(self, runner: AllocRunner) -> bool:
+        return self._synced and runner.spec.cluster != self._cluster
+
+    def stamps(self) -> tuple[Stamp, ...]:
+        """The latest in its records for each load of a store, for the `Hello`."""
+        stamps = filter(None, (runner.record.stamp for runner in self.runners()))
+        in_order = sorted(stamps, key=lambda stamp: stamp.index)
+        return tuple({(stamp.cluster, stamp.loaded_at): stamp for stamp in in_order}.values())
 
     def running(self) -> tuple[Reservation, ...]:
         return tuple(one.reservation for one in self._allocs.values() if not one.ended)
@@ -98,7 +121,10 @@ class Supervisor:
                     log.warning(
                         "found allocation %s (%s) with no record", alloc, run.reservation.name
                     )
-                    self._add(UnrecordedAlloc(run.reservation, self._listener(alloc)))
+                    reservation = run.reservation
+                    if alloc in self._unreadable:  # so it is an orphan, unless it is assigned
+                        reservation = msgspec.structs.replace(reservation, cluster="")
+                    self._add(UnrecordedAlloc(reservation, self._listener(alloc)))
                     found = True
                 if isinstance(unrecorded := self._allocs.get(alloc), UnrecordedAlloc):
                     unrecorded.add(driver, run)
@@ -131,8 +157,10 @@ class Supervisor:
             self._put_system_jobs_first()
         if message.node:
             self.node_state, self.runtime.meta = message.node, message.node.meta
+        # The cluster's ID may have changed since the `Welcome`, which is what records follow.
+        stamp = message.stamp and msgspec.structs.replace(message.stamp, cluster=self._cluster)
         for assignment in message.allocations:
-            self._assign(assignment, message.jobs.get(assignment.job))
+            self._assign(assignment, message.jobs.get(assignment.job), stamp)
         removed = list(message.removed)
         if message.complete:
             self._synced = self._ever_synced = True
@@ -150,10 +178,11 @@ class Supervisor:
             self._remove(id)
         self._schedule()
 
-    def _assign(self, assignment: Assignment, job: AssignedJob | None) -> None:
+    def _assign(self, assignment: Assignment, job: AssignedJob | None, stamp: Stamp | None) -> None:
         id, known = assignment.id, self._allocs.get(assignment.id)
         runner = self.runner(id)
-        if known is None and assignment.ended:
+        has_files = assignment.keep_disk or id in self._unreadable
+        if known is None and assignment.ended and not has_files:
             return
         self._removed.discard(id)
         # `job` is an index into this message only, so a new value must not look like a change.
@@ -168,8 +197,11 @@ class Supervisor:
                 raise ValueError("it came without its job")
             if runner and {task.name for task in spec.group.tasks} != set(runner.tasks):
                 raise ValueError("an update in place cannot change its tasks")
-            runner = runner or self._add_runner(AllocRecord(spec))
-            runner.update(spec)
+            if runner is None:
+                lost = assignment.ended or id in self._unreadable
+                runner = self._add_runner(AllocRecord(spec, history_lost=lost))
+                self._unreadable.discard(id)
+            runner.update(spec, stamp)
         except (ValueError, msgspec.DecodeError) as error:
             log.error("cannot follow the assignment of allocation %s: %s", id, error)
             if known is None:
@@ -183,13 +215,19 @@ class Supervisor:
             self._removed.add(id)
             self._dirty[id] = None
             one.stop()
+        elif id in self._unreadable:
+            self._delete(id)
 
     # Other orders.
 
     def stop_orphans(self) -> None:
         for id, one in self._allocs.items():
-            if one.reservation.cluster != self._cluster:
+            if one.reservation.cluster == self._cluster:
+                continue
+            if isinstance(one, AllocRunner) and not one.spec.disk_is_kept:
                 self._remove(id)
+            else:
+                one.stop()  # its disk may be the only copy of its data
         self._schedule()
 
     async def stop_all(self) -> None:
@@ -311,9 +349,15 @@ class Supervisor:
         return one.record.collected and (one.spec.assignment.ended or not one.spec.assignment.run)
 
     def _forget(self, id: str) -> None:
+        # With no record at all, only the collector can tell whether its files may go.
+        if self.runner(id) or (id in self._removed and id in self._unreadable):
+            self._delete(id)
         del self._allocs[id], self._running[id]
         self._removed.discard(id)
         self._reported.pop(id, None)
+
+    def _delete(self, id: str) -> None:
+        self._unreadable.discard(id)
         self.runtime.store.delete(id)
         self._deleting[id] = _spawn(self.runtime.workspace.delete(id), f"deleting {id}")
         self._deleting[id].add_done_callback(lambda _: self._deleting.pop(id, None))

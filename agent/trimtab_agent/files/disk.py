@@ -3,11 +3,13 @@
 import asyncio
 import concurrent.futures
 import errno
+import hashlib
 import os
 import stat
 import tarfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 
 from trimtab_agent.confine import Confined, describe
@@ -16,12 +18,16 @@ from trimtab_agent.files.threads import Checkpoint, in_thread
 from trimtab_shared.link.streams import Stream, StreamError
 
 _STAGING = ".incoming"
+_CHECKSUM = ".sha256"  # the last member of an archive
 
 
-async def export_disk(alloc_dir: Path, stream: Stream) -> None:
-    """Send an ended allocation's disk as the pieces of a tar archive, or raise `StreamError`."""
+async def export_disk(alloc_dir: Path | None, stream: Stream) -> None:
+    """Send an ended allocation's disk as the pieces of a tar archive, or raise `StreamError`.
+
+    None stands for a disk that was never used.
+    """
     try:
-        with closing(_coalesced(_archive(Confined(alloc_dir)))) as pieces:
+        with closing(_coalesced(_archive(Confined(alloc_dir) if alloc_dir else None))) as pieces:
             while piece := await in_thread(lambda _: next(pieces, b"")):
                 await stream.write(piece)
     except OSError as error:
@@ -32,7 +38,7 @@ async def export_disk(alloc_dir: Path, stream: Stream) -> None:
 async def import_disk(alloc_dir: Path, stream: Stream) -> None:
     """Receive what `export_disk` sends, into directories that already exist.
 
-    Nothing reaches them unless all of it arrived. Raises `StreamError` or `OSError`.
+    Nothing reaches them unless all of it is verified. Raises `StreamError` or `OSError`.
     """
     files = Confined(alloc_dir)
     loop = asyncio.get_running_loop()
@@ -48,6 +54,7 @@ async def import_disk(alloc_dir: Path, stream: Stream) -> None:
                 put(entry, staged, lambda _: checkpoint())
             while source.read(CHUNK_BYTES):
                 pass  # read to the end, where an error on the sender's side is raised
+            _verify(staged, checkpoint)
             _move_disk(staged, files)
         except tarfile.TarError as error:
             raise StreamError(502, f"the disk arrived damaged: {error}") from error
@@ -87,36 +94,72 @@ def _move_disk(old: Confined, new: Confined) -> None:
                 os.rename(name, name, src_dir_fd=source, dst_dir_fd=destination)
             os.fchown(destination, status.st_uid, status.st_gid)
             os.fchmod(destination, stat.S_IMODE(status.st_mode))
+            os.fsync(destination)
+            os.fsync(source)
 
 
-def _archive(files: Confined) -> Iterator[bytes]:
-    for directory, status in _disk(files).items():
-        yield from _member(files, directory, status)
-        for path, below in files.tree(directory):
-            yield from _member(files, path, below)
+def _archive(files: Confined | None) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    for header, content in _members(files, digest.update) if files else ():
+        yield header.tobuf()
+        yield from content
+        yield bytes(-header.size % tarfile.BLOCKSIZE)
+    last = tarfile.TarInfo(_CHECKSUM)
+    last.size = digest.digest_size
+    yield last.tobuf() + digest.digest().ljust(tarfile.BLOCKSIZE, b"\0")
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _member(files: Confined, path: str, status: os.stat_result) -> Iterator[bytes]:
-    header = tarfile.TarInfo(path)
-    header.mode = stat.S_IMODE(status.st_mode)
-    header.uid, header.gid, header.mtime = status.st_uid, status.st_gid, status.st_mtime
-    if stat.S_ISDIR(status.st_mode):
-        header.type = tarfile.DIRTYPE
-        yield header.tobuf()
-    elif stat.S_ISLNK(status.st_mode):
-        header.type, header.linkname = tarfile.SYMTYPE, files.read_link(path)
-        yield header.tobuf()
-    elif stat.S_ISREG(status.st_mode):
-        left = header.size = status.st_size
-        yield header.tobuf()
+def _verify(staged: Confined, checkpoint: Checkpoint) -> None:
+    """Sync what has arrived, read it back, and compare it with what the sender read."""
+    digest = hashlib.sha256()
+    for header, content in _members(staged, digest.update):
+        checkpoint()
+        if header.isdir():
+            with staged.directory(header.name) as directory:
+                os.fsync(directory)
+        elif header.isfile():
+            with staged.open(header.name) as file:
+                os.fsync(file.fileno())
+        for _ in content:
+            checkpoint()
+    # An agent of an older release sends no checksum.
+    if _CHECKSUM in staged.entries(".") and staged.read(_CHECKSUM, 64) != digest.digest():
+        raise StreamError(502, "the disk arrived damaged: its checksum is wrong")
+
+
+def _members(
+    files: Confined, hash: Callable[[bytes], None]
+) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
+    """Each entry of the disk with its content. Names, kinds and contents are passed to `hash`."""
+    for directory, top in _disk(files).items():
+        for path, status in chain([(directory, top)], files.tree(directory)):
+            header = tarfile.TarInfo(path)
+            header.mode = stat.S_IMODE(status.st_mode)
+            header.uid, header.gid, header.mtime = status.st_uid, status.st_gid, status.st_mtime
+            if stat.S_ISDIR(status.st_mode):
+                header.type = tarfile.DIRTYPE
+            elif stat.S_ISLNK(status.st_mode):
+                header.type, header.linkname = tarfile.SYMTYPE, files.read_link(path)
+            elif stat.S_ISREG(status.st_mode):
+                header.size = status.st_size
+            else:
+                continue
+            hash(header.type + os.fsencode(f"{path}\0{header.linkname}\0{header.size}\0"))
+            yield header, _content(files, path, header.size, hash)
+
+
+def _content(
+    files: Confined, path: str, size: int, hash: Callable[[bytes], None]
+) -> Iterator[bytes]:
+    if size:
         with files.open(path) as file:
-            while left:
-                if not (data := file.read(min(left, CHUNK_BYTES))):
+            while size:
+                if not (data := file.read(min(size, CHUNK_BYTES))):
                     raise OSError(errno.EIO, "the file shrank while it was read", path)
-                left -= len(data)
+                size -= len(data)
+                hash(data)
                 yield data
-        yield bytes(-header.size % tarfile.BLOCKSIZE)
 
 
 def _coalesced(pieces: Iterator[bytes]) -> Generator[bytes]:

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from trimtab_server.control import nodes
+from trimtab_server.control import lost_changes, nodes
 from trimtab_server.control.assignments import assign_all, assign_changes
 from trimtab_server.control.liveness import Liveness
 from trimtab_server.control.outbox import Outbox
@@ -24,7 +24,6 @@ from trimtab_shared.link.messages import (
     Fingerprint,
     Heartbeat,
     Hello,
-    Stamp,
     StatusReport,
     ToAgent,
     ToServer,
@@ -78,7 +77,7 @@ class Sessions:
         settings: Callable[[], ControlSettings],
         now: int,
     ) -> None:
-        self._loaded = Stamp(state.header.id, now, state.index)
+        lost_changes.note_load(state, now)
         self._state = state
         self._writer = writer
         self._liveness = liveness
@@ -112,7 +111,7 @@ class Sessions:
         self._check_hello(hello)
         if known := self._state.nodes.find(hello.node.id):
             self._liveness.heard(known.key)  # it is alive, even if a full disk fails the join
-        key = await self._writer.submit(self._join, hello)
+        key = await self._writer.submit(_join, hello)
         if key not in self._state.nodes:
             raise Unavailable("the node was removed while it registered")
         if previous := self._sessions.get(key):
@@ -211,29 +210,8 @@ class Sessions:
                 "if this host is a clone, empty its data_dir"
             )
 
-    def _join(self, txn: Transaction, hello: Hello) -> int:
-        """Registers the node, and gives the cluster a new ID if the store has lost changes.
-
-        A store that was restored from a file backup has lost changes, but kept its ID. With a new
-        ID, agents keep the tasks that those changes started.
-        """
-        seen, loaded = hello.seen, self._loaded
-        if (
-            seen is not None
-            and seen.cluster == txn.state.header.id
-            and seen.loaded_at != loaded.loaded_at
-            and seen.index > loaded.index
-        ):
-            log.warning(
-                "the store has lost changes: it was at index %d, and node %s has seen %d. "
-                "The cluster gets a new ID, and tasks that it does not know become orphans",
-                *(loaded.index, hello.node.name, seen.index),
-            )
-            txn.update(txn.state.header, id=txn.new_id())
-        return nodes.join(txn, hello)
-
     def _assign(self, session: AgentSession, assign: Assign) -> None:
-        stamp = Stamp(self._state.header.id, self._loaded.loaded_at, self._state.index)
+        stamp = lost_changes.current_stamp(self._state)
         session.connection.send(replace(assign, stamp=stamp))
 
     def _send_changes(self, changes: list[Change]) -> None:
@@ -248,6 +226,11 @@ class Sessions:
                 went_down = isinstance(new, Node) and new.status == "down"
                 if new is None or went_down:
                     self.close(self._sessions[old.key])
+
+
+def _join(txn: Transaction, hello: Hello) -> int:
+    lost_changes.check(txn, hello)
+    return nodes.join(txn, hello)
 
 
 def _send_to_all(connections: list[AgentConnection], message: ToAgent) -> None:

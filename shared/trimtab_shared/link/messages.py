@@ -37,6 +37,7 @@ class Hello(LinkMessage, frozen=True, kw_only=True):
     join_token: str = ""
     running: tuple[Reservation, ...] = ()  # every allocation that has not ended
     seen: Stamp | None = None  # of the latest `Assign`, so a server can detect lost state
+    stamps: tuple[Stamp, ...] = ()  # likewise, from its records: these outlive the agent's process
 
 
 class Welcome(LinkMessage, frozen=True, kw_only=True):

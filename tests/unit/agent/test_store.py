@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from trimtab_agent.core.records import UnreadableAlloc
 from trimtab_agent.drivers.raw_exec.run import RunRecord
 from trimtab_agent.identity import load_identity
 from trimtab_agent.servers import Servers
@@ -50,23 +51,29 @@ def test_a_record_is_saved_with_mode_600_and_deleted(directory, tmp_path):
     assert store.load() == []
 
 
-def test_a_damaged_record_is_skipped_and_the_others_load(directory):
+def test_a_damaged_record_is_reported_and_the_others_load(directory):
     (record,) = FileStore(directory).load()
     (path,) = directory.glob("*.record")
     intact = path.read_bytes()
     for at in range(0, len(intact), 7):
         for damaged in (intact[:at], intact[:at] + bytes([intact[at] ^ 0x55]) + intact[at + 1 :]):
             (directory / "other.record").write_bytes(damaged)
-            assert FileStore(directory).load() == [record]
+            assert FileStore(directory).load() == [record, UnreadableAlloc("other")]
 
 
-def test_a_record_in_a_newer_format_is_skipped_with_a_warning(directory, caplog):
+def test_a_record_in_a_newer_format_is_kept_until_its_allocation_is_deleted(directory, caplog):
+    (record,) = FileStore(directory).load()
     (path,) = directory.glob("*.record")
     path.write_bytes(
         msgspec.msgpack.encode(msgspec.msgpack.decode(path.read_bytes()) | {"version": 2})
     )
-    assert FileStore(directory).load() == []
+    newer, store = path.read_bytes(), FileStore(directory)
+    assert (store.load(), path.read_bytes()) == ([UnreadableAlloc(record.spec.id)], newer)
     assert "newer release" in caplog.text
+    store.save(record)
+    assert (store.load(), path.with_suffix(".unreadable").read_bytes()) == ([record], newer)
+    store.delete(record.spec.id)
+    assert not list(directory.glob(f"{record.spec.id}*"))
 
 
 def test_a_failure_to_save_is_logged_once(directory, caplog):

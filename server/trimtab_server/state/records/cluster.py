@@ -11,6 +11,13 @@ HEADER_KEY = 1
 SETTINGS_KEY = 2
 
 
+class Load(msgspec.Struct, frozen=True, array_like=True):
+    """A server's reading of the store, at its start or at a takeover."""
+
+    time: int
+    index: int
+
+
 class Header(Record, frozen=True, kw_only=True):
     """Written with every commit: its `modify_index` is the index of the whole state."""
 
@@ -21,6 +28,7 @@ class Header(Record, frozen=True, kw_only=True):
     time: int = 0
     # The IDs that it had before restores, each with the last index whose ACL changes it includes.
     ancestors: dict[str, int] = {}
+    loads: tuple[Load, ...] = ()  # the latest, oldest first
 
     @property
     def lineage(self) -> dict[str, int]:

@@ -1,0 +1,83 @@
+"""Which allocation's directory holds a sticky disk, kept on disk beside those directories.
+
+A disk is moved on its node by renaming, so for a moment it is in two directories. Markers are
+synced before and after the move. So it can be finished after a crash, even with no records.
+"""
+
+import asyncio
+from pathlib import Path
+
+from trimtab_agent.files.disk import take_over_disk
+from trimtab_agent.files.threads import in_thread
+from trimtab_shared.directories import write_private
+
+_COMPLETE = ".complete"  # the allocation has had its whole disk, and its tasks may have used it
+_SUCCESSOR = ".successor"  # holds the ID of the allocation to which the disk was moved
+
+
+class DiskLedger:
+    """Every method may raise `OSError`."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._markers = root / ".disks"
+        self._moving = asyncio.Lock()
+
+    def is_complete(self, alloc: str) -> bool:
+        return self._marker(alloc, _COMPLETE).exists()
+
+    def successor(self, alloc: str) -> str:
+        try:
+            return self._marker(alloc, _SUCCESSOR).read_text()
+        except FileNotFoundError:
+            return ""
+
+    def has_directory(self, alloc: str) -> bool:
+        return (self.root / alloc).exists()
+
+    def was_handed_over(self, alloc: str) -> bool:
+        successor = self.successor(alloc)
+        return bool(successor) and self.is_complete(successor)
+
+    async def mark_complete(self, alloc: str) -> None:
+        await self._write(alloc, _COMPLETE, "")
+
+    async def hand_over(self, old: str, new: str) -> None:
+        """Move the disk of an ended allocation. After an interruption, call it again."""
+        async with self._moving:
+            if not self.is_complete(new):
+                await self._write(old, _SUCCESSOR, new)
+                await take_over_disk(self.root / old, self.root / new)
+                await self.mark_complete(new)
+
+    async def release(self, alloc: str) -> None:
+        """Call this before deleting a directory.
+
+        If its disk came from an allocation that is still kept, the disk goes back there: the
+        server may never have heard of the move, and then that is the one that it protects.
+        """
+        async with self._moving:
+            successor = self.successor(alloc)
+            for marker in list(self._markers.glob(f"*{_SUCCESSOR}")):
+                if marker.read_text() != alloc:
+                    continue
+                if successor:
+                    if not self.is_complete(successor):
+                        await take_over_disk(self.root / alloc, self.root / successor)
+                        await self.mark_complete(successor)
+                    await self._write(marker.stem, _SUCCESSOR, successor)
+                    continue
+                if self.has_directory(alloc) and self.has_directory(marker.stem):
+                    # Without its marker, a crash in here leaves a move that can be finished.
+                    self._marker(alloc, _COMPLETE).unlink(missing_ok=True)
+                    await take_over_disk(self.root / alloc, self.root / marker.stem)
+                marker.unlink()
+            for suffix in (_COMPLETE, _SUCCESSOR):
+                self._marker(alloc, suffix).unlink(missing_ok=True)
+
+    def _marker(self, alloc: str, suffix: str) -> Path:
+        return self._markers / f"{alloc}{suffix}"
+
+    async def _write(self, alloc: str, suffix: str, content: str) -> None:
+        self._markers.mkdir(mode=0o700, exist_ok=True)
+        await in_thread(lambda _: write_private(self._marker(alloc, suffix), content.encode()))

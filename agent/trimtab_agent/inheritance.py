@@ -1,0 +1,142 @@
+"""Bringing in the disk that an allocation inherits. It waits rather than start without it."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+import tenacity
+
+from trimtab_agent.core.allocation import AllocRunner
+from trimtab_agent.core.records import AllocSpec
+from trimtab_agent.core.supervisor import Supervisor
+from trimtab_agent.files import export_disk, import_disk
+from trimtab_agent.files.disk_ledger import DiskLedger
+from trimtab_agent.link import Link
+from trimtab_shared.link.requests import ImportDisk
+from trimtab_shared.link.streams import Stream, StreamError
+from trimtab_shared.model.drivers import describe_driver
+from trimtab_shared.model.job import Group
+
+Note = Callable[[str], None]
+
+
+class _NoHolder(Enum):
+    NEVER_USED = auto()  # no task has ever started on the disk
+    NOT_HERE = auto()
+
+
+class DiskInheritance:
+    def __init__(self, ledger: DiskLedger, link: Link, supervisor: Callable[[], Supervisor]):
+        self._ledger = ledger
+        self._link = link
+        self._supervisor = supervisor
+
+    async def bring_in(self, spec: AllocSpec, note: Note) -> None:
+        """Returns once the allocation may use its storage. Raises `OSError`."""
+        if spec.keeps_disk or _writes_to_host(spec.group):
+            await self._wait_for_orphans(spec, note)
+        if not (spec.keeps_disk or spec.assignment.inherits) or self._ledger.is_complete(spec.id):
+            return
+        causes: set[str] = set()
+
+        def explain(failed: tenacity.RetryCallState) -> None:
+            assert failed.outcome is not None
+            if (cause := str(failed.outcome.exception())) not in causes:
+                causes.add(cause)
+                note(f"Waiting for the disk: {cause}")
+
+        if spec.assignment.inherits and not self._ledger.has_directory(spec.assignment.inherits):
+            note(f"Fetching the disk of allocation {spec.assignment.inherits[:8]}")
+        await tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(StreamError),
+            wait=tenacity.wait_random_exponential(0.25, max=15),
+            before_sleep=explain,
+        )(self._try, spec)
+        await self._ledger.mark_complete(spec.id)
+
+    async def export(self, alloc: str, stream: Stream) -> None:
+        """Send the disk that `alloc` had, once nothing writes to it. Raises `StreamError`."""
+        holder = await self._holder(alloc, "")
+        if holder is _NoHolder.NOT_HERE:
+            raise _missing(alloc)
+        await export_disk(self._ledger.root / holder if isinstance(holder, str) else None, stream)
+
+    async def _try(self, spec: AllocSpec) -> None:
+        source = spec.assignment.inherits
+        holder = await self._holder(source, spec.id) if source else _NoHolder.NEVER_USED
+        if holder is _NoHolder.NOT_HERE and spec.group.ephemeral_disk.migrate:
+            try:
+                await self._link.changes.until(lambda: self._link.up)
+                with self._link.open(ImportDisk(spec.id)) as stream:
+                    return await import_disk(self._ledger.root / spec.id, stream)
+            except StreamError as error:
+                if error.status != 404 or not self._orphan_with_disk(spec):
+                    raise
+        if isinstance(holder, _NoHolder) and (orphan := self._orphan_with_disk(spec)):
+            holder = await self._holder(orphan, spec.id)
+        if holder is _NoHolder.NOT_HERE:
+            raise _missing(source)
+        if isinstance(holder, str):
+            await self._ledger.hand_over(holder, spec.id)
+        return None
+
+    async def _holder(self, alloc: str, wanted_by: str) -> str | _NoHolder:
+        """The allocation whose directory now has the disk of `alloc`, once it has ended."""
+        supervisor, ledger = self._supervisor(), self._ledger
+        await self._until_ended(alloc)
+        if (successor := ledger.successor(alloc)) and successor != wanted_by:
+            await self._until_ended(successor)
+            await ledger.hand_over(alloc, successor)  # it may have been interrupted
+            return await self._holder(successor, wanted_by)
+        runner = supervisor.runner(alloc)
+        if runner and not runner.record.may_hold_data and not ledger.is_complete(alloc):
+            earlier = runner.spec.assignment.inherits
+            return await self._holder(earlier, wanted_by) if earlier else _NoHolder.NEVER_USED
+        # A collected directory may be only partly deleted.
+        present = ledger.has_directory(alloc) and not (runner and runner.record.collected)
+        return alloc if present else _NoHolder.NOT_HERE
+
+    async def _until_ended(self, alloc: str) -> None:
+        supervisor = self._supervisor()
+        await supervisor.changes.until(lambda: not supervisor.is_running(alloc))
+
+    # A server with an older database does not know who has the data now: an orphan does.
+
+    async def _wait_for_orphans(self, spec: AllocSpec, note: Note) -> None:
+        for other in self._supervisor().running():
+            if other.name == spec.reservation.name and other.cluster != spec.cluster:
+                note(
+                    f"Waiting for orphan {other.id[:8]}, which uses this allocation's storage. "
+                    "`trimtab node orphans -stop` stops it, and keeps its data"
+                )
+                await self._until_ended(other.id)
+
+    def _orphan_with_disk(self, spec: AllocSpec) -> str:
+        def has_disk(runner: AllocRunner) -> bool:
+            other = runner.spec
+            return (
+                other.cluster != spec.cluster
+                and (other.job.namespace, other.reservation.name)
+                == (spec.job.namespace, spec.reservation.name)
+                and other.disk_is_kept
+                and runner.record.may_hold_data
+                and self._ledger.has_directory(other.id)
+                and not self._ledger.was_handed_over(other.id)
+            )
+
+        orphans = filter(has_disk, self._supervisor().runners())
+        latest = max(orphans, key=lambda runner: runner.record.ended_at, default=None)
+        return latest.spec.id if latest else ""
+
+
+def _writes_to_host(group: Group) -> bool:
+    return any(not volume.read_only for volume in group.volumes.values()) or any(
+        any(describe_driver(task.driver).written_storage(task.config)) for task in group.tasks
+    )
+
+
+def _missing(alloc: str) -> StreamError:
+    return StreamError(
+        404,
+        f"the files of allocation {alloc[:8]} are not on its node. "
+        "Put them back, or give them up with `trimtab volume claim delete`",
+    )

@@ -1,0 +1,61 @@
+"""Telling whether the store has lost changes that an agent has seen.
+
+A store that is put back from a file backup keeps the cluster's ID, and its index soon passes the
+old one. So the header lists the latest loads of the store. A load's changes end at the index where
+the next one began: a stamp beyond that, or of a load that is not listed, is of lost changes.
+"""
+
+import logging
+
+from msgspec.structs import replace
+
+from trimtab_server.control import nodes
+from trimtab_server.state.cluster import State
+from trimtab_server.state.records.cluster import Load
+from trimtab_server.state.transaction import Transaction
+from trimtab_shared.link.messages import Hello, Stamp
+
+log = logging.getLogger(__name__)
+
+LOADS_KEPT = 32
+
+
+def note_load(state: State, now: int) -> None:
+    """This reaches the store with the next commit, so a server on a full disk still starts."""
+    loads = (*state.header.loads, Load(now, state.index))[-LOADS_KEPT:]
+    state.swap(state.header, replace(state.header, loads=loads))
+
+
+def current_stamp(state: State) -> Stamp:
+    """It names the load that made the latest commit, since only that one is sure to be stored."""
+    header = state.header
+    time = next((load.time for load in reversed(header.loads) if load.index < state.index), 0)
+    return Stamp(header.id, time, state.index)
+
+
+def check(txn: Transaction, hello: Hello) -> None:
+    """Give the cluster a new ID if it has lost changes, so that agents keep what those started."""
+    state = txn.state
+    for stamp in filter(None, (hello.seen, *hello.stamps)):
+        if stamp.cluster == state.header.id and stamp.index > _last_index(state, stamp.loaded_at):
+            log.warning(
+                "the store has lost changes that node %s has seen, up to index %d. "
+                "The cluster gets a new ID, and tasks that it does not know become orphans",
+                *(hello.node.name, stamp.index),
+            )
+            header, load = state.header, state.header.loads[-1]
+            txn.update(
+                header, id=txn.new_id(), ancestors=header.ancestors | {header.id: load.index}
+            )
+            # As after a restore: drains that began before the load may have been cancelled since.
+            for key in sorted(state.draining):
+                node = state.nodes[key]
+                if node.drain and node.drain.started < load.time:
+                    nodes.cancel_drain(txn, node.id, eligible=False)
+
+
+def _last_index(state: State, loaded_at: int) -> int:
+    loads = state.header.loads
+    ends = [*(load.index for load in loads[1:]), state.index]
+    last_index = {load.time: end for load, end in zip(loads, ends, strict=True)}
+    return last_index.get(loaded_at, loads[0].index)

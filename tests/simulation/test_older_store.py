@@ -1,0 +1,59 @@
+"""A raw copy of an older store keeps the cluster's ID. It must still cost no running task."""
+
+import pytest
+
+from tests.simulation.jobs import job
+from trimtab_server.control.lost_changes import LOADS_KEPT
+from trimtab_server.store import MemoryStore
+
+
+def put_back(sim, rows):
+    sim.server.kill()
+    sim.server.store = MemoryStore()
+    sim.server.store.commit(rows, [])
+    sim.rules.server_was_replaced()
+    restart(sim)
+
+
+def restart(sim):
+    sim.server.kill()
+    sim.server.start()
+    sim.until(lambda: sim.server.listening)
+
+
+@pytest.mark.parametrize("agent", ["runs on", "restarts", "returns late"])
+@pytest.mark.parametrize("times", [1, 2])
+def test_newer_tasks_become_orphans(sim, agent, times):
+    host = sim.join()
+    sim.deploy(job("old"))
+    copy = sim.server.snapshot()
+    sim.deploy(job("new"))
+    for _ in range(times):
+        reached = sim.state.index
+        if agent != "runs on":
+            host.kill_agent()
+        put_back(sim, copy)
+        if agent == "returns late":  # the index has passed the one that the agent has seen
+            while sim.state.index <= reached:
+                sim.submit(job(f"filler-{sim.state.index}", 0))
+            restart(sim)
+        host.start()
+        sim.wait(30)
+        assert [orphan.name for orphan in host.node.orphans] == ["new.main[0]"]
+        assert (len(host.engine.live), sim.rules.stops) == (2, [])
+
+
+def test_restarts_alone_keep_the_id_of_the_cluster(sim):
+    host = sim.join()
+    sim.deploy(job("web"))
+    cluster = sim.state.header.id
+    for number in range(2 * LOADS_KEPT + 4):
+        if number == LOADS_KEPT:
+            host.kill_agent()
+        restart(sim)
+        if number % 8:
+            sim.submit(job(f"filler-{number}", 0))
+        sim.wait(3)
+    host.start()
+    sim.wait(5)
+    assert sim.state.header.id == cluster
