@@ -19,6 +19,7 @@ from trimtab_shared import __version__
 from trimtab_shared.config import ClientConfig, Config
 from trimtab_shared.config.sockaddr import HostAddress, host_addresses
 from trimtab_shared.model.node import HostNetwork, HostVolume, NodeInfo
+from trimtab_shared.model.storage import is_under, network_mounts
 
 # Job files test ${attr.nomad.version} to learn which features they may use.
 NOMAD_VERSION = "1.11.0"
@@ -63,6 +64,7 @@ def fingerprint(
     disk_total = client.disk_total_mb << 20 or hardware.disk_total
     disk_free = client.disk_free_mb << 20 or min(hardware.disk_free, disk_total)
     networks = _networks(client, host_addresses())
+    remote = network_mounts((m.mountpoint, m.fstype) for m in psutil.disk_partitions(all=True))
     attributes = {
         **_system(),
         "cpu.frequency": str(hardware.mhz),
@@ -98,7 +100,8 @@ def fingerprint(
         min_dynamic_port=client.min_dynamic_port,
         max_dynamic_port=client.max_dynamic_port,
         networks=networks,
-        host_volumes=dict(_host_volumes(client)),
+        host_volumes=dict(_host_volumes(client, remote)),
+        network_mounts=remote,
         max_kill_timeout=client.max_kill_timeout,
     )
 
@@ -159,7 +162,10 @@ def _networks(client: ClientConfig, addresses: list[HostAddress]) -> dict[str, H
     return networks
 
 
-def _host_volumes(client: ClientConfig) -> Iterator[tuple[str, HostVolume]]:
+def _host_volumes(
+    client: ClientConfig, remote: tuple[str, ...]
+) -> Iterator[tuple[str, HostVolume]]:
     for name, volume in client.host_volume.items():
         if os.path.exists(volume.path):  # noqa: PTH110 (it never raises)
-            yield name, HostVolume(str(Path(volume.path).absolute()), volume.read_only)
+            shared = volume.shared or is_under(os.path.realpath(volume.path), remote)
+            yield name, HostVolume(str(Path(volume.path).absolute()), volume.read_only, shared)

@@ -242,3 +242,17 @@ def test_a_group_that_is_older_than_claims_gets_one_from_where_it_is(sim):
     sim.wait(1)
     (alloc,) = sim.wanted("db")
     assert (only_claim(sim).alloc_id, alloc.keep_disk) == (alloc.id, True)
+
+
+def test_each_index_goes_to_the_node_with_its_per_alloc_volume(sim):
+    second, first = (sim.join(host_volumes={f"pg[{n}]": HostVolume("/srv/pg")}) for n in (2, 0))
+    sim.submit(db(block('volume "data"', type="host", source="pg", per_alloc=True), 3))
+    sim.wait(5)
+    assert {a.index: a.node for a in sim.wanted("db")} == {0: first.node.key, 2: second.node.key}
+    assert sim.why("db").summary == "no node that has host volume pg[1] can take it"
+    assert sorted(claim.volumes for claim in sim.state.claims.values()) == [("pg[0]",), ("pg[2]",)]
+
+
+def test_a_sticky_volume_makes_a_claim_even_if_it_is_only_read(sim):
+    start(sim, block('volume "data"', type="host", source="pg", read_only=True, sticky=True))
+    assert only_claim(sim).volumes == ("pg",)

@@ -80,7 +80,7 @@ def _host_mount(alloc: AllocContext, mount: VolumeMount, environment: Environmen
     request = alloc.spec.group.volumes.get(environment.interpolate(mount.volume))
     if request is None:
         raise TaskError(f'The group has no volume "{mount.volume}"', event="Setup Failure")
-    source = environment.interpolate(request.source)
+    source = environment.interpolate(request.source_for(alloc.spec.assignment.index))
     volume = alloc.runtime.node.host_volumes.get(source)
     if volume is None:
         raise TaskError(f'This node has no host volume "{source}"', event="Setup Failure")

@@ -34,6 +34,7 @@ class Reserved(ConfigBlock, frozen=True, kw_only=True):
 class HostVolumeConfig(ConfigBlock, frozen=True, kw_only=True):
     path: Name
     read_only: bool = False
+    shared: bool = False
 
 
 class HostNetworkConfig(ConfigBlock, frozen=True, kw_only=True):

@@ -9,6 +9,10 @@ from trimtab_shared.model.job import Group, VolumeRequest
 # Devices, the kernel's files, and the runtime files of the host's daemons.
 _NO_DATA = ("/dev", "/proc", "/sys", "/run", "/var/run")
 _REMOVABLE_DISKS = ("/run/media", "/var/run/media")
+_NETWORK_FILE_SYSTEMS = frozenset(
+    {"nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "gpfs", "beegfs", "gfs2", "ocfs2"}
+    | {f"fuse.{name}" for name in ("ceph-fuse", "glusterfs", "juicefs", "s3fs", "gcsfuse", "sshfs")}
+)
 
 
 def written_volumes(group: Group) -> tuple[VolumeRequest, ...]:
@@ -33,6 +37,14 @@ def may_hold_data(path: str) -> bool:
     if path.endswith((".sock", ".socket")):
         return False
     return not is_under(path, _NO_DATA) or is_under(path, _REMOVABLE_DISKS)
+
+
+def network_mounts(mounts: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+    """From a host's mount points and their types, those with only network storage beneath them."""
+    types = dict(mounts)  # a later mount hides an earlier one
+    local = [path for path, kind in types.items() if kind not in _NETWORK_FILE_SYSTEMS]
+    remote = (path for path, kind in types.items() if kind in _NETWORK_FILE_SYSTEMS)
+    return tuple(sorted(path for path in remote if not any(is_under(p, [path]) for p in local)))
 
 
 def is_under(path: str, directories: Iterable[str]) -> bool:

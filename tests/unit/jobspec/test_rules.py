@@ -91,7 +91,6 @@ def template(keys):
         ("job", "multiregion {}", "multiregion"),
         ("job", 'task "x" { driver = "exec" }', 'the driver "exec"'),
         ("group", 'volume "v" { type = "csi"; source = "v" }', "CSI volumes"),
-        ("group", VOLUME.replace("}", "; per_alloc = true }"), "per_alloc"),
         ("group", 'network { mode = "cni/a" }', "CNI"),
         ("group", "service { connect { sidecar_service {} } }", "Consul Connect"),
         ("task", "vault {}", "Vault"),

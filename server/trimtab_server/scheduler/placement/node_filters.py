@@ -113,7 +113,8 @@ def _to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
     for volume in profile.group.volumes.values():
         label = f"{'' if volume.read_only else 'writable '}host volume {volume.source}"
         modes = ("rw", "ro") if volume.read_only else ("rw",)
-        yield on("host_volume", label, attributes.VOLUME + volume.source, modes.__contains__)
+        if not volume.per_alloc:  # which differs by index: see `rows_without_volumes`
+            yield on("host_volume", label, attributes.VOLUME + volume.source, modes.__contains__)
     ports = [request.port for request in profile.static_ports + profile.dynamic_ports]
     for network in sorted({port.host_network for port in ports}):
         yield on("host_network", f"host network {network}", attributes.NETWORK + network, bool)

@@ -64,7 +64,9 @@ def rows_without_volumes(
 
     They lack its `per_alloc` volume, or have a local one where `previous` wrote to a shared one.
     """
-    own = [v.source_for(index) for v in profile.group.volumes.values() if v.per_alloc]
+    own = [
+        (v.source_for(index), v.read_only) for v in profile.group.volumes.values() if v.per_alloc
+    ]
     shared = []
     if previous is not None and profile.stateful:
         before = state.nodes[previous.node].info
@@ -74,7 +76,10 @@ def rows_without_volumes(
         return set()
 
     def lacks(info: NodeInfo) -> bool:
-        has_own = all(name in info.host_volumes for name in own)
+        offered = info.host_volumes
+        has_own = all(
+            n in offered and (read_only or not offered[n].read_only) for n, read_only in own
+        )
         return not has_own or not all(_is_shared(info, name) for name in shared)
 
     fleet = state.fleet
@@ -100,7 +105,8 @@ def blame_storage(
             summary = explain_claim(state, claim, refusal.detail if refusal else "")
             return PlacementFailure(count=failure.count, reason=CLAIMED, summary=summary)
     if own := [v.source_for(index) for v in profile.group.volumes.values() if v.per_alloc]:
-        return replace(failure, summary=f"it needs host volume {', '.join(own)}; {failure.summary}")
+        summary = f"no node that has host volume {', '.join(own)} can take it"
+        return replace(failure, reason="host_volume", summary=summary)
     return failure
 
 

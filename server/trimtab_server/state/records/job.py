@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.record import Record
@@ -89,7 +90,14 @@ class JobVersion(Record, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def encoded(self) -> msgspec.Raw:
-        return msgspec.Raw(msgspec.msgpack.encode(self.spec))
+        """For agents. They fetch only a disk that migrates, and a drain carries sticky ones too."""
+        groups = tuple(
+            replace(group, ephemeral_disk=replace(group.ephemeral_disk, migrate=True))
+            if group.ephemeral_disk.sticky and self.profiles[group.name].makes_claims
+            else group
+            for group in self.spec.groups
+        )
+        return msgspec.Raw(msgspec.msgpack.encode(replace(self.spec, groups=groups)))
 
 
 class Evaluation(Record, frozen=True, kw_only=True):

@@ -108,7 +108,8 @@ def _check_group(job: Job, group: Group, report: JobReport) -> None:
     check_placement(job, group, report)
     check_policies(job, group, report)
     _check_scaling(group, report.at("Scaling"))
-    _check_volumes(group, report)
+    _check_volumes(job, group, report)
+    _check_disk_canaries(job, group, report)
     unsupported.check_group(group, report)
     if not 1 <= len(group.tasks) <= MAX_TASKS:
         report.refuse(f"a group needs from 1 to {MAX_TASKS} tasks, not {len(group.tasks):,}")
@@ -137,9 +138,23 @@ def _check_scaling(group: Group, report: JobReport) -> None:
         report.refuse(f"the group's count ({group.count}) must lie between {bounds}")
 
 
-def _check_volumes(group: Group, report: JobReport) -> None:
+def _check_volumes(job: Job, group: Group, report: JobReport) -> None:
     for name, volume in group.volumes.items():
         part = report.at("Volumes", name)
         unsupported.check_volume(volume, part)
         if not volume.source:
             part.refuse("source is required")
+        if job.is_system_or_sysbatch and volume.per_alloc:
+            part.refuse("a system job's allocations have no indexes for per_alloc", "PerAlloc")
+
+
+def _check_disk_canaries(job: Job, group: Group, report: JobReport) -> None:
+    disk, canaries = group.ephemeral_disk, group.update and group.update.canary
+    may_move = (job.meta | group.meta).get("trimtab_move") in ("start_first", "stop_first")
+    if job.type == "service" and canaries and (disk.sticky or disk.migrate) and not may_move:
+        report.refuse(
+            "a canary runs beside the allocation that has the disk, so it would start empty and "
+            "the data would be lost: set canary = 0 in the update block or, if the disk is only a "
+            'cache, meta { trimtab_move = "start_first" }',
+            "EphemeralDisk",
+        )

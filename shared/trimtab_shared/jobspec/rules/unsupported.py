@@ -54,10 +54,6 @@ def check_volume(volume: VolumeRequest, report: JobReport) -> None:
     _refuse_unsupported(report, "Type", volume.type == "csi", "CSI volumes")
     if volume.type != "csi":
         report.one_of("Type", "type", volume.type, ("host",))
-        _refuse_unsupported(report, "Sticky", volume.sticky, "sticky volumes")
-        _refuse_unsupported(
-            report, "PerAlloc", volume.per_alloc, "per_alloc; give each volume its own group"
-        )
         _warn_no_effect(report, "AccessMode", volume.access_mode, "access_mode")
         _warn_no_effect(report, "AttachmentMode", volume.attachment_mode, "attachment_mode")
         _warn_no_effect(report, "MountOptions", volume.mount_options, "mount_options")
