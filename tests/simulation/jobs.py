@@ -2,7 +2,10 @@
 
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from trimtab_shared.jobspec import read_job
+from trimtab_shared.model.task import VolumeMount
 
 _JOB = """
 job "{name}" {{
@@ -33,6 +36,8 @@ job "{name}" {{
 """
 
 STICKY = "ephemeral_disk { sticky = true }\n"
+MIGRATING = "ephemeral_disk { migrate = true }\n"
+VOLUME = 'volume "data" {\n type = "host"\n source = "pg"\n }\n'
 START_FIRST = 'meta { trimtab_move = "start_first" }\n'
 STOP_FIRST = 'meta { trimtab_move = "stop_first" }\n'
 ALONE = 'disconnect {\n lost_after = "1h"\n replace = false\n }\n'
@@ -102,4 +107,11 @@ def job(
 
 @lru_cache(maxsize=4096)
 def _load(text):
-    return read_job(text, "job.hcl").check().job
+    """Each volume is mounted afterwards, as the parser allows that only in a Docker task."""
+    spec = read_job(text, "job.hcl").check().job
+    return replace(spec, groups=tuple(map(_with_mounts, spec.groups)))
+
+
+def _with_mounts(group):
+    mounts = tuple(VolumeMount(volume=name, destination="/data") for name in group.volumes)
+    return replace(group, tasks=tuple(replace(t, volume_mounts=mounts) for t in group.tasks))

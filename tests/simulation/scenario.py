@@ -1,6 +1,7 @@
 """A scenario drawn from a seed: what operators do to a cluster, and what goes wrong."""
 
 import asyncio
+import re
 from random import Random
 
 from tests.simulation import jobs as parts
@@ -27,6 +28,8 @@ QUICK = {"min_healthy_time": "2s", "healthy_deadline": "30s"}
 
 class Scenario:
     """Joins, losses, drains, updates and failing moves, under a server that is always there."""
+
+    MORE_STATEFUL = 0  # the share of the other services that are made stateful too
 
     def __init__(self, sim, restarts):
         self.sim = sim
@@ -141,11 +144,22 @@ class Scenario:
             group.append(
                 pick(("",) * 6 + (parts.STOP_FIRST, parts.ALONE, parts.STICKY, disconnect))
             )
+            group = self.with_storage(group)
         name = f"j{len(self.specs)}"
         if kind == "batch":
             self.finite.add(name)
         self.specs[name] = spec | {"group": "".join(group)}
         return self.submit(name), spec, " ".join("".join(group).split())
+
+    def with_storage(self, group):
+        """Vary a sticky disk, which the last part may be. Only a volume can have canaries."""
+        random = Random(f"storage {self.sim.seed} {len(self.specs)}")
+        if group[-1] != parts.STICKY and random.random() >= self.MORE_STATEFUL:
+            return group
+        storage = random.choice((parts.STICKY, parts.MIGRATING, parts.VOLUME))
+        if storage != parts.VOLUME:
+            group = [re.sub(r"(canary|auto_promote) = .*", "", part) for part in group]
+        return [*group[:-1], storage]
 
     def submit(self, name):
         spec = job(name, restarts=self.restarts, **self.specs[name])

@@ -39,7 +39,14 @@ def nodes_awaited(state, profile):
     empty = empty_slots(state, profile)
     if profile.spec.is_system_or_sysbatch:
         return [state.nodes[key] for key in empty]
-    return [node for node in state.nodes.values() if empty and _suits(profile, node)]
+    # A slot with data may have to wait for the node that has it.
+    own = [c for c in state.claims.of(profile.job).values() if c.group == profile.group.name]
+    homes = {claim.index: claim.node for claim in sorted(own, key=lambda c: c.precedence)}
+    return [
+        node
+        for node in state.nodes.values()
+        if any(homes.get(slot, node.key) == node.key for slot in empty) and _suits(profile, node)
+    ]
 
 
 def fits(state, profile, node, without=lambda alloc: False):
