@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from trimtab_shared.durations import parse_duration
@@ -9,6 +10,10 @@ from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.schema.keys import BlockSchema, SchemaKey, ValueKind
 
 _MAX_FREE_DEPTH = 32
+# Keys that forbid or limit something, so that a misspelling must not drop one.
+_RESTRICTIONS = """
+    constraints datacenters namespace nodepool prohibitoverlap readonly user maxparallel disconnect
+"""
 
 
 def clean(document: Any, shape: BlockSchema, report: JobReport) -> dict[str, Any]:
@@ -24,7 +29,10 @@ def clean(document: Any, shape: BlockSchema, report: JobReport) -> dict[str, Any
         if key is None:
             if value:
                 hint = report.hint(str(name), (known.wire for known in shape.by_wire.values()))
-                report.warn(f'the unknown key "{name}" has no effect{hint}', str(name))
+                if hint and _is_misspelt_restriction(str(name), shape):
+                    report.refuse(f'unknown key "{name}"{hint}', str(name))
+                else:
+                    report.warn(f'the unknown key "{name}" has no effect{hint}', str(name))
         elif key.shape is not None:
             cleaned[key.wire] = _clean_blocks(value, key, key.shape, report)
         else:
@@ -39,6 +47,14 @@ def clean(document: Any, shape: BlockSchema, report: JobReport) -> dict[str, Any
                 if value not in ([], {}):
                     cleaned[key.wire] = value
     return cleaned
+
+
+def _is_misspelt_restriction(name: str, shape: BlockSchema) -> bool:
+    return bool(
+        get_close_matches(
+            name[:60].lower(), shape.by_wire.keys() & _RESTRICTIONS.split(), cutoff=0.85
+        )
+    )
 
 
 def _clean_blocks(value: Any, key: SchemaKey, shape: BlockSchema, report: JobReport) -> Any:

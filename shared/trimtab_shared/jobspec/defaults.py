@@ -46,7 +46,7 @@ def apply_defaults(job: Document, report: JobReport) -> None:
     for key in _REPORTED:
         job.pop(key, None)
     if job.get("Stop"):
-        report.warn("Stop has no effect: a job that is submitted runs", "Stop")
+        report.refuse("a job that is submitted runs, so Stop must be false", "Stop")
     job.setdefault("ID", job.get("Name", ""))
     job.setdefault("Name", job["ID"])
     job.setdefault("Type", "service")

@@ -81,8 +81,8 @@ def test_keys_may_have_any_case_and_what_a_server_reports_is_dropped():
 
 
 def test_an_unknown_key_gets_a_warning():
-    warnings = load_job(DOCUMENT | {"Datacentres": ["a"]}).warnings
-    assert warnings == ['the unknown key "Datacentres" has no effect; did you mean "Datacenters"?']
+    warnings = load_job(DOCUMENT | {"Priorty": ["a"]}).warnings
+    assert warnings == ['the unknown key "Priorty" has no effect; did you mean "Priority"?']
 
 
 def test_a_message_keeps_a_user_s_text_on_one_line():

@@ -66,6 +66,8 @@ def _check_network_blocks(
 
 
 def _warn_beyond_ports(network: Network, block: str, report: JobReport) -> None:
+    if network.mode == "none":
+        report.refuse(f'the mode "none" cannot be in {block}, only in the group\'s first', "Mode")
     mode = network.mode not in ("", "host")
     for key, used in (("Mode", mode), ("DNS", network.dns), ("Hostname", network.hostname)):
         if used:

@@ -54,6 +54,11 @@ def check_volume(volume: VolumeRequest, report: JobReport) -> None:
     _refuse_unsupported(report, "Type", volume.type == "csi", "CSI volumes")
     if volume.type != "csi":
         report.one_of("Type", "type", volume.type, ("host",))
+        if volume.access_mode.endswith(("reader-only", "single-writer")) and not volume.read_only:
+            advice = "set read_only = true, or limit writers with a distinct_hosts constraint"
+            report.refuse(f"trimtab cannot enforce this access_mode: {advice}", "AccessMode")
+        flags = (volume.mount_options or {}).get("MountFlags")
+        _refuse_unsupported(report, "MountOptions", flags, "mount_flags; set them on the host")
         _warn_no_effect(report, "AccessMode", volume.access_mode, "access_mode")
         _warn_no_effect(report, "AttachmentMode", volume.attachment_mode, "attachment_mode")
         _warn_no_effect(report, "MountOptions", volume.mount_options, "mount_options")
