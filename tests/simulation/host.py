@@ -12,7 +12,7 @@ from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_shared.link import messages
 from trimtab_shared.model.base import SECOND
-from trimtab_shared.model.node import DriverInfo, HostNetwork, NodeInfo
+from trimtab_shared.model.node import DriverInfo, HostNetwork, HostVolume, NodeInfo
 
 MISSED_HEARTBEATS = 3
 
@@ -28,7 +28,11 @@ class SimulatedHost:
             memory_mb=memory,
             disk_mb=100_000,
             networks={"default": HostNetwork("127.0.0.1")},
-            **{"drivers": {"raw_exec": DriverInfo()}, **info},
+            **{
+                "drivers": {"raw_exec": DriverInfo()},
+                "host_volumes": {"pg": HostVolume("/srv/pg")},
+                **info,
+            },
         )
         self.secret = f"secret-{name}"
         self.clock = WallClock()
