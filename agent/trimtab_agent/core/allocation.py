@@ -13,6 +13,7 @@ from trimtab_agent.core.changes import Interrupted, cancel
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.core.phases import AllocPhase, TaskPhase
+from trimtab_agent.core.planned_restarts import PlannedRestarts
 from trimtab_agent.core.records import AllocRecord, AllocSpec, Verdict
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.services import Services
@@ -37,6 +38,7 @@ class AllocRunner:
             task.name: TaskContext(task.name, self.context) for task in record.spec.group.tasks
         }
         self.services = Services(self.context, self.tasks)
+        self._restarts = PlannedRestarts(self.context, self.tasks, self.services)
         if record.outcome is not None:
             self.phase = AllocPhase.ENDED
         elif any(task.running for task in self.tasks.values()):
@@ -98,6 +100,8 @@ class AllocRunner:
             healthy=record.verdict.healthy if record.verdict else None,
             health_epoch=record.verdict.epoch if record.verdict else 0,
             services=self.services.instances(),
+            restart=self._restarts.status(),
+            reads=self._restarts.reads(),
             tasks=msgspec.msgpack.encode({name: task.state for name, task in self.tasks.items()}),
             lacks_disk=bool(self.spec.assignment.inherits) and not record.prepared,
         )
@@ -161,6 +165,8 @@ class AllocRunner:
                 if not task.dead:
                     self._start_runner(task)
             watchers += map(asyncio.create_task, (self._watch_health(), self._await_up()))
+            watchers.append(asyncio.create_task(self._restarts.restart_when_due()))
+            watchers.append(asyncio.create_task(self._restarts.watch_health()))
             with suppress(Interrupted):
                 await self.context.changes.unless(self._should_end, self._create_directory())
             await self.context.changes.until(self._should_end)
@@ -371,6 +377,8 @@ class AllocRunner:
             return self.record.failure
         if self.ended:
             return "All tasks have ended"
+        if not self.record.stopping and (restart := self._restarts.description()):
+            return restart
         if any(task.running for task in self.tasks.values()):
             return "Tasks are stopping" if self.record.stopping else "Tasks are running"
         return self._waiting_reason or "No task is running yet"

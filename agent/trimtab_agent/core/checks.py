@@ -30,6 +30,9 @@ class Probe:
     address: str
     port: int
     runs: tuple[int, ...]  # the run numbers of the tasks that it checks
+    may_restart: bool = (
+        True  # false while one of them is not running: that is not the check's to cure
+    )
 
 
 class CheckRunner:
@@ -68,7 +71,7 @@ class CheckRunner:
     async def run(self) -> None:
         check, clock = self.probe.check, asyncio.get_running_loop().time
         interval = (check.interval or DEFAULT_INTERVAL) / SECOND
-        policy = check.check_restart
+        policy = check.check_restart if self.probe.may_restart else None
         counts_from = clock() + (policy.grace / SECOND if policy else 0)
         delay = interval if self.confirmed else FIRST_RETRY / SECOND
         failures = 0

@@ -180,6 +180,8 @@ class Preparation:
     async def prepare(self) -> Launch:
         """Run each step and then the driver's own preparation. Raises `TaskError`."""
         task, inputs = self._task, LaunchInputs()
+        if task.record.restart_wanted:
+            task.update(restart_wanted="")  # this start gets what has changed
         for step in self._steps:
             await step.prepare(inputs)
         environment = task.environment()

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from trimtab_shared.link.messages import Assignment, Stamp
-from trimtab_shared.model.allocation import Reservation, TaskState
+from trimtab_shared.model.allocation import Reservation, RestartStatus, ServiceRead, TaskState
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.network import Network
 
@@ -87,6 +87,8 @@ class TaskRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     restarts: RestartCount = RestartCount()
     not_before: int = 0  # the end of a restart delay
     endpoint: Endpoint = Endpoint()
+    restart_wanted: str = ""  # why its present run is out of date
+    reads: tuple[ServiceRead, ...] = ()
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -112,6 +114,7 @@ class AllocRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     stamp: Stamp | None = None  # a point in the cluster's history at which it was assigned
     history_lost: bool = False  # it may have run before this record was made
     over_disk_size: bool = False
+    restart: RestartStatus = RestartStatus()
 
     @property
     def may_hold_data(self) -> bool:

@@ -11,6 +11,7 @@ from trimtab_agent.core.driver import Driver, Launch, Sandboxes
 from trimtab_agent.core.records import AllocRecord, AllocSpec, UnreadableAlloc
 from trimtab_shared.link.requests import Request
 from trimtab_shared.link.streams import Stream
+from trimtab_shared.model.allocation import ServiceRead
 from trimtab_shared.model.base import MINUTE
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.service import Check
@@ -37,6 +38,10 @@ class TemplateOwner(Protocol):
     def open(self, request: Request) -> AbstractContextManager[Stream]: ...
 
     def event(self, type: str, message: str) -> None: ...
+
+    def request_restart(self, reason: str) -> bool: ...
+
+    def note_reads(self, reads: tuple[ServiceRead, ...]) -> None: ...
 
     async def restart(self, reason: str) -> None: ...
 
@@ -125,3 +130,4 @@ class Runtime:
     settings: RuntimeSettings = field(default_factory=RuntimeSettings)
     random: Random = field(default_factory=Random)
     meta: Mapping[str, str] | None = None  # the node's, as the server has it
+    connected: bool = False  # whether the link to the server is up

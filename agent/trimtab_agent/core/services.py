@@ -11,6 +11,7 @@ from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.checks import CheckRunner, Probe
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.environment import Environment, inner_port
+from trimtab_agent.core.phases import TaskOrder
 from trimtab_agent.core.records import Endpoint
 from trimtab_agent.core.task import TaskContext
 from trimtab_shared.link.requests import CheckResult
@@ -65,8 +66,11 @@ class Services:
     def refresh(self) -> None:
         """Start and stop checks to match the tasks. It does nothing if they have not changed."""
         record = self._alloc.record
-        tasks = [(t.serving, t.dead, t.record.run, t.rendered) for t in self._tasks.values()]
-        made_from = (record.spec, record.stopping, record.sandbox_address, tasks)
+        tasks = [
+            (t.serving, t.dead, t.has_started, t.awaited_service, t.record.run, t.rendered)
+            for t in self._tasks.values()
+        ]
+        made_from = (record.spec, record.stopping, record.sandbox_address, record.restart, tasks)
         if made_from == self._made_from:
             return
         self._made_from = made_from
@@ -95,16 +99,34 @@ class Services:
 
     def _current_registrations(self) -> Iterator[_Registration]:
         main = [task for task in self._tasks.values() if task.hook == "main"]
-        services = self._alloc.spec.group.services
-        if services and all(task.serving or task.succeeded for task in main):
+        if services := [s for s in self._alloc.spec.group.services if self._is_offered(s, main)]:
             environment = self._alloc.environment()
-            for service in services if any(task.serving for task in main) else ():
+            for service in services:
                 yield self._registration(service, None, main, environment)
         for task in self._tasks.values():
             if task.task.services and task.serving:
                 environment = task.environment()
                 for service in task.task.services:
                     yield self._registration(service, task, [task], environment)
+
+    def _is_offered(self, service: Service, main: list[TaskContext]) -> bool:
+        """A group's service follows its checks, whichever of the group's tasks answers them."""
+        tasks = self._tasks.values()
+        planned = self._alloc.record.restart.state == "restarting"
+        if any(
+            task.order is TaskOrder.RESTART
+            or (planned and task.has_started and not (task.serving or task.dead))
+            for task in tasks
+        ):
+            return False
+        if any(task.serving for task in main):
+            return True
+        # Without checks it is listed before the main tasks start, so that peers find each other.
+        return (
+            not service.checks
+            and not any(task.has_started for task in main)
+            and any(task.has_started or task.awaited_service for task in tasks)
+        )
 
     def _registration(
         self,
@@ -140,6 +162,7 @@ class Services:
                     address=(not check.address_mode and custom) or address,
                     port=port,
                     runs=tuple(task.record.run for task in examined),
+                    may_restart=all(task.serving or task.succeeded for task in examined),
                 )
             )
         return _Registration(instance, tuple(probes))

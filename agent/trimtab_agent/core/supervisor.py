@@ -134,6 +134,7 @@ class Supervisor:
 
     def connected(self, cluster: str, send: Callable[[StatusReport], None]) -> None:
         self._cluster, self._send = cluster, send
+        self.runtime.connected = True
         self._synced = False
         self._reported.clear()
         while self._disconnect_timers:
@@ -142,6 +143,8 @@ class Supervisor:
     def disconnected(self, since_last_heard: int = 0) -> None:
         """`since_last_heard` is the time since the last message from the server."""
         self._send, self._synced = None, False
+        self.runtime.connected = False
+        self._schedule()
         for runner in self.runners():
             policy = runner.spec.group.disconnect
             if policy and policy.stop_on_client_after and not runner.ended:
@@ -234,6 +237,7 @@ class Supervisor:
         self._shutting_down = True
         for one in self._allocs.values():
             one.stop()
+        self._schedule()
         await self.changes.until(lambda: not self.running())
 
     def resume(self) -> None:
@@ -291,11 +295,14 @@ class Supervisor:
         undecided = [
             runner
             for runner in self.runners()
-            if runner.phase is AllocPhase.STOP_REQUESTED or runner.awaits_admission
+            if (runner.phase is AllocPhase.STOP_REQUESTED or runner.awaits_admission)
+            and not self._awaits_dependents(runner)
         ]
         if not undecided:
             return
         live = {id: one.for_admission() for id, one in self._allocs.items() if not one.ended}
+        for runner in filter(self._awaits_dependents, self.runners()):
+            live.pop(runner.spec.id, None)  # it keeps its reservation, so nothing waits for it
         for runner in sorted(undecided, key=_precedence):
             candidate = live.pop(runner.spec.id)
             others = list(live.values())
@@ -309,6 +316,14 @@ class Supervisor:
                 if not candidate.system:
                     self._end_system_first()
             live[runner.spec.id] = runner.for_admission()
+
+    def _awaits_dependents(self, runner: AllocRunner) -> bool:
+        """Whether a moved allocation keeps running for the tasks that still use its address."""
+        if not runner.spec.assignment.awaits_dependents:
+            return False
+        policy = runner.spec.group.disconnect
+        must_stop = self._send is None and policy is not None and policy.stop_on_client_after
+        return not (must_stop or self._shutting_down or runner.spec.id in self._removed)
 
     def _reason_to_wait(
         self, candidate: admission.LiveAlloc, others: list[admission.LiveAlloc]

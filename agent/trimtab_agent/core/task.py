@@ -36,6 +36,7 @@ class TaskContext:
         # Two facts about its past, which other tasks and allocations wait on.
         self.has_started = self.state.started_at > 0
         self.stalled = False  # it has failed or awaited a service, so nothing should wait for it
+        self.awaited_service = False
         self.rendered: Mapping[str, str] = {}  # what its templates set, as of its last start
 
     @property
@@ -112,6 +113,17 @@ class TaskContext:
             self.order = TaskOrder.RESTART_AS_FAILURE if is_failure else TaskOrder.RESTART
             self.event("Restart Signaled", reason, {"restart_reason": reason})
 
+    def request_restart(self, reason: str) -> bool:
+        """Ask for a restart within the group's disruption budget: see `planned_restarts`.
+
+        False if no server can grant one now. The caller then waits a random time, and restarts.
+        """
+        if not self.alloc.runtime.connected or self.alloc.spec.assignment.restart_grant is None:
+            return False
+        self.update(restart_wanted=reason[:MAX_EVENT_LENGTH])
+        self.alloc.save()
+        return True
+
     def run_again(self) -> None:
         """Make a dead task pending. The caller must start a new runner for it."""
         self.order = TaskOrder.RUN
@@ -159,7 +171,8 @@ class TaskContext:
         self.enter(TaskPhase.DEAD, finished_at=self.alloc.runtime.now())
 
     def mark_stalled(self) -> None:
-        self.stalled = True
+        """Its templates wait for a service."""
+        self.stalled = self.awaited_service = True
         self.alloc.changed()
 
     def event(

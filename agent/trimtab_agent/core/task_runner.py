@@ -156,6 +156,9 @@ class TaskRunner:
 
     async def _kill(self) -> Exit:
         task, spec = self._task, self._task.task
+        group = task.alloc.spec.group
+        if task.order is TaskOrder.RESTART and group.services and task.has_process:
+            await task.alloc.shutdown_delay(group.shutdown_delay or 0)
         if spec.shutdown_delay > 0 and task.has_process:
             task.event("Waiting for shutdown delay", f"Waiting {_seconds(spec.shutdown_delay)}")
             await task.alloc.shutdown_delay(spec.shutdown_delay)

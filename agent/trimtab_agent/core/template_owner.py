@@ -7,6 +7,7 @@ from trimtab_agent.core.driver import TaskError
 from trimtab_agent.core.task import TaskContext
 from trimtab_shared.link.requests import Request
 from trimtab_shared.link.streams import Stream
+from trimtab_shared.model.allocation import ServiceRead
 from trimtab_shared.model.task import ChangeScript
 
 
@@ -26,6 +27,13 @@ class TaskAsTemplateOwner:
 
     def event(self, type: str, message: str) -> None:
         self._task.event(type, message)
+
+    def request_restart(self, reason: str) -> bool:
+        return self._task.request_restart(reason)
+
+    def note_reads(self, reads: tuple[ServiceRead, ...]) -> None:
+        if reads != self._task.record.reads:
+            self._task.update(reads=reads)
 
     async def restart(self, reason: str) -> None:
         self._task.restart(reason)

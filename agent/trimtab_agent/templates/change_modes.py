@@ -8,9 +8,13 @@ from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.task import ChangeScript, Template
 
 
+def describe_change(templates: Sequence[Template]) -> str:
+    return f"Template changed: {', '.join(template.destination for template in templates)}"
+
+
 async def apply_change_modes(templates: Sequence[Template], host: TemplateHost) -> None:
     """Act once for templates that changed together. A restart makes the other modes needless."""
-    reason = f"Template changed: {', '.join(template.destination for template in templates)}"
+    reason = describe_change(templates)
     if any(template.change_mode == "restart" for template in templates):
         await host.restart(reason)
         return

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from trimtab_shared.link.requests import Request
 from trimtab_shared.link.streams import Stream
+from trimtab_shared.model.allocation import ServiceRead
 from trimtab_shared.model.task import ChangeScript
 
 
@@ -32,6 +33,12 @@ class TemplateHost(Protocol):
         """A stream to the server. Raises `StreamError` while the link is down."""
 
     def event(self, kind: str, message: str, /) -> None: ...
+
+    def request_restart(self, reason: str, /) -> bool:
+        """Ask for a restart in the group's turn. False if the server is not there to grant it."""
+
+    def note_reads(self, reads: tuple[ServiceRead, ...], /) -> None:
+        """The services that the templates read. The task has been told of every change in them."""
 
     async def restart(self, reason: str, /) -> None:
         """Restart the task if it is running. That does not count as a failure."""

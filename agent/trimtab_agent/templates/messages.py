@@ -31,6 +31,13 @@ class InputValue(msgspec.Struct, frozen=True):
     content: bytes | None = None  # of a file that exists
     refusal: str = ""
 
+    def for_change_mode(self, mode: str) -> "InputValue":
+        """What a template reads. One that restarts its task gets the steady list of services."""
+        steady = self.answer.steady_services
+        if steady is msgspec.UNSET:
+            return self
+        return InputValue(Input(services=steady if mode == "restart" else self.answer.services))
+
 
 class RenderRequest(msgspec.Struct, frozen=True):
     source: bytes

@@ -11,12 +11,13 @@ from pathlib import Path
 import msgspec
 
 from trimtab_agent.confine import Confined, Owner, describe
-from trimtab_agent.templates.change_modes import apply_change_modes
+from trimtab_agent.templates.change_modes import apply_change_modes, describe_change
 from trimtab_agent.templates.host import TemplateError, TemplateHost, Waiting
 from trimtab_agent.templates.inputs import InputWatcher
 from trimtab_agent.templates.messages import MAX_SOURCE_BYTES
 from trimtab_agent.templates.renderer import Renderer
 from trimtab_agent.templates.template_file import RenderDigests, TemplateFile
+from trimtab_shared.model.allocation import ServiceRead
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.task import Template
 
@@ -98,6 +99,13 @@ class TaskTemplates:
             self._inputs.changed.clear()
             written = await self._update_all()
             changed |= {output: None for output in written if output.template.change_mode != "noop"}
+            restarting = [output for output in changed if output.template.change_mode == "restart"]
+            if restarting and self._host.request_restart(
+                describe_change([output.template for output in restarting])
+            ):
+                # The restart may be a long time away, so the other change modes still apply.
+                changed = {output: None for output in changed if output not in restarting}
+                act_at = act_at if changed else math.inf
             if changed and act_at == math.inf:
                 splay = max(output.template.splay for output in changed) / SECOND
                 act_at = _now() + random.uniform(0, splay)
@@ -110,6 +118,8 @@ class TaskTemplates:
                 self._save_state()
                 await apply_change_modes([output.template for output in changed], self._host)
                 changed, act_at = {}, math.inf
+            if not changed:
+                self._note_reads()
             due_times = [output.pending.due for output in self._outputs if output.pending]
             await self._sleep_until(min(act_at, self._retry_at, *due_times))
 
@@ -146,6 +156,21 @@ class TaskTemplates:
                 if output.seen is not seen:
                     self._failures.pop(output, None)
         return written
+
+    def _note_reads(self) -> None:
+        """Does nothing while a file is behind its inputs: a moved service must wait for it."""
+        live = [output for output in self._outputs if not output.is_final]
+        if any(output.pending or output.awaited or output in self._failures for output in live):
+            return
+        reads = {
+            ServiceRead(
+                key.name, output.template.change_mode == "restart", value.answer.handover or 0
+            )
+            for output in live
+            for key, value in (output.seen or {}).items()
+            if key.kind == "service" and value is not None
+        }
+        self._host.note_reads(tuple(sorted(reads, key=msgspec.structs.astuple)))
 
     def _watch_inputs(self) -> None:
         live = [output for output in self._outputs if not output.is_final]

@@ -77,10 +77,11 @@ class TemplateFile:
             delimiters=(self.template.left_delim or "{{", self.template.right_delim or "}}"),
             strict=self.template.error_on_missing_key,
             environment=dict(self._host.environment()),
-            values=dict(values),
+            values={k: v.for_change_mode(self.template.change_mode) for k, v in values.items()},
         )
+        read = dict(values)  # they may change during the render
         result = await renderer.render(request)
-        self.seen = {key: request.values.get(key) for key in result.used}
+        self.seen = {key: read.get(key) for key in result.used}
         self.awaited = result.awaited
         if result.warnings and result.warnings != self._warned:
             self._warned = result.warnings

@@ -72,6 +72,12 @@ class World:
     def event(self, _, message):
         self.events.append(message)
 
+    def request_restart(self, _):
+        return False
+
+    def note_reads(self, reads):
+        self.reads = reads
+
     async def restart(self, _):
         self.actions.append("restart")
 
