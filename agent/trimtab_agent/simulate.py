@@ -105,6 +105,7 @@ class Simulation:
                 "unique.network.ip-address": address,
             },
             meta={key: values[number % len(values)] for key, values in fleet.meta.items()},
+            zone="",
             drivers=dict.fromkeys(("docker", "raw_exec"), DriverInfo(description="Simulated")),
             cpu=cpu,
             cores=cores,

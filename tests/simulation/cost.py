@@ -34,7 +34,8 @@ def cost_of(layout):
             a.weight for a in spec.affinities for node in nodes if not meets(node, a)
         )
         affinity_and_spread += sum(_spread(s, spec.count, in_datacenter) for s in spec.spreads)
-        datacenter_imbalance += sum(count**2 for count in in_datacenter.values())
+        in_zone = Counter(_zone(layout, node) for node in nodes)
+        datacenter_imbalance += sum(count**2 for count in in_zone.values())
         host_imbalance += 0 if layout.binpack else sum(count**2 for count in on_host.values())
     used = layout.load.used[[CPU, MEMORY]].ravel().tolist()
     capacity = layout.load.capacity[[CPU, MEMORY]].ravel()
@@ -49,6 +50,12 @@ def cost_of(layout):
         host_imbalance,
         load_imbalance,
     )
+
+
+def _zone(layout, node):
+    datacenter, zone = node.info.datacenter, node.info.zone
+    peers = (n.info for n in layout.fleet.nodes if n and n.info.datacenter == datacenter)
+    return datacenter, zone and (zone if all(peer.zone is not None for peer in peers) else None)
 
 
 def _misplaced(spec, nodes):

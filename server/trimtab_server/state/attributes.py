@@ -7,6 +7,7 @@ DRIVER = "\0driver."  # "healthy" or "unhealthy"
 VOLUME = "\0volume."  # "rw" or "ro"
 NETWORK = "\0network."  # its address
 MAX_KILL_TIMEOUT = "\0max_kill_timeout"  # in nanoseconds, if it has one
+ZONE = "\0zone."  # its datacenter and its zone, if its agent reports on zones
 DISK_LOW = "\0disk_low."  # why the node's disk takes no new work, if it does not
 SUSPENDED = "\0suspended."  # set while the node is suspended
 
@@ -44,6 +45,8 @@ def value_of(node: Node, target: str) -> str | None:
         driver = info.drivers.get(target.removeprefix(DRIVER))
         if driver and driver.detected:
             return "healthy" if driver.healthy else "unhealthy"
+    elif target == ZONE:
+        return None if info.zone is None else f"{info.datacenter}\0{info.zone}"
     elif target == DISK_LOW:
         return info.disk_low or None
     elif target == SUSPENDED:

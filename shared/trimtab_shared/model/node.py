@@ -28,6 +28,7 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     name: str
     datacenter: str = "dc1"
+    zone: str | None = None  # of a cloud; empty if it is in none, None if its agent cannot say
     node_class: str = ""
     node_pool: str = "default"
     attributes: dict[str, str] = {}

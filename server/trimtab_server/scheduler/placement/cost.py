@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trimtab_server.scheduler.placement.preferences import Preferences
-from trimtab_server.state.attributes import DATACENTER
+from trimtab_server.scheduler.placement.zones import zone_codes
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.resources import Floats, Ints, Mask, ResourceTable
@@ -62,9 +62,10 @@ class GroupCost:
         taken = np.array(rows, np.int64)
         self._hosts = np.bincount(taken, minlength=len(fleet))
         self._preferences = Preferences.of(fleet, profile, suits, rows)
-        datacenters = fleet.column(DATACENTER)
-        self._datacenter = datacenters.codes
-        in_datacenter = np.bincount(self._datacenter[taken], minlength=len(datacenters.values))
+        self._datacenter = zone_codes(fleet)  # each zone counts as a datacenter
+        in_datacenter = np.bincount(
+            self._datacenter[taken], minlength=self._datacenter.max(initial=0) + 1
+        )
         # One allocation in the same datacenter outweighs any number on the same host.
         self._weight = float(profile.group.count + len(rows) + 2)
         self._datacenters: Floats = np.multiply(in_datacenter, self._weight)[self._datacenter]

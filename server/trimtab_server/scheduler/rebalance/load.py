@@ -12,9 +12,9 @@ import numpy as np
 
 from trimtab_server.scheduler.placement.cost import added_load
 from trimtab_server.scheduler.placement.fit import Fit
+from trimtab_server.scheduler.placement.zones import zone_codes
 from trimtab_server.scheduler.rebalance.layout import GroupLayout, Layout
 from trimtab_server.scheduler.rebalance.search import CostChange, MoveSearch, TrialMove
-from trimtab_server.state.attributes import DATACENTER
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.resources import Floats
 
@@ -64,7 +64,7 @@ class _Pool:
         layout, cpu, memory = self._layout, self._fit.size.cpu, self._fit.size.memory
         allowed = self._fit.with_capacity()
         for code in self._full_datacenters:
-            allowed &= layout.fleet.column(DATACENTER).codes != code
+            allowed &= zone_codes(layout.fleet) != code
         destinations = allowed.nonzero()[0]
         added = added_load(cpu, memory, layout.load.loads(destinations))
         # The source or the destination must be an outlier.
@@ -109,7 +109,7 @@ def _gain(search: MoveSearch, group: GroupLayout, source: int) -> TrialMove | No
 
 
 def _pools(layout: Layout, groups: list[GroupLayout]) -> list[_Pool]:
-    datacenter_of = layout.fleet.column(DATACENTER).codes.tolist()
+    datacenter_of = zone_codes(layout.fleet).tolist()
     is_open = layout.fleet.open.tolist()
     profiles: dict[Hashable, Profile] = {}
     members: dict[Hashable, dict[tuple[int, ...], dict[int, list[GroupLayout]]]] = {}

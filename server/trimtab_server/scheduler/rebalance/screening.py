@@ -8,8 +8,8 @@ import numpy as np
 from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.node_filters import eligibility
 from trimtab_server.scheduler.placement.preferences import has_preferences
+from trimtab_server.scheduler.placement.zones import zone_codes
 from trimtab_server.scheduler.rebalance.layout import GroupLayout, Layout
-from trimtab_server.state.attributes import DATACENTER
 from trimtab_server.state.profile import Profile
 
 
@@ -18,7 +18,7 @@ def possibly_improvable(layout: Layout, groups: Iterable[GroupLayout]) -> Iterat
 
     Groups with misplaced allocations come first.
     """
-    datacenter_of = layout.fleet.column(DATACENTER).codes.tolist()
+    datacenter_of = zone_codes(layout.fleet).tolist()
     datacenters: dict[Hashable, list[int]] = {}
 
     def is_even(profile: Profile, rows: list[int]) -> bool:
@@ -26,7 +26,7 @@ def possibly_improvable(layout: Layout, groups: Iterable[GroupLayout]) -> Iterat
             return False
         if (key := (profile.requirements, profile.size)) not in datacenters:
             hosts = Fit(layout.fleet, profile, tuple).large_enough()
-            datacenters[key] = np.unique(layout.fleet.column(DATACENTER).codes[hosts]).tolist()
+            datacenters[key] = np.unique(zone_codes(layout.fleet)[hosts]).tolist()
         counts = Counter([datacenter_of[row] for row in rows])
         return all(max(counts.values()) - counts[code] <= 1 for code in datacenters[key])
 
