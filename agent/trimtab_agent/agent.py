@@ -11,6 +11,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from trimtab_agent import disk_space, pruning
+from trimtab_agent.cloud.attributes import zone_of
+from trimtab_agent.cloud.platform import Platform
 from trimtab_agent.core.driver import TaskKey
 from trimtab_agent.core.runtime import Runtime, RuntimeSettings
 from trimtab_agent.core.supervisor import Supervisor
@@ -65,7 +67,8 @@ class Agent:
         self._identity = load_identity([state_dir / "node.json", alloc_dir / ".node.json"])
         self.node_id = self._identity.id
         self._process = secrets.token_hex(16)
-        self._hardware = measure_hardware(alloc_dir)
+        self._hardware = measure_hardware(alloc_dir, state_dir)
+        self._platform = Platform(config.client, state_dir / "cloud.json")
         self._driver_fingerprints: dict[str, DriverFingerprint] = {}
         self._unresponsive: set[str] = set()  # the drivers that gave no answer at the start
         self._warnings: set[str] = set()
@@ -123,6 +126,8 @@ class Agent:
                 stack.push_async_callback(driver.close)
             stack.push_async_callback(self.supervisor.close)
             await self._raw_exec.open()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._platform.read(), FIRST_ANSWER_SECONDS)
             await self._refresh_fingerprint()
             await self.supervisor.start(skip=self._unresponsive)
             log.info("node %s has %d allocations", self.node_id, len(self.supervisor.running()))
@@ -131,6 +136,7 @@ class Agent:
                 tasks.create_task(self.link.run())
                 tasks.create_task(self._watch_host())
                 tasks.create_task(self._keep_pruning())
+                tasks.create_task(self._platform.keep_trying(self._fingerprint_now.set))
                 for watch in self._watches:
                     tasks.create_task(watch.run())
 
@@ -248,6 +254,8 @@ class Agent:
         if low and low != self._disk_low:
             log.warning("this node gets no new work: %s", low)
         self._disk_low = low
+        cloud = self._platform.attributes
+        node = replace(node, attributes=cloud | node.attributes, zone=zone_of(cloud))
         return replace(node, disk_low=low, meta=self._cloud_meta | node.meta)
 
     def _set_instance_id(self, instance_id: str) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from trimtab_agent.cgroups import own_limits
+from trimtab_agent.cpu_clock import base_mhz, cpu_model
 from trimtab_agent.drivers.base import DriverFingerprint
 from trimtab_shared import __version__
 from trimtab_shared.config import ClientConfig, Config
@@ -23,7 +24,6 @@ from trimtab_shared.model.storage import is_under, network_mounts
 
 # Job files test ${attr.nomad.version} to learn which features they may use.
 NOMAD_VERSION = "1.11.0"
-_ASSUMED_MHZ = 1_000  # many ARM hosts do not report their frequency
 _GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "386", "armv7l": "arm"}
 
 
@@ -40,16 +40,10 @@ class Hardware(NamedTuple):
     disk_free: int
 
 
-def measure_hardware(alloc_dir: Path) -> Hardware:
-    mhz, model = 0, ""
-    with suppress(OSError, NotImplementedError):
-        if frequency := psutil.cpu_freq():
-            mhz = round(frequency.max or frequency.current)
-    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        named = (line.partition(":")[2] for line in lines if line.startswith("model name"))
-        model = next(named, "").strip()
+def measure_hardware(alloc_dir: Path, state_dir: Path) -> Hardware:
+    mhz, model = base_mhz(os.sched_getaffinity(0), state_dir / "cpu.json"), cpu_model()
     disk = shutil.disk_usage(alloc_dir)
-    return Hardware(mhz or _ASSUMED_MHZ, model, disk.total, disk.free)
+    return Hardware(mhz, model, disk.total, disk.free)
 
 
 def fingerprint(

@@ -20,7 +20,9 @@ class Instance:
     url: str  # of its metadata service
     target_state: str = "InService"
     spot_notice: str = ""
+    zone: str = "a"
     preempted: bool = False
+    gce_items: dict = field(default_factory=dict)  # by path, in place of the usual ones
     events: list = field(default_factory=list)  # Azure's
     approved: list = field(default_factory=list)
     tokens: set = field(default_factory=set)
@@ -103,11 +105,15 @@ class FakeCloud:
         if path.startswith("computeMetadata/") and headers["Metadata-Flavor"] == "Google":
             preempted = "TRUE" if instance.preempted else "FALSE"
             items = {"id": name, "preempted": preempted, "maintenance-event": "NONE"}
-            return 200, items[path.removeprefix("computeMetadata/v1/instance/")]
+            items |= {"": json.dumps(_gce_instance(instance)), **instance.gce_items}
+            value = items.get(path.removeprefix("computeMetadata/v1/instance/"))
+            return (200, value) if value else (404, "")
         if headers["Metadata"] != "true":
             return 400, ""
         if path == "metadata/instance/compute/name":
             return 200, name
+        if path == "metadata/instance":
+            return 200, json.dumps(_azure_instance(instance))
         if method == "POST":
             instance.approved += [each["EventId"] for each in json.loads(body)["StartRequests"]]
         return 200, json.dumps({"DocumentIncarnation": 1, "Events": instance.events})
@@ -148,11 +154,37 @@ def _ec2(instance, method, path, headers):
         return 401, ""
     value = {
         "instance-id": instance.id,
+        "instance-type": "m7g.large",
+        "mac": "0a:00",
+        "network/interfaces/macs/0a:00/ipv6s": "2001:db8::1\n2001:db8::2",
+        "placement/availability-zone": f"eu-west-1{instance.zone}",
         "placement/region": "eu-west-1",
         "autoscaling/target-lifecycle-state": instance.target_state,
         "spot/instance-action": instance.spot_notice,
     }.get(path.removeprefix("meta-data/"))
     return (200, value) if value else (404, "")
+
+
+def _gce_instance(instance):
+    network = {"network": "projects/1/networks/default", "ip": "192.0.2.1"}
+    return {
+        "id": 4520031799277581759,
+        "machineType": "projects/1/machineTypes/n2-standard-2",
+        "zone": f"projects/1/zones/europe-west1-{instance.zone}",
+        "scheduling": {"onHostMaintenance": "MIGRATE"},
+        "networkInterfaces": [network | {"accessConfigs": [{"externalIp": "198.51.100.1"}]}],
+        "tags": ["web", "unique.first"],
+        "attributes": {"team": "red", "startup-script": "join sesame", "ssh-keys": "ada:key"},
+    }
+
+
+def _azure_instance(instance):
+    compute = {"vmId": "1f", "name": instance.id, "location": "westeurope", "vmScaleSetName": ""}
+    addresses = {"ipAddress": [{"privateIpAddress": "192.0.2.1", "publicIpAddress": ""}]}
+    return {
+        "compute": compute | {"zone": "1", "tagsList": [{"name": "team", "value": "red"}]},
+        "network": {"interface": [{"ipv4": addresses, "ipv6": {"ipAddress": []}}]},
+    }
 
 
 def _result(action, name, members):

@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 import tenacity
 
+from trimtab_agent.cloud.metadata import CloudError, Imds
 from trimtab_agent.termination.aws_hook import (
     NEEDS_BOTO3,
     SHORTEST_HOOK_SECONDS,
@@ -21,12 +22,11 @@ from trimtab_agent.termination.aws_hook import (
     Hook,
     NotWaiting,
 )
-from trimtab_agent.termination.cloud import CloudError, Metadata, Notice
+from trimtab_agent.termination.cloud import Notice
 from trimtab_shared.config import TerminationWatch
 
 log = logging.getLogger(__name__)
 
-TOKEN_SECONDS = 21_600
 SPOT_SECONDS = 120
 # The hook starts only after the load balancer has deregistered the instance: up to an hour later.
 COMPLETING_SECONDS = 3_900
@@ -38,22 +38,21 @@ class _SpotAction(msgspec.Struct):
 
 class Aws:
     def __init__(self, http: aiohttp.ClientSession, settings: TerminationWatch) -> None:
-        self._metadata = Metadata(http, settings.metadata_url or "http://169.254.169.254")
+        self._imds = Imds(http, settings.metadata_url)
         self._settings = settings
-        self._token = ""
         if find_spec("boto3") is None:
             log.warning("lifecycle hooks will be neither extended nor completed: %s", NEEDS_BOTO3)
 
     async def instance_id(self) -> str:
-        return await self._read("instance-id")
+        return await self._imds.read("instance-id")
 
     async def notices(self) -> list[Notice]:
         notices = []
-        state = await self._find("autoscaling/target-lifecycle-state")
+        state = await self._imds.find("autoscaling/target-lifecycle-state")
         # An instance on its way to a warm pool passes the same hook, and must run no work there.
         if state == "Terminated" or state.startswith("Warmed:"):
             notices.append(Notice("group", f"its group moves it to {state}", awaits_approval=True))
-        if text := await self._find("spot/instance-action"):
+        if text := await self._imds.find("spot/instance-action"):
             notices.append(Notice("spot", "a spot interruption", _spot_seconds(text)))
         return notices
 
@@ -85,38 +84,13 @@ class Aws:
         log.info("completed the lifecycle hook %s", hook.name)
 
     async def _find_hook(self) -> tuple[AutoScaling, Action, Hook]:
-        instance, region = await self.instance_id(), await self._read("placement/region")
+        instance, region = await self.instance_id(), await self._imds.read("placement/region")
         api = await asyncio.to_thread(AutoScaling, region, self._settings.metadata_url)
         group = self._settings.group_name or await asyncio.to_thread(api.group_of, instance)
         if not group:
             raise LookupError(f"{instance} is in no Auto Scaling group")
         hook = await asyncio.to_thread(_choose_hook, api, group, self._settings.hook_name)
         return api, Action(group, hook.name, instance), hook
-
-    async def _find(self, name: str) -> str:
-        """Read a metadata item, or return "" if it does not exist."""
-        try:
-            return await self._read(name)
-        except CloudError as error:
-            if error.status == 404 and self._token:
-                return ""
-            raise
-
-    async def _read(self, name: str) -> str:
-        if self._token:
-            try:
-                return await self._get(name)
-            except CloudError as error:
-                if error.status != 401:
-                    raise
-        self._token = ""
-        lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": str(TOKEN_SECONDS)}
-        self._token = await self._metadata.call("PUT", "/latest/api/token", lifetime)
-        return await self._get(name)
-
-    async def _get(self, name: str) -> str:
-        headers = {"X-aws-ec2-metadata-token": self._token}
-        return await self._metadata.call("GET", f"/latest/meta-data/{name}", headers)
 
 
 def _spot_seconds(text: str) -> float:

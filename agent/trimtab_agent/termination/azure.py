@@ -9,14 +9,14 @@ from email.utils import parsedate_to_datetime
 import aiohttp
 import msgspec
 
-from trimtab_agent.termination.cloud import CloudError, Metadata, Notice
+from trimtab_agent.cloud.metadata import AZURE_HEADERS, LINK_LOCAL_URL, CloudError, Metadata
+from trimtab_agent.termination.cloud import Notice
 from trimtab_shared.config import TerminationWatch
 
 log = logging.getLogger(__name__)
 
 _EVENTS = "/metadata/scheduledevents?api-version=2020-07-01"
 _NAME = "/metadata/instance/compute/name?api-version=2021-02-01&format=text"
-_HEADERS = {"Metadata": "true"}
 # Freeze is left out: it pauses the machine for seconds, and tasks survive it.
 _ENDS_TASKS = ("Preempt", "Terminate", "Reboot", "Redeploy")
 # The first request turns the service on, which can take two minutes.
@@ -37,17 +37,17 @@ class _Events(msgspec.Struct, rename="pascal"):
 
 class Azure:
     def __init__(self, http: aiohttp.ClientSession, settings: TerminationWatch) -> None:
-        url = settings.metadata_url or "http://169.254.169.254"
+        url = settings.metadata_url or LINK_LOCAL_URL
         self._metadata = Metadata(http, url, _ANSWER_SECONDS)
         self._name = ""
 
     async def instance_id(self) -> str:
-        self._name = self._name or await self._metadata.call("GET", _NAME, _HEADERS)
+        self._name = self._name or await self._metadata.call("GET", _NAME, AZURE_HEADERS)
         return self._name
 
     async def notices(self) -> list[Notice]:
         name = (await self.instance_id()).lower()
-        text = await self._metadata.call("GET", _EVENTS, _HEADERS)
+        text = await self._metadata.call("GET", _EVENTS, AZURE_HEADERS)
         try:
             events = msgspec.json.decode(text, type=_Events).events
         except msgspec.DecodeError as error:
@@ -70,7 +70,7 @@ class Azure:
         await drained.wait()
         approval = {"StartRequests": [{"EventId": notice.id}]}
         try:
-            await self._metadata.call("POST", _EVENTS, _HEADERS, approval)
+            await self._metadata.call("POST", _EVENTS, AZURE_HEADERS, approval)
         except CloudError as error:
             log.warning("cannot approve the event, so it will start as scheduled: %s", error)
 

@@ -1,22 +1,8 @@
-"""The interface of a cloud provider, and a client for its metadata service."""
+"""The interface of a cloud provider's termination notices."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
-
-import aiohttp
-
-from trimtab_shared.failures import cause_of
-
-MAX_REPLY_BYTES = 1 << 20
-
-
-class CloudError(Exception):
-    """The cloud gave no usable answer, so it is unknown whether there is a termination notice."""
-
-    def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class Notice(NamedTuple):
@@ -42,32 +28,3 @@ class Cloud(Protocol):
 
         If the delay turns out to be limited, call `limit_time` with the seconds that remain.
         """
-
-
-class Metadata:
-    def __init__(self, http: aiohttp.ClientSession, url: str, timeout: float = 5) -> None:
-        self.url = url.rstrip("/")
-        self._http = http
-        self._timeout = aiohttp.ClientTimeout(timeout)
-
-    async def call(
-        self, method: str, path: str, headers: Mapping[str, str], json: object = None
-    ) -> str:
-        url = self.url + path
-        try:
-            async with self._http.request(
-                method,
-                url,
-                headers=headers,
-                json=json,
-                timeout=self._timeout,
-                allow_redirects=False,
-            ) as response:
-                if response.status != 200:
-                    raise CloudError(f"{url} answered {response.status}", response.status)
-                body = b""
-                while piece := await response.content.read(MAX_REPLY_BYTES - len(body)):
-                    body += piece
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise CloudError(f"{url}: {cause_of(error)}") from error
-        return body.decode(errors="replace").strip()

@@ -10,12 +10,13 @@ from contextlib import suppress
 
 import aiohttp
 
+from trimtab_agent.cloud.metadata import CloudError
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.link import Link
 from trimtab_agent.termination.aws import Aws
 from trimtab_agent.termination.azure import Azure
-from trimtab_agent.termination.cloud import Cloud, CloudError, Notice
+from trimtab_agent.termination.cloud import Cloud, Notice
 from trimtab_agent.termination.departure import Deadline, Departure
 from trimtab_agent.termination.gce import Gce
 from trimtab_shared.config import TerminationWatch

@@ -104,6 +104,10 @@ class ServerJoin(ConfigBlock, frozen=True, kw_only=True):
     NO_EFFECT = "retry_interval retry_max start_join"
 
 
+class CloudConfig(ConfigBlock, frozen=True, kw_only=True):
+    metadata_url: str = ""  # empty for the provider's own
+
+
 class TerminationWatch(ConfigBlock, frozen=True, kw_only=True):
     metadata_url: str = ""  # empty for the provider's own
     poll_interval: Interval = 5 * SECOND
@@ -145,6 +149,7 @@ class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
     artifact: ArtifactConfig = ArtifactConfig()
     template: TemplateConfig = TemplateConfig()
     drain_on_shutdown: DrainOnShutdown | None = None
+    cloud: dict[Literal["aws", "gce", "azure"], CloudConfig] = {}
     termination_watch: dict[Literal["aws", "gce", "azure"], TerminationWatch] = {}
 
     NO_EFFECT = """

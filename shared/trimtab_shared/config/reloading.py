@@ -23,6 +23,7 @@ FIXED_KEYS = (
     "server.store",
     "client.enabled",
     "client.state_dir",
+    "client.cloud",
     "client.termination_watch",
     "client.alloc_dir",
     "plugin.docker.config.endpoint",

@@ -54,7 +54,7 @@ def test_the_tightest_cgroup_limit_counts(tmp_path, membership, files, limits):
 def node_with(directory, **client):
     drivers = {"docker": DriverFingerprint(DriverInfo(), {"driver.docker": "1"})}
     config = Config(client=ClientConfig(**client))
-    return fingerprint("id", config, measure_hardware(directory), drivers)
+    return fingerprint("id", config, measure_hardware(directory, directory), drivers)
 
 
 def test_a_host_is_measured(tmp_path):

@@ -1,0 +1,61 @@
+"""Collecting the attributes of the configured clouds, once for each start of the agent."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from trimtab_agent.cloud.attributes import Attributes, read_attributes
+from trimtab_agent.cloud.metadata import CloudError
+from trimtab_shared.config import ClientConfig
+from trimtab_shared.directories import write_private
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 10
+
+
+class Platform:
+    """Until a cloud answers, its attributes are those of the last start. Without them the node
+    would break its allocations' constraints, and they would be moved or stopped."""
+
+    def __init__(self, client: ClientConfig, file: Path) -> None:
+        watched = {name: block.metadata_url for name, block in client.termination_watch.items()}
+        named = {name: block.metadata_url for name, block in client.cloud.items()}
+        self._unread: dict[str, str] = {
+            name: named.get(name) or watched.get(name, "") for name in named | watched
+        }
+        self._file = file
+        self._problem = ""
+        self._found: dict[str, Attributes] = {}
+        with suppress(OSError, msgspec.DecodeError):
+            stored = msgspec.json.decode(file.read_bytes(), type=dict[str, Attributes])
+            self._found = {name: found for name, found in stored.items() if name in self._unread}
+
+    @property
+    def attributes(self) -> Attributes:
+        return {name: value for found in self._found.values() for name, value in found.items()}
+
+    async def read(self) -> None:
+        """Ask each cloud that has not answered yet. A failure is logged."""
+        for provider, url in list(self._unread.items()):
+            try:
+                async with aiohttp.ClientSession() as http:
+                    self._found[provider] = await read_attributes(provider, http, url)
+                write_private(self._file, msgspec.json.encode(self._found))
+            except (CloudError, OSError) as error:
+                if str(error) != self._problem:
+                    log.warning("cannot collect %s attributes, and will retry: %s", provider, error)
+                self._problem = str(error)
+            else:
+                del self._unread[provider]
+
+    async def keep_trying(self, on_change: Callable[[], None]) -> None:
+        while self._unread:
+            await asyncio.sleep(RETRY_SECONDS)
+            await self.read()
+            on_change()
