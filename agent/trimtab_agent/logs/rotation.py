@@ -17,7 +17,7 @@ LOG_DIRECTORY = "alloc/logs"
 _LINE_SLACK_BYTES = 16 << 10
 
 
-class LogPosition(NamedTuple):
+class LogEnd(NamedTuple):
     number: int  # of a file
     offset: int
 
@@ -63,11 +63,11 @@ class RotatingLog:
         else:
             self._failing = self._failing and not data
 
-    def end(self) -> LogPosition:
+    def end(self) -> LogEnd:
         """Raises `OSError`."""
-        return LogPosition(*max(log_sizes(self._files, self._prefix).items(), default=(0, 0)))
+        return LogEnd(*max(log_sizes(self._files, self._prefix).items(), default=(0, 0)))
 
-    def bytes_since(self, position: LogPosition) -> int:
+    def bytes_since(self, position: LogEnd) -> int:
         """How much was written after `end` gave this position. 0 if that cannot be told."""
         with suppress(OSError):
             sizes = log_sizes(self._files, self._prefix)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trimtab_agent.drivers.docker.log_entries import STREAMS, LogMark
-from trimtab_agent.logs.rotation import LogPosition, RotatingLog
+from trimtab_agent.logs.rotation import LogEnd, RotatingLog
 from trimtab_shared.model.task import LogConfig
 
 # The bookmark is stored: a mark for each stream, and then a position for each. The first release
@@ -111,12 +111,12 @@ class LogWriter:
                 os.close(descriptor)
 
 
-def _read_bookmark(path: Path) -> tuple[list[LogMark], dict[int, LogPosition]]:
+def _read_bookmark(path: Path) -> tuple[list[LogMark], dict[int, LogEnd]]:
     try:
         data = path.read_bytes()
         stored = zip(STREAMS, _MARK.iter_unpack(data[:_MARKS_SIZE]), strict=False)
         marks = [LogMark(stamp.rstrip(b"\0"), part, to) for to, (stamp, part) in stored if part]
         ends = zip(STREAMS, _POSITION.iter_unpack(data[_MARKS_SIZE:]), strict=False)
-        return marks, {stream: LogPosition(*end) for stream, end in ends}
+        return marks, {stream: LogEnd(*end) for stream, end in ends}
     except (OSError, struct.error):
         return [], {}
