@@ -10,6 +10,7 @@ from tests.simulation import disruptions, waiting
 from tests.simulation.clock import now
 from tests.simulation.cost import cost_of
 from tests.simulation.recount import wrong_indexes, wrong_tables
+from tests.simulation.starts import StartCounter
 from trimtab_server.state.records.allocation import Allocation, CapacityHold, Move
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
 from trimtab_server.state.records.node import Node
@@ -40,6 +41,7 @@ class Rules:
         self.evicted = []
         self.starts = []  # (host, process)
         self.stops = []
+        self._start_counter = StartCounter(self)
         self.fewest_answering = {}  # by job
         self.efforts = []  # of each commit
         self.reached = set()  # the names of rare states
@@ -85,6 +87,7 @@ class Rules:
         state = self._sim.state
         self.last_change = now()
         self.moves += plan.ended_moves
+        self._start_counter.committed(plan)
         created, jobs = [], set()
         for old, new in plan.changes:
             if isinstance(new, Allocation):
@@ -130,6 +133,7 @@ class Rules:
     def _note(self, alloc):
         state = self._sim.state
         self._placed.add(alloc.id)
+        self._start_counter.note(alloc)
         if alloc.unreachable:
             self.given_up.add(alloc.id)
         if alloc.desired != "run":
@@ -252,6 +256,7 @@ class Rules:
     def task_starts(self, host, process):
         self.last_change = now()
         self.starts.append((host, process))
+        self._start_counter.task_starts(host, process)
         here = [process, *host.engine.live]
         if not any(other.spec.id in self.given_up for other in here):
             reservations = [other.spec.reservation for other in here]

@@ -23,6 +23,7 @@ SETTINGS = ControlSettings(
 EVENTS = range(6, 26)
 PAUSES = (0, 0, 0.003, 0.05, 1, 4, 9, 20)
 RETRY = block("reschedule", delay="10s", delay_function="constant", attempts=0, unlimited=True)
+NO_RETRY = block("reschedule", attempts=0, unlimited=False)
 QUICK = {"min_healthy_time": "2s", "healthy_deadline": "30s"}
 
 
@@ -127,7 +128,8 @@ class Scenario:
         ]
         if kind != "system":
             spec["count"] = pick((1, 1, 2, 3, 4, 6))
-            group += [RETRY, parts.DISTINCT * chance(0.1)]
+            once = kind == "batch" and (self.sim.seed // 2 + len(self.specs)) % 2
+            group += [NO_RETRY if once else RETRY, parts.DISTINCT * chance(0.1)]
             group.append(block("affinity", attribute="${meta.tier}", value="a") * chance(0.1))
         if kind == "batch":
             spec["EXIT_AFTER"] = pick((1, 20, 60))

@@ -18,6 +18,14 @@ def empty_slots(state, profile):
         if alloc.desired == "run"
         and (alloc.status != "lost" or not (alloc.next or state.nodes[alloc.node].status == "down"))
     }
+    is_unplaced = profile.group.name in state.jobs[profile.job].unplaced
+    if profile.spec.runs_to_completion and not is_unplaced:
+        # Work that was cut off waits for its `reschedule` block, and not for capacity.
+        owned |= {
+            alloc.node if is_system else alloc.index
+            for alloc in state.allocs_of_group(profile.job, profile.group.name).values()
+            if not alloc.next and (alloc.interrupted or alloc.desired == "run")
+        }
     slots = range(profile.group.count)
     if is_system:
         slots = [node.key for node in state.nodes.values() if _suits(profile, node)]

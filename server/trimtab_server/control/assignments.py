@@ -3,6 +3,9 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
+from msgspec.structs import replace
+
+from trimtab_server.scheduler.reconcile import once
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import Node
@@ -13,6 +16,8 @@ from trimtab_shared.link.messages import Assign, AssignedJob, Assignment, NodeSt
 def assign_all(state: State, node: Node) -> Assign:
     allocs = sorted(state.allocs.of(node.key).values(), key=lambda alloc: alloc.key)
     assignments = [_assignment(alloc) for alloc in allocs if not alloc.held]
+    started = {alloc.id for alloc in allocs if once.must_not_start_again(state, alloc)}
+    assignments = [replace(a, started=True) if a.id in started else a for a in assignments]
     return Assign(
         complete=True,
         jobs=_jobs(state, assignments),

@@ -52,7 +52,7 @@ def shift_deadlines(txn: Transaction, step: int) -> None:
         txn.update(hold, since=shifted(hold.since))
     for backoff in list(state.backoffs.values()):
         txn.update(backoff, failed_at=shifted(backoff.failed_at))
-    for alloc in [a for a in state.allocs.values() if a.desired == "run"]:
+    for alloc in [a for a in state.allocs.values() if a.desired == "run" or a.interrupted]:
         if alloc.ended_at or alloc.moved_at or alloc.failures:
             txn.update(
                 alloc,

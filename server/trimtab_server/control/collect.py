@@ -7,6 +7,7 @@ from itertools import islice
 from trimtab_server.control import acl, nodes
 from trimtab_server.control.writer import Writer
 from trimtab_server.scheduler.placement.move_policy import LONGEST_BACKOFF, backoff_ends
+from trimtab_server.scheduler.reconcile import once
 from trimtab_server.scheduler.reconcile.claims import end_claims_of_job
 from trimtab_server.scheduler.reconcile.retention import collectable_allocations, trim_versions
 from trimtab_server.state.changes import add_version
@@ -86,7 +87,9 @@ def _collect_node(txn: Transaction, key: int, force: bool) -> bool:
 
 def _still_matters(txn: Transaction, key: int) -> bool:
     alloc = txn.state.allocs[key]
-    return not alloc.gone or nodes.is_finished_work(txn.state, alloc)
+    # Sysbatch work can only run again on the same node, so it does not keep one that has left.
+    moot = txn.state.nodes[alloc.node].left and txn.state.profile(alloc).spec.type == "sysbatch"
+    return not alloc.gone or (not moot and once.prevents_rerun(txn.state, alloc))
 
 
 def _collect_job(txn: Transaction, key: int, force: bool) -> bool:
@@ -116,6 +119,8 @@ def _is_finished(txn: Transaction, job: JobRecord, force: bool) -> bool:
         and (version.stopped or (version.spec.runs_to_completion and not version.spec.is_template))
         and (force or txn.now - max(job.status_since, version.submit_time) > kept)
         and not has_work_left(state, job)
+        # If it is submitted again, `prohibit_overlap` and idempotency tokens must find its runs.
+        and not state.jobs.of(job.key)
     )
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from trimtab_server.scheduler.reconcile import deployments
+from trimtab_server.scheduler.reconcile import deployments, once
 from trimtab_server.scheduler.reconcile.claims import end_claims_of_job
 from trimtab_server.state.changes import add_version, evaluate, stop, update_allocation
 from trimtab_server.state.cluster import State
@@ -167,7 +167,8 @@ def reevaluate(
     if txn.state.current(job).spec.is_template:
         raise Refused("a periodic or parameterized job is not evaluated: only its children are")
     for alloc in list(txn.state.allocs_of_job(job.key)) if reschedule else ():
-        if alloc.desired == "run" and alloc.status == "failed":
+        failed = alloc.desired == "run" and alloc.status == "failed"
+        if failed or (alloc.status in ("failed", "lost") and once.prevents_rerun(txn.state, alloc)):
             stop(txn, alloc, "an operator asked for it to be rescheduled", avoid_node=True)
     return _receipt(txn, job, "job-register")
 
@@ -178,7 +179,7 @@ def stop_allocation(
     alloc = txn.state.allocs.find(alloc_id)
     if alloc is None:
         raise NotFound("alloc not found")
-    if alloc.desired == "run":
+    if alloc.desired == "run" or alloc.interrupted:
         stop(txn, alloc, "an operator stopped it", avoid_node=True)
     if skip_shutdown_delay:
         update_allocation(txn, alloc, skip_shutdown_delay=True)

@@ -8,8 +8,9 @@ from msgspec.structs import asdict, replace
 
 from trimtab_server.control.restart_reports import restart_after
 from trimtab_server.scheduler.placement import failures
+from trimtab_server.scheduler.reconcile import once
 from trimtab_server.scheduler.reconcile.claims import end_claim
-from trimtab_server.state.changes import add_node_event, evaluate, update_allocation
+from trimtab_server.state.changes import add_node_event, evaluate, interrupt, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
 from trimtab_server.state.records.allocation import Allocation
@@ -291,7 +292,7 @@ def reevaluate(txn: Transaction, node_id: str) -> list[str]:
 def forget(txn: Transaction, node_id: str) -> None:
     """Delete a node, with all that ran on it. Its live allocations are placed again.
 
-    Batch work that has ended must not run again, so a node with any is only hidden and reset.
+    Batch work must not run again unasked, so a node with any is only hidden and reset.
     """
     state = txn.state
     node = find_node(state, node_id, even_if_left=True)
@@ -302,7 +303,7 @@ def forget(txn: Transaction, node_id: str) -> None:
         if getattr(record, "node", None) == node.key:
             txn.delete(record)
     for alloc in list(state.allocs.of(node.key).values()):
-        if not is_finished_work(state, alloc):
+        if not _keep_as_batch_history(txn, alloc):
             txn.delete(alloc)
     if state.allocs.of(node.key):
         blank = Node(key=node.key, info=node.info, status="down", leaving=True)
@@ -313,9 +314,15 @@ def forget(txn: Transaction, node_id: str) -> None:
         txn.delete(node)
 
 
-def is_finished_work(state: State, alloc: Allocation) -> bool:
-    """Whether it is a batch allocation that has ended, and whose record prevents a rerun."""
-    return alloc.desired == "run" and alloc.ended and state.profile(alloc).spec.type == "batch"
+def _keep_as_batch_history(txn: Transaction, alloc: Allocation) -> bool:
+    """Whether its record must outlive its node. If so and it has not ended, it is now lost."""
+    if txn.state.profile(alloc).spec.type != "batch":
+        return False
+    if alloc.desired == "run" and not alloc.gone:
+        alloc = interrupt(txn, alloc, "its node was purged")
+    if not alloc.gone:
+        alloc = update_allocation(txn, alloc, status="lost", ended_at=txn.now, services=())
+    return once.prevents_rerun(txn.state, alloc)
 
 
 def _remember_kind(txn: Transaction, node: Node) -> None:

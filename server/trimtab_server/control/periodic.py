@@ -122,10 +122,18 @@ def _schedule(state: State, job: JobRecord) -> Periodic | None:
 
 
 def _has_live_child(state: State, job: JobRecord) -> bool:
+    """After a restore, a run that still goes on may be known only as an orphan."""
+    prefix = f"{job.id}/periodic-"
     return any(
         child.status != "dead" or has_work_left(state, child)
         for child in state.jobs.of(job.key).values()
-    )
+    ) or any(each.name.startswith(prefix) for node in state.nodes.values() for each in node.orphans)
+
+
+def skip_missed_launches(txn: Transaction) -> None:
+    """For a restored state, which cannot say which launches have happened since its time."""
+    for job in [job for job in txn.state.jobs.values() if _schedule(txn.state, job)]:
+        txn.update(job, last_launch=txn.now)
 
 
 def _launch(txn: Transaction, parent: JobRecord, time: int) -> JobReceipt:

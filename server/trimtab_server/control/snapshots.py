@@ -7,10 +7,11 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from trimtab_server.control import nodes
+from trimtab_server.control import nodes, periodic
 from trimtab_server.control.clock import shift_deadlines
 from trimtab_server.control.encryption import check_key
 from trimtab_server.control.plane import ControlPlane
+from trimtab_server.scheduler.reconcile import once
 from trimtab_server.state.cluster import State
 from trimtab_server.state.codec import UnreadableRecord, decode_state, encode_record
 from trimtab_server.state.record import Record
@@ -74,6 +75,8 @@ def prepare(packed: bytes, encryption_key: bytes, inputs: DecisionInputs) -> Sta
         # The snapshot's age must not fail a deployment, and its drains may have been cancelled
         # since.
         shift_deadlines(txn, inputs.now - state.header.time)
+        periodic.skip_missed_launches(txn)
+        once.mark_restored(txn)
         for key in sorted(state.draining):
             nodes.cancel_drain(txn, state.nodes[key].id, eligible=False)
         change_set = txn.plan()

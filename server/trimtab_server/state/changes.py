@@ -42,7 +42,8 @@ def add_version(
         )
     if job.purged:
         txn.update(job, purged=False, create_index=txn.index, scaling_events={}, last_launch=0)
-    return txn.update(job, version=version.key)
+    first = version.key if state.current(job).stopped else job.first_version
+    return txn.update(job, version=version.key, first_version=first)
 
 
 def evaluate(txn: Transaction, job: int, trigger: str, node_id: str = "") -> Evaluation:
@@ -76,7 +77,19 @@ def stop(txn: Transaction, alloc: Allocation, reason: str, **fields: Any) -> All
     """
     if alloc.held:  # it was never sent to an agent, so none will report its end
         fields |= {"status": "complete", "ended_at": txn.now}
-    return update_allocation(txn, alloc, **{"desired": "stop", "reason": reason} | fields)
+    defaults = {"desired": "stop", "reason": reason, "interrupted": False}
+    return update_allocation(txn, alloc, **defaults | fields)
+
+
+def interrupt(txn: Transaction, alloc: Allocation, reason: str, **fields: Any) -> Allocation:
+    """Stop an allocation that its job still wants.
+
+    Batch work that may have started is then replaced only as its `reschedule` block says, unless
+    its job lets it move.
+    """
+    profile = txn.state.profile(alloc)
+    runs_once = profile.spec.runs_to_completion and profile.mobility == "never"
+    return stop(txn, alloc, reason, interrupted=runs_once and not alloc.held, **fields)
 
 
 def add_node_event(

@@ -21,7 +21,8 @@ from trimtab_server.scheduler.placement.preempt import Eviction, Evictor, fits_a
 from trimtab_server.scheduler.placement.ranking import Ranking, is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import failures_after, needs_rescheduling
 from trimtab_server.scheduler.placement.storage import binding_claim, is_fixed, rows_without_volumes
-from trimtab_server.state.changes import evaluate, stop, update_allocation
+from trimtab_server.scheduler.reconcile import once
+from trimtab_server.state.changes import evaluate, interrupt, stop, update_allocation
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation, CapacityHold
 from trimtab_server.state.records.claim import Claim
@@ -296,7 +297,7 @@ class Placer:
         spec = self._profile.spec
         for victim, _ in eviction.victims:
             reason = f'evicted by job "{spec.id}" of priority {spec.priority}, allocation {by[:8]}'
-            stop(self._txn, victim, reason, desired="evict", evicted_by=by)
+            interrupt(self._txn, victim, reason, desired="evict", evicted_by=by)
             evaluate(self._txn, victim.job, "preemption")
 
     def _create(
@@ -322,6 +323,11 @@ class Placer:
 
     def _mark_replaced(self, previous: Allocation, replacement: str, fields: dict[str, Any]) -> str:
         """Returns the evaluation's trigger, and adds the replacement's history to `fields`."""
+        state, profile = self._state, self._profile
+        if profile.spec.runs_to_completion and once.outcome_stands(state, previous, profile):
+            used = once.uses_attempt(state, previous)
+            history = failures_after(state, previous, self._txn.now) if used else previous.failures
+            fields["failures"] = history
         previous = update_allocation(self._txn, previous, next=replacement)
         if previous.desired != "run":
             return "queued-allocs"

@@ -18,12 +18,15 @@ def needs_rescheduling(state: State, alloc: Allocation) -> bool:
 
 def reschedule_time(state: State, alloc: Allocation) -> int | None:
     """When to replace it. None if it needs no replacement, or its attempts are used up."""
-    if not needs_rescheduling(state, alloc):
-        return None
+    return next_attempt(state, alloc, alloc.ended_at) if needs_rescheduling(state, alloc) else None
+
+
+def next_attempt(state: State, alloc: Allocation, failed_at: int) -> int | None:
+    """When to replace it after a failure at this time. None if its attempts are used up."""
     policy = _policy(state, alloc)
-    recent = sum(failure.time > alloc.ended_at - policy.interval for failure in alloc.failures)
+    recent = sum(failure.time > failed_at - policy.interval for failure in alloc.failures)
     allowed = policy.unlimited or recent < policy.attempts
-    return alloc.ended_at + _delay(policy, alloc) if allowed else None
+    return failed_at + _delay(policy, alloc) if allowed else None
 
 
 def failures_after(state: State, alloc: Allocation, now: int) -> tuple[RescheduleEvent, ...]:

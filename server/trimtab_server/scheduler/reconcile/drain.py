@@ -9,7 +9,12 @@ from msgspec.structs import replace
 
 from trimtab_server.scheduler.placement.dependents import describe_handover
 from trimtab_server.scheduler.placement.storage import explain_claim, fixing_claim
-from trimtab_server.state.changes import add_node_event, evaluate, stop, update_allocation
+from trimtab_server.state.changes import (
+    add_node_event,
+    evaluate,
+    interrupt,
+    update_allocation,
+)
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import Node
@@ -30,7 +35,7 @@ def advance_drain(txn: Transaction, node: Node) -> None:
     reason = _BY_DEADLINE if ordinary else "its node is draining"
     for alloc in ordinary or system:
         if alloc.desired == "run":
-            stop(txn, alloc, reason, avoid_node=True)
+            interrupt(txn, alloc, reason, avoid_node=True)
             if ordinary:
                 evaluate(txn, alloc.job, "node-drain", node.id)
         elif alloc.keeps_reservation:

@@ -14,8 +14,11 @@ from trimtab_server.scheduler.placement.budget import disruptions_allowed
 from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.node_filters import eligibility
 from trimtab_server.scheduler.placement.placer import PlacementRequest, Placer, Refusals
-from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
-from trimtab_server.scheduler.reconcile import deployments
+from trimtab_server.scheduler.placement.reschedule import (
+    next_attempt,
+    reschedule_time,
+)
+from trimtab_server.scheduler.reconcile import deployments, once
 from trimtab_server.scheduler.reconcile.previous import needs_replacing, previous_version
 from trimtab_server.scheduler.reconcile.slots import Slots, assign_slots, stop_unneeded
 from trimtab_server.state.changes import evaluate, update_allocation
@@ -135,9 +138,11 @@ class GroupReconciler(ABC):
             ruled_out = eligibility(state.fleet, old).suits & ~eligibility(state.fleet, new).suits
             same_services = _services(old) == _services(new)
             for alloc in self._txn.within_effort(allocs):
-                if not needs_rescheduling(state, alloc) and (
-                    alloc.ended or not ruled_out[state.fleet.rows[alloc.node]]
-                ):
+                if alloc.ended:
+                    stays = new.spec.runs_to_completion and once.outcome_stands(state, alloc, new)
+                else:
+                    stays = not ruled_out[state.fleet.rows[alloc.node]]
+                if stays:
                     self._set_version(alloc, recheck_health=not (alloc.healthy and same_services))
 
     def _set_version(self, alloc: Allocation, *, recheck_health: bool) -> None:
@@ -224,6 +229,8 @@ class GroupReconciler(ABC):
             owner = slots.owners.get(slot)
             if owner and (owner.status in ("running", "pending") or slot in slots.moving):
                 continue
+            if owner is None and self._is_blocked_by(slots.last.get(slot)):
+                continue
             if not self._may_start_in(slot):
                 continue
             if owner is None:
@@ -240,13 +247,29 @@ class GroupReconciler(ABC):
 
     def _is_due(self, alloc: Allocation, target: Profile) -> bool:
         """Whether one that has ended, or whose node is down, is to be replaced now."""
-        if alloc.unreachable:
-            return self._replaces_unreachable(alloc)
+        state = self._state
+        if alloc.unreachable and not self._replaces_unreachable(alloc):
+            return False
         if alloc.version < target.version:
             return True
-        time = reschedule_time(self._state, alloc)
+        if not alloc.unreachable:
+            return self._is_time_to_reschedule(reschedule_time(state, alloc))
+        return not target.spec.runs_to_completion or self._is_time_to_reschedule(
+            next_attempt(state, alloc, state.nodes[alloc.node].status_since)
+        )
+
+    def _is_blocked_by(self, last: Allocation | None) -> bool:
+        """Whether a slot stays empty for now, because its batch work was interrupted."""
+        if last is None or not once.blocks_slot(self._state, last):
+            return False
+        if not last.gone:  # it may yet turn out to have finished
+            self._rescheduling = True
+            return True
+        return not self._is_time_to_reschedule(once.settle_interrupted(self._txn, last))
+
+    def _is_time_to_reschedule(self, time: int | None) -> bool:
         self._rescheduling |= time is not None
-        return time is not None and self._txn.due(alloc.job, time)
+        return time is not None and self._txn.due(self._profile.job, time)
 
     def _can_be_updated(self, slot: int) -> bool:
         owner = self._slots.owners.get(slot)

@@ -93,7 +93,7 @@ def _record_status(txn: Transaction, job: JobRecord, results: dict[str, GroupRes
         status = "dead"
     elif unplaced:
         status = "pending"
-    elif version.spec.is_template or any(a.wanted for a in txn.state.allocs_of_job(job.key)):
+    elif version.spec.is_template or _has_live_work(txn.state, job):
         status = "running"
     else:
         status = "pending" if any(result.rescheduling for result in results.values()) else "dead"
@@ -102,6 +102,12 @@ def _record_status(txn: Transaction, job: JobRecord, results: dict[str, GroupRes
         txn.update(
             job, status=status, status_since=since, unplaced=unplaced, drain_blockers=blockers
         )
+
+
+def _has_live_work(state: State, job: JobRecord) -> bool:
+    """Batch work that is lost may never be replaced, so it does not keep its job running."""
+    batch = state.current(job).spec.runs_to_completion
+    return any(a.wanted and not (batch and a.gone) for a in state.allocs_of_job(job.key))
 
 
 def _close_evaluations(txn: Transaction, job: JobRecord, deployment: Deployment | None) -> None:

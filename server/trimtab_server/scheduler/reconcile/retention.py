@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 
+from trimtab_server.scheduler.reconcile import once
 from trimtab_server.state.cluster import State
 from trimtab_server.state.record import R
 from trimtab_server.state.records.allocation import Allocation
@@ -65,6 +66,7 @@ def collectable_allocations(state: State, job: int, group: str) -> list[Allocati
         and alloc.id not in needed
         and not (alloc.keep_disk or (alloc.inherits in kept and not alloc.claim_settled))
         and alloc.key not in moving
+        and not once.blocks_slot(state, alloc)
         and (alloc.next or alloc.index >= count or not _passes_disk_on(state, alloc))
     ]
 

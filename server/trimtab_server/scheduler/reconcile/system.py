@@ -6,6 +6,7 @@ from functools import cached_property
 
 from trimtab_server.scheduler.placement.node_filters import eligibility, grants
 from trimtab_server.scheduler.placement.ranking import live_fit
+from trimtab_server.scheduler.reconcile import once
 from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
@@ -25,13 +26,34 @@ class SystemReconciler(GroupReconciler):
             return ()
         allocs = self._state.allocs_of_group(profile.job, self._name).values()
         occupied = {alloc.node for alloc in allocs if alloc.desired == "run"}
+        ran_on = dict.fromkeys(alloc.node for alloc in allocs if self._has_run_once(alloc))
+        if ran_on and self._is_finished_launch():
+            return ran_on
         _, suits, can_start = eligibility(fleet, profile)
         # A node that lacks the driver or forbids the tasks is left out. Others are waited for.
-        return dict.fromkeys(
+        return ran_on | dict.fromkeys(
             node.key
             for row, node in fleet.among(suits)
             if node.key in occupied
             or (node.is_open and (can_start[row] or _could_run(node, profile)))
+        )
+
+    def _has_run_once(self, alloc: Allocation) -> bool:
+        """Whether it is sysbatch work that keeps its slot, even if its node no longer suits."""
+        state, profile = self._state, self._profile
+        if not profile.spec.runs_to_completion:
+            return False
+        if alloc.desired != "run":
+            return once.blocks_slot(state, alloc)
+        return once.outcome_stands(state, alloc, profile)
+
+    def _is_finished_launch(self) -> bool:
+        """A periodic or dispatched run that has ended does not start on nodes that join later."""
+        state, job = self._state, self._state.jobs[self._profile.job]
+        return (
+            bool(self._profile.spec.parent_id)
+            and job.status == "dead"
+            and not any(each.status == "pending" for each in state.evals.of(job.key).values())
         )
 
     def _needs(self) -> list[Need]:

@@ -85,6 +85,9 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     reads: tuple[ServiceRead, ...] = ()
     # The source of a move, whose tasks run on for its dependents while it keeps its reservation.
     handed_over: bool = False
+    # Batch work that the scheduler stopped before its end: see `changes.interrupt`.
+    interrupted: bool = False
+    restored: bool = False  # batch work from a snapshot, which may have run since
 
     @property
     def identity(self) -> str:

@@ -49,6 +49,7 @@ class JobRecord(Record, frozen=True, kw_only=True):
     # it a new `create_index`; versions older than that belong to the purged job.
     purged: bool = False
     last_launch: int = 0  # of a periodic job
+    first_version: int = 0  # the key of the version that last started it after a stop
     scaling_events: dict[str, tuple[ScalingEvent, ...]] = {}
 
     @property

@@ -1,0 +1,109 @@
+"""When batch and sysbatch work may run again.
+
+The record of an allocation that has ended, was interrupted or is lost is all that keeps its slot
+from being filled. It does so until its `reschedule` block or an operator says otherwise.
+"""
+
+from msgspec.structs import replace
+
+from trimtab_server.scheduler.placement.reschedule import next_attempt
+from trimtab_server.state.changes import update_allocation
+from trimtab_server.state.cluster import State
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.transaction import Transaction
+from trimtab_shared.model.allocation import decode_tasks
+from trimtab_shared.model.job import Job
+
+
+def outcome_stands(state: State, alloc: Allocation, new: Profile) -> bool:
+    """Whether the way in which it ended holds for this version of its group too.
+
+    Work that succeeded runs again if its tasks change. Other work runs again after any change but
+    that of a count, since the change may be the cure. All runs again after a stop of the job.
+    """
+    if alloc.version == new.version:
+        return True
+    if alloc.version < state.jobs[alloc.job].first_version:
+        return False
+    old = state.profile(alloc)
+    if alloc.status == "complete" and (not alloc.interrupted or _ended_by_itself(alloc)):
+        return old.runs_same_tasks(new)
+    return _without_counts(old.spec) == _without_counts(new.spec)
+
+
+def blocks_slot(state: State, alloc: Allocation) -> bool:
+    """Whether it was interrupted, and its slot must not be filled as if it were empty."""
+    if not alloc.interrupted or alloc.next or _never_started(alloc):
+        return False
+    version = state.current(state.jobs[alloc.job])
+    profile = None if version.stopped else version.profiles.get(alloc.group)
+    return profile is not None and outcome_stands(state, alloc, profile)
+
+
+def prevents_rerun(state: State, alloc: Allocation) -> bool:
+    """Whether the work would run again, whatever its policy, if this record were deleted."""
+    if alloc.desired != "run":
+        return blocks_slot(state, alloc)
+    return alloc.gone and not alloc.next and state.profile(alloc).spec.runs_to_completion
+
+
+def settle_interrupted(txn: Transaction, alloc: Allocation) -> int | None:
+    """When to replace an interrupted allocation that is gone. None for never.
+
+    One that is left unfinished for good is marked as failed.
+    """
+    if _ended_by_itself(alloc) and alloc.status == "complete":
+        return None
+    time = next_attempt(txn.state, alloc, alloc.ended_at)
+    if time is None and alloc.status == "complete":
+        description = f"Interrupted, with no reschedule attempt left: {alloc.reason}"
+        update_allocation(txn, alloc, status="failed", description=description)
+    # A delay is for work that may itself be at fault.
+    return txn.now if time is not None and not uses_attempt(txn.state, alloc) else time
+
+
+def uses_attempt(state: State, alloc: Allocation) -> bool:
+    """Whether replacing this batch allocation counts against its `reschedule` block.
+
+    An eviction is the scheduler's own choice. It needs an attempt to be left, but uses none.
+    """
+    if alloc.desired == "run":
+        return True
+    return blocks_slot(state, alloc) and (alloc.desired != "evict" or alloc.status == "failed")
+
+
+def must_not_start_again(state: State, alloc: Allocation) -> bool:
+    """Whether an agent that has no record of it would run it a second time."""
+    batch = state.profile(alloc).spec.runs_to_completion
+    return batch and not alloc.ended and (alloc.restored or _has_started(alloc))
+
+
+def mark_restored(txn: Transaction) -> None:
+    """In a restored state, batch work that was sent to its agent may have run since."""
+    state = txn.state
+    for alloc in [each for each in state.allocs.values() if each.wanted and not each.held]:
+        if state.profile(alloc).spec.runs_to_completion:
+            txn.update(alloc, restored=True)
+
+
+def _has_started(alloc: Allocation) -> bool:
+    return any(task.started_at for task in decode_tasks(alloc.tasks).values())
+
+
+def _never_started(alloc: Allocation) -> bool:
+    """Only its agent's last report can say so."""
+    return alloc.status == "complete" and bool(alloc.tasks) and not _has_started(alloc)
+
+
+def _ended_by_itself(alloc: Allocation) -> bool:
+    """Whether its tasks had all finished before the request to stop reached them."""
+    tasks = decode_tasks(alloc.tasks).values()
+    events = {event.type for task in tasks for event in task.events}
+    if events & {"Main Tasks Dead", "Leader Task Dead"}:  # which is why its other tasks were killed
+        return True
+    return bool(tasks) and "Killed" not in events and all(task.started_at for task in tasks)
+
+
+def _without_counts(spec: Job) -> Job:
+    return replace(spec, groups=tuple(replace(group, count=0) for group in spec.groups))
