@@ -6,8 +6,9 @@ from random import Random
 from msgspec.structs import replace
 
 from tests.simulation.clock import WallClock, now
+from tests.simulation.data import FakeDisks
 from tests.simulation.link import SimulatedLink
-from tests.simulation.runtime import EngineClient, FakeEngine, FakeRecordStore, NoFiles
+from tests.simulation.runtime import EngineClient, FakeEngine, FakeRecordStore
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_shared.link import messages
@@ -101,6 +102,7 @@ class SimulatedAgent:
         self._host = host
         self._records = FakeRecordStore(host.disk)
         self._engine = EngineClient(host.engine)
+        self._disks = FakeDisks(host)
         self._process = f"{host.sim.random.getrandbits(64):x}"
         self._link = None
         self.supervisor = Supervisor(
@@ -109,7 +111,7 @@ class SimulatedAgent:
                 drivers={"raw_exec": self._engine},
                 sandboxes=None,
                 store=self._records,
-                workspace=NoFiles(),
+                workspace=self._disks,
                 prober=self._engine,
                 ask_server=None,
                 now=host.clock,
@@ -158,6 +160,7 @@ class SimulatedAgent:
                     supervisor.connected(message.cluster, link.up.send)
                 case messages.Assign():
                     supervisor.assign(message)
+                    self._disks.collect_released(supervisor.runners())
                 case messages.Refusal() | None:
                     ended.set_result(None)
 

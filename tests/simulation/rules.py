@@ -80,6 +80,7 @@ class Rules:
         hosts = self._sim.hosts
         self.given_up.update(self._placed, (id for host in hosts for id in host.disk))
         self._placed.clear()
+        self._sim.data.server_was_replaced()
 
     # The server's decisions.
 
@@ -256,6 +257,7 @@ class Rules:
     def task_starts(self, host, process):
         self.last_change = now()
         self.starts.append((host, process))
+        self._sim.data.task_starts(host, process)
         self._start_counter.task_starts(host, process)
         here = [process, *host.engine.live]
         if not any(other.spec.id in self.given_up for other in here):
@@ -350,7 +352,10 @@ class Rules:
         self.require(7, node and node.status == "ready", f"{host} is not back")
         if node:
             allocs = state.allocs.of(node.key).values()
-            wanted = {a.id for a in allocs if a.wanted and not a.held}
+            stranded = {
+                a.id for a in allocs if a.lacks_disk and self._sim.data.is_out_of_reach(a.inherits)
+            }
+            wanted = {a.id for a in allocs if a.wanted and not a.held} - stranded
             wanted |= {orphan.id for orphan in node.orphans}
             running = {process.spec.id for process in host.engine.live}
             self.require(7, wanted == running, f"{host} and the server differ: {wanted ^ running}")

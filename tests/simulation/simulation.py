@@ -9,6 +9,7 @@ from random import Random
 from unittest.mock import patch
 
 from tests.simulation.clock import VirtualLoop, now
+from tests.simulation.data import WrittenData
 from tests.simulation.host import SimulatedHost
 from tests.simulation.rules import Rules
 from tests.simulation.server import SimulatedServer
@@ -30,6 +31,7 @@ class Simulation:
         self.hosts = []
         self.engine_seconds = 0  # how long each host's engine takes to answer
         self.rules = Rules(self)
+        self.data = WrittenData(self)
         self.server = SimulatedServer(self, settings, limits)
         self._loop = VirtualLoop()
         self._exits = ExitStack()

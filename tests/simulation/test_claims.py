@@ -1,9 +1,8 @@
 """Data stays with its group: what claims hold up, and what ends them."""
 
 import pytest
-from msgspec.structs import replace
 
-from tests.simulation.jobs import STICKY, STOP_FIRST, block, job
+from tests.simulation.jobs import MIGRATING, STICKY, STOP_FIRST, VOLUME, block, job
 from trimtab_server.control import claims, collect, jobs, nodes
 from trimtab_server.scheduler.capacity.assess import assess
 from trimtab_server.scheduler.reconcile.drain import drain_blockers
@@ -12,11 +11,8 @@ from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.capacity import LEAVING_KEY
 from trimtab_shared.model.node import HostVolume
 from trimtab_shared.model.size import Size
-from trimtab_shared.model.task import VolumeMount
 
 DISK = Size._fields.index("disk")
-MIGRATING = block("ephemeral_disk", migrate=True)
-VOLUME = block('volume "data"', type="host", source="pg")
 LOCAL = {"pg": HostVolume("/srv/pg")}
 SHARED = {"pg": HostVolume("/srv/pg", shared=True)}
 every_storage = pytest.mark.parametrize(
@@ -25,12 +21,7 @@ every_storage = pytest.mark.parametrize(
 
 
 def db(storage, count=None, **options):
-    """The parser allows a `volume_mount` only in a Docker task, so it is added afterwards."""
-    spec = job("db", count, group=storage, **options)
-    (group,) = spec.groups
-    mounts = tuple(VolumeMount(volume=name, destination="/data") for name in group.volumes)
-    tasks = (replace(group.tasks[0], volume_mounts=mounts),)
-    return replace(spec, groups=(replace(group, tasks=tasks),))
+    return job("db", count, group=storage, **options)
 
 
 def start(sim, storage, volumes=LOCAL):
@@ -83,6 +74,7 @@ def test_a_drain_waits_for_a_host_volume_until_its_claim_is_deleted(sim):
     assert "host volume pg" in blocker
     assert release_command(sim) in blocker
     assert (homes(sim), capacity(sim).needed) == ([home], 0)
+    sim.data.release("db.main[0]")
     sim.do(claims.delete, only_claim(sim).id)
     sim.rest()
     assert (homes(sim), home.node.drain, only_claim(sim).node) == ([other], None, other.node.key)
@@ -119,6 +111,7 @@ def test_an_operator_can_end_the_wait(sim, storage, way):
     home, other = start(sim, storage)
     home.lose_power()
     sim.wait(60)
+    sim.data.release("db.main[0]")
     if way == "claim delete":
         sim.do(claims.delete, only_claim(sim).id)
     elif way == "node purge":
@@ -136,6 +129,7 @@ def test_a_claim_ends_with_its_terminated_instance(sim):
     sim.do(nodes.start_drain, home.info.id, 20 * SECOND, meta={LEAVING_KEY: "true"})
     sim.wait(30)
     assert homes(sim) == []
+    sim.data.release("db.main[0]")
     home.lose_power()
     sim.wait(60)
     assert homes(sim) == [other]
@@ -194,6 +188,7 @@ def test_after_a_disconnect_one_wins_and_both_keep_their_data(sim, storage, reco
 def test_storage_that_several_nodes_see_makes_no_claim(sim, group, volumes):
     home, other = start(sim, group, volumes)
     assert not sim.state.claims
+    sim.data.release("db.main[0]")  # the simulation's volumes are all local
     sim.drain(home)
     assert [move.stop_first for move in sim.state.moves.values()] == [True]
     sim.rest()
