@@ -18,6 +18,9 @@ from trimtab_shared.model.job import Group
 
 Note = Callable[[str], None]
 
+# The server's answers for a disk that cannot be had: with no claim on it, and with one.
+_GIVEN_UP, _MISSING = 410, 507
+
 
 class _NoHolder(Enum):
     NEVER_USED = auto()  # no task has ever started on the disk
@@ -50,34 +53,34 @@ class DiskInheritance:
             retry=tenacity.retry_if_exception_type(StreamError),
             wait=tenacity.wait_random_exponential(0.25, max=15),
             before_sleep=explain,
-        )(self._try, spec)
+        )(self._try, spec, note)
         await self._ledger.mark_complete(spec.id)
 
     async def export(self, alloc: str, stream: Stream) -> None:
         """Send the disk that `alloc` had, once nothing writes to it. Raises `StreamError`."""
         holder = await self._holder(alloc, "")
         if holder is _NoHolder.NOT_HERE:
-            raise _missing(alloc)
+            raise StreamError(404, f"the files of allocation {alloc[:8]} are not on its node")
         await export_disk(self._ledger.root / holder if isinstance(holder, str) else None, stream)
 
-    async def _try(self, spec: AllocSpec) -> None:
+    async def _try(self, spec: AllocSpec, note: Note) -> None:
         source = spec.assignment.inherits
         holder = await self._holder(source, spec.id) if source else _NoHolder.NEVER_USED
-        if holder is _NoHolder.NOT_HERE and spec.group.ephemeral_disk.migrate:
+        if holder is _NoHolder.NOT_HERE:
             try:
                 await self._link.changes.until(lambda: self._link.up)
                 with self._link.open(ImportDisk(spec.id)) as stream:
-                    return await import_disk(self._ledger.root / spec.id, stream)
+                    await import_disk(self._ledger.root / spec.id, stream)
+                    return
             except StreamError as error:
-                if error.status != 404 or not self._orphan_with_disk(spec):
-                    raise
+                if not (error.status in (_GIVEN_UP, _MISSING) and self._orphan_with_disk(spec)):
+                    if error.status != _GIVEN_UP:
+                        raise
+                    note(f"Starting with an empty disk, not that of {source[:8]}: {error}")
         if isinstance(holder, _NoHolder) and (orphan := self._orphan_with_disk(spec)):
             holder = await self._holder(orphan, spec.id)
-        if holder is _NoHolder.NOT_HERE:
-            raise _missing(source)
         if isinstance(holder, str):
             await self._ledger.hand_over(holder, spec.id)
-        return None
 
     async def _holder(self, alloc: str, wanted_by: str) -> str | _NoHolder:
         """The allocation whose directory now has the disk of `alloc`, once it has ended."""
@@ -131,12 +134,4 @@ class DiskInheritance:
 def _writes_to_host(group: Group) -> bool:
     return any(not volume.read_only for volume in group.volumes.values()) or any(
         any(describe_driver(task.driver).written_storage(task.config)) for task in group.tasks
-    )
-
-
-def _missing(alloc: str) -> StreamError:
-    return StreamError(
-        404,
-        f"the files of allocation {alloc[:8]} are not on its node. "
-        "Put them back, or give them up with `trimtab volume claim delete`",
     )

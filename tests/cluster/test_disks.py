@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import NO_REBALANCE, wait_for
 from tests.support.jobs import SLOW_TO_KILL, shell_job
-from tests.support.tasks import events, logs
+from tests.support.tasks import alloc_dir, events, logs
 
 # Its last words are written as it stops, so a disk that is taken too early lacks them.
 DIARY = """
@@ -99,11 +99,24 @@ def test_a_migration_waits_for_the_old_node_even_through_another_update(cluster)
     assert inherited(cluster, "stranded")[1] == ["one", "one"]
 
 
-def test_a_migration_stops_waiting_for_a_node_that_is_lost(cluster):
-    move_and_kill_old_agent(cluster, "bereft", 'disconnect { lost_after = "1s" }')
+def test_a_migration_stops_waiting_for_a_lost_node_only_if_there_is_no_claim(cluster):
+    no_claim = 'meta { trimtab_move = "stop_first" }\n disconnect { lost_after = "1s" }'
+    move_and_kill_old_agent(cluster, "bereft", no_claim)
     assert inherited(cluster, "bereft")[1] == []
     wait_for_note(cluster, "bereft", 1, "the node that holds it has been given up")
     cluster.start(cluster.agents[0])
+
+
+def test_a_claimed_disk_whose_files_are_missing_is_waited_for(cluster):
+    old, _ = run(cluster, "missing", "one", "sticky = true")
+    cluster.api.delete("/v1/job/missing")
+    wait_for(lambda: cluster.allocations("missing", "complete"))
+    directory = alloc_dir(cluster, old)
+    aside = directory.rename(directory.with_name(".aside"))
+    submit(cluster, "missing", "two", "sticky = true")
+    wait_for_note(cluster, "missing", 2, "trimtab volume claim delete")
+    aside.rename(directory)
+    assert inherited(cluster, "missing")[1] == ["one", "one"]
 
 
 def test_an_ordinary_disk_starts_empty(cluster):

@@ -20,12 +20,17 @@ PASSWORD = "correct-horse"
 SHARED_KEY = {"TRIMTAB_ENCRYPTION_KEY": b64encode(bytes(range(32))).decode()}
 
 
+def postgres_programs():
+    """The directory of PostgreSQL's programs."""
+    found = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+    )
+    return Path(found or pytest.skip("needs PostgreSQL's initdb")).resolve().parent
+
+
 class Postgres:
     def __init__(self):
-        found = shutil.which("initdb") or max(
-            Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
-        )
-        self._bin = Path(found or pytest.skip("needs PostgreSQL's initdb")).resolve().parent
+        self._bin = postgres_programs()
         # PostgreSQL will not run as root, and nobody else may enter pytest's directories.
         self._directory = Path(tempfile.mkdtemp(prefix="trimtab-postgres-"))
         self._options = {"cwd": self._directory, "user": "nobody" if os.getuid() == 0 else None}

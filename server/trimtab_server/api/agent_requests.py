@@ -151,12 +151,21 @@ class AgentRequests:
     async def _import_disk(self, alloc: Allocation, stream: Stream) -> None:
         source = self._state.allocs.find(alloc.inherits)
         if source is None:
-            raise NotFound("the allocation that held the disk is no longer known")
+            raise StreamError(410, "the allocation that held the disk is no longer known")
         if is_disk_given_up(self._state, source, self._plane.world.now()):
-            raise NotFound("the node that holds it has been given up")
-        with self._plane.sessions.streams(source.node).open(ExportDisk(source.id)) as export:
-            async for piece in export.values(bytes):
-                await stream.write(piece)
+            raise StreamError(410, "the node that holds it has been given up")
+        try:
+            with self._plane.sessions.streams(source.node).open(ExportDisk(source.id)) as export:
+                async for piece in export.values(bytes):
+                    await stream.write(piece)
+        except StreamError as error:
+            if error.status != 404:
+                raise
+            if not source.keep_disk:
+                raise StreamError(410, str(error)) from error
+            # An agent of an older release would start empty on any status below 500.
+            advice = "put them back, or give them up with `trimtab volume claim delete`"
+            raise StreamError(507, f"{error}: {advice}") from error
 
     async def _drain(self, session: AgentSession, request: DrainSelf) -> None:
         meta = {"message": request.reason} if request.reason else {}

@@ -171,7 +171,10 @@ class ExportDisk(LinkRequest, frozen=True):
 
 
 class ImportDisk(LinkRequest, frozen=True):
-    """Answered as `ExportDisk` is, for the allocation that this one inherits from."""
+    """Answered as `ExportDisk` is, for the allocation that this one inherits from.
+
+    Only 410 lets it start without the disk: that cannot be had, and no claim rests on it.
+    """
 
     alloc: str
 

@@ -13,6 +13,7 @@ import pytest
 from tests.support.jobs import shell_job
 from tests.unit.taskfiles.support import in_loop, link, make_alloc, until
 from trimtab_agent import disk_space, pruning
+from trimtab_agent.core.changes import Changes
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.files import export_disk, import_disk
@@ -30,6 +31,13 @@ A, B, C = (str(UUID(int=number)) for number in (1, 2, 3))
 DISK = "ephemeral_disk {\n sticky = true\n size = 200\n}"
 JOB = read_job(shell_job("db", group=DISK), "db.hcl").check().job
 ROWS = {"one": "1", "two": "2", "three": "3"}
+
+
+def refuse(request):
+    raise StreamError(507, "its files are missing")
+
+
+NO_DISK = SimpleNamespace(up=True, changes=Changes(), open=refuse)  # the link
 
 
 class IdleDriver:
@@ -52,7 +60,7 @@ class Node:
     def __init__(self, path):
         self.root = path / "alloc"
         self.root.mkdir(exist_ok=True)
-        self.directories = AllocDirectories(self.root, ClientConfig(), None, lambda: self.agent)
+        self.directories = AllocDirectories(self.root, ClientConfig(), NO_DISK, lambda: self.agent)
         self.agent = Supervisor(
             Runtime(
                 node=NodeInfo(id="node", name="node", cpu=1000, memory_mb=1000),
@@ -178,7 +186,7 @@ async def test_a_handover_may_be_cut_off_at_any_point(tmp_path, monkeypatch, ren
 async def test_a_missing_disk_is_waited_for(tmp_path):
     async with running(tmp_path) as node:
         runner = node.assign(B, inherits=A)
-        await until(lambda: "volume claim delete" in messages(runner))
+        await until(lambda: "its files are missing" in messages(runner))
         assert (runner.report().status, runner.report().lacks_disk) == ("pending", True)
         (make_alloc(tmp_path / "found") / "alloc/data/one").write_text("1")
         (tmp_path / "found").rename(node.root / A)
