@@ -16,8 +16,10 @@ from trimtab_agent.cloud.platform import Platform
 from trimtab_agent.core.driver import TaskKey
 from trimtab_agent.core.runtime import Runtime, RuntimeSettings
 from trimtab_agent.core.supervisor import Supervisor
+from trimtab_agent.core.vanished import notice_exits
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
 from trimtab_agent.drivers.docker import DockerDriver
+from trimtab_agent.drivers.docker.host_processes import has_exited
 from trimtab_agent.drivers.raw_exec import RawExecDriver
 from trimtab_agent.fingerprint import (
     FingerprintError,
@@ -71,6 +73,7 @@ class Agent:
         self._platform = Platform(config.client, state_dir / "cloud.json")
         self._driver_fingerprints: dict[str, DriverFingerprint] = {}
         self._unresponsive: set[str] = set()  # the drivers that gave no answer at the start
+        self._unhealthy_since: dict[str, int] = {}  # by driver, on the monotonic clock
         self._warnings: set[str] = set()
         self._cloud_meta: dict[str, str] = {}
         self._disk_low = ""
@@ -222,6 +225,7 @@ class Agent:
                 if before and found.info.healthy and await self.supervisor.find_unrecorded(driver):
                     self.link.reconnect()  # the next `Hello` tells the server what was found
             self._driver_fingerprints[name] = found
+            self._watch_processes(name, found.info)
         try:
             node = self._fingerprint()
         except FingerprintError as error:
@@ -231,6 +235,16 @@ class Agent:
         if node != self.node:
             self.supervisor.runtime.node = node
             self.link.send(Fingerprint(node))
+
+    def _watch_processes(self, driver: str, info: DriverInfo) -> None:
+        """While a driver does not answer, only the host can show which of its tasks still run."""
+        if info.healthy:
+            self._unhealthy_since.pop(driver, None)
+            return
+        now = time.monotonic_ns()
+        away_for = now - self._unhealthy_since.setdefault(driver, now)
+        for runner in self.supervisor.runners():
+            notice_exits(runner, driver, away_for, has_exited)
 
     async def _fingerprint_driver(self, name: str, driver: HostDriver) -> DriverFingerprint:
         """Time-limited while the agent starts: a driver that hangs must not delay the connection

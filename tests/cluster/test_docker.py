@@ -112,9 +112,10 @@ def test_why_a_container_failed_is_shown(cluster, busybox):
     once = {"image": busybox, "group": NO_RESTART}
     cluster.submit(shell_job("hungry", "exec dd if=/dev/zero of=/dev/null bs=200M", **once))
     cluster.submit(shell_job("bold", config="privileged = true", **once))
-    for job, cause in (("hungry", "OOM Killed"), ("bold", "allow_privileged = true")):
-        (alloc, *_) = wait_for(lambda job=job: cluster.allocations(job, "failed"))
-        assert cause in cluster.cli("alloc", "status", alloc["ID"]).stdout
+    (alloc, *_) = wait_for(lambda: cluster.allocations("hungry", "failed"))
+    assert "OOM Killed" in cluster.cli("alloc", "status", alloc["ID"]).stdout
+    assert not cluster.allocations("bold")
+    assert "allow_privileged = true" in cluster.cli("why", "bold").stdout
 
 
 def test_an_unreachable_docker_engine_stops_no_task(cluster, proxy, docker_engine, busybox):

@@ -12,6 +12,7 @@ from trimtab_agent.core.admission import LiveAlloc
 from trimtab_agent.core.changes import Interrupted, cancel
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.driver import TaskError
+from trimtab_agent.core.internal_errors import ErrorWatch, kill_after_error
 from trimtab_agent.core.phases import AllocPhase, TaskPhase
 from trimtab_agent.core.planned_restarts import PlannedRestarts
 from trimtab_agent.core.records import AllocRecord, AllocSpec, Verdict
@@ -48,6 +49,7 @@ class AllocRunner:
         self._listener = listener
         self._waiting_reason = ""
         self._task_runners: dict[str, asyncio.Task[None]] = {}
+        self._errors = ErrorWatch(self.context.changes)
 
     @property
     def record(self) -> AllocRecord:
@@ -75,6 +77,14 @@ class AllocRunner:
         undecided = any(task.phase is TaskPhase.EXITED for task in self.tasks.values())
         return self.phase is AllocPhase.WAITING and not undecided and not self._should_end()
 
+    @property
+    def has_vanished(self) -> bool:
+        """Nothing of it runs, but it cannot end or restart until a driver answers again."""
+        tasks = self.tasks.values()
+        return any(task.phase is TaskPhase.VANISHED for task in tasks) and not any(
+            task.may_have_process for task in tasks
+        )
+
     def for_admission(self) -> LiveAlloc:
         stalled = any(task.stalled for task in self.tasks.values())
         return LiveAlloc(
@@ -88,10 +98,14 @@ class AllocRunner:
 
     def report(self) -> AllocReport | None:
         record = self.record
-        running = any(task.running for task in self.tasks.values())
+        states = {name: task.reported_state for name, task in self.tasks.items()}
+        running = any(state.state == "running" for state in states.values())
         if self.phase is AllocPhase.CHECKING:
             return None  # its record may have been lost: only the drivers can say that nothing runs
-        status: Literal["pending", "running"] = "running" if running else "pending"
+        status: Literal["pending", "running", "complete", "failed"]
+        status = "running" if running else "pending"
+        if record.stopping and self.has_vanished:  # no drain or replacement need wait for it
+            status = "failed" if record.failure else "complete"
         return AllocReport(
             id=self.spec.id,
             status=record.outcome or status,
@@ -102,7 +116,7 @@ class AllocRunner:
             services=self.services.instances(),
             restart=self._restarts.status(),
             reads=self._restarts.reads(),
-            tasks=msgspec.msgpack.encode({name: task.state for name, task in self.tasks.items()}),
+            tasks=msgspec.msgpack.encode(states),
             lacks_disk=bool(self.spec.assignment.inherits) and not record.prepared,
         )
 
@@ -157,6 +171,16 @@ class AllocRunner:
             # An earlier release left an ended allocation's secrets on disk.
             await self.context.runtime.workspace.remove_secrets(self.spec)
             return
+        try:
+            await self.context.changes.unless(lambda: self._errors.first is not None, self._run())
+        except Exception as error:
+            if self.ended:
+                raise
+            self.phase = AllocPhase.STOPPING if self.admitted else AllocPhase.CANCELLING
+            await kill_after_error(self.context, self.tasks.values(), self._errors.first or error)
+            self._end()
+
+    async def _run(self) -> None:
         self.services.refresh()
         watchers: list[asyncio.Task[None]] = []
         try:
@@ -164,9 +188,9 @@ class AllocRunner:
             for task in self.tasks.values():
                 if not task.dead:
                     self._start_runner(task)
-            watchers += map(asyncio.create_task, (self._watch_health(), self._await_up()))
-            watchers.append(asyncio.create_task(self._restarts.restart_when_due()))
-            watchers.append(asyncio.create_task(self._restarts.watch_health()))
+            watchers += map(self._errors.spawn, (self._watch_health(), self._await_up()))
+            watchers.append(self._errors.spawn(self._restarts.restart_when_due()))
+            watchers.append(self._errors.spawn(self._restarts.watch_health()))
             with suppress(Interrupted):
                 await self.context.changes.unless(self._should_end, self._create_directory())
             await self.context.changes.until(self._should_end)
@@ -221,7 +245,7 @@ class AllocRunner:
                 await previous
             await TaskRunner(task, lambda: self._may_start(task)).run()
 
-        self._task_runners[task.name] = asyncio.create_task(run(self._task_runners.get(task.name)))
+        self._task_runners[task.name] = self._errors.spawn(run(self._task_runners.get(task.name)))
 
     def _may_start(self, task: TaskContext) -> bool:
         if task.hook == "poststop":
@@ -381,6 +405,8 @@ class AllocRunner:
             return "All tasks have ended"
         if not self.record.stopping and (restart := self._restarts.description()):
             return restart
+        if self.has_vanished:
+            return "Its tasks have exited, and their driver does not answer"
         if any(task.running for task in self.tasks.values()):
             return "Tasks are stopping" if self.record.stopping else "Tasks are running"
         return self._waiting_reason or "No task is running yet"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from trimtab_agent.core.records import AllocSpec, Endpoint
+from trimtab_agent.core.records import AllocSpec, Endpoint, HostProcess
 from trimtab_shared.link.requests import ExecInput, ExecOutput
 from trimtab_shared.model.allocation import BoundPort, Reservation
 from trimtab_shared.model.drivers import DriverConfig
@@ -40,6 +40,7 @@ class Run:
     reservation: Reservation  # kept by the driver, for an agent that has lost its own records
     running: bool = True
     endpoint: Endpoint = Endpoint()  # noqa: RUF009 (it is frozen)
+    process: HostProcess | None = None  # to watch while the driver does not answer
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,7 @@ class TaskPhase(Enum):
     PENDING = auto()  # it has no run: it is waiting for its turn, being prepared or starting
     RUNNING = auto()
     EXITED = auto()  # its run was found ended, as after a reboot, and the exit is not recorded yet
+    VANISHED = auto()  # its process has gone, and its driver does not answer to say how
     DEAD = auto()  # only a restart of all the allocation's tasks makes it PENDING again
 
     @property

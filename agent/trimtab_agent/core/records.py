@@ -74,6 +74,15 @@ class Endpoint(msgspec.Struct, frozen=True, omit_defaults=True):
     port_map: dict[str, int] = {}
 
 
+class HostProcess(msgspec.Struct, frozen=True):
+    """Identifies a process for good, although PIDs are reused."""
+
+    boot: str
+    namespace: int  # of its PID
+    pid: int
+    started: int
+
+
 class RestartCount(msgspec.Struct, frozen=True, omit_defaults=True):
     since: int = 0  # the start of the restart policy's present interval
     count: int = 0
@@ -87,6 +96,7 @@ class TaskRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     restarts: RestartCount = RestartCount()
     not_before: int = 0  # the end of a restart delay
     endpoint: Endpoint = Endpoint()
+    process: HostProcess | None = None  # of its present run: see `Run.process`
     restart_wanted: str = ""  # why its present run is out of date
     reads: tuple[ServiceRead, ...] = ()
 

@@ -84,10 +84,19 @@ class TaskContext:
         return self.phase is TaskPhase.RUNNING
 
     @property
+    def may_have_process(self) -> bool:
+        return self.phase in (TaskPhase.RESTORING, TaskPhase.RUNNING)
+
+    @property
+    def reported_state(self) -> TaskState:
+        """A vanished task is stored as running, so that a later agent still asks for its exit."""
+        vanished = self.phase is TaskPhase.VANISHED
+        return replace(self.state, state="pending") if vanished else self.state
+
+    @property
     def serving(self) -> bool:
         """It runs, and is not about to be stopped or restarted."""
-        alive = self.phase in (TaskPhase.RESTORING, TaskPhase.RUNNING)
-        return alive and self.order is TaskOrder.RUN
+        return self.may_have_process and self.order is TaskOrder.RUN
 
     @property
     def driver(self) -> Driver:

@@ -79,7 +79,7 @@ class TaskRunner:
                 task.enter(TaskPhase.PENDING)
 
     def _has_run(self) -> bool:
-        return self._task.phase in (TaskPhase.RUNNING, TaskPhase.EXITED)
+        return self._task.phase in (TaskPhase.RUNNING, TaskPhase.EXITED, TaskPhase.VANISHED)
 
     async def _attempt(self) -> bool:
         """Start the task unless it has a run, and wait for its exit. True if it is to restart."""
@@ -198,6 +198,7 @@ def _adopt(task: TaskContext, run: Run) -> None:
     if already_reported := task.running:
         task.enter(phase)
     task.update(run=run.number, provisioned=True, not_before=0, endpoint=run.endpoint)
+    task.update(process=run.process)
     if not already_reported:
         task.enter(phase, started_at=run.started_at)
         task.event("Started", "The task has started")

@@ -15,6 +15,7 @@ from docker.errors import NotFound
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey
 from trimtab_agent.core.records import Endpoint
 from trimtab_agent.drivers.docker.engine import RECONNECT_DELAY, Client, Engine, EngineError, Json
+from trimtab_agent.drivers.docker.host_processes import find_process
 from trimtab_shared.model.allocation import Reservation
 from trimtab_shared.model.task import LogConfig
 
@@ -113,6 +114,7 @@ class Container:
             reservation=label.reservation,
             running=self.running,
             endpoint=Endpoint(address, bool(address) and (routed or label.ipv6), label.port_map),
+            process=find_process(self.details["State"]["Pid"], self.id),
         )
 
     def exit(self) -> Exit:

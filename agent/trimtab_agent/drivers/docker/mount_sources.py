@@ -15,8 +15,7 @@ from trimtab_agent.core.driver import Launch, TaskError
 from trimtab_agent.drivers.docker.allow_list import not_allowed
 from trimtab_agent.host_mounts import bind_mount, unmount_below
 from trimtab_shared.config.plugins import DockerVolumes
-
-VOLUMES_SETTING = "volumes { enabled = true }"
+from trimtab_shared.model.drivers.docker import VOLUMES_SETTING
 
 
 def host_path(written: str, task_dir: Path, settings: DockerVolumes) -> Path:

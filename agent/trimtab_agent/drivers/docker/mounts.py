@@ -5,9 +5,9 @@ from pathlib import PurePosixPath
 from trimtab_agent.core.driver import HostMount, Launch, TaskError
 from trimtab_agent.drivers.docker.allow_list import not_allowed
 from trimtab_agent.drivers.docker.engine import Json
-from trimtab_agent.drivers.docker.mount_sources import VOLUMES_SETTING, MountSources
+from trimtab_agent.drivers.docker.mount_sources import MountSources
 from trimtab_shared.config.plugins import DockerVolumes
-from trimtab_shared.model.drivers.docker import DockerTaskConfig, Mount
+from trimtab_shared.model.drivers.docker import VOLUMES_SETTING, DockerTaskConfig, Mount
 
 _PROPAGATION = {"private": "rprivate", "host-to-task": "rslave", "bidirectional": "rshared"}
 _BUILT_IN = {"../alloc": "/alloc", "local": "/local", "secrets": "/secrets"}
