@@ -3,10 +3,12 @@
 import pytest
 
 from tests.simulation.clock import now
-from tests.simulation.jobs import CHECKED, block, job
+from tests.simulation.jobs import CHECKED, STOP_FIRST, block, job
+from tests.simulation.rules import RuleBroken
 from tests.simulation.scenario import QUICK, RETRY, SETTINGS
 from tests.simulation.simulation import Simulation
 from trimtab_server.control import deployments, jobs
+from trimtab_server.scheduler.reconcile.group import GroupReconciler
 from trimtab_server.state import catalogue
 from trimtab_server.state.errors import Refused
 
@@ -253,14 +255,23 @@ def test_scaling_in_waits_until_enough_of_the_remaining_allocations_serve(sim):
     assert (versions(sim), sim.fewest_answering("web")) == ([1, 1], 1)
 
 
-def test_an_update_waits_for_a_replacement_that_is_still_starting(sim):
+def update_while_one_starts(sim):
+    """The new version has a fourth allocation, which is not ready when the update could begin."""
     sim.deploy(web(3, 1))
-    sim.submit(web(3, 2))
-    sim.until(lambda: sim.answering("web") == 3 and 2 in versions(sim))
-    crash(sim, *next(each for each in sim.processes() if each[1].name.endswith("[2]")))
     sim.watch_answering("web")
+    sim.submit(web(4, 2))
     sim.rest()
-    assert (versions(sim), sim.fewest_answering("web")) == ([2] * 3, 2)
+
+
+def test_an_update_waits_for_an_allocation_that_is_still_starting(sim):
+    update_while_one_starts(sim)
+    assert (versions(sim), sim.fewest_answering("web")) == ([2] * 4, 3)
+
+
+def test_the_simulation_catches_an_update_that_ignores_the_budget(sim, monkeypatch):
+    monkeypatch.setattr(GroupReconciler, "_is_within_budget", lambda *_: True)
+    with pytest.raises(RuleBroken, match=r"rule 4: .* 2 of 4 serve"):
+        update_while_one_starts(sim)
 
 
 def test_a_group_that_does_not_fit_can_be_updated_to_a_size_that_does(sim):
@@ -337,3 +348,16 @@ def test_why_says_that_it_is_the_update_that_does_not_fit(sim):
     why = sim.why("web")
     assert (why.placed, why.unplaced, why.updates) == (4, 4, 4)
     assert why.summary.startswith("the update to version 1 does not fit: ")
+
+
+def test_a_stop_first_drain_waits_while_another_allocation_is_starting(sim):
+    sim.deploy(web(3, 1, group=CHECKED + STOP_FIRST))
+    (leaving, _), other, _ = sim.processes()
+    sim.join(memory=1000)
+    alloc_stop(sim, *other)
+    sim.wait(1)
+    sim.watch_answering("web")
+    sim.drain(leaving)
+    assert "until more of its group's allocations are healthy" in sim.why("web").summary
+    sim.rest()
+    assert (sim.spread()[0], sim.answering("web"), sim.fewest_answering("web")) == (0, 3, 2)

@@ -10,10 +10,10 @@ from tests.support.soak import trials
 from trimtab_agent.core import admission
 from trimtab_server.control.liveness import Liveness
 from trimtab_server.scheduler.placement import moves
-from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.queue.retries import RetryOnFreedNodes
 from trimtab_server.scheduler.rebalance import load
 from trimtab_server.scheduler.reconcile import slots
+from trimtab_server.scheduler.reconcile.service import ServiceReconciler
 from trimtab_server.scheduler.schedule import Scheduler
 from trimtab_server.state import cluster
 from trimtab_server.state.profile import Profile
@@ -90,7 +90,7 @@ SABOTAGE = {
     5: (Profile, "mobility", "start_first"),
     6: (load, "_gain", any_move),
     7: (Liveness, "heard", lambda *_: None),
-    8: (Fit, "failure", lambda *_: None),
+    8: (ServiceReconciler, "_failure", lambda *_: None),
     9: (Scheduler, "run", in_one_slice),
 }
 

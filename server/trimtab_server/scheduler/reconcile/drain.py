@@ -121,6 +121,8 @@ def why_drain_waits(state: State, alloc: Allocation) -> str:
     for move in state.moves.of(alloc.job).values():
         if move.source == alloc.key and (replacement := state.allocs.get(move.replacement)):
             return f"its replacement on {state.nodes[replacement.node].name} is not healthy yet"
+    if alloc.index >= profile.group.count:
+        return "it is past the count, and stops when enough of the others are healthy"
     if profile.spec.runs_to_completion and profile.mobility == "never":
         return "batch work keeps running until it ends, or until the deadline"
     if claim := fixing_claim(state, alloc):
