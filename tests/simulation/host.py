@@ -9,6 +9,7 @@ from tests.simulation.clock import WallClock, now
 from tests.simulation.data import FakeDisks
 from tests.simulation.link import SimulatedLink
 from tests.simulation.runtime import EngineClient, FakeEngine, FakeRecordStore
+from tests.simulation.templates import WithTemplates
 from trimtab_agent.core.runtime import Runtime
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_shared.link import messages
@@ -39,6 +40,7 @@ class SimulatedHost:
         self.clock = WallClock()
         self.engine = FakeEngine(self)
         self.disk = {}
+        self.rendered = {}  # by allocation, the variables that its templates have written
         self.agent = None
         self.links = []
         self.cut_off = False
@@ -111,7 +113,7 @@ class SimulatedAgent:
                 drivers={"raw_exec": self._engine},
                 sandboxes=None,
                 store=self._records,
-                workspace=self._disks,
+                workspace=WithTemplates(host, self._disks),
                 prober=self._engine,
                 ask_server=None,
                 now=host.clock,

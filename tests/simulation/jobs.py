@@ -23,6 +23,7 @@ job "{name}" {{
     task "main" {{
       driver = "raw_exec"
       config {{ command = "/bin/true" }}
+      {task}
       env {{
         {env}
       }}
@@ -85,6 +86,7 @@ def job(
     memory=100,
     job="",
     group="",
+    task="",
     restarts=0,
     **env,
 ):
@@ -97,6 +99,7 @@ def job(
             job=job,
             count="" if count is None else f"count = {count}",
             group=group,
+            task=task,
             restarts=restarts,
             env="\n".join(f'{key} = "{value}"' for key, value in env.items()),
             cpu=cpu,

@@ -9,6 +9,7 @@ from collections import Counter
 from tests.simulation import disruptions, waiting
 from tests.simulation.clock import now
 from tests.simulation.cost import cost_of
+from tests.simulation.dependents import DependentRules
 from tests.simulation.recount import wrong_indexes, wrong_tables
 from tests.simulation.starts import StartCounter
 from trimtab_server.state.records.allocation import Allocation, CapacityHold, Move
@@ -32,6 +33,7 @@ class Rules:
     def __init__(self, sim):
         self._sim = sim
         self._broken = []
+        self._dependents = DependentRules(sim, self)
         self.given_up = set()  # allocations whose node went down, or whose server was replaced
         self._dismissed = set()  # allocations that a commit has stopped or deleted
         self._placed = set()
@@ -67,6 +69,7 @@ class Rules:
 
     def server_started(self):
         """The last commit may have reached the disk without being published, so read the state."""
+        self._sim.inputs.notify()
         stored = self._sim.state.allocs
         self._dismissed |= {id for id in self._placed if stored.find(id) is None}
         for alloc in stored.values():
@@ -88,6 +91,8 @@ class Rules:
         state = self._sim.state
         self.last_change = now()
         self.moves += plan.ended_moves
+        self._dependents.committed(plan)
+        self._sim.inputs.notify()
         self._start_counter.committed(plan)
         created, jobs = [], set()
         for old, new in plan.changes:
@@ -257,6 +262,7 @@ class Rules:
     def task_starts(self, host, process):
         self.last_change = now()
         self.starts.append((host, process))
+        self._dependents.task_starts(process)
         self._sim.data.task_starts(host, process)
         self._start_counter.task_starts(host, process)
         here = [process, *host.engine.live]
@@ -306,6 +312,10 @@ class Rules:
             left = self._sim.answering(job) - process.answers
             self.fewest_answering[job] = min(self.fewest_answering[job], left)
         asked = process.spec.id in self._dismissed
+        if not asked and process.spec.group.tasks[0].templates:
+            self._dependents.task_is_restarted(host, process)
+            return
+        self._dependents.task_is_stopped(host, process)
         self.require(7, asked, f"{process.name} on {host} is stopped, and no commit says so")
         node = host.node
         alloc = self._sim.state.allocs.find(process.spec.id)
@@ -325,6 +335,7 @@ class Rules:
         self.require(6, not state.moves and not state.holds, "a move never ends")
         self.require(9, not sim.server.plane.writer.is_behind, "the scheduler never catches up")
         self._check_changed_jobs()
+        self._dependents.at_rest()
         for host in sim.hosts:
             if host.reachable:
                 self._check_converged(host)

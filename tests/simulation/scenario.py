@@ -8,6 +8,7 @@ from tests.simulation import jobs as parts
 from tests.simulation.clock import now
 from tests.simulation.jobs import block, job
 from tests.simulation.releases import Releases
+from tests.simulation.templates import Stack
 from tests.simulation.waiting import is_part_way
 from trimtab_server.control import deployments, jobs, nodes
 from trimtab_server.state.errors import Refused
@@ -25,6 +26,11 @@ PAUSES = (0, 0, 0.003, 0.05, 1, 4, 9, 20)
 RETRY = block("reschedule", delay="10s", delay_function="constant", attempts=0, unlimited=True)
 NO_RETRY = block("reschedule", attempts=0, unlimited=False)
 QUICK = {"min_healthy_time": "2s", "healthy_deadline": "30s"}
+
+
+def _policies(max_parallel):
+    update = block("update", max_parallel=max_parallel, progress_deadline="60s", **QUICK)
+    return RETRY + update + block("migrate", **QUICK)
 
 
 class Scenario:
@@ -70,6 +76,8 @@ class Scenario:
 
     def run(self):
         self.begin()
+        stack = Stack(self, _policies)
+        stack.begin()
         self.sim.wait(12)
         releases = Releases(self)
         events, count = self.events(), self.random.choice(EVENTS)
@@ -77,6 +85,8 @@ class Scenario:
             self.happen(event)
             self.sim.wait(self.random.choice(PAUSES))
             releases.act()
+            stack.act()
+        stack.repair()
         self.happen(self.repair_all)
         self.sim.rest()
         for name in sorted(self.acknowledged - self.finite):

@@ -13,6 +13,7 @@ from tests.simulation.data import WrittenData
 from tests.simulation.host import SimulatedHost
 from tests.simulation.rules import Rules
 from tests.simulation.server import SimulatedServer
+from tests.simulation.templates import TemplateInputs
 from trimtab_server.control import jobs, nodes
 from trimtab_server.scheduler.explain.why import why
 from trimtab_server.scheduler.placement.move_policy import backoff_ends
@@ -30,6 +31,7 @@ class Simulation:
         self.random = Random(seed)
         self.hosts = []
         self.engine_seconds = 0  # how long each host's engine takes to answer
+        self.inputs = TemplateInputs(self)
         self.rules = Rules(self)
         self.data = WrittenData(self)
         self.server = SimulatedServer(self, settings, limits)
