@@ -193,11 +193,13 @@ def test_a_deadline_uses_an_attempt_after_its_delay_and_then_the_work_has_failed
     drain_deadline(sim, work)
     sim.wait(25)
     assert (work.starts(), sim.job("work").status) == (1, "pending")
+    assert "its deadline), and is rescheduled in 5 s" in sim.why("work").notes[0]
     sim.wait(10)
     drain_deadline(sim, work)
     sim.rest()
     last = sim.allocs("work")[-1]
     assert (work.starts(), last.status, sim.job("work").status) == (2, "failed", "dead")
+    assert "has no attempt left" in sim.why("work").notes[0]
     assert "no reschedule attempt left: its node's drain reached its deadline" in last.description
 
 
@@ -246,6 +248,7 @@ def test_garbage_collection_keeps_what_prevents_a_rerun_while_the_job_goes_on(si
     sim.do(jobs.reevaluate, "default", "work")
     sim.wait(60)
     assert len(sim.rules.starts) == 3
+    assert sum("has no attempt left" in note for note in sim.why("work").notes) == 2
 
 
 def stop_and_resubmit(sim, work):

@@ -10,6 +10,7 @@ from trimtab_server.scheduler.placement.move_policy import why_it_stays
 from trimtab_server.scheduler.placement.ranking import is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
 from trimtab_server.scheduler.placement.storage import CLAIMED, claim_used_by, explain_claim
+from trimtab_server.scheduler.reconcile import once
 from trimtab_server.scheduler.reconcile.drain import why_drain_waits
 from trimtab_server.scheduler.reconcile.group import with_updates
 from trimtab_server.scheduler.reconcile.restarts import why_restart_waits
@@ -46,11 +47,8 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
     if failure and long_queue and not (by_claim or profile.spec.is_system_or_sysbatch):
         # What is stored dates from its last try.
         failure = with_updates(state, profile, fit.failure(state, failure.count), failure.updates)
-    owners = [
-        alloc
-        for _, alloc in sorted(state.allocs_of_group(job.key, name).items())
-        if alloc.desired == "run"
-    ]
+    allocs = [alloc for _, alloc in sorted(state.allocs_of_group(job.key, name).items())]
+    owners = [alloc for alloc in allocs if alloc.desired == "run"]
     live = [
         a
         for a in owners
@@ -59,6 +57,7 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
     placed = len({a.node if profile.spec.is_system_or_sysbatch else a.index for a in live})
     unplaced, updates = (failure.count, failure.updates) if failure else (0, 0)
     notes = [note for alloc in owners if (note := _note(txn, fit, alloc))]
+    notes += filter(None, (once.why_not_rerun(txn, alloc) for alloc in allocs))
     if len(notes) > NOTES_SHOWN:
         notes[NOTES_SHOWN:] = [f"and {len(notes) - NOTES_SHOWN} more"]
     if note := _deployment_note(txn, profile, live):

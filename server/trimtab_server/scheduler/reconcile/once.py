@@ -13,6 +13,7 @@ from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.allocation import decode_tasks
+from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.job import Job
 
 
@@ -27,7 +28,7 @@ def outcome_stands(state: State, alloc: Allocation, new: Profile) -> bool:
     if alloc.version < state.jobs[alloc.job].first_version:
         return False
     old = state.profile(alloc)
-    if alloc.status == "complete" and (not alloc.interrupted or _ended_by_itself(alloc)):
+    if _has_succeeded(alloc):
         return old.runs_same_tasks(new)
     return _without_counts(old.spec) == _without_counts(new.spec)
 
@@ -53,7 +54,7 @@ def settle_interrupted(txn: Transaction, alloc: Allocation) -> int | None:
 
     One that is left unfinished for good is marked as failed.
     """
-    if _ended_by_itself(alloc) and alloc.status == "complete":
+    if _has_succeeded(alloc):
         return None
     time = next_attempt(txn.state, alloc, alloc.ended_at)
     if time is None and alloc.status == "complete":
@@ -61,6 +62,26 @@ def settle_interrupted(txn: Transaction, alloc: Allocation) -> int | None:
         update_allocation(txn, alloc, status="failed", description=description)
     # A delay is for work that may itself be at fault.
     return txn.now if time is not None and not uses_attempt(txn.state, alloc) else time
+
+
+def why_not_rerun(txn: Transaction, alloc: Allocation) -> str:
+    """What the slot of interrupted or lost batch work waits for; empty for other allocations."""
+    state = txn.state
+    is_cut_off = alloc.interrupted or alloc.status == "lost"
+    if not is_cut_off or not prevents_rerun(state, alloc) or _has_succeeded(alloc):
+        return ""
+    node = state.nodes[alloc.node]
+    what = f"{state.name_of(alloc)} on {node.name} was interrupted"
+    what += f" ({alloc.reason or alloc.description})"
+    if not alloc.gone:
+        return f"{what}, and has not exited yet"
+    time = next_attempt(state, alloc, alloc.ended_at if alloc.interrupted else node.status_since)
+    if time is None:
+        return f"{what}, and has no attempt left; `job eval -force-reschedule` runs it again"
+    wait = -(-(time - txn.now) // SECOND)
+    return (
+        f"{what}, and is rescheduled in {wait} s" if wait > 0 and uses_attempt(state, alloc) else ""
+    )
 
 
 def uses_attempt(state: State, alloc: Allocation) -> bool:
@@ -89,6 +110,10 @@ def mark_restored(txn: Transaction) -> None:
 
 def _has_started(alloc: Allocation) -> bool:
     return any(task.started_at for task in decode_tasks(alloc.tasks).values())
+
+
+def _has_succeeded(alloc: Allocation) -> bool:
+    return alloc.status == "complete" and (not alloc.interrupted or _ended_by_itself(alloc))
 
 
 def _never_started(alloc: Allocation) -> bool:
