@@ -216,7 +216,10 @@ class AllocRunner:
             for task in self._with_hook("prestart"):
                 if not task.has_started and not task.sidecar:
                     task.mark_dead()
-        if is_new and self.spec.assignment.started and not any(t.has_started for t in tasks):
+        may_not_start = self.spec.assignment.started or (
+            self.record.history_lost and self.spec.job.runs_to_completion
+        )
+        if is_new and may_not_start and not any(task.has_started for task in tasks):
             self.stop("It has run on this node before, and there is no record of how it ended")
         stopping = self.record.stopping
         if any(task.has_process for task in tasks):

@@ -201,7 +201,7 @@ class Supervisor:
             if runner and {task.name for task in spec.group.tasks} != set(runner.tasks):
                 raise ValueError("an update in place cannot change its tasks")
             if runner is None:
-                lost = assignment.ended or id in self._unreadable
+                lost = assignment.started or assignment.ended or id in self._unreadable
                 runner = self._add_runner(AllocRecord(spec, history_lost=lost))
                 self._unreadable.discard(id)
             runner.update(spec, stamp)

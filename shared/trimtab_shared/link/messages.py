@@ -94,7 +94,8 @@ class Assignment(msgspec.Struct, frozen=True, array_like=True):
     restart_grant: int | None = None
     # With `run` false: leave the catalogue, but keep the tasks running until this is false too.
     awaits_dependents: bool = False
-    # Batch work that has started here before. An agent that finds no trace of it reports a failure.
+    # Batch work, or work with a claimed disk, that has started here before. An agent that finds no
+    # trace of it reports a failure.
     started: bool = False
 
 
