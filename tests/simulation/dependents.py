@@ -75,7 +75,7 @@ class DependentRules:
             other.name
             for place, other in self._sim.processes()
             if alloc.id in other.launch.env.get(f"USES_{process.spec.job.id}", "")
-            and self._is_established(place, other)
+            and (self._is_established(place, other) or self._is_leaving(process, other))
             and self._is_quiet(place, other)
         ]
         self._rules.require(4, not users, f"{process.name} is stopped while {users} use it")
@@ -100,6 +100,14 @@ class DependentRules:
         if not (process.answers and long_enough and self._is_counted(process.spec.id)):
             return False
         return self._sim.state.allocs.find(process.spec.id).ready
+
+    def _is_leaving(self, used, process):
+        """Another job's allocation that has been told to stop, but still serves."""
+        long_enough = now() > process.since + NOTICED
+        known = process.spec.id not in self._rules.given_up
+        mutual = process.spec.id in used.launch.env.get(f"USES_{process.spec.job.id}", "")
+        same_job = process.spec.job.id == used.spec.job.id
+        return process.answers and long_enough and known and not (mutual or same_job)
 
     def _is_quiet(self, host, process):
         """Nothing has kept the host's reports from the server since the process started."""

@@ -112,6 +112,28 @@ def test_a_group_that_lists_itself_comes_to_rest_and_can_be_drained(sim):
     assert sim.fewest_answering("web") >= 2
 
 
+def test_the_tiers_on_a_draining_node_stop_from_the_top_down(sim):
+    host = sim.join()
+    sim.deploy(job("cache", 1, group=offering("cache")))
+    sim.deploy(job("api", 1, group=offering("api"), task=reading("cache")))
+    sim.deploy(job("web", 2, group=offering("web"), task=reading("api")))
+    first = {process.spec.id for _, process in sim.processes()}
+    sim.join()
+    sim.drain(host)
+    sim.rest(60)
+    last_stops = [p.spec.job.id for _, p in sim.rules.stops if p.spec.id in first][-2:]
+    assert (last_stops, host.node.drain) == (["api", "cache"], None)
+
+
+def test_groups_that_read_each_other_can_leave_a_node_together(sim):
+    host = sim.join()
+    for name, other in (("left", "right"), ("right", "left")):
+        sim.deploy(job(name, 2, group=offering(name), task=reading(other)))
+    sim.join()
+    sim.drain(host)
+    sim.until(lambda: host.node.drain is None, within=300)
+
+
 def test_the_dry_run_lists_the_restarts_of_a_move(sim):
     stack(sim, count=3, caches=2)
     assert [move.restarts for move in sim.rebalance(dry_run=True).moves] == [("web.main (3)",)]

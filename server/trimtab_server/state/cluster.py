@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from trimtab_server.state.dependents import DependentsIndex
+from trimtab_server.state.dependents import DependentsIndex, is_indexed
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.reclaimable import eviction_tier
@@ -227,7 +227,7 @@ class State:
             reserved_before = old.reserves_resources
             if old.services and old.desired == "run":
                 self._list_services(old, listed=False)
-            if old.desired == "run" and (old.reads or old.restart_state):
+            if is_indexed(old):
                 self.dependents.count(self.jobs[old.job].namespace, old, included=False)
         if new is not None:
             allocs[new.key] = new
@@ -235,7 +235,7 @@ class State:
             reserves_now = new.reserves_resources
             if new.services and new.desired == "run":
                 self._list_services(new, listed=True)
-            if new.desired == "run" and (new.reads or new.restart_state):
+            if is_indexed(new):
                 self.dependents.count(self.jobs[new.job].namespace, new, included=True)
         else:
             del allocs[alloc.key]

@@ -8,8 +8,13 @@ from trimtab_server.state.records.allocation import Allocation
 K = TypeVar("K", bound=Hashable)
 
 
+def is_indexed(alloc: Allocation) -> bool:
+    """One that is stopping still uses what it reads, until it has exited."""
+    return bool(alloc.reads or alloc.restart) and (alloc.desired == "run" or not alloc.gone)
+
+
 class DependentsIndex:
-    """Each holds the keys of allocations that the server wants to run."""
+    """Each holds the keys of allocations."""
 
     def __init__(self) -> None:
         # By namespace and service name: those whose templates read the service.
@@ -22,7 +27,7 @@ class DependentsIndex:
     def count(self, namespace: str, alloc: Allocation, *, included: bool) -> None:
         for read in alloc.reads:
             _include(self.readers, (namespace, read.name), alloc.key, included)
-        if alloc.restart is not None and alloc.restart.state:
+        if alloc.desired == "run" and alloc.restart is not None and alloc.restart.state:
             _include(self.restarts, alloc.job, alloc.key, included)
             for service in alloc.restart.services:
                 _include(self.restarting, (namespace, service.name), alloc.key, included)

@@ -5,7 +5,7 @@ catalogue, but keeps running until each dependent has switched to the new addres
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation, Move
@@ -62,32 +62,51 @@ def handover_goes_on(
         return False
     if source.node not in state.draining and txn.due(move.job, move.started + LONGEST_HANDOVER):
         return False
-    names = {service.name for service in move.services}
-    namespace = state.jobs[move.job].namespace
-    readers = state.dependents.readers_of(namespace, names)
-    return any(_has_yet_to_switch(state.allocs[key], names, move) for key in readers)
+    return any(_awaited(state, move))
 
 
 def describe_handover(state: State, move: Move) -> str:
-    names = {service.name for service in move.services}
-    readers = state.dependents.readers_of(state.jobs[move.job].namespace, names)
-    late = (a for key in readers if _has_yet_to_switch(a := state.allocs[key], names, move))
     labels = sorted(
-        _label(state, job, group)
-        + (" (halted by a failed restart)" * _is_halted(state, job, group))
-        for job, group in {(alloc.job, alloc.group) for alloc in late}
+        _label(state, job, group) + " (halted by a failed restart)" * _is_halted(state, job, group)
+        for job, group in {(alloc.job, alloc.group) for alloc in _awaited(state, move)}
     )
     return f"it keeps running until its dependents have switched: {', '.join(labels)}"
 
 
-def _has_yet_to_switch(reader: Allocation, names: set[str], move: Move) -> bool:
-    if reader.unreachable or not reader.wanted:
-        return False
-    reads = [read for read in reader.reads if read.name in names]
-    restarts = any(read.restarts for read in reads)
-    return any(read.handover < move.handover for read in reads) or (
-        restarts and reader.restart_state in ("wanted", "restarting")
-    )
+def _awaited(state: State, move: Move) -> Iterator[Allocation]:
+    """The dependents that may still use the address of the move's source."""
+    for reader in _unswitched(state, move):
+        # Sources that use each other, or one that uses itself, cannot each be the last to stop.
+        # They stop once nothing else uses any of them.
+        chain = _with_its_dependents(state, reader)
+        if move.source not in chain or not all(each.handed_over for each in chain.values()):
+            yield reader
+
+
+def _unswitched(state: State, move: Move) -> Iterator[Allocation]:
+    names = {service.name for service in move.services}
+    for key in state.dependents.readers_of(state.jobs[move.job].namespace, names):
+        reader = state.allocs[key]
+        if reader.unreachable or reader.node in state.down:
+            continue
+        reads = [read for read in reader.reads if read.name in names]
+        # One that is stopping is not restarted, so it keeps its addresses until it has exited.
+        outdated = reader.desired != "run" or reader.restart_state in ("wanted", "restarting")
+        if any(read.handover < move.handover or (read.restarts and outdated) for read in reads):
+            yield reader
+
+
+def _with_its_dependents(state: State, alloc: Allocation) -> dict[int, Allocation]:
+    """By key: the allocation, and all that its handover waits for, through other handovers too."""
+    seen, queue = {alloc.key: alloc}, [alloc]
+    while queue:
+        source = queue.pop()
+        for move in state.moves.of(source.job).values() if source.handed_over else ():
+            if move.source == source.key:
+                found = {r.key: r for r in _unswitched(state, move) if r.key not in seen}
+                seen |= found
+                queue += found.values()
+    return seen
 
 
 def _is_halted(state: State, job: int, group: str) -> bool:
@@ -104,7 +123,8 @@ def _restarted_groups(
     return Counter(
         (reader.job, reader.group)
         for reader in map(state.allocs.__getitem__, keys)
-        if any(read.restarts and read.name in names for read in reader.reads)
+        if reader.desired == "run"
+        and any(read.restarts and read.name in names for read in reader.reads)
     )
 
 
