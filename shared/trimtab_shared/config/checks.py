@@ -75,7 +75,7 @@ def find_warnings(config: Config) -> Iterator[str]:
         for listener, address in unauthenticated_listeners(config):
             yield f"allow_unauthenticated leaves {listener} on {address} open to all who reach it"
     if config.tls.rpc and not config.tls.verify_server_hostname:
-        yield "without tls.verify_server_hostname, any agent's certificate can pose as a server"
+        yield "with tls.verify_server_hostname off, any agent's certificate can pose as a server"
     if config.tls.tls_min_version in ("tls10", "tls11"):
         yield "tls.tls_min_version has no effect below tls12, the oldest that trimtab speaks"
     expiry = (config.tls.http or config.tls.rpc) and expiry_of(config.tls.cert_file)

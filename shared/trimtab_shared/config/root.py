@@ -59,7 +59,7 @@ class TlsConfig(ConfigBlock, frozen=True, kw_only=True):
     cert_file: str = ""
     key_file: str = ""
     verify_https_client: bool = False
-    verify_server_hostname: bool = False
+    verify_server_hostname: bool = True
     tls_min_version: Literal["tls10", "tls11", "tls12", "tls13"] = "tls12"
     tls_cipher_suites: CipherSuites = ()
 

@@ -51,6 +51,12 @@ def test_a_restriction_with_a_mistake_is_an_error(load, text, message):  # noqa:
         load(text)
 
 
+def test_a_servers_certificate_must_name_its_role_by_default(load):  # noqa: F811
+    config = load('tls { http = true, cert_file = "a", key_file = "b" }').config
+    options = dialling(config, "http")
+    assert (options.ssl.check_hostname, options.server_hostname) == (True, "server.global.nomad")
+
+
 def test_only_the_listed_cipher_suites_are_offered(load):  # noqa: F811
     suites = "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384, TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305"
     keys = f'http = true\ncert_file = "a"\nkey_file = "b"\ntls_cipher_suites = "{suites}"'
