@@ -148,12 +148,24 @@ def _networks(client: ClientConfig, addresses: list[HostAddress]) -> dict[str, H
         )
     networks = {"default": HostNetwork(default.address, default.name)}
     for name, asked in client.host_network.items():
-        for one in best_first:
-            inside = not asked.cidr or one.interface.ip in ip_network(asked.cidr, strict=False)
-            if inside and asked.interface in ("", one.name):
-                networks[name] = HostNetwork(one.address, one.name, asked.reserved_ports)
-                break
+        matching = [
+            one
+            for one in best_first
+            if asked.interface in ("", one.name)
+            and (not asked.cidr or one.interface.ip in ip_network(asked.cidr, strict=False))
+        ]
+        if matching:
+            best = matching[0]
+            # An address of another family or scope would not reach the same clients.
+            alike = (one.address for one in matching if _reach(one) == _reach(best))
+            others = tuple(dict.fromkeys(alike))[1:]
+            networks[name] = HostNetwork(best.address, best.name, asked.reserved_ports, others)
     return networks
+
+
+def _reach(address: HostAddress) -> tuple[object, ...]:
+    ip = address.interface.ip
+    return ip.version, ip.is_loopback, ip.is_link_local, ip.is_global
 
 
 def _host_volumes(

@@ -29,8 +29,8 @@ class SimulatedHost:
             cpu=cpu,
             memory_mb=memory,
             disk_mb=100_000,
-            networks={"default": HostNetwork("127.0.0.1")},
             **{
+                "networks": {"default": HostNetwork("127.0.0.1")},
                 "drivers": {"raw_exec": DriverInfo()},
                 "host_volumes": {"pg": HostVolume("/srv/pg")},
                 **info,

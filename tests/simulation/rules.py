@@ -213,7 +213,7 @@ class Rules:
         cpu, memory = sum(r.cpu for r in reservations), sum(r.memory_mb for r in reservations)
         fits = cpu <= info.cpu and memory <= info.memory_mb
         self.require(1, fits, f"{info.name} {verb} {cpu} MHz and {memory} MB")
-        ports = [port.number for user in port_users for port in user.ports]
+        ports = [(port.number, port.address) for user in port_users for port in user.ports]
         self.require(1, len(ports) == len(set(ports)), f"{info.name} {verb} a port twice")
 
     def _check_changed_jobs(self):

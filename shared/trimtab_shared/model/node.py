@@ -22,6 +22,11 @@ class HostNetwork(msgspec.Struct, frozen=True):
     address: str
     device: str = ""
     reserved_ports: tuple[int, ...] = ()
+    other_addresses: tuple[str, ...] = ()  # for a static port that is taken on `address`
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return self.address, *self.other_addresses
 
 
 class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):

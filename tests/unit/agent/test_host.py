@@ -2,6 +2,7 @@
 
 import math
 import os
+from ipaddress import ip_interface
 
 import psutil
 import pytest
@@ -16,6 +17,7 @@ from trimtab_agent.fingerprint import (
     measure_hardware,
 )
 from trimtab_shared.config import ClientConfig, Config, HostNetworkConfig, Reserved
+from trimtab_shared.config.sockaddr import host_addresses
 from trimtab_shared.model.node import DriverInfo, HostNetwork
 
 
@@ -118,3 +120,12 @@ def test_dynamic_ports_in_the_kernels_own_range_get_a_warning(tmp_path):
 def test_a_user_is_a_name_or_a_number(user, ids):
     account = find_account(user)
     assert (account and account[:2]) == ids
+
+
+def test_a_host_network_has_all_its_addresses_of_one_kind(tmp_path, monkeypatch):
+    (loopback, *_) = (one for one in host_addresses() if one.name == "lo")
+    texts = ("10.0.0.1/24", "10.0.0.2/24", "fe80::1/64")
+    found = [loopback._replace(interface=ip_interface(text)) for text in texts]
+    monkeypatch.setattr("trimtab_agent.fingerprint.host_addresses", lambda: found)
+    node = node_with(tmp_path, host_network={"side": HostNetworkConfig(interface="lo")})
+    assert node.networks["side"].addresses == ("10.0.0.1", "10.0.0.2")

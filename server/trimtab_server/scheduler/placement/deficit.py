@@ -27,7 +27,9 @@ class Deficit:
         self, fit: Fit, row: int, candidates: Sequence[Candidate], leaving: Sequence[Candidate] = ()
     ) -> None:
         """`leaving` are on their way out already."""
-        conflicts = fit.port_conflicts(row)
+        movable = (*candidates, *leaving) if fit.profile.static_ports else ()
+        can_leave = {(port.number, port.address) for each in movable for port in each.alloc.ports}
+        conflicts = fit.port_conflicts(row, can_leave)
         self.candidates = candidates
         self.sets_examined = 0
         self.largest_set = len(candidates)  # lower it to have `sets` end early

@@ -1,6 +1,6 @@
 """The one test of whether an allocation fits a node. It also says why one does not."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple, Protocol
 
@@ -8,10 +8,11 @@ import numpy as np
 
 from trimtab_server.scheduler.placement.node_filters import eligibility
 from trimtab_server.scheduler.placement.usage_filters import (
+    Binding,
     DistinctFilter,
     PortFilter,
     ResourceFilter,
-    address_of,
+    free_address,
 )
 from trimtab_server.state.attributes import DATACENTER
 from trimtab_server.state.cluster import State
@@ -123,14 +124,14 @@ class Fit:
             mask |= distinct.exceeded()
         return mask
 
-    def port_conflicts(self, row: int) -> list[tuple[int, str]]:
+    def port_conflicts(self, row: int, can_leave: Container[Binding] = ()) -> list[Binding]:
         """The number and address of each binding that clashes with one of its static ports."""
-        return [conflict for port in self._ports for conflict in port.conflicts(row)]
+        return [conflict for port in self._ports for conflict in port.conflicts(row, can_leave)]
 
     def static_ports(self, row: int) -> tuple[BoundPort, ...]:
-        node = self.fleet.node(row)
+        """The addresses depend on what is reserved now, so keep the result to release it later."""
         return tuple(
-            BoundPort(port.label, address_of(node, port.host_network), port.value, port.to, task)
+            BoundPort(port.label, free_address(self.fleet, row, port), port.value, port.to, task)
             for port, task in self.profile.static_ports
         )
 

@@ -146,6 +146,7 @@ class RoomMaker:
     ) -> list[Relocation] | None:
         """A place for each, all at once; the largest choose first. Nothing stays reserved."""
         resources, found = self._state.fleet.resources, list[Relocation]()
+        reserved = []
         try:
             for candidate in sorted(candidates, key=lambda each: each.profile.size, reverse=True):
                 profile = candidate.profile
@@ -158,13 +159,14 @@ class RoomMaker:
                 ranking.count(row if destination is None else destination, 1)
                 if destination is None:
                     return None
-                resources.reserve(destination, profile.size, ranking.fit.static_ports(destination))
+                reserved.append(ranking.fit.static_ports(destination))
+                resources.reserve(destination, profile.size, reserved[-1])
                 found.append(Relocation(candidate, destination))
             return found
         finally:
-            for (_, profile), destination in found:
+            for ((_, profile), destination), ports in zip(found, reserved, strict=True):
                 ranking = rankings[profile]
-                resources.release(destination, profile.size, ranking.fit.static_ports(destination))
+                resources.release(destination, profile.size, ports)
                 ranking.count(destination, -1)
                 ranking.count(row, 1)
 

@@ -1,5 +1,7 @@
 """The filters that depend on what runs on a node: distinct hosts, resources and static ports."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from trimtab_server.scheduler.placement.node_filters import format_constraint
@@ -11,6 +13,8 @@ from trimtab_server.state.resources import Ints, Mask, ResourceTable
 from trimtab_shared.model.network import Port
 from trimtab_shared.model.placement import Constraint
 from trimtab_shared.model.size import DIMENSIONS
+
+Binding = tuple[int, str]  # a port's number and address
 
 
 class DistinctFilter:
@@ -90,14 +94,9 @@ class PortFilter:
         self._fleet = fleet
         self._port = port
 
-    def conflicts(self, row: int) -> list[tuple[int, str]]:
-        """The number and address of each binding on the node that this port clashes with."""
-        port = self._port
-        return [
-            (port.value, address)
-            for address in self._fleet.resources.ports[row].get(port.value, ())
-            if _same_interface(self._fleet.node(row), port.host_network, address)
-        ]
+    def conflicts(self, row: int, can_leave: Container[Binding] = ()) -> list[Binding]:
+        """The bindings that this port clashes with, on the address that is easiest to free."""
+        return _best_address(self._fleet, row, self._port, can_leave)[1]
 
     def passing(self) -> Mask:
         bound, number = self._fleet.resources.ports, self._port.value
@@ -126,10 +125,28 @@ def address_of(node: Node, host_network: str) -> str:
     return value_of(node, NETWORK + host_network) or ""
 
 
-def _same_interface(node: Node, host_network: str, address: str) -> bool:
-    """An address that the node no longer has may have become any of its present ones."""
-    networks = node.info.networks
-    if len(networks) == 1:
-        return True
-    known = any(network.address == address for network in networks.values())
-    return not known or address == address_of(node, host_network)
+def free_address(fleet: Fleet, row: int, port: Port) -> str:
+    """The first address of the static port's network on which it is free, if there is one."""
+    if port.ignore_collision:
+        return address_of(fleet.node(row), port.host_network)
+    return _best_address(fleet, row, port, ())[0]
+
+
+def _best_address(
+    fleet: Fleet, row: int, port: Port, can_leave: Container[Binding]
+) -> tuple[str, list[Binding]]:
+    node, taken = fleet.node(row), fleet.resources.ports[row].get(port.value, ())
+    network = node.info.networks.get(value_of(node, port.host_network or "default") or "")
+    addresses = network.addresses if network else ("",)
+    if not taken:
+        return addresses[0], []
+    known = {address for each in node.info.networks.values() for address in each.addresses}
+    # An address that the node no longer has may have become any of its present ones.
+    clashes = {
+        address: [(port.value, bound) for bound in taken if bound == address or bound not in known]
+        for address in addresses
+    }
+    return min(
+        clashes.items(),
+        key=lambda item: (sum(clash not in can_leave for clash in item[1]), len(item[1])),
+    )

@@ -98,6 +98,7 @@ class Layout:
         self.groups: list[GroupLayout] = []
         self.groups_read = 0  # those that were not in the cache
         self._by_job: dict[int, list[GroupLayout]] = defaultdict(list)
+        self._planned_ports: dict[int, tuple[BoundPort, ...]] = {}  # by allocation
         self._views: dict[GroupLayout, GroupView] = {}
         sources = (state.allocs.get(move.source) for move in state.moves.values())
         self._departing = [
@@ -215,13 +216,14 @@ class Layout:
     def move(self, group: GroupLayout, alloc: Allocation, destination: int) -> None:
         view, source = self.view(group), self.fleet.rows[alloc.node]
         group.moved[alloc.key] = destination
-        self._shift(group, source, alloc.ports, destination, view.fit.static_ports(destination))
+        ports = self._planned_ports[alloc.key] = view.fit.static_ports(destination)
+        self._shift(group, source, alloc.ports, destination, ports)
         view.has_movable[source] = view.next_to_move(source) is not None
 
     def undo(self, group: GroupLayout, alloc: Allocation) -> None:
         view, source = self.view(group), self.fleet.rows[alloc.node]
         destination = group.moved.pop(alloc.key)
-        self._shift(group, destination, view.fit.static_ports(destination), source, alloc.ports)
+        self._shift(group, destination, self._planned_ports.pop(alloc.key), source, alloc.ports)
         view.has_movable[source] = True
 
     @cached_property
