@@ -18,6 +18,7 @@ from tests.benchmarks.run import BenchmarkRun
 from tests.benchmarks.targets import table
 from tests.benchmarks.trace import look_alike, read_trace
 from tests.benchmarks.work import WORKLOADS
+from trimtab_agent.host_mounts import unmount_below
 
 BOTH = {
     name: partial(both_products.placement, load=load, restart=name == "W5")
@@ -107,7 +108,10 @@ def main():
                 continue
             load_average, start = os.getloadavg()[0], time.monotonic()
             with TemporaryDirectory(prefix="bench-") as home:
-                result = scenario(product(Path(home)), argument)
+                try:
+                    result = scenario(product(Path(home)), argument)
+                finally:
+                    unmount_below(Path(home))  # tasks' secrets, which outlive their agent
             result |= {"load_before": load_average, "took_s": time.monotonic() - start}
             results[product.name][name] = result
             rounded = {key: round(value, 3) for key, value in result.items()}
