@@ -19,7 +19,6 @@ PortLabels = dict[str | None, frozenset[str]]
 def check_networks(group: Group, report: JobReport) -> PortLabels:
     shared = _check_network_blocks(group.networks, report)
     for network, part in list(report.each("Networks", group.networks))[1:]:
-        _refuse_ignored_isolation(network, group, part)
         _warn_beyond_ports(replace(network, mode=""), "a further network block", part)
     labels: PortLabels = {None: frozenset(port.label for port, _ in shared)}
     every = list(shared)
@@ -27,7 +26,6 @@ def check_networks(group: Group, report: JobReport) -> PortLabels:
         own = _check_network_blocks(task.resources.networks, part.at("Resources"))
         every += own
         for network, place in part.at("Resources").each("Networks", task.resources.networks):
-            _refuse_ignored_isolation(network, group, place)
             _warn_beyond_ports(network, "a task's network block", place)
         labels[task.name] = labels[None].union(port.label for port, _ in own)
         for port, place in own:
@@ -65,13 +63,6 @@ def _check_network_blocks(
         part.within("To", "to", port.to, -1, MAX_PORT)
     check_distinct("port", ((port.label, part) for port, part in ports))
     return ports
-
-
-def _refuse_ignored_isolation(network: Network, group: Group, report: JobReport) -> None:
-    if network.mode == "none" and not (group.networks and group.networks[0].mode == "none"):
-        report.refuse(
-            'mode = "none" cuts off the network only in the group\'s first network block', "Mode"
-        )
 
 
 def _warn_beyond_ports(network: Network, block: str, report: JobReport) -> None:

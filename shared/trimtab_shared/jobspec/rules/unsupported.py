@@ -59,10 +59,6 @@ def check_volume(volume: VolumeRequest, report: JobReport) -> None:
             report.refuse(f"trimtab cannot enforce this access_mode: {advice}", "AccessMode")
         flags = (volume.mount_options or {}).get("MountFlags")
         _refuse_unsupported(report, "MountOptions", flags, "mount_flags; set them on the host")
-        flags = (volume.mount_options or {}).get("MountFlags")
-        _refuse_unsupported(report, "MountOptions", flags, "mount_flags for a host volume")
-        if volume.access_mode.endswith("reader-only") and not volume.read_only:
-            report.refuse("access_mode does not forbid writing: set read_only = true", "AccessMode")
         _warn_no_effect(report, "AccessMode", volume.access_mode, "access_mode")
         _warn_no_effect(report, "AttachmentMode", volume.attachment_mode, "attachment_mode")
         _warn_no_effect(report, "MountOptions", volume.mount_options, "mount_options")
