@@ -356,15 +356,21 @@ def test_a_host_volume_is_mounted_as_the_group_asks(cluster, node, busybox):
 
 
 @needs_root
-def test_a_raw_exec_task_joins_its_groups_bridge_network(cluster, node, busybox):
+def test_a_raw_exec_task_joins_its_groups_bridge_network(cluster, node, busybox, docker_engine):
     require_program("nsenter")
     node.configure(f'plugin "docker" {{\n config {{ infra_image = "{busybox}" }}\n}}', "bridge")
     node.reload()
     wait_for(lambda: "reloaded" in node.log)
     network = 'network {\n mode = "bridge"\n port "http" { to = 80 }\n }'
     script = "readlink /proc/self/ns/net > net; echo ready; exec busybox httpd -f"
-    alloc = start(cluster, shell_job("bridged", script, group=network))
+    restart = '\nrestart { delay = "10ms" }'
+    alloc = start(cluster, shell_job("bridged", script, group=network + restart))
     namespace = wait_for(lambda: fetch(cluster.address(alloc), "/net")).strip()
     assert namespace.startswith("net:")
     assert namespace != os.readlink("/proc/self/ns/net")  # noqa: PTH115
+
+    docker_engine.api.kill(f"network_{alloc['ID']}")
+    (ended,) = wait_for(lambda: events(cluster, alloc, "Terminated"))
+    assert "pause container" in ended["DisplayMessage"]
+    assert wait_for(lambda: fetch(cluster.address(alloc), "/net")).startswith("net:")
     stop(cluster, alloc)

@@ -6,6 +6,7 @@ import shutil
 import signal
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
 
@@ -24,6 +25,9 @@ from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.node import DriverInfo
 
 log = logging.getLogger(__name__)
+
+_PAUSE_CHECK_SECONDS = 1
+_NETWORK_LOST = "Killed: the pause container of its network had exited"
 
 
 class RawExecDriver:
@@ -108,7 +112,14 @@ class RawExecDriver:
         return run.describe()
 
     async def wait(self, key: TaskKey) -> Exit:
-        return await asyncio.shield(self._run(key).ended)
+        run = self._run(key)
+        # A task that outlives its group's pause container would never have a network again.
+        while (pause := run.record.network_of) and not run.ended.done():
+            if not psutil.pid_exists(pause) and run.describe().running:
+                await run.kill()
+                return replace(run.ended.result(), message=_NETWORK_LOST)
+            await asyncio.wait([run.ended], timeout=_PAUSE_CHECK_SECONDS)
+        return await asyncio.shield(run.ended)
 
     async def signal(self, key: TaskKey, name: str) -> None:
         try:
