@@ -38,6 +38,7 @@ from trimtab_agent.store import FileStore
 from trimtab_agent.termination.departure import Departure
 from trimtab_agent.termination.watch import TerminationWatcher
 from trimtab_agent.workspace import AllocDirectories
+from trimtab_agent.written_data import note_written_data
 from trimtab_shared.config import Config, DrainOnShutdown
 from trimtab_shared.link.messages import PROTOCOL_VERSION, Assign, Fingerprint, Hello, Welcome
 from trimtab_shared.link.requests import ReadMetrics, Request
@@ -52,6 +53,7 @@ from trimtab_shared.open_files import allow_open_files
 log = logging.getLogger(__name__)
 
 FINGERPRINT_SECONDS = 5
+WRITTEN_DATA_SECONDS = 5
 FIRST_ANSWER_SECONDS = 3
 # Each task needs about five open files. The limit is no higher, since raw_exec tasks inherit it.
 OPEN_FILES = 65_536
@@ -85,7 +87,7 @@ class Agent:
         )
         node = self._fingerprint()
         self._raw_exec = RawExecDriver(config, self._on_dropped_logs)
-        docker = DockerDriver(
+        docker = self._docker = DockerDriver(
             config,
             self.node_id,
             lambda: self.node,
@@ -139,6 +141,7 @@ class Agent:
                 tasks.create_task(self.link.run())
                 tasks.create_task(self._watch_host())
                 tasks.create_task(self._keep_pruning())
+                tasks.create_task(self._watch_for_data())
                 tasks.create_task(self._platform.keep_trying(self._fingerprint_now.set))
                 for watch in self._watches:
                     tasks.create_task(watch.run())
@@ -211,6 +214,14 @@ class Agent:
                     await self._fingerprint_now.wait()
             self._fingerprint_now.clear()
             await _log_exceptions(self._refresh_fingerprint)
+
+    async def _watch_for_data(self) -> None:
+        while True:
+            await asyncio.sleep(WRITTEN_DATA_SECONDS)
+            await _log_exceptions(self._note_written_data)
+
+    async def _note_written_data(self) -> None:
+        await note_written_data(self.supervisor, self._directories.root, self._docker.image_volumes)
 
     async def _refresh_fingerprint(self) -> None:
         for name, driver in self._drivers.items():

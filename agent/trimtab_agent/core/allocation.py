@@ -114,6 +114,7 @@ class AllocRunner:
             healthy=record.verdict.healthy if record.verdict else None,
             health_epoch=record.verdict.epoch if record.verdict else 0,
             services=self.services.instances(),
+            wrote_data=record.wrote_data,
             restart=self._restarts.status(),
             reads=self._restarts.reads(),
             tasks=msgspec.msgpack.encode(states),

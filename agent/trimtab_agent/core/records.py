@@ -121,6 +121,7 @@ class AllocRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     outcome: Literal["complete", "failed"] | None = None
     ended_at: int = 0
     collected: bool = False  # its files are deleted
+    wrote_data: bool = False  # see `AllocReport`
     stamp: Stamp | None = None  # a point in the cluster's history at which it was assigned
     history_lost: bool = False  # it may have run before this record was made
     over_disk_size: bool = False

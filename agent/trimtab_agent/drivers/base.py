@@ -13,6 +13,14 @@ class DriverFingerprint(NamedTuple):
     attributes: Mapping[str, str]  # under their full names, such as "driver.docker.version"
 
 
+class ImageVolume(NamedTuple):
+    """A volume that a task's image declares. It is deleted with the task's container."""
+
+    alloc: str
+    path: str  # on the host
+    filled_by: int  # any later change is the work of the task
+
+
 class HostDriver(Driver, Protocol):
     async def fingerprint(self) -> DriverFingerprint:
         """Called at the start and every few seconds. It never raises, nor waits for long."""

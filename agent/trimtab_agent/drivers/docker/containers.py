@@ -94,6 +94,15 @@ class Container:
         return bool(self.details["State"]["Running"])
 
     @property
+    def volumes_filled_by(self) -> int:
+        """A time after Docker has filled its volumes from the image, and before its task ran.
+
+        They are filled just after `Created`, and some engines set `StartedAt` after the start.
+        """
+        created, started = self.details["Created"], self.details["State"]["StartedAt"]
+        return (_nanoseconds(created) + _nanoseconds(started)) // 2
+
+    @property
     def label(self) -> RunLabel:
         return msgspec.json.decode(self.details["Config"]["Labels"][RUN_LABEL], type=RunLabel)
 

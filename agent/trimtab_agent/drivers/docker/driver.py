@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from msgspec import structs
 
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, TaskSession, Usage
-from trimtab_agent.drivers.base import DriverFingerprint
+from trimtab_agent.drivers.base import DriverFingerprint, ImageVolume
 from trimtab_agent.drivers.docker.allow_list import allow_list_of, check_allowed
 from trimtab_agent.drivers.docker.containers import (
     PAUSE_TASK,
@@ -203,6 +204,22 @@ class DockerDriver:
         cpu = stats["cpu_stats"]["cpu_usage"]["total_usage"]
         return Usage(cpu / SECOND, max(memory.get("usage", 0) - cache, 0))
 
+    async def image_volumes(self, allocs: Collection[str]) -> list[ImageVolume]:
+        """The volumes that Docker has made for the running tasks of these allocations."""
+
+        def find(client: Client) -> list[ImageVolume]:
+            found = []
+            for key, summary in self._containers.listed(client).items():
+                if key.alloc in allocs and any(map(_is_anonymous, summary["Mounts"] or ())):
+                    container = self._containers.inspect(client, summary["Id"])
+                    if container and container.running:
+                        mounts = filter(_is_anonymous, container.details["Mounts"])
+                        filled = container.volumes_filled_by
+                        found += [ImageVolume(key.alloc, m["Source"], filled) for m in mounts]
+            return found
+
+        return await self._query(find)
+
     async def collect_garbage(self) -> None:
         await self._collect(image_delay=0)
 
@@ -263,6 +280,10 @@ class DockerDriver:
             on_drop = partial(self._on_dropped_logs, key)
             self._log_copiers[key] = LogCopier(self._engine, container, on_drop)
         return self._log_copiers.get(key)
+
+
+def _is_anonymous(mount: Json) -> bool:
+    return mount["Type"] == "volume" and bool(re.fullmatch("[0-9a-f]{64}", mount.get("Name", "")))
 
 
 def _bridge_ip(client: Client) -> str:
