@@ -3,7 +3,9 @@
 import pytest
 
 from tests.simulation.jobs import block, job, on_meta
+from tests.simulation.rules import RuleBroken
 from trimtab_server.control import collect, dispatch, jobs, nodes, periodic, snapshots
+from trimtab_server.scheduler.reconcile import once
 from trimtab_server.state.codec import encode_record
 
 NO_RETRY = block("reschedule", attempts=0, unlimited=False)
@@ -352,3 +354,12 @@ def test_a_restore_repeats_no_launch(sim):
     sim.wait(70)
     names = [process.name for _, process in sim.rules.starts]
     assert len(names) == len(set(names)) == 2
+
+
+def test_the_simulation_catches_a_second_run(sim, monkeypatch):
+    monkeypatch.setattr(once, "blocks_slot", lambda *_: False)
+    work = Work(sim)
+    work.spare_host()
+    sim.drain(work.host, deadline=5)
+    with pytest.raises(RuleBroken, match="a second time, though it may not be rescheduled"):
+        sim.rest()
