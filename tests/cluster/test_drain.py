@@ -62,7 +62,8 @@ def test_a_forced_drain_blocks_until_the_last_exit_and_outlives_the_agent(cluste
     service = start_slow_exit(cluster, "service", agent, seconds=3, type="service")
     cluster.cli("node", "drain", "-enable", "-force", "-detach", "-yes", agent.name)
     cluster.restart(agent)
-    cluster.cli("node", "drain", "-monitor", agent.name)
+    said = cluster.cli("node", "drain", "-monitor", agent.name, code=2).stdout
+    assert "1 allocation stopped with no replacement: service.main[0]" in said
     assert float(service.read_text()) < float(storage.read_text())
     assert not cluster.task_pids()
     cluster.cli("node", "drain", "-disable", "-keep-ineligible", agent.name)

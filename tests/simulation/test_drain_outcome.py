@@ -17,4 +17,4 @@ def test_it_names_only_what_had_nowhere_to_go(deadline, limits):
         sim.join(memory=1000)
         sim.drain(host, deadline)
         sim.until(lambda: host.node.drain is None)
-        assert host.node.last_drain.not_replaced == ("large.main[0]",)
+        assert host.node.last_drain.not_replaced == (sim.allocs("large")[0].id,)

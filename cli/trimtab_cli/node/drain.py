@@ -150,6 +150,8 @@ def _follow(
     if _last_drain(now) != "complete" or now["SchedulingEligibility"] == "eligible":
         say(f"Node {name} is not draining")
     elif down := now["LastDrain"].get("NotReplaced"):
+        known = {alloc["ID"]: alloc["Name"] for alloc in _allocs(api, node)}
+        down = sorted(known.get(id, id[:8]) for id in down)
         stopped = f"{count(len(down), 'allocation')} stopped with no replacement"
         say(Styled(f"Node {name} is empty, but {stopped}: {', '.join(down)}", "red"))
         say("To learn what a job lacks: trimtab why JOB")

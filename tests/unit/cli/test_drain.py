@@ -80,8 +80,9 @@ def test_a_monitor_reports_the_last_exit_too(trimtab, server):
 
 
 def test_work_that_was_stopped_with_no_replacement_exits_with_2(trimtab, server):
-    last = {"Status": "complete", "NotReplaced": ["web.g[0]"]}
+    last = {"Status": "complete", "NotReplaced": ["a1", "hidden"]}
+    server.on(ALLOCS, allocs("complete"))
     server.on(NODE, node(), node("complete") | {"LastDrain": last})
     out = trimtab("node", "drain", "-enable", "n1", code=2).out
-    assert "1 allocation stopped with no replacement: web.g[0]" in out
+    assert "2 allocations stopped with no replacement: hidden, web.g[0]" in out
     assert "is drained" not in out

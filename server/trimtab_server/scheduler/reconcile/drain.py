@@ -56,11 +56,11 @@ def _complete(txn: Transaction, node: Node) -> None:
     if any(evaluation and evaluation.status == "pending" for evaluation in latest):
         txn.due(node.key, txn.now + SECOND // 10)  # its job has not had its turn yet
         return
-    names = tuple(sorted(map(state.name_of, stopped)))
-    last = replace(node.last_drain, status="complete", updated=txn.now, not_replaced=names)
-    message = f"Drain complete; {len(names)} stopped with no replacement"
+    ids = tuple(sorted(alloc.id for alloc in stopped))  # names would need a right to read jobs
+    last = replace(node.last_drain, status="complete", updated=txn.now, not_replaced=ids)
+    message = f"Drain complete; {len(ids)} stopped with no replacement"
     add_node_event(
-        txn, node, "Drain", message if names else "Drain complete", drain=None, last_drain=last
+        txn, node, "Drain", message if ids else "Drain complete", drain=None, last_drain=last
     )
 
 

@@ -25,7 +25,7 @@ class LastDrain(msgspec.Struct, frozen=True, kw_only=True):
     updated: int
     status: Literal["draining", "complete", "canceled"]
     meta: dict[str, str] = {}
-    # The allocations that its deadline stopped, and that had no replacement when it ended.
+    # The IDs of allocations that its deadline stopped, and that had no replacement when it ended.
     not_replaced: tuple[str, ...] = ()
 
 
