@@ -27,7 +27,7 @@ class SystemReconciler(GroupReconciler):
         allocs = self._state.allocs_of_group(profile.job, self._name).values()
         occupied = {alloc.node for alloc in allocs if alloc.desired == "run"}
         ran_on = dict.fromkeys(alloc.node for alloc in allocs if self._has_run_once(alloc))
-        if ran_on and self._is_finished_launch():
+        if self._is_finished_launch():
             return ran_on
         _, suits, can_start = eligibility(fleet, profile)
         # A node that lacks the driver or forbids the tasks is left out. Others are waited for.
@@ -83,7 +83,7 @@ class SystemReconciler(GroupReconciler):
     def _failure(self, unplaced: list[Unplaced]) -> PlacementFailure | None:
         state, profile = self._state, self._profile
         if not unplaced:
-            no_node_suits = profile.group.count and not self._needed
+            no_node_suits = profile.group.count and not (self._needed or self._is_finished_launch())
             return live_fit(state, profile).failure(state, 0) if no_node_suits else None
         fit, rows = unplaced[-1][1], state.fleet.rows
         held = {hold.node for hold in state.holds.of(profile.job).values()}
