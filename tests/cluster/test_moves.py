@@ -9,6 +9,7 @@ from tests.support.terminal import job
 
 EAGER = 'server {\nrebalance { settle = "300ms" }\n}\n'
 STICKY = "ephemeral_disk { sticky = true }"
+START_FIRST = 'meta { trimtab_move = "start_first" }\n'
 ON_WEB_TIER = 'constraint {\nattribute = "${meta.tier}"\nvalue = "web"\n}\n'
 
 
@@ -63,7 +64,7 @@ def test_groups_spread_over_new_hosts_and_a_new_datacenter(cluster):
 def test_groups_of_one_even_out_and_the_one_with_a_sticky_disk_stays(cluster):
     cluster.add_server(EAGER)
     cluster.add_agent()
-    deploy(cluster, job("db", group=STICKY), *(job(f"s{n}") for n in range(7)))
+    deploy(cluster, job("db", group=STICKY), *(job(f"s{n}", group=START_FIRST) for n in range(7)))
     cluster.add_agent()
     wait_for(lambda: layout(cluster) == [4, 4])
     assert (layout(cluster, "db"), len(cluster.allocations("db"))) == ([1, 0], 1)
@@ -81,7 +82,8 @@ def test_a_real_node_that_joins_twenty_at_8_percent_gets_its_share(cluster):
 def test_an_allocation_leaves_a_node_whose_meta_breaks_its_constraint(cluster):
     cluster.add_server(EAGER)
     cluster.add_agents(2, 'client {\nmeta { tier = "web" }\n}')
-    deploy(cluster, job("web", group=ON_WEB_TIER), job("logs", type="system", group=ON_WEB_TIER))
+    web = job("web", group=ON_WEB_TIER + START_FIRST)
+    deploy(cluster, web, job("logs", type="system", group=ON_WEB_TIER))
     (before,) = cluster.wait_running("web")
     cluster.cli("node", "meta", "apply", f"-node-id={before['NodeID']}", "tier=db")
     wait_for(lambda: not cluster.task_pids(cluster.agent_of(before)))
@@ -93,7 +95,7 @@ def test_an_allocation_leaves_a_node_whose_meta_breaks_its_constraint(cluster):
 def test_one_move_makes_room_and_nothing_is_evicted(cluster):
     cluster.add_server()
     cluster.add_agents(2, memory=1000)
-    deploy(cluster, job("left", memory=400), job("right", memory=400))
+    deploy(cluster, *(job(name, memory=400, group=START_FIRST) for name in ("left", "right")))
     deploy(cluster, job("large", memory=900, job="priority = 90"))
     allocs = cluster.api.get("/v1/allocations")
     assert sorted(alloc["DesiredStatus"] for alloc in allocs) == ["run", "run", "run", "stop"]
