@@ -173,7 +173,8 @@ def test_a_plan_names_moves_and_evictions_and_an_evicted_allocation_names_the_ca
     cluster.add_server(NO_REBALANCE)
     cluster.add_agents(2, memory=1000)
     for name in ("left", "right"):
-        cli("run", cluster.job_file(job(name, memory=400)))
+        may_move = 'meta { trimtab_move = "start_first" }\n'
+        cli("run", cluster.job_file(job(name, memory=400, group=may_move)))
 
     large = cluster.job_file(job("large", memory=900))
     assert re.search(r"Moves that make room\n.*\n(left|right)", cli("plan", large, code=1).stdout)
