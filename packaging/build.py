@@ -26,10 +26,12 @@ from trimtab_cli.main import main
 
 main()
 """
-# The files that are copied as they are: a pattern, and the directory that they go to.
+# The files that are copied: a pattern, and the directory that they go to.
 _COPIES = {
     "systemd/*.service": "usr/lib/systemd/system",
     "packaging/trimtab.hcl": "usr/share/trimtab",
+    "CHANGELOG.md": "usr/share/doc/trimtab",
+    "README.md": "usr/share/doc/trimtab",
     "docs/*.md": "usr/share/doc/trimtab",
     "packaging/cloud-init.yaml": "usr/share/doc/trimtab/examples",
     "examples/*.hcl": "usr/share/doc/trimtab/examples",
@@ -94,7 +96,10 @@ def _add_files(tree: Path) -> None:
     _write(tree / "usr/bin/trimtab", _LAUNCHER, mode=0o755)
     for pattern, directory in _COPIES.items():
         for source in ROOT.glob(pattern):
-            _write(tree / directory / source.name, source.read_text())
+            text = source.read_text()
+            if source.suffix == ".md":  # The package has all pages in one directory.
+                text = text.replace("](docs/", "](").replace("](../README.md", "](README.md")
+            _write(tree / directory / source.name, text)
     for shell, path in _COMPLETIONS.items():
         program = (tree / _ENVIRONMENT / "bin/python", "-I", tree / "usr/bin/trimtab")
         _write(tree / path, _run("env", f"_TRIMTAB_COMPLETE={shell}_source", *program))

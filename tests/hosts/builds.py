@@ -52,10 +52,11 @@ def _bootstrap(archive):
     )
 
 
-def package(directory):
-    """The path of a new .deb."""
+def package(directory, source=ROOT, revision=1):
+    """The path of a new .deb, built by the source tree's own script."""
     require_program("dpkg-deb")
-    _run(sys.executable, ROOT / "packaging/build.py", f"--output={directory}")
+    script = source / "packaging/build.py"
+    _run(sys.executable, script, f"--output={directory}", f"--revision={revision}")
     (deb,) = directory.glob("trimtab_*.deb")
     return deb
 

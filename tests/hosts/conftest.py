@@ -13,6 +13,10 @@ from tests.hosts import builds
 from tests.hosts.fleet import on_each
 from tests.hosts.machine import Machine
 from tests.support import require_program
+from tests.support.soak import trials
+
+# It takes a second package and five more machines.
+collect_ignore = trials(["test_release_upgrade.py"], [])
 
 _NAMES = ("operator", "server", "host-1", "host-2", "host-3")
 _JOURNAL_LINES = 80

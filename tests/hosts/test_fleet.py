@@ -10,37 +10,21 @@ import pytest
 import yaml
 
 from tests.hosts import builds, jobs, registry
-from tests.hosts.fleet import PATIENCE, HostCluster, on_each
+from tests.hosts.fleet import PATIENCE, on_each
 from tests.hosts.manual import steps
 from tests.hosts.traffic import Traffic
+from tests.hosts.workload import AGENT, SERVER, install, running, wait_agents_answer, wait_at_rest
 from tests.support import wait_for
 
 pytestmark = pytest.mark.timeout(900)  # the first also builds the image and the package
-
-AGENT, SERVER = "trimtab-agent", "trimtab-server"
-# Shorter than the system job's warm-up, so that only the agent's own rule can hold work back.
-QUICK_REBALANCE = 'server {\n rebalance {\n settle = "1s"\n }\n }\n'
-# On a busy machine, an agent's restart can take as long as the usual grace.
-LONG_GRACE = 'server { heartbeat_grace = "90s" }\n'
 
 
 @pytest.fixture(scope="module")
 def fleet(machines, deb, docker_engine, busybox, tmp_path_factory):
     """A server and two hosts that run the jobs. The third host is still bare."""
-    fleet = HostCluster(machines)
-    registry.serve_registry(fleet.operator, docker_engine.images.get(busybox))
-    fleet.hand_over(deb)
-    fleet.follow("Make the keys")
-    fleet.operator.write("/root/trimtab-cluster/server/rebalance.hcl", QUICK_REBALANCE)
-    fleet.operator.write("/root/trimtab-cluster/server/grace.hcl", LONG_GRACE)
-    fleet.follow("Start the server", "Make the first token", "Allow raw_exec")
-    fleet.connect(tmp_path_factory.mktemp("keys"))
-    on_each(fleet.hosts[:2], fleet.add)
-    for job in (jobs.PROXY, jobs.PLAIN, jobs.WEB):
-        fleet.submit(job)
-    wait_at_rest(fleet, fleet.hosts[:2])
-    wait_for(lambda: fleet.api.get("/v1/job/web/deployment")["Status"] == "successful")
-    return fleet
+    return install(
+        machines, deb, docker_engine.images.get(busybox), tmp_path_factory.mktemp("keys")
+    )
 
 
 @pytest.fixture
@@ -60,12 +44,6 @@ def usual_grace(fleet):
     fleet.server.run(f"mv {file}.off {file} && systemctl reload {SERVER}")
 
 
-def wait_at_rest(fleet, hosts):
-    fleet.wait_spread("proxy", hosts, 1)
-    fleet.wait_spread("plain", hosts, 1)
-    fleet.wait_spread("web", hosts, jobs.WEB_COUNT // len(hosts))
-
-
 def task_time(alloc, field):
     return datetime.fromisoformat(alloc["TaskStates"]["main"][field])
 
@@ -74,26 +52,6 @@ def assert_system_job_came_first(fleet, host):
     (proxy,) = fleet.allocations("proxy", host, "running")
     warm = task_time(proxy, "StartedAt") + timedelta(seconds=jobs.WARM_UP - 1)
     assert min(task_time(a, "StartedAt") for a in fleet.allocations("web", host, "running")) > warm
-
-
-def running(fleet):
-    """What must not change unless a task stops: allocations, containers and processes."""
-    allocations = {
-        (alloc["ID"], alloc["TaskStates"]["main"]["StartedAt"])
-        for job in ("web", "proxy", "plain")
-        for alloc in fleet.allocations(job, status="running")
-    }
-    on_hosts = on_each(fleet.hosts, lambda host: (host.containers(), host.pids(jobs.PLAIN_COMMAND)))
-    assert [(len(containers), len(pids)) for containers, pids in on_hosts] == [(3, 1)] * 3
-    return allocations, on_hosts
-
-
-def wait_agents_answer(fleet, hosts):
-    """Wait until each agent is connected to the server and has adopted its raw_exec task."""
-    for host in hosts:
-        (alloc,) = fleet.allocations("plain", host, "running")
-        stats = f"/v1/client/allocation/{alloc['ID']}/stats"
-        wait_for(lambda stats=stats: fleet.api.get(stats)["Tasks"]["main"], timeout=PATIENCE)
 
 
 def test_the_manual_gives_a_secured_cluster_that_serves(fleet):
@@ -384,6 +342,11 @@ for service in {services}:
     botocore.session.Session().get_service_model(service)
 """
     fleet.server.run("/opt/trimtab/bin/python -", input=script.encode())
+
+
+def test_the_package_holds_the_readme_and_the_changelog(fleet):
+    assert "](install.md" in fleet.server.run("cat /usr/share/doc/trimtab/README.md")
+    assert fleet.server.run("cat /usr/share/doc/trimtab/CHANGELOG.md").startswith("# ")
 
 
 def test_the_cloud_init_example_holds_valid_config(fleet):
