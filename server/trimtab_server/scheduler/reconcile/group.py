@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -321,10 +322,12 @@ class GroupReconciler(ABC):
         for profile, request in needs:
             batches[request.kind in ("update", "drain"), profile].append(request)
         unplaced: list[Unplaced] = []
-        for (_, profile), requests in batches.items():
+        # Consecutive batches of one version share a placer, and so what it has found to be full.
+        ordered = ((profile, r) for (_, profile), requests in batches.items() for r in requests)
+        for profile, run in groupby(ordered, key=itemgetter(0)):
             deployment = self._active if profile is self._profile else 0
             placer = Placer(txn, profile, self._refusals, deployment)
-            for request in txn.within_effort(requests):
+            for _, request in txn.within_effort(run):
                 held = holds.pop((profile.version, request.slot), None)
                 if not self._is_within_budget(profile, request):
                     if held is not None:
