@@ -14,7 +14,7 @@ from trimtab_shared.model.capacity import LEAVING_KEY
 
 
 def capacity(sim):
-    return sim.finish(sim.server.plane.capacity.read(patience=100))
+    return sim.finish(sim.server.plane.capacity.read(timeout_seconds=100))
 
 
 def needed(sim):
