@@ -48,6 +48,8 @@ class DependentRules:
         if not self._is_established(host, process):
             return
         up = {p.spec.id for _, p in self._sim.processes(process.spec.job.id) if p.answers}
+        # One that a host has lost since its restart is not out of service by trimtab's doing.
+        up |= {p.spec.id for _, p in self._rules.starts if p.exit and p.exit.code == 137}
         down = [
             other.name
             for id, other in self._restarted.items()
