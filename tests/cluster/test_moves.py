@@ -114,7 +114,7 @@ def test_a_failed_replacement_leaves_its_source_running_and_backs_off(cluster):
     cluster.add_agent()
     wait_for(lambda: cluster.allocations("web", "failed"))
     holds_for(lambda: len(cluster.allocations("web")) == 3, 3)
-    assert "a move failed, so it rests" in cluster.cli("rebalance").stdout
+    assert "a move failed; the next try is in" in cluster.cli("rebalance").stdout
     assert cluster.task_pids(first) == pids
 
 
