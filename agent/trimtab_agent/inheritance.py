@@ -18,11 +18,11 @@ from trimtab_shared.model.job import Group
 
 Note = Callable[[str], None]
 
-# The server's answers for a disk that cannot be had: with no claim on it, and with one.
+# The server's answers for a disk that is unavailable: 410 if it has no claim, 507 if it has one.
 _GIVEN_UP, _MISSING = 410, 507
 
 
-class _NoHolder(Enum):
+class _NoOwner(Enum):
     NEVER_USED = auto()  # no task has ever started on the disk
     NOT_HERE = auto()
 
@@ -58,15 +58,15 @@ class DiskInheritance:
 
     async def export(self, alloc: str, stream: Stream) -> None:
         """Send the disk that `alloc` had, once nothing writes to it. Raises `StreamError`."""
-        holder = await self._holder(alloc, "")
-        if holder is _NoHolder.NOT_HERE:
+        owner = await self._find_owner(alloc, "")
+        if owner is _NoOwner.NOT_HERE:
             raise StreamError(404, f"the files of allocation {alloc[:8]} are not on its node")
-        await export_disk(self._ledger.root / holder if isinstance(holder, str) else None, stream)
+        await export_disk(self._ledger.root / owner if isinstance(owner, str) else None, stream)
 
     async def _try(self, spec: AllocSpec, note: Note) -> None:
         source = spec.assignment.inherits
-        holder = await self._holder(source, spec.id) if source else _NoHolder.NEVER_USED
-        if holder is _NoHolder.NOT_HERE:
+        owner = await self._find_owner(source, spec.id) if source else _NoOwner.NEVER_USED
+        if owner is _NoOwner.NOT_HERE:
             try:
                 await self._link.changes.until(lambda: self._link.up)
                 with self._link.open(ImportDisk(spec.id)) as stream:
@@ -77,32 +77,32 @@ class DiskInheritance:
                     if error.status != _GIVEN_UP:
                         raise
                     note(f"Starting with an empty disk, not that of {source[:8]}: {error}")
-        if isinstance(holder, _NoHolder) and (orphan := self._orphan_with_disk(spec)):
-            holder = await self._holder(orphan, spec.id)
-        if isinstance(holder, str):
-            await self._ledger.hand_over(holder, spec.id)
+        if isinstance(owner, _NoOwner) and (orphan := self._orphan_with_disk(spec)):
+            owner = await self._find_owner(orphan, spec.id)
+        if isinstance(owner, str):
+            await self._ledger.hand_over(owner, spec.id)
 
-    async def _holder(self, alloc: str, wanted_by: str) -> str | _NoHolder:
+    async def _find_owner(self, alloc: str, wanted_by: str) -> str | _NoOwner:
         """The allocation whose directory now has the disk of `alloc`, once it has ended."""
         supervisor, ledger = self._supervisor(), self._ledger
         await self._until_ended(alloc)
-        if (successor := ledger.successor(alloc)) and successor != wanted_by:
-            await self._until_ended(successor)
-            await ledger.hand_over(alloc, successor)  # it may have been interrupted
-            return await self._holder(successor, wanted_by)
+        if (replacement := ledger.replacement(alloc)) and replacement != wanted_by:
+            await self._until_ended(replacement)
+            await ledger.hand_over(alloc, replacement)  # it may have been interrupted
+            return await self._find_owner(replacement, wanted_by)
         runner = supervisor.runner(alloc)
         if runner and not runner.record.may_hold_data and not ledger.is_complete(alloc):
             earlier = runner.spec.assignment.inherits
-            return await self._holder(earlier, wanted_by) if earlier else _NoHolder.NEVER_USED
+            return await self._find_owner(earlier, wanted_by) if earlier else _NoOwner.NEVER_USED
         # A collected directory may be only partly deleted.
         present = ledger.has_directory(alloc) and not (runner and runner.record.collected)
-        return alloc if present else _NoHolder.NOT_HERE
+        return alloc if present else _NoOwner.NOT_HERE
 
     async def _until_ended(self, alloc: str) -> None:
         supervisor = self._supervisor()
         await supervisor.changes.until(lambda: not supervisor.is_running(alloc))
 
-    # A server with an older database does not know who has the data now: an orphan does.
+    # A server with an older database may not know that an orphan has the data now.
 
     async def _wait_for_orphans(self, spec: AllocSpec, note: Note) -> None:
         for other in self._supervisor().running():

@@ -34,7 +34,7 @@ async def note_written_data(
         if any(task.driver == "docker" for task in runner.spec.group.tasks)
     }
     volumes: list[ImageVolume] = []
-    with suppress(TaskError):  # the engine is out of reach, and is asked again at the next turn
+    with suppress(TaskError):  # the engine is unreachable, and is asked again next time
         volumes = await image_volumes(in_docker) if in_docker else []
 
     def look() -> set[str]:

@@ -230,7 +230,7 @@ def test_a_group_that_is_older_than_claims_gets_one_from_where_it_is(sim):
     def as_the_last_release_stored_it(txn):
         txn.delete(only_claim(sim))
         for alloc in sim.allocs("db"):
-            txn.update(alloc, claim_settled=False, keep_disk=None)
+            txn.update(alloc, claim_decided=False, keep_disk=None)
         evaluate(txn, alloc.job, "job-register")
 
     sim.do(as_the_last_release_stored_it)

@@ -20,21 +20,26 @@ RETRY_SECONDS = 10
 
 
 class Platform:
-    """Until a cloud answers, its attributes are those of the last start. Without them the node
-    would break its allocations' constraints, and they would be moved or stopped."""
+    """The node's `platform.*` attributes, from each configured cloud's metadata service.
+
+    Until a cloud answers, those saved in `file` at the agent's last start are used. Without them
+    the node would break its allocations' constraints, and they would be moved or stopped.
+    """
 
     def __init__(self, client: ClientConfig, file: Path) -> None:
         watched = {name: block.metadata_url for name, block in client.termination_watch.items()}
         named = {name: block.metadata_url for name, block in client.cloud.items()}
-        self._unread: dict[str, str] = {
+        self._pending_urls: dict[str, str] = {
             name: named.get(name) or watched.get(name, "") for name in named | watched
         }
         self._file = file
-        self._problem = ""
+        self._last_error = ""
         self._found: dict[str, Attributes] = {}
         with suppress(OSError, msgspec.DecodeError):
             stored = msgspec.json.decode(file.read_bytes(), type=dict[str, Attributes])
-            self._found = {name: found for name, found in stored.items() if name in self._unread}
+            self._found = {
+                name: found for name, found in stored.items() if name in self._pending_urls
+            }
 
     @property
     def attributes(self) -> Attributes:
@@ -42,20 +47,21 @@ class Platform:
 
     async def read(self) -> None:
         """Ask each cloud that has not answered yet. A failure is logged."""
-        for provider, url in list(self._unread.items()):
+        for provider, url in list(self._pending_urls.items()):
             try:
                 async with aiohttp.ClientSession() as http:
                     self._found[provider] = await read_attributes(provider, http, url)
                 write_private(self._file, msgspec.json.encode(self._found))
             except (CloudError, OSError) as error:
-                if str(error) != self._problem:
+                if str(error) != self._last_error:
                     log.warning("cannot collect %s attributes, and will retry: %s", provider, error)
-                self._problem = str(error)
+                self._last_error = str(error)
             else:
-                del self._unread[provider]
+                del self._pending_urls[provider]
 
     async def keep_trying(self, on_change: Callable[[], None]) -> None:
-        while self._unread:
+        """Repeat `read` until every cloud has answered, and call `on_change` after each try."""
+        while self._pending_urls:
             await asyncio.sleep(RETRY_SECONDS)
             await self.read()
             on_change()

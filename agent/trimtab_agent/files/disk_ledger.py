@@ -12,7 +12,7 @@ from trimtab_agent.files.threads import in_thread
 from trimtab_shared.directories import write_private
 
 _COMPLETE = ".complete"  # the allocation has had its whole disk, and its tasks may have used it
-_SUCCESSOR = ".successor"  # holds the ID of the allocation to which the disk was moved
+_REPLACEMENT = ".successor"  # holds the ID of the allocation to which the disk was moved
 
 
 class DiskLedger:
@@ -26,9 +26,9 @@ class DiskLedger:
     def is_complete(self, alloc: str) -> bool:
         return self._marker(alloc, _COMPLETE).exists()
 
-    def successor(self, alloc: str) -> str:
+    def replacement(self, alloc: str) -> str:
         try:
-            return self._marker(alloc, _SUCCESSOR).read_text()
+            return self._marker(alloc, _REPLACEMENT).read_text()
         except FileNotFoundError:
             return ""
 
@@ -36,8 +36,8 @@ class DiskLedger:
         return (self.root / alloc).exists()
 
     def was_handed_over(self, alloc: str) -> bool:
-        successor = self.successor(alloc)
-        return bool(successor) and self.is_complete(successor)
+        replacement = self.replacement(alloc)
+        return bool(replacement) and self.is_complete(replacement)
 
     async def mark_complete(self, alloc: str) -> None:
         await self._write(alloc, _COMPLETE, "")
@@ -46,7 +46,7 @@ class DiskLedger:
         """Move the disk of an ended allocation. After an interruption, call it again."""
         async with self._moving:
             if not self.is_complete(new):
-                await self._write(old, _SUCCESSOR, new)
+                await self._write(old, _REPLACEMENT, new)
                 await take_over_disk(self.root / old, self.root / new)
                 await self.mark_complete(new)
 
@@ -57,22 +57,22 @@ class DiskLedger:
         server may never have heard of the move, and then that is the one that it protects.
         """
         async with self._moving:
-            successor = self.successor(alloc)
-            for marker in list(self._markers.glob(f"*{_SUCCESSOR}")):
+            replacement = self.replacement(alloc)
+            for marker in list(self._markers.glob(f"*{_REPLACEMENT}")):
                 if marker.read_text() != alloc:
                     continue
-                if successor:
-                    if not self.is_complete(successor):
-                        await take_over_disk(self.root / alloc, self.root / successor)
-                        await self.mark_complete(successor)
-                    await self._write(marker.stem, _SUCCESSOR, successor)
+                if replacement:
+                    if not self.is_complete(replacement):
+                        await take_over_disk(self.root / alloc, self.root / replacement)
+                        await self.mark_complete(replacement)
+                    await self._write(marker.stem, _REPLACEMENT, replacement)
                     continue
                 if self.has_directory(alloc) and self.has_directory(marker.stem):
                     # Without its marker, a crash in here leaves a move that can be finished.
                     self._marker(alloc, _COMPLETE).unlink(missing_ok=True)
                     await take_over_disk(self.root / alloc, self.root / marker.stem)
                 marker.unlink()
-            for suffix in (_COMPLETE, _SUCCESSOR):
+            for suffix in (_COMPLETE, _REPLACEMENT):
                 self._marker(alloc, suffix).unlink(missing_ok=True)
 
     def _marker(self, alloc: str, suffix: str) -> Path:

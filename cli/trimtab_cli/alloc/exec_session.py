@@ -27,7 +27,7 @@ class EscapeDetector:
     def __init__(self, character: bytes) -> None:
         self._character = character
         self._at_line_start = True
-        self._held = False
+        self._after_escape = False
 
     def feed(self, typed: bytes) -> bytes | None:
         """Return the bytes to forward, or None if the user asked to disconnect."""
@@ -35,13 +35,13 @@ class EscapeDetector:
             return typed
         passed = bytearray()
         for byte in (typed[at : at + 1] for at in range(len(typed))):
-            if self._held:
+            if self._after_escape:
                 if byte == b".":
                     return None
                 passed += byte if byte == self._character else self._character + byte
-                self._held = False
+                self._after_escape = False
             elif self._at_line_start and byte == self._character:
-                self._held = True
+                self._after_escape = True
             else:
                 passed += byte
             self._at_line_start = byte in b"\r\n"
@@ -59,7 +59,7 @@ class ExecSession:
             command=json.dumps(words),
         )
         self._terminal = terminal
-        self._hung_up = False
+        self._user_disconnected = False
         self._resized = threading.Event()
         self._socket = api.dial()
         try:
@@ -104,7 +104,7 @@ class ExecSession:
                 reason = data[2:].decode(errors="replace")
                 break
             yield json.loads(data)
-        if not self._hung_up:
+        if not self._user_disconnected:
             raise CliError(reason or "The connection closed before the command ended.")
 
     def _forward_stdin(self, send_input: bool, escape: bytes) -> None:
@@ -113,7 +113,7 @@ class ExecSession:
             while send_input and (typed := os.read(0, 32768)):
                 data = watcher.feed(typed)
                 if data is None:
-                    self._hung_up = True
+                    self._user_disconnected = True
                     self._socket.shutdown(socket.SHUT_RDWR)
                     return
                 if data:

@@ -14,9 +14,9 @@ from typing import Any, Generic, Protocol, TypeVar
 T = TypeVar("T")
 
 TURN_SECONDS = 0.004  # for all readers together, in one pass of the event loop
-WOKEN_IN_A_TURN = 16
-SORTED_AT_ONCE = 2048
-SELECTED_AT_ONCE = 512
+WOKEN_IN_A_TURN = 16  # readers
+SORTED_AT_ONCE = 2048  # items in each run that `ordered` sorts
+SELECTED_AT_ONCE = 512  # extra items that may collect before a selection is trimmed again
 
 
 class Waiter(Protocol):
@@ -48,6 +48,7 @@ class Turns:
             await waiter.wait()
 
     def is_over(self) -> bool:
+        """Whether this turn's time is used up. The first call in a turn starts its clock."""
         if self._ends is None:
             self._ends = time.monotonic() + TURN_SECONDS
             self._schedule_next()

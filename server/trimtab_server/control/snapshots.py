@@ -43,6 +43,7 @@ async def save(plane: ControlPlane) -> bytes:
 
 @contextmanager
 def readable(source: str) -> Iterator[None]:
+    """Turns an `UnreadableRecord` into a StoreError that names `source`."""
     try:
         yield
     except UnreadableRecord as error:
@@ -50,7 +51,7 @@ def readable(source: str) -> Iterator[None]:
 
 
 def read_state(rows: Iterable[Row], encryption_key: bytes, source: str) -> State:
-    """Raises StoreError unless this server could lead on these rows."""
+    """Decodes the rows. Raises StoreError if one is unreadable, or the key does not match."""
     with readable(source):
         state = decode_state(rows)
     check_key(state, encryption_key)
@@ -85,7 +86,10 @@ def prepare(packed: bytes, encryption_key: bytes, inputs: DecisionInputs) -> Sta
 
 
 def rows_after(state: State, index: int) -> list[Row]:
-    """Returns the state's rows, with an index of at least `index`, which clients have seen."""
+    """Returns the state's rows, after raising its index to at least `index`.
+
+    Clients have already seen `index`, and the index must never go back for them.
+    """
     state.swap(state.header, replace(state.header, modify_index=max(state.index, index)))
     return list(_rows(_tables(state)))
 

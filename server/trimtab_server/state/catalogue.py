@@ -77,7 +77,10 @@ def tags(state: State, namespace: str, name: str) -> list[str]:
 
 
 def choose(candidates: Iterable[Registration], count: int, key: str) -> list[Registration]:
-    """Rendezvous hashing: a key keeps the instances that it has while others come and go."""
+    """Pick `count` instances for `key`, by rendezvous hashing.
+
+    Adding or removing one instance changes at most one of those that are picked for a key.
+    """
 
     def rank(registration: Registration) -> bytes:
         text = f"{key}\0{registration.id}".encode(errors="replace")

@@ -13,7 +13,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
     KIND: ClassVar[int]  # its number in the store; never reused
 
-    key: int  # unique over all kinds, and growing with age
+    key: int  # unique over all kinds, and higher for a newer record
     create_index: int = 0
     modify_index: int = 0
 
@@ -24,7 +24,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def owner(self) -> int:
-        """The key that `Table.of` lists it under, if any."""
+        """The key of the record that this one belongs to, or 0. `Table.of` looks up by it."""
         return 0
 
 

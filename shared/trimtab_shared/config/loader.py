@@ -1,4 +1,4 @@
-"""Makes one `Config` of files, directories and flags."""
+"""Merges config files, config directories and flags into one `Config`."""
 
 import os
 import re
@@ -26,6 +26,8 @@ class ConfigError(Exception):
 
 
 class Loaded(NamedTuple):
+    """A valid config, and the warnings to show about it."""
+
     config: Config
     warnings: list[str]
 

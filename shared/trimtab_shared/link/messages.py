@@ -87,7 +87,7 @@ class Assignment(msgspec.Struct, frozen=True, array_like=True):
     skip_shutdown_delay: bool = False
     # The server has its final status. It must never be started, even if the agent has no record.
     ended: bool = False
-    # True while a claim rests on its disk. False releases the disk to the agent's collector. None,
+    # True while its disk has a claim. False releases the disk to the agent's collector. None,
     # from a server or a record that is older than claims, releases nothing.
     keep_disk: bool | None = None
     # Each new value but 0 allows one planned restart. None from a server that grants none.

@@ -173,7 +173,7 @@ class ExportDisk(LinkRequest, frozen=True):
 class ImportDisk(LinkRequest, frozen=True):
     """Answered as `ExportDisk` is, for the allocation that this one inherits from.
 
-    Only 410 lets it start without the disk: that cannot be had, and no claim rests on it.
+    Only 410 lets it start without the disk: the disk is unavailable, and has no claim.
     """
 
     alloc: str

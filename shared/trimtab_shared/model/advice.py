@@ -21,7 +21,7 @@ class Unplaced(Spec, frozen=True, kw_only=True):
 
 
 class Orphan(Spec, frozen=True, kw_only=True):
-    """An allocation that runs on a node, but that another cluster assigned.
+    """An allocation that runs on a node, but that the server does not know, as after a restore.
 
     `DELETE /v1/node/:id/orphans` stops all of a node's orphans.
     """
@@ -76,7 +76,7 @@ class MoveInfo(Spec, frozen=True, kw_only=True):
 
 
 class Stay(Spec, frozen=True, kw_only=True):
-    """Allocations of one group that rebalance may not move."""
+    """Allocations of one group that rebalancing may not move, and why."""
 
     namespace: str
     job_id: str
@@ -86,7 +86,7 @@ class Stay(Spec, frozen=True, kw_only=True):
 
 
 class NodeLoad(Spec, frozen=True, kw_only=True):
-    """Used shares, from 0 to 1."""
+    """A node before and after the planned moves. CPU and memory are reserved shares, 0 to 1."""
 
     id: str
     name: str

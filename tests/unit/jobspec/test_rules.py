@@ -41,7 +41,7 @@ def template(keys):
         ("job", 'constraint { attribute = "a"; operator = "~"; value = "b" }', "operator must"),
         ("job", 'constraint { attribute = "a"; regexp = "(?=a)" }', "regular expression"),
         ("job", 'constraint { attribute = "a"; version = ">= x" }', "not a version"),
-        ("job", 'constraint { attribute = "${NOMAD_DC}"; value = "a" }', "nothing that a node"),
+        ("job", 'constraint { attribute = "${NOMAD_DC}"; value = "a" }', "not a node attribute"),
         ("job", 'constraint { distinct_property = "a"; value = "0" }', "1 or more"),
         ("job", 'affinity { attribute = "a"; value = "b"; weight = 0 }', "cannot be 0"),
         ("job", 'spread { attribute = "a"; target "a" { percent = 101 } }', "more than 100"),

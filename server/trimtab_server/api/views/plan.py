@@ -17,6 +17,7 @@ _REPLACES = "forces create/destroy update"
 
 
 def outcome_json(state: State, spec: Job, preview: Preview) -> Json:
+    """The fields of a plan's reply that come from the scheduler's dry run."""
     return {
         "Annotations": {
             "DesiredTGUpdates": {name: _counts(each) for name, each in preview.groups.items()},

@@ -95,12 +95,12 @@ class _Grower:
         classes: dict[tuple[str, str], list[SampleNode]] = defaultdict(list)
         for sample in options:
             classes[sample.kind.pool, sample.kind.node_class].append(sample)
-        return max(classes.values(), key=lambda c: sum(self._kinds.sizes[s.kind] for s in c))
+        return max(classes.values(), key=lambda c: sum(self._kinds.node_counts[s.kind] for s in c))
 
     def _try(self, samples: list[SampleNode], wanted: Demand) -> None:
         """Add the fewest nodes that `wanted` could need. If none helps, rule out their kinds."""
         txn, state = self._txn, self._state
-        sizes = self._kinds.sizes + Counter(map(kind_of, self._added))
+        sizes = self._kinds.node_counts + Counter(map(kind_of, self._added))
         before, missing = txn.savepoint(), _missing(state)
         hypothetical: dict[int, SampleNode] = {}
         for _ in range(min(_fewest_nodes(wanted, samples), MOST_NODES - len(self._added))):

@@ -19,7 +19,7 @@ from trimtab_shared.model.size import Size
 
 
 class SampleNode(NamedTuple):
-    """A node that new ones of its kind are taken to be like."""
+    """The model for new nodes of one kind (pool, class and datacenter)."""
 
     node: int
     kind: NodeKindKey
@@ -33,7 +33,7 @@ class NodeKinds:
         # nodes for kinds whose newest node is gone come last.
         present = [node for _, node in sorted(state.nodes.items(), reverse=True) if not node.left]
         departed = self._departed(present)
-        self.sizes = Counter(kind_of(node.info) for node in present)
+        self.node_counts = Counter(kind_of(node.info) for node in present)
         self._nodes = present + [
             add_hypothetical_node(txn, info, eligible=False) for _, info in departed
         ]
@@ -50,9 +50,9 @@ class NodeKinds:
     def samples(self, profile: Profile, waiting_since: int) -> tuple[SampleNode, ...]:
         """For each kind, the newest node that could run an allocation if it were empty.
 
-        Nodes that joined while the work waited show what their kind now launches, so older ones are
-        then ignored. Otherwise an autoscaling group that launches unsuitable nodes would be asked
-        to grow for ever.
+        If nodes of a kind joined while the work waited, only those are considered, since they show
+        what its autoscaling group launches now. Otherwise a group that launches unsuitable nodes
+        would be asked to grow for ever.
         """
         joined_before = bisect_right(self._join_order, waiting_since)
         key = profile.size, profile.requirements, joined_before

@@ -25,8 +25,8 @@ def binding_claim(state: State, profile: Profile, index: int) -> Claim | None:
     if claim is None or not (is_fixed(claim, profile) or (claim.has_disk and profile.keeps_disk)):
         return None
     if claim.node in state.down and profile.replaces_disconnected:
-        holder = state.allocs.find(claim.alloc_id)
-        if holder is not None and holder.unreachable:
+        owner = state.allocs.find(claim.alloc_id)
+        if owner is not None and owner.unreachable:
             return None
     return claim
 

@@ -1,6 +1,6 @@
 """Making, moving and ending claims.
 
-An allocation is looked at once, as soon as it may have data, and is then `claim_settled`. So a
+An allocation is looked at once, as soon as it may have data, and is then `claim_decided`. So a
 claim that an operator has deleted does not come back, and allocations that are older than claims
 get theirs from where they are.
 """
@@ -25,12 +25,12 @@ def update_claims(txn: Transaction, job: JobRecord) -> None:
     state = txn.state
     for name, profile in state.current(job).profiles.items():
         if profile.makes_claims:
-            unsettled: dict[int, list[Allocation]] = defaultdict(list)
+            undecided: dict[int, list[Allocation]] = defaultdict(list)
             for alloc in state.allocs_of_group(job.key, name).values():
-                if not alloc.claim_settled and state.profile(alloc).makes_claims:
-                    unsettled[alloc.index].append(alloc)
-            for _, allocs in txn.within_effort(sorted(unsettled.items())):
-                _settle(txn, job, allocs)
+                if not alloc.claim_decided and state.profile(alloc).makes_claims:
+                    undecided[alloc.index].append(alloc)
+            for _, allocs in txn.within_effort(sorted(undecided.items())):
+                _decide_claims(txn, job, allocs)
     if claims := state.claims.of(job.key):
         txn.effort += 4 * len(claims)
         reserving = [alloc for alloc in state.allocs_of_job(job.key) if alloc.reserves_resources]
@@ -60,8 +60,8 @@ def end_claims_of_job(txn: Transaction, job: JobRecord) -> None:
         txn.delete(claim)
         _release_disk(txn, claim.alloc_id)
     for alloc in list(state.allocs_of_job(job.key)):
-        if not alloc.claim_settled and state.profile(alloc).makes_claims:
-            txn.update(alloc, claim_settled=True)
+        if not alloc.claim_decided and state.profile(alloc).makes_claims:
+            txn.update(alloc, claim_decided=True)
 
 
 def use_claim(txn: Transaction, claim: Claim) -> None:
@@ -70,27 +70,27 @@ def use_claim(txn: Transaction, claim: Claim) -> None:
         txn.update(claim, precedence=txn.new_key())
 
 
-def may_write_to_disk(state: State, alloc: Allocation, holder: str) -> bool:
-    """Whether a stopped allocation may still change the disk of `holder`, or have taken it over."""
-    if alloc.desired == "run" or alloc.ended or holder not in (alloc.id, alloc.inherits):
+def may_write_to_disk(state: State, alloc: Allocation, owner: str) -> bool:
+    """Whether a stopped allocation may still change the disk of `owner`, or have taken it over."""
+    if alloc.desired == "run" or alloc.ended or owner not in (alloc.id, alloc.inherits):
         return False
     return not (alloc.node in state.down and state.profile(alloc).replaces_disconnected)
 
 
-def _settle(txn: Transaction, job: JobRecord, allocs: list[Allocation]) -> None:
-    """Look at the allocations of one slot that are not settled."""
+def _decide_claims(txn: Transaction, job: JobRecord, allocs: list[Allocation]) -> None:
+    """Give claims to those of one slot's undecided allocations that may have data."""
     state, first = txn.state, allocs[0]
     with_data = [alloc for alloc in allocs if _may_have_data(state, job, alloc)]
     if state.claims.in_use(job.key, first.group, first.index) is None:
-        # Several are the slot's history, of which only the latest and those that run on count.
+        # Of the slot's past allocations, only the latest and those still running get a claim.
         with_data.sort(key=lambda alloc: (alloc.desired == "run", not alloc.next, alloc.key))
         with_data = [a for a in with_data if a.desired == "run" or a is with_data[-1]]
     for alloc in with_data:
         _claim(txn, alloc)
     for alloc in allocs:
         current = state.allocs[alloc.key]
-        if not current.claim_settled and (alloc.ended or _may_have_data(state, job, alloc)):
-            txn.update(alloc, claim_settled=True)
+        if not current.claim_decided and (alloc.ended or _may_have_data(state, job, alloc)):
+            txn.update(alloc, claim_decided=True)
 
 
 def _may_have_data(state: State, job: JobRecord, alloc: Allocation) -> bool:
@@ -141,7 +141,7 @@ def _claim(txn: Transaction, alloc: Allocation) -> None:
                     **data,
                 )
             )
-    txn.update(alloc, claim_settled=True, keep_disk=profile.keeps_disk or None)
+    txn.update(alloc, claim_decided=True, keep_disk=profile.keeps_disk or None)
 
 
 def _local_storage(
@@ -161,7 +161,7 @@ def _local_storage(
 
 def _review(txn: Transaction, job: JobRecord, claim: Claim, space_is_reserved: bool) -> None:
     state = txn.state
-    node, holder = state.nodes[claim.node], state.allocs.find(claim.alloc_id)
+    node, owner = state.nodes[claim.node], state.allocs.find(claim.alloc_id)
     profile = state.current(job).profiles.get(claim.group)
     storage = _local_storage(node.info, claim.volumes, claim.mounts)
     if node.terminated:
@@ -169,27 +169,27 @@ def _review(txn: Transaction, job: JobRecord, claim: Claim, space_is_reserved: b
     elif profile is not None and profile.data and not profile.stateful:
         # `trimtab_move` now lets it move. Should that be taken back, it claims its storage again.
         txn.delete(claim)
-        if holder is not None:
-            txn.update(holder, keep_disk=None, claim_settled=not holder.wanted)
-    elif not (claim.has_disk or any(storage.values())) or _is_needless(state, claim, holder):
+        if owner is not None:
+            txn.update(owner, keep_disk=None, claim_decided=not owner.wanted)
+    elif not (claim.has_disk or any(storage.values())) or _is_needless(state, claim, owner):
         txn.delete(claim)
         _release_disk(txn, claim.alloc_id)
     else:
         fields: dict[str, Any] = storage | {
             "reserved_mb": 0 if space_is_reserved else claim.disk_mb or 0,
-            "maybe_empty": claim.maybe_empty and not (holder and _has_started(holder)),
+            "maybe_empty": claim.maybe_empty and not (owner and _has_started(owner)),
         }
         if any(getattr(claim, name) != value for name, value in fields.items()):
             txn.update(claim, **fields)
 
 
-def _is_needless(state: State, claim: Claim, holder: Allocation | None) -> bool:
+def _is_needless(state: State, claim: Claim, owner: Allocation | None) -> bool:
     """Whether nothing was ever written, or a launched job is done and cannot be run again."""
-    if holder is None:
+    if owner is None:
         return False
-    launched = bool(state.profile(holder).spec.parent_id)
-    done = launched and holder.desired == "run" and holder.status == "complete"
-    return done or (claim.maybe_empty and _never_started(holder))
+    launched = bool(state.profile(owner).spec.parent_id)
+    done = launched and owner.desired == "run" and owner.status == "complete"
+    return done or (claim.maybe_empty and _never_started(owner))
 
 
 def _release_disk(txn: Transaction, alloc_id: str) -> None:

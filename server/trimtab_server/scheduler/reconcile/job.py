@@ -61,7 +61,7 @@ def reconcile(
 
 
 def effort_to_read(state: State, job: JobRecord) -> int:
-    """The effort of a `reconcile` that changes nothing."""
+    """Estimate the work of a `reconcile` that changes nothing, in the units of `txn.effort`."""
     spec = state.current(job).spec
     slots = sum(len(state.nodes) if spec.is_system_or_sysbatch else g.count for g in spec.groups)
     allocs = sum(map(len, state.groups(job.key).values()))
@@ -69,6 +69,7 @@ def effort_to_read(state: State, job: JobRecord) -> int:
 
 
 def _drop_obsolete(txn: Transaction, job: JobRecord, groups: set[str]) -> None:
+    """Stop allocations and delete capacity holds outside `groups`, and delete outdated backoffs."""
     state = txn.state
     version = state.current(job)
     reason = "the job was stopped" if version.stopped else "its group was removed from the job"
@@ -111,7 +112,7 @@ def _has_live_work(state: State, job: JobRecord) -> bool:
 
 
 def _close_evaluations(txn: Transaction, job: JobRecord, deployment: Deployment | None) -> None:
-    """A job has at most one blocked evaluation, which stands for all that is unplaced."""
+    """A job has at most one blocked evaluation, which covers all its unplaced allocations."""
     evals = list(txn.state.evals.of(job.key).values())
     pending = [e for e in evals if e.status == "pending"]
     blocked = next((e for e in evals if e.status == "blocked"), None)

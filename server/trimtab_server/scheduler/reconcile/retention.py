@@ -64,7 +64,7 @@ def collectable_allocations(state: State, job: int, group: str) -> list[Allocati
         if alloc.gone
         and alloc.desired != "run"
         and alloc.id not in needed
-        and not (alloc.keep_disk or (alloc.inherits in kept and not alloc.claim_settled))
+        and not (alloc.keep_disk or (alloc.inherits in kept and not alloc.claim_decided))
         and alloc.key not in moving
         and not once.blocks_slot(state, alloc)
         and (alloc.next or alloc.index >= count or not _passes_disk_on(state, alloc))
@@ -73,7 +73,7 @@ def collectable_allocations(state: State, job: int, group: str) -> list[Allocati
 
 def _passes_disk_on(state: State, alloc: Allocation) -> bool:
     """Whether its replacement finds the disk through this record, and not through a claim."""
-    return state.profile(alloc).keeps_disk and not alloc.claim_settled
+    return state.profile(alloc).keeps_disk and not alloc.claim_decided
 
 
 def _keep_newest(

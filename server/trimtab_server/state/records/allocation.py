@@ -79,7 +79,7 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     moved_at: int = 0
     lacks_disk: bool = False  # its agent reports that the disk it inherits has not arrived
     wrote_data: bool = False  # see `AllocReport`
-    claim_settled: bool = False  # it has been given its claim, or needs none
+    claim_decided: bool = False  # it has been given its claim, or needs none
     keep_disk: bool | None = None  # see `Assignment`
     restart: RestartStatus | None = None  # its `grant` is the server's, the rest the agent's
     reads: tuple[ServiceRead, ...] = ()

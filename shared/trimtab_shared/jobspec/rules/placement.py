@@ -41,7 +41,7 @@ def _check_comparison(rule: Constraint | Affinity, report: JobReport) -> None:
     if not rule.left:
         report.refuse("attribute is required")
     elif rule.left.startswith("${") and not rule.left.startswith(_NODE_FACTS):
-        message = "is nothing that a node has; those start with ${attr., ${meta. or ${node."
+        message = "is not a node attribute; those start with ${attr., ${meta. or ${node."
         report.refuse(f'the attribute "{rule.left}" {message}', "LTarget")
     if rule.operand in ("is_set", "is_not_set"):
         if rule.right:

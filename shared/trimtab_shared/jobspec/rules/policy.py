@@ -36,7 +36,10 @@ def check_restart(restart: RestartPolicy, report: JobReport) -> None:
 
 
 def _check_restarts_fit(restart: RestartPolicy, report: JobReport) -> None:
-    """Nomad asks this of a group's block and not of a task's, and public files rely on that."""
+    """All attempts, with their delays, must fit in the interval.
+
+    Nomad checks this for a group's block but not for a task's, and existing job files rely on that.
+    """
     if restart.attempts * restart.delay > restart.interval >= MILLISECOND:
         report.refuse(
             f"{restart.attempts} attempts with a delay of {format_duration(restart.delay)} do not "

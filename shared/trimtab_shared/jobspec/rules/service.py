@@ -17,10 +17,10 @@ _ON_UPDATE = ("require_healthy", "ignore_warnings", "ignore")
 
 
 def check_services(group: Group, ports: PortLabels, report: JobReport) -> None:
-    holders = [(None, group.services, report)] + [
+    owners = [(None, group.services, report)] + [
         (task.name, task.services, part) for task, part in report.each("Tasks", group.tasks)
     ]
-    for task_name, services, parent in holders:
+    for task_name, services, parent in owners:
         for service, part in parent.each("Services", services):
             _check_service(service, part)
             if service.task_name and service.task_name not in ports:
