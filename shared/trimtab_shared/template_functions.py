@@ -1,7 +1,5 @@
 """The functions that a template may call. A job that calls any other is refused at validation."""
 
-import re
-
 _LANGUAGE = """
     and call eq executeTemplate ge gt html index js le len lt ne not or print printf println slice
     urlquery
@@ -38,39 +36,7 @@ _SPRIG = """
     toStrings trim trimAll trimPrefix trimSuffix trimall trunc tuple typeIs typeIsLike typeOf uniq
     unixEpoch unset until untilStep untitle upper urlJoin urlParse values without wrap wrapWith
 """
-_KEYWORDS = "block break continue define else end false if nil range template true with"
 
 SUPPORTED = frozenset(
     (_LANGUAGE + _INPUTS + _HELPERS).split() + [f"sprig_{name}" for name in _SPRIG.split()]
 )
-_KNOWN = SUPPORTED.union(_KEYWORDS.split())
-
-# One token of an action. Those that are left open run to the end, so that no text is read twice.
-_TOKEN = re.compile(
-    r"""
-      "(?>(?:[^"\\]|\\.)*)"? | '(?>(?:[^'\\]|\\.)*)'? | `[^`]*+`?
-    | /\*.*?(?:\*/|\Z)
-    | [.$\d]\w*+
-    | (?P<name>\w++)
-    | .
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-
-
-def unsupported_functions(text: str, left: str = "{{", right: str = "}}") -> list[str]:
-    """The names that a template calls and trimtab lacks, each once, in order of appearance.
-
-    It takes linear time, and leaves errors of syntax for the agent to report.
-    """
-    left, right = left or "{{", right or "}}"
-    found: dict[str, None] = {}
-    position = 0
-    while (start := text.find(left, position)) >= 0:
-        position = start + len(left)
-        while not text.startswith(right, position) and (token := _TOKEN.match(text, position)):
-            if token["name"] and token["name"] not in _KNOWN:
-                found[token["name"]] = None
-            position = token.end()
-        position += len(right)
-    return list(found)

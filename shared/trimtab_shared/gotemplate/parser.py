@@ -1,7 +1,8 @@
 """Parses a template by recursive descent, and checks its function and variable names."""
 
 from collections import ChainMap
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Container
+from itertools import islice
 
 from trimtab_shared.gotemplate import literals, syntax
 from trimtab_shared.gotemplate.lexer import TemplateToken, tokenize
@@ -37,22 +38,31 @@ _Declared = ChainMap[str, None]  # the names of the variables in scope
 
 
 def parse(
-    source: str, functions: Collection[str] = (), delimiters: tuple[str, str] = ("{{", "}}")
+    source: str,
+    functions: Container[str] = (),
+    delimiters: tuple[str, str] = ("{{", "}}"),
+    max_tokens: int | None = None,
 ) -> syntax.ParsedTemplate:
     """Parse a template that may call `functions` and Go's built-in ones.
 
     Raises `TemplateSyntaxError`, also for an unknown function or an undeclared variable.
     """
-    return _TemplateParser(source, functions, delimiters).template()
+    return _TemplateParser(source, functions, delimiters, max_tokens).template()
 
 
 class _TemplateParser:
     def __init__(
-        self, source: str, functions: Collection[str], delimiters: tuple[str, str]
+        self,
+        source: str,
+        functions: Container[str],
+        delimiters: tuple[str, str],
+        max_tokens: int | None,
     ) -> None:
         self._source = source
         self._functions = functions
-        self._tokens = list(tokenize(source, *delimiters))
+        self._tokens = list(islice(tokenize(source, *delimiters), max_tokens))
+        if (last := self._tokens[-1]).kind != "eof":
+            raise self._error(f"the template is over the limit of {max_tokens} tokens", last)
         self._index = 0
         self._definitions: dict[str, Nodes] = {}
         self._open_ranges = 0

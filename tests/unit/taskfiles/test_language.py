@@ -11,7 +11,7 @@ from trimtab_agent.templates.language.reads import Reads
 from trimtab_agent.templates.language.rendering import functions
 from trimtab_agent.templates.messages import InputKey, RenderRequest
 from trimtab_shared.gotemplate.built_in import BUILT_IN
-from trimtab_shared.template_functions import SUPPORTED, unsupported_functions
+from trimtab_shared.template_functions import SUPPORTED
 
 # What Nomad 1.11.3 made of each template, given the cluster in rendering.py; null where it failed.
 NOMAD = json.loads(Path(__file__).with_name("nomad_outputs.json").read_text())
@@ -48,25 +48,8 @@ def test_a_defined_template_gives_its_output_as_a_value():
     assert "nests too deeply" in outcome_of(endless).error
 
 
-@pytest.mark.parametrize(
-    ("template", "names"),
-    [
-        ('{{ with secret "a" }}{{ .Data.x | toJSON | plugin }}{{secret}}', ["secret", "plugin"]),
-        ('secret {{ "}} secret" }} {{ `{{ secret` }} {{/* }} {{ secret */}} {{ \'"\' }}', []),
-        ("{{- range $secret := .connect -}} {{ 1e3 0xff }} {{ scratch.Get }} {{ end }}", []),
-        ('{{ (connect "a").x }} {{ "open', ["connect"]),
-        ("{{" + '"\\' * 200_000, []),
-        ("{{" + "/* " * 200_000, []),
-    ],
-    ids=range(6),
-)
-def test_unsupported_functions_are_found(template, names):
-    assert unsupported_functions(template) == names
-
-
 def test_delimiters():
     assert text("{{ a }}[[ 1 ]]", delimiters=("[[", "]]")) == "{{ a }}1"
-    assert unsupported_functions("{{ a }}[[ b ]]", "[[", "]]") == ["b"]
 
 
 @pytest.mark.parametrize(

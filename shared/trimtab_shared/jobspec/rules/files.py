@@ -46,7 +46,11 @@ def _check_template(template: Template, report: JobReport) -> None:
         report.at("Wait").check_duration("Min", "min", wait.minimum)
         report.at("Wait").check_duration("Max", "max", wait.maximum, wait.minimum or 0)
     _check_change_mode(template, report)
-    unsupported.check_template(template, report)
+    if template.data:
+        # Imported here, so that a job without a template does not wait for the parser to load.
+        from trimtab_shared.jobspec.rules.template_syntax import check_template_syntax
+
+        check_template_syntax(template, report)
 
 
 def _check_change_mode(template: Template, report: JobReport) -> None:

@@ -9,8 +9,7 @@ from trimtab_shared.model.job import Group, Job, VolumeRequest
 from trimtab_shared.model.network import Network
 from trimtab_shared.model.policy import UpdatePolicy
 from trimtab_shared.model.service import Check, Service
-from trimtab_shared.model.task import Artifact, Task, Template
-from trimtab_shared.template_functions import unsupported_functions
+from trimtab_shared.model.task import Artifact, Task
 
 _FOREIGN_SOURCE = re.compile(r"(s3|gcs|gs|hg|file|smb|ftp)(?:::|://)")
 _CHECK_FIELDS = {
@@ -145,11 +144,6 @@ def check_task(task: Task, report: JobReport) -> None:
     _refuse_unsupported(
         part, "NUMA", (resources.numa or {}).get("Affinity", "none") != "none", "NUMA"
     )
-
-
-def check_template(template: Template, report: JobReport) -> None:
-    for name in unsupported_functions(template.data, template.left_delim, template.right_delim):
-        _refuse_unsupported(report, "EmbeddedTmpl", True, f'the template function "{name}"')
 
 
 def check_artifact(artifact: Artifact, report: JobReport) -> None:
