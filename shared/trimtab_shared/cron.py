@@ -4,12 +4,14 @@ A schedule has five fields (minute, hour, day, month, weekday), six (a year afte
 (a second before those), or is a word such as `@daily`.
 """
 
+import calendar
 import re
-from datetime import UTC, datetime, timedelta, tzinfo
-from typing import NamedTuple
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import NamedTuple, cast
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
+from cronsim.cronsim import Field
 
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.job import Periodic
@@ -23,7 +25,8 @@ _SHORTHANDS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_BOUNDS = ((0, 59), (0, 59), (0, 23), (1, 31), (1, 12), (0, 6))
+_DAYS, _WEEKDAYS = (1, 31), (0, 6)
+_BOUNDS = ((0, 59), (0, 59), (0, 23), _DAYS, (1, 12), _WEEKDAYS)
 _NAMES = {
     spelling: str(number)
     for first, names in (
@@ -38,12 +41,36 @@ _NAMES = {
 }
 _YEARS = range(1970, 2100)
 _YEAR_TERM = re.compile(r"(?:\*|([0-9]{4})(?:-([0-9]{4}))?)(?:/([1-9][0-9]{0,2}))?")
+_NEAREST = re.compile("([0-9]+)W")
 _MAX_LENGTH = 1000
 
 
 class Schedule(NamedTuple):
-    fields: str  # as cronsim takes them
+    fields: tuple[str, ...]  # six, from the second to the weekday
     years: frozenset[int]
+
+
+class _Launches(CronSim):
+    """Adds `15W` to cronsim, and gives a schedule with seconds its care for changes of clocks."""
+
+    def __init__(self, fields: tuple[str, ...], after: datetime) -> None:
+        second, minute, hour, day, month, weekday = fields
+        super().__init__(" ".join((minute, hour, _NEAREST.sub(r"\1", day), month, weekday)), after)
+        self.seconds = cast(set[int], Field.SECOND.parse(second))
+        terms = day.split(",")
+        self._nearest = {int(term[:-1]) for term in terms if _NEAREST.fullmatch(term)}
+        exact = (Field.DAY.parse(term) for term in terms if not _NEAREST.fullmatch(term))
+        self.days = cast(set[int], set().union(*exact))
+
+    def match_dom(self, d: date) -> bool:
+        return super().match_dom(d) or any(_nearest_weekday(d, n) == d.day for n in self._nearest)
+
+
+def _nearest_weekday(month: date, day: int) -> int | None:
+    """The Monday to Friday that is nearest to `day` within the month, if it has that day."""
+    first, length = calendar.monthrange(month.year, month.month)
+    weekdays = (n for n in range(1, length + 1) if (first + n - 1) % 7 < calendar.SATURDAY)
+    return min(weekdays, key=lambda n: abs(n - day)) if day <= length else None
 
 
 def next_launch(periodic: Periodic, after_ns: int) -> int | None:
@@ -72,23 +99,28 @@ def parse_schedule(spec: str) -> Schedule:
         if not 5 <= len(fields) <= 7 or len(spec) > _MAX_LENGTH:
             raise ValueError("it needs 5, 6 or 7 fields, or a word such as @daily")
         years = _parse_years(fields.pop() if len(fields) > 5 else "*")
-        fields = [
-            _unwrap(f, bounds) for f, bounds in zip(fields, _BOUNDS[-len(fields) :], strict=True)
-        ]
-        if re.search("[0-9]W", fields[-3]):
-            raise ValueError("the nearest weekday to a day (as in 15W) is not supported")
-        CronSim(" ".join(fields), datetime(2000, 1, 1))
+        fields = ["0", *fields][-6:]
+        plain = tuple(_rewrite(*pair) for pair in zip(fields, _BOUNDS, strict=True))
+        _Launches(plain, datetime(2000, 1, 1))
     except (CronSimError, ValueError) as error:
         raise ValueError(f'"{spec[:80]}" is not a cron schedule: {error}') from None
-    return Schedule(" ".join(fields), years)
+    return Schedule(plain, years)
 
 
-def _unwrap(field: str, bounds: tuple[int, int]) -> str:
-    """Rewrite what cronsim lacks: whole names, and ranges that wrap around, such as 22-2."""
+def _rewrite(field: str, bounds: tuple[int, int]) -> str:
+    """Rewrite what cronsim lacks or reads otherwise: whole names, steps of days, and 22-2."""
     if bounds[1] <= 12:
         field = re.sub("|".join(_NAMES), lambda name: _NAMES[name[0]], field)
     terms = []
-    for term in field.split(","):
+    is_day = bounds in (_DAYS, _WEEKDAYS)
+    # A day matches if either day field does, unless one has a plain `*`. To cronsim, a field is
+    # that open if it starts with a star, so `*` goes first and `*/2` becomes a range.
+    for term in sorted(field.split(","), key=lambda term: is_day and term != "*"):
+        if is_day:
+            term = re.sub(r"^\*/", f"{bounds[0]}-{bounds[1]}/", term)
+        if bounds == _WEEKDAYS:  # a week starts on Sunday, 0 or 7, and steps end on Saturday
+            term = re.sub(r"^7(?=/|-[0-6])", "0", term)
+            term = re.sub(r"^([0-6])/", r"\1-6/", term)
         span = re.fullmatch("([0-9]{1,2})-([0-9]{1,2})(?:/([1-9][0-9]?))?", term)
         if span and bounds[0] <= int(span[2]) < int(span[1]) <= bounds[1]:
             numbers = [*range(int(span[1]), bounds[1] + 1), *range(bounds[0], int(span[2]) + 1)]
@@ -110,14 +142,14 @@ def _parse_years(field: str) -> frozenset[int]:
 
 
 def _next(schedule: Schedule, after: datetime) -> datetime | None:
-    launches = CronSim(schedule.fields, after)
+    launches = _Launches(schedule.fields, after)
     while (launch := next(launches, None)) is not None:
         if launch.year not in schedule.years:
             year = min((year for year in schedule.years if year > launch.year), default=None)
             if year is None:
                 return None
             eve = datetime(year, 1, 1, tzinfo=after.tzinfo) - timedelta(seconds=1)
-            launches = CronSim(schedule.fields, eve)
+            launches = _Launches(schedule.fields, eve)
         # In the hour that repeats when clocks go back, a later time of day may be in the past.
         elif launch.timestamp() > after.timestamp():
             return launch
