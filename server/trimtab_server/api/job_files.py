@@ -161,7 +161,9 @@ def _submission(given: SubmissionBody | None) -> Submission | None:
 
 async def _checked(call: Call, body: JobBody) -> Checked:
     document = _with_namespace_and_region(call, body)
-    if len(await call.request.read()) <= SMALL_BODY_BYTES:
+    encoded = await call.request.read()
+    # Even a small template can take longer to parse than the event loop may be held.
+    if len(encoded) <= SMALL_BODY_BYTES and b"EmbeddedTmpl" not in encoded:
         checked = load_job(document)
     else:
         checked = await call.plane.world.compute(lambda: load_job(document))
