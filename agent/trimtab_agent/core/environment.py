@@ -11,8 +11,13 @@ from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.task import Task
 
-_REFERENCE = re.compile(r'\$\{(?:env\["([^"]+)"\]|([\w.\-]+))\}')
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
+_NAME = r'(?:env\["([^"]+)"\]|([\w.\-]+))'
+_REFERENCE = re.compile(rf"\$\{{{_NAME}\}}")
+# A driver's config is read as HCL once more, so it has escapes, and may have spaces in a reference.
+_IN_CONFIG = re.compile(rf"\$\$\{{|%%\{{|\$\{{ *{_NAME} *\}}")
+_NOT_IN_A_NAME = re.compile(rb"[^A-Za-z0-9_.]")
+# Nomad leaves a port's label as it is in these, so they have both spellings.
+_WITH_PLAIN_LABEL = ("HOST_IP", "HOST_ADDR", "ALLOC_PORT")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +32,14 @@ class Environment:
 
     def interpolate_all(self, value: Any) -> Any:
         return _map_strings(value, self.interpolate)
+
+    def interpolate_config(self, config: dict[str, Any]) -> Any:
+        """Here `$${` and `%%{` also stand for `${` and `%{`."""
+
+        def replacement(found: re.Match[str]) -> str:
+            return self._resolve(found) if found.lastindex else found[0][1:]
+
+        return _map_strings(config, lambda text: _IN_CONFIG.sub(replacement, text))
 
     def _resolve(self, reference: re.Match[str]) -> str:
         name = reference[1] or reference[2]
@@ -143,6 +156,8 @@ def _port_variables(ports: Iterable[BoundPort], task: str) -> dict[str, str]:
             ("HOST_ADDR", outside),
         ):
             variables[_as_name(f"NOMAD_{kind}_{label}")] = str(value)
+            if kind in _WITH_PLAIN_LABEL and "=" not in label:
+                variables[f"NOMAD_{kind}_{label}"] = str(value)
     return variables
 
 
@@ -156,7 +171,7 @@ def _meta_variables(meta: Mapping[str, str], environment: Environment) -> dict[s
 
 
 def _as_name(text: str) -> str:
-    return _NOT_IN_A_NAME.sub("_", text)
+    return _NOT_IN_A_NAME.sub(b"_", text.encode()).decode()
 
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:

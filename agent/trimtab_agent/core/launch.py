@@ -59,7 +59,7 @@ def plan_sandbox(alloc: AllocContext) -> SandboxSpec:
 
 
 def _config(task: Task, environment: Environment, interpolated: bool = True) -> DriverConfig:
-    written = environment.interpolate_all(task.config)
+    written = environment.interpolate_config(task.config)
     try:
         return decode_driver_config(task.driver, written, interpolated=interpolated)
     except DriverConfigError as error:

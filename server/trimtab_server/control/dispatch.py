@@ -65,7 +65,8 @@ def dispatch(
         dispatched=True,
         dispatch_idempotency_token=token,
         payload=payload or None,
-        meta=spec.meta | meta,
+        # A key that was left out is empty, or the task would get `${NOMAD_META_key}` as text.
+        meta=dict.fromkeys(spec.parameterized.meta_optional, "") | spec.meta | meta,
         priority=priority or spec.priority,
     )
     child = add_version(txn, child_spec)

@@ -180,6 +180,7 @@ class Profile:
 def _without_live_fields(task: Task) -> Task:
     """The task without what an agent can change while it runs."""
     blank = Task(name=task.name)
-    live = ("constraints", "affinities", "services", "restart", "scaling_policies")
+    live = ("constraints", "affinities", "services", "restart", "scaling_policies", "leader")
     stopping = ("kill_signal", "kill_timeout", "shutdown_delay")
-    return msgspec.structs.replace(task, **{f: getattr(blank, f) for f in live + stopping})
+    unused = ("actions", "consul")
+    return msgspec.structs.replace(task, **{f: getattr(blank, f) for f in live + stopping + unused})
