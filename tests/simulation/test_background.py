@@ -34,7 +34,7 @@ def test_a_fault_in_the_reports_loop_closes_no_session_and_loses_no_report(
     sim.until(lambda: len(sim.server.plane.sessions))
     streams = sim.server.plane.sessions.streams(host.node.key)
     with monkeypatch.context() as patch:
-        patch.setattr(sessions, "_record", lambda *_: 1 / 0)
+        patch.setattr(sessions, "_store_reports", lambda *_: 1 / 0)
         sim.submit(job("report", type="batch", EXIT_AFTER=1))
         sim.wait(5)
     assert "the reports loop failed, and will be started again" in errors

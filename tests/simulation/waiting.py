@@ -6,7 +6,7 @@ from tests.simulation.recount import rank
 
 def groups_of(state, job):
     version = state.current(job)
-    return () if version.stopped or version.spec.is_template else version.profiles.values()
+    return () if version.stopped or version.spec.is_parent else version.profiles.values()
 
 
 def empty_slots(state, profile):

@@ -116,7 +116,7 @@ def _is_finished(txn: Transaction, job: JobRecord, force: bool) -> bool:
     return (
         job.status == "dead"
         # A periodic or parameterized job is started again without an evaluation.
-        and (version.stopped or (version.spec.runs_to_completion and not version.spec.is_template))
+        and (version.stopped or (version.spec.runs_to_completion and not version.spec.is_parent))
         and (force or txn.now - max(job.status_since, version.submit_time) > kept)
         and not has_work_left(state, job)
         # If it is submitted again, `prohibit_overlap` and idempotency tokens must find its runs.

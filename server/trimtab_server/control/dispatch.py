@@ -71,7 +71,7 @@ def dispatch(
     )
     child = add_version(txn, child_spec)
     # The child of a job that is periodic too launches children of its own.
-    eval_id = "" if child_spec.is_template else evaluate(txn, child.key, "job-register").id
+    eval_id = "" if child_spec.is_parent else evaluate(txn, child.key, "job-register").id
     return Dispatched(child, eval_id)
 
 

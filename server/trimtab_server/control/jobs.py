@@ -164,7 +164,7 @@ def reevaluate(
 ) -> JobReceipt:
     """With `reschedule`, failed allocations are replaced now, whatever their policy says."""
     job = find_job(txn.state, namespace, job_id)
-    if txn.state.current(job).spec.is_template:
+    if txn.state.current(job).spec.is_parent:
         raise Refused("a periodic or parameterized job is not evaluated: only its children are")
     for alloc in list(txn.state.allocs_of_job(job.key)) if reschedule else ():
         failed = alloc.desired == "run" and alloc.status == "failed"
@@ -190,7 +190,7 @@ def stop_allocation(
 
 def _receipt(txn: Transaction, job: JobRecord, trigger: str) -> JobReceipt:
     version = txn.state.current(job)
-    eval_id = "" if version.spec.is_template else evaluate(txn, job.key, trigger).id
+    eval_id = "" if version.spec.is_parent else evaluate(txn, job.key, trigger).id
     return JobReceipt(job.key, eval_id, txn.index, version.create_index)
 
 

@@ -120,6 +120,6 @@ class Job(Spec, frozen=True, kw_only=True):
         return self.type in ("batch", "sysbatch")
 
     @property
-    def is_template(self) -> bool:
+    def is_parent(self) -> bool:
         """A periodic or parameterized job runs only through the children that it launches."""
         return self.periodic is not None or (self.parameterized is not None and not self.dispatched)

@@ -86,7 +86,7 @@ def _summary(txn: Transaction, job: JobRecord, group: str, has_notes: bool) -> s
     version = txn.state.current(job)
     if version.stopped:
         return "the job is stopped"
-    if version.spec.is_template:
+    if version.spec.is_parent:
         return "the job runs only through the children that it launches"
     if (evaluation := txn.state.evals.latest(job.key)) and evaluation.status == "pending":
         return "it waits for its turn to be scheduled"

@@ -26,7 +26,7 @@ def reconcile(
     """
     state = txn.state
     version = state.current(job)
-    profiles = {} if version.stopped or version.spec.is_template else version.profiles
+    profiles = {} if version.stopped or version.spec.is_parent else version.profiles
     deployment = deployments.current(txn, job)
     reconciler = SystemReconciler if version.spec.is_system_or_sysbatch else ServiceReconciler
     groups = {
@@ -94,7 +94,7 @@ def _record_status(txn: Transaction, job: JobRecord, results: dict[str, GroupRes
         status = "dead"
     elif unplaced:
         status = "pending"
-    elif version.spec.is_template or _has_live_work(txn.state, job):
+    elif version.spec.is_parent or _has_live_work(txn.state, job):
         status = "running"
     else:
         status = "pending" if any(result.rescheduling for result in results.values()) else "dead"
