@@ -236,7 +236,7 @@ async def _receive(socket: aiohttp.ClientWebSocketResponse) -> messages.ToAgent:
     frame = await socket.receive()
     if frame.type is not aiohttp.WSMsgType.BINARY:
         raise ConnectionError("the connection was closed")
-    return messages.to_agent.decode(frame.data)
+    return messages.decode(messages.to_agent, frame.data)
 
 
 def _now() -> float:

@@ -46,7 +46,13 @@ class _LimitedReader(io.RawIOBase):
 
 def tar_entries(read: Read) -> Iterator[Entry]:
     """Read an uncompressed tar archive in one pass. Devices and FIFOs are left out."""
-    source = _LimitedReader(read)
+    try:
+        yield from _tar_entries(_LimitedReader(read))
+    except RecursionError:  # tarfile recurses for each header that extends the next one
+        raise tarfile.ReadError("an entry has too many headers") from None
+
+
+def _tar_entries(source: _LimitedReader) -> Iterator[Entry]:
     with tarfile.open(fileobj=source, mode="r|") as archive:
         while member := archive.next():
             # tarfile would otherwise keep every member in memory.

@@ -195,8 +195,8 @@ def _decode(frame: WSMessage) -> ToServer | None:
     """None at the end of the connection."""
     if frame.type is WSMsgType.BINARY:
         try:
-            return messages.to_server.decode(frame.data)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return messages.decode(messages.to_server, frame.data)
+        except msgspec.DecodeError as error:
             raise Refused(
                 f"a message is not of link protocol {messages.PROTOCOL_VERSION}: {error}"
             ) from None

@@ -5,10 +5,18 @@ complete `Assign`; the agent then reports every allocation that it knows. After 
 only what changes. A new connection starts over, so neither side has to remember what was missed.
 """
 
+from typing import TypeVar
+
 import msgspec
 
 from trimtab_shared.link.requests import Request
-from trimtab_shared.model.allocation import AllocReport, BoundPort, HealthRule, Reservation
+from trimtab_shared.model.allocation import (
+    AllocReport,
+    BoundPort,
+    HealthRule,
+    Reservation,
+    decode_tasks,
+)
 from trimtab_shared.model.node import NodeInfo
 
 PROTOCOL_VERSION = 1
@@ -153,3 +161,17 @@ ToAgent = Welcome | KnownServers | Refusal | Heartbeat | Assign | Frame
 encode = msgspec.msgpack.Encoder().encode
 to_server: msgspec.msgpack.Decoder[ToServer] = msgspec.msgpack.Decoder(ToServer)
 to_agent: msgspec.msgpack.Decoder[ToAgent] = msgspec.msgpack.Decoder(ToAgent)
+
+_Message = TypeVar("_Message", bound=LinkMessage)
+
+
+def decode(decoder: msgspec.msgpack.Decoder[_Message], data: bytes) -> _Message:
+    """Read what the other side sent. Whatever is wrong with it raises `msgspec.DecodeError`."""
+    try:
+        message = decoder.decode(data)
+        if isinstance(message, StatusReport):
+            for report in message.allocations:
+                decode_tasks(report.tasks)  # they are stored as they are, and read much later
+    except (UnicodeDecodeError, RecursionError) as error:
+        raise msgspec.DecodeError(str(error)) from None
+    return message
