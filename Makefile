@@ -33,7 +33,7 @@ lint: $(VENV)/.test-ready
 	$(BIN)/lint-imports
 
 ## The long trials in full.
-soak: $(VENV)/.test-ready
+soak: $(VENV)/.soak-ready
 	TRIMTAB_SOAK=1 $(PYTEST) --dist worksteal -m soak --timeout 0
 
 ## The wheel and the Debian package, in dist/.
@@ -49,7 +49,7 @@ bench: $(VENV)/.test-ready
 ## SciPy for that have no wheels for 3.15, which therefore takes their newest.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	build/pins/bin/python -m pip install --quiet --editable '.[$(EXTRAS),fuzz]'
 	build/pins/bin/python -m pip freeze --exclude-editable \
 		| sed -E 's/^(numpy|scipy)==.*/&; python_version < "3.15"/' > constraints.txt
 
@@ -64,3 +64,8 @@ $(VENV)/.run-ready: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/.test-ready: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	@touch $@ $(VENV)/.run-ready
+
+# atheris has wheels for few platforms, so `make test` does without it.
+$(VENV)/.soak-ready: $(VENV)/.test-ready
+	$(INSTALL) --constraint constraints.txt --editable '.[fuzz]'
+	@touch $@
