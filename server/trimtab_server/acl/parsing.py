@@ -13,7 +13,10 @@ _PATH_PATTERN = re.compile(r"(?!/)[\w~/*-]{1,128}", re.ASCII)
 
 
 def parse_policy(source: str) -> tuple[Rule, ...]:
-    """Raises HclError. A misspelt word is an error, since it may have been meant to deny."""
+    """Returns the rules of a policy, or raises `HclError`.
+
+    A misspelt word is an error, since it may have been meant to deny.
+    """
     body = hcl.parse(source, "rules", lenient=True)
     scopes = [scope for scope in SCOPES if scope != "variables"]
     body.check_names(scopes)

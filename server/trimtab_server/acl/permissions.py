@@ -22,13 +22,16 @@ class Permissions:
             scope[pattern] = scope.get(pattern, frozenset()) | granted_by(rule)
 
     def allows(self, scope: str, wanted: Collection[str], name: str = "", path: str = "") -> bool:
-        """Whether any wanted capability is granted. With none wanted, any at all will do."""
+        """Whether one of the `wanted` capabilities is granted; if it is empty, whether any is."""
         if scope == "variables" and self.denies("namespace", name):
             return False
         return _suffices(self._closest(scope, name, path), wanted)
 
     def allows_some(self, scope: str, wanted: Collection[str], name: str | None = None) -> bool:
-        """Whether any rule grants it, under this name if one is given. A closer rule may not."""
+        """Whether any rule grants a `wanted` capability, for `name` if one is given.
+
+        A rule counts here even where a closer rule overrides it.
+        """
         return any(
             _suffices(granted, wanted) and (name is None or matches(pattern, name))
             for (pattern, _), granted in self._granted.get(scope, {}).items()
@@ -56,7 +59,7 @@ _permissions = lru_cache(256)(Permissions)
 
 
 def matches(pattern: str, text: str) -> bool:
-    """A `*` stands for any run of characters, slashes too."""
+    """Whether `text` matches `pattern`, where `*` stands for any characters, slashes too."""
     if "*" not in pattern:
         return pattern == text
     first, *middle, last = pattern.split("*")
@@ -69,7 +72,11 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def _closeness(pattern: _Pattern) -> tuple[int, _Pattern]:
-    """The pattern that spells out most is the closest, and then, as in Nomad, the last in order."""
+    """A sort key by which the closest pattern is the greatest.
+
+    That is the one with the most literal characters. As in Nomad, a tie goes to the last in
+    alphabetical order.
+    """
     return len("".join(pattern).replace("*", "")), pattern
 
 

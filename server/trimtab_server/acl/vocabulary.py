@@ -8,7 +8,7 @@ DENY = "deny"
 
 
 class Words(NamedTuple):
-    """Capabilities, separated by spaces."""
+    """The capabilities of one kind of block. Each string lists them, separated by spaces."""
 
     levels: dict[str, str]  # what `policy = LEVEL` grants
     others: str = ""  # those that only `capabilities` can grant

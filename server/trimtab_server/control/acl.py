@@ -11,7 +11,8 @@ from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import HOUR
 
 MAX_TEXT = 256
-EXPIRED_KEPT = HOUR  # so long, a caller is told that its token expired, not that it is unknown
+# For this long, a caller is told that its token has expired, not that it is unknown.
+EXPIRED_KEPT = HOUR
 _POLICY_NAME = re.compile(r"[a-zA-Z0-9-]{1,128}")
 
 
@@ -24,7 +25,10 @@ class Grant(NamedTuple):
 
 
 def hash_secret(secret: str) -> bytes:
-    """A secret is a random UUID, which no one can guess, so it needs no salt and no slow hash."""
+    """Returns the hash to store.
+
+    A secret is a random UUID, which no one can guess, so it needs no salt and no slow hash.
+    """
     return sha256(secret.encode(errors="replace")).digest()
 
 
@@ -117,7 +121,10 @@ def apply_policy(
 
 
 def delete_policy(txn: Transaction, name: str) -> None:
-    """Tokens keep the name, and get whatever policy has it next."""
+    """Deletes a policy, if it exists.
+
+    Tokens keep its name, so they get any later policy of that name.
+    """
     if policy := txn.state.policies.find(name):
         txn.delete(policy)
 

@@ -44,7 +44,7 @@ def _merge(restored: State, theirs: Table[R], ours: Table[R], diverged: int) -> 
 
 
 def _copy_into(state: State, record: Record) -> None:
-    """The record gets a new key, and keeps its indexes for the next merge."""
+    """Adds the record under a new key. It keeps its indexes, which the next merge needs."""
     key = state.header.next_key
     state.swap(state.header, replace(state.header, next_key=key + 1))
     state.swap(None, replace(record, key=key))

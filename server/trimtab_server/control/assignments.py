@@ -17,7 +17,8 @@ def assign_all(state: State, node: Node) -> Assign:
     allocs = sorted(state.allocs.of(node.key).values(), key=lambda alloc: alloc.key)
     assignments = [_assignment(alloc) for alloc in allocs if not alloc.held]
     started = {alloc.id for alloc in allocs if once.must_not_start_again(state, alloc)}
-    # With an older database, a claimed disk may since have gone to an allocation that it lacks.
+    # If the database is an older backup, a claimed disk may since have passed to an allocation that
+    # the backup does not have.
     started |= {alloc.id for alloc in allocs if alloc.keep_disk and alloc.status == "running"}
     assignments = [replace(a, started=True) if a.id in started else a for a in assignments]
     return Assign(

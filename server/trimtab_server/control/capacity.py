@@ -1,4 +1,4 @@
-"""Capacity is worked out on demand, on a snapshot, and for a bounded share of the time."""
+"""Computes capacity advice on demand, on a snapshot, using a bounded share of the time."""
 
 import asyncio
 import logging

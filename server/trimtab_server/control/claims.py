@@ -15,5 +15,8 @@ def find_claim(state: State, claim_id: str) -> Claim:
 
 
 def delete(txn: Transaction, claim_id: str) -> None:
-    """An allocation that runs on the data is left running. Its replacement starts without it."""
+    """Ends a claim, or raises `NotFound`.
+
+    An allocation that runs on the data is left running. Its replacement starts without it.
+    """
     end_claim(txn, find_claim(txn.state, claim_id))

@@ -6,7 +6,7 @@ from trimtab_server.control.world import World
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import SECOND
 
-# Less than this is drift, or the time between reading one clock and the other.
+# A smaller difference is drift, or the time between reading one clock and the other.
 SMALLEST_STEP = 5 * SECOND
 
 

@@ -19,7 +19,8 @@ from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import MINUTE
 
 INTERVAL_SECONDS = 60.0
-# A collection reads every job, so it waits longer where there are many, to keep its cost level.
+# A collection reads every job, so each job lengthens the interval by this much. That keeps its
+# share of the server's time constant.
 SECONDS_PER_JOB = 0.02
 # One command checks this many jobs or nodes, and ends early after this many changes.
 KEYS_PER_COMMAND = 200
@@ -65,7 +66,7 @@ async def _in_pieces(writer: Writer, collector: _Collector, keys: list[int], for
 def _collect_piece(
     txn: Transaction, collector: _Collector, keys: Sequence[int], force: bool
 ) -> int:
-    """Returns how many of the keys it is done with."""
+    """Collects for `keys` until the limit on changes. Returns how many keys it finished."""
     limit = len(txn.steps) + CHANGES_PER_COMMAND
     for done, key in enumerate(keys):
         if len(txn.steps) >= limit or not collector(txn, key, force):
@@ -86,6 +87,7 @@ def _collect_node(txn: Transaction, key: int, force: bool) -> bool:
 
 
 def _still_matters(txn: Transaction, key: int) -> bool:
+    """Whether the record of this allocation must be kept, and its down node with it."""
     alloc = txn.state.allocs[key]
     # Sysbatch work can only run again on the same node, so it does not keep one that has left.
     moot = txn.state.nodes[alloc.node].left and txn.state.profile(alloc).spec.type == "sysbatch"
@@ -125,7 +127,7 @@ def _is_finished(txn: Transaction, job: JobRecord, force: bool) -> bool:
 
 
 def has_work_left(state: State, job: JobRecord) -> bool:
-    """Whether it waits to be scheduled, or has an allocation that is not gone."""
+    """Whether the job waits to be scheduled, or has an allocation that is not gone."""
     return any(each.status == "pending" for each in state.evals.of(job.key).values()) or any(
         group.tally["pending"] or group.tally["running"] or group.tally["unknown"]
         for group in state.groups(job.key).values()

@@ -118,7 +118,7 @@ def scale(
     enforce_index: int | None = None,
     privileged: bool = False,
 ) -> JobReceipt:
-    """Sets a group's count. Without one it only records the event, such as an error."""
+    """Sets a group's count. If `count` is None, it only records the event, such as an error."""
     job = find_job(txn.state, namespace, job_id)
     current = txn.state.current(job)
     group = current.spec.group(group_name)
@@ -162,7 +162,10 @@ def scale(
 def reevaluate(
     txn: Transaction, namespace: str, job_id: str, *, reschedule: bool = False
 ) -> JobReceipt:
-    """With `reschedule`, failed allocations are replaced now, whatever their policy says."""
+    """Creates an evaluation of the job.
+
+    With `reschedule`, failed allocations are replaced now, whatever their policy says.
+    """
     job = find_job(txn.state, namespace, job_id)
     if txn.state.current(job).spec.is_parent:
         raise Refused("a periodic or parameterized job is not evaluated: only its children are")

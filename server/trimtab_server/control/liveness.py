@@ -58,7 +58,7 @@ class Liveness:
         self._heard.move_to_end(node)
 
     def is_fresh(self, node: int) -> bool:
-        """Whether it has missed no heartbeat."""
+        """Whether the node has missed no heartbeat."""
         return self._heard.get(node, -math.inf) > self._fresh_since()
 
     def grace_left(self) -> int:

@@ -21,20 +21,29 @@ LOADS_KEPT = 32
 
 
 def note_load(state: State, now: int) -> None:
-    """This reaches the store with the next commit, so a server on a full disk still starts."""
+    """Adds this load of the store to the header.
+
+    The change is stored only with the next commit, so a server on a full disk still starts.
+    """
     loads = (*state.header.loads, Load(now, state.index))[-LOADS_KEPT:]
     state.swap(state.header, replace(state.header, loads=loads))
 
 
 def current_stamp(state: State) -> Stamp:
-    """It names the load that made the latest commit, since only that one is sure to be stored."""
+    """Returns the stamp that tells an agent which state its work comes from.
+
+    The stamp names the load that made the latest commit, since only that one is sure to be stored.
+    """
     header = state.header
     time = next((load.time for load in reversed(header.loads) if load.index < state.index), 0)
     return Stamp(header.id, time, state.index)
 
 
 def check(txn: Transaction, hello: Hello) -> None:
-    """Give the cluster a new ID if it has lost changes, so that agents keep what those started."""
+    """Gives the cluster a new ID if the store has lost changes that this agent has seen.
+
+    Agents then keep the tasks that the lost changes started.
+    """
     state = txn.state
     for stamp in filter(None, (hello.seen, *hello.stamps)):
         if stamp.cluster == state.header.id and stamp.index > _last_index(state, stamp.loaded_at):
@@ -55,6 +64,7 @@ def check(txn: Transaction, hello: Hello) -> None:
 
 
 def _last_index(state: State, loaded_at: int) -> int:
+    """Returns the last index that the load at `loaded_at` is known to have stored."""
     loads = state.header.loads
     ends = [*(load.index for load in loads[1:]), state.index]
     last_index = {load.time: end for load, end in zip(loads, ends, strict=True)}

@@ -35,7 +35,7 @@ def apply(txn: Transaction, name: str, description: str, meta: dict[str, str]) -
 
 
 def delete(txn: Transaction, name: str) -> None:
-    """Its dead jobs are purged with it."""
+    """Deletes a namespace and purges its dead jobs. Raises `Conflict` if it holds anything else."""
     state = txn.state
     namespace = find_namespace(state, name)
     if name == "default":

@@ -142,7 +142,7 @@ def leave(txn: Transaction, key: int) -> None:
 
 
 def reopen(txn: Transaction, key: int) -> None:
-    """Makes a node eligible again whose termination notice has passed without effect."""
+    """Makes a node eligible again after its termination notice has passed without effect."""
     node = txn.state.nodes.get(key)
     if node is not None and node.closed_by == BY_NOTICE:
         cancel_drain(txn, node.id, eligible=True)
@@ -272,7 +272,7 @@ def cancel_drain(txn: Transaction, node_id: str, *, eligible: bool) -> Node:
 
 
 def apply_meta(txn: Transaction, node_id: str, meta: Mapping[str, str | None]) -> Node:
-    """A value of None removes its key."""
+    """Merges `meta` into the node's dynamic meta. A value of None removes its key."""
     node = find_node(txn.state, node_id)
     if "" in meta:
         raise Refused("a meta key cannot be empty")
@@ -282,7 +282,7 @@ def apply_meta(txn: Transaction, node_id: str, meta: Mapping[str, str | None]) -
 
 
 def reevaluate(txn: Transaction, node_id: str) -> list[str]:
-    """Returns the IDs of the evaluations."""
+    """Evaluates the node's jobs and all system jobs. Returns the IDs of the evaluations."""
     state = txn.state
     node = find_node(state, node_id)
     jobs = {alloc.job for alloc in state.allocs.of(node.key).values()} | state.system_jobs
@@ -315,7 +315,10 @@ def forget(txn: Transaction, node_id: str) -> None:
 
 
 def _keep_as_batch_history(txn: Transaction, alloc: Allocation) -> bool:
-    """Whether its record must outlive its node. If so and it has not ended, it is now lost."""
+    """Whether the allocation's record must outlive its node.
+
+    A batch allocation that has not ended is marked lost first.
+    """
     if txn.state.profile(alloc).spec.type != "batch":
         return False
     if alloc.desired == "run" and not alloc.gone:

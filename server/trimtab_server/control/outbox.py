@@ -14,7 +14,8 @@ from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.transaction import Change
 
 TURN_SECONDS = 0.01
-# How many nodes have a turn at once: while more is about to be placed, and otherwise.
+# How many nodes are sent their new allocations in one turn: while the scheduler is busy, and while
+# it is not.
 NODES_WHILE_BUSY = 10
 NODES_AT_ONCE = 200
 
@@ -28,7 +29,10 @@ class Outbox:
         self._timer: asyncio.TimerHandle | None = None
 
     def add(self, changes: Iterable[Change]) -> None:
-        """A node gets any other change at once, together with all that waits for it."""
+        """Queues new allocations, and sends any other change at once.
+
+        A node whose existing allocation changes is also sent its queued ones.
+        """
         urgent, nodes = [], []
         for old, new in changes:
             if old is None and isinstance(new, Allocation):

@@ -77,7 +77,10 @@ async def _set_all_timers(state: State, timers: Timers) -> None:
 
 
 def launch_if_due(txn: Transaction, key: int) -> int:
-    """Launch once, however many launches have been missed. Returns when to look again."""
+    """Launches the job if it is due: only once, however many launches were missed.
+
+    Returns the time at which to check it again.
+    """
     state = txn.state
     job = state.jobs.get(key)
     if job is None or (periodic := _schedule(state, job)) is None:
@@ -122,7 +125,7 @@ def _schedule(state: State, job: JobRecord) -> Periodic | None:
 
 
 def _has_live_child(state: State, job: JobRecord) -> bool:
-    """After a restore, a run that still goes on may be known only as an orphan."""
+    """Whether an earlier launch still runs. After a restore, it may be known only as an orphan."""
     prefix = f"{job.id}/periodic-"
     return any(
         child.status != "dead" or has_work_left(state, child)
@@ -131,7 +134,10 @@ def _has_live_child(state: State, job: JobRecord) -> bool:
 
 
 def skip_missed_launches(txn: Transaction) -> None:
-    """For a restored state, which cannot say which launches have happened since its time."""
+    """Makes every periodic job count its next launch from now.
+
+    This is for a restored state, which cannot say which launches have happened since it was saved.
+    """
     for job in [job for job in txn.state.jobs.values() if _schedule(txn.state, job)]:
         txn.update(job, last_launch=txn.now)
 

@@ -23,7 +23,11 @@ from trimtab_shared.model.settings import ControlSettings
 
 
 class ControlPlane:
-    """Read `state` freely between awaits: it holds only what is durable. Change it by `submit`."""
+    """The cluster's state, its writer and its background loops.
+
+    `state` holds only what is durable, and may be read freely between awaits. Change it through
+    `submit`.
+    """
 
     def __init__(
         self,

@@ -87,12 +87,15 @@ class Rebalancer:
         writer.subscribe(self._on_commit)
 
     def nudge(self) -> None:
-        """The cluster has changed: plan again once it has been quiet for a while."""
+        """Notes that the cluster has changed, so that a plan is made once it has been quiet."""
         self._changes = (self._changes[0] if self._changes else _now(), _now())
         self._changed.set()
 
     async def request(self, job: int | None, dry_run: bool) -> RebalancePlan:
-        """An operator's pass runs even where automatic ones are turned off."""
+        """Starts an operator's pass, or only plans it if `dry_run`.
+
+        Returns the plan. The pass runs even where automatic ones are turned off.
+        """
         if dry_run:
             return (await self._trials.run(propose, job, self._cache, in_full=True)).report
         proposal = await self._propose(job, in_full=True)
@@ -219,6 +222,7 @@ class Rebalancer:
         return proposal
 
     async def _plan(self, current: _Pass) -> bool:
+        """Adds a new plan's moves to the pass. Returns whether there are any."""
         if self._balanced_index == self._state.index and not self._changes:
             return False
         proposal = await self._propose(current.job)

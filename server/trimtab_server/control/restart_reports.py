@@ -9,7 +9,10 @@ _NONE = RestartStatus()
 def restart_after(
     alloc: Allocation, report: AllocReport, healthy: bool | None
 ) -> RestartStatus | None:
-    """The allocation's `restart` after the report. `healthy` is its health result after it."""
+    """Returns the allocation's restart status once `report` is applied.
+
+    `healthy` is the allocation's health result, also with the report applied.
+    """
     if alloc.restart is None and report.restart is None:
         return None
     known, reported = alloc.restart or _NONE, report.restart or _NONE
@@ -22,5 +25,6 @@ def restart_after(
         return known  # the agent has not seen the grant yet
     has_proved_itself = report.ready and (healthy is not None or alloc.health is None)
     if known.state == "failed" and not has_proved_itself:
-        return known  # a replacement takes the failure over, and its agent knows nothing of it
+        # A replacement inherits the failed state, which its agent does not know about.
+        return known
     return RestartStatus(reported.state, known.grant, reported.services)

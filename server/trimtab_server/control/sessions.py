@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 # Reports that arrive within this time share a commit. A lone one is not kept waiting.
 REPORT_SPACING_SECONDS = 0.02
-# While reports keep coming the time grows, since a commit costs as much as about 20 reports.
+# While reports keep coming the spacing grows, since a commit costs as much as about 20 reports.
 SPACING_GROWTH = 1.25
 LONGEST_SPACING_SECONDS = 0.1
 REPORTS_PER_COMMAND = 200
@@ -49,7 +49,10 @@ _Subject = tuple[int, str | None]
 
 
 class AgentConnection(Protocol):
-    """The transport to one agent. Neither method blocks. Messages arrive in order, or it ends."""
+    """The transport to one agent.
+
+    Neither method blocks. Messages arrive in order, or the connection ends.
+    """
 
     def send(self, message: ToAgent) -> None: ...
     def close(self) -> None: ...
@@ -131,7 +134,7 @@ class Sessions:
         return session
 
     def receive(self, session: AgentSession, message: ToServer) -> None:
-        """Raises `Refused` when the agent breaks the protocol."""
+        """Handles one message from an agent. Raises `Refused` if it breaks the protocol."""
         if self._sessions.get(session.node) is not session:
             return
         self._liveness.heard(session.node)
@@ -170,7 +173,7 @@ class Sessions:
             self.close(session)
 
     async def run(self) -> None:
-        """Stores the reports, oldest first. If it fails, they stay for its next start."""
+        """Stores reports, oldest first. If this loop fails, they stay queued until it restarts."""
         spacing = REPORT_SPACING_SECONDS
         while True:
             while not self._reports:

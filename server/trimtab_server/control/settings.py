@@ -18,7 +18,10 @@ def initialise(txn: Transaction) -> None:
 
 
 def apply_file(txn: Transaction, values: SchedulerValues) -> None:
-    """A value set through the API holds until its key changes in the file."""
+    """Applies the config file's scheduler settings.
+
+    A value set through the API holds until its key changes in the file.
+    """
     settings = txn.state.settings
     if values != settings.from_file:
         unchanged = {k for k in settings.from_api if values.get(k) == settings.from_file.get(k)}
@@ -27,7 +30,10 @@ def apply_file(txn: Transaction, values: SchedulerValues) -> None:
 
 
 def apply_request(txn: Transaction, values: SchedulerValues, *, cas: int | None = None) -> bool:
-    """Changes only the keys that it carries. False if `cas` is not the settings' index."""
+    """Sets the scheduler settings that `values` names, and leaves the others.
+
+    Returns False, and changes nothing, if `cas` is given and is not the settings' index.
+    """
     settings = txn.state.settings
     if cas is not None and cas != settings.modify_index:
         return False

@@ -23,9 +23,11 @@ class Timers:
             heapify(self._heap)
 
     def wait(self, now: int) -> int:
+        """Returns the nanoseconds until the earliest timer, or `NEVER` if there is none."""
         return self._heap[0][0] - now if self._heap else NEVER
 
     def take(self, now: int) -> list[int]:
+        """Removes the timers that are due, and returns their keys."""
         due = []
         while self._heap and self._heap[0][0] <= now:
             time, key = heappop(self._heap)

@@ -73,6 +73,7 @@ class Trials:
                 txn.abandoned = True
 
     async def keep_up(self) -> None:
+        """Updates the snapshot whenever it falls `MOST_STEPS_BEHIND` changes behind."""
         while await self._far_behind.wait():
             await self.run(lambda _: None)
             self._far_behind.clear()

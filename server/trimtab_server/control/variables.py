@@ -92,6 +92,7 @@ class TaskRights:
 
 
 def _checked(state: State, namespace: str, path: str, expected: int | None) -> Variable | None:
+    """Returns the variable, or raises `CheckAndSetConflict` if it is not at index `expected`."""
     current = state.variables.find((namespace, path))
     if expected is not None and expected != (current.modify_index if current else 0):
         raise CheckAndSetConflict(current, expected)

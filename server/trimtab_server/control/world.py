@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 class World:
-    """Intervals are measured on the event loop's clock, which is monotonic."""
+    """The real clocks, randomness and threads.
+
+    Code that measures intervals uses the event loop's clock, which is monotonic.
+    """
 
     def __init__(self) -> None:
         self._store_thread = ThreadPoolExecutor(1, thread_name_prefix="store")
@@ -21,7 +24,10 @@ class World:
         return time.time_ns()
 
     def monotonic(self) -> int:
-        """Unlike the event loop's clock, it goes on while a callback runs."""
+        """Returns monotonic nanoseconds.
+
+        Unlike the event loop's clock, they advance while a callback runs.
+        """
         return time.monotonic_ns()
 
     def seed(self) -> int:
@@ -34,7 +40,7 @@ class World:
         return await asyncio.to_thread(call)
 
     async def trial(self, call: Callable[[], T]) -> T:
-        """`compute`, always on one thread, so that its memory is used again."""
+        """Like `compute`, but always on the same thread, so that trials reuse its memory."""
         return await asyncio.get_running_loop().run_in_executor(self._trial_thread, call)
 
     async def aclose(self) -> None:

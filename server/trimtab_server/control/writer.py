@@ -63,7 +63,7 @@ class Writer:
         self._callbacks: list[CommitCallback] = []
         self._stopped = False
         self.failure = ""  # why the last commit failed; empty when it did not
-        self.effort = 0  # of all commits so far: see `Transaction.effort`
+        self.effort = 0  # summed over all commits so far: see `Transaction.effort`
 
     @property
     def is_behind(self) -> bool:
@@ -104,13 +104,13 @@ class Writer:
                 await asyncio.sleep(RETRY_SECONDS)
 
     def subscribe(self, callback: CommitCallback) -> Callable[[], None]:
-        """Returns the function that ends the subscription."""
+        """Calls `callback` after each commit. Returns the function that ends the subscription."""
         self._callbacks.append(callback)
         return partial(self._callbacks.remove, callback)
 
     async def run(self) -> None:
         clock = StepDetector(self._world, self._state.header.time)
-        self._scheduler.look_at_everything()  # neither its queue nor timers are stored
+        self._scheduler.look_at_everything()  # the scheduler's queue and the timers are not stored
         batch: list[_Queued] = []
         try:
             while True:

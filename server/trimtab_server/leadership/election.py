@@ -175,6 +175,10 @@ class ElectionRunner:
             raise Unavailable(failure)
 
     async def _replace(self, store: Store, state: State, ended: ControlPlane) -> str:
+        """Replaces the store's contents with `state`.
+
+        Returns why that failed, or "" if it did not.
+        """
         index = ended.state.index + 1  # its last commit may be stored, and not applied
 
         def replace_rows() -> None:

@@ -11,7 +11,8 @@ from trimtab_shared.config import Config
 from trimtab_shared.proxy import NODE_HEADER, forward, proxy_session
 from trimtab_shared.tls import Dialling, TlsError, dialling
 
-# Two servers may each take the other for the leader for a moment, so a call is passed on once.
+# Marks a forwarded call, which is never forwarded again: for a moment, two servers may each take
+# the other for the leader.
 FORWARDED = "X-Trimtab-Forwarded"
 
 

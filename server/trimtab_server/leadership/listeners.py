@@ -73,7 +73,7 @@ class Listeners:
         return self._no_leader()
 
     def _no_leader(self) -> web.Response:
-        """Nobody has been authenticated here, so the details are left to the log."""
+        """Returns a 503 reply. The caller is not authenticated, so details are left to the log."""
         cause = (
             "this server cannot use its database"
             if self._election.database_error

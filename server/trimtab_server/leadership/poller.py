@@ -20,7 +20,10 @@ PollCallback = Callable[[ElectionStatus | StoreUnavailable, float], None]
 
 
 class ElectionPoller:
-    """Create it on the event loop, which is also where `callback` is called."""
+    """Polls the election on a thread.
+
+    Create it on the event loop, which is also where `callback` is called.
+    """
 
     def __init__(self, election: Election, callback: PollCallback) -> None:
         self._election = election

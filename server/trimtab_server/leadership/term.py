@@ -14,7 +14,10 @@ from trimtab_shared.config.root import Listener
 
 
 class Term:
-    """It listens on no port: the server's listeners pass requests to `handle`."""
+    """A control plane and its applications, for as long as this server leads.
+
+    A term listens on no port: the server's listeners pass requests to `handle`.
+    """
 
     def __init__(self, plane: ControlPlane, config: Config, node_id: Callable[[], str]) -> None:
         app = build_api(plane, config, node_id)
@@ -29,7 +32,10 @@ class Term:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Runs the control plane. After it, commits and links have ended, but reads still work."""
+        """Runs the control plane during the block.
+
+        Afterwards commits and links have ended, but reads still work.
+        """
         for runner in self._runners.values():
             await runner.setup()
         try:
@@ -45,7 +51,8 @@ class Term:
     async def reload(self, config: Config) -> None:
         before, self.api.config = self.api.config, config
         if config.server.join_token != before.server.join_token:
-            await self._runners["rpc"].app.shutdown()  # closes the links, so agents present theirs
+            # This closes the links, so that every agent must present its token again.
+            await self._runners["rpc"].app.shutdown()
         if self.active:
             await self.api.plane.reload(config.control_settings())
 

@@ -98,7 +98,7 @@ class _Grower:
         return max(classes.values(), key=lambda c: sum(self._kinds.node_counts[s.kind] for s in c))
 
     def _try(self, samples: list[SampleNode], wanted: Demand) -> None:
-        """Add the fewest nodes that `wanted` could need. If none helps, rule out their kinds."""
+        """Adds the fewest nodes that `wanted` could need. If none helps, rules out their kinds."""
         txn, state = self._txn, self._state
         sizes = self._kinds.node_counts + Counter(map(kind_of, self._added))
         before, missing = txn.savepoint(), _missing(state)

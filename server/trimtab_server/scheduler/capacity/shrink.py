@@ -42,7 +42,10 @@ def shrink(txn: Transaction, nodes: Iterable[Node]) -> list[RemovalCandidate]:
 
 
 def _as_candidate(state: State, node: Node) -> RemovalCandidate | None:
-    """None if the node has claims or orphans, or work that may not move or awaits rescheduling."""
+    """Returns the node with the work that would have to move, or None if it must stay.
+
+    It must stay if it has claims or orphans, or work that may not move or awaits rescheduling.
+    """
     if state.claims.on_node(node.key):
         return None
     allocs = []
@@ -66,7 +69,7 @@ def _removal_cost(state: State, candidate: RemovalCandidate) -> tuple[int, ...]:
 
 
 def _search(txn: Transaction, rest: list[RemovalCandidate]) -> list[RemovalCandidate]:
-    """Choose those that can be drained together, in order.
+    """Returns the candidates that can be drained together, preferring earlier ones.
 
     They are tried in batches that double after a success and halve after a failure. A node that
     fails by itself is skipped.

@@ -24,7 +24,7 @@ from trimtab_shared.model.size import CPU, DIMENSIONS, MEMORY
 
 CANDIDATES_OF_A_KIND = 3
 TOP_PRIORITY = 100
-REMEDY_EFFORT = 100_000  # for trying one; a large job is then only partly placed
+REMEDY_EFFORT = 100_000  # the limit for trying one remedy; a large job is then only partly placed
 VICTIMS_NAMED = 3
 
 
@@ -75,12 +75,15 @@ def _served(txn: Transaction, job: int, group: str) -> int:
 
 
 def _victim_name(victim: JobRecord, job: JobRecord) -> str:
-    """Whoever asks about `job` may have no right to read other namespaces."""
+    """Names an evicted job, but only if it is in the namespace of `job`.
+
+    Whoever asks about `job` may have no right to read other namespaces.
+    """
     return f"`{victim.id}`" if victim.namespace == job.namespace else "other namespaces"
 
 
 def _evictions(evicted: Counter[str]) -> str:
-    """The start of a sentence, or nothing. `evicted` counts allocations by job."""
+    """Returns a clause that names the evictions, or "". `evicted` counts allocations by job."""
     counts = sorted(evicted.items())
     if len(counts) > VICTIMS_NAMED:
         counts = [(f"{len(counts)} jobs", evicted.total())]
@@ -143,7 +146,7 @@ def _add_hypothetical_node(txn: Transaction, node: Node) -> None:
 
 
 def _smaller(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
-    """Shrink the largest task until the group fits the node with the most free capacity."""
+    """Yields remedies that shrink the largest task until the group fits the emptiest node."""
     spec, group, resources = profile.spec, profile.group, txn.state.fleet.resources
     usable = live_fit(txn.state, profile).usable
     for dimension, field in ((MEMORY, "memory_mb"), (CPU, "cpu")):

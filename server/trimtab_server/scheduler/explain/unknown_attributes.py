@@ -7,7 +7,7 @@ from trimtab_server.state.attributes import is_literal
 from trimtab_server.state.fleet import Fleet
 from trimtab_shared.model.job import Job
 
-# Each one that is new to the scheduler takes a pass over all nodes.
+# The limit exists because each attribute that is new to the scheduler takes a pass over all nodes.
 MOST_ATTRIBUTES = 8
 
 

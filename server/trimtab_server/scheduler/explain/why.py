@@ -45,7 +45,7 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
     by_claim = failure is not None and failure.reason == CLAIMED
     long_queue = len(state.waiting) > SHORT_QUEUE
     if failure and long_queue and not (by_claim or profile.spec.is_system_or_sysbatch):
-        # What is stored dates from its last try.
+        # The stored failure dates from the job's last try, which may be long ago.
         failure = with_updates(state, profile, fit.failure(state, failure.count), failure.updates)
     allocs = [alloc for _, alloc in sorted(state.allocs_of_group(job.key, name).items())]
     owners = [alloc for alloc in allocs if alloc.desired == "run"]

@@ -109,7 +109,10 @@ class Allocator:
 
 
 def _disk_to_inherit(state: State, profile: Profile, previous: Allocation, node: int) -> str:
-    """For a group with no claims: whose disk the replacement of `previous` takes over, or ""."""
+    """Returns the ID of the allocation whose disk the replacement of `previous` inherits, or "".
+
+    This applies only to a group with no claims.
+    """
     source = state.allocs.find(previous.inherits)
     # Fetching a disk leaves the original intact, so fetching it again does no harm if it has
     # arrived since the last report.

@@ -13,7 +13,7 @@ from trimtab_server.state.transaction import Transaction
 
 
 def is_available(alloc: Allocation) -> bool:
-    """Whether it is in service: its wait for health is over, and it is well now."""
+    """Whether the allocation is in service: its wait for health is over, and it is well now."""
     if alloc.desired != "run" or alloc.status != "running":
         return False
     if alloc.restart_state in ("restarting", "failed"):
@@ -59,12 +59,11 @@ def disruptions_allowed(
 ) -> int:
     """How many more of the group's allocations may be taken out of service now, out of `limit`.
 
-    Moves in flight count, as do `unavailable_slots`. With `alloc`, its own slot does not. One that
-    is not ready has nothing to lose, so it may be stopped or restarted whatever this returns.
-
-    A restart leaves out the moves that only wait for dependents, as they may be waiting for it.
-
-    It reads the whole group. Call it after the group's empty slots have been filled.
+    Moves in flight and `unavailable_slots` use up the limit, except for the slot of `alloc`. An
+    allocation that is not ready serves nobody, so it may be stopped or restarted whatever this
+    returns. A restart passes `with_handovers=False` to leave out moves that only wait for
+    dependents, since those may be waiting for the restart. This function reads the whole group.
+    Call it after the group's empty slots have been filled.
     """
     state = txn.state
     disrupted = unavailable_slots(txn, profile)
