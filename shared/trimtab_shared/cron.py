@@ -6,6 +6,7 @@ A schedule has five fields (minute, hour, day, month, weekday), six (a year afte
 
 import calendar
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import NamedTuple, cast
 from zoneinfo import ZoneInfo
@@ -76,7 +77,11 @@ def _nearest_weekday(month: date, day: int) -> int | None:
 def next_launch(periodic: Periodic, after_ns: int) -> int | None:
     """The first launch later than `after_ns`, or None if there is none. Ignores `enabled`."""
     after = datetime.fromtimestamp(after_ns // SECOND, find_zone(periodic.time_zone))
-    launches = (_next(parse_schedule(spec), after) for spec in specs_of(periodic))
+    launches = []
+    for spec in specs_of(periodic):
+        # A stored job may have a schedule that is refused today because it can never match.
+        with suppress(ValueError):
+            launches.append(_next(parse_schedule(spec), after))
     return min((int(at.timestamp()) * SECOND for at in launches if at), default=None)
 
 

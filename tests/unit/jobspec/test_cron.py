@@ -65,3 +65,7 @@ def test_daylight_saving_neither_skips_nor_doubles_a_launch(spec, after, expecte
 def test_a_bad_schedule_is_refused(spec):
     with pytest.raises(ValueError, match="not a cron schedule"):
         parse_schedule(spec)
+
+
+def test_a_stored_schedule_for_a_date_that_never_comes_does_not_hold_up_the_others():
+    assert next_launch(Periodic(specs=("0 0 30 2 5,*", "@hourly")), 0) == 3600 * 10**9
