@@ -1,12 +1,15 @@
 """What the server, the job rules and the agent's core may know about a driver."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from trimtab_shared.model.drivers.permissions import Permission
-from trimtab_shared.model.network import Dns
+from trimtab_shared.model.network import Dns, Network
+
+# Called with a config key and a port label in it. It refuses the job if no port has that label.
+PortCheck = Callable[[str, str], None]
 
 
 class DriverConfig(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,6 +24,17 @@ class NameResolution(NamedTuple):
     extra_hosts: tuple[str, ...] = ()
 
 
+class ConfigReport(Protocol):
+    """Collects the problems and warnings that are found in a task's `config` block."""
+
+    def refuse(self, message: str, key: str, /) -> None: ...
+
+    def warn(self, message: str, key: str, /) -> None: ...
+
+    def within(self, key: str, name: str, value: int, least: int, most: int) -> None:
+        """Refuse `value` unless it is from `least` to `most`. The message calls it `name`."""
+
+
 class DriverDescription:
     """Each driver has a subclass, which overrides what differs from these defaults."""
 
@@ -32,6 +46,14 @@ class DriverDescription:
     uses_host_accounts = False
     # It applies the `dns`, the `hostname` and the mode "none" of the group's network.
     configures_network = True
+
+    def check_config(
+        self, config: DriverConfig, network: Network, check_port: PortCheck, report: ConfigReport
+    ) -> None:
+        """Report what is invalid in a submitted `config`, and which of its keys have no effect.
+
+        `network` is the network of the task's group.
+        """
 
     def written_storage(self, config: dict[str, Any]) -> Iterator[str]:
         """The paths and volumes that `config` mounts writable, and that outlive the allocation.

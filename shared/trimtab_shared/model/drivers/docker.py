@@ -1,15 +1,23 @@
 """The docker driver: a task is a container."""
 
+import re
 from collections.abc import Callable, Iterator
 from posixpath import isabs, normpath
 from typing import Any, Literal
 
 import msgspec
 
+from trimtab_shared.durations import parse_duration
 from trimtab_shared.model.drivers.decoding import DriverConfigError, decode
-from trimtab_shared.model.drivers.description import DriverConfig, DriverDescription, NameResolution
+from trimtab_shared.model.drivers.description import (
+    ConfigReport,
+    DriverConfig,
+    DriverDescription,
+    NameResolution,
+    PortCheck,
+)
 from trimtab_shared.model.drivers.permissions import Permission, capability_names
-from trimtab_shared.model.network import Dns
+from trimtab_shared.model.network import Dns, Network
 
 VOLUMES_SETTING = "volumes { enabled = true }"
 _PRIVILEGED_SETTING = "allow_privileged = true"
@@ -21,6 +29,16 @@ _HARMLESS_SECURITY_OPTS = (
     "seccomp=builtin",
     "apparmor=docker-default",
 )
+_ULIMIT = re.compile(r"-?[0-9]+(:-?[0-9]+)?")
+# These keys apply only if the container has a network namespace of its own.
+_ADDRESSING = (
+    "network_aliases",
+    "ipv4_address",
+    "ipv6_address",
+    "mac_address",
+    "advertise_ipv6_address",
+)
+_NAMING = ("hostname", "dns_servers", "dns_search_domains", "dns_options", "extra_hosts")
 
 
 class RegistryAuth(msgspec.Struct, frozen=True, kw_only=True):
@@ -202,6 +220,14 @@ class DockerTaskConfig(DriverConfig, frozen=True, kw_only=True):
 class DockerDescription(DriverDescription):
     config_type = DockerTaskConfig
 
+    def check_config(
+        self, config: DriverConfig, network: Network, check_port: PortCheck, report: ConfigReport
+    ) -> None:
+        assert isinstance(config, DockerTaskConfig)
+        _check_formats(config, report)
+        _check_network(config, network, check_port, report)
+        _warn_no_effect(config, report)
+
     def written_storage(self, config: dict[str, Any]) -> Iterator[str]:
         for volume in _as_list(config.get("volumes")):
             source, _, rest = str(volume).partition(":")
@@ -239,6 +265,62 @@ class DockerDescription(DriverDescription):
             dns=config.dns(group.dns),
             extra_hosts=group.extra_hosts + config.extra_hosts,
         )
+
+
+def _check_formats(config: DockerTaskConfig, report: ConfigReport) -> None:
+    """Check the format of values. One with a `${...}` reference is left for the node to check."""
+    if config.image_pull_timeout and "${" not in config.image_pull_timeout:
+        try:
+            parse_duration(config.image_pull_timeout)
+        except ValueError as error:
+            report.refuse(f"image_pull_timeout: {error}", "image_pull_timeout")
+    for name, text in config.ulimit.items():
+        if "${" not in text and not _ULIMIT.fullmatch(text):
+            report.refuse(f'the ulimit {name} is a number or SOFT:HARD, not "{text}"', "ulimit")
+    for text in config.volumes:
+        if "${" not in text and not re.fullmatch("[^:]+(:[^:]+){1,2}", text):
+            report.refuse(f'a volume is SOURCE:TARGET[:OPTIONS], not "{text}"', "volumes")
+    for label, number in config.port_map.items():
+        report.within("port_map", f'port_map "{label}"', number, 1, 65_535)
+    if config.cpu_cfs_period:  # 0 means the default
+        report.within("cpu_cfs_period", "cpu_cfs_period", config.cpu_cfs_period, 1000, 1_000_000)
+
+
+def _check_network(
+    config: DockerTaskConfig, network: Network, check_port: PortCheck, report: ConfigReport
+) -> None:
+    for key, labels in (("ports", config.ports), ("port_map", config.port_map)):
+        for label in labels:
+            check_port(key, label)
+    mode = config.network_mode
+    if network.mode == "bridge" and not mode:
+        if config.port_map:
+            report.refuse('in bridge mode, map a port with its "to", not port_map', "port_map")
+        _warn_each(config, _ADDRESSING, "in bridge mode", report)
+    elif network.mode == "bridge":
+        report.warn("network_mode takes the task out of its group's network", "network_mode")
+    elif mode.startswith("container:"):
+        keys = ("ports", "port_map", *_ADDRESSING, *_NAMING)
+        _warn_each(config, keys, "in another container's network", report)
+
+
+def _warn_no_effect(config: DockerTaskConfig, report: ConfigReport) -> None:
+    if config.load:
+        keys = ("auth", "auth_soft_fail", "force_pull", "image_pull_timeout")
+        _warn_each(config, keys, "on an image that is loaded", report)
+    if (
+        not config.cpu_hard_limit
+        and config.cpu_cfs_period != DockerTaskConfig(image="").cpu_cfs_period
+    ):
+        _warn_each(config, ("cpu_cfs_period",), "without cpu_hard_limit", report)
+
+
+def _warn_each(
+    config: DockerTaskConfig, keys: tuple[str, ...], where: str, report: ConfigReport
+) -> None:
+    for key in keys:
+        if getattr(config, key):
+            report.warn(f"{key} has no effect {where}", key)
 
 
 def _type_of(mount: Any) -> Any:
