@@ -33,7 +33,8 @@ MOST_VISITS = 50
 PROMPT_UP_TO_ALLOCATIONS = 1_000
 DELAY_PER_ALLOCATION = SECOND // 100_000
 LONGEST_DELAY = 2 * SECOND
-# Searching for moves on behalf of a long queue takes about a twentieth of the time at the most.
+# With a long queue, a search for moves is followed by a pause that limits searching to about a
+# twentieth of the time.
 PAUSE_PER_EFFORT = 40 * SECOND // 1_000_000
 SHORTEST_PAUSE, LONGEST_PAUSE = SECOND // 10, 30 * SECOND
 # While no more jobs wait than this, all are tried after each change, so their figures are exact.
@@ -75,7 +76,10 @@ def schedule(
 
 
 class Scheduler:
-    """Keeps only its queues between commits, so a new one needs `look_at_everything` first."""
+    """Runs the queues of jobs and drains, one slice for each commit.
+
+    The queues are not stored, so call `look_at_everything` on a new scheduler first.
+    """
 
     def __init__(
         self,
@@ -210,7 +214,7 @@ class Scheduler:
         self._with_moves.start(self._state)
 
     def _retry_waiting_work(self, txn: Transaction) -> None:
-        """The part of trying again that cannot be confined to the nodes that have changed."""
+        """Starts the retries that cannot be confined to the nodes that have changed."""
         state = self._state
         if len(state.waiting) <= self._limits.short_queue:
             self._nodes_changed = False
@@ -227,7 +231,7 @@ class Scheduler:
 
 
 def _waiting_for_these_nodes(state: State, nodes: set[int]) -> set[int]:
-    """The waiting jobs that have something of their own on one of the nodes to replace.
+    """Returns the waiting jobs with a hold, a claim or an allocation to replace on these nodes.
 
     They may need less there than their class asks for, and the node need not be eligible.
     """

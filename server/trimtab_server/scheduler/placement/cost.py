@@ -52,7 +52,10 @@ class GroupCost:
         load: ResourceTable,
         binpack: bool,
     ) -> None:
-        """`rows` has the node of each allocation. `load` is read again at each call."""
+        """`rows` has the fleet row of each of the group's allocations.
+
+        `load` is not copied, so later changes to it affect the cost.
+        """
         self._load = load
         self._binpack = binpack
         self._cpu, self._memory = profile.size.cpu, profile.size.memory
@@ -72,7 +75,7 @@ class GroupCost:
         self._increments: dict[int, Floats] = {}
 
     def count(self, row: int, change: int) -> None:
-        """An allocation of the group has come (1) or gone (-1)."""
+        """Records that an allocation of the group was added to a node (1) or removed (-1)."""
         self._hosts[row] += change
         self._on_host[row] += change
         if not self._on_host[row]:
@@ -97,7 +100,7 @@ class GroupCost:
         )
 
     def score(self, row: int) -> float:
-        """The terms that only a change on this very node alters, as one number."""
+        """Returns, as one number, the cost terms that change only when this node itself changes."""
         load = min(self._added_load(self._load.load(row)) * self._load_scale, _LOAD_CEILING)
         return load if self._binpack else self._on_host[row] + load
 
@@ -117,7 +120,7 @@ class GroupCost:
         return scores
 
     def cheapest(self, scores: Floats) -> int | None:
-        """Given `scores`: the node with the lowest cost, if any has a finite score."""
+        """Returns the row with the lowest cost, or None if none of `scores` is finite."""
         if not len(scores):
             return None
         total = scores + self._datacenters
@@ -140,7 +143,7 @@ class GroupCost:
         return [*keys, rows == self._only_host()]
 
     def costliest(self, scores: Floats) -> int | None:
-        """Given `scores(removing=True)`: the node whose allocation adds the most."""
+        """Returns the row whose allocation costs the most, given `scores(removing=True)`."""
         total = np.where(scores < np.inf, scores + self._datacenters, -np.inf)
         if self._preferences:
             saved = np.where(total > -np.inf, self._preferences.saved(), np.iinfo(np.int64).min)

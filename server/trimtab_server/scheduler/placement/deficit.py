@@ -9,7 +9,8 @@ from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 
-# Sets of each size that are looked at for one node; beyond it the largest-first set is taken.
+# How many sets of each size are examined on one node. If none of them frees enough, the set that
+# takes the largest allocations first is used.
 SETS_OF_A_SIZE = 60
 
 
@@ -26,7 +27,7 @@ class Deficit:
     def __init__(
         self, fit: Fit, row: int, candidates: Sequence[Candidate], leaving: Sequence[Candidate] = ()
     ) -> None:
-        """`leaving` are on their way out already."""
+        """`leaving` are allocations that already move away, so their resources count as freed."""
         movable = (*candidates, *leaving) if fit.profile.static_ports else ()
         can_leave = {(port.number, port.address) for each in movable for port in each.alloc.ports}
         conflicts = fit.port_conflicts(row, can_leave)
@@ -51,7 +52,7 @@ class Deficit:
         self._pool = [each for _, _, each in sorted(useful)]
 
     def fewest(self) -> int | None:
-        """No set is smaller than this. None if there is no set at all."""
+        """Returns a lower bound on the size of a set that frees enough, or None if no set does."""
         if not self._frees_ports or not self._enough(self._pool):
             return None
         count = 0
@@ -63,9 +64,9 @@ class Deficit:
     def sets(
         self, kind: Callable[[Candidate], Hashable] = attrgetter("profile")
     ) -> Iterator[list[Candidate]]:
-        """Sets that are enough, and of which no member could stay. Smaller ones come first.
+        """Yields the sets of candidates that free enough and need every member, smallest first.
 
-        Candidates of one `kind` stand for each other, so sets that only swap them are left out.
+        Candidates of one `kind` are interchangeable, so sets that only swap them are left out.
         """
         fewest = self.fewest()
         if fewest is None:

@@ -13,7 +13,7 @@ from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.allocation import ServiceInstance
 from trimtab_shared.model.base import HOUR
 
-# For a move outside a drain, which has no deadline of its own. It is that of a drain by default.
+# The time limit of a handover outside a drain. It equals a drain's default deadline.
 LONGEST_HANDOVER = HOUR
 
 
@@ -54,7 +54,10 @@ def why_dependents_forbid(state: State, job: int, allocs: Iterable[Allocation]) 
 def handover_goes_on(
     txn: Transaction, move: Move, source: Allocation, replacement: Allocation
 ) -> bool:
-    """A drain's deadline ends the handover by taking the source's reservation away."""
+    """Whether the move's source must keep running for its dependents.
+
+    A drain's deadline ends the handover by taking the source's reservation away.
+    """
     state = txn.state
     if not source.keeps_reservation or source.gone or source.node in state.down:
         return False
@@ -90,14 +93,17 @@ def _unswitched(state: State, move: Move) -> Iterator[Allocation]:
         if reader.unreachable or reader.node in state.down:
             continue
         reads = [read for read in reader.reads if read.name in names]
-        # One that is stopping is not restarted, so it keeps its addresses until it has exited.
+        # A reader that is stopping is not restarted, so it uses its addresses until it has exited.
         outdated = reader.desired != "run" or reader.restart_state in ("wanted", "restarting")
         if any(read.handover < move.handover or (read.restarts and outdated) for read in reads):
             yield reader
 
 
 def _with_its_dependents(state: State, alloc: Allocation) -> dict[int, Allocation]:
-    """By key: the allocation, and all that its handover waits for, through other handovers too."""
+    """Returns, by key, the allocation and every dependent that its handover waits for.
+
+    If a dependent is handing over too, its own dependents are included.
+    """
     seen, queue = {alloc.key: alloc}, [alloc]
     while queue:
         source = queue.pop()

@@ -23,14 +23,15 @@ _PEERS_EXAMINED = 50
 
 
 def learn_from_report(txn: Transaction, old: Allocation, new: Allocation) -> None:
-    """Call it for each report that changes an allocation."""
+    """Updates backoffs and the node's failed starts, after a report changed an allocation."""
     if new.desired != "run" or (not new.ended and old.healthy == new.healthy):
         return
     state = txn.state
     spec = state.profile(new).spec
     if new.ended and (new.status == "failed" or not spec.runs_to_completion):
         if spec.is_system_or_sysbatch:
-            return  # it has no other node to go to, and says nothing about this one
+            # A system job has no other node to go to, and its failure says nothing about this one.
+            return
         # The end of a move in flight records its own failure.
         if all(move.replacement != new.key for move in state.moves.of(new.job).values()):
             moved = bool(new.move_reason) and txn.now - new.moved_at < SOON_AFTER_A_MOVE
@@ -96,7 +97,10 @@ def resume(txn: Transaction, node: Node) -> Node:
 
 
 def _note_failed_start(txn: Transaction, alloc: Allocation, *, works_elsewhere: bool) -> None:
-    """Only jobs that work elsewhere count against a node, so broken jobs cannot suspend one."""
+    """Records a failed start on the allocation's node, and suspends the node after too many.
+
+    Only jobs that work elsewhere count against a node, so broken jobs cannot suspend one.
+    """
     node = txn.state.nodes[alloc.node]
     known = node.failed_starts.get(alloc.job)
     if node.suspended_until or known or known == works_elsewhere:

@@ -84,7 +84,7 @@ class Fit:
         self._capacity += self._ports
 
     def count(self, row: int, change: int) -> None:
-        """An allocation of the group has come (1) or gone (-1)."""
+        """Records that an allocation of the group was added to a node (1) or removed (-1)."""
         for distinct in self.distinct:
             distinct.count(row, change)
 
@@ -125,18 +125,21 @@ class Fit:
         return mask
 
     def port_conflicts(self, row: int, can_leave: Container[Binding] = ()) -> list[Binding]:
-        """The number and address of each binding that clashes with one of its static ports."""
+        """Returns the number and address of each binding that clashes with a static port."""
         return [conflict for port in self._ports for conflict in port.conflicts(row, can_leave)]
 
     def static_ports(self, row: int) -> tuple[BoundPort, ...]:
-        """The addresses depend on what is reserved now, so keep the result to release it later."""
+        """Returns the group's static ports, bound to addresses on this node.
+
+        The addresses depend on what is reserved now, so keep the result to release it later.
+        """
         return tuple(
             BoundPort(port.label, free_address(self.fleet, row, port), port.value, port.to, task)
             for port, task in self.profile.static_ports
         )
 
     def refusal(self, state: State, row: int) -> NodeRefusal | None:
-        """What rules the node out. What cannot change is named before what can."""
+        """Returns what rules the node out, or None. A lasting cause comes before a passing one."""
         node = self.fleet.node(row)
         lasting = self._node_filters if not self.can_start[row] else self.distinct
         if self.can_start[row] and not node.is_open:
@@ -150,8 +153,10 @@ class Fit:
     def failure(
         self, state: State, count: int, rows: Sequence[int] | None = None
     ) -> PlacementFailure:
-        """Why `count` allocations have no place. Each open node, or each of `rows`, is counted
-        under the first filter that rules it out."""
+        """Explains why `count` allocations have no place.
+
+        Each open node, or each of `rows`, is counted under the first filter that rules it out.
+        """
         fleet = self.fleet
         left = fleet.open.copy() if rows is None else np.isin(np.arange(len(fleet)), rows)
         datacenters = fleet.column(DATACENTER)
@@ -168,7 +173,8 @@ class Fit:
                 if number := int(np.count_nonzero(failing)):
                     counts[each.label] = number
                     phrases.append(f"{each.summarise(failing)} on {_nodes(number)}")
-                    # The last constraint that rules nodes out, or what most of the rest lack.
+                    # The reason is the last constraint that rules nodes out, or else the resource
+                    # that most of the remaining nodes lack.
                     if counts is filtered or number > most:
                         reason, most = each.reason, number * (counts is exhausted)
                     left ^= failing

@@ -20,7 +20,7 @@ from trimtab_server.state.resources import Ints, Mask
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.size import CPU, DIMENSION_COUNT, MEMORY
 
-# The key of the timer that has waiting work try to make room again. No record has it.
+# The key of the timer after which waiting work tries again to make room. It is no record's key.
 RETRY_TIMER = -1
 SETS_TRIED = 40  # on one node
 SEARCH_EFFORT = 3_500  # for one allocation, over all nodes
@@ -33,11 +33,14 @@ class Relocation(NamedTuple):
 
 class RoomPlan(NamedTuple):
     row: int
-    relocations: list[Relocation]  # none, where moves that are already in flight will do
+    relocations: list[Relocation]  # empty if the moves already in flight free enough
 
 
 class _Movable(NamedTuple):
-    """Sums over the allocations that fit on some other node. A line for each resource."""
+    """Totals over the allocations that fit on some other node.
+
+    Each array's first index is the resource.
+    """
 
     total: Ints  # on each node, with those that are leaving already
     leaving: Ints  # on each node
@@ -46,7 +49,7 @@ class _Movable(NamedTuple):
 
 
 def move_prospects(txn: Transaction, fit: Fit, among: Mask) -> Prospects:
-    """How few moves could free each of these nodes, by resources alone."""
+    """Estimates the fewest moves that could free each node of `among`, by resources alone."""
     state, spec = txn.state, fit.profile.spec
     priority = np.inf if spec.type == "system" else spec.priority
     movable = state.cached(("movable", priority), partial(_movable, txn, priority))
@@ -60,7 +63,7 @@ def move_prospects(txn: Transaction, fit: Fit, among: Mask) -> Prospects:
 
 
 def most_after_moves(txn: Transaction) -> Ints:
-    """A column: no node could offer more than this, whatever were moved."""
+    """Returns, for each resource, an upper bound on what moves could make free on any one node."""
     movable = txn.state.cached(("movable", np.inf), partial(_movable, txn, np.inf))
     available = txn.state.fleet.resources.free_by_row() + movable.total
     most: Ints = available.max(axis=1, initial=0, keepdims=True)
@@ -79,8 +82,9 @@ class RoomMaker:
     def find(
         self, only: int | None, excluded: Collection[int], replaced: Allocation | None = None
     ) -> RoomPlan | None:
-        """On the node `only`, or else on the best usable one that is not `excluded`.
+        """Returns the moves that free a node for one allocation, or None if it finds none.
 
+        The node is the row `only` if that is given, and else the best usable row not in `excluded`.
         `replaced` stops only when the moves are over, so none of them can have its capacity.
         """
         txn, fit = self._txn, self._ranking.fit
@@ -144,7 +148,10 @@ class RoomMaker:
     def _destinations(
         self, row: int, candidates: list[Candidate], rankings: dict[Profile, Ranking]
     ) -> list[Relocation] | None:
-        """A place for each, all at once; the largest choose first. Nothing stays reserved."""
+        """Finds destinations that fit all the candidates together, or returns None.
+
+        The largest candidates choose first. Nothing stays reserved afterwards.
+        """
         resources, found = self._state.fleet.resources, list[Relocation]()
         reserved = []
         try:
@@ -199,7 +206,8 @@ def _fit_somewhere(state: State, sizes: Ints) -> Mask:
         free = np.maximum(state.fleet.resources.free_by_row()[:, state.fleet.open], 0)
         order = free[CPU].argsort()
         cpu, memory = free[CPU][order], free[MEMORY][order]
-        # The most memory on any node with at least this much CPU. No node is past the last.
+        # For each amount of CPU, the most memory on any node with at least that much. The final -1
+        # is for an amount that no node has.
         return cpu, np.append(np.maximum.accumulate(memory[::-1])[::-1], -1)
 
     cpu, most_memory = state.cached("free capacity", by_free_cpu)

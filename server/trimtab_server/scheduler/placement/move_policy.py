@@ -107,9 +107,10 @@ def backoff_ends(backoff: Backoff) -> int:
 def rows_in_backoff(
     txn: Transaction, profile: Profile, timer: int, *, for_drain: bool = False
 ) -> set[int]:
-    """The nodes on which the group has failed, not long enough ago for a move there.
+    """Returns the rows of the nodes on which the group failed too recently to move there.
 
-    Only a failed move holds up a drain. A crash says too little about its node.
+    With `for_drain`, only failed moves count: a crash says too little about its node to hold up a
+    drain.
     """
     backoffs = [b for b in backoffs_of(txn.state, profile) if b.after_move or not for_drain]
     rows = txn.state.fleet.rows

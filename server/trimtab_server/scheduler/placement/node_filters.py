@@ -48,7 +48,7 @@ class Eligibility(NamedTuple):
 
     filters: list[NodeFilter]
     suits: Mask  # an allocation on any other node is misplaced
-    can_start: Mask  # those of `suits` that can start its tasks now
+    can_start: Mask  # the nodes in `suits` that can start the group's tasks now
 
 
 def eligibility(fleet: Fleet, profile: Profile) -> Eligibility:
@@ -91,7 +91,7 @@ def grants(node: Node, driver: str, permission: Permission) -> bool:
 
 
 def _to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
-    """An allocation on a node that fails one of these is misplaced."""
+    """Yields the filters that a node must keep passing, or an allocation on it is misplaced."""
     spec, on = profile.spec, partial(_on_attribute, fleet)
     if spec.node_pool != "all":
         pool = spec.node_pool
@@ -113,7 +113,8 @@ def _to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
     for volume in profile.group.volumes.values():
         label = f"{'' if volume.read_only else 'writable '}host volume {volume.source}"
         modes = ("rw", "ro") if volume.read_only else ("rw",)
-        if not volume.per_alloc:  # which differs by index: see `rows_without_volumes`
+        # a `per_alloc` volume differs by index: see `rows_without_volumes`
+        if not volume.per_alloc:
             yield on("host_volume", label, attributes.VOLUME + volume.source, modes.__contains__)
     ports = [request.port for request in profile.static_ports + profile.dynamic_ports]
     for network in sorted({port.host_network for port in ports}):
@@ -121,8 +122,11 @@ def _to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
 
 
 def _to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
-    """These keep new work off a node, but are no reason to move what runs there: an engine that
-    is restarting must not empty its host."""
+    """Yields the filters that apply only to new allocations.
+
+    They are no reason to move what already runs on a node: a Docker engine that is restarting must
+    not empty its host.
+    """
     for driver in sorted({task.driver for task in profile.group.tasks}):
         target = attributes.DRIVER + driver
         works = _on_attribute(fleet, "driver", f"driver {driver}", target, lambda v: v == "healthy")

@@ -12,15 +12,15 @@ from trimtab_server.state.transaction import Transaction
 
 T = TypeVar("T")
 
-# After the first node that will do, this many more are compared with it.
+# After the first node that has a solution, this many more are compared with it.
 ALTERNATIVES = 7
 
 
 class Prospects(NamedTuple):
     """Estimates for each node, from the fleet's arrays, of what freeing it would take."""
 
-    least_harm: Floats  # no solution there does less; infinite where there can be none
-    expected: Floats  # a guess at how much more than that the best solution there does
+    least_harm: Floats  # a lower bound on a solution's harm; infinite where there is none
+    expected: Floats  # an estimate of how far the best solution's harm is above that bound
 
 
 def least_harmful(
@@ -47,7 +47,7 @@ def least_harmful(
     alternatives, give_up_at = ALTERNATIVES, txn.effort + most_effort
     for row in rows[np.lexsort(keys)].tolist():
         cost = ranking.cost.of_adding(row)
-        # Among many nodes, the guess is good enough to pass one over.
+        # Among many nodes, the estimate is trusted enough to skip a node unexamined.
         guess = prospects.expected[row] if len(rows) > ALTERNATIVES + 1 else 0
         could_win = best is None or (prospects.least_harm[row] + guess, cost) < best[0]
         solved = solve(row) if could_win else None

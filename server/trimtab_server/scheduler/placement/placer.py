@@ -50,7 +50,7 @@ class PlacementRequest(NamedTuple):
 
 @dataclass
 class Refusals:
-    """What has failed for one group, and so would for every group with the same `demand`."""
+    """The `Profile.demand` values that were refused. A group with the same demand would be too."""
 
     no_place: set[Hashable] = field(default_factory=set)
     no_moves: set[Hashable] = field(default_factory=set)  # the search for them need not be repeated
@@ -73,7 +73,10 @@ class Placer:
         self._cannot_be_freed: Mask | None = None  # for a system job, once a request has failed
 
     def place(self, request: PlacementRequest, hold: CapacityHold | None = None) -> bool:
-        """True if it has a place now. If not, it may hold capacity that moves are freeing."""
+        """Tries to place one request, and returns whether it was placed.
+
+        If it was not, it may have been given a hold on capacity that moves are freeing.
+        """
         claim = binding_claim(self._state, self._profile, request.slot)
         if claim is not None:
             return self._place_with_data(request, hold, claim)
@@ -99,7 +102,7 @@ class Placer:
         if self._place(request, hold):
             return True
         if len(txn.steps) == before.steps + 1:
-            txn.roll_back(before)  # or the claim would be stored anew at every try
+            txn.roll_back(before)  # otherwise the claim would be stored anew at every try
         else:
             txn.update(claim, reserved_mb=claim.reserved_mb)
         self.ranking.rescore(row)
@@ -138,9 +141,9 @@ class Placer:
     def _vacate(
         self, request: PlacementRequest, hold: CapacityHold | None
     ) -> list[tuple[int, bool]]:
-        """Stop counting what the new allocation takes the place of.
+        """Stops counting the hold and the allocation that the new allocation replaces.
 
-        Returns each one's row, and whether it had counted for `distinct_hosts`.
+        Returns the row of each, and whether it had counted for `distinct_hosts`.
         """
         rows, previous, vacated = self._state.fleet.rows, request.previous, []
         if hold is not None:
@@ -164,7 +167,10 @@ class Placer:
         return rows
 
     def _required_row(self, request: PlacementRequest) -> int | None:
-        """The one node that will do, if only one will. It need not be eligible."""
+        """Returns the row that the request is tied to, or None if it may go to any node.
+
+        The node of that row may be ineligible.
+        """
         fleet, profile = self._state.fleet, self._profile
         if self._is_system:
             return fleet.rows[request.slot]
@@ -173,7 +179,7 @@ class Placer:
         row, node = fleet.rows[claim.node], self._state.nodes[claim.node]
         if is_fixed(claim, profile):
             return row
-        # A disk that is only sticky is carried when it can no longer stay.
+        # A sticky disk that does not migrate is carried to another node only if it cannot stay.
         may_stay = node.is_open or (request.kind == "update" and node.drain is None)
         stays = (
             may_stay and self.ranking.fit.suits[row] and not profile.group.ephemeral_disk.migrate
@@ -211,7 +217,8 @@ class Placer:
             return self.ranking.best(excluded)
         previous = request.previous
         has_failed = previous is not None and needs_rescheduling(self._state, previous)
-        # A reschedule delay outlasts a backoff, so a replacement heeds those that have ended too.
+        # A reschedule delay outlasts a backoff, so the replacement of a failed allocation also
+        # avoids nodes whose backoff has ended.
         choices = self._failed_lately if has_failed else self._in_backoff
         rows = (self.ranking.best(excluded | avoided) for avoided in choices)
         return next((row for row in rows if row is not None), None)
@@ -228,7 +235,10 @@ class Placer:
     def _free_up(
         self, request: PlacementRequest, hold: CapacityHold | None, excluded: set[int]
     ) -> RoomPlan | Eviction | None:
-        """Moves come before evictions, until they fail or take too long."""
+        """Returns the moves or the eviction that would free a node for the request, or None.
+
+        Moves are preferred, until they fail or take too long.
+        """
         required = self._required_row(request)
         if required is not None and not self._allows(required, excluded):
             return None
@@ -239,7 +249,7 @@ class Placer:
         )
         if timed_out and (eviction := self._evictor.find(required, excluded)):
             return eviction
-        # Then this request fails exactly when that of any group with the same demand would.
+        # If this holds, the request fails exactly when one of any group with the same demand would.
         represents_class = (
             request.kind == "fill"
             and required is None
@@ -322,7 +332,10 @@ class Placer:
         self.ranking.count(row, 1)
 
     def _mark_replaced(self, previous: Allocation, replacement: str, fields: dict[str, Any]) -> str:
-        """Returns the evaluation's trigger, and adds the replacement's history to `fields`."""
+        """Links `previous` to its replacement, and returns the evaluation's trigger.
+
+        It also adds the replacement's history of failures to `fields`.
+        """
         state, profile = self._state, self._profile
         if profile.spec.runs_to_completion and once.outcome_stands(state, previous, profile):
             used = once.uses_attempt(state, previous)

@@ -38,7 +38,7 @@ def may_evict(spec: Job, tier: int) -> bool:
 
 
 def fits_after_evictions(state: State, fit: Fit, among: Mask) -> Mask:
-    """Those of the nodes that have the resources, or would if all that it may evict were gone."""
+    """Returns the nodes of `among` on which the group fits, if it evicts all that it may."""
     available = state.fleet.resources.free_by_row()
     for _, totals in _evictable(state, fit.profile.spec):
         available += totals[:DIMENSION_COUNT]
@@ -46,7 +46,10 @@ def fits_after_evictions(state: State, fit: Fit, among: Mask) -> Mask:
 
 
 def most_after_evictions(state: State, rows: Ints, priorities: Ints, is_system: Mask) -> Ints:
-    """For jobs of each of these priorities, no node of `rows` could offer more than this."""
+    """Returns an upper bound on what evictions could make free on any one node of `rows`.
+
+    The result has one bound for each resource and each of `priorities`.
+    """
     by_class = state.fleet.evictable.by_class()
     amounts = [
         state.fleet.resources.free_by_row(),
@@ -67,7 +70,10 @@ class Evictor:
         self._spec = ranking.fit.profile.spec
 
     def find(self, only: int | None, excluded: Collection[int]) -> Eviction | None:
-        """On the node `only`, or else on the best usable one that is not `excluded`."""
+        """Returns the least harmful eviction that frees a node for one allocation, or None.
+
+        The node is the row `only` if that is given, and else the best usable row not in `excluded`.
+        """
         if not _evictable(self._state, self._spec):
             return None
         if only is not None:
@@ -81,7 +87,7 @@ class Evictor:
         return least_harmful(self._txn, self._ranking, prospects, self._solve, excluded)
 
     def _prospects(self, rows: Ints) -> Prospects:
-        """For each of these nodes, the lowest tier that frees enough together with those below."""
+        """Estimates the harm on each node, from the lowest tiers whose eviction frees enough."""
         fit, nodes = self._ranking.fit, len(self._state.fleet)
         prospects = Prospects(np.full(nodes, np.inf), np.zeros(nodes))
         free = self._state.fleet.resources.free_by_row()[:, rows]
@@ -137,7 +143,10 @@ class Evictor:
         only_singles = all(count <= 1 for count in live.values())
 
         def kind(victim: Candidate) -> Hashable:
-            """Which group it is of matters only if several victims could empty that."""
+            """A key for interchangeable victims.
+
+            The group matters only if several could empty it.
+            """
             group = victim.alloc.job, victim.alloc.group
             risk = group if 1 < live[group] <= here[group] else live[group] <= 1
             return victim.profile.size, self._state.eviction_tier(victim.alloc.job), risk
@@ -159,7 +168,7 @@ class Evictor:
         return _harm(tier, best[0][0], len(best[1])), Eviction(row, best[1])
 
     def _live_allocations(self, job: int, group: str, at_most: int) -> int:
-        """How many the group has. It stops counting at `at_most`, as a group may be large."""
+        """Counts the group's live allocations, up to `at_most`, as a group may be large."""
         allocs = self._state.allocs_of_group(job, group).values()
         return len(list(islice((a for a in allocs if a.wanted and not a.unreachable), at_most)))
 

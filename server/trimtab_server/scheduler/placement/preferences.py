@@ -32,7 +32,7 @@ class _Buckets:
 
     def __init__(self, of_row: Ints, unit: Floats, rows: list[int]) -> None:
         self.of_row = of_row
-        self._unit = unit  # by bucket; it costs this times the square of its count
+        self._unit = unit  # by bucket: a bucket costs this times the square of its count
         self._counts = np.bincount(of_row[rows], minlength=len(unit))
 
     def step(self, change: int) -> Ints:
@@ -47,7 +47,7 @@ class Preferences:
     def __init__(self, misses: Ints, spreads: list[_Buckets]) -> None:
         self._misses = misses
         self._spreads = spreads
-        self.added = self._step(1)  # by one more allocation, on each node
+        self.added = self._step(1)  # the cost that one more allocation adds, on each node
 
     @classmethod
     def of(cls, fleet: Fleet, profile: Profile, suits: Mask, rows: list[int]) -> Self | None:
@@ -65,14 +65,14 @@ class Preferences:
         self.added = self._step(1)
 
     def saved(self) -> Ints:
-        """By one allocation fewer, on each node."""
+        """Returns the cost that removing one allocation saves, on each node."""
         return self._step(-1)
 
     def _step(self, change: int) -> Ints:
         return sum((spread.step(change)[spread.of_row] for spread in self._spreads), self._misses)
 
     def attributes(self) -> list[Ints]:
-        """Nodes that agree in all of these cost the same."""
+        """Returns arrays by row. Nodes that are equal in all of them cost the same."""
         return [self._misses, *(spread.of_row for spread in self._spreads)]
 
 
@@ -90,7 +90,7 @@ def _misses(fleet: Fleet, affinities: list[Affinity]) -> Ints:
 
 
 def _buckets(fleet: Fleet, spread: Spread, suits: Mask, count: int) -> tuple[Ints, Floats]:
-    """Each node's bucket, and each bucket's unit. Bucket 0 has those that lack the attribute."""
+    """Returns each node's bucket and each bucket's unit. Nodes without the attribute are in 0."""
     column = fleet.column(spread.attribute)
     if spread.targets:
         named = [target for target in spread.targets if target.value != "*"]

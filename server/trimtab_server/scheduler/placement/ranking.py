@@ -21,7 +21,10 @@ def is_counted(alloc: Allocation) -> bool:
 
 
 def counted(allocs: Iterable[Allocation]) -> list[Allocation]:
-    """Those for which `is_counted`, with no call for the many that simply run."""
+    """Filters by `is_counted`.
+
+    For speed, it skips that call for running and pending allocations.
+    """
     return [
         alloc
         for alloc in allocs
@@ -72,9 +75,10 @@ class Ranking:
         self._scores[row] = self.cost.score(row) if fits else np.inf
 
     def count(self, row: int, change: int, *, distinct: bool = True) -> None:
-        """An allocation has come (1) or gone (-1).
+        """Records that an allocation of the group was added to a node (1) or removed (-1).
 
-        Without `distinct`, it makes no difference to `distinct_hosts` and `distinct_property`.
+        If `distinct` is false, the counts for `distinct_hosts` and `distinct_property` stay as they
+        are.
         """
         if distinct:
             self.fit.count(row, change)
@@ -85,6 +89,7 @@ class Ranking:
         return bool(self._scores[row] < np.inf) and self.fit.is_distinct(row)
 
     def best(self, excluded: Collection[int] = ()) -> int | None:
+        """Returns the row of the cheapest node that fits and is not in `excluded`, or None."""
         self._txn.effort += 5 + len(self._scores) // 700
         scores = self._scores
         if excluded or self.fit.distinct:

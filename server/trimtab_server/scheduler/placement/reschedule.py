@@ -10,19 +10,22 @@ _NEVER = ReschedulePolicy(unlimited=False)
 
 
 def needs_rescheduling(state: State, alloc: Allocation) -> bool:
-    """Whether it has failed. For a service, any exit is a failure, even with code 0."""
+    """Whether the allocation has failed. For a service, any exit is a failure, even with code 0."""
     if alloc.desired != "run" or not alloc.ended:
         return False
     return alloc.status == "failed" or not state.profile(alloc).spec.runs_to_completion
 
 
 def reschedule_time(state: State, alloc: Allocation) -> int | None:
-    """When to replace it. None if it needs no replacement, or its attempts are used up."""
+    """Returns when to replace the allocation. None if it has not failed, or has no attempt left."""
     return next_attempt(state, alloc, alloc.ended_at) if needs_rescheduling(state, alloc) else None
 
 
 def next_attempt(state: State, alloc: Allocation, failed_at: int) -> int | None:
-    """When to replace it after a failure at this time. None if its attempts are used up."""
+    """Returns when to replace an allocation that failed at `failed_at`.
+
+    None if no attempt is left.
+    """
     policy = _policy(state, alloc)
     recent = sum(failure.time > failed_at - policy.interval for failure in alloc.failures)
     allowed = policy.unlimited or recent < policy.attempts

@@ -1,4 +1,4 @@
-"""Where a slot's data lets its next allocation run, and how to say that it holds something up."""
+"""Which nodes a slot's data ties its next allocation to, and messages for when that blocks it."""
 
 import shlex
 
@@ -60,9 +60,9 @@ def claimed_disk(state: State, profile: Profile, index: int) -> str:
 def rows_without_volumes(
     state: State, profile: Profile, index: int, previous: Allocation | None
 ) -> set[int]:
-    """The nodes whose host volumes are not those of this slot, although the group's are there.
+    """Returns the rows of nodes that have the group's host volumes, but not this slot's data.
 
-    They lack its `per_alloc` volume, or have a local one where `previous` wrote to a shared one.
+    They lack its `per_alloc` volume, or have a local volume where `previous` wrote to a shared one.
     """
     own = [
         (v.source_for(index), v.read_only) for v in profile.group.volumes.values() if v.per_alloc
@@ -92,7 +92,7 @@ def rows_without_volumes(
 def blame_storage(
     state: State, fit: Fit, index: int, failure: PlacementFailure
 ) -> PlacementFailure:
-    """The failure to place this slot, with its storage as the cause if that is what holds it up."""
+    """Returns `failure`, with the slot's storage named as the cause if that is what blocks it."""
     profile, fleet = fit.profile, state.fleet
     if failure.reason == "making_room":
         return failure

@@ -21,7 +21,7 @@ class DistinctFilter:
     """`distinct_hosts` or `distinct_property`: at most so many allocations for each value."""
 
     def __init__(self, fleet: Fleet, constraint: Constraint, rows: list[int], job_wide: bool):
-        """`rows` has the node of each allocation that counts."""
+        """`rows` has the fleet row of each allocation that counts towards the limit."""
         by_host = constraint.operand == "distinct_hosts"
         self.reason = constraint.operand
         self.label = constraint.operand if by_host else format_constraint(constraint)

@@ -80,15 +80,15 @@ class _ClassRetry(ABC):
 
     @abstractmethod
     def _could_help(self, txn: Transaction, fit: Fit) -> bool:
-        """False only if an allocation of the class is certain to be refused."""
+        """Whether a try may succeed. False only if the class is certain to be refused."""
 
     @abstractmethod
     def _most_available(self, txn: Transaction, classes: WaitingClasses) -> Ints:
-        """For all classes at once, a size above which `_could_help` is false."""
+        """Returns, for all classes at once, a size above which `_could_help` is false."""
 
 
 class RetryOnFreedNodes(_ClassRetry):
-    """For work that may now fit on a node that has changed, as it is or by evicting."""
+    """Retries work that may now fit on a node that has changed, with or without evictions."""
 
     def __init__(self, refusals: Refusals) -> None:
         super().__init__(refusals)
@@ -120,7 +120,7 @@ class RetryOnFreedNodes(_ClassRetry):
 
 
 class RetryWithMoves(_ClassRetry):
-    """For work for which moves may now make room. A change on any node can make that possible."""
+    """Retries work for which moves may now make room, which a change on any node can cause."""
 
     def start(self, state: State) -> None:
         self._refusals.no_moves.clear()
@@ -137,7 +137,7 @@ class RetryWithMoves(_ClassRetry):
 
 
 class RetryCapacityHolds:
-    """For jobs that hold capacity while they wait for moves, so long as a move may start."""
+    """Retries jobs that hold capacity while they wait for moves, so long as a move may start."""
 
     def __init__(self) -> None:
         self._positions: list[int] = []  # the next one last
@@ -158,7 +158,7 @@ class RetryCapacityHolds:
 
 
 class RetryOutdatedReasons:
-    """For jobs whose stated reason for waiting no longer holds, as nodes have come or gone.
+    """Retries jobs whose stated reason for waiting no longer holds, as nodes have come or gone.
 
     They come after all other work, since this only corrects what is shown.
     """
@@ -196,5 +196,9 @@ def _failure_of_class(txn: Transaction, profile: Profile) -> PlacementFailure:
 
 
 def _cause(failure: PlacementFailure) -> str:
-    """Which resource most nodes lack changes all the time, so those count as one cause."""
+    """Returns the failure's cause, for comparing.
+
+    A lack of any resource counts as one cause, since the resource that most nodes lack changes all
+    the time.
+    """
     return "capacity" if failure.exhausted else failure.reason

@@ -131,7 +131,7 @@ class Triggers:
 
 
 def _as(kind: type[R], old: Record | None, new: Record | None) -> tuple[R | None, R | None]:
-    """Both sides of a change are of one kind."""
+    """Casts both sides of a change to `kind`. They are always of the same kind."""
     return cast("R | None", old), cast("R | None", new)
 
 

@@ -10,7 +10,7 @@ SORTED_AT_ONCE = 1_000
 
 
 class WorkQueue:
-    """In the order of `queue_position`. A key that is added twice comes up once."""
+    """A queue of keys, ordered by `queue_position`. A key that is added twice comes up once."""
 
     def __init__(self) -> None:
         self._unsorted: set[int] = set()
@@ -27,7 +27,10 @@ class WorkQueue:
         self._positions.pop(key, None)
 
     def next_position(self) -> int:
-        """While keys are unsorted, any of them may be first, so nothing else may go ahead."""
+        """Returns the position of the first key, or `LAST_POSITION` if the queue is empty.
+
+        While some keys are unsorted it returns 0, since any of them may be first.
+        """
         if self._unsorted:
             return 0
         while self._heap and self._positions.get(key_at(self._heap[0])) != self._heap[0]:

@@ -37,14 +37,17 @@ ALL_TERMS = len(SAME_DISTRIBUTION)
 
 
 def improve_distribution(search: MoveSearch, groups: list[GroupLayout], enough: float) -> None:
-    """Stops early once the search has `enough` moves."""
+    """Adds moves that improve the groups' distribution, until the search has `enough` moves."""
     improvable = _improvable(search, groups)
     while len(search.moves) < enough and (batch := dict(islice(improvable, GROUPS_AT_ONCE))):
         _improve(search, batch)
 
 
 def _improvable(search: MoveSearch, groups: list[GroupLayout]) -> Iterator[tuple[GroupLayout, int]]:
-    """Those that would gain if no node were full, each with the first term that it could lower."""
+    """Yields the groups that would gain if no node were full.
+
+    Each comes with the number of the first cost term that it could lower.
+    """
     layout = search.layout
     for group in possibly_improvable(layout, groups):
         options = _options(search, group, layout.view(group).fit.large_enough(), ALL_TERMS)
@@ -73,12 +76,15 @@ def _improve(search: MoveSearch, groups: dict[GroupLayout, int]) -> None:
 
 
 class _Attempt:
-    """Lowers one term after another. The greatest gain goes first; with `random`, any."""
+    """One order of moves, which lowers one cost term after another.
+
+    The move with the greatest gain goes first or, with `random`, any move that gains.
+    """
 
     def __init__(
         self, search: MoveSearch, groups: dict[GroupLayout, int], random: Random | None = None
     ) -> None:
-        """`groups` has the first term that each could lower."""
+        """`groups` maps each group to the number of the first cost term that it could lower."""
         self.contested: list[tuple[int, GroupLayout]] = []  # full nodes, and who would gain there
         self._search = search
         self._layout = search.layout
@@ -114,7 +120,10 @@ class _Attempt:
         return len(search.moves) - before
 
     def _descend_greedily(self, groups: list[GroupLayout], terms: int) -> None:
-        """A group's gain is worked out again only when it seems to be the greatest."""
+        """Makes the move with the greatest gain, until none gains.
+
+        A group's gain is computed again only when it seems to be the greatest.
+        """
         moves = (self._gain_with_capacity(group, terms) for group in groups)
         gains = [(move.change.distribution, index) for index, move in enumerate(moves) if move]
         heapify(gains)
@@ -161,7 +170,10 @@ class _Attempt:
     def _try(
         self, wanted: TrialMove, displaced: list[tuple[GroupLayout, Allocation]]
     ) -> list[TrialMove]:
-        """Their moves and then the wanted one, if together they improve the distribution."""
+        """Returns the moves of `displaced` and then `wanted`, if together they gain.
+
+        Otherwise it returns none. Either way the layout is left unchanged.
+        """
         search, before = self._search, len(self._search.moves)
         there = np.arange(len(self._layout.fleet)) == wanted.destination
         for group, alloc in displaced:
@@ -176,7 +188,7 @@ class _Attempt:
 
 
 def _gain(search: MoveSearch, group: GroupLayout, to: Mask, terms: int) -> TrialMove | None:
-    """The group's best move to one of these nodes that lowers the first so many terms."""
+    """Returns the group's best move to a node of `to` that lowers the first `terms` cost terms."""
     options = _options(search, group, to, terms)
     return next((m for m in options if m.change[:terms] < SAME_DISTRIBUTION[:terms]), None)
 
@@ -193,7 +205,10 @@ def _options(search: MoveSearch, group: GroupLayout, to: Mask, terms: int) -> It
 
 
 def _displace_at_random(search: MoveSearch, row: int, for_: GroupLayout, random: Random) -> None:
-    """Start with a move that gains nothing by itself. If it leads nowhere, another order wins."""
+    """Moves a random allocation off `row`, although that gains nothing by itself.
+
+    If it leads to no gain later, another order of moves wins.
+    """
     movable = search.layout.movable_on(row)
     if movable and (move := search.best_for(*random.choice(movable), search.layout.fleet.open)):
         search.make(move._replace(makes_room_for=for_))

@@ -34,8 +34,8 @@ class GroupLayout:
     stays: str  # why none of them may move; empty if they may
     excluded_rows: list[int]
     last_moved: int  # the latest time at which one of them has moved
-    # An allocation moves once at most. These have a planned move or one in flight, to the given
-    # row.
+    # By allocation key, the destination row of each move that is planned or in flight. An
+    # allocation moves once at most.
     moved: dict[int, int] = field(default_factory=dict)
     # The `Layout.revision` at which no move could improve its distribution, even to a full node.
     well_distributed_at: object = None
@@ -47,7 +47,7 @@ class GroupLayout:
         return [self.moved.get(alloc.key, home) for alloc, home in pairs]
 
     def unmoved(self) -> list[tuple[Allocation, int]]:
-        """Each with its row."""
+        """Returns each allocation that has no move planned or in flight, with its row."""
         pairs = zip(self.allocs, self.homes, strict=True)
         return [pair for pair in pairs if pair[0].key not in self.moved]
 
@@ -76,7 +76,10 @@ class GroupView:
         self.has_movable[[row for _, row in group.unmoved() if row not in layout.leaving]] = True
 
     def next_to_move(self, row: int) -> Allocation | None:
-        """The one that has not moved for the longest, and then the highest index."""
+        """Returns the allocation to move off `row`, or None if there is none left.
+
+        It is the one that moved longest ago and, among those, the one with the highest index.
+        """
         unmoved = (alloc for alloc in self._by_row[row] if alloc.key not in self._group.moved)
         return min(unmoved, key=lambda alloc: (alloc.moved_at, -alloc.index), default=None)
 
@@ -92,7 +95,8 @@ class Layout:
         self.binpack = state.scheduler.scheduler_algorithm == "binpack"
         self.revision = state.fleet.revision, self.binpack
         self.tolerance = settings.tolerance
-        self.cooled_down_by = txn.now - settings.cooldown  # what moved later is not moved for load
+        # An allocation that moved after this time is not moved for load.
+        self.cooled_down_by = txn.now - settings.cooldown
         self.leaving = {self.fleet.rows[key] for key in state.draining | state.down}
         self.only_job = only_job
         self.groups: list[GroupLayout] = []

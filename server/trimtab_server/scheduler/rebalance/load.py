@@ -19,14 +19,15 @@ from trimtab_server.state.profile import Profile
 from trimtab_server.state.resources import Floats
 
 ROUNDING = 1e-6
-# A pool may move if it gains this much of what the best other pool last could.
+# A pool makes its move if that gains at least this share of the best gain last seen in another
+# pool.
 GOOD_ENOUGH = 0.9
 # A group whose distribution forbids this many promising moves in a row is left for the next round.
 MOST_FAILURES = 12
 
 
 def even_load(search: MoveSearch, groups: list[GroupLayout], enough: float) -> None:
-    """Stops early once the search has `enough` moves."""
+    """Adds moves that even the load, until none gains or the search has `enough` moves."""
     before = -1
     while before < len(search.moves) < enough and search.layout.outliers.any():
         before = len(search.moves)
@@ -79,7 +80,10 @@ class _Pool:
         return gain if gain > ROUNDING else 0
 
     def make_best_move(self, search: MoveSearch, failures: Counter[GroupLayout]) -> None:
-        """Goes by the last `best_gain`. Allocations that turn out not to gain leave the pool."""
+        """Makes the best move by the gains that `best_gain` last computed.
+
+        Allocations that turn out not to gain leave the pool.
+        """
         while self._gains[index := int(self._gains.argmax())] > ROUNDING:
             source = self._sources.item(index)
             groups = self._groups_on[source]

@@ -34,7 +34,10 @@ class Proposal(NamedTuple):
 
 
 def propose(txn: Transaction, job: int | None, cache: LayoutCache, *, in_full: bool) -> Proposal:
-    """With `in_full`, the plan has every move, and its report says what stays and the loads."""
+    """Plans the moves of one pass, for one job or for all.
+
+    With `in_full`, the plan has every move, and its report says what stays and the loads.
+    """
     layout = Layout(txn, job, cache)
     enough = math.inf if in_full else ROUNDS_PLANNED * txn.settings.rebalance.max_parallel
     moves = plan_moves(layout, enough)
@@ -54,7 +57,10 @@ def propose(txn: Transaction, job: int | None, cache: LayoutCache, *, in_full: b
 
 
 def plan_moves(layout: Layout, enough: float = math.inf) -> list[PlannedMove]:
-    """In an order in which each has capacity. The layout is left as it will be after them."""
+    """Returns moves, in an order in which each destination has capacity when its turn comes.
+
+    The layout is left as it will be after them.
+    """
     search, groups = MoveSearch(layout), [group for group in layout.chosen() if not group.stays]
     improve_distribution(search, groups, enough)
     if not layout.binpack:

@@ -14,7 +14,7 @@ from trimtab_shared.model.size import CPU, MEMORY
 
 
 def stays(layout: Layout) -> Iterator[Stay]:
-    """`layout` is as the planned moves left it."""
+    """Yields what does not move, and why. `layout` must be as the planned moves left it."""
     for group in layout.chosen():
         spec, name = group.profile.spec, group.profile.group.name
         for count, why in _reasons_to_stay(layout, group):
@@ -38,7 +38,10 @@ def _reasons_to_stay(layout: Layout, group: GroupLayout) -> Iterator[tuple[int, 
 
 
 def node_loads(layout: Layout, before: ResourceTable) -> list[NodeLoad]:
-    """`layout` is as the planned moves left it, and `before` has the reservations without them."""
+    """Returns each ready node's load before and after the plan.
+
+    `layout` is as the planned moves left it, and `before` has the reservations without them.
+    """
     fleet = layout.fleet
     capacity = np.maximum(fleet.resources.capacity, 1)
     share_before, share_after = (

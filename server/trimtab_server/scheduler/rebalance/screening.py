@@ -14,9 +14,9 @@ from trimtab_server.state.profile import Profile
 
 
 def possibly_improvable(layout: Layout, groups: Iterable[GroupLayout]) -> Iterator[GroupLayout]:
-    """Leaves out those that are known to be at their best, or plainly are.
+    """Yields the groups whose distribution might improve, those with misplaced allocations first.
 
-    Groups with misplaced allocations come first.
+    It leaves out groups that are known to be at their best, or plainly are.
     """
     datacenter_of = zone_codes(layout.fleet).tolist()
     datacenters: dict[Hashable, list[int]] = {}
@@ -46,14 +46,14 @@ def possibly_improvable(layout: Layout, groups: Iterable[GroupLayout]) -> Iterat
 
 
 def note_well_distributed(layout: Layout, group: GroupLayout) -> None:
-    """It has nothing misplaced, and need not be looked at again until it or a node changes."""
+    """Marks a group with nothing misplaced, so that it is skipped until it or a node changes."""
     depends_on_others = group.profile.distinct_constraints and layout.has_siblings(group)
     if not (group.moved or depends_on_others):
         group.well_distributed_at = layout.revision
 
 
 def misplaced_allocations(layout: Layout, group: GroupLayout) -> int:
-    """How many of those that have not moved are on nodes that break its constraints."""
+    """Counts the group's unmoved allocations on nodes that break its constraints."""
     profile = group.profile
     rows = [row for _, row in group.unmoved()] if group.moved else group.homes
     if profile.distinct_constraints:

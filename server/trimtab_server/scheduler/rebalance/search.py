@@ -12,7 +12,7 @@ from trimtab_server.state.resources import Floats, Mask
 
 
 class CostChange(NamedTuple):
-    """Of the number of misplaced allocations, and then of each term of `Cost`."""
+    """How a move changes the number of misplaced allocations, and then each term of `Cost`."""
 
     misplaced: int = 0
     single_host: int = 0
@@ -39,7 +39,7 @@ class TrialMove(NamedTuple):
 
 
 class MoveSearch:
-    """The moves made so far. The layout shows them."""
+    """The moves made so far in a search. Each is also applied to the layout."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout

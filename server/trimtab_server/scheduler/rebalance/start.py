@@ -25,14 +25,17 @@ LOOK_AHEAD = 500
 
 
 class Started(NamedTuple):
-    """Positions in the plan."""
+    """The result of `start_planned`. Moves are named by their positions in the plan."""
 
-    moves: dict[int, int]  # with the key of each one's `Move`
-    dropped: list[int]  # they no longer make sense
+    moves: dict[int, int]  # a started move's position -> the key of its `Move`
+    dropped: list[int]  # moves that no longer make sense
 
 
 def start_planned(txn: Transaction, waiting: Iterable[tuple[int, PlannedMove]]) -> Started:
-    """A move may overtake those that wait, if it takes no capacity that they are counting on."""
+    """Starts as many of the `waiting` moves as the budgets allow.
+
+    A move may overtake those that wait, if it takes no capacity that they are counting on.
+    """
     state, started = txn.state, Started({}, [])
     allowed = cluster_moves_allowed(txn)
     busy: set[Profile] = set()

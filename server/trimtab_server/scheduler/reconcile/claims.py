@@ -54,7 +54,7 @@ def end_claim(txn: Transaction, claim: Claim) -> None:
 
 
 def end_claims_of_job(txn: Transaction, job: JobRecord) -> None:
-    """For a purge, which stops the allocations anyway."""
+    """Ends all of a job's claims, for a purge. It stops no allocation: the purge does that."""
     state = txn.state
     for _, claim in sorted(state.claims.of(job.key).items()):
         txn.delete(claim)
@@ -147,7 +147,7 @@ def _claim(txn: Transaction, alloc: Allocation) -> None:
 def _local_storage(
     info: NodeInfo, volumes: Iterable[str], mounts: Iterable[str]
 ) -> dict[str, tuple[str, ...]]:
-    """Those of them that hold data which only this node sees, as fields of a claim."""
+    """Returns the volumes and mounts whose data only this node sees, as fields of a claim."""
 
     def is_local(name: str) -> bool:
         volume = info.host_volumes.get(name)
@@ -167,7 +167,8 @@ def _review(txn: Transaction, job: JobRecord, claim: Claim, space_is_reserved: b
     if node.terminated:
         end_claim(txn, claim)
     elif profile is not None and profile.data and not profile.stateful:
-        # `trimtab_move` now lets it move. Should that be taken back, it claims its storage again.
+        # `trimtab_move` now lets the group move. If that setting is removed, it claims its storage
+        # again.
         txn.delete(claim)
         if owner is not None:
             txn.update(owner, keep_disk=None, claim_decided=not owner.wanted)

@@ -122,8 +122,9 @@ def tally(
         caught_up = healthy_canaries(state, deployment, name) >= canaries
     else:
         caught_up = len(healthy) >= total
-    # A new job that waits for capacity has no deadline yet. Allocations that turn healthy and fail
-    # by turns make no progress. A group that had caught up gets a whole deadline to do so again.
+    # A new job that waits for capacity has no deadline yet. Allocations that keep turning healthy
+    # and then failing make no progress. A group that had caught up and falls behind gets a whole
+    # new deadline.
     restarts_deadline = (
         (bool(own or previous) and not before.progress_due)
         or len(healthy) > before.most_healthy

@@ -65,7 +65,7 @@ def _complete(txn: Transaction, node: Node) -> None:
 
 
 def _lacks_replacement(state: State, alloc: Allocation) -> bool:
-    """Whether a deadline stopped it, and its job still wants an allocation in its slot."""
+    """Whether a deadline stopped the allocation, and its job still wants its slot filled."""
     if alloc.reason != _BY_DEADLINE or alloc.next or alloc.canary:
         return False
     version = state.current(state.jobs[alloc.job])
@@ -94,7 +94,10 @@ def drain_blockers(
 
 
 def _remaining(state: State, node: Node) -> tuple[list[Allocation], list[Allocation]]:
-    """The allocations that have not exited or keep a reservation: ordinary, then system jobs'."""
+    """Returns the allocations that the drain waits for: ordinary ones, and those of system jobs.
+
+    Those are the allocations that have not exited, or that keep a reservation.
+    """
     assert node.drain is not None
     ordinary: list[Allocation] = []
     system: list[Allocation] = []

@@ -101,14 +101,14 @@ class GroupReconciler(ABC):
 
     @abstractmethod
     def _needs(self) -> list[Need]:
-        """All that is to be placed now."""
+        """Returns every placement to make now."""
 
     @abstractmethod
     def _may_start_in(self, slot: int) -> bool: ...
 
     @abstractmethod
     def _replaces_unreachable(self, alloc: Allocation) -> bool:
-        """Whether one on a node that is down is to be replaced now."""
+        """Whether an allocation on a node that is down is to be replaced now."""
 
     @abstractmethod
     def _canaries_for(self, setting: int) -> int:
@@ -161,7 +161,10 @@ class GroupReconciler(ABC):
 
     @cached_property
     def _outdated(self) -> dict[int, Allocation]:
-        """By slot. The unhealthy come first, and then those that must leave their node anyway."""
+        """The slot owners that run an older version, by slot, in the order in which to update them.
+
+        Unhealthy ones come first, and then those that must leave their node anyway.
+        """
         version, draining = self._profile.version, self._state.draining
         owners = [
             (slot, owner)
@@ -247,7 +250,7 @@ class GroupReconciler(ABC):
                 yield profile, PlacementRequest(slot, "fill", owner, canary)
 
     def _is_due(self, alloc: Allocation, target: Profile) -> bool:
-        """Whether one that has ended, or whose node is down, is to be replaced now."""
+        """Whether an allocation that has ended, or whose node is down, is to be replaced now."""
         state = self._state
         if alloc.unreachable and not self._replaces_unreachable(alloc):
             return False
@@ -322,7 +325,7 @@ class GroupReconciler(ABC):
         for profile, request in needs:
             batches[request.kind in ("update", "drain"), profile].append(request)
         unplaced: list[Unplaced] = []
-        # Consecutive batches of one version share a placer, and so what it has found to be full.
+        # Consecutive batches of one version share a placer, which remembers what is full.
         ordered = ((profile, r) for (_, profile), requests in batches.items() for r in requests)
         for profile, run in groupby(ordered, key=itemgetter(0)):
             deployment = self._active if profile is self._profile else 0
@@ -337,7 +340,10 @@ class GroupReconciler(ABC):
         return unplaced
 
     def _is_within_budget(self, profile: Profile, request: PlacementRequest) -> bool:
-        """False if it would take a ready allocation out of service, and no more may be."""
+        """Whether the disruption budget allows the request.
+
+        If so, the request is counted against it.
+        """
         source, policy = request.previous, self._profile.update
         if request.kind == "update" and policy and self._deployment:
             limit = policy.max_parallel

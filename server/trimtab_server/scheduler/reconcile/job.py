@@ -106,13 +106,19 @@ def _record_status(txn: Transaction, job: JobRecord, results: dict[str, GroupRes
 
 
 def _has_live_work(state: State, job: JobRecord) -> bool:
-    """Batch work that is lost may never be replaced, so it does not keep its job running."""
+    """Whether the job has an allocation that keeps it running.
+
+    Lost batch work does not, since it may never be replaced.
+    """
     batch = state.current(job).spec.runs_to_completion
     return any(a.wanted and not (batch and a.gone) for a in state.allocs_of_job(job.key))
 
 
 def _close_evaluations(txn: Transaction, job: JobRecord, deployment: Deployment | None) -> None:
-    """A job has at most one blocked evaluation, which covers all its unplaced allocations."""
+    """Completes the job's pending evaluations, and keeps its blocked one up to date.
+
+    A job has at most one blocked evaluation, which covers all its unplaced allocations.
+    """
     evals = list(txn.state.evals.of(job.key).values())
     pending = [e for e in evals if e.status == "pending"]
     blocked = next((e for e in evals if e.status == "blocked"), None)

@@ -18,10 +18,10 @@ from trimtab_shared.model.job import Job
 
 
 def outcome_stands(state: State, alloc: Allocation, new: Profile) -> bool:
-    """Whether the way in which it ended holds for this version of its group too.
+    """Whether the allocation's outcome also holds for the version `new` of its group.
 
-    Work that succeeded runs again if its tasks change. Other work runs again after any change but
-    that of a count, since the change may be the cure. All runs again after a stop of the job.
+    Work that succeeded runs again if its tasks change. Other work runs again after any change
+    except to a count, since the change may be the fix. All work runs again after a stop of the job.
     """
     if alloc.version == new.version:
         return True
@@ -34,7 +34,7 @@ def outcome_stands(state: State, alloc: Allocation, new: Profile) -> bool:
 
 
 def blocks_slot(state: State, alloc: Allocation) -> bool:
-    """Whether it was interrupted, and its slot must not be filled as if it were empty."""
+    """Whether the allocation was interrupted, and its slot must not be treated as empty."""
     if not alloc.interrupted or alloc.next or _never_started(alloc):
         return False
     version = state.current(state.jobs[alloc.job])
@@ -60,7 +60,7 @@ def settle_interrupted(txn: Transaction, alloc: Allocation) -> int | None:
     if time is None and alloc.status == "complete":
         description = f"Interrupted, with no reschedule attempt left: {alloc.reason}"
         update_allocation(txn, alloc, status="failed", description=description)
-    # A delay is for work that may itself be at fault.
+    # The reschedule delay applies only to work that may itself be at fault.
     return txn.now if time is not None and not uses_attempt(txn.state, alloc) else time
 
 
@@ -95,13 +95,13 @@ def uses_attempt(state: State, alloc: Allocation) -> bool:
 
 
 def must_not_start_again(state: State, alloc: Allocation) -> bool:
-    """Whether an agent that has no record of it would run it a second time."""
+    """Whether an agent that has no record of this batch allocation would run it a second time."""
     batch = state.profile(alloc).spec.runs_to_completion
     return batch and not alloc.ended and (alloc.restored or _has_started(alloc))
 
 
 def mark_restored(txn: Transaction) -> None:
-    """In a restored state, batch work that was sent to its agent may have run since."""
+    """After a restore, flags batch work that was sent to its agent: it may have run since."""
     state = txn.state
     for alloc in [each for each in state.allocs.values() if each.wanted and not each.held]:
         if state.profile(alloc).spec.runs_to_completion:
@@ -117,7 +117,7 @@ def _has_succeeded(alloc: Allocation) -> bool:
 
 
 def _never_started(alloc: Allocation) -> bool:
-    """Only its agent's last report can say so."""
+    """Whether the agent's last report shows that the allocation never started."""
     return alloc.status == "complete" and bool(alloc.tasks) and not _has_started(alloc)
 
 

@@ -1,4 +1,4 @@
-"""Which version a deployment replaces. That one fills slots until the new one may serve."""
+"""Finds the version that a deployment replaces, which fills slots until the new one may serve."""
 
 from collections.abc import Collection
 
@@ -37,7 +37,7 @@ def previous_version(
 
 
 def needs_replacing(state: State, owner: Allocation, new: Profile) -> bool:
-    """Whether it is outdated, and not merely because it had ended before an update in place."""
+    """Whether `owner` is outdated, unless only because it had ended before an update in place."""
     return owner.version != new.version and not (
         owner.ended and state.profile(owner).runs_same_tasks(new)
     )

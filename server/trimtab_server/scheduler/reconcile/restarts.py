@@ -9,7 +9,10 @@ from trimtab_shared.model.allocation import RestartStatus
 
 
 def grant_restarts(txn: Transaction, profile: Profile) -> None:
-    """Call it after the group's placements, which have the first claim on the budget."""
+    """Grants the restarts that the group's allocations ask for, as far as its budget allows.
+
+    Call it after the group's placements, which take from the budget first.
+    """
     state = txn.state
     own = _with_restarts(txn, profile)
     # The source of a move is about to stop, and its replacement must prove itself first.
@@ -21,7 +24,8 @@ def grant_restarts(txn: Transaction, profile: Profile) -> None:
     if not profile.spec.runs_to_completion:
         if any(alloc.restart_state == "failed" for alloc in own):
             return
-        # The longest since its last restart goes first, so that constant change starves none.
+        # The allocation that restarted longest ago goes first, so that constant change starves
+        # none.
         wanting.sort(key=lambda alloc: (alloc.restart.grant if alloc.restart else 0, alloc.key))
         wanting = _within_budget(txn, profile, wanting)
     for alloc in txn.within_effort(wanting):
@@ -29,7 +33,7 @@ def grant_restarts(txn: Transaction, profile: Profile) -> None:
 
 
 def why_restart_waits(txn: Transaction, alloc: Allocation) -> str:
-    """Empty unless the allocation wants a restart, or its last one has failed."""
+    """Returns why the allocation's restart waits, or that its last one failed; otherwise ""."""
     if alloc.restart_state == "failed":
         return "is not healthy after a restart for a changed template or secret"
     if alloc.restart_state != "wanted":
@@ -56,7 +60,8 @@ def _within_budget(
     allowed = disruptions_allowed(txn, profile, limit, with_handovers=False)
     if available := [alloc for alloc in wanting if is_available(alloc)][:allowed]:
         return available
-    # One that serves, but is not healthy, may need the change. It is already counted.
+    # An allocation that is not healthy may need the change. The budget already counts it as out of
+    # service.
     for alloc in wanting:
         if not is_available(alloc) and (alloc.healthy is not None or alloc.canary):
             under_way = sum(other.restart_state == "restarting" for other in allocs if other.wanted)

@@ -11,7 +11,7 @@ from trimtab_server.state.transaction import Transaction
 
 EVALUATIONS_KEPT = 50
 DEPLOYMENTS_KEPT = 10
-# Ended allocations kept for each group: this many, and as many more as twice its count.
+# Each group keeps this many ended allocations, plus twice its count.
 ALLOCATIONS_KEPT = 10
 
 

@@ -32,7 +32,7 @@ class ServiceReconciler(GroupReconciler):
         stop_unneeded(self._txn, self._profile.job, self._name, needed, self.unneeded_reason)
 
     def _surplus_still_needed(self) -> list[int]:
-        """The indexes past a lowered count that serve on, since too few of the others do yet."""
+        """Returns the indexes past a lowered count that stay, as too few others serve yet."""
         profile, count = self._profile, self._profile.group.count
         allocs = self._state.allocs_of_group(profile.job, self._name).values()
         surplus = {alloc.index for alloc in allocs if alloc.index >= count and self._serves(alloc)}
@@ -90,7 +90,8 @@ class ServiceReconciler(GroupReconciler):
         for slot, canary in slots.canaries.items():
             if canary.ended and self._is_due(canary, self._profile):
                 yield self._profile, PlacementRequest(slot, "fill", canary, canary=True)
-        # One that is about to be replaced is no longer counted, so it is not taken out twice.
+        # A canary's previous allocation must be one that still counts for its group, or the placer
+        # would subtract it a second time.
         live = {slot: a for slot, a in self._outdated.items() if a.wanted and not a.unreachable}
         free = [slot for slot in self._replaceable if slot not in slots.canaries]
         free.sort(key=lambda slot: (slot not in live, slot))

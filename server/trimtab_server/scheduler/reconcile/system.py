@@ -48,7 +48,10 @@ class SystemReconciler(GroupReconciler):
         return once.outcome_stands(state, alloc, profile)
 
     def _is_finished_launch(self) -> bool:
-        """A periodic or dispatched run that has ended does not start on nodes that join later."""
+        """Whether this is a periodic or dispatched run that has ended.
+
+        Such a run does not start on nodes that join later.
+        """
         state, job = self._state, self._state.jobs[self._profile.job]
         return (
             bool(self._profile.spec.parent_id)
@@ -66,7 +69,7 @@ class SystemReconciler(GroupReconciler):
         return False
 
     def _canaries_for(self, setting: int) -> int:
-        """For a system job, the setting is a percentage."""
+        """Returns the number of canaries. For a system job, `setting` is a percentage."""
         candidates = sum(map(self._can_be_updated, self._replaceable)) + self._running_canaries()
         return min(candidates, math.ceil(candidates * setting / 100))
 
