@@ -9,12 +9,15 @@ K = TypeVar("K", bound=Hashable)
 
 
 def is_indexed(alloc: Allocation) -> bool:
-    """One that is stopping still uses what it reads, until it has exited."""
+    """Whether the allocation belongs in `DependentsIndex`.
+
+    One that is stopping does, since it uses what it reads until it has exited.
+    """
     return bool(alloc.reads or alloc.restart) and (alloc.desired == "run" or not alloc.gone)
 
 
 class DependentsIndex:
-    """Each holds the keys of allocations."""
+    """Indexes of allocations' keys, by the services that they read and by their restarts."""
 
     def __init__(self) -> None:
         # By namespace and service name: those whose templates read the service.
@@ -33,7 +36,7 @@ class DependentsIndex:
                 _include(self.restarting, (namespace, service.name), alloc.key, included)
 
     def readers_of(self, namespace: str, names: set[str]) -> Iterator[int]:
-        """An allocation that reads several of the services comes once for each."""
+        """Yields the key of each reader of these services, once for each that it reads."""
         for name in sorted(names):
             yield from self.readers.get((namespace, name), ())
 

@@ -117,7 +117,7 @@ class Fleet:
         heappush(self._unused_rows, row)
         self.revision += 1
         self._cache.clear()
-        self._columns.clear()  # or they would collect the values of every node that ever was
+        self._columns.clear()  # otherwise they would keep the values of every node that ever joined
 
     def _count_orphans(self, row: int, node: Node | None, count: Callable[..., None]) -> None:
         for orphan in node.orphans if node else ():

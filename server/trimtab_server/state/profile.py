@@ -106,7 +106,7 @@ class Profile:
 
     @cached_property
     def data(self) -> str:
-        """What ties it to its host, in words; empty if nothing does."""
+        """What ties the group to its host, in words; empty if nothing does."""
         if self.keeps_disk:
             return f"has a {'migrating' if self.group.ephemeral_disk.migrate else 'sticky'} disk"
         if self.written_volumes:

@@ -42,7 +42,7 @@ class EvictableCapacity:
             self._totals[victims] = np.pad(totals, ((0, 0), (0, extra)))
 
     def count(self, tier: int, single: bool, row: int, size: Size, change: int) -> None:
-        """An allocation has become evictable (1), or no longer is (-1)."""
+        """Records that an allocation has become evictable (1), or no longer is (-1)."""
         key, unwritten = (tier, single, row, size), self._unwritten
         if net := unwritten.pop(key, 0) + change:
             unwritten[key] = net
@@ -50,7 +50,10 @@ class EvictableCapacity:
                 self._write_changes()
 
     def by_class(self) -> list[tuple[VictimClass, Ints]]:
-        """The lowest tier first. Each array has a line for each resource, and one of counts."""
+        """Returns each class with its totals, the lowest tier first.
+
+        The totals have a line for each resource, and a last line that counts allocations.
+        """
         if self._unwritten:
             self._write_changes()
         return sorted(self._totals.items(), key=itemgetter(0))
@@ -95,7 +98,7 @@ class MovableCapacity:
         self._unused: list[int] = []
 
     def count(self, priority: int, row: int, size: Size, change: int) -> None:
-        """An allocation has become movable (1), or no longer is (-1)."""
+        """Records that an allocation has become movable (1), or no longer is (-1)."""
         key = row, priority, size
         if (entry := self._entries.get(key)) is None:
             entry = self._entries[key] = self._unused_entry()

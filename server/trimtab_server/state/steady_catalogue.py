@@ -1,6 +1,6 @@
 """The catalogue as templates with `change_mode = "restart"` see it.
 
-It leaves out the steps in between, each of which would restart a service's dependents. An instance
+It leaves out intermediate states, each of which would restart a service's dependents. An instance
 stays through a planned restart, and a move swaps the old instance for the new one in one step.
 """
 
@@ -47,7 +47,10 @@ def template_input(state: State, namespace: str, name: str | None) -> Input:
 
 
 def steady_changes(state: State, changes: Sequence[Change]) -> Iterator[tuple[str, str]]:
-    """The namespace and name of each service whose steady view may have changed by itself."""
+    """Yields each service whose steady view may have changed although the catalogue has not.
+
+    A service is given as its namespace and name.
+    """
     for old, new in changes:
         if isinstance(old, Move) and new is None:
             job, services = old.job, old.services

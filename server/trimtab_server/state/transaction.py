@@ -118,9 +118,9 @@ class Transaction:
         return self.due(key, max(time, self._grace_until))
 
     def within_effort(self, items: Iterable[T]) -> Iterator[T]:
-        """Raises `EffortSpent` between items once the limit is reached.
+        """Yields `items`, and raises `EffortSpent` between two of them once the limit is reached.
 
-        It does so only after an item has changed something, so that starting over makes progress.
+        It raises only after an item has changed something, so that starting over makes progress.
         """
         steps = len(self.steps)
         for item in items:
@@ -151,7 +151,10 @@ class Transaction:
 
 @contextmanager
 def open_transaction(state: State, inputs: DecisionInputs) -> Iterator[Transaction]:
-    """The state shows the transaction's changes until the block ends, so never await inside it."""
+    """Yields a transaction, and rolls it back when the block ends.
+
+    The state shows its changes until then, so never await inside the block.
+    """
     txn = Transaction(state, inputs)
     try:
         yield txn

@@ -70,7 +70,7 @@ class WaitingClasses:
                 positions = self.classes[number].positions
                 insort(positions, position)
                 self.first_positions[number] = positions[0]
-        if before:  # last, so that a class that it stays in keeps its number
+        if before:  # This comes last, so that a class in which the job stays keeps its number.
             self._leave(*before)
 
     def _leave(self, position: int, numbers: list[int]) -> None:

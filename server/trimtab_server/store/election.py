@@ -32,20 +32,21 @@ class PeerServer(NamedTuple):
 class ElectionStatus(NamedTuple):
     """The result of a poll. With neither a store nor a leader, nobody leads."""
 
-    store: Store | None = None  # if it leads; the same object for as long as its epoch lasts
-    leader: Member | None = None  # if another does
-    peers: tuple[PeerServer, ...] = ()  # all the others
+    store: Store | None = None  # set if this server leads; the same object for the whole epoch
+    leader: Member | None = None  # set if another server leads
+    peers: tuple[PeerServer, ...] = ()  # all the other servers
 
 
 class Election(Protocol):
     """One server's side of the election. Its calls block."""
 
-    lease_seconds: float  # for how long after a poll that it won nobody else can lead
+    lease_seconds: float  # how long after a successful poll no other server can lead
 
     def poll(self) -> ElectionStatus:
-        """Renew the lease, or take it if it is free.
+        """Renews the lease, or takes it if it is free.
 
-        After StoreUnavailable it does not lead, and may poll again. Other StoreErrors are final.
+        After StoreUnavailable this server does not lead, and may poll again. Other StoreErrors are
+        final.
         """
 
     def close(self) -> None:

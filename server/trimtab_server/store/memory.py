@@ -6,7 +6,7 @@ from trimtab_server.store.base import Row
 
 
 class MemoryStore:
-    """Its rows outlive `close`, so that a simulation can restart a server on them."""
+    """Keeps rows in memory. They outlive `close`, so a simulation can restart a server on them."""
 
     def __init__(self) -> None:
         self._rows: dict[int, Row] = {}

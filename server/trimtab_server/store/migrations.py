@@ -7,7 +7,8 @@ from trimtab_server.store.base import Row, StoreError
 # Takes all the rows of one version, and gives all the rows of the next.
 Migration = Callable[[Iterable[Row]], Iterable[Row]]
 
-# The first leads from version 1 to version 2. Only ever append: each may be needed for ever.
+# The first migration leads from version 1 to version 2. Only ever append, since data of any old
+# version may still turn up.
 MIGRATIONS: tuple[Migration, ...] = ()
 
 

@@ -78,7 +78,7 @@ def unpack(packed: bytes, source: str = "The snapshot") -> Snapshot:
 
 
 def _encode_rows(rows: Iterable[Row]) -> bytes:
-    """A MessagePack array, row by row: one call for all would keep every other thread waiting."""
+    """Encodes a MessagePack array row by row: one call for all would block every other thread."""
     encoded, count = io.BytesIO(), 0
     encoded.seek(_ARRAY_HEADER.size)
     for row in rows:

@@ -81,7 +81,8 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     wrote_data: bool = False  # see `AllocReport`
     claim_decided: bool = False  # it has been given its claim, or needs none
     keep_disk: bool | None = None  # see `Assignment`
-    restart: RestartStatus | None = None  # its `grant` is the server's, the rest the agent's
+    # The server sets its `grant`, and the agent reports the rest.
+    restart: RestartStatus | None = None
     reads: tuple[ServiceRead, ...] = ()
     # The source of a move, whose tasks run on for its dependents while it keeps its reservation.
     handed_over: bool = False

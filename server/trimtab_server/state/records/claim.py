@@ -26,7 +26,7 @@ class Claim(Record, frozen=True, kw_only=True):
     # one with the highest precedence, and the others are only kept.
     precedence: int = 0
     maybe_empty: bool = False  # no task is known to have started on it
-    reserved_mb: int = 0  # the space of its disk, while no allocation reserves that
+    reserved_mb: int = 0  # its disk's space, which the claim reserves while no allocation does
 
     @property
     def identity(self) -> str:
@@ -55,7 +55,7 @@ class ClaimTable(Table[Claim]):
         self._by_node: dict[int, dict[int, Claim]] = {}
 
     def of_slot(self, job: int, group: str, index: int) -> list[Claim]:
-        """The one in use comes first."""
+        """Returns the slot's claims, the one in use first."""
         claims = self._by_slot.get((job, group, index), {}).values()
         return sorted(claims, key=lambda claim: (-claim.precedence, claim.key))
 

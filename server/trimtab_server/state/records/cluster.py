@@ -26,7 +26,8 @@ class Header(Record, frozen=True, kw_only=True):
     id: str = ""  # changes when the server is wiped or restored
     next_key: int = SETTINGS_KEY + 1
     time: int = 0
-    # The IDs that it had before restores, each with the last index whose ACL changes it includes.
+    # The cluster's IDs before restores, each with the last index whose ACL changes this state
+    # includes.
     ancestors: dict[str, int] = {}
     loads: tuple[Load, ...] = ()  # the latest, oldest first
 

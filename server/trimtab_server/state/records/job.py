@@ -15,7 +15,7 @@ class PlacementFailure(msgspec.Struct, frozen=True, kw_only=True):
     """Why some allocations of a group could not be placed."""
 
     count: int
-    reason: str  # the commonest among the nodes that came closest, in one word
+    reason: str  # one word: the commonest cause among the nodes that came closest to fitting
     summary: str
     available: dict[str, int] = {}  # open nodes, by datacenter
     filtered: dict[str, int] = {}  # nodes that do not qualify, by the filter that rules them out
@@ -91,7 +91,11 @@ class JobVersion(Record, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def encoded(self) -> msgspec.Raw:
-        """For agents. They fetch only a disk that migrates, and a drain carries sticky ones too."""
+        """The job as it is sent to agents.
+
+        Claimed sticky disks are marked `migrate`, because a drain carries them too and an agent
+        fetches only a disk that migrates.
+        """
         groups = tuple(
             replace(group, ephemeral_disk=replace(group.ephemeral_disk, migrate=True))
             if group.ephemeral_disk.sticky and self.profiles[group.name].makes_claims

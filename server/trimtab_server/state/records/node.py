@@ -80,12 +80,16 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
 
     @property
     def left(self) -> bool:
-        """Hidden from users. It is kept for a while, for its finished work and for its return."""
+        """Whether the node has left the cluster on purpose.
+
+        It is then hidden from users, but kept for a while for its finished work and in case it
+        returns.
+        """
         return self.leaving and self.status == "down"
 
     @property
     def terminated(self) -> bool:
-        """Its cloud said that the instance would be terminated, and it has gone since."""
+        """Whether the node has left after its cloud announced its termination."""
         drain = self.last_drain if self.left else None
         return bool(drain and drain.status != "canceled" and drain.meta.get(LEAVING_KEY) == "true")
 

@@ -42,7 +42,8 @@ _TERMINATE = """
     WHERE pid = %(pid)s AND extract(epoch FROM backend_start)::text = %(started)s
     AND pid <> pg_backend_pid()
 """
-# libpq gives no code for a refused connection. A message in another language means waiting.
+# libpq gives no error code for a rejected connection, so its message is matched. One in another
+# language does not match, and is treated as a temporary outage.
 _REJECTED = re.compile(r"authentication failed|no password|does not exist|pg_hba\.conf|invalid ")
 
 
@@ -130,7 +131,10 @@ class PostgresConnection:
         values: Mapping[str, object] | None = None,
         seconds: float = ANSWER_SECONDS,
     ) -> list[Any]:
-        """Returns the rows. After a StoreError other than StoreUnavailable, nothing has changed."""
+        """Runs one statement and returns its rows.
+
+        After a StoreError other than StoreUnavailable, nothing has changed.
+        """
         with self._lock:
             deadline = self._watchdog.deadline = time.monotonic() + seconds
             try:

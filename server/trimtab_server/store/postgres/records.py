@@ -34,7 +34,8 @@ _COMMIT = _WRITE.format(to_delete="key = ANY(%(deletes)b::bigint[])")
 _REPLACE = _WRITE.format(
     to_delete="NOT EXISTS (SELECT FROM unnest(%(keys)b::bigint[]) AS kept WHERE kept = key)"
 )
-# An epoch that has ended gives no row. One that lasts gives at least one, of nulls at the end.
+# If the epoch has ended, this gives no row. Otherwise it gives at least one: past the last record,
+# a row of nulls.
 _PAGE = """
     SELECT key, kind, checksum, body FROM trimtab_lease LEFT JOIN (
         SELECT * FROM trimtab_records WHERE key > %(after)s ORDER BY key LIMIT %(rows)s
@@ -53,7 +54,10 @@ class PostgresStore:
         self._version = version
 
     def load(self) -> Iterator[Row]:
-        """Reads in pages, so the lease can be renewed between. In an epoch nobody else writes."""
+        """Yields every row, reading in pages so that the lease can be renewed between them.
+
+        The pages are consistent, since nobody else writes during this epoch.
+        """
         values = {"epoch": self.epoch, "after": -1, "rows": _PAGE_ROWS}
         while page := self._connection.run(_PAGE, values, _BULK_SECONDS):
             if page[-1][0] is None:
