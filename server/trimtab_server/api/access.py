@@ -56,10 +56,13 @@ def in_its_namespace(*capabilities: str) -> Need:
 
 
 def on_variables(*capabilities: str) -> Need:
-    """The handler calls `Call.authorize` or `Call.sees` with each variable's namespace and path."""
+    """Needs one of the capabilities on variables.
+
+    The handler calls `Call.authorize` or `Call.sees` with each variable's namespace and path.
+    """
     return Need("variables", capabilities, deferred=True)
 
 
 def on_host_volume(*, read_only: bool) -> Need:
-    """For `Call.may`, with the volume's name as the path."""
+    """Needs the right to mount a host volume. Give `Call.may` the volume's name as the path."""
     return Need("host_volume", ("mount-readwrite", *["mount-readonly"] * read_only))

@@ -81,6 +81,7 @@ async def delete_policy(call: Call) -> object:
 
 
 def _shown(call: Call, name: str) -> bool:
+    """Whether the caller may read the policy: a management token reads all, others their own."""
     holder = token_holder(call)
     return holder.is_management or any(policy.name == name for policy in holder.policies)
 

@@ -83,7 +83,10 @@ ROUTES: list[Route] = [
 def build_api(
     plane: ControlPlane, config: Config, node_id: Callable[[], str] = lambda: ""
 ) -> web.Application:
-    """`node_id` names the agent in this process, if any. On a reload, set `app[API].config`."""
+    """Builds the HTTP application.
+
+    `node_id` names the agent in this process, if any. On a reload, set `app[API].config`.
+    """
     callers = Callers(plane, bool(config.acl.enabled))
     turns = Turns()
     watches, history = Watches(plane.state, turns), History(plane.state, turns)

@@ -12,7 +12,7 @@ from trimtab_server.state.errors import Refused
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 8 * 1024 * 1024
-SMALL_BODY_BYTES = 16 * 1024  # decoding and checking more could hold the event loop
+SMALL_BODY_BYTES = 16 * 1024  # decoding and checking a larger body could block the event loop
 MAX_DEPTH = 64
 INTEGERS = range(-(2**63), 2**63)
 
@@ -20,7 +20,10 @@ _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 def decode_body(body: bytes, kind: type[T]) -> T:
-    """An empty body is an empty object. Keys that `kind` lacks are passed over."""
+    """Decodes a JSON body as `kind`, or raises `Refused`.
+
+    An empty body counts as an empty object. Keys that `kind` lacks are ignored.
+    """
     try:
         document = msgspec.json.decode(body) if body.strip() else None
         _check_bounds([document], 0)
@@ -53,6 +56,7 @@ def _too_deep() -> Refused:
 
 
 def _respell(value: Any, kind: inspect.Type) -> Any:
+    """Returns `value` with its keys spelt as `kind` spells them, and without nulls."""
     if isinstance(kind, inspect.UnionType):
         for member in kind.types:
             value = _respell(value, member)

@@ -27,7 +27,8 @@ from trimtab_shared.proxy import BADLY_ENCODED, NODE_HEADER
 T = TypeVar("T")
 
 LONGEST_WAIT = 5 * MINUTE
-ITEMS_IN_A_STEP = 8  # a turn can end only between steps, so a short list never waits
+# A turn can end only after each step of this many items, so a short list never waits.
+ITEMS_IN_A_STEP = 8
 _FLAGS = {"": True, "1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
 encode = msgspec.json.Encoder().encode
@@ -64,7 +65,10 @@ def denied(reason: str = "") -> Forbidden:
 
 
 class Call:
-    """A query parameter that cannot be read raises `Refused`, which is answered with 400."""
+    """One request, with its caller and its parameters.
+
+    A query parameter that cannot be read raises `Refused`, which is answered with 400.
+    """
 
     def __init__(self, api: Api, request: web.Request, need: Need, caller: Caller) -> None:
         self.api = api
@@ -90,7 +94,7 @@ class Call:
         return self.request.query.get(name, default)
 
     def flag(self, name: str, default: bool = False) -> bool:
-        """A key with no value is true."""
+        """Reads a boolean query parameter. A key with no value is true."""
         given = self.request.query.get(name)
         if given is not None and given.lower() not in _FLAGS:
             raise Refused(f'{name} must be true or false, not "{given}"')
@@ -178,7 +182,7 @@ class Call:
     async def each_as_taken(
         self, items: Iterable[T], where: Callable[[T], bool] | None = None
     ) -> AsyncIterator[T]:
-        """`each`, for an iterator that does not read the state."""
+        """Like `each`, but reads `items` lazily, so `items` must not read the state."""
         turns, tables = self.api.turns, self.state.tables
         for count, item in enumerate(items, start=1):
             if count % ITEMS_IN_A_STEP == 0 and turns.is_over():

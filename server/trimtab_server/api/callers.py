@@ -60,7 +60,11 @@ class TokenHolder:
         return self.is_management, names, self.permissions.rules
 
     def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
-        """Whether the need is met. With `EVERY_NAMESPACE` or no path, in at least one."""
+        """Whether the need is met.
+
+        With `EVERY_NAMESPACE` or no path, it is enough that it is met in some namespace or on some
+        path.
+        """
         scope, wanted, permissions = need.scope, need.capabilities, self.permissions
         if self.is_management or scope in ("open", "token"):
             return True

@@ -34,7 +34,7 @@ class _Size(msgspec.Struct, frozen=True):
 
 
 class _ClientMessage(msgspec.Struct, frozen=True):
-    """With neither field it is a keep-alive."""
+    """A message from the client. One with neither field is a keep-alive."""
 
     stdin: _Stdin | None = None
     tty_size: _Size | None = None

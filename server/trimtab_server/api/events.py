@@ -15,7 +15,7 @@ from trimtab_server.state.errors import Forbidden, Refused
 routes = Routes()
 
 KEEP_ALIVE_SECONDS = 10.0
-WRITE_SECONDS = 30.0  # a subscriber that takes nothing for so long is dropped
+WRITE_SECONDS = 30.0  # a subscriber that reads nothing for this long is dropped
 UNSENT_BYTES = 64 * 1024
 ANY = "*"
 # Nomad resumes after a gap without notice, and its clients expect no error. This header lets a
@@ -75,7 +75,8 @@ class Feed:
         self._turns = call.api.turns
         self._subscription = Subscription(call)
         self._loop = asyncio.get_running_loop()
-        self._idle: asyncio.Future[None] = self._loop.create_future()  # done: the task takes over
+        # When this is done, the task in `run` takes over.
+        self._idle: asyncio.Future[None] = self._loop.create_future()
         self._written_at = self._loop.time()
         first = min(call.integer("index") or 0, call.state.index + 1)
         self._sent = max(first - 1, self._history.forgotten)

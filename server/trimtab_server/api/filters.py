@@ -40,7 +40,7 @@ class _Token(NamedTuple):
 
 
 def parse_filter(expression: str) -> Test:
-    """Both this and the test that it returns raise `Refused`."""
+    """Returns the expression as a test of an item. Parsing and testing both raise `Refused`."""
     if len(expression) > MAX_LENGTH:
         raise Refused(f"filter: longer than the limit of {MAX_LENGTH} characters")
     return _Parser(expression).whole()
@@ -179,7 +179,11 @@ def _negated(test: Test) -> Test:
 
 
 def _select(names: Names, path: list[str]) -> Any:
-    """A field that items lack is a mistake. A key that one item's map lacks is only nil."""
+    """Returns the value at `path`.
+
+    Raises `Refused` if the first step names no field. A later step that finds nothing, such as a
+    key that one item's map lacks, gives None.
+    """
     if (value := names.get(path[0], _MISSING)) is _MISSING:
         raise Refused(f'filter: there is no field "{path[0]}"; there are: {", ".join(names)}')
     for step in path[1:]:
@@ -197,7 +201,10 @@ def _as_json(value: Any) -> Any:
 
 
 def _bindings(collection: Any, bound: list[str]) -> list[dict[str, Any]]:
-    """One name takes a list's items or a map's keys; two take the index or key, and the item."""
+    """Returns the values of a loop's names, for each iteration.
+
+    One name takes a list's items or a map's keys; two take the index or key, and the item.
+    """
     if not isinstance(collection, list | dict):
         return []
     if len(bound) == 1:

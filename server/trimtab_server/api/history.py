@@ -15,7 +15,8 @@ from trimtab_server.state.records.node import Node
 from trimtab_server.state.transaction import Change, ChangeSet
 
 COMMITS_KEPT = 512
-CHANGES_KEPT = 10_000  # beside those of the oldest commit, so that a large one is not lost at once
+# This does not count the oldest commit's changes, so that a large commit is not lost at once.
+CHANGES_KEPT = 10_000
 CHANGES_IN_A_PART = 25
 PARTS_KEPT = 64
 
@@ -73,7 +74,10 @@ class History:
         self.nodes: Mapping[int, Node] = ChainMap(state.nodes, self._deleted)
 
     def after(self, index: int) -> Commit | None:
-        """The first commit later than `index`. Readers are mostly near the end."""
+        """Returns the first commit after `index`.
+
+        It searches from the end, where most readers are.
+        """
         found = None
         for commit in reversed(self._commits):
             if commit.number <= index:

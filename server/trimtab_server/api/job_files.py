@@ -162,7 +162,7 @@ def _submission(given: SubmissionBody | None) -> Submission | None:
 async def _checked(call: Call, body: JobBody) -> Checked:
     document = _with_namespace_and_region(call, body)
     encoded = await call.request.read()
-    # Even a small template can take longer to parse than the event loop may be held.
+    # Even a small template can take so long to parse that it would block the event loop.
     if len(encoded) <= SMALL_BODY_BYTES and b"EmbeddedTmpl" not in encoded:
         checked = load_job(document)
     else:

@@ -62,7 +62,8 @@ async def read_summary(call: Call) -> object:
     async def summary() -> object:
         return summary_json(call.state, find_job(call)) | {"ModifyIndex": call.index}
 
-    # It counts the job's children, which may be very many. Without any, sharing only delays it.
+    # The summary counts the job's children, which may be very many, so readers share it. For a job
+    # without children, sharing would only add delay.
     has_children = call.state.jobs.of(find_job(call).key)
     return await (shared(call, summary) if has_children else summary())
 
@@ -158,7 +159,10 @@ def _deployments(call: Call) -> list[Deployment]:
 def _owned(
     call: Call, records: Callable[[int], Iterable[Owned]]
 ) -> tuple[Callable[[], Iterable[Owned]], Callable[[Owned], bool]]:
-    """A job's records, and which to show. Those of a purged job of the same ID need `all`."""
+    """Returns a source of the job's records, and a test of which to show.
+
+    Records of a purged job with the same ID are shown only with the `all` parameter.
+    """
     job = call.state.jobs.find((call.namespace, call.path["id"]))
     since = 0 if job is None or call.flag("all") else job.create_index
     return lambda: records(job.key) if job else (), lambda record: record.create_index >= since

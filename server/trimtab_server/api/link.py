@@ -74,7 +74,7 @@ class _Connection:
             self._writer = asyncio.create_task(self._write_queued())
 
     def close(self) -> None:
-        """Queued messages are still sent, as far as the socket takes them without waiting."""
+        """Closes the link, after sending as much of the queue as the socket takes at once."""
         self._closed = True
         if self._writer is None:
             self._close_transport()
@@ -150,7 +150,8 @@ class _LinkEndpoint:
             if session is not None:
                 self._sessions.close(session)
             connection.close()
-        await connection.wait_for_writer()  # or aiohttp would close the socket before a refusal
+        # Otherwise aiohttp would close the socket before a refusal is sent.
+        await connection.wait_for_writer()
 
     def _log_refusal(self, message: str) -> None:
         if message not in self._logged:
@@ -192,7 +193,7 @@ def _check_membership(config: Config, hello: Hello, certified: set[str]) -> None
 
 
 def _decode(frame: WSMessage) -> ToServer | None:
-    """None at the end of the connection."""
+    """Returns the frame's message, or None at the end of the connection. Raises `Refused`."""
     if frame.type is WSMsgType.BINARY:
         try:
             return messages.decode(messages.to_server, frame.data)

@@ -15,8 +15,8 @@ from trimtab_server.api.turns import ordered
 from trimtab_server.state.record import Record
 
 T = TypeVar("T")
-# Called only by the reader that makes the reply. A plain iterable is read at once, so a test of
-# each of many items belongs in `where`.
+# Gives a list's items. Only the reader that makes the reply calls it. A plain iterable is read at
+# once, so a test of each of many items belongs in the `where` of `listing`.
 Source = Callable[[], Iterable[T] | AsyncIterable[T]]
 
 CHUNK_BYTES = 256 * 1024
@@ -51,7 +51,8 @@ async def listing(
                 return False
             if first and (order(item) > first if backwards else order(item) < first):
                 return False
-            # What a filter leaves out need not be sorted, but a page may be full long before.
+            # Filtering here saves sorting. With paging the filter is applied later instead, since
+            # the page may be full long before every item is tested.
             return passes is None or bool(per_page) or passes(fields(item))
 
         items = source()
@@ -64,7 +65,7 @@ async def listing(
         held: list[bytes] = []
         async for item in call.each_as_taken(in_order):
             if passes is not None and not passes(fields(item)):
-                continue  # without a page, only if it has changed since
+                continue  # without paging, this happens only if the item has changed since
             if per_page and array.length == per_page:
                 next_token = quote(order(item), safe="")
                 break
@@ -81,7 +82,10 @@ async def listing(
 
 
 async def shared(call: Call, make: Callable[[], Awaitable[object]]) -> web.StreamResponse:
-    """A reply that is costly to make, and depends only on the state, the URL and the rights."""
+    """Sends a costly reply that is made once for all callers who ask for the same.
+
+    It may depend only on the state, the URL and the caller's rights.
+    """
 
     async def chunks() -> AsyncIterator[Chunk]:
         yield Chunk(call.encoded(await make()), last=True)
@@ -103,7 +107,7 @@ class _Array:
         self._chunk = bytearray(b"[")
 
     def add(self, item: object) -> bytes | None:
-        """Gives the chunk, if the item has filled it."""
+        """Appends an item. Returns the chunk if that is now full, and else None."""
         if self.length:
             self._chunk += b","
         self.length += 1

@@ -49,7 +49,11 @@ def matching(call: Call) -> Callable[[Allocation | Evaluation | Deployment], boo
 
 
 def _find(call: Call, table: Table[Owned], kind: str) -> Owned:
-    """IDs are unique over all namespaces, so the query's does not matter."""
+    """Returns the record that the path names.
+
+    Raises `NotFound` or `Forbidden`. IDs are unique over all namespaces, so the query's namespace
+    does not matter.
+    """
     record = table.find(call.path["id"])
     if record is None:
         raise NotFound(f"{kind} not found")

@@ -38,7 +38,7 @@ class DrainSpec(Spec, frozen=True, kw_only=True):
 
 
 class DrainBody(Spec, frozen=True, kw_only=True):
-    drain_spec: DrainSpec | None = None  # none ends the drain
+    drain_spec: DrainSpec | None = None  # None ends the drain
     mark_eligible: bool = False
     meta: dict[str, str] = {}
 
@@ -152,7 +152,10 @@ async def list_pool_jobs(call: Call) -> object:
 
 
 def pools(state: State) -> set[str]:
-    """No pool is stored: one exists while some node names it."""
+    """Returns the names of the node pools.
+
+    Pools are not stored: one exists while a node names it.
+    """
     return {ALL_POOLS, "default", *(node.info.node_pool for node in state.members())}
 
 

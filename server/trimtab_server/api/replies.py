@@ -8,14 +8,14 @@ from typing import NamedTuple
 from trimtab_server.api.turns import Broadcast, Turns
 from trimtab_server.state.transaction import ChangeSet
 
-BYTES_KEPT = 16 << 20  # for readers that are yet to come
-BYTES_BESIDE_A_REPLY = 4096  # so that very many short replies count too
+BYTES_KEPT = 16 << 20  # how much of past replies is kept for later readers
+BYTES_BESIDE_A_REPLY = 4096  # added for each reply, so that very many short ones count too
 
 
 class Chunk(NamedTuple):
     data: bytes
     last: bool
-    next_token: str = ""  # the first chunk's is sent
+    next_token: str = ""  # sent as a header, from the first chunk only
 
 
 @dataclass(slots=True)
@@ -68,7 +68,10 @@ class Replies:
         self._bytes = 0
 
     def read(self, key: Hashable, make: Callable[[], AsyncIterator[Chunk]]) -> "Reader":
-        """`key` holds all that the reply depends on, beside the state."""
+        """Returns a reader of the reply with this key, and starts that reply with `make` if needed.
+
+        `key` must hold all that the reply depends on, beside the state.
+        """
         if key not in self._kept or self._kept[key][0].abandoned:
             self._count(BYTES_BESIDE_A_REPLY)
             self._kept[key] = _Reply(self._counted(make()), Broadcast(self._turns)), _Position()

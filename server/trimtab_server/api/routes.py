@@ -28,7 +28,7 @@ class Routes(list[Route]):
         return self._add(("GET",), path, need)
 
     def put(self, path: str, need: Need) -> Decorator:
-        """Clients write with PUT or POST, as they please."""
+        """Declares a route for both PUT and POST, since clients write with either."""
         return self._add(("PUT", "POST"), path, need)
 
     def delete(self, path: str, need: Need) -> Decorator:

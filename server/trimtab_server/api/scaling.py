@@ -135,7 +135,10 @@ def _policy_json(policy: Policy) -> Json:
 
 
 async def _group_status(call: Call, job: JobRecord, group: Group) -> Json:
-    """Canaries and the replacements of moves are left out, or an autoscaler would count them."""
+    """Returns a group's counts for the scale status.
+
+    Canaries and the replacements of moves are left out, or an autoscaler would count them.
+    """
     statuses, healths = Counter[str](), Counter[bool | None]()
     arriving = {m.replacement for m in call.state.moves.of(job.key).values() if not m.stop_first}
     has_extra_canaries = not call.state.current(job).spec.is_system_or_sysbatch

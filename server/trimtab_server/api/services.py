@@ -35,7 +35,7 @@ async def list_services(call: Call) -> object:
         async for namespace, name in call.each_as_taken(in_order):
             if call.sees(namespace) and name.startswith(prefix):
                 tags = {each.service.tags async for each in _instances(call, [namespace], name)}
-                if tags:  # or else its last instance has just gone
+                if tags:  # it has none if its last instance has just gone
                     stub = {"ServiceName": name, "Tags": sorted(set().union(*tags))}
                     by_namespace.setdefault(namespace, []).append(encoded(stub))
         return [{"Namespace": name, "Services": stubs} for name, stubs in by_namespace.items()]

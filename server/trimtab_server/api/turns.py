@@ -34,7 +34,7 @@ class Turns:
         self._next_is_scheduled = False
 
     def wake(self, waiters: Iterable[Waiter]) -> None:
-        """Set each of them when its turn comes."""
+        """Queues the waiters. Each one's `set` is called when its turn comes."""
         for waiter in waiters:
             self._queue[waiter] = None
         if self._queue:

@@ -159,7 +159,11 @@ def _serve(call: Call, name: str) -> web.Response:
 
 @cache
 def _files() -> dict[str, _File]:
-    """Read once, so a request's path never reaches the disk and an upgrade mixes no versions."""
+    """Returns the page's files by name.
+
+    They are read once, so a request's path never reaches the disk, and an upgrade mixes no
+    versions.
+    """
     files = {}
     for path in _DIRECTORY.rglob("*"):
         if path.suffix in _TYPES:

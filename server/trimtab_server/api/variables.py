@@ -84,7 +84,7 @@ def _authorized_name(call: Call, namespace: str) -> tuple[str, str]:
 
 
 def _conflict(call: Call, namespace: str, path: str, current: Variable | None) -> web.Response:
-    """The variable as it is, but its items only for a caller who may read them."""
+    """Returns a 409 reply with the current variable, and its items if the caller may read them."""
     absent = Variable(
         key=0, namespace=namespace, path=path, encrypted=b"", create_time=0, modify_time=0
     )

@@ -100,7 +100,10 @@ class Watches:
                 waiter.set()
 
     def _touched(self, change_set: ChangeSet) -> Iterator[Subject]:
-        """A commit may change very many allocations, so what they share is yielded once."""
+        """Yields the subjects that a commit changes.
+
+        It may change very many allocations, so a subject that they share is yielded once.
+        """
         owners: set[tuple[type[Record], int]] = set()
         nodes: set[int] = set()
         deleted: dict[int, JobRecord] = {}

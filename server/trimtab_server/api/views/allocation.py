@@ -28,7 +28,10 @@ def alloc_json(state: State, alloc: Allocation) -> Json:
 
 
 def alloc_event_json(records: Records, alloc: Allocation) -> Json:
-    """Without its job, which would make a large deployment's events many times larger."""
+    """Returns an allocation for an event.
+
+    Its job is left out, since that would make a large deployment's events many times larger.
+    """
     return _outline(records, alloc, tasks=True) | _resources(records, alloc)
 
 

@@ -40,8 +40,11 @@ def eval_json(records: Records, evaluation: Evaluation) -> Json:
 
 
 def followup_json(records: Records, alloc: Allocation, due: int) -> Json:
-    """Clients learn when a failed allocation is replaced from its follow-up evaluation. None is
-    stored, so one is derived from the allocation, with the allocation's ID."""
+    """Returns the follow-up evaluation of a failed allocation.
+
+    Clients learn from it when the allocation is replaced. It is not stored, but derived from the
+    allocation, and has the allocation's ID.
+    """
     evaluation = Evaluation(
         key=alloc.key,
         id=alloc.id,

@@ -47,7 +47,10 @@ class Event(NamedTuple):
 
 
 def event_of(records: Records, old: Record | None, new: Record | None) -> Event | None:
-    """Collecting an allocation, an evaluation or a deployment is no event."""
+    """Returns the event for a change to a record, or None if the change makes none.
+
+    Collecting an allocation, an evaluation or a deployment makes none.
+    """
     match record := new or old:
         case Node():
             kind = _node_change(old, new)

@@ -13,7 +13,7 @@ from trimtab_shared.model.job import Job
 
 
 def spec_json(spec: Job) -> Json:
-    """Only the top level is unpacked: the encoder walks the rest far faster."""
+    """Returns the spec's top-level fields. The rest is left to the encoder, which is far faster."""
     return dict(zip(spec.__struct_encode_fields__, astuple(spec), strict=True))
 
 

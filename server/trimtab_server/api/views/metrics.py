@@ -48,7 +48,10 @@ class _Job(NamedTuple):
 async def server_metrics(
     state: State, counters: Counters, host: str, records: AsyncIterable[JobRecord]
 ) -> Iterator[Metric]:
-    """`records` gives the jobs in turns. The series are made as they are taken, on any thread."""
+    """Returns the server's metrics.
+
+    `records` gives the jobs, in turns. The series are made lazily, and may be taken on any thread.
+    """
     jobs, demand = [], _Demand(state)
     async for record in records:
         if not record.purged:
@@ -148,7 +151,10 @@ def _groups(jobs: list[_Job], host: Labels) -> Iterator[Metric]:
 
 
 class _Demand:
-    """What waits for each kind of node. As in Nomad, work counts under each that could take it."""
+    """The CPU and memory that unplaced work asks for, by kind of node.
+
+    As in Nomad, work counts under each kind that could take it.
+    """
 
     def __init__(self, state: State) -> None:
         self._state = state

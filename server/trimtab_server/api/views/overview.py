@@ -12,7 +12,11 @@ from trimtab_shared.model.allocation import decode_tasks
 
 
 def node_bar(state: State, node: Node, jobs: Container[int], phases: Mapping[int, str]) -> Json:
-    """`Shares` counts like allocations together: [job's key, phase, count, MHz each, MB each]."""
+    """Returns a node's load as the page draws it.
+
+    Each entry of `Shares` stands for alike allocations: [job's key, phase, count, MHz each, MB
+    each].
+    """
     shares: Counter[tuple[int, str, int, int]] = Counter()
     for alloc in state.allocs.of(node.key).values():
         if alloc.reserves_resources and alloc.job in jobs:
