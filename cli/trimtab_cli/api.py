@@ -61,7 +61,7 @@ class ApiClient:
         return self.request("GET", path, None, **query).body
 
     def find(self, path: str, /, **query: object) -> Any:
-        """Like `get`, but None for what does not exist."""
+        """Like `get`, but return None if the server answers 404."""
         try:
             return self.get(path, **query)
         except RequestRefused as error:
@@ -149,6 +149,7 @@ class ApiClient:
             return context.wrap_socket(plain, server_hostname=name)
 
     def target(self, path: str, /, **query: object) -> str:
+        """Return the request's path and query string, with the namespace and region added."""
         query = {"namespace": self.connection.namespace, "region": self.connection.region, **query}
         pairs = {
             key: "true" if value is True else value
@@ -172,6 +173,7 @@ class ApiClient:
         return f"{'https' if endpoint.secure else 'http'}://{host}:{endpoint.port}"
 
     def refusal(self, status: int, body: bytes) -> CliError:
+        """Return the exception to raise for an error response."""
         text = body.decode(errors="replace").strip()
         message = text[:4000] or f"The server answered with status {status}."
         if status in (502, 503, 504):

@@ -14,7 +14,10 @@ from trimtab_cli.output import Bar, Styled, styled
 
 
 class LiveBars:
-    """All text goes in as `Text`, which rich never reads as markup."""
+    """Progress bars on a terminal.
+
+    All text goes in as `Text`, which rich never reads as markup.
+    """
 
     def __init__(self) -> None:
         colour = click.get_current_context().color is not False

@@ -81,6 +81,7 @@ def choose_node(api: ApiClient, typed: str | None, own: bool) -> Json:
 
 
 def only(kind: str, typed: str, matches: Sequence[Json], label: Callable[[Json], str]) -> Json:
+    """Return the one match, or raise CliError with a list of the candidates."""
     if len(matches) == 1:
         return matches[0]
     lines = [label(match) for match in matches[:_MAX_CANDIDATES]]
@@ -90,7 +91,10 @@ def only(kind: str, typed: str, matches: Sequence[Json], label: Callable[[Json],
 
 
 def one_of(kind: str, given: str | None, names: Sequence[str], owner: str) -> str:
-    """The name of a task or a group. It may be left out where there is only one."""
+    """Return `given` if it is among `names`, or the only name if none is given.
+
+    Otherwise raise CliError, which lists the names that `owner` has.
+    """
     if given is None and len(names) == 1:
         return names[0]
     if given is not None and given in names:
@@ -113,7 +117,7 @@ def _starting_with(api: ApiClient, path: str, typed: str) -> list[Json]:
     prefix = typed.lower()
     if not _UUID_PREFIX.fullmatch(prefix):
         return []
-    # Nomad's API takes whole bytes only.
+    # Nomad's API takes only an even number of hex digits as a prefix.
     whole_bytes = prefix[: len(prefix) - len(prefix.replace("-", "")) % 2]
     return [stub for stub in api.get(path, prefix=whole_bytes) if stub["ID"].startswith(prefix)]
 
@@ -124,6 +128,7 @@ def _where(api: ApiClient) -> str:
 
 
 def _near_job(api: ApiClient, typed: str) -> str:
+    """Return a hint about a job with a similar ID or in another namespace, or ""."""
     from difflib import get_close_matches
 
     try:

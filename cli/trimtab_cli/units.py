@@ -24,7 +24,10 @@ def span(seconds: float) -> str:
 
 
 def epoch_seconds(moment: int | str | None) -> float | None:
-    """The API gives a time as nanoseconds or in RFC 3339, and "never" as zero of either."""
+    """Convert a time from the API to seconds since the epoch, or to None for "never".
+
+    The API gives a time as nanoseconds or in RFC 3339, and "never" as zero of either.
+    """
     if isinstance(moment, str) and moment:
         seconds = 0.0 if moment.startswith("0001-") else datetime.fromisoformat(moment).timestamp()
     else:
@@ -41,7 +44,7 @@ def timestamp(seconds: float) -> str:
 
 
 def size(number: float) -> str:
-    """A number of bytes."""
+    """Format a number of bytes, such as `1.5 MiB`."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if number < 1024:
             return f"{number:.1f}".removesuffix(".0") + f" {unit}"

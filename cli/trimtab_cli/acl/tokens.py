@@ -119,7 +119,7 @@ def delete(api: ApiClient, typed: str) -> None:
 
 def _find(api: ApiClient, typed: str) -> Json:
     accessor = typed
-    # A client token may read itself by its whole ID, but may list none.
+    # A client token may read itself by its whole ID, but may not list tokens.
     if len(typed) != 36:
         if not typed or not (matches := api.get("/acl/tokens", prefix=typed)):
             raise NoMatch(f"No token's accessor ID starts with {typed!r}.")

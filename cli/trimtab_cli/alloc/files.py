@@ -40,6 +40,7 @@ class FileExtent(NamedTuple):
     size: int | None
 
     def tail(self, read_end: Callable[[int], bytes]) -> bytes | None:
+        """Return the end of the file that was asked for, or None if all of it was."""
         if self.lines is not None:
             return last_lines(read_end, self.lines)
         return None if self.size is None else read_end(self.size) if self.size else b""

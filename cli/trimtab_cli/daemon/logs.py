@@ -61,13 +61,13 @@ class _Formatter(logging.Formatter):
 
 
 def configure_logging(config: Config, *, for_journal: bool = False) -> None:
-    """Libraries log only their warnings, unless the level is TRACE."""
+    """Set up the log on standard error. Libraries log only warnings, unless the level is TRACE."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(config.log_json, for_journal))
     level = _LEVELS[config.log_level]
     libraries = level if config.log_level == "TRACE" else max(level, logging.WARNING)
     logging.basicConfig(handlers=[handler], level=libraries, force=True)
-    # Its debug lines hold whole requests, with their credentials.
+    # botocore's debug lines hold whole requests, with their credentials.
     logging.getLogger("botocore").setLevel(max(libraries, logging.INFO))
     logging.captureWarnings(True)
     for package in _PACKAGES:

@@ -43,7 +43,7 @@ class ConfigSources:
 
 
 def dev_defaults(data_dir: str) -> Values:
-    """What `-dev` means. Files and flags win over it."""
+    """Return the config values that `-dev` sets. Files and flags override them."""
     return {
         "data_dir": data_dir,
         "server": {"enabled": True},

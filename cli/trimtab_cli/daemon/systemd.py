@@ -1,4 +1,4 @@
-"""What a daemon tells systemd and asks of it. Without systemd, all of it does nothing."""
+"""Notifications and queries to systemd. Outside systemd, they do nothing."""
 
 import asyncio
 import logging
@@ -56,7 +56,10 @@ class Systemd:
             asking.cancel()
 
     async def is_host_stopping(self) -> bool:
-        """Whether the host powers off or reboots. The signal is the same as for a restart."""
+        """Whether the host is powering off or rebooting.
+
+        This asks systemd, since the stop signal is the same as for a restart of the service.
+        """
         if not self._address:
             return False
         try:

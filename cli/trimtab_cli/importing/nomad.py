@@ -51,7 +51,7 @@ class NomadReader:
             return None
 
     def _read(self, path: str, namespace: str, **query: Any) -> Json:
-        """Read one record. RequestRefused skips only it; any other CliError ends the import."""
+        """Read one record. RequestRefused skips that record; any other CliError ends the import."""
         try:
             return dict(self._api.get(path, namespace=namespace, **query))
         except RequestRefused as error:

@@ -69,6 +69,10 @@ class JobRestart(NamedTuple):
         return [task for task in self.tasks if task in (alloc["TaskStates"] or {})]
 
     def _is_back(self, before: Json, now: Json) -> bool:
+        """Whether each restarted task has started again.
+
+        Raises CliError if the allocation has failed or was stopped.
+        """
         _require_alive(now)
         states = now["TaskStates"]
         return all(
@@ -78,8 +82,12 @@ class JobRestart(NamedTuple):
         )
 
     def _replaced(self, old: Json, progress: Progress) -> bool:
+        """Whether the replacement of `old` has started.
+
+        Raises CliError if it fails or has no place.
+        """
         path = job_path(self.job["ID"])
-        # In this order, a replacement that comes between two reads is not missed.
+        # In this order of reads, a replacement that appears between two of them is not missed.
         evaluations = progress.with_retries(lambda: self.api.get(f"{path}/evaluations"))
         unplaced = progress.with_retries(lambda: self.api.get(path)).get("Unplaced") or {}
         allocs = progress.with_retries(lambda: self.api.get(f"{path}/allocations"))

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = SHORTEST_HOOK_SECONDS / 4
 RETRY_SECONDS = 2.0
 SPOT_DRAIN_SECONDS = 80.0  # a Spot interruption gives 120 seconds of notice
-# How long past the deadline tasks are waited for, while the server says that they are stopping.
+# How long past the deadline to wait for tasks, while the server says that they are stopping.
 STOPPING_SECONDS = 900.0
 
 

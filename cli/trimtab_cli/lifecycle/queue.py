@@ -22,7 +22,7 @@ def region_of(url: str) -> str | None:
 
 
 class SqsQueue:
-    """Every method raises `AwsError`."""
+    """A client for one queue. Every method may raise `AwsError`."""
 
     def __init__(self, url: str) -> None:
         self._url = url

@@ -19,10 +19,10 @@ from trimtab_cli.tables import is_live, slot_order
 from trimtab_cli.units import SECOND, count, span
 
 _DEFAULT_DEADLINE = 3600 * SECOND
-# The two deadlines of the API that are not lengths of time.
+# Two values of the API's deadline that are not lengths of time.
 _AT_ONCE = -1
 _NEVER = 0
-_WORK_IS_DOWN = 2  # an exit code
+_WORK_IS_DOWN = 2  # the exit code if the drain stopped work that has no replacement
 _PURGED = "Node {} was purged, or has left, so its tasks may still run there."
 
 
@@ -141,7 +141,8 @@ def _follow(
             began = began or bool(strategy)
             if began:
                 _report(progress, now, allocs)
-                if not now.get("LastDrain"):  # it has registered again since the last poll
+                # The node was purged, and has registered again since the last poll.
+                if not now.get("LastDrain"):
                     raise CliError(_PURGED.format(name))
             if failure := _failure(now, allocs):
                 raise CliError(failure)

@@ -33,7 +33,7 @@ class Credential(NamedTuple):
 
 
 def read_credential(certificate_pem: bytes, key_pem: bytes) -> Credential:
-    """Raises ValueError."""
+    """Parse a certificate and its key. Raises ValueError if they are unusable or do not match."""
     certificate = x509.load_pem_x509_certificate(certificate_pem)
     try:
         key = serialization.load_pem_private_key(key_pem, None)
@@ -69,7 +69,7 @@ def issue(authority: Credential, names: Sequence[str], days: int, *, serves: boo
 
 
 def names_of(certificate_pem: bytes) -> list[str]:
-    """Raises ValueError."""
+    """Return a certificate's subject alternative names. Raises ValueError if it has none."""
     extensions = x509.load_pem_x509_certificate(certificate_pem).extensions
     try:
         names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value

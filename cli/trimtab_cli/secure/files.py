@@ -124,5 +124,5 @@ unset trimtab_cli
 
 
 def _quoted(value: object) -> str:
-    """As an HCL string, in which nothing is interpolated."""
+    """Return `value` as an HCL string, in which nothing is interpolated."""
     return json.dumps(str(value), ensure_ascii=False).replace("${", "$${").replace("%{", "%%{")
