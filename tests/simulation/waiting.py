@@ -2,6 +2,7 @@
 
 from tests.simulation.cost import meets
 from tests.simulation.recount import rank
+from trimtab_shared.model.allocation import decode_tasks
 
 
 def groups_of(state, job):
@@ -19,17 +20,26 @@ def empty_slots(state, profile):
         and (alloc.status != "lost" or not (alloc.next or state.nodes[alloc.node].status == "down"))
     }
     is_unplaced = profile.group.name in state.jobs[profile.job].unplaced
-    if profile.spec.runs_to_completion and not is_unplaced:
+    if profile.spec.runs_to_completion:
         # Work that was cut off waits for its `reschedule` block, and not for capacity.
         owned |= {
             alloc.node if is_system else alloc.index
             for alloc in state.allocs_of_group(profile.job, profile.group.name).values()
             if not alloc.next and (alloc.interrupted or alloc.desired == "run")
+            if not is_unplaced or _may_not_run_again(profile, alloc)
         }
     slots = range(profile.group.count)
     if is_system:
         slots = [node.key for node in state.nodes.values() if _suits(profile, node)]
     return [slot for slot in slots if slot not in owned]
+
+
+def _may_not_run_again(profile, alloc):
+    policy = profile.group.reschedule
+    never_started = alloc.status == "complete" and not any(
+        task.started_at for task in decode_tasks(alloc.tasks).values()
+    )
+    return not (never_started or (policy and (policy.unlimited or policy.attempts)))
 
 
 def nodes_awaited(state, profile):
