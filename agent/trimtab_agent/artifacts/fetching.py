@@ -3,7 +3,9 @@
 import asyncio
 import errno
 import hashlib
+import os
 import secrets
+import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -19,11 +21,13 @@ from trimtab_agent.artifacts.install import ArtifactDestination, install
 from trimtab_agent.artifacts.source import ArtifactSource, parse_source
 from trimtab_agent.confine import Confined, Owner, describe, task_files, task_path
 from trimtab_agent.files.threads import in_thread
+from trimtab_agent.host_mounts import mount_tmpfs, unmount_below
 from trimtab_shared.config.client import ArtifactConfig
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.task import Artifact
 
 _CHECKSUM_FILE_BYTES = 1 << 20
+_STAGING_EXTRA_MB = 64  # for a repository's history, or the unused part of an archive
 _TRANSIENT_ERRNOS = (
     errno.ENOSPC,
     errno.EDQUOT,
@@ -60,7 +64,8 @@ async def fetch(
         repository, _, name = source.url.rpartition("/")
         source = replace(source, url=repository, subdirectory=name)
     try:
-        async with _staging(Confined(alloc_dir), task_dir.name) as tree:
+        memory_mb = _staging_memory(alloc_dir / destination.path, task_dir / "secrets")
+        async with _staging(Confined(alloc_dir), task_dir.name, memory_mb) as tree:
             if source.getter == "git":
                 async with _time_limit(limits.git_timeout, "git_timeout"):
                     size = limits.decompression_size_limit
@@ -78,8 +83,16 @@ async def fetch(
         raise ArtifactError(message, retryable=error.errno in _TRANSIENT_ERRNOS) from None
 
 
+def _staging_memory(destination: Path, secrets_dir: Path) -> int:
+    """The megabytes of tmpfs in which to stage an artifact that must stay off the disk, or 0."""
+    inside = Path(os.path.realpath(destination)).is_relative_to(os.path.realpath(secrets_dir))
+    if not (inside and secrets_dir.is_mount()):
+        return 0
+    return 2 * (shutil.disk_usage(secrets_dir).total >> 20) + _STAGING_EXTRA_MB  # packed, unpacked
+
+
 @asynccontextmanager
-async def _staging(files: Confined, task: str) -> AsyncIterator[Path]:
+async def _staging(files: Confined, task: str, memory_mb: int) -> AsyncIterator[Path]:
     """Yield an empty directory that the task cannot reach, and delete it afterwards.
 
     Its parent is private too, and takes temporary files such as the downloaded archive.
@@ -88,9 +101,14 @@ async def _staging(files: Confined, task: str) -> AsyncIterator[Path]:
     files.make_directory(f"{task}/private", 0o700)
     files.make_directory(staging, 0o700)
     try:
-        files.make_directory(f"{staging}/tree")
-        yield files.root / staging / "tree"
+        files.make_directory(f"{staging}/work")
+        if memory_mb:
+            mount_tmpfs(files.root / staging / "work", memory_mb)
+        files.make_directory(f"{staging}/work/tree")
+        yield files.root / staging / "work/tree"
     finally:
+        if memory_mb:
+            unmount_below(files.root / staging)
         await in_thread(lambda _: files.remove(staging))
 
 
