@@ -16,6 +16,7 @@ from trimtab_server.control.snapshots import check_acls, read_state, readable
 from trimtab_server.leadership.election import ElectionRunner
 from trimtab_server.leadership.forwarding import Forwarder
 from trimtab_server.leadership.listeners import Listeners
+from trimtab_server.preflight import missing_psycopg, store_name
 from trimtab_server.store import EncryptionKey, MemoryStore, Row, SqliteStore, Store, StoreError
 from trimtab_server.store.election import Election, Member, SingleServerElection
 from trimtab_server.store.keys import KEY_BYTES
@@ -86,9 +87,7 @@ def _shared_election(config: Config, key: bytes) -> Election:
     try:
         from trimtab_server.store.postgres import PostgresElection
     except ImportError as error:
-        raise StoreError(
-            f"server.store needs psycopg ({error}). Install trimtab with its `postgres` extra."
-        ) from None
+        raise missing_psycopg(error) from None
     member = Member(
         name=config.node_name,
         datacenter=config.datacenter,
@@ -99,17 +98,17 @@ def _shared_election(config: Config, key: bytes) -> Election:
     )
 
     def validate(rows: list[Row]) -> None:
-        source = _source(config)
+        source = store_name(config)
         check_acls(read_state(rows, key, source), config.acl.enabled, source)
 
     return PostgresElection(config.server.store, member, validate)
 
 
 def _load(key: bytes, store: Store, config: Config) -> ControlPlane:
-    with readable(_source(config)):
+    with readable(store_name(config)):
         plane = ControlPlane(store, config.control_settings(), key)
     check_key(plane.state, key)
-    check_acls(plane.state, config.acl.enabled, _source(config))
+    check_acls(plane.state, config.acl.enabled, store_name(config))
     return plane
 
 
@@ -117,10 +116,6 @@ def _load_and_save_key(key: EncryptionKey, store: Store, config: Config) -> Cont
     plane = _load(key.secret, store, config)
     key.save()
     return plane
-
-
-def _source(config: Config) -> str:
-    return "the PostgreSQL database" if config.server.store else str(config.server_dir)
 
 
 def _tune_interpreter() -> None:

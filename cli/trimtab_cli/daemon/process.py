@@ -14,7 +14,7 @@ from typing import Any
 import uvloop
 
 from trimtab_cli.daemon.logs import configure_logging
-from trimtab_cli.daemon.roles import Role, agent_role, server_role
+from trimtab_cli.daemon.roles import Role, agent_role, check_server_store, server_role
 from trimtab_cli.daemon.sources import ConfigSources, FlagSetting, dev_defaults
 from trimtab_cli.daemon.systemd import Systemd
 from trimtab_cli.errors import CliError
@@ -37,7 +37,7 @@ def run_daemon(
 ) -> int:
     """Run until stopped, and return the exit code. Raises CliError if a role cannot start.
 
-    With `check`, it only loads the config.
+    With `check`, it only loads the config, and compares it with a server's store.
     """
     # A watchdog ends a hung process with SIGABRT. This logs each thread's stack.
     faulthandler.enable()
@@ -49,7 +49,7 @@ def run_daemon(
         sources = ConfigSources(paths, flags, dev_defaults(scratch) if dev else None)
         try:
             daemon = _Daemon(sources, scratch)
-            code = 0 if check else uvloop.run(daemon.run())
+            code = daemon.check() if check else uvloop.run(daemon.run())
         except* ListenError as errors:
             raise CliError(str(_first_cause(errors))) from None
         except* CliError as errors:
@@ -72,6 +72,11 @@ class _Daemon:
         self._config = self._apply_logging(sources.load())
         self._roles: list[Role] = []
         self._hangup = asyncio.Event()
+
+    def check(self) -> int:
+        if self._config.server.enabled:
+            check_server_store(self._config)
+        return 0
 
     async def run(self) -> int:
         """Roles stop in reverse order, so that a server outlasts the agent beside it."""

@@ -33,6 +33,16 @@ def server_role(config: Config, node_id: Callable[[], str], *, durable: bool) ->
         raise CliError(str(error)) from None
 
 
+def check_server_store(config: Config) -> None:
+    from trimtab_server.preflight import check_store
+    from trimtab_server.store import StoreError
+
+    try:
+        check_store(config)
+    except StoreError as error:
+        raise CliError(str(error)) from None
+
+
 @contextmanager
 def agent_role(config: Config, *, dev: bool) -> Iterator[Role]:
     from trimtab_agent.agent import Agent

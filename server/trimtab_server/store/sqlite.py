@@ -33,6 +33,7 @@ _SCHEMA = """
         body BLOB NOT NULL
     )
 """
+_ALL_ROWS = "SELECT key, kind, body FROM records ORDER BY key"
 # After each statement the store's thread waits for the interpreter's lock, so few are best.
 _ROWS_PER_STATEMENT = 64
 _LEAST_FREE_BYTES = 64 << 10
@@ -45,7 +46,7 @@ class SqliteStore:
     def __init__(self, directory: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
         self.path = directory.absolute() / FILE_NAME
         self._version = newest_version(migrations)
-        with self._as_store_error("open"), ExitStack() as held:
+        with _as_store_error(self.path, "open"), ExitStack() as held:
             held.enter_context(lock_directory(directory))
             if not self.path.exists():
                 write_private(self.path, _empty_database(self._version, directory))
@@ -60,13 +61,13 @@ class SqliteStore:
             self._held = held.pop_all()
 
     def load(self) -> Iterator[Row]:
-        with self._as_store_error("read"):
-            yield from self._db.execute("SELECT key, kind, body FROM records ORDER BY key")
+        with _as_store_error(self.path, "read"):
+            yield from self._db.execute(_ALL_ROWS)
 
     def commit(self, puts: Sequence[Row], deletes: Sequence[int]) -> None:
         # One statement is a transaction by itself.
         alone = not deletes and len(puts) <= _ROWS_PER_STATEMENT
-        with self._as_store_error("write to") if alone else self._transaction():
+        with _as_store_error(self.path, "write to") if alone else self._transaction():
             self._put(puts)
             for keys in _pieces(deletes):
                 marks = ",".join("?" * len(keys))
@@ -89,29 +90,39 @@ class SqliteStore:
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._as_store_error("write to"), self._db:
+        with _as_store_error(self.path, "write to"), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
-    @contextmanager
-    def _as_store_error(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except DirectoryInUse as error:
-            raise StoreError(str(error)) from None
-        except OSError as error:
-            place = error.filename or self.path
-            raise StoreError(f"Cannot {action} {place}: {file_failure(error)}.") from error
-        except sqlite3.Error as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise _damaged(self.path, str(error)) from error
-            # For the files beside the database, SQLite reports only an I/O error.
-            full = code == sqlite3.SQLITE_FULL or (
-                code == sqlite3.SQLITE_IOERR and _is_full(self.path)
-            )
-            cause = "the disk is full" if full else error
-            raise StoreError(f"Cannot {action} {self.path}: {cause}.") from error
+
+def peek(directory: Path) -> list[Row]:
+    """The rows, if any, without the lock that a running server holds. Raises StoreError."""
+    path = directory.absolute() / FILE_NAME
+    with _as_store_error(path, "read"):
+        if not path.exists():
+            return []
+        version = _inspect(path, MIGRATIONS)
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+            return migrate(db.execute(_ALL_ROWS), version)
+
+
+@contextmanager
+def _as_store_error(path: Path, action: str) -> Iterator[None]:
+    try:
+        yield
+    except DirectoryInUse as error:
+        raise StoreError(str(error)) from None
+    except OSError as error:
+        place = error.filename or path
+        raise StoreError(f"Cannot {action} {place}: {file_failure(error)}.") from error
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise _damaged(path, str(error)) from error
+        # For the files beside the database, SQLite reports only an I/O error.
+        full = code == sqlite3.SQLITE_FULL or (code == sqlite3.SQLITE_IOERR and _is_full(path))
+        cause = "the disk is full" if full else error
+        raise StoreError(f"Cannot {action} {path}: {cause}.") from error
 
 
 def _pieces(items: Sequence[T]) -> Iterator[Sequence[T]]:

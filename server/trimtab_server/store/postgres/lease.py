@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 import msgspec
@@ -191,6 +191,20 @@ class PostgresElection:
                 self._abandoned = self._connection.backend
         # Time without a connection does not count towards the expiry of the leader's lease.
         self._connection = self._store = self._watched = None
+
+
+def peek(url: str) -> list[Row]:
+    """The rows, if any, without joining the election. Raises StoreError."""
+    try:
+        connection = PostgresConnection(Address(url))
+    except ConnectionRejected as error:
+        raise StoreError(str(error)) from error
+    with closing(connection):
+        if connection.run(_COUNT_TABLES, {"names": list(_TABLES)}) == [(0,)]:
+            return []
+        version = _read_lease(connection).format
+        check_version(version, f"The data in {connection.address}")
+        return migrate(read_rows(connection), version)
 
 
 def _read_lease(connection: PostgresConnection) -> _Lease:
