@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from trimtab_agent.logs.pipes import start_copiers
+from trimtab_agent.logs.pipes import PipeCopier, mark_dropped, start_copiers
 
 # A named pipe on which any byte stops the drainer. Its name must not change: an upgraded agent has
 # to stop the drainer that the previous version started.
@@ -78,6 +78,10 @@ def _try_lock(root: Path) -> int | None:
     return descriptor
 
 
+def _start_marking_copiers(directory: Path) -> list[PipeCopier]:
+    return start_copiers(directory, lambda _: mark_dropped(directory))
+
+
 async def drain(root: Path) -> None:
     """Copy all runs' output to their logs, until an agent takes over or every task has exited."""
     if _try_lock(root) is None:
@@ -87,7 +91,7 @@ async def drain(root: Path) -> None:
     copiers = []
     for directory in root.iterdir():
         with suppress(OSError, msgspec.DecodeError):
-            copiers += start_copiers(directory)
+            copiers += _start_marking_copiers(directory)
 
     def stop() -> None:
         for copier in copiers:

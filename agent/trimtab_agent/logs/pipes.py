@@ -20,6 +20,7 @@ KINDS = ("stdout", "stderr")
 # Large enough to buffer output while the agent and the log drainer take over from each other.
 PIPE_BYTES = 256 << 10
 _DESTINATION = "destination.json"
+_DROPPED = "dropped"
 
 
 class LogDestination(msgspec.Struct, frozen=True):
@@ -33,6 +34,20 @@ def make_pipes(directory: Path, destination: LogDestination) -> None:
     (directory / _DESTINATION).write_bytes(msgspec.json.encode(destination))
     for kind in KINDS:
         os.mkfifo(directory / kind, 0o600)
+
+
+def mark_dropped(directory: Path) -> None:
+    """Leave word for the next agent. A hard link needs no block or inode of a full disk."""
+    with suppress(OSError):
+        os.link(directory / _DESTINATION, directory / _DROPPED)
+
+
+def take_dropped_mark(directory: Path) -> bool:
+    try:
+        (directory / _DROPPED).unlink()
+    except OSError:
+        return False
+    return True
 
 
 def open_for_task(pipe: Path) -> int:
@@ -74,9 +89,7 @@ class PipeCopier:
             self.closed.set()
 
 
-def start_copiers(
-    directory: Path, on_drop: Callable[[str], None] | None = None
-) -> list[PipeCopier]:
+def start_copiers(directory: Path, on_drop: Callable[[str], None]) -> list[PipeCopier]:
     """Start copying a run's pipes to its logs. Raises `OSError` or `msgspec.DecodeError`."""
     to = msgspec.json.decode((directory / _DESTINATION).read_bytes(), type=LogDestination)
     logs = {kind: RotatingLog(Path(to.task_dir), kind, to.config, on_drop) for kind in KINDS}

@@ -20,6 +20,7 @@ from trimtab_agent.drivers.raw_exec.processes import ProcessKiller
 from trimtab_agent.drivers.raw_exec.run import OnDrop, ProcessRun
 from trimtab_agent.drivers.raw_exec.session import exec_session
 from trimtab_agent.logs.drainer import LogDrainer
+from trimtab_agent.logs.pipes import take_dropped_mark
 from trimtab_shared.config import Config
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.node import DriverInfo
@@ -27,6 +28,7 @@ from trimtab_shared.model.node import DriverInfo
 log = logging.getLogger(__name__)
 
 _PAUSE_CHECK_SECONDS = 1
+_DROPPED_MEANWHILE = "Some of its output could not be written while the agent was down"
 _NETWORK_LOST = "Killed: the pause container of its network had exited"
 
 
@@ -80,6 +82,9 @@ class RawExecDriver:
 
     async def find(self, key: TaskKey) -> Run | None:
         if run := self._runs.get(key):
+            # Not in `open`, which comes before there are tasks to give an event to.
+            if take_dropped_mark(self._directory(key)):
+                self._on_dropped_logs(key, _DROPPED_MEANWHILE)
             return run.describe()
         # Kill any run that could not be adopted, so that the task never runs twice at once.
         await self.remove(key)
