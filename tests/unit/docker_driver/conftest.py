@@ -81,9 +81,9 @@ class Host:
     def task_dir(self, alloc, task):
         return self.directory / "allocations" / alloc / task
 
-    def plan(self, script="exec sleep 600", *, ports=(), oversubscribe=False, **parts):
+    def plan(self, script="exec sleep 600", *, name="job", ports=(), oversubscribe=False, **parts):
         """The launch of a `shell_job`, in an allocation of its own."""
-        hcl = shell_job("job", script, **{"image": self.image, **parts})
+        hcl = shell_job(name, script, **{"image": self.image, **parts})
         job = read_job(hcl.encode(), "job.nomad.hcl").check().job
         id = str(uuid.uuid4())
         assignment = Assignment(id, 0, "main", 0, True, ports, oversubscribe=oversubscribe)

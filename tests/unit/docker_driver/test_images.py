@@ -2,15 +2,18 @@
 
 import asyncio
 import base64
+import gzip
 import json
 import os
 from contextlib import closing, suppress
+from itertools import product
 
 import docker
 import pytest
 
 from tests.support.registry import Registry
 from trimtab_agent.core.driver import TaskError
+from trimtab_agent.drivers.docker.image_access import full_name
 
 
 @pytest.fixture
@@ -171,3 +174,119 @@ def test_an_archive_is_loaded(host, registry):
     host.engine.api.remove_image(name)
     host.prepare(launch, print)
     assert present(host, registry) == [True]
+    host.collect_garbage()
+    assert present(host, registry) == [False]
+
+
+def login(password="sesame"):
+    return f'auth {{\n username = "robot"\n password = "{password}"\n }}'
+
+
+def get_for(host, job, image, config=""):
+    return host.get_image(name=job, image=image, config=config)
+
+
+def test_a_private_image_runs_only_for_those_who_could_pull_it(host, registry):
+    registry.login = "robot:sesame"
+    name = registry.publish()
+    assert get_for(host, "owner", name, login())
+    (digest,) = host.engine.api.inspect_image(name)["RepoDigests"]
+    host.boot()
+    elsewhere = digest.replace("/app@", "/other@")
+    for image, config in product((name, digest, elsewhere), ("", login("mistaken"))):
+        with pytest.raises(TaskError, match="Cannot pull"):
+            get_for(host, "other", image, config)
+
+    registry.requests.clear()
+    assert get_for(host, "owner", name, login("renewed")) == []
+    assert get_for(host, "colleague", name, login()) == []
+    host.engine.api.tag(name, f"{registry.address}/by-hand", "1")
+    assert get_for(host, "other", f"{registry.address}/by-hand:1") == []
+    assert registry.requests == []
+    stored = [file.read_text() for file in host.directory.rglob("image*.json")]
+    assert (len(stored), "sesame" in str(stored)) == (2, False)
+
+    registry.login = "robot:second"
+    assert get_for(host, "pinned", digest, login("second"))
+    registry.login = ""
+    assert get_for(host, "other", name)
+    assert get_for(host, "another", name) == []
+
+
+def test_an_operators_image_stays_open_to_all(host, registry):
+    name = registry.publish()
+    host.engine.api.pull(name)
+    registry.login = "robot:sesame"
+    assert get_for(host, "owner", name, f"force_pull = true\n{login()}")
+    assert get_for(host, "other", name) == []
+
+
+@pytest.mark.parametrize("mishap", ["interrupted", "damaged"])
+def test_an_image_stays_private_without_a_whole_record(host, registry, mishap):
+    registry.login = "robot:sesame"
+    name = registry.publish()
+    if mishap == "damaged":
+        get_for(host, "owner", name, login())
+        next(host.directory.rglob("image-access.json")).write_text("{")
+    else:
+        with pytest.raises(TaskError, match="image_pull_timeout"):
+            get_for(host, "owner", name, f'image_pull_timeout = "1ns"\n{login()}')
+        host.engine.api.pull(name, auth_config={"username": "robot", "password": "sesame"})
+    host.boot()
+    with pytest.raises(TaskError, match="Cannot pull"):
+        get_for(host, "other", name)
+    assert get_for(host, "owner", name, login())
+
+
+def test_after_an_upgrade_only_those_who_run_an_image_skip_the_registry(host, registry):
+    launch = host.run()
+    id = host.details(launch)["Image"]
+    host.get_image(image=registry.publish())
+    (pulled,) = host.directory.rglob("images.json")
+    name = f"{registry.address}/app:old"
+    host.engine.api.tag(id, name)
+    try:
+        pulled.write_text(json.dumps({id: [name, host.image]}))  # all that the release stored
+        pulled.with_name("image-access.json").unlink()
+        host.boot("gc { image = false }")
+        host.find(launch.key)
+        progress = []
+        host.prepare(launch, progress.append)
+        assert progress == []
+        with pytest.raises(TaskError, match="Cannot pull"):
+            get_for(host, "other", name)
+    finally:
+        host.engine.api.remove_image(name)
+
+
+def test_a_loaded_image_takes_no_name_from_another(host, registry):
+    name = registry.publish()
+    host.engine.api.tag(host.image, name)
+    saved = gzip.compress(b"".join(host.engine.api.get_image(name)), 1)
+    host.engine.api.remove_image(name)
+    host.get_image(image=name)
+
+    launch = host.plan("echo mine", image=name, config='load = "image.tgz"')
+    (launch.task_dir / "local/image.tgz").write_bytes(saved)
+    host.prepare(launch, print)
+    host.start(launch)
+    assert (host.wait(launch.key).code, host.log(launch)) == (0, "mine\n")
+    assert host.engine.api.inspect_image(name)["Id"] in registry.images[0]
+
+    launch = host.plan(image="unheard-of:1", config='load = "image.tgz"')
+    (launch.task_dir / "local/image.tgz").write_bytes(saved)
+    with pytest.raises(TaskError, match=f"it holds {name}, and not unheard-of:1"):
+        host.prepare(launch, print)
+
+
+@pytest.mark.parametrize(
+    ("written", "full"),
+    [
+        ("redis", "docker.io/library/redis:latest"),
+        ("index.docker.io/redis:7", "docker.io/library/redis:7"),
+        ("shop/web:1@sha256:ab", "docker.io/shop/web@sha256:ab"),
+        ("localhost:5000/web", "localhost:5000/web:latest"),
+    ],
+)
+def test_a_name_has_one_spelling(written, full):
+    assert full_name(written) == full

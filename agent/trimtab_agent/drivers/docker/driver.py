@@ -27,7 +27,7 @@ from trimtab_agent.drivers.docker.containers import (
 from trimtab_agent.drivers.docker.create_request import container_body, image_name
 from trimtab_agent.drivers.docker.engine import Client, Engine, EngineUnreachable, Json
 from trimtab_agent.drivers.docker.exec_sessions import session_in
-from trimtab_agent.drivers.docker.images import ImageRequest, Images
+from trimtab_agent.drivers.docker.images import ImageRequest, Images, reference_to
 from trimtab_agent.drivers.docker.log_copier import LogCopier
 from trimtab_agent.drivers.docker.networks import PauseContainers
 from trimtab_shared.config import Config
@@ -64,6 +64,7 @@ class DockerDriver:
         self._images = Images(self._engine, settings, pulled_file)
         self.sandboxes = PauseContainers(self._engine, self._containers, self._images, settings)
         self._log_copiers: dict[TaskKey, LogCopier] = {}
+        self._prepared: dict[TaskKey, str] = {}  # the ID of the image that each task may run
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._attributes: dict[str, str] = {}  # as of the engine's last answer
         self._collecting = asyncio.create_task(self._keep_collecting(config.client.gc_interval))
@@ -117,13 +118,17 @@ class DockerDriver:
 
     async def find(self, key: TaskKey) -> Run | None:
         container = await self._containers.find(container_name(key))
-        return container.run() if container and container.started else None
+        if container is None or not container.started:
+            return None
+        self._images.adopted(container.details["Image"], key.alloc)
+        return container.run()
 
     async def prepare(self, launch: Launch, progress: Callable[[str], None]) -> None:
         config = _config(launch)
         check_allowed(launch, config, self._settings)  # before the pull, which would be wasted
+        name = image_name(config)
         if config.load:
-            await self._images.load(launch.task_dir, config.load)
+            self._prepared[launch.key] = await self._images.load(launch.task_dir, config.load, name)
             return
         timeout = self._settings.image_pull_timeout
         if config.image_pull_timeout:
@@ -131,9 +136,12 @@ class DockerDriver:
                 timeout = parse_duration(config.image_pull_timeout)
             except ValueError as error:
                 raise TaskError(f"image_pull_timeout: {error}") from error
-        name = image_name(config)
         request = ImageRequest(name, timeout, config.force_pull, config.auth, config.auth_soft_fail)
-        await self._images.ensure(request, progress)
+        job = launch.spec.job
+        user = f"{job.namespace}/{job.parent_id or job.id}"
+        self._prepared[launch.key] = await self._images.ensure(
+            request, progress, user, launch.key.alloc
+        )
 
     async def start(self, launch: Launch) -> Run:
         node = self._node()
@@ -143,6 +151,8 @@ class DockerDriver:
             if earlier and earlier.started and earlier.label.number == launch.number:
                 return earlier
             body = container_body(launch, _config(launch), self._settings, node)
+            if id := self._prepared.get(launch.key):
+                body["Image"] = reference_to(client, id, body["Image"])
             return self._containers.launch(client, launch.key, body)
 
         async with self._starting:
@@ -180,6 +190,7 @@ class DockerDriver:
             await self._containers.kill(container.id)
 
     async def remove(self, key: TaskKey) -> None:
+        self._prepared.pop(key, None)
         if container := await self._containers.find(container_name(key)):
             self._images.used(container.details["Image"])
             await self._containers.discard(container, keep=not self._settings.gc.container)

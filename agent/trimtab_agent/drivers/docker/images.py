@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
+import lzma
+import tarfile
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +19,14 @@ from trimtab_agent.confine import describe, task_files
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.drivers.docker.credentials import credentials_for
 from trimtab_agent.drivers.docker.engine import Client, Engine, EngineError, EngineUnreachable, Json
+from trimtab_agent.drivers.docker.image_access import (
+    ANYONE,
+    ImageAccess,
+    UnfinishedPull,
+    full_name,
+    has_login,
+)
+from trimtab_agent.drivers.docker.image_archive import without_names
 from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.directories import write_private
 from trimtab_shared.durations import format_duration
@@ -26,6 +37,8 @@ log = logging.getLogger(__name__)
 
 # The engine passes a registry's 401 and 403 on as a 500, so only its message shows them.
 _AUTH_FAILURES = ("unauthorized", "Unauthorized", "access denied", "denied:", "basic auth")
+_BAD_ARCHIVE = (ValueError, EOFError, tarfile.TarError, zlib.error, lzma.LZMAError)
+_LOADED = "Loaded image ID: "
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +48,14 @@ class ImageRequest:
     force_pull: bool = False
     auth: RegistryAuth | None = None
     auth_soft_fail: bool = False
+    from_operator: bool = False  # named in the agent's config, and so not subject to a job's rights
 
 
 @dataclass(slots=True)
 class _SharedPull:
     """One look-up and pull, for all the tasks that make the same request meanwhile."""
 
-    work: asyncio.Task[None] = field(init=False)
+    work: asyncio.Task[str] = field(init=False)
     listeners: list[Callable[[str], None]] = field(default_factory=list)
     progress: list[str] = field(default_factory=list)
 
@@ -58,12 +72,31 @@ class Images:
         self._pulled_file = pulled_file
         self._pulled = self._read_pulled()  # for each image's ID, the names that we gave it
         self._last_used = dict.fromkeys(self._pulled, time.monotonic_ns())
+        self._access = ImageAccess(pulled_file.with_name("image-access.json"), self._pulled)
         self._pulls: dict[ImageRequest, _SharedPull] = {}
 
-    async def ensure(self, request: ImageRequest, progress: Callable[[str], None]) -> None:
-        """Pull the image, unless the one on the host can be used. Raises `TaskError`.
+    async def ensure(
+        self, request: ImageRequest, progress: Callable[[str], None], job: str = "", alloc: str = ""
+    ) -> str:
+        """Give the image's ID, after a pull unless `job` may use the host's. Raises `TaskError`.
 
-        Equal requests share a pull, so no task's credentials, right or wrong, decide for another.
+        A job keeps its right to an image, so a restart with a new password needs no registry.
+        """
+        name = _with_tag(request.name)
+        if has_login(request.auth) or (alloc and self._access.has_grants(alloc)):
+            image = await self._engine.call(lambda client: _inspect(client, name))
+            users = (job, alloc)
+            if image and self._access.allows(image, name, users) and _is_current(image, request):
+                self.used(image["Id"])
+                return str(image["Id"])
+        id = await self._share(request, progress)
+        if job and has_login(request.auth) and self._access.grant(id, job):
+            self._write_pulled()
+        return id
+
+    async def _share(self, request: ImageRequest, progress: Callable[[str], None]) -> str:
+        """Equal requests share a pull, so no task's credentials, right or wrong, decide for others.
+
         The pull is cancelled when the last of its callers is.
         """
         pull = self._pulls.get(request)
@@ -74,7 +107,7 @@ class Images:
         try:
             for text in pull.progress:
                 progress(text)
-            await asyncio.shield(pull.work)
+            return await asyncio.shield(pull.work)
         finally:
             pull.listeners.remove(progress)
             if not pull.listeners:
@@ -82,15 +115,19 @@ class Images:
                 if self._pulls.get(request) is pull:
                     del self._pulls[request]
 
-    async def _ensure(self, request: ImageRequest, progress: Callable[[str], None]) -> None:
+    async def _ensure(self, request: ImageRequest, progress: Callable[[str], None]) -> str:
         name = _with_tag(request.name)
+        user = await asyncio.to_thread(self._access.user_of, request.auth)
         before = await self._engine.call(lambda client: _inspect(client, name))
-        if before:
-            self.used(before["Id"])
-            # "latest" is pulled again, unless it was built here and no registry has it.
-            if not (request.force_pull or (name.endswith(":latest") and before["RepoDigests"])):
-                return
+        allowed = before and (request.from_operator or self._access.allows(before, name, [user]))
+        usable = before if allowed else None
+        if usable:
+            self.used(usable["Id"])
+            if _is_current(usable, request):
+                return str(usable["Id"])
         progress(f"Downloading image {name}")
+        pull = UnfinishedPull(full_name(name), user, usable["Id"] if usable else "")
+        public = await self._begin_private(pull) if user != ANYONE else None
         try:
             async with asyncio.timeout(request.timeout / SECOND):
                 id = await self._engine.call(lambda client: self._pull(client, name, request))
@@ -101,36 +138,87 @@ class Images:
             stalled = f"it made no progress for {limit} (pull_activity_timeout)"
             cause = stalled if error.timed_out else str(error)
         except EngineError as error:
-            if error.status == 404 and not request.force_pull and self._may_be_built_here(before):
+            self._end_private(pull)
+            missing = error.status == 404 and not request.force_pull
+            if missing and usable and self._may_be_built_here(usable):
                 progress(f"No registry has {name}: using the image on this host")
-                return
+                return str(usable["Id"])
             cause = error.reason
         except TaskError as error:
+            self._end_private(pull)
             cause = str(error)
         else:
+            if public is not None and id not in public:
+                self._access.restrict(id, [name])
+            self._access.grant(id, user)
+            self._access.end(pull)
             if not before or before["Id"] != id:
                 self._pulled.setdefault(id, set()).add(name)
-                self.used(id)
-                self._write_pulled()
-            return
+            self.used(id)
+            self._write_pulled()
+            return id
         if any(words in cause for words in _AUTH_FAILURES):
             cause += "; check the credentials in the task's auth block, or else the agent's"
         raise TaskError(f"Cannot pull {name}: {cause}", retryable=True)
 
-    async def load(self, task_dir: Path, archive: str) -> None:
-        """Load an archive from a task's `local` directory. Raises `TaskError`."""
+    async def _begin_private(self, pull: UnfinishedPull) -> set[str]:
+        """Record a pull with a task's credentials, and give the images that any job may run."""
+        public = await self._public_images()
+        self._access.begin(pull)
+        try:
+            self._access.save()
+        except OSError as error:
+            self._access.end(pull)
+            message = f"Cannot record the pull of {pull.name}: {describe(error)}"
+            raise TaskError(message, retryable=True) from error
+        return public
 
-        def load(client: Client) -> None:
+    def _end_private(self, pull: UnfinishedPull) -> None:
+        if pull.user != ANYONE:
+            self._access.end(pull)
+            self._write_pulled()
+
+    async def _public_images(self) -> set[str]:
+        held = await self._engine.call(lambda client: client.images())
+        return {image["Id"] for image in held if self._access.allows(image, image["Id"])}
+
+    async def load(self, task_dir: Path, archive: str, name: str) -> str:
+        """Load an image from an archive in a task's `local`, and give its ID. Raises `TaskError`.
+
+        It gets no name on the host, where that may be the name of another job's image.
+        """
+
+        def load(client: Client) -> str:
             try:
                 file = task_files(task_dir).open(f"{task_dir.name}/local/{archive}")
             except OSError as error:
                 raise TaskError(f"Cannot load an image from {describe(error)}") from error
             with file:
-                for line in client.load_image(file):
-                    if failure := _error_of(line):
-                        raise TaskError(f"Cannot load an image from {archive}: {failure}")
+                try:
+                    lines = list(client.load_image(without_names(file, name)))
+                except _BAD_ARCHIVE as error:
+                    client.abort()
+                    raise TaskError(f"Cannot load an image from {archive}: {error}") from error
+            for line in lines:
+                if failure := _error_of(line):
+                    raise TaskError(f"Cannot load an image from {archive}: {failure}")
+                if (text := line.get("stream", "")).startswith(_LOADED):
+                    return str(text.removeprefix(_LOADED).strip())
+            raise TaskError(f"Cannot load an image from {archive}: Docker found none in it")
 
-        await self._engine.call(load)
+        public = await self._public_images()
+        id = await self._engine.call(load)
+        if id not in public:
+            self._access.restrict(id)
+            self._pulled.setdefault(id, set())
+            self._write_pulled()
+        self.used(id)
+        return id
+
+    def adopted(self, id: str, alloc: str) -> None:
+        """An allocation that has a container of an image may restart, whatever was recorded."""
+        if self._access.grant(id, alloc):
+            self._write_pulled()
 
     def used(self, id: str) -> None:
         if id in self._pulled:
@@ -147,9 +235,9 @@ class Images:
             if id in self._pulled and self._last_used[id] + delay < now:
                 await self._remove(id, self._pulled[id].copy())
 
-    def _may_be_built_here(self, image: Json | None) -> bool:
+    def _may_be_built_here(self, image: Json) -> bool:
         """containerd's image store, which adds "Descriptor", gives every image a repo digest."""
-        return image is not None and "Descriptor" in image and image["Id"] not in self._pulled
+        return "Descriptor" in image and image["Id"] not in self._pulled
 
     async def _remove(self, id: str, names: set[str]) -> None:
         def remove(client: Client) -> None:
@@ -163,11 +251,12 @@ class Images:
         try:
             await self._engine.call(remove)
         except EngineError as error:
-            log.debug("keeping image %s: %s", min(names), error.reason)
+            log.debug("keeping image %s: %s", min(names, default=id), error.reason)
         else:
-            log.info("removed the unused image %s", ", ".join(sorted(names)))
+            log.info("removed the unused image %s", ", ".join(sorted(names)) or id)
             self._pulled.pop(id, None)
             self._last_used.pop(id, None)
+            self._access.forget(id)
             self._write_pulled()
 
     def _pull(self, client: Client, name: str, request: ImageRequest) -> str:
@@ -179,6 +268,9 @@ class Images:
             credentials = {}
         client.stream_timeout = self.settings.pull_activity_timeout / SECOND
         try:
+            if _has_manifest(client, name):
+                # The engine would answer from its cache, and never try the credentials.
+                client.inspect_distribution(name, credentials)
             lines = client.pull(name, stream=True, decode=True, auth_config=credentials)
         except InvalidRepository as error:
             raise TaskError(str(error)) from error
@@ -198,8 +290,27 @@ class Images:
 
     def _write_pulled(self) -> None:
         with suppress(OSError):  # the next change writes it all again
-            self._pulled_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._access.save()
             write_private(self._pulled_file, msgspec.json.encode(self._pulled))
+
+
+def reference_to(client: Client, id: str, name: str) -> str:
+    """The name, which `docker ps` then shows, unless it stands for another image by now."""
+    image = _inspect(client, name)
+    return name if image and image["Id"] == id else id
+
+
+def _is_current(image: Json, request: ImageRequest) -> bool:
+    """The tag "latest" is pulled again, unless it was built here and no registry has it."""
+    moves = _with_tag(request.name).endswith(":latest") and image["RepoDigests"]
+    return not (request.force_pull or moves)
+
+
+def _has_manifest(client: Client, name: str) -> bool:
+    """Whether `name` has the digest of an image on the host, from whichever repository."""
+    digest = name.partition("@")[2]
+    images = client.images() if digest else ()
+    return any(each.endswith(digest) for image in images for each in image["RepoDigests"] or ())
 
 
 def _with_tag(name: str) -> str:

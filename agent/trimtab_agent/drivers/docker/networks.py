@@ -119,7 +119,7 @@ class PauseContainers:
 
     async def _make(self, key: TaskKey, spec: SandboxSpec) -> Container:
         image = self.settings.infra_image or DEFAULT_INFRA_IMAGE
-        request = ImageRequest(image, self.settings.infra_image_pull_timeout)
+        request = ImageRequest(image, self.settings.infra_image_pull_timeout, from_operator=True)
 
         def launch(client: Client) -> Container:
             body = _pause_body(spec, image, client.inspect_image(image))
