@@ -35,11 +35,15 @@ def empty_slots(state, profile):
 
 
 def _may_not_run_again(profile, alloc):
+    """It finished before the request to stop reached it, or its policy allows no second run."""
+    if alloc.status == "complete":
+        tasks = decode_tasks(alloc.tasks).values()
+        if not any(task.started_at for task in tasks):
+            return False
+        if not any(event.type == "Killed" for task in tasks for event in task.events):
+            return True
     policy = profile.group.reschedule
-    never_started = alloc.status == "complete" and not any(
-        task.started_at for task in decode_tasks(alloc.tasks).values()
-    )
-    return not (never_started or (policy and (policy.unlimited or policy.attempts)))
+    return not (policy and (policy.unlimited or policy.attempts))
 
 
 def nodes_awaited(state, profile):
