@@ -29,7 +29,9 @@ def find_job(api: ApiClient, typed: str) -> tuple[ApiClient, Json]:
         return api.within(job["Namespace"]), job
     stubs = api.get("/jobs", prefix=typed)
     if not stubs:
-        raise NoMatch(f"No job's ID starts with {typed!r}{_where(api)}.{_near_job(api, typed)}")
+        raise NoMatch(
+            f"No job's ID starts with {typed!r}{_where(api)}.{_similar_job_hint(api, typed)}"
+        )
     exact = [stub for stub in stubs if stub["ID"] == typed]
     # A periodic job's runs share its prefix, and should not make it ambiguous.
     ids = {stub["ID"] for stub in stubs}
@@ -127,7 +129,7 @@ def _where(api: ApiClient) -> str:
     return f" in the namespace {namespace!r}" if namespace not in ("", "*") else ""
 
 
-def _near_job(api: ApiClient, typed: str) -> str:
+def _similar_job_hint(api: ApiClient, typed: str) -> str:
     """Return a hint about a job with a similar ID or in another namespace, or ""."""
     from difflib import get_close_matches
 

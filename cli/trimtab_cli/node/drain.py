@@ -22,7 +22,7 @@ _DEFAULT_DEADLINE = 3600 * SECOND
 # Two values of the API's deadline that are not lengths of time.
 _AT_ONCE = -1
 _NEVER = 0
-_WORK_IS_DOWN = 2  # the exit code if the drain stopped work that has no replacement
+_EXIT_NOT_REPLACED = 2  # the exit code if the drain stopped work that has no replacement
 _PURGED = "Node {} was purged, or has left, so its tasks may still run there."
 
 
@@ -156,7 +156,7 @@ def _follow(
         stopped = f"{count(len(down), 'allocation')} stopped with no replacement"
         say(Styled(f"Node {name} is empty, but {stopped}: {', '.join(down)}", "red"))
         say("To learn what a job lacks: trimtab why JOB")
-        return _WORK_IS_DOWN
+        return _EXIT_NOT_REPLACED
     else:
         say(Styled(f"Node {name} is drained", "green"))
     return 0

@@ -61,7 +61,7 @@ def issue(authority: Credential, names: Sequence[str], days: int, *, serves: boo
     builder = (
         _builder(_name(names[0]), key, days, signs=False)
         .issuer_name(authority.certificate.subject)
-        .add_extension(x509.SubjectAlternativeName(map(_general, dict.fromkeys(names))), False)
+        .add_extension(x509.SubjectAlternativeName(map(_general_name, dict.fromkeys(names))), False)
         .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
         .add_extension(issuer, critical=False)
     )
@@ -110,7 +110,7 @@ def _name(common: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common[:64])])
 
 
-def _general(name: str) -> x509.GeneralName:
+def _general_name(name: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ip_address(name))
     except ValueError:

@@ -56,7 +56,7 @@ def _label(block: hcl.HclBlock, pattern: re.Pattern[str]) -> str:
 def _level(body: hcl.Body, scope: str) -> str:
     if (attribute := _attribute(body, "policy")) is None:
         return ""
-    return _word(attribute.value(), [*SCOPES[scope].levels, DENY], "policy", attribute)
+    return _known_word(attribute.value(), [*SCOPES[scope].levels, DENY], "policy", attribute)
 
 
 def _capabilities(body: hcl.Body, scope: str) -> tuple[str, ...]:
@@ -65,7 +65,7 @@ def _capabilities(body: hcl.Body, scope: str) -> tuple[str, ...]:
     if not isinstance(given := attribute.value(), list):
         raise hcl.HclError("capabilities must be a list", attribute.position)
     known = SCOPES[scope].capabilities
-    return tuple(_word(each, known, "capability", attribute) for each in given)
+    return tuple(_known_word(each, known, "capability", attribute) for each in given)
 
 
 def _attribute(body: hcl.Body, name: str) -> hcl.Attribute | None:
@@ -75,7 +75,7 @@ def _attribute(body: hcl.Body, name: str) -> hcl.Attribute | None:
     return body.attributes.get(name)
 
 
-def _word(given: object, known: Collection[str], kind: str, place: hcl.Attribute) -> str:
+def _known_word(given: object, known: Collection[str], kind: str, place: hcl.Attribute) -> str:
     if isinstance(given, str) and given in known:
         return given
     hint = hcl.did_you_mean(str(given), known) or f"; there are: {', '.join(known)}"

@@ -44,7 +44,10 @@ _CONTEXTS = (
 @routes.put("/v1/search", ANY_TOKEN)
 async def search(call: Call) -> object:
     body = await call.body(SearchBody)
-    found = {context: await _starting(call, context, body.prefix) for context in _contexts(body)}
+    found = {
+        context: await _first_ids_with_prefix(call, context, body.prefix)
+        for context in _contexts(body)
+    }
     return {
         "Matches": {context: ids[:MOST_BY_PREFIX] or None for context, ids in found.items()},
         "Truncations": {context: len(ids) > MOST_BY_PREFIX for context, ids in found.items()},
@@ -84,7 +87,7 @@ def _contexts(body: SearchBody) -> Iterable[str]:
     return _CONTEXTS if body.context == "all" else [body.context]
 
 
-async def _starting(call: Call, context: str, prefix: str) -> list[str]:
+async def _first_ids_with_prefix(call: Call, context: str, prefix: str) -> list[str]:
     """Returns the first matching IDs: one more than are shown, to detect truncation."""
     first = Smallest[str](MOST_BY_PREFIX + 1, str)
     async for each in _ids(call, context, prefix):
@@ -103,10 +106,10 @@ async def _ids(call: Call, context: str, prefix: str = "") -> AsyncIterator[str]
     }
     if context in owned:
         async for record in call.each(owned[context], lambda each: each.id.startswith(prefix)):
-            if _shows(call, state.jobs[record.job]):
+            if _may_see_job(call, state.jobs[record.job]):
                 yield record.id
     elif context == "jobs":
-        async for job in call.each(state.jobs.values(), lambda job: _shows(call, job)):
+        async for job in call.each(state.jobs.values(), lambda job: _may_see_job(call, job)):
             yield job.id
     elif context == "nodes" and call.may(NODE_READ):
         async for node in call.each(state.members()):
@@ -120,7 +123,7 @@ async def _ids(call: Call, context: str, prefix: str = "") -> AsyncIterator[str]
                 yield namespace.name
     elif context == "scaling_policy":
         async for policy in policies(call):
-            if _shows(call, policy.job):
+            if _may_see_job(call, policy.job):
                 yield policy.id
     elif context == "vars":
         async for variable in call.each(state.variables.values()):
@@ -132,18 +135,18 @@ async def _names(call: Call, context: str, text: str) -> AsyncIterator[tuple[str
     """Each name in a context, with the kind that it is reported under."""
     state = call.state
     if context == "jobs":
-        async for job in call.each(state.jobs.values(), lambda job: _shows(call, job)):
+        async for job in call.each(state.jobs.values(), lambda job: _may_see_job(call, job)):
             for named in _names_in_job(call, job):
                 yield named
     elif context == "allocs":
         async for alloc in call.each(state.allocs.values()):
-            if _shows(call, job := state.jobs[alloc.job]):
+            if _may_see_job(call, job := state.jobs[alloc.job]):
                 yield context, Match(state.name_of(alloc), (job.namespace, alloc.id))
     elif context == "nodes":
         async for node in call.each(state.members() if call.may(NODE_READ) else ()):
             yield context, Match(node.name, (node.id,))
     elif context in ("evals", "deployment", "scaling_policy"):  # these have only an ID
-        for each in await _starting(call, context, text):
+        for each in await _first_ids_with_prefix(call, context, text):
             yield context, Match(each)
     else:
         async for each in _ids(call, context):
@@ -170,5 +173,5 @@ def _sees(call: Call, need: Need, namespace: str, path: str | None = None) -> bo
     return call.sees(namespace) and call.may(need, namespace, path)
 
 
-def _shows(call: Call, job: JobRecord) -> bool:
+def _may_see_job(call: Call, job: JobRecord) -> bool:
     return not job.purged and _sees(call, READ_JOB, job.namespace)

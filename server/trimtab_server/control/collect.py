@@ -81,17 +81,19 @@ def _collect_node(txn: Transaction, key: int, force: bool) -> bool:
         old = force or txn.now - node.status_since > txn.settings.retention.node
         # Keep a node that has finished batch work, or data that an allocation waits for.
         unclaimed = old and not state.claims.on_node(key)
-        if unclaimed and not any(_still_matters(txn, alloc) for alloc in state.allocs.of(key)):
+        if unclaimed and not any(_must_be_kept(txn, alloc) for alloc in state.allocs.of(key)):
             nodes.forget(txn, node.id)
     return True
 
 
-def _still_matters(txn: Transaction, key: int) -> bool:
+def _must_be_kept(txn: Transaction, key: int) -> bool:
     """Whether the record of this allocation must be kept, and its down node with it."""
     alloc = txn.state.allocs[key]
     # Sysbatch work can only run again on the same node, so it does not keep one that has left.
-    moot = txn.state.nodes[alloc.node].left and txn.state.profile(alloc).spec.type == "sysbatch"
-    return not alloc.gone or (not moot and once.prevents_rerun(txn.state, alloc))
+    cannot_run_again = (
+        txn.state.nodes[alloc.node].left and txn.state.profile(alloc).spec.type == "sysbatch"
+    )
+    return not alloc.gone or (not cannot_run_again and once.prevents_rerun(txn.state, alloc))
 
 
 def _collect_job(txn: Transaction, key: int, force: bool) -> bool:

@@ -41,7 +41,7 @@ def put(
     _check_items(items)
     if txn.state.namespaces.find(namespace) is None:
         raise Refused(f'namespace "{namespace}" does not exist')
-    current = _checked(txn.state, namespace, path, expected_index)
+    current = _find_at_index(txn.state, namespace, path, expected_index)
     if current is not None and try_decrypt(key, current) == items:
         return current
     encrypted = encrypt(key, namespace, path, items)
@@ -62,7 +62,7 @@ def put(
 def delete(
     txn: Transaction, namespace: str, path: str, *, expected_index: int | None = None
 ) -> None:
-    if current := _checked(txn.state, namespace, path, expected_index):
+    if current := _find_at_index(txn.state, namespace, path, expected_index):
         txn.delete(current)
 
 
@@ -91,7 +91,9 @@ class TaskRights:
         return self._permissions.allows("variables", [capability], self._namespace, path)
 
 
-def _checked(state: State, namespace: str, path: str, expected: int | None) -> Variable | None:
+def _find_at_index(
+    state: State, namespace: str, path: str, expected: int | None
+) -> Variable | None:
     """Returns the variable, or raises `CheckAndSetConflict` if it is not at index `expected`."""
     current = state.variables.find((namespace, path))
     if expected is not None and expected != (current.modify_index if current else 0):

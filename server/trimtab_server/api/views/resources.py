@@ -16,7 +16,10 @@ def allocated_resources(alloc: Allocation, profile: Profile) -> Json:
         "Tasks": {
             task.name: {
                 "Cpu": {"CpuShares": task.resources.cpu, "ReservedCores": None},
-                "Memory": {"MemoryMB": task.resources.memory_mb, "MemoryMaxMB": _max(alloc, task)},
+                "Memory": {
+                    "MemoryMB": task.resources.memory_mb,
+                    "MemoryMaxMB": _memory_max(alloc, task),
+                },
                 "Networks": _networks(alloc, task.name, task.resources.networks),
                 "Devices": None,
             }
@@ -35,23 +38,23 @@ def old_resources(alloc: Allocation, profile: Profile) -> Json:
     size, tasks = profile.size, profile.group.tasks
     shared = _networks(alloc, "", profile.group.networks)
     of_tasks = {
-        task.name: _old(
+        task.name: _old_form(
             cpu=task.resources.cpu,
             memory=task.resources.memory_mb,
-            memory_max=_max(alloc, task),
+            memory_max=_memory_max(alloc, task),
             networks=_networks(alloc, task.name, task.resources.networks),
         )
         for task in tasks
     }
-    headroom = sum(max(_max(alloc, task) - task.resources.memory_mb, 0) for task in tasks)
+    headroom = sum(max(_memory_max(alloc, task) - task.resources.memory_mb, 0) for task in tasks)
     return {
-        "Resources": _old(size.cpu, size.memory, size.memory + headroom, size.disk, shared),
-        "SharedResources": _old(disk=size.disk, networks=shared),
+        "Resources": _old_form(size.cpu, size.memory, size.memory + headroom, size.disk, shared),
+        "SharedResources": _old_form(disk=size.disk, networks=shared),
         "TaskResources": of_tasks,
     }
 
 
-def _old(
+def _old_form(
     cpu: int = 0,
     memory: int = 0,
     memory_max: int = 0,
@@ -72,7 +75,7 @@ def _old(
     }
 
 
-def _max(alloc: Allocation, task: Task) -> int:
+def _memory_max(alloc: Allocation, task: Task) -> int:
     return task.resources.memory_max_mb if alloc.oversubscribe else 0
 
 

@@ -36,12 +36,12 @@ class Remedy(NamedTuple):
 def remedies(txn: Transaction, job: JobRecord, profile: Profile) -> Iterator[str]:
     """A sentence for each change that would place more of the group, or let its drain continue."""
     state, name = txn.state, profile.group.name
-    served = _served(txn, job.key, name)
+    progress_before = _progress(txn, job.key, name)
     for remedy in list(_candidates(txn, profile)):
         before = txn.savepoint()
         remedy.change()
         finished = schedule(txn, [job.key], before.steps, REMEDY_EFFORT)
-        gained = _served(txn, job.key, name) - served
+        gained = _progress(txn, job.key, name) - progress_before
         if not finished:  # the job's record may not show how far it has come
             gained = max(gained, _placed(txn.steps[before.steps :], profile))
         evicted = Counter(
@@ -63,7 +63,7 @@ def _placed(steps: list[Change], profile: Profile) -> int:
     return sum((alloc.job, alloc.group) == (profile.job, profile.group.name) for alloc in new)
 
 
-def _served(txn: Transaction, job: int, group: str) -> int:
+def _progress(txn: Transaction, job: int, group: str) -> int:
     """A number that rises by one for each allocation placed, capacity hold or drain move."""
     state = txn.state
     record = state.jobs[job]
@@ -117,7 +117,7 @@ def _candidates(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
         yield Remedy(f"without the constraint {format_constraint(constraint)}", revise(relaxed))
     if spec.datacenters != ("*",):
         yield Remedy('with datacenters = ["*"]', revise(replace(spec, datacenters=("*",))))
-    yield from _smaller(txn, profile)
+    yield from _smaller_task_remedies(txn, profile)
 
 
 def _node_candidates(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
@@ -145,7 +145,7 @@ def _add_hypothetical_node(txn: Transaction, node: Node) -> None:
     txn.add(Node(key=txn.new_key(), info=info))
 
 
-def _smaller(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
+def _smaller_task_remedies(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
     """Yields remedies that shrink the largest task until the group fits the emptiest node."""
     spec, group, resources = profile.spec, profile.group, txn.state.fleet.resources
     usable = live_fit(txn.state, profile).usable

@@ -16,8 +16,8 @@ def unknown_attribute_warnings(fleet: Fleet, job: Job) -> Iterator[str]:
         return
     for block, target in islice(dict.fromkeys(_preferences(job)), MOST_ATTRIBUTES):
         if not is_literal(target) and not fleet.column(target).codes[fleet.present].any():
-            cure = " Agents collect it with a `cloud` block." * ("platform." in target)
-            yield f"no node has {target}, so the {block} on it has no effect.{cure}"
+            hint = " Agents collect it with a `cloud` block." * ("platform." in target)
+            yield f"no node has {target}, so the {block} on it has no effect.{hint}"
 
 
 def _preferences(job: Job) -> Iterator[tuple[str, str]]:

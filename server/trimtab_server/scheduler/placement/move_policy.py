@@ -101,7 +101,7 @@ def may_start(txn: Transaction, profile: Profile) -> bool:
 
 
 def backoff_ends(backoff: Backoff) -> int:
-    return backoff.failed_at + _doubled(backoff.failures)
+    return backoff.failed_at + _backoff_after(backoff.failures)
 
 
 def rows_in_backoff(
@@ -124,7 +124,7 @@ def backoff_left(txn: Transaction, profile: Profile, timer: int) -> int:
     """
     if not (backoffs := [b for b in backoffs_of(txn.state, profile) if b.after_move]):
         return 0
-    end = max(backoff.failed_at for backoff in backoffs) + _doubled(len(backoffs))
+    end = max(backoff.failed_at for backoff in backoffs) + _backoff_after(len(backoffs))
     return 0 if txn.due(timer, end) else end - txn.now
 
 
@@ -132,5 +132,5 @@ def backoffs_of(state: State, profile: Profile) -> list[Backoff]:
     return [b for b in state.backoffs.of(profile.job).values() if b.group == profile.group.name]
 
 
-def _doubled(failures: int) -> int:
+def _backoff_after(failures: int) -> int:
     return min(FIRST_BACKOFF << min(failures - 1, 16), LONGEST_BACKOFF)

@@ -53,7 +53,10 @@ class Eligibility(NamedTuple):
 
 def eligibility(fleet: Fleet, profile: Profile) -> Eligibility:
     def compute() -> Eligibility:
-        to_run, to_start = list(_to_run(fleet, profile)), list(_to_start(fleet, profile))
+        to_run, to_start = (
+            list(_filters_to_run(fleet, profile)),
+            list(_filters_to_start(fleet, profile)),
+        )
         suits = np.logical_and.reduce([fleet.present, *(each.mask for each in to_run)])
         can_start = np.logical_and.reduce([suits, *(each.mask for each in to_start)])
         return Eligibility(to_run + to_start, suits, can_start)
@@ -90,7 +93,7 @@ def grants(node: Node, driver: str, permission: Permission) -> bool:
     return info is None or info.allow_list is None or permission.is_granted(info.allow_list)
 
 
-def _to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
+def _filters_to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
     """Yields the filters that a node must keep passing, or an allocation on it is misplaced."""
     spec, on = profile.spec, partial(_on_attribute, fleet)
     if spec.node_pool != "all":
@@ -100,11 +103,13 @@ def _to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
         "datacenter",
         f"datacenters {', '.join(spec.datacenters)}",
         attributes.DATACENTER,
-        lambda value: any(fnmatchcase(value or "", _only_stars(p)) for p in spec.datacenters),
+        lambda value: any(
+            fnmatchcase(value or "", _escape_all_but_stars(p)) for p in spec.datacenters
+        ),
     )
     for constraint in profile.constraints:
         label = f"constraint {format_constraint(constraint)}"
-        found = partial(_found, constraint.left)
+        found = partial(_describe_value, constraint.left)
         if constraint.operand == "distinct_property":
             is_set = Constraint(left=constraint.left, operand="is_set")
             yield NodeFilter("constraint", label, matching(fleet, is_set), found)
@@ -121,7 +126,7 @@ def _to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
         yield on("host_network", f"host network {network}", attributes.NETWORK + network, bool)
 
 
-def _to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
+def _filters_to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
     """Yields the filters that apply only to new allocations.
 
     They are no reason to move what already runs on a node: a Docker engine that is restarting must
@@ -133,8 +138,8 @@ def _to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
         yield works._replace(found=partial(_driver_problem, driver))
     for driver, permission in profile.permissions:
         mask = fleet.cached((driver, permission), partial(_granting, fleet, driver, permission))
-        cure = f'the node\'s plugin "{driver}" block needs {permission.setting}'
-        yield NodeFilter("allow_list", f"permission for {permission.what}", mask, _always(cure))
+        hint = f'the node\'s plugin "{driver}" block needs {permission.setting}'
+        yield NodeFilter("allow_list", f"permission for {permission.what}", mask, _always(hint))
     has_space = _on_attribute(fleet, "disk_low", "free disk space", attributes.DISK_LOW, not_)
     yield has_space._replace(found=lambda node: node.info.disk_low)
     if not profile.spec.is_system_or_sysbatch:  # a system job may be what repairs the node
@@ -147,10 +152,10 @@ def _to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
     timeout = profile.kill_timeout
     label, cap = f"kill_timeout {format_duration(timeout)}", attributes.MAX_KILL_TIMEOUT
     allows = _on_attribute(fleet, "kill_timeout", label, cap, lambda v: not v or int(v) >= timeout)
-    yield allows._replace(found=_cap)
+    yield allows._replace(found=_describe_max_kill_timeout)
 
 
-def _cap(node: Node) -> str:
+def _describe_max_kill_timeout(node: Node) -> str:
     return f"the node's max_kill_timeout is {format_duration(node.info.max_kill_timeout)}"
 
 
@@ -174,19 +179,19 @@ def _on_attribute(
         return fleet.column(target).where(lambda value: bool(test(value)))
 
     mask = fleet.cached((label, target), compute)
-    return NodeFilter(reason, label, mask, partial(_found, target))
+    return NodeFilter(reason, label, mask, partial(_describe_value, target))
 
 
 def _driver_problem(driver: str, node: Node) -> str:
     info = node.info.drivers.get(driver)
-    return (info and info.description) or _found(attributes.DRIVER + driver, node)
+    return (info and info.description) or _describe_value(attributes.DRIVER + driver, node)
 
 
-def _found(target: str, node: Node) -> str:
+def _describe_value(target: str, node: Node) -> str:
     value = value_of(node, target)
     return "the node has none" if value is None else f'the node has "{value}"'
 
 
-def _only_stars(pattern: str) -> str:
+def _escape_all_but_stars(pattern: str) -> str:
     """`*` is the only wildcard in a datacenter's name."""
     return pattern.replace("[", "[[]").replace("?", "[?]")

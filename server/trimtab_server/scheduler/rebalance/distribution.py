@@ -141,13 +141,13 @@ class _Attempt:
         """Make a move that the group would make if its node were not full, with the least harm."""
         if self._search.evaluated > EVALUATIONS_TO_MAKE_ROOM:
             return False
-        ways = list(self._ways(group, terms))
+        ways = list(self._ways_to_make_room(group, terms))
         if ways and self._random and self._random.random() < 1 / 3:
             ways = [self._random.choice(ways)]
         self._search.make(*min(ways, key=_outcome, default=[]))
         return bool(ways)
 
-    def _ways(self, group: GroupLayout, terms: int) -> Iterator[list[TrialMove]]:
+    def _ways_to_make_room(self, group: GroupLayout, terms: int) -> Iterator[list[TrialMove]]:
         fit = self._layout.view(group).fit
         full = fit.large_enough() & ~fit.with_capacity()
         for _ in range(FULL_NODES_TRIED):
