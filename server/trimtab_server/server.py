@@ -31,7 +31,7 @@ class Server:
         self._election = election
         self._node_id = node_id
         self.reload = election.reload
-        # Set once both ports answer, and it leads, follows, or cannot reach the database.
+        # Set once both ports answer, and the server leads, follows, or cannot reach the database.
         self.ready = asyncio.Event()
 
     async def run(self) -> None:

@@ -79,7 +79,10 @@ class _Daemon:
         return 0
 
     async def run(self) -> int:
-        """Roles stop in reverse order, so that a server outlasts the agent beside it."""
+        """Run the roles until a signal comes or one of them ends, and return the exit code.
+
+        Roles stop in reverse order, so that a server outlasts the agent beside it.
+        """
         loop = asyncio.get_running_loop()
         stop: asyncio.Future[signal.Signals] = loop.create_future()
         loop.add_signal_handler(signal.SIGHUP, self._hangup.set)

@@ -11,10 +11,11 @@ from trimtab_shared.directories import DirectoryInUse, file_failure, lock_direct
 
 
 class Role(NamedTuple):
-    run: Callable[[], Coroutine[None, None, None]]  # until cancelled
+    run: Callable[[], Coroutine[None, None, None]]  # runs until it is cancelled
     reload: Callable[[Config], Awaitable[None]]
-    ready: Callable[[], Coroutine[None, None, object]] | None = None  # before the next role runs
-    leave: Callable[[], Awaitable[None]] | None = None  # before `run` is cancelled
+    # This is awaited before the next role runs.
+    ready: Callable[[], Coroutine[None, None, object]] | None = None
+    leave: Callable[[], Awaitable[None]] | None = None  # awaited before `run` is cancelled
     node_id: Callable[[], str] = str
     # Drains the node and leaves the cluster, while `run` continues. Given None, it drains only if
     # the cloud has sent a termination notice.

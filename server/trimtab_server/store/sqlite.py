@@ -34,7 +34,8 @@ _SCHEMA = """
     )
 """
 _ALL_ROWS = "SELECT key, kind, body FROM records ORDER BY key"
-# After each statement the store's thread waits for the interpreter's lock, so few are best.
+# After each statement the store's thread waits for the interpreter's lock, so each statement
+# carries many rows.
 _ROWS_PER_STATEMENT = 64
 _LEAST_FREE_BYTES = 64 << 10
 _WAL_BYTES_KEPT = 16 << 20  # after a burst, the log shrinks back to this
@@ -131,7 +132,10 @@ def _pieces(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def _empty_database(version: int, directory: Path) -> bytes:
-    """Returns a new database's bytes. They are written atomically, so no schema means damage."""
+    """Returns a new database's bytes.
+
+    They are written atomically, so a file without the schema is a damaged one.
+    """
     # Built in a file, since `Connection.serialize` needs SQLite 3.36.
     with TemporaryDirectory(dir=directory) as scratch:
         path = Path(scratch, FILE_NAME)

@@ -71,10 +71,11 @@ class _Lease(NamedTuple):
 
 
 class PostgresElection:
-    """`validate` sees the records before this server first writes, and may raise StoreError.
+    """The election among the servers that share a PostgreSQL database.
 
-    An epoch ends with its connection: what became of a write that was under way cannot be known,
-    so the leader takes the lease anew, which fences that write, and reads everything again.
+    `validate` sees the records before this server first writes, and may raise StoreError. An epoch
+    ends with its connection, since the outcome of a write that was under way cannot be known. The
+    leader then takes the lease anew, which fences that write, and reads everything again.
     """
 
     lease_seconds = LEASE_SECONDS
