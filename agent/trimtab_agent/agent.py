@@ -19,7 +19,6 @@ from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.core.vanished import notice_exits
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
 from trimtab_agent.drivers.docker import DockerDriver
-from trimtab_agent.drivers.docker.host_processes import has_exited
 from trimtab_agent.drivers.raw_exec import RawExecDriver
 from trimtab_agent.fingerprint import (
     FingerprintError,
@@ -86,15 +85,15 @@ class Agent:
             alloc_dir, config.client, self.link, lambda: self.supervisor
         )
         node = self._fingerprint()
-        self._raw_exec = RawExecDriver(config, self._on_dropped_logs)
-        docker = self._docker = DockerDriver(
+        raw_exec = RawExecDriver(config, self._on_dropped_logs)
+        docker = DockerDriver(
             config,
             self.node_id,
             lambda: self.node,
             lambda alloc: self.supervisor.knows(alloc),
             self._on_dropped_logs,
         )
-        self._drivers: dict[str, HostDriver] = {"docker": docker, "raw_exec": self._raw_exec}
+        self._drivers: dict[str, HostDriver] = {"docker": docker, "raw_exec": raw_exec}
         self.supervisor: Supervisor = Supervisor(
             Runtime(
                 node=node,
@@ -130,7 +129,8 @@ class Agent:
             for driver in self._drivers.values():
                 stack.push_async_callback(driver.close)
             stack.push_async_callback(self.supervisor.close)
-            await self._raw_exec.open()
+            for driver in self._drivers.values():
+                await driver.open()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._platform.read(), FIRST_ANSWER_SECONDS)
             await self._refresh_fingerprint()
@@ -221,7 +221,7 @@ class Agent:
             await _log_exceptions(self._note_written_data)
 
     async def _note_written_data(self) -> None:
-        await note_written_data(self.supervisor, self._directories.root, self._docker.image_volumes)
+        await note_written_data(self.supervisor, self._directories.root, self._drivers)
 
     async def _refresh_fingerprint(self) -> None:
         for name, driver in self._drivers.items():
@@ -255,7 +255,7 @@ class Agent:
         now = time.monotonic_ns()
         away_for = now - self._unhealthy_since.setdefault(driver, now)
         for runner in self.supervisor.runners():
-            notice_exits(runner, driver, away_for, has_exited)
+            notice_exits(runner, driver, away_for, self._drivers[driver].has_exited)
 
     async def _fingerprint_driver(self, name: str, driver: HostDriver) -> DriverFingerprint:
         """Time-limited while the agent starts: a driver that hangs must not delay the connection

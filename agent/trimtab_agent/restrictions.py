@@ -5,6 +5,7 @@ import os
 from trimtab_agent.accounts import Account, find_account
 from trimtab_agent.core.driver import Launch, TaskError
 from trimtab_shared.config import Config
+from trimtab_shared.model.drivers import describe_driver
 
 
 def check_launch(config: Config, launch: Launch) -> None:
@@ -13,7 +14,7 @@ def check_launch(config: Config, launch: Launch) -> None:
     if not options.allows_driver(driver):
         raise TaskError(f"This node's client.options deny the {driver} driver")
     denied = options.denied_users(driver)
-    if driver == "raw_exec":
+    if describe_driver(driver).uses_host_accounts:
         _check_host_user(config, launch.user, denied)
     elif denied:
         _check_container_user(launch.user, denied)

@@ -2,24 +2,26 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.core.supervisor import Supervisor
-from trimtab_agent.drivers.base import ImageVolume
+from trimtab_agent.drivers.base import HostDriver, ImageVolume
 
-# A volume with more entries counts as written to, so that a look at it stays cheap.
+# A volume with more entries counts as written to, so that checking it stays cheap.
 MOST_ENTRIES = 1_000
 
 
 async def note_written_data(
-    supervisor: Supervisor,
-    root: Path,
-    image_volumes: Callable[[Collection[str]], Awaitable[list[ImageVolume]]],
+    supervisor: Supervisor, root: Path, drivers: Mapping[str, HostDriver]
 ) -> None:
-    """Set `wrote_data` on each allocation that has. What cannot be read counts as written."""
+    """Set `wrote_data` on each allocation of a group of one that has written data.
+
+    Data is any entry in alloc/data, or any change to an image volume. A directory that cannot be
+    read counts as written to.
+    """
     runners = {
         runner.spec.id: runner
         for runner in supervisor.runners()
@@ -28,14 +30,16 @@ async def note_written_data(
     }
     if not runners:
         return
-    in_docker = {
-        alloc
-        for alloc, runner in runners.items()
-        if any(task.driver == "docker" for task in runner.spec.group.tasks)
-    }
     volumes: list[ImageVolume] = []
-    with suppress(TaskError):  # the engine is unreachable, and is asked again next time
-        volumes = await image_volumes(in_docker) if in_docker else []
+    for name, driver in drivers.items():
+        allocs = {
+            alloc
+            for alloc, runner in runners.items()
+            if any(task.driver == name for task in runner.spec.group.tasks)
+        }
+        if allocs:
+            with suppress(TaskError):  # the driver does not answer, and is asked again next time
+                volumes += await driver.image_volumes(allocs)
 
     def look() -> set[str]:
         written = {alloc for alloc in runners if _has_entries(root / alloc / "alloc" / "data")}
@@ -55,7 +59,7 @@ def _has_entries(directory: Path) -> bool:
 
 
 def _has_changed(volume: ImageVolume) -> bool:
-    """Docker fills a volume from the image before the task starts, which does not count."""
+    """Whether the volume has changed since the driver filled it from the task's image."""
     paths = [Path(volume.path)]
     try:
         for path in paths:

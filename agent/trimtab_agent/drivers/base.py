@@ -1,9 +1,10 @@
 """What the agent needs from a driver, in addition to what the core needs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
 
 from trimtab_agent.core.driver import Driver
+from trimtab_agent.core.records import HostProcess
 from trimtab_shared.config import Config
 from trimtab_shared.model.node import DriverInfo
 
@@ -22,10 +23,22 @@ class ImageVolume(NamedTuple):
 
 
 class HostDriver(Driver, Protocol):
+    async def open(self) -> None:
+        """Called once when the agent starts, before the driver is asked about any task."""
+
     async def fingerprint(self) -> DriverFingerprint:
         """Called at the start and every few seconds. It never raises, nor waits for long."""
 
     def reload(self, config: Config) -> None: ...
+
+    def has_exited(self, process: HostProcess) -> bool:
+        """Return True only if the host shows for certain that a `Run.process` has exited.
+
+        It is called while the driver is unhealthy, so it must not depend on the driver's runtime.
+        """
+
+    async def image_volumes(self, allocs: Collection[str]) -> list[ImageVolume]:
+        """Return the image volumes of these allocations' running tasks, or raise `TaskError`."""
 
     async def collect_garbage(self) -> None:
         """Delete what no task uses, now."""

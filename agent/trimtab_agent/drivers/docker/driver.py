@@ -16,6 +16,7 @@ from msgspec import structs
 
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, TaskSession, Usage
+from trimtab_agent.core.records import HostProcess
 from trimtab_agent.drivers.base import DriverFingerprint, ImageVolume
 from trimtab_agent.drivers.docker.allow_list import allow_list_of, check_allowed
 from trimtab_agent.drivers.docker.containers import (
@@ -27,6 +28,7 @@ from trimtab_agent.drivers.docker.containers import (
 from trimtab_agent.drivers.docker.create_request import container_body, image_name
 from trimtab_agent.drivers.docker.engine import Client, Engine, EngineUnreachable, Json
 from trimtab_agent.drivers.docker.exec_sessions import session_in
+from trimtab_agent.drivers.docker.host_processes import has_exited
 from trimtab_agent.drivers.docker.images import ImageRequest, Images, reference_to
 from trimtab_agent.drivers.docker.log_copier import LogCopier
 from trimtab_agent.drivers.docker.networks import PauseContainers
@@ -68,6 +70,9 @@ class DockerDriver:
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._attributes: dict[str, str] = {}  # as of the engine's last answer
         self._collecting = asyncio.create_task(self._keep_collecting(config.client.gc_interval))
+
+    async def open(self) -> None:
+        """There is nothing to load: the engine keeps the record of every run."""
 
     def reload(self, config: Config) -> None:
         """Applies to later starts. The engine is not changed, since it has our containers."""
@@ -214,6 +219,9 @@ class DockerDriver:
         cache = detail.get("total_inactive_file", detail.get("inactive_file", 0))
         cpu = stats["cpu_stats"]["cpu_usage"]["total_usage"]
         return Usage(cpu / SECOND, max(memory.get("usage", 0) - cache, 0))
+
+    def has_exited(self, process: HostProcess) -> bool:
+        return has_exited(process)
 
     async def image_volumes(self, allocs: Collection[str]) -> list[ImageVolume]:
         """The volumes that Docker has made for the running tasks of these allocations."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import shutil
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from hashlib import blake2b
@@ -14,7 +14,8 @@ import psutil
 
 from trimtab_agent.confine import describe
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, TaskSession, Usage
-from trimtab_agent.drivers.base import DriverFingerprint
+from trimtab_agent.core.records import HostProcess
+from trimtab_agent.drivers.base import DriverFingerprint, ImageVolume
 from trimtab_agent.drivers.raw_exec.command import host_environment, process_context
 from trimtab_agent.drivers.raw_exec.processes import ProcessKiller
 from trimtab_agent.drivers.raw_exec.run import OnDrop, ProcessRun
@@ -70,6 +71,13 @@ class RawExecDriver:
 
     def reload(self, config: Config) -> None:
         self._settings = config.raw_exec
+
+    def has_exited(self, process: HostProcess) -> bool:
+        """Always False: this driver sets no `Run.process`, because `wait` sees every exit."""
+        return False
+
+    async def image_volumes(self, allocs: Collection[str]) -> list[ImageVolume]:
+        return []
 
     async def collect_garbage(self) -> None:
         """There is nothing to collect: `remove` deletes all of a run's files."""
