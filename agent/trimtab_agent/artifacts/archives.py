@@ -136,7 +136,7 @@ def _zip_entries(path: Path) -> Iterator[Entry]:
             if member.filename.endswith("/"):
                 yield Entry(member.filename, "directory", stat.S_IMODE(mode) or 0o755)
                 continue
-            # zipfile puts no bound on the memory that the other methods take.
+            # Only these two methods are accepted, as zipfile's memory is unbounded with the others.
             plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
             if not plain or member.flag_bits & 1:
                 raise ArtifactError(f"{member.filename} is encrypted, or packed without deflate")

@@ -2,7 +2,7 @@
 
 
 class ArtifactError(Exception):
-    """The message holds no credentials, so it may go into an event or a log."""
+    """An artifact cannot be fetched. The message holds no credentials, so it may be shown."""
 
     def __init__(self, message: str, *, retryable: bool = False) -> None:
         super().__init__(message)

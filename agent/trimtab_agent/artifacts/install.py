@@ -40,7 +40,8 @@ def install(tree: Path, subdirectory: str, to: ArtifactDestination, checkpoint: 
     for path, status in members.items():
         checkpoint()
         if stat.S_ISLNK(status.st_mode):
-            # It may lead anywhere, like one that a task makes: `Confined` never follows it out.
+            # The link may point anywhere, as a task's own links may. That is safe, because
+            # `Confined` never follows a link out of its root.
             to.files.make_link(f"{to.path}/{path}", staged.read_link(path), to.owner)
         elif stat.S_ISDIR(status.st_mode):
             to.files.make_directory(f"{to.path}/{path}", stat.S_IMODE(status.st_mode), to.owner)
