@@ -38,14 +38,20 @@ _GCE_PRIVATE = re.compile(r"script|ssh-?keys|windows-keys|user-data|kube-?(env|c
 
 
 def zone_of(attributes: Mapping[str, str]) -> str:
-    """The availability zone, or "". Azure numbers the zones of each location from 1."""
+    """Return the instance's availability zone, or "" if it has none.
+
+    Azure numbers the zones of each location from 1, so its zones are prefixed with the location.
+    """
     zone = next(filter(None, map(attributes.get, _ZONE_ATTRIBUTES)), "")
     location = attributes.get("platform.azure.location")
     return f"{location}-{zone}" if location and zone else zone
 
 
 async def read_attributes(provider: str, http: aiohttp.ClientSession, url: str) -> Attributes:
-    """`url` is empty for the provider's own metadata service. Raises `CloudError`."""
+    """Read the instance's attributes from the metadata service at `url`, or raise `CloudError`.
+
+    An empty `url` means the provider's usual address.
+    """
     try:
         found = await _READERS[provider](http, url)
     except msgspec.DecodeError as error:
@@ -187,7 +193,10 @@ async def _azure(http: aiohttp.ClientSession, url: str) -> Attributes:
 
 
 def _named_by_user(prefix: str, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """A name's own "unique." moves to the front of the attribute."""
+    """Yield an attribute for each tag or custom value, with `prefix` before its name.
+
+    If the name starts with "unique.", that part goes before the prefix.
+    """
     for name, value in values.items():
         unique = "unique." * name.startswith("unique.")
         yield f"{unique}{prefix}.{name.removeprefix(unique)}", value

@@ -31,6 +31,7 @@ class Metadata:
     async def call(
         self, method: str, path: str, headers: Mapping[str, str], json: object = None
     ) -> str:
+        """Make one request and return the text of the reply, or raise `CloudError`."""
         url = self.url + path
         try:
             async with self._http.request(
@@ -68,6 +69,7 @@ class Imds:
             raise
 
     async def read(self, name: str) -> str:
+        """Read a metadata item, renewing the token if it has expired. Raises `CloudError`."""
         if self._token:
             try:
                 return await self._get(name)
