@@ -22,7 +22,7 @@ class LiveAlloc:
 
 
 def reason_to_wait(candidate: LiveAlloc, others: Sequence[LiveAlloc], node: NodeInfo) -> str:
-    """Why the candidate cannot start yet; empty if it can.
+    """Return why the candidate cannot start yet, or "" if it can.
 
     The server counts capacity as free as soon as it asks for a stop. On the node it is free only
     once the tasks have exited. So the candidate waits for stopping allocations, and for no others:
@@ -51,7 +51,11 @@ def system_jobs_are_starting(allocs: Sequence[LiveAlloc]) -> bool:
 
 
 def may_stop(candidate: LiveAlloc, others: Sequence[LiveAlloc]) -> bool:
-    """A system job stops after the other stopping allocations, unless it is being replaced."""
+    """Whether the candidate may stop now.
+
+    A system job's allocation stops after the other stopping allocations, unless it is being
+    replaced.
+    """
     if not candidate.system or not candidate.admitted:
         return True
     name = candidate.reservation.name

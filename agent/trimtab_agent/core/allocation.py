@@ -31,7 +31,10 @@ SYSTEM_MIN_UPTIME = SECOND
 
 
 class AllocRunner:
-    """The supervisor decides when the allocation may start (`admit`) and stop (`allow_stop`)."""
+    """Runs one allocation's tasks.
+
+    The supervisor decides when the allocation may start (`admit`) and stop (`allow_stop`).
+    """
 
     def __init__(self, record: AllocRecord, runtime: Runtime, listener: Callable[[], None]) -> None:
         self.context = AllocContext(record, runtime, self._on_change)
@@ -73,13 +76,19 @@ class AllocRunner:
 
     @property
     def awaits_admission(self) -> bool:
-        """False until it is known whether each task that was found exited will start again."""
+        """Whether the allocation is ready for the supervisor to admit it.
+
+        It is not, until it is known whether each task that was found exited will start again.
+        """
         undecided = any(task.phase is TaskPhase.EXITED for task in self.tasks.values())
         return self.phase is AllocPhase.WAITING and not undecided and not self._should_end()
 
     @property
     def has_vanished(self) -> bool:
-        """Nothing of it runs, but it cannot end or restart until a driver answers again."""
+        """Whether a task has vanished and no other task may still have a process.
+
+        Such an allocation cannot end or restart until the task's driver answers again.
+        """
         tasks = self.tasks.values()
         return any(task.phase is TaskPhase.VANISHED for task in tasks) and not any(
             task.may_have_process for task in tasks
@@ -104,7 +113,8 @@ class AllocRunner:
             return None  # its record may have been lost: only the drivers can say that nothing runs
         status: Literal["pending", "running", "complete", "failed"]
         status = "running" if running else "pending"
-        if record.stopping and self.has_vanished:  # no drain or replacement need wait for it
+        # Report it as ended, so that no drain or replacement waits for the driver.
+        if record.stopping and self.has_vanished:
             status = "failed" if record.failure else "complete"
         return AllocReport(
             id=self.spec.id,
@@ -126,7 +136,8 @@ class AllocRunner:
     def update(self, spec: AllocSpec, stamp: Stamp | None) -> None:
         if spec != self.spec:
             self.context.update(spec=spec)
-        # A server remembers only its latest loads, so the stamp follows them.
+        # A server remembers only the latest times that it loaded its store. So the record takes a
+        # new stamp after each load, or the server would cease to recognize it.
         old = self.record.stamp
         if stamp and not (old and (old.cluster, old.loaded_at) == (stamp.cluster, stamp.loaded_at)):
             self.context.update(stamp=stamp)
@@ -164,10 +175,10 @@ class AllocRunner:
                 task.run_again()
                 self._start_runner(task)
 
-    # From recovery to its end.
+    # Running the allocation, from the recovery of its tasks to its end.
 
     async def run(self) -> None:
-        """Returns when the allocation has ended. Cancelling it leaves the tasks running."""
+        """Run the allocation until it has ended. Cancelling this leaves the tasks running."""
         if self.ended:
             # An earlier release left an ended allocation's secrets on disk.
             await self.context.runtime.workspace.remove_secrets(self.spec)
@@ -340,7 +351,7 @@ class AllocRunner:
             self._enter(AllocPhase.UP)
 
     def _pending_rule(self) -> HealthRule | None:
-        """The health rule of the assignment, unless it already has a verdict."""
+        """Return the assignment's health rule, or None if there is none or it has a verdict."""
         rule, verdict = self.spec.assignment.health, self.record.verdict
         return None if rule is None or (verdict and verdict.epoch == rule.epoch) else rule
 

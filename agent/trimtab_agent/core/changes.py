@@ -16,7 +16,10 @@ class Interrupted(Exception):
 
 
 class Changes:
-    """Whoever changes the state calls `notify`. Durations are nanoseconds."""
+    """Lets coroutines wait for conditions. Whoever changes the state must call `notify`.
+
+    Durations are in nanoseconds.
+    """
 
     def __init__(self) -> None:
         self._waiting: dict[asyncio.Future[Any], Condition] = {}
@@ -28,7 +31,7 @@ class Changes:
                 future.set_result(None)
 
     async def until(self, condition: Condition, timeout: int | None = None) -> bool:
-        """False if the time ran out first."""
+        """Wait until the condition holds. Return False if `timeout` passes first."""
         if condition():
             return True
         with self._watch(condition) as met:

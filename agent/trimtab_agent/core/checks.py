@@ -21,17 +21,17 @@ FIRST_RETRY = 100 * MILLISECOND
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    """A check with nothing left to resolve. When any of this changes, the check starts over."""
+    """A check with all its references resolved. When any field changes, the check restarts."""
 
     id: str
     check: Check
     service: str
-    task: str  # the one that runs a script and that `check_restart` restarts; empty for all
+    task: str  # the task that runs a script and that `check_restart` restarts; empty for all
     address: str
     port: int
     runs: tuple[int, ...]  # the run numbers of the tasks that it checks
     may_restart: bool = (
-        True  # false while one of them is not running: that is not the check's to cure
+        True  # false while a checked task is not running, which a restart would not fix
     )
 
 
@@ -44,7 +44,7 @@ class CheckRunner:
         on_change: Callable[[], None],
     ) -> None:
         self.probe = probe
-        # Passing because it was tried, and not only because of its `initial_status`.
+        # True if the check has really passed, and is not passing only by its `initial_status`.
         self.confirmed = probe.id in alloc.record.passing
         self.passing = self.confirmed or probe.check.initial_status == "passing"
         self.warning = False
@@ -53,7 +53,7 @@ class CheckRunner:
         self._on_change = on_change
         self._last: ProbeResult | None = None
         self._last_at = 0
-        self._streak = 0  # of tries in a row that ended as the last one did
+        self._streak = 0  # how many tries in a row have had the same result
 
     def result(self) -> CheckResult:
         last = self._last or ProbeResult(False)
@@ -81,7 +81,8 @@ class CheckRunner:
             if result.passed or (policy and policy.ignore_warnings and result.warning):
                 failures, delay = 0, interval
             elif policy and policy.limit and clock() >= counts_from:
-                # The early tries come faster than the interval, and must not use the limit up.
+                # The early tries come faster than the interval, so they must not count toward the
+                # limit. From the first counted failure on, tries are a full interval apart.
                 failures, delay = failures + 1, interval
                 if failures >= policy.limit:
                     self._restart_tasks()

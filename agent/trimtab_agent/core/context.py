@@ -32,7 +32,10 @@ class AllocContext:
         self.changes.notify()
 
     def save(self) -> None:
-        """Changes are saved in batches. Call this before a step that cannot be taken back."""
+        """Save the record now. Call this before a step that cannot be undone.
+
+        Otherwise the supervisor saves changes a little later, in batches.
+        """
         if self._saved is not self.record:
             self.runtime.store.save(self.record)
             self._saved = self.record

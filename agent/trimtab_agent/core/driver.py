@@ -24,7 +24,7 @@ class TaskError(Exception):
 
 
 class TaskKey(NamedTuple):
-    """A driver holds at most one run for a key."""
+    """Identifies a task of an allocation. A driver holds at most one run for a key."""
 
     alloc: str
     task: str
@@ -105,13 +105,13 @@ class TaskSession(Protocol):
     """A command that runs beside a task."""
 
     async def read(self) -> ExecOutput:
-        """The next output. The last has the exit code."""
+        """Wait for the command's next output. The last output has the exit code."""
 
     async def write(self, given: ExecInput) -> None: ...
 
 
 class Driver(Protocol):
-    """Runs outlive the agent, so cancelling a call never stops one.
+    """Starts and controls tasks. Runs outlive the agent, so cancelling a call never stops one.
 
     `find`, `wait`, `stop` and `remove` keep trying while the runtime is out of reach: a missing
     answer is never taken for an exit. The others raise `TaskError`.
@@ -126,13 +126,13 @@ class Driver(Protocol):
     async def find(self, key: TaskKey) -> Run | None: ...
 
     async def prepare(self, launch: Launch, progress: Callable[[str], None]) -> None:
-        """The slow part of a start, such as a pull. It is safe to cancel."""
+        """Do the slow part of a start, such as pulling an image. It is safe to cancel."""
 
     async def start(self, launch: Launch) -> Run:
-        """A run of this number that has already started counts as success."""
+        """Start a run and return it. If a run with this number has already started, return that."""
 
     async def wait(self, key: TaskKey) -> Exit:
-        """Returns when the run has exited and its output is in its logs."""
+        """Wait until the run has exited and all of its output is in its logs."""
 
     async def signal(self, key: TaskKey, name: str) -> None: ...
 
@@ -140,7 +140,7 @@ class Driver(Protocol):
         """Send `signal`, or the driver's default, and kill what is left after `timeout`."""
 
     async def remove(self, key: TaskKey) -> None:
-        """Forget the run, if there is one, killing it if need be."""
+        """Remove the task's run, if there is one. A run that is still running is killed first."""
 
     def exec(
         self, launch: Launch, command: tuple[str, ...], tty: bool
@@ -151,6 +151,6 @@ class Driver(Protocol):
 
 class Sandboxes(Protocol):
     async def ensure(self, spec: SandboxSpec) -> Sandbox:
-        """Make the allocation's namespace, unless it is there. Raises `TaskError`."""
+        """Return the allocation's namespace, creating it if necessary. Raises `TaskError`."""
 
     async def remove(self, alloc: str) -> None: ...

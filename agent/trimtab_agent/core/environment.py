@@ -16,7 +16,8 @@ _REFERENCE = re.compile(rf"\$\{{{_NAME}\}}")
 # A driver's config is read as HCL once more, so it has escapes, and may have spaces in a reference.
 _IN_CONFIG = re.compile(rf"\$\$\{{|%%\{{|\$\{{ *{_NAME} *\}}")
 _NOT_IN_A_NAME = re.compile(rb"[^A-Za-z0-9_.]")
-# Nomad leaves a port's label as it is in these, so they have both spellings.
+# Nomad does not replace special characters of a port's label in these variables. So each is set
+# twice: with the label as written, and with those characters replaced.
 _WITH_PLAIN_LABEL = ("HOST_IP", "HOST_ADDR", "ALLOC_PORT")
 
 
@@ -27,14 +28,17 @@ class Environment:
     inherited: Mapping[str, str] = field(default_factory=dict)
 
     def interpolate(self, text: str) -> str:
-        """A reference to something unknown is left as it is: it may be meant for a shell."""
+        """Replace the `${...}` references in `text`.
+
+        An unknown reference is left as it is, since it may be meant for a shell.
+        """
         return _REFERENCE.sub(self._resolve, text) if "${" in text else text
 
     def interpolate_all(self, value: Any) -> Any:
         return _map_strings(value, self.interpolate)
 
     def interpolate_config(self, config: dict[str, Any]) -> Any:
-        """Here `$${` and `%%{` also stand for `${` and `%{`."""
+        """Replace the references in a driver's config, and unescape `$${` and `%%{`."""
 
         def replacement(found: re.Match[str]) -> str:
             return self._resolve(found) if found.lastindex else found[0][1:]
@@ -89,7 +93,10 @@ def task_environment(
     inherited: Mapping[str, str],
     rendered: Mapping[str, str],
 ) -> Environment:
-    """`rendered` comes from templates with `env = true`, and overrides all other variables."""
+    """Build the environment of a task.
+
+    `rendered` comes from templates with `env = true`, and overrides all other variables.
+    """
     variables = {
         **_alloc_variables(spec, node),
         **_port_variables(spec.assignment.ports, task.name),
@@ -111,7 +118,7 @@ def task_environment(
 
 
 def inner_port(port: BoundPort) -> int:
-    """The number that the task itself listens on."""
+    """Return the port number that the task listens on, which `to` may set."""
     return port.to if port.to > 0 else port.number
 
 

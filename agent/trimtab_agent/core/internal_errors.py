@@ -1,4 +1,7 @@
-"""An allocation whose own code raises must still end, since drains and replacements wait for it."""
+"""Ending an allocation after an unexpected exception in the agent's own code.
+
+The allocation must still end, since drains and replacements wait for it.
+"""
 
 import asyncio
 import logging
@@ -34,7 +37,10 @@ class ErrorWatch:
 async def kill_after_error(
     alloc: AllocContext, tasks: Iterable[TaskContext], error: BaseException
 ) -> None:
-    """Record the failure, and remove all that runs. A step that raises does not stop the rest."""
+    """Fail the allocation, and remove its runs, network and secrets.
+
+    A step that raises is logged, and the remaining steps still run.
+    """
     log.error("internal error in allocation %s", alloc.spec.id, exc_info=error)
     message = f"Internal error in the agent: {error!r}"
     with _logging_errors(alloc):

@@ -48,7 +48,10 @@ def plan_launch(
 
 
 def plan_sandbox(alloc: AllocContext) -> SandboxSpec:
-    """The tasks share one /etc/hosts and resolv.conf, so the settings of all of them are merged."""
+    """Describe the network namespace of a group in bridge mode. Raises `TaskError`.
+
+    The tasks share one /etc/hosts and resolv.conf, so the settings of all of them are merged.
+    """
     spec, environment = alloc.spec, alloc.environment()
     hostname = environment.interpolate(spec.network.hostname)
     names = NameResolution(hostname, _dns(spec.network.dns, environment))

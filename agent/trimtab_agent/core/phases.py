@@ -14,7 +14,7 @@ class TaskPhase(Enum):
     PENDING = auto()  # it has no run: it is waiting for its turn, being prepared or starting
     RUNNING = auto()
     EXITED = auto()  # its run was found ended, as after a reboot, and the exit is not recorded yet
-    VANISHED = auto()  # its process has gone, and its driver does not answer to say how
+    VANISHED = auto()  # its process has exited, and its driver cannot be asked for the exit code
     DEAD = auto()  # only a restart of all the allocation's tasks makes it PENDING again
 
     @property
@@ -47,7 +47,7 @@ class AllocPhase(Enum):
 
     CHECKING = auto()  # no task is recorded as running; the drivers are being asked to confirm it
     RESTORING = auto()  # some task is recorded as running; its driver is being asked for it
-    WAITING = auto()  # to be admitted
+    WAITING = auto()  # it waits for the supervisor to admit it
     CANCELLING = auto()  # like STOPPING, for an allocation that was not admitted
     STARTING = auto()
     UP = auto()  # its tasks have all been up, with passing checks, at least once

@@ -24,7 +24,10 @@ _DEFAULT_RULE = HealthRule(
 
 
 class PlannedRestarts:
-    """Run both `restart_when_due` and `watch_health`, until the allocation ends."""
+    """The planned restarts of one allocation.
+
+    The caller must run both `restart_when_due` and `watch_health` until the allocation ends.
+    """
 
     def __init__(
         self, alloc: AllocContext, tasks: Mapping[str, TaskContext], services: Services
@@ -43,7 +46,7 @@ class PlannedRestarts:
         return tuple(read for task in self._tasks if not task.dead for read in task.record.reads)
 
     def description(self) -> str:
-        """For the allocation's status. Empty if no restart is wanted, under way or failed."""
+        """Describe a restart that is wanted, under way or failed. Return "" if there is none."""
         status = self.status()
         return _DESCRIPTIONS[status.state] if status else ""
 
@@ -103,7 +106,7 @@ class PlannedRestarts:
         return all(task.serving or task.succeeded for task in self._tasks)
 
     def _is_in_service(self) -> bool:
-        """Whether a restart would cost the group anything."""
+        """Whether the allocation is serving, so that a restart would disrupt its group."""
         services = self._services
         return bool(services.instances()) or (self._tasks_are_up() and services.all_pass)
 

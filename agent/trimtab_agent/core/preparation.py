@@ -43,7 +43,9 @@ class Step:
         """Called in place of `prepare` for a run that an earlier agent process started."""
 
     async def clean_up(self, *, task_ended: bool) -> None:
-        """Called once, after that of later steps, even if `prepare` failed or was never called.
+        """Undo the step. This is called once, even if `prepare` failed or was never called.
+
+        Steps are cleaned up in reverse order.
 
         If the task has not ended, the agent is exiting and the task runs on: stop any background
         work, but leave in place what the task uses.
@@ -51,7 +53,7 @@ class Step:
 
 
 class SecretsStep(Step):
-    """A tmpfs for each `secrets` directory of the group, since a task may mount another's.
+    """Mounts a tmpfs on every task's `secrets` directory, since a task may mount another's.
 
     The allocation removes them, after the last of its tasks has ended.
     """
@@ -62,7 +64,10 @@ class SecretsStep(Step):
         self._mount([task for task in self.task.alloc.spec.group.tasks if task.name not in running])
 
     def resume(self) -> None:
-        """After a reboot, templates are rendered again before the task's next `prepare`."""
+        """Mount the tmpfs again after a reboot.
+
+        This cannot wait for the next `prepare`, because templates are rendered before that.
+        """
         if not self.task.has_process:
             with suppress(TaskError):  # `prepare` reports it
                 self._mount([self.task.task])
@@ -72,7 +77,8 @@ class SecretsStep(Step):
         mounted = alloc.runtime.workspace.mount_secrets(alloc.spec, idle)
         if mounted.warning and not self.task.record.provisioned:
             self.task.event("Task Setup", mounted.warning)
-        # A reboot has emptied them. Templates notice that by themselves, and artifacts do not.
+        # A newly mounted tmpfs is empty, as after a reboot. Templates notice that their files are
+        # missing, but artifacts in `secrets` must be marked to be fetched again.
         lost = {
             task.name: replace(records[task.name], provisioned=False)
             for task in idle
@@ -85,7 +91,10 @@ class SecretsStep(Step):
 
 
 class FilesStep(Step):
-    """The dispatch payload and the artifacts, once. They are deleted with the allocation."""
+    """Writes the dispatch payload and fetches the artifacts, before the first start only.
+
+    The files are deleted with the allocation.
+    """
 
     async def prepare(self, inputs: LaunchInputs) -> None:
         task = self.task
@@ -191,7 +200,7 @@ class Preparation:
         return launch
 
     async def clean_up(self, *, task_ended: bool) -> None:
-        """Clean up in reverse order. A step that raises does not keep the others from it."""
+        """Clean up the steps in reverse order. If one raises, the others are still cleaned up."""
         async with AsyncExitStack() as stack:
             for step in self._steps:
                 stack.push_async_callback(step.clean_up, task_ended=task_ended)

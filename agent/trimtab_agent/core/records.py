@@ -75,10 +75,10 @@ class Endpoint(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class HostProcess(msgspec.Struct, frozen=True):
-    """Identifies a process for good, although PIDs are reused."""
+    """Identifies one process uniquely, although PIDs are reused."""
 
     boot: str
-    namespace: int  # of its PID
+    namespace: int  # the inode number of its PID namespace
     pid: int
     started: int
 
@@ -90,7 +90,7 @@ class RestartCount(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class TaskRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     state: TaskState = TaskState()
-    # The number of the present or next run. A run with a lower one has been accounted for.
+    # The number of the present or next run. The exit of every earlier run has been recorded.
     run: int = 0
     provisioned: bool = False  # its payload and artifacts are in place
     restarts: RestartCount = RestartCount()

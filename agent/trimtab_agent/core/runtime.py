@@ -19,7 +19,7 @@ from trimtab_shared.model.task import ChangeScript, Task
 
 
 class RecordStore(Protocol):
-    """None of these raises: tasks must run on when the disk is full or damaged."""
+    """Stores allocation records. No method raises: tasks must survive a full or damaged disk."""
 
     def load(self) -> list[AllocRecord | UnreadableAlloc]: ...
 
@@ -29,7 +29,7 @@ class RecordStore(Protocol):
 
 
 class TemplateOwner(Protocol):
-    """A task, as its templates see it."""
+    """What templates need from their task. `templates.TemplateHost` describes the methods."""
 
     def environment(self) -> Mapping[str, str]: ...
 
@@ -64,8 +64,8 @@ class Templates(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class MountedSecrets:
-    tasks: tuple[str, ...] = ()  # those that were given a new, empty tmpfs
-    warning: str = ""  # why the others keep their secrets on disk
+    tasks: tuple[str, ...] = ()  # the tasks that were given a new, empty tmpfs
+    warning: str = ""  # why the other tasks keep their secrets on disk
 
 
 class Workspace(Protocol):
@@ -74,7 +74,7 @@ class Workspace(Protocol):
     def task_dir(self, alloc: str, task: str) -> Path: ...
 
     async def create(self, spec: AllocSpec, note: Callable[[str], None]) -> None:
-        """Make the directories, and bring in the disk that the allocation inherits."""
+        """Create the allocation's directories, and move in any disk that it inherits."""
 
     async def provision(
         self, spec: AllocSpec, task: Task, interpolate: Callable[[str], str]
@@ -82,7 +82,7 @@ class Workspace(Protocol):
         """Put a task's dispatch payload and artifacts in place."""
 
     def mount_secrets(self, spec: AllocSpec, tasks: Iterable[Task]) -> MountedSecrets:
-        """Keep the secrets of these tasks, which do not run, in memory. Raises `TaskError`."""
+        """Mount a tmpfs for each task's secrets, or raise `TaskError`. None may be running."""
 
     async def remove_secrets(self, spec: AllocSpec) -> None:
         """Delete the secrets and the mounts of an allocation whose tasks have all ended."""

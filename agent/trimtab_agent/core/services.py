@@ -110,7 +110,10 @@ class Services:
                     yield self._registration(service, task, [task], environment)
 
     def _is_offered(self, service: Service, main: list[TaskContext]) -> bool:
-        """A group's service follows its checks, whichever of the group's tasks answers them."""
+        """Whether a group-level service should be registered now.
+
+        It is not tied to one task: any of the group's tasks may answer its checks.
+        """
         tasks = self._tasks.values()
         planned = self._alloc.record.restart.state == "restarting"
         if any(
@@ -188,7 +191,10 @@ class Services:
 
 
 def _resolved(check: Check, service_port: str, environment: Environment) -> Check:
-    """A script's command is left for later: it is resolved in the task that runs it."""
+    """Resolve the `${...}` references in a check.
+
+    A script's command is left as it is, to be resolved in the task that runs it.
+    """
     fields = ("name", "path", "protocol", "method", "header", "body", "tls_server_name")
     return replace(
         check,

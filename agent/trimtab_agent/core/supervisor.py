@@ -34,8 +34,11 @@ BATCH_DELAY = 0.01
 
 
 class Supervisor:
-    """Call `start`; then for each connection `running` (for the `Hello`), `connected`, `assign`
-    with each message, and `disconnected`. `close` leaves every task running."""
+    """Runs the allocations of one node.
+
+    Call `start` first. For each connection, call `running` (for the `Hello`), `connected`, `assign`
+    with each message, and `disconnected`. `close` leaves every task running.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -61,7 +64,10 @@ class Supervisor:
         self._disconnect_timers: list[asyncio.Handle] = []
 
     async def start(self, skip: Container[str] = ()) -> None:
-        """`skip` names the drivers for which the caller will call `find_unrecorded` later."""
+        """Load the stored allocations, and look for runs that have no record.
+
+        `skip` names the drivers for which the caller will call `find_unrecorded` later.
+        """
         for record in self.runtime.store.load():
             if isinstance(record, UnreadableAlloc):
                 self._unreadable.add(record.alloc)
@@ -102,7 +108,10 @@ class Supervisor:
         return self._synced and runner.spec.cluster != self._cluster
 
     def stamps(self) -> tuple[Stamp, ...]:
-        """The latest in its records for each load of a store, for the `Hello`."""
+        """Return the newest recorded stamp for each time that a server loaded its store.
+
+        They are sent in the `Hello`.
+        """
         stamps = filter(None, (runner.record.stamp for runner in self.runners()))
         in_order = sorted(stamps, key=lambda stamp: stamp.index)
         return tuple({(stamp.cluster, stamp.loaded_at): stamp for stamp in in_order}.values())
@@ -111,7 +120,7 @@ class Supervisor:
         return tuple(one.reservation for one in self._allocs.values() if not one.ended)
 
     async def find_unrecorded(self, driver: Driver) -> bool:
-        """Look for runs that no record accounts for. True if there are new ones."""
+        """Look for the driver's runs that have no record. Return True if any are newly found."""
         known = set(self._allocs)  # one that is forgotten during the call is not unrecorded
         found = False
         with suppress(TaskError):
@@ -122,7 +131,8 @@ class Supervisor:
                         "found allocation %s (%s) with no record", alloc, run.reservation.name
                     )
                     reservation = run.reservation
-                    if alloc in self._unreadable:  # so it is an orphan, unless it is assigned
+                    # With no cluster ID it counts as an orphan, until the server assigns it.
+                    if alloc in self._unreadable:
                         reservation = msgspec.structs.replace(reservation, cluster="")
                     self._add(UnrecordedAlloc(reservation, self._listener(alloc)))
                     found = True
@@ -141,7 +151,10 @@ class Supervisor:
             self._disconnect_timers.pop().cancel()
 
     def disconnected(self, since_last_heard: int = 0) -> None:
-        """`since_last_heard` is the time since the last message from the server."""
+        """Note that the link is down, and start the timers for `stop_on_client_after`.
+
+        `since_last_heard` is the time since the last message from the server.
+        """
         self._send, self._synced = None, False
         self.runtime.connected = False
         self._schedule()
@@ -160,7 +173,8 @@ class Supervisor:
             self._put_system_jobs_first()
         if message.node:
             self.node_state, self.runtime.meta = message.node, message.node.meta
-        # The cluster's ID may have changed since the `Welcome`, which is what records follow.
+        # Records hold the cluster ID from the `Welcome`, so the stamp must hold it too, even if the
+        # server's ID has changed since.
         stamp = message.stamp and msgspec.structs.replace(message.stamp, cluster=self._cluster)
         for assignment in message.allocations:
             self._assign(assignment, message.jobs.get(assignment.job), stamp)
@@ -241,7 +255,7 @@ class Supervisor:
         await self.changes.until(lambda: not self.running())
 
     def resume(self) -> None:
-        """After `stop_all`: the host is not shutting down after all, so new work may start."""
+        """Let new allocations start again after `stop_all`, if the shutdown was called off."""
         self._shutting_down = False
 
     async def collect(self, runner: AllocRunner) -> None:
@@ -356,7 +370,7 @@ class Supervisor:
             self._send(StatusReport(tuple(reports)))
 
     def _can_forget(self, one: AllocRunner | UnrecordedAlloc) -> bool:
-        """A record is kept for as long as the server might ask to run the allocation again."""
+        """Whether the record may be deleted: the server can no longer ask to run it again."""
         if isinstance(one, UnrecordedAlloc) or one.spec.id in self._removed:
             return True
         if self._synced and one.spec.cluster != self._cluster:
@@ -364,7 +378,8 @@ class Supervisor:
         return one.record.collected and (one.spec.assignment.ended or not one.spec.assignment.run)
 
     def _forget(self, id: str) -> None:
-        # With no record at all, only the collector can tell whether its files may go.
+        # The files of an allocation with no record are left to garbage collection, which alone can
+        # tell whether they are still needed.
         if self.runner(id) or (id in self._removed and id in self._unreadable):
             self._delete(id)
         del self._allocs[id], self._running[id]

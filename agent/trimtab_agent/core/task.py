@@ -33,7 +33,7 @@ class TaskContext:
         self.alloc = alloc
         self.phase = TaskPhase.from_reported(self.state.state)
         self.order = TaskOrder.RUN
-        # Two facts about its past, which other tasks and allocations wait on.
+        # What has happened to the task so far. Other tasks and allocations wait on these flags.
         self.has_started = self.state.started_at > 0
         self.stalled = False  # it has failed or awaited a service, so nothing should wait for it
         self.awaited_service = False
@@ -89,13 +89,16 @@ class TaskContext:
 
     @property
     def reported_state(self) -> TaskState:
-        """A vanished task is stored as running, so that a later agent still asks for its exit."""
+        """The state to report to the server, in which a vanished task is pending.
+
+        The stored state stays "running", so that a later agent process still asks for the exit.
+        """
         vanished = self.phase is TaskPhase.VANISHED
         return replace(self.state, state="pending") if vanished else self.state
 
     @property
     def serving(self) -> bool:
-        """It runs, and is not about to be stopped or restarted."""
+        """Whether the task runs, and is not about to be stopped or restarted."""
         return self.may_have_process and self.order is TaskOrder.RUN
 
     @property
@@ -125,7 +128,8 @@ class TaskContext:
     def request_restart(self, reason: str) -> bool:
         """Ask for a restart within the group's disruption budget: see `planned_restarts`.
 
-        False if no server can grant one now. The caller then waits a random time, and restarts.
+        Returns False if no server can grant one now. The caller must then wait a random time, and
+        restart the task itself.
         """
         if not self.alloc.runtime.connected or self.alloc.spec.assignment.restart_grant is None:
             return False
@@ -151,7 +155,7 @@ class TaskContext:
         return driver.exec(launch, command, tty)
 
     async def run_command(self, command: tuple[str, ...]) -> tuple[int, str]:
-        """The exit code and the beginning of the output."""
+        """Run a command in the task. Return its exit code and the beginning of its output."""
         output = b""
         async with self.exec(command, tty=False) as session:
             await session.write(ExecInput(close=True))
@@ -180,7 +184,7 @@ class TaskContext:
         self.enter(TaskPhase.DEAD, finished_at=self.alloc.runtime.now())
 
     def mark_stalled(self) -> None:
-        """Its templates wait for a service."""
+        """Record that the task cannot start because its templates wait for a service."""
         self.stalled = self.awaited_service = True
         self.alloc.changed()
 
@@ -209,5 +213,8 @@ class TaskContext:
 
 
 def _storable(text: str) -> str:
-    """A file's name or a host's variable need not be UTF-8, but a record must be."""
+    """Shorten the text and make it valid UTF-8, as a record requires.
+
+    It may quote a file's name or a host's variable, which can hold any bytes.
+    """
     return text[:MAX_EVENT_LENGTH].encode(errors="replace").decode()

@@ -40,7 +40,7 @@ class TaskRunner:
         self._has_marked_dead = False
 
     async def run(self) -> None:
-        """Returns when the task is dead. Cancelling it leaves the task running."""
+        """Run the task until it is dead. Cancelling this leaves the task running."""
         ended = False
         try:
             await self._run_until_ended()
@@ -50,7 +50,10 @@ class TaskRunner:
         self._mark_dead()
 
     def _mark_dead(self) -> None:
-        """Only once: after that, a restart of all tasks may give the task to another runner."""
+        """Mark the task dead, unless this runner has already done so.
+
+        After the first time, a restart of all tasks may have given the task to another runner.
+        """
         if not self._has_marked_dead:
             self._has_marked_dead = True
             self._task.mark_dead()

@@ -15,7 +15,7 @@ KILL_TIMEOUT = 5 * SECOND  # the job's kill_timeout was lost with the record
 
 
 class _Phase(IntEnum):
-    """It only moves down this list, and may skip phases."""
+    """The phase of an unrecorded allocation. It only moves down this list, and may skip phases."""
 
     FOUND = auto()  # the server may yet assign it, so even runs that have exited are kept
     UNASSIGNED = auto()  # no server will ask how its tasks exited, so it ends when they have
@@ -24,7 +24,10 @@ class _Phase(IntEnum):
 
 
 class UnrecordedAlloc:
-    """Its tasks are left running until the server assigns it again, or has it stopped."""
+    """An allocation that a driver has runs for, and that the agent has no record of.
+
+    Its tasks are left running until the server assigns it again, or has it stopped.
+    """
 
     def __init__(self, reservation: Reservation, listener: Callable[[], None]) -> None:
         self.reservation = reservation
@@ -44,7 +47,7 @@ class UnrecordedAlloc:
         return LiveAlloc(self.reservation, stopping=self._phase is _Phase.STOPPING)
 
     def report(self) -> AllocReport | None:
-        """Nothing is reported until it ends, since the server knows more about it than we do."""
+        """Return None until the allocation has ended, since the server knows more about it."""
         if not self.ended:
             return None
         return AllocReport(self.reservation.id, "complete", "All tasks have ended")
@@ -53,7 +56,7 @@ class UnrecordedAlloc:
         self._advance(_Phase.STOPPING)
 
     def mark_unassigned(self) -> None:
-        """Call this when the server's complete list of assignments does not have it."""
+        """Record that the allocation is not in the server's complete list of assignments."""
         self._advance(_Phase.UNASSIGNED)
 
     def _advance(self, phase: _Phase) -> None:

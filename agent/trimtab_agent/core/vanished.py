@@ -1,4 +1,4 @@
-"""Tasks whose process has gone while their driver, which does not answer, cannot say how."""
+"""Noticing that a task's process has exited while its driver does not answer."""
 
 from collections.abc import Callable
 
@@ -7,17 +7,21 @@ from trimtab_agent.core.phases import TaskPhase
 from trimtab_agent.core.records import HostProcess
 from trimtab_shared.model.base import SECOND
 
-# A restart of the engine takes less. After that, its tasks are restarted where they are.
+# How long a driver may be unreachable before a service whose tasks have exited is failed. A restart
+# of the driver's runtime takes less, and its tasks are then restarted on this node.
 REPLACE_AFTER = 30 * SECOND
 
 
 def notice_exits(
     runner: AllocRunner, driver: str, away_for: int, has_exited: Callable[[HostProcess], bool]
 ) -> None:
-    """Call it every few seconds while `driver` does not answer, with how long that has lasted.
+    """Mark the allocation's tasks that use `driver` as vanished, if their process has exited.
 
-    A service with nothing left running fails in the end, so that it is rescheduled. Batch work
-    waits for its exit code, since it may have succeeded.
+    Call this every few seconds while the driver does not answer. `away_for` is how long that has
+    lasted.
+
+    A service with nothing left running fails after `REPLACE_AFTER`, so that it is rescheduled.
+    Batch work waits for its exit code, since it may have succeeded.
     """
     tasks = runner.tasks.values()
     for task in tasks:
