@@ -19,7 +19,7 @@ class ImageVolume(NamedTuple):
 
     alloc: str
     path: str  # on the host
-    filled_by: int  # any later change is the work of the task
+    filled_by: int  # when it had been filled from the image; any later change is the task's
 
 
 class HostDriver(Driver, Protocol):
@@ -27,7 +27,10 @@ class HostDriver(Driver, Protocol):
         """Called once when the agent starts, before the driver is asked about any task."""
 
     async def fingerprint(self) -> DriverFingerprint:
-        """Called at the start and every few seconds. It never raises, nor waits for long."""
+        """Report the driver's health and attributes. It must not raise, or wait for long.
+
+        It is called when the agent starts, and then every few seconds.
+        """
 
     def reload(self, config: Config) -> None: ...
 
@@ -41,7 +44,7 @@ class HostDriver(Driver, Protocol):
         """Return the image volumes of these allocations' running tasks, or raise `TaskError`."""
 
     async def collect_garbage(self) -> None:
-        """Delete what no task uses, now."""
+        """Delete now whatever the driver keeps that no task uses."""
 
     async def close(self) -> None:
         """Called when the agent exits. Tasks keep running."""
