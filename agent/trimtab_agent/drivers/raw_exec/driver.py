@@ -34,7 +34,10 @@ _NETWORK_LOST = "Killed: the pause container of its network had exited"
 
 
 class RawExecDriver:
-    """Call `open` first. When disabled it starts no tasks, but still manages the running ones."""
+    """Runs tasks as processes. Call `open` first.
+
+    When disabled it starts no tasks, but still manages the running ones.
+    """
 
     def __init__(self, config: Config, on_dropped_logs: OnDrop) -> None:
         self._on_dropped_logs = on_dropped_logs

@@ -42,7 +42,10 @@ class RunRecord(msgspec.Struct, frozen=True):
 
 
 class ProcessRun:
-    """`adopt` and `start` raise `OSError`, or `ValueError` for a damaged record or bad argument."""
+    """One run of a task, watched through its shim.
+
+    `adopt` and `start` raise `OSError`, or `ValueError` for a damaged record or a bad argument.
+    """
 
     def __init__(
         self, directory: Path, record: RunRecord, killer: ProcessKiller, on_drop: OnDrop
@@ -97,7 +100,8 @@ class ProcessRun:
             shim_pid=0,
             network_of=context.network_of,
         )
-        _save(directory, record)  # first, or the next agent process would start the task again
+        # Save before starting, or after a crash the next agent process would start the task again.
+        _save(directory, record)
         with ExitStack() as stack:
             streams = {}
             for stream, name in zip(("stdin", *KINDS), (LIVENESS_PIPE, *KINDS), strict=True):
@@ -138,7 +142,7 @@ class ProcessRun:
         return await asyncio.to_thread(measure, self.record.shim_pid, pid)
 
     def detach(self) -> None:
-        """Stop watching the task, and stop it running."""
+        """Stop watching the task, and leave it running."""
         self.ended.cancel()
         self._stop_listening()
         for copier in self._copiers:
