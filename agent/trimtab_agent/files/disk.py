@@ -24,7 +24,7 @@ _CHECKSUM = ".sha256"  # the last member of an archive
 async def export_disk(alloc_dir: Path | None, stream: Stream) -> None:
     """Send an ended allocation's disk as the pieces of a tar archive, or raise `StreamError`.
 
-    None stands for a disk that was never used.
+    If `alloc_dir` is None, the disk was never used, and an empty one is sent.
     """
     try:
         with closing(_coalesced(_archive(Confined(alloc_dir) if alloc_dir else None))) as pieces:
@@ -131,7 +131,10 @@ def _verify(staged: Confined, checkpoint: Checkpoint) -> None:
 def _members(
     files: Confined, hash: Callable[[bytes], None]
 ) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
-    """Each entry of the disk with its content. Names, kinds and contents are passed to `hash`."""
+    """Yield a tar header and the content for each entry of the disk.
+
+    Names, kinds and contents are also passed to `hash`.
+    """
     for directory, top in _disk(files).items():
         for path, status in chain([(directory, top)], files.tree(directory)):
             header = tarfile.TarInfo(path)

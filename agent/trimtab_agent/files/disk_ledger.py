@@ -1,7 +1,8 @@
-"""Which allocation's directory holds a sticky disk, kept on disk beside those directories.
+"""A record of which allocation's directory holds a sticky disk, kept beside those directories.
 
-A disk is moved on its node by renaming, so for a moment it is in two directories. Markers are
-synced before and after the move. So it can be finished after a crash, even with no records.
+A disk is moved on its node by renaming, so for a moment it is split between two directories. Marker
+files are synced before and after the move. So the move can be finished after a crash, even if the
+agent's records are lost.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ _REPLACEMENT = ".successor"  # holds the ID of the allocation to which the disk 
 
 
 class DiskLedger:
-    """Every method may raise `OSError`."""
+    """Moves disks between allocations, and keeps their markers. Any method may raise `OSError`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -51,10 +52,10 @@ class DiskLedger:
                 await self.mark_complete(new)
 
     async def release(self, alloc: str) -> None:
-        """Call this before deleting a directory.
+        """Remove an allocation from the ledger. Call this before deleting its directory.
 
-        If its disk came from an allocation that is still kept, the disk goes back there: the
-        server may never have heard of the move, and then that is the one that it protects.
+        If its disk came from an allocation that is still kept, the disk is moved back there. The
+        server may never have heard of the move, and would then protect only the earlier allocation.
         """
         async with self._moving:
             replacement = self.replacement(alloc)
@@ -68,7 +69,8 @@ class DiskLedger:
                     await self._write(marker.stem, _REPLACEMENT, replacement)
                     continue
                 if self.has_directory(alloc) and self.has_directory(marker.stem):
-                    # Without its marker, a crash in here leaves a move that can be finished.
+                    # The marker is removed first, so that a crash during the move back looks like
+                    # an unfinished hand-over, which can be finished.
                     self._marker(alloc, _COMPLETE).unlink(missing_ok=True)
                     await take_over_disk(self.root / alloc, self.root / marker.stem)
                 marker.unlink()
