@@ -23,7 +23,10 @@ class LogEnd(NamedTuple):
 
 
 class RotatingLog:
-    """Appends to the files of any earlier run or agent. `kind` is "stdout" or "stderr"."""
+    """Writes one stream of a task's output, appending to the files of any earlier run or agent.
+
+    `kind` is "stdout" or "stderr".
+    """
 
     def __init__(
         self,
@@ -64,11 +67,11 @@ class RotatingLog:
             self._failing = self._failing and not data
 
     def end(self) -> LogEnd:
-        """Raises `OSError`."""
+        """Return the position at which the log now ends. Raises `OSError`."""
         return LogEnd(*max(log_sizes(self._files, self._prefix).items(), default=(0, 0)))
 
     def bytes_since(self, position: LogEnd) -> int:
-        """How much was written after `end` gave this position. 0 if that cannot be told."""
+        """Return how many bytes were written after `position`, or 0 if that is unknown."""
         with suppress(OSError):
             sizes = log_sizes(self._files, self._prefix)
             later = sum(size for number, size in sizes.items() if number > position.number)
