@@ -13,7 +13,10 @@ def describe_change(templates: Sequence[Template]) -> str:
 
 
 async def apply_change_modes(templates: Sequence[Template], host: TemplateHost) -> None:
-    """Act once for templates that changed together. A restart makes the other modes needless."""
+    """Apply the change modes of templates that changed together, each action only once.
+
+    If any of them restarts the task, no signal is sent and no script is run.
+    """
     reason = describe_change(templates)
     if any(template.change_mode == "restart" for template in templates):
         await host.restart(reason)

@@ -8,7 +8,7 @@ _PIECE = re.compile(r"""'(?P<single>[^']*)'|(?P<double>"(?>(?:[^"\\]|\\.)*)")|(?
 
 
 def parse_env_file(data: bytes) -> dict[str, str]:
-    """Raises `ValueError`, which gives the line's number and never its text."""
+    """Parse the variables, or raise `ValueError` with the line's number but never its text."""
     variables = {}
     for number, raw in enumerate(data.split(b"\n"), start=1):
         try:

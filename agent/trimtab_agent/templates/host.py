@@ -12,7 +12,7 @@ from trimtab_shared.model.task import ChangeScript
 
 
 class TemplateError(Exception):
-    """The task must fail. The message holds no variable's value, so it may go into an event."""
+    """A template error that fails the task. Its message holds no secret, so it may be shown."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,16 @@ class TemplateHost(Protocol):
     def event(self, kind: str, message: str, /) -> None: ...
 
     def request_restart(self, reason: str, /) -> bool:
-        """Ask for a restart in the group's turn. False if the server is not there to grant it."""
+        """Ask for a restart within the group's disruption budget.
+
+        Returns False if no server can grant one now.
+        """
 
     def note_reads(self, reads: tuple[ServiceRead, ...], /) -> None:
-        """The services that the templates read. The task has been told of every change in them."""
+        """Record which services the templates read.
+
+        Call this only once the task has been told of every change in those services.
+        """
 
     async def restart(self, reason: str, /) -> None:
         """Restart the task if it is running. That does not count as a failure."""

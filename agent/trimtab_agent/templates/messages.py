@@ -32,7 +32,10 @@ class InputValue(msgspec.Struct, frozen=True):
     refusal: str = ""
 
     def for_change_mode(self, mode: str) -> "InputValue":
-        """What a template reads. One that restarts its task gets the steady list of services."""
+        """Return the value as a template with this `change_mode` should read it.
+
+        A template that restarts its task reads `steady_services` in place of `services`.
+        """
         steady = self.answer.steady_services
         if steady is msgspec.UNSET:
             return self

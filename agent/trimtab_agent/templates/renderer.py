@@ -88,7 +88,8 @@ class Renderer:
             *(sys.executable, "-P", "-m", "trimtab_agent.templates.worker"),
             stdin=PIPE,
             stdout=PIPE,
-            start_new_session=True,  # Ctrl-C is for the agent; this ends when its input does
+            # Ctrl-C must reach only the agent. The worker exits when its input is closed.
+            start_new_session=True,
         )
         assert process.stdin
         assert process.stdout

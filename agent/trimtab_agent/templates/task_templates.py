@@ -30,7 +30,10 @@ _MOST_NAMED = 5
 
 
 class TaskTemplates:
-    """`owner` is the task's user, who gets the files unless a template names another."""
+    """Renders a task's templates, and keeps their files up to date.
+
+    `owner` is the task's user, who gets the files unless a template names another.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class TaskTemplates:
         self._retry_at = math.inf
 
     async def render(self, on_wait: Callable[[Waiting], None] = lambda _: None) -> None:
-        """Wait until every file is there. Raises `TemplateError`.
+        """Wait until every template's file has been written. Raises `TemplateError`.
 
         What was rendered before, by an earlier agent too, is left for `watch` to keep up to date.
         So a task can be adopted or restarted while the server is unreachable.
@@ -83,7 +86,7 @@ class TaskTemplates:
             await self._sleep_until(grace_ends if in_grace else math.inf)
 
     def variables(self) -> dict[str, str]:
-        """What the templates with `env = true` set, once rendered. Raises `TemplateError`."""
+        """Return the variables that templates with `env = true` set. Raises `TemplateError`."""
         files = [output.variables() for output in self._outputs if output.template.env]
         return {name: value for file in files for name, value in file.items()}
 
@@ -158,7 +161,10 @@ class TaskTemplates:
         return written
 
     def _note_reads(self) -> None:
-        """Does nothing while a file is behind its inputs: a moved service must wait for it."""
+        """Tell the task which services its templates have read, unless a file is out of date.
+
+        A service that has moved must wait until every file has its new address.
+        """
         live = [output for output in self._outputs if not output.is_final]
         if any(output.pending or output.awaited or output in self._failures for output in live):
             return

@@ -112,7 +112,7 @@ class TemplateFile:
         )
 
     async def write(self) -> None:
-        """Write the pending output. Raises `TemplateError`, and then the old file stays."""
+        """Write the pending output. On a `TemplateError` the old file is left in place."""
         pending, self.pending = self.pending, None
         assert pending
         try:
@@ -160,7 +160,10 @@ def _owner(template: Template, task_user: Owner | None) -> Owner | None:
 
 
 def _seconds(wait: TemplateWait | None) -> tuple[float, float]:
-    """How long the output must stay the same, and how long a change may be held back."""
+    """Return the `wait` block's times in seconds.
+
+    They are how long the output must stay the same, and how long a change may be held back.
+    """
     if wait is None or not wait.minimum:
         return 0, math.inf
     return wait.minimum / SECOND, (wait.maximum or 4 * wait.minimum) / SECOND
