@@ -145,7 +145,10 @@ def _by_tag(services: Sequence[NomadService | ConsulService | ServiceName]) -> M
 
 
 def _by_meta(keys: str, services: Sequence[ConsulService]) -> Map:
-    """Group by the values of some keys, joined by "_". A key may end in `|int`, to sort well."""
+    """Group services by the values of some meta keys, joined by "_".
+
+    A key that ends in `|int` has its value padded with zeros, so that it sorts as a number.
+    """
 
     def part(service: ConsulService, key: str) -> str:
         name = key.removesuffix("|int")

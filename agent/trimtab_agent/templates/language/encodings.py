@@ -19,7 +19,10 @@ _FALSE = ("", "0", "f", "F", "false", "FALSE", "False")
 
 
 def _plain(value: object) -> object:
-    """Only maps, lists and scalars. Go sorts a map's keys, and keeps a struct's order."""
+    """Convert a value to maps, lists and scalars, with map keys sorted as Go sorts them.
+
+    A struct's fields keep their order.
+    """
     if isinstance(value, Stringer):
         return str(value)
     if dataclasses.is_dataclass(value):
@@ -41,7 +44,10 @@ def _json_number(number: float) -> str:
 
 
 def _json(value: object, margin: str) -> str:
-    """`margin` is a line break with the present indentation, or empty for one line."""
+    """Encode a value as Go's JSON encoder does.
+
+    `margin` is a line break with the present indentation, or empty to write one line.
+    """
     inner, colon = (margin + "  ", ": ") if margin else ("", ":")
     if isinstance(value, dict) and value:
         pairs = (_json(key, "") + colon + _json(item, inner) for key, item in value.items())
@@ -68,7 +74,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        """Quote with double quotes what a reader would take for something else."""
+        """Double-quote a string that a YAML parser would take for another type."""
         resolved = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
         ambiguous = resolved != self.DEFAULT_SCALAR_TAG or text in ("y", "Y", "n", "N")
         style = "|" if "\n" in text else '"' if ambiguous else None
@@ -147,7 +153,7 @@ ENCODINGS: Functions = {
     "toUnescapedJSONPretty": lambda value: _to_json(value, pretty=True, raw=True),
     "toYAML": _to_yaml,
 }
-# Sprig's own encoders do not know our structs.
+# Sprig's own JSON encoders cannot encode our dataclasses, so ours replace them.
 ENCODINGS |= {
     f"sprig_{prefix}{theirs}": ENCODINGS[ours]
     for prefix in ("to", "mustTo")

@@ -9,7 +9,10 @@ from trimtab_shared.gotemplate.values import Functions, from_bytes
 
 
 class Reads:
-    """Records the inputs used. A missing one reads as empty, so that one pass finds many."""
+    """Gives a render its inputs, and records which were used.
+
+    A missing input reads as empty, so that one render can discover many missing inputs.
+    """
 
     def __init__(self, request: RenderRequest) -> None:
         self._request = request

@@ -69,7 +69,7 @@ def render(request: RenderRequest) -> RenderResult:
 
 
 def _find_denied_call(source: str, request: RenderRequest) -> str:
-    """The error for a valid template that calls a denied function in any branch, or else empty."""
+    """Return an error if any branch of a valid template calls a denied function, or else ""."""
     denied = {name for each in request.denied_functions for name in fnmatch.filter(SUPPORTED, each)}
     try:
         _parse(source, SUPPORTED - denied, request.delimiters)

@@ -144,7 +144,10 @@ class Variables:
         return items.get(item, "")
 
     def _optional(self, key: str) -> str | None:
-        """Files written for Consul probe keys anywhere, and must run without access to them."""
+        """Return a key's value, or None if the key is absent or the task may not read it.
+
+        Templates written for Consul test for keys at any path, and must run without access to them.
+        """
         path, item = _split_key(key)
         try:
             return self._items(path).get(item)
