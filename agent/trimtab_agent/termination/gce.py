@@ -24,7 +24,7 @@ _NVIDIA = "0x10de"
 
 
 class _Window(msgspec.Struct):
-    """Its start has been seen under both names."""
+    """A maintenance window. Compute Engine has been seen to send its start under both names."""
 
     window_start_time: datetime | None = None
     start: datetime | None = msgspec.field(default=None, name="windowStartTime")
@@ -49,7 +49,11 @@ class Gce:
         return []
 
     async def _until_maintenance(self) -> float:
-        """By the published window, which not all machine types have; else by the kind of host."""
+        """Return the seconds until maintenance starts.
+
+        The published window is used if there is one. Not all machine types have it, and then the
+        usual notice for the kind of host is assumed.
+        """
         with suppress(CloudError, msgspec.DecodeError):
             text = await self._read("upcoming-maintenance?alt=json")
             window = msgspec.json.decode(text, type=_Window)

@@ -33,7 +33,8 @@ CLOUDS: dict[str, Callable[[aiohttp.ClientSession, TerminationWatch], Cloud]] = 
 GRACE_SECONDS = 2.0
 # How long a node with no tasks waits for the server, or for the cloud to accept its approval.
 IDLE_SECONDS = 10.0
-# Tasks that take longer to stop are on a broken engine, which must not keep the host for days.
+# The longest wait for tasks to stop. Beyond it the driver is taken to be broken, which must not
+# delay the host's termination for days.
 STOPPING_SECONDS = 900.0
 FINAL_POLL_SECONDS = 2.0
 _TICK_SECONDS = 0.25
