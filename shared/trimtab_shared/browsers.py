@@ -28,7 +28,10 @@ def refusing_foreign_pages(config: Callable[[], Config], listener: Listener) -> 
 
 
 def _is_own_origin(origin: str, host: str, config: Config) -> bool:
-    """The scheme is left out, since a proxy in front may terminate TLS."""
+    """Whether `origin` is this port's own, or the one that the config allows for CORS.
+
+    The scheme is not compared, since a proxy in front may terminate TLS.
+    """
     headers = {name.lower(): value for name, value in config.http_api_response_headers.items()}
     if origin == headers.get("access-control-allow-origin"):
         return True
@@ -36,7 +39,10 @@ def _is_own_origin(origin: str, host: str, config: Config) -> bool:
 
 
 def _is_own_host(host: str, config: Config, listener: Listener) -> bool:
-    """Stops DNS rebinding: such a page passes the Origin check, but sends its own Host."""
+    """Whether the Host header is acceptable. On a port that authenticates, any host is.
+
+    This stops DNS rebinding, in which a page passes the Origin check but sends its own Host.
+    """
     if authenticates(config, listener) or config.allow_unauthenticated:
         return True
     name, is_local = _name_in(host)

@@ -4,11 +4,14 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 
-_REFUSAL_SECONDS = 2.0  # for a refused caller to send its request and read why
+_REFUSAL_SECONDS = 2.0  # how long a refused caller has to send its request and read the reason
 
 
 class ConnectionLimit:
-    """Wraps the protocol factory `serve`. `limit` returns the current value of the key `name`."""
+    """A protocol factory that wraps `serve`, and refuses an address's excess connections.
+
+    `limit` returns the current limit, and `name` is its config key, for the refusal's message.
+    """
 
     def __init__(
         self, serve: Callable[[], asyncio.Protocol], name: str, limit: Callable[[], int]

@@ -52,7 +52,7 @@ class Schedule(NamedTuple):
 
 
 class _Launches(CronSim):
-    """Adds `15W` to cronsim, and gives a schedule with seconds its care for changes of clocks."""
+    """Extends cronsim with `15W`, and with seconds that follow its daylight saving rules."""
 
     def __init__(self, fields: tuple[str, ...], after: datetime) -> None:
         second, minute, hour, day, month, weekday = fields
@@ -68,7 +68,7 @@ class _Launches(CronSim):
 
 
 def _nearest_weekday(month: date, day: int) -> int | None:
-    """The Monday to Friday that is nearest to `day` within the month, if it has that day."""
+    """Return the weekday of `month` that is nearest to `day`, or None if it has no such day."""
     first, length = calendar.monthrange(month.year, month.month)
     weekdays = (n for n in range(1, length + 1) if (first + n - 1) % 7 < calendar.SATURDAY)
     return min(weekdays, key=lambda n: abs(n - day)) if day <= length else None
@@ -90,7 +90,7 @@ def specs_of(periodic: Periodic) -> tuple[str, ...]:
 
 
 def find_zone(name: str) -> tzinfo:
-    """Raises ValueError for a name outside the IANA database."""
+    """Return the time zone of that name, or raise ValueError if the IANA database lacks it."""
     try:
         return UTC if name in ("", "UTC") else ZoneInfo(name)
     except (KeyError, ValueError, OSError, ImportError, TypeError):
@@ -98,7 +98,7 @@ def find_zone(name: str) -> tzinfo:
 
 
 def parse_schedule(spec: str) -> Schedule:
-    """Raises ValueError, saying what is wrong."""
+    """Parse a cron schedule, or raise a ValueError that says what is wrong with it."""
     fields = _SHORTHANDS.get(spec.strip(), spec).replace("?", "*").upper().split()
     try:
         if not 5 <= len(fields) <= 7 or len(spec) > _MAX_LENGTH:
@@ -113,13 +113,17 @@ def parse_schedule(spec: str) -> Schedule:
 
 
 def _rewrite(field: str, bounds: tuple[int, int]) -> str:
-    """Rewrite what cronsim lacks or reads otherwise: whole names, steps of days, and 22-2."""
+    """Rewrite the syntax in a field that cronsim lacks or reads differently.
+
+    That is full names of months and weekdays, steps of days, and ranges that wrap, such as 22-2.
+    """
     if bounds[1] <= 12:
         field = re.sub("|".join(_NAMES), lambda name: _NAMES[name[0]], field)
     terms = []
     is_day = bounds in (_DAYS, _WEEKDAYS)
-    # A day matches if either day field does, unless one has a plain `*`. To cronsim, a field is
-    # that open if it starts with a star, so `*` goes first and `*/2` becomes a range.
+    # A date matches if either of the two day fields does, unless one has a plain `*`. cronsim takes
+    # any field that starts with a star for a plain `*`. So a real `*` is put first, and `*/2` is
+    # rewritten as a range.
     for term in sorted(field.split(","), key=lambda term: is_day and term != "*"):
         if is_day:
             term = re.sub(r"^\*/", f"{bounds[0]}-{bounds[1]}/", term)

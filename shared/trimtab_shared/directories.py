@@ -61,7 +61,7 @@ def is_public(file: Path) -> bool:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Write a file that only its owner reads. After a crash it is whole or as it was before."""
+    """Atomically write a file that only its owner may read, and sync it to disk."""
     temporary = path.with_name(f"{path.name}.new")
     temporary.unlink(missing_ok=True)
     with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:

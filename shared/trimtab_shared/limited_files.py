@@ -8,7 +8,7 @@ MAX_FILE_BYTES = 8 << 20  # no request to the API is larger
 
 
 def read_limited(source: Path | IO[bytes]) -> bytes:
-    """Returns all of a file or a stream. Raises OSError, also past the limit."""
+    """Read all of a file or a stream. Raises OSError, also if it is over the size limit."""
     if isinstance(source, Path):
         with source.open("rb") as file:
             return read_limited(file)

@@ -23,11 +23,12 @@ log = logging.getLogger(__name__)
 
 _BACKLOG = 4096  # After a restart, every agent dials at once.
 _SHUTDOWN_SECONDS = 0.25  # Streams and blocking queries never end by themselves.
-_NO_LIMIT_SECONDS = 1e9  # An event loop takes None for its own default.
+# Stands for no timeout, since the event loop would take None to mean its own default.
+_NO_LIMIT_SECONDS = 1e9
 
 
 class ListenError(Exception):
-    """The message names the address and the cause."""
+    """A port cannot be opened. The message names the address and the cause."""
 
 
 @asynccontextmanager
@@ -104,7 +105,10 @@ def _tls_options(config: Callable[[], Config], listener: Listener) -> dict[str, 
 
 
 def _quotes_no_request(record: logging.LogRecord) -> bool:
-    """The error for a request that cannot be parsed quotes its lines, which may hold a token."""
+    """Whether a record may be logged: not if it is about a request that cannot be parsed.
+
+    That error quotes the request's lines, which may hold a token.
+    """
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 

@@ -37,7 +37,10 @@ def gauge(name: str, help: str, value: float, labels: Labels) -> Metric:
 
 
 def launch_labels(job_id: str, parent_id: str) -> dict[str, str]:
-    """What Nomad adds for a run of a periodic or parameterized job, whose own ID never recurs."""
+    """Return the labels that Nomad adds for a child of a periodic or parameterized job.
+
+    They let its series be grouped by the parent, since a child's own ID never recurs.
+    """
     if not parent_id:
         return {}
     kind, _, run = job_id.removeprefix(f"{parent_id}/").partition("-")
@@ -76,7 +79,7 @@ def _as_prometheus(metrics: Iterable[Metric]) -> RenderedMetrics:
 
 
 def _as_json(metrics: Iterable[Metric], pretty: bool) -> RenderedMetrics:
-    """Nomad's layout, but a counter holds its total and not that of the last few seconds.
+    """Render Nomad's JSON layout, except that a counter holds its total, not its recent increase.
 
     Each series is encoded by itself. One call for all of them would hold the interpreter's lock,
     and so block the event loop, even from another thread.

@@ -14,12 +14,13 @@ from trimtab_shared.tls import Dialling
 
 # The node whose agent the caller asked: what "this node" means to the server.
 NODE_HEADER = "X-Trimtab-Node"
-# A port with ACLs on may face a network, so must not lead to a server that has them off.
+# A proxy with ACLs on sends this. Its port may face a network, so a server that has ACLs off must
+# refuse the request.
 EXPECTS_ACLS_HEADER = "X-Trimtab-Expects-ACLs"
 CONNECT_SECONDS = 5
 BADLY_ENCODED = "the request body is not encoded as its headers say"
 
-# These are about one connection, or were checked by the port that the caller reached.
+# These headers concern a single connection, or were checked by the port that the caller reached.
 _NOT_PASSED_ON = frozenset(
     ("connection", "expect", "host", "keep-alive", "origin", "te", "transfer-encoding", "upgrade")
 )
@@ -32,7 +33,7 @@ class _SocketRefused(Exception):
 
 
 def proxy_session() -> aiohttp.ClientSession:
-    """For `forward`: it leaves bodies as they are, and lets any number of requests wait."""
+    """Create a session for `forward`. It leaves bodies as they are, and has no connection limit."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, force_close=True),
         timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
@@ -113,7 +114,10 @@ async def _forward_socket(
 
 
 async def _keep_refusal(answer: aiohttp.ClientResponse) -> None:
-    """aiohttp would throw away the text with which a server refuses a WebSocket."""
+    """Raise `_SocketRefused` with the server's response if it refuses a WebSocket.
+
+    aiohttp's own error would not keep the response's text.
+    """
     if "Upgrade" in answer.request_info.headers and answer.status >= 400:
         headers, body = _end_to_end(answer.headers), await answer.read()
         raise _SocketRefused(web.Response(status=answer.status, headers=headers, body=body))

@@ -15,7 +15,7 @@ Role = Literal["server", "client", "cli"]
 
 
 class TlsError(OSError):
-    """The message names the key, its file and the cause."""
+    """A TLS file cannot be used. The message names the config key, the file and the cause."""
 
 
 class Dialling(NamedTuple):
@@ -99,7 +99,7 @@ def _load_certificate(context: ssl.SSLContext, tls: TlsConfig) -> None:
 
 @contextmanager
 def _reading(**files: str) -> Iterator[None]:
-    """OpenSSL's own errors name no file."""
+    """Turn a failure to load these files into a `TlsError` that names them, as OpenSSL does not."""
     for key, path in files.items():
         try:
             read_limited(Path(path))
