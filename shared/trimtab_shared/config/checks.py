@@ -11,7 +11,10 @@ RENEWAL_NOTICE = timedelta(days=30)
 
 
 def find_start_errors(config: Config) -> Iterator[str]:
-    """Errors that prevent a start, but that flags may fix. Validating files only warns of them."""
+    """Yield the errors that prevent a start, but that flags may still fix.
+
+    Validating config files reports them only as warnings.
+    """
     if not (config.server.enabled or config.client.enabled):
         yield "No role is on: enable server or client, or pass -server, -servers or -dev."
     if config.client.enabled and not config.server_addresses():
@@ -68,7 +71,7 @@ def _client_errors(config: Config) -> Iterator[str]:
 
 
 def find_warnings(config: Config) -> Iterator[str]:
-    """Settings that are allowed, but unlikely to do what their author meant."""
+    """Yield a warning for each setting that is allowed, but unlikely to do what was meant."""
     if config.server.job_max_priority > 100:
         yield "server.job_max_priority has no effect above 100, the highest priority in trimtab"
     if config.allow_unauthenticated:

@@ -59,7 +59,10 @@ class ArtifactConfig(ConfigBlock, frozen=True, kw_only=True):
 class ClientOptions(
     ConfigBlock, frozen=True, kw_only=True, rename=lambda n: n.replace("_", ".", 1)
 ):
-    """Each whitelist or blacklist is an older spelling, and adds to its allowlist or denylist."""
+    """The `client.options` block.
+
+    Each whitelist or blacklist is an older spelling, and adds to its allowlist or denylist.
+    """
 
     driver_allowlist: NameList = ()
     driver_whitelist: NameList = ()
@@ -127,7 +130,7 @@ class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
     node_pool: Name = "default"
     meta: dict[str, str] = {}
     network_interface: Interface = ""  # empty for the one with the default route
-    # Zero means what the host really has.
+    # For each of these four, zero means the value that is measured on the host.
     cpu_total_compute: Count = 0
     memory_total_mb: Count = 0
     disk_total_mb: Count = 0

@@ -15,14 +15,18 @@ from trimtab_shared.config.plugins import Plugins
 from trimtab_shared.config.root import Config
 from trimtab_shared.config.unenforced import refuse_restrictions
 
-# Only the keys that were given, so that merging can tell them from defaults.
+# Holds only the keys that were given, so that merging can tell them from defaults.
 Values = dict[str, Any]
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
 
 
 def merge(earlier: Values, later: Values) -> Values:
-    """Blocks and maps merge key by key, and `servers` adds up. Anything else is replaced."""
+    """Return `earlier` overridden by `later`.
+
+    Blocks and maps are merged key by key, `servers` lists are joined, and anything else is
+    replaced.
+    """
     merged = dict(earlier)
     for key, value in later.items():
         if isinstance(value, dict):
@@ -34,7 +38,7 @@ def merge(earlier: Values, later: Values) -> Values:
 
 
 def setting(key: str, value: object) -> Values:
-    """The values of a file that sets only the dotted `key`. Raises ValueError."""
+    """Return the `Values` of a file that sets only the dotted `key`. Raises ValueError."""
     path = key.split(".")
     hint: Any = Config
     for name in path:
@@ -70,7 +74,8 @@ class Decoder:
     def decode(self, body: hcl.Body, record: type[ConfigBlock] = Config, path: str = "") -> Values:
         """Return the keys that `body` sets, checked against `record`. Raises HclError."""
         fields, no_effect = fields_of(record), record.NO_EFFECT.split()
-        if record is ClientOptions:  # Nomad takes any key there, but a typo would lift a limit
+        # Nomad takes any key here. A near miss is refused, since a typo would lift a limit.
+        if record is ClientOptions:
             no_effect = [n for n, _ in body.names() if not get_close_matches(n, fields, cutoff=0.9)]
         body.check_names([*fields, *no_effect])
         values: Values = {}
@@ -140,7 +145,10 @@ def _checked(value: object, hint: Any, key: str, position: hcl.Position) -> Any:
 
 
 def _convert(value: object, hint: Any) -> Any:
-    """As in HCL, a number or a boolean may stand for its text, and the other way round."""
+    """Convert a value to the type `hint`, or raise ValueError.
+
+    As in HCL, a number or a boolean may stand for its text, and the other way round.
+    """
     kind, *marks = get_args(hint) if get_origin(hint) is Annotated else (hint,)
     parsers = [mark.parse for mark in marks if isinstance(mark, ParsedText)]
     if get_origin(kind) is tuple and not parsers:

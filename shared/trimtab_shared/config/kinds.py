@@ -69,7 +69,7 @@ def with_port(address: str, port: int) -> str:
 
 
 def parse_ports(text: str) -> tuple[int, ...]:
-    """`"22,8000-8002"` is 22, 8000, 8001 and 8002."""
+    """Parse a list of ports: `"22,8000-8002"` gives 22, 8000, 8001 and 8002."""
     ranges = _parse_ranges(text, 1, 65535, "a port, or a range such as 8000-8100")
     return tuple(sorted({port for first, last in ranges for port in range(first, last + 1)}))
 
@@ -96,7 +96,7 @@ def _parse_names(text: str) -> tuple[str, ...]:
 
 
 def _parse_cipher_suites(text: str) -> tuple[str, ...]:
-    """OpenSSL's names for a list of IANA's."""
+    """Translate a list of IANA cipher suite names into OpenSSL's, or raise ValueError."""
     suites = []
     for name in _parse_names(text):
         if (match := _CIPHER_SUITE.fullmatch(name)) is None:
@@ -106,7 +106,7 @@ def _parse_cipher_suites(text: str) -> tuple[str, ...]:
 
 
 def parse_size(text: str) -> int:
-    """`"2 MB"` is 2,000,000 bytes, and `"2MiB"` is 2,097,152."""
+    """Parse a size in bytes: `"2 MB"` is 2,000,000, and `"2MiB"` is 2,097,152."""
     number = text.lower().rstrip("kmgtib")
     unit = text.lower()[len(number) :].removesuffix("b")
     try:

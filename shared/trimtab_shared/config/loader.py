@@ -22,7 +22,7 @@ _PASSWORD = re.compile(r"://[^/@]*:[^/@]+@|[?&]password=")  # in a database's UR
 
 
 class ConfigError(Exception):
-    """The first line names the cause and the place. More lines may quote the file."""
+    """An invalid config. The first line names the cause and the place; more may quote the file."""
 
 
 class Loaded(NamedTuple):

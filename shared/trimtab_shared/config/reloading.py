@@ -32,7 +32,9 @@ FIXED_KEYS = (
 
 
 def keep_fixed_keys(running: Config, loaded: Loaded) -> Loaded:
-    """`loaded` with the running value of each fixed key, and a warning for each that differs.
+    """Return `loaded` with each of `FIXED_KEYS` set to its running value.
+
+    A warning is added for each such key that has changed.
 
     Raises ConfigError if the result would leave an open port without authentication.
     """

@@ -94,7 +94,7 @@ class Telemetry(ConfigBlock, frozen=True, kw_only=True):
 
 
 class LimitsConfig(ConfigBlock, frozen=True, kw_only=True):
-    """Zero means no limit."""
+    """The `limits` block. Zero means no limit."""
 
     http_max_conns_per_client: Count = 1000
     rpc_max_conns_per_client: Count = 0

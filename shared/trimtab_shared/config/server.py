@@ -33,7 +33,7 @@ class PreemptionConfig(ConfigBlock, frozen=True, kw_only=True):
 
 
 class SchedulerConfig(ConfigBlock, frozen=True, kw_only=True):
-    """None stands for a key that the file leaves out."""
+    """The `default_scheduler_config` block. A key that the file leaves out is None."""
 
     scheduler_algorithm: Literal["spread", "binpack"] | None = None
     memory_oversubscription_enabled: bool | None = None

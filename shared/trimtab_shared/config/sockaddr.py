@@ -72,7 +72,7 @@ def _interface(address: str, netmask: str | None) -> IPv4Interface | IPv6Interfa
 
 
 def expand(text: str, find: Callable[[], Addresses] = host_addresses) -> str:
-    """`text` with each template replaced. Raises ValueError if one is wrong or finds nothing."""
+    """Replace each template in `text`. Raises ValueError if one is wrong or finds nothing."""
 
     def replace(action: re.Match[str]) -> str:
         stages: list[list[str]] = [[]]

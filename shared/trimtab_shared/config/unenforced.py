@@ -80,7 +80,7 @@ RESTRICTIONS |= {
     )
     for spelling in ("denylist", "blacklist")
 }
-# Blocks that restrict by being there, with their number of labels.
+# Blocks whose mere presence is a restriction, each with its number of labels.
 _BLOCKS = {"keyring": 1, "client.template.wait_bounds": 0}
 
 
@@ -101,7 +101,7 @@ def refuse_restrictions(body: hcl.Body, name: str, key: str) -> None:
 
 
 def _values(body: hcl.Body, name: str, key: str) -> Iterator[tuple[Any, hcl.Position]]:
-    """A block's value is its label."""
+    """Yield each value given for `name`, with its position. A block's value is its label."""
     if key in _BLOCKS:
         for block in body.blocks_named(name, labels=_BLOCKS[key]):
             yield "".join(block.labels), block.position
