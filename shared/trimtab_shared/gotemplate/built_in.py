@@ -38,7 +38,7 @@ def _slice(value: object, *bounds: Any) -> object:
 
 
 def _sequence(verb: str, value: object) -> list[object] | tuple[object, ...] | bytes:
-    """Go indexes a string by its bytes."""
+    """Return a value as a sequence, or raise TypeError. A string gives its bytes, as in Go."""
     if isinstance(value, str):
         return to_bytes(value)
     if not isinstance(value, list | tuple | bytes):
@@ -53,7 +53,7 @@ def _length(value: object) -> int:
 
 
 def _common_type(left: object, right: object) -> type:
-    """The basic type of both values, or `object`. Raises TypeError if they differ in it."""
+    """Return the basic type that both values have, or `object`. Raises TypeError if they differ."""
     first, second = (
         next((kind for kind in _BASIC_TYPES if isinstance(value, kind)), object)
         for value in (left, right)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from gotpl import FunctionResult
 
-_Types = tuple[type, ...]  # those that a parameter takes; empty for any
+_Types = tuple[type, ...]  # the types that a parameter takes; empty for any
 
-# Sprig's annotations are strings. Only these are checked.
+# Sprig's annotations are strings. Only those that name one of these types are checked.
 _NAMED_TYPES = {kind.__name__: kind for kind in (bool, bytes, complex, float, int, str)}
 
 
@@ -23,7 +23,7 @@ class _Parameters(NamedTuple):
 def call_function(
     name: str, function: Callable[..., object], arguments: Sequence[object]
 ) -> object:
-    """Raises TypeError if the arguments do not match the function's signature and annotations."""
+    """Call a function, or raise TypeError if the arguments do not match its signature."""
     required, positional, variadic = _parameters(function)
     given, most = len(arguments), len(positional)
     if given < required or (variadic is None and given > most):
@@ -45,7 +45,7 @@ def call_function(
 
 
 def _is_instance(value: object, types: _Types) -> bool:
-    """Unlike in Python, a bool is not an int."""
+    """Like `isinstance`, except that a bool does not count as an int, as in Go."""
     return bool in types if isinstance(value, bool) else isinstance(value, types)
 
 

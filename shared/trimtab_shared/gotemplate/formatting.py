@@ -44,7 +44,7 @@ def _calling(function: str, is_nil: tuple[bool, ...]) -> gotpl.Template:
 
 
 class _Elements(list[object]):
-    """Go applies a verb to each element of a list, as in `printf "%q" .Tags`."""
+    """A list whose elements are each formatted with the verb, as in `printf "%q" .Tags`."""
 
     def __go_format__(self, spec: gotpl.GoFormatSpec) -> str:
         precision = "" if spec.precision is None else f".{spec.precision}"

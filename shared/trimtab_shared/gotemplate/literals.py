@@ -17,7 +17,7 @@ _CONTROL_CHARACTERS = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
 
 
 def number_value(text: str) -> complex:
-    """An int, a float or a complex number, as the literal is written."""
+    """Parse a number literal into an int, a float or a complex number."""
     try:
         number = _number(text.encode("ascii").decode().lower())
     except (ValueError, OverflowError):

@@ -93,7 +93,7 @@ class _TemplateParser:
         return tuple(nodes)
 
     def _action(self, scope: _Declared, depth: int, offset: int) -> syntax.TemplateNode | None:
-        """Read what follows an opening delimiter. A `define` gives None."""
+        """Read what follows an opening delimiter. Return None for a `define`."""
         if self._next.text not in _KEYWORDS:
             return self._pipeline(scope, "close")
         token = self._take()

@@ -1,7 +1,7 @@
 """Go's values in Python.
 
-A struct is a dataclass, whose capitalised fields and methods are all that a template can reach.
-Nil is None. A string is any bytes, so those that are not UTF-8 are kept as lone surrogates.
+Nil is None. A Go string may hold any bytes, so bytes that are not UTF-8 are kept as lone
+surrogates.
 """
 
 from collections.abc import Callable, Mapping
