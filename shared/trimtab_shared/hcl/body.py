@@ -22,7 +22,7 @@ class Attribute(Struct, frozen=True):
     references: tuple[syntax.Reference, ...] = ()
 
     def value(self, scope: Scope | None = None) -> Any:
-        """Evaluate to what JSON can hold."""
+        """Evaluate the attribute to a value that JSON can hold, or raise `HclError`."""
         return to_plain(evaluate(self.expression, scope or Scope()))
 
 
@@ -40,7 +40,7 @@ class Body(Struct, frozen=True):
 
     @classmethod
     def of_object(cls, expression: syntax.Expression) -> Body:
-        """See `{ key = value }`, or a JSON object, as a body of attributes."""
+        """Convert `{ key = value }`, or a JSON object, to a body of attributes."""
         body = cls(expression.position, {}, [])
         for attribute in _members(expression):
             if attribute.name != "//":  # a comment, in the JSON form
@@ -48,7 +48,10 @@ class Body(Struct, frozen=True):
         return body
 
     def add(self, attribute: Attribute, *, repeats: bool) -> None:
-        """With `repeats`, objects under one key pile up, as blocks of one type would."""
+        """Add an attribute, or raise `HclError` if its name is already set.
+
+        With `repeats`, objects under the same name are collected in a list, like repeated blocks.
+        """
         name = attribute.name
         if (earlier := self.attributes.get(name)) is not None:
             items = (*_elements(earlier.expression), *_elements(attribute.expression))
@@ -70,7 +73,10 @@ class Body(Struct, frozen=True):
                 raise HclError(f'unknown key "{name}"{did_you_mean(name, valid)}', position)
 
     def blocks_named(self, name: str, labels: int = 0) -> list[HclBlock]:
-        """The blocks of one type, also those written as an attribute, each with so many labels."""
+        """Return the blocks of one type, including those written as an attribute.
+
+        Raises `HclError` unless each has exactly `labels` labels.
+        """
         found = [block for block in self.blocks if block.type == name]
         if (attribute := self.attributes.get(name)) is not None:
             found += _blocks_in(attribute, name, (), labels)
@@ -78,7 +84,10 @@ class Body(Struct, frozen=True):
 
 
 def _with_labels(block: HclBlock, labels: int) -> Iterator[HclBlock]:
-    """Also reads `plugin { docker { } }` as `plugin "docker" { }`, which HCL 1 allowed."""
+    """Yield the block if it has `labels` labels, or raise `HclError`.
+
+    `plugin { docker { } }` is also read as `plugin "docker" { }`, which HCL 1 allowed.
+    """
     if len(block.labels) == labels:
         yield block
     elif len(block.labels) < labels and block.body.blocks and not block.body.attributes:

@@ -1,4 +1,4 @@
-"""From an expression to its value."""
+"""Evaluates expressions to values."""
 
 import operator
 import unicodedata
@@ -25,7 +25,7 @@ def evaluate(expression: syntax.Expression, scope: Scope) -> Value:
 
 
 def evaluate_as(convert: Callable[[Value], _T], expression: syntax.Expression, scope: Scope) -> _T:
-    """Evaluate and convert, with a failure of the conversion placed at the expression."""
+    """Evaluate and convert. A failed conversion raises `HclError` at the expression's position."""
     value = evaluate(expression, scope)
     try:
         return convert(value)
@@ -66,7 +66,7 @@ def _reference(node: syntax.Reference, scope: Scope) -> Value:
 
 
 def _as_written(node: syntax.Reference) -> str:
-    """Leave a name that only the scheduler or the agent knows for them to fill in."""
+    """Return a reference as `${name}`, for the scheduler or the agent to resolve later."""
     text, start, end = node.position.source.text, node.position.offset, node.end
     before, after = text[max(start - 80, 0) : start], text[end : end + 80]
     opening, closing = before.rstrip(" "), after.lstrip(" ")

@@ -1,6 +1,7 @@
 """Tokens, read one at a time as the parser asks for them.
 
-The inside of a string has other rules, so the lexer stops at its opening and `templates` goes on.
+The inside of a string has other rules, so the lexer stops at the opening quote, and the `templates`
+module reads the rest.
 """
 
 import re
@@ -111,7 +112,11 @@ class Lexer:
 
     @contextmanager
     def nested(self, *, newlines: bool | None = None) -> Iterator[None]:
-        """Go one level deeper, where newlines count, do not count, or (None) do as before."""
+        """Enter one level of nesting, or raise `HclError` if it is too deep.
+
+        `newlines` says whether newlines are tokens inside it. None keeps the enclosing level's
+        rule.
+        """
         if len(self._sees_newlines) > MAX_DEPTH:
             raise self.source.error(f"nested deeper than the limit of {MAX_DEPTH}", self.offset)
         self._sees_newlines.append(self._sees_newlines[-1] if newlines is None else newlines)

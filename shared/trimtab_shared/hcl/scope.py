@@ -20,7 +20,10 @@ CHARACTERS_PER_STEP = 64
 
 
 class Budget:
-    """The steps left to one file. A step is an expression, an element or a stretch of text."""
+    """How many more steps the evaluation of one file may take.
+
+    A step is one expression, one element of a collection, or `CHARACTERS_PER_STEP` characters.
+    """
 
     def __init__(self) -> None:
         self.left = MAX_STEPS
@@ -32,7 +35,10 @@ class Budget:
             raise LimitError(message, position)
 
     def spend_on(self, value: Value, position: Position, depth: int = 0) -> None:
-        """Charge for the size of `value`, which shared parts can make far exceed its cost."""
+        """Charge for the whole size of `value`.
+
+        A value whose parts are shared can be far larger than the work that it took to build.
+        """
         if isinstance(value, str):
             self.spend(len(value) // CHARACTERS_PER_STEP, position)
         elif isinstance(value, list | dict):

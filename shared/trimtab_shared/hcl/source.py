@@ -21,7 +21,7 @@ class SourceFile(Struct, frozen=True):
 
     @classmethod
     def decode(cls, data: bytes | str, filename: str) -> Self:
-        """Take UTF-8, dropping a byte-order mark and turning every line ending into LF."""
+        """Decode UTF-8, drop a byte-order mark, and make line endings LF. Raises `HclError`."""
         if len(data) > MAX_SOURCE_BYTES:
             limit = MAX_SOURCE_BYTES // 2**20
             raise cls(filename, "").error(f"the file is larger than the limit of {limit} MiB", 0)
@@ -97,4 +97,4 @@ class HclError(Exception):
 
 
 class LimitError(HclError):
-    """A budget is spent. Unlike other errors, `try`, `can` and `?:` do not catch it."""
+    """A limit on evaluation is exceeded. `try`, `can` and `?:` do not catch this error."""

@@ -29,7 +29,10 @@ class Reference(Expression, frozen=True):
 
 
 class Splat(Expression, frozen=True):
-    """`[*]`, which applies all later steps to each element, or `.*`, which applies `reach`."""
+    """`[*]` or `.*`, which applies the steps that follow it to each element.
+
+    `reach` is the number of steps that `.*` applies. It is None for `[*]`, which applies them all.
+    """
 
     reach: int | None
 

@@ -47,7 +47,7 @@ class _Piece(Struct):
 
 
 def parse_template(parser: Expressions, opening: Token) -> syntax.Expression:
-    """Read on from a string's opening quote, or from the first line of a heredoc."""
+    """Parse a string or a heredoc, whose `opening` token the lexer has just taken."""
     position = Position(parser.lexer.source, opening.start)
     read = _heredoc_pieces if opening.kind == "heredoc" else _quoted_pieces
     pieces = list(read(parser, opening))

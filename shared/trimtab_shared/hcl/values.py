@@ -15,7 +15,7 @@ from trimtab_shared.hcl.spelling import did_you_mean
 Value: TypeAlias = Any
 Number: TypeAlias = int | Decimal
 
-# HCL computes with 512 bits, which this many digits tell apart.
+# HCL computes with 512 bits, and 156 decimal digits are enough to tell such numbers apart.
 DECIMALS = decimal.Context(prec=156, Emax=300, Emin=-300)
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 
@@ -29,7 +29,7 @@ class Set(list[Value]):
 
 
 def identity(value: Value) -> tuple[str, Any]:
-    """A key that hashes and sorts, and is equal exactly when the values are."""
+    """Return a hashable, sortable key. Two keys are equal exactly when their values are."""
     if isinstance(value, list):
         return kind_of(value), tuple(map(identity, value))
     if isinstance(value, dict):
@@ -159,7 +159,11 @@ def unify(values: list[Value]) -> list[Value]:
 
 
 def _unify_collections(values: list[Value], present: list[Value]) -> list[Value]:
-    """Collections of one shape agree key by key; others must agree in all their elements."""
+    """Unify the elements of several collections.
+
+    If they all have the same keys or length, that is done key by key. Otherwise all the elements of
+    all of them are brought to one type.
+    """
     if len(present) < 2:
         return values
     copies = [None if value is None else type(value)(value) for value in values]
