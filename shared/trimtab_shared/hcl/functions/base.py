@@ -16,7 +16,10 @@ Conversion: TypeAlias = Callable[[Value], Any]
 
 
 class Caller(Struct, frozen=True):
-    """For a function that reads files, or whose work can far exceed the size of its arguments."""
+    """The context of a function call: its scope and its position.
+
+    A function takes one if it reads files, or if its work can far exceed the size of its arguments.
+    """
 
     scope: Scope
     position: Position
@@ -27,7 +30,10 @@ class Caller(Struct, frozen=True):
 
 
 class Function:
-    """Converts each argument, calls `run`, and places a ValueError from either at the call."""
+    """Wraps a Python function for HCL: it converts each argument, and then calls `run`.
+
+    A ValueError from either step is raised as an `HclError` at the position of the call.
+    """
 
     def __init__(
         self,

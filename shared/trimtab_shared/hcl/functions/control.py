@@ -1,4 +1,4 @@
-"""Functions that look at their arguments before evaluating them."""
+"""Functions that take their arguments unevaluated: `try`, `can` and `convert`."""
 
 from functools import partial
 

@@ -13,7 +13,7 @@ _JSON_ESCAPES = {ord(char): f"\\u{ord(char):04x}" for char in "<>&\u2028\u2029"}
 
 
 def to_json(value: Value) -> str:
-    """As Go writes it: sorted keys, no spaces, and HTML's special characters escaped."""
+    """Encode JSON as Go does: with sorted keys, no spaces, and HTML's characters escaped."""
     if isinstance(value, list):
         return "[" + ",".join(map(to_json, value)) + "]"
     if isinstance(value, dict):

@@ -71,7 +71,7 @@ def _file_set(caller: Caller, path: str, pattern: str) -> Set:
 
 
 def _globs(caller: Caller, pattern: str) -> Iterator[str]:
-    """Spell out each `{a,b}`."""
+    """Yield every glob that results from expanding each `{a,b}` in the pattern."""
     waiting = [pattern.replace("[^", "[!")]
     while waiting:
         caller.spend(100, characters=len(pattern))

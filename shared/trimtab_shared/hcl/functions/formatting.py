@@ -75,7 +75,7 @@ def _as_is(value: Value, flags: str) -> str:
 
 
 def _number(letter: str, flags: str, precision: int | None, value: Value) -> tuple[str, str]:
-    """The sign, with any prefix of the base, and the digits."""
+    """Format a number, and return its sign (with any prefix such as 0x) and its digits."""
     number = to_number(value)
     sign = "-" if number < 0 else "+" if "+" in flags else " " if " " in flags else ""
     if letter in "bdoxX":

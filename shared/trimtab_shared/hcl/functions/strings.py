@@ -16,7 +16,10 @@ _SCANNED_PER_STEP = 2_000
 
 
 def characters(caller: Caller, text: str) -> list[str]:
-    """Split text as a reader would: a mark, a joined emoji or a flag's half stays with its base."""
+    """Split text into characters as a reader sees them.
+
+    A combining mark, a joined emoji or the second half of a flag stays with what precedes it.
+    """
     caller.spend(len(text) // 8)
     starts: list[int] = []
     for index, char in enumerate(text):
@@ -78,7 +81,7 @@ def _regex_replace(caller: Caller, text: str, pattern: str, replacement: str) ->
 
 
 def _expand(replacement: str, match: Any) -> str:
-    """Fill in $1, $name and ${name}. One that names no group is empty."""
+    """Replace $1, $name and ${name} with the match's groups. An unknown group gives ""."""
 
     def group(reference: re.Match[str]) -> str:
         name = reference[1] or reference[2]
@@ -91,7 +94,7 @@ def _expand(replacement: str, match: Any) -> str:
 
 
 def _upper(text: str) -> str:
-    """Letter for letter, so that a German sharp s stays one letter."""
+    """Convert to upper case one character for one, so that a German sharp s stays as it is."""
     return text.translate({ord(c): c.upper() for c in set(text) if len(c.upper()) == 1})
 
 
