@@ -1,4 +1,4 @@
-"""From what any client sends to a document with exact keys, checked types and nothing unset."""
+"""Cleans a job document from any client: fixes keys' case, checks types, drops unset values."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,14 +10,15 @@ from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.schema.keys import BlockSchema, SchemaKey, ValueKind
 
 _MAX_FREE_DEPTH = 32
-# Keys that forbid or limit something, so that a misspelling must not drop one.
+# Keys that forbid or limit something. A misspelling of one is refused, since ignoring it would lift
+# the restriction.
 _RESTRICTIONS = """
     constraints datacenters namespace nodepool prohibitoverlap readonly user maxparallel disconnect
 """
 
 
 def clean(document: Any, shape: BlockSchema, report: JobReport) -> dict[str, Any]:
-    """Return a copy to which only defaults need adding. Invalid values go to `report`."""
+    """Return a cleaned copy of a document, without defaults. Invalid values go to `report`."""
     if not isinstance(document, dict | Mapping):
         report.refuse(f"expected an object, but found {_kind_of(document)}")
         return {}

@@ -13,7 +13,7 @@ from trimtab_shared.model.base import HOUR, SECOND, wire_name
 
 Document = dict[str, Any]
 
-# A name of this length will be refused, so cutting it there only bounds the work.
+# A name of this length is refused anyway. Longer names are cut to it, to limit the work.
 _TOO_LONG = MAX_NAME_BYTES + 1
 _REPORTED = tuple(map(wire_name, REPORTED))
 _BATCH_RESTART = {"Attempts": 3, "Interval": 24 * HOUR}
@@ -54,7 +54,8 @@ def apply_defaults(job: Document, report: JobReport) -> None:
         del job["Priority"]
     update = job.setdefault("Update", {})
     if update.get("HealthyDeadline") == 0 and "HealthCheck" not in update:
-        # Nomad reports a job's own block with zeros for all that it handed down to the groups.
+        # Nomad reports a job's own update block with zeros for all the settings that it has copied
+        # to the groups. Those zeros mean "unset".
         job["Update"] = {key: value for key, value in update.items() if value}
     for name, _, types in _POLICIES:
         if job["Type"] not in types:
@@ -91,7 +92,7 @@ def _group(job: Document, group: Document, report: JobReport) -> None:
 
 
 def _policies(job: Document, group: Document, report: JobReport) -> None:
-    """Each key comes from the group, else from the job, else from the job's type."""
+    """Fill in a group's policies: each key from the group, else the job, else the job's type."""
     job_type = job["Type"]
     batch = job_type in ("batch", "sysbatch")
     group["RestartPolicy"] = (_BATCH_RESTART if batch else {}) | group.get("RestartPolicy", {})

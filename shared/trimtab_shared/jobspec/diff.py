@@ -25,7 +25,7 @@ _NAMES = {
     "Volumes": "Volume",
     "VolumeMounts": "VolumeMount",
 }
-# Two elements with the same value here are one element, edited.
+# Two elements with the same value in one of these fields are shown as one edited element.
 _IDENTITY = ("name", "label", "destination")
 # These have a place of their own in a diff. A job's update shows in its groups.
 _DIFFED_SEPARATELY = {
@@ -36,7 +36,10 @@ _DIFFED_SEPARATELY = {
 
 
 def diff_jobs(old: Job | None, new: Job | None, contextual: bool = True) -> Diff:
-    """With `contextual`, an object that changed also lists its fields that did not."""
+    """Return the difference between two jobs. None stands for a job that does not exist.
+
+    With `contextual`, an object that changed also lists its fields that did not.
+    """
     either = new or old
     groups = [
         _diff_group(*pair, contextual)
@@ -61,7 +64,7 @@ def _by_name(old: tuple[Any, ...], new: tuple[Any, ...]) -> list[tuple[str, Any,
 
 
 def _diff_level(old: Any, new: Any, contextual: bool, children: list[Diff]) -> Diff:
-    """A job, a group or a task. These list only the fields that changed."""
+    """Compare two jobs, two groups or two tasks. Only the fields that changed are listed."""
     fields, objects = _compare(old, new, contextual)
     fields = [field for field in fields if field["Type"] != "None"]
     changed = fields or objects or any(child["Type"] != "None" for child in children)
@@ -146,7 +149,10 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, str]]:
 
 
 def _pair(old: list[Any], new: list[Any]) -> Iterator[tuple[Any, Any]]:
-    """Match equal elements, then those with one identity; the rest were deleted or added."""
+    """Pair old elements with new ones: first equal ones, then those with the same `_identity`.
+
+    An element that was deleted or added is paired with None.
+    """
     for key in (repr, _identity):
         waiting: dict[str, list[Any]] = {}
         for item in new:

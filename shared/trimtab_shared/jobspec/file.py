@@ -28,7 +28,7 @@ class JobFile(Struct, frozen=True):
     _located: LocatedObject
 
     def check(self) -> Checked:
-        """`load_job`, with each problem and warning starting with file:line:column."""
+        """Call `load_job`, and start each problem and warning with its file:line:column."""
         return load_job(self.document, locate=lambda path: str(self._locate(path)))
 
     def _locate(self, path: KeyPath) -> Position:
@@ -43,7 +43,7 @@ class JobFile(Struct, frozen=True):
 
 
 def _follow(root: LocatedObject, path: KeyPath) -> tuple[Position, int]:
-    """The last position on the way, and how many steps of the path were not written."""
+    """Follow `path` as far as the file has it. Return that position, and the steps left over."""
     node: Any = root
     position = root.position
     for index, step in enumerate(path):

@@ -64,7 +64,7 @@ def load_job(
 
 
 def _distinct_warnings(warnings: list[Finding]) -> list[Finding]:
-    """Keep the first place of each warning."""
+    """Return the warnings with only the first occurrence of each message."""
     first: dict[str, Finding] = {}
     for warning in warnings:
         first.setdefault(warning.message, warning)

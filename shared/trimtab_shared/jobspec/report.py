@@ -46,7 +46,7 @@ class JobReport:
         self.warnings.append(Finding(self._path + steps, message[:_MAX_MESSAGE_LENGTH]))
 
     def hint(self, name: str, valid: Iterable[str]) -> str:
-        """Suggest the nearest valid name. That is slow, so findings not shown get no hint."""
+        """Suggest the nearest valid name, unless the finding will not be shown: it is slow."""
         from trimtab_shared.hcl.spelling import did_you_mean
 
         return (
@@ -66,7 +66,7 @@ class JobReport:
             self.refuse(f"{name} must be {wanted}, not {value:,}", key)
 
     def check_duration(self, key: str, name: str, value: int | None, least: int = 0) -> None:
-        """Check a duration. One below a millisecond is a number that lost its unit."""
+        """Refuse a duration below `least`, or one below a millisecond, which must lack its unit."""
         if value is not None and 0 < value < 1_000_000:
             message = f'{name} has no unit, so it counts nanoseconds; write "{value}s" for seconds'
             self.refuse(message, key)
@@ -76,7 +76,7 @@ class JobReport:
 
 
 def find_key(node: Any, step: str | int) -> Any:
-    """The key or index under which `node` holds `step`, in any case; None if it does not."""
+    """Return the key or index under which `node` holds `step`, ignoring case, or None."""
     if isinstance(node, list | tuple):
         return step if isinstance(step, int) and step < len(node) else None
     if not isinstance(node, Mapping):
