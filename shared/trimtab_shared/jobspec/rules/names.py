@@ -36,7 +36,7 @@ def without_references(text: str, placeholder: str = "x") -> str:
 
 
 def check_confined(key: str, name: str, path: str, report: JobReport) -> None:
-    """A path starts from the task's directory, and may go up only to the allocation's.
+    """Refuse a path that, from the task's directory, leads out of the allocation's directory.
 
     The agent checks again once references and links are resolved.
     """

@@ -12,7 +12,7 @@ from trimtab_shared.model.network import Network, Port
 
 MAX_PORT = 65_535
 
-# The port labels that each task sees, and under None those that the group itself sees.
+# The port labels that each task may use, by task name. The key None has the group's own.
 PortLabels = dict[str | None, frozenset[str]]
 
 

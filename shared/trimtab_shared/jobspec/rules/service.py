@@ -52,7 +52,7 @@ def _check_service(service: Service, report: JobReport) -> None:
 
 
 def _check_port(label: str, known: frozenset[str], report: JobReport) -> None:
-    """A port is a label or a number."""
+    """Refuse a port that is neither a port number nor a known label."""
     if label and not (re.fullmatch("[0-9]{1,5}", label) and 0 < int(label) <= MAX_PORT):
         check_port_label("PortLabel", label, known, report)
 

@@ -6,7 +6,7 @@ from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.model.task import Template
 from trimtab_shared.template_functions import SUPPORTED
 
-MAX_TOKENS = 250_000  # the server parses it too, and has no cap on its memory as a render has
+MAX_TOKENS = 250_000  # the server parses templates too, and unlike a render has no memory limit
 
 
 class _AnyFunction:
