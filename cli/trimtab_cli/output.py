@@ -68,13 +68,13 @@ def heading(title: str) -> None:
 
 
 def pairs(rows: Iterable[tuple[str, object]]) -> None:
-    """`Name = value` lines. A row whose value is None is left out."""
+    """Print `Name = value` lines. A row whose value is None is left out."""
     for line in _align([(name, "=", value) for name, value in rows if value is not None], " "):
         say(*line)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
-    """Aligned columns, or the text `empty` when there are no rows."""
+    """Print aligned columns, or the text `empty` when there are no rows."""
     body = [[cell if styled(cell).text else "-" for cell in row] for row in rows]
     if not body and empty:
         say(empty)
@@ -84,7 +84,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = 
 
 
 def section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A table under a heading, or nothing when there are no rows."""
+    """Print a table under a heading, or nothing when there are no rows."""
     if body := list(rows):
         heading(title)
         table(header, body)

@@ -10,7 +10,7 @@ LIVE_STATUSES = ("pending", "running", "unknown")
 
 
 def is_live(alloc: Json) -> bool:
-    """Whether its tasks may still be running, whatever its desired status."""
+    """Whether the allocation's tasks may still be running, whatever its desired status."""
     return alloc["ClientStatus"] in LIVE_STATUSES
 
 

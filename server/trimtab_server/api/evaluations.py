@@ -71,7 +71,7 @@ def _asked_for(call: Call) -> Callable[[Evaluation], bool]:
 
 
 def _related(state: State, first: Evaluation) -> list[Evaluation]:
-    """All that can be reached through `previous` and `blocked`, the nearest first."""
+    """Returns the evaluations linked through `previous` and `blocked`, the nearest first."""
     found, waiting = {first.id: first}, deque([first])
     while waiting:
         evaluation = waiting.popleft()

@@ -68,7 +68,7 @@ def check_acls(state: State, enabled: bool | None, source: str) -> None:
 
 
 def prepare(packed: bytes, encryption_key: bytes, inputs: DecisionInputs) -> State:
-    """The state that a snapshot restores. Raises StoreError."""
+    """Returns the state that restoring the snapshot gives. Raises StoreError."""
     state = read_state(unpack(packed).rows, encryption_key, "the snapshot")
     with open_transaction(state, inputs) as txn:
         # With a new ID, agents keep the tasks that this state does not know.

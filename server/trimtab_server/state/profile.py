@@ -124,7 +124,7 @@ class Profile:
 
     @property
     def replaces_disconnected(self) -> bool:
-        """Whether its `disconnect` block asks for a replacement while a node is down."""
+        """Whether the group's `disconnect` block asks for a replacement while a node is down."""
         return self.group.disconnect is not None and self.group.disconnect.replace
 
     @cached_property

@@ -22,7 +22,10 @@ def lines_of(array: Ints) -> list[memoryview]:
 
 
 class ResourceTable:
-    """`capacity` and `used` are indexed by a dimension of `Size`, then by a node's `Fleet` row."""
+    """The capacity, reservations and bound ports of every node.
+
+    `capacity` and `used` are indexed by a dimension of `Size`, then by a node's `Fleet` row.
+    """
 
     def __init__(self, capacity: Ints, used: Ints, ports: list[dict[int, tuple[str, ...]]]) -> None:
         self.capacity = capacity
@@ -88,7 +91,7 @@ class ResourceTable:
         )
 
     def loads(self, rows: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-        """`load`, for these nodes."""
+        """Returns what `load` does, as arrays over the nodes of `rows`."""
         return (
             self.used[CPU][rows],
             np.maximum(self.capacity[CPU][rows], 1),

@@ -29,7 +29,7 @@ def check_version(
 def migrate(
     rows: Iterable[Row], version: int, migrations: Sequence[Migration] = MIGRATIONS
 ) -> list[Row]:
-    """`rows`, which are of `version`, in the newest format."""
+    """Converts `rows` from the format `version` to the newest. Raises StoreError."""
     for start, migration in enumerate(migrations[version - 1 :], version):
         try:
             rows = list(migration(rows))

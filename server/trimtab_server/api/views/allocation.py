@@ -42,7 +42,7 @@ def rescheduled_at(state: State, alloc: Allocation) -> int | None:
 
 
 class AllocFields(Mapping[str, Any]):
-    """`alloc_json` for a filter, which reads few fields of very many allocations."""
+    """A lazy `alloc_json` for filters, which read few fields of very many allocations."""
 
     __slots__ = ("_alloc", "_state")
 

@@ -105,7 +105,7 @@ class GroupCost:
         return load if self._binpack else self._on_host[row] + load
 
     def scores(self, among: Mask, *, removing: bool = False) -> Floats:
-        """`score` for every node, and infinity outside the mask.
+        """Returns each node's `score`, with infinity for nodes outside `among`.
 
         With `removing`, it is the score of the last allocation that the node got.
         """

@@ -88,7 +88,10 @@ def reserved_ports(node: Node, host_network: str) -> tuple[int, ...]:
 
 
 def grants(node: Node, driver: str, permission: Permission) -> bool:
-    """True also if the node does not report its allow-list: then its agent decides."""
+    """Whether the node's allow-list for `driver` grants the permission.
+
+    A node that reports no allow-list passes: its agent decides when the task starts.
+    """
     info = node.info.drivers.get(driver)
     return info is None or info.allow_list is None or permission.is_granted(info.allow_list)
 
@@ -193,5 +196,5 @@ def _describe_value(target: str, node: Node) -> str:
 
 
 def _escape_all_but_stars(pattern: str) -> str:
-    """`*` is the only wildcard in a datacenter's name."""
+    """Escapes a pattern for `fnmatch`, since `*` is the only wildcard in a datacenter's name."""
     return pattern.replace("[", "[[]").replace("?", "[?]")

@@ -188,5 +188,8 @@ def _covers(available: Ints, fit: Fit) -> Mask:
 
 
 def _harm(tier: int, groups_emptied: Any, victims: int) -> Any:
-    """One number that orders as the three would in a tuple. `groups_emptied` may be an array."""
+    """Returns one number that sorts as the tuple of the three arguments would.
+
+    `groups_emptied` may be an array.
+    """
     return float(tier << 32) + groups_emptied * float(1 << 16) + victims

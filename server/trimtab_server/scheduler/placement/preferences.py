@@ -36,7 +36,7 @@ class _Buckets:
         self._counts = np.bincount(of_row[rows], minlength=len(unit))
 
     def step(self, change: int) -> Ints:
-        """By bucket: what one more allocation adds (1), or what the last one has added (-1)."""
+        """Returns, by bucket, the cost of one more allocation (1), or that of the last one (-1)."""
         return np.rint(self._unit * (2 * self._counts + change)).astype(np.int64)
 
     def count(self, row: int, change: int) -> None:

@@ -13,7 +13,7 @@ from trimtab_server.state.transaction import Transaction
 
 
 def is_counted(alloc: Allocation) -> bool:
-    """Whether it counts toward its group's distribution and distinct hosts.
+    """Whether the allocation counts toward its group's distribution and distinct hosts.
 
     One on a node that is down stops counting once it has a replacement.
     """

@@ -18,7 +18,7 @@ Binding = tuple[int, str]  # a port's number and address
 
 
 class DistinctFilter:
-    """`distinct_hosts` or `distinct_property`: at most so many allocations for each value."""
+    """Enforces `distinct_hosts` or `distinct_property`: a limit on allocations for each value."""
 
     def __init__(self, fleet: Fleet, constraint: Constraint, rows: list[int], job_wide: bool):
         """`rows` has the fleet row of each allocation that counts towards the limit."""

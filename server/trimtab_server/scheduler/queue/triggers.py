@@ -136,7 +136,7 @@ def _as(kind: type[R], old: Record | None, new: Record | None) -> tuple[R | None
 
 
 def _health_changed(state: State, old: Allocation, new: Allocation) -> bool:
-    """Whether it has a new health result, or its group's disruption budget may have changed."""
+    """Whether the allocation has a new health result, or may have changed the disruption budget."""
     if old.healthy != new.healthy:
         return True
     changed = is_available(old) != is_available(new) or (old.ready and not new.ready)

@@ -215,6 +215,9 @@ def _displace_at_random(search: MoveSearch, row: int, for_: GroupLayout, random:
 
 
 def _outcome(moves: list[TrialMove]) -> tuple[tuple[float, ...], int]:
-    """Less is better: the change of each term of the distribution, and then the number of moves."""
+    """Returns a sort key for a series of moves, where less is better.
+
+    It is the total change of each term of the distribution, and then the number of moves.
+    """
     terms = zip(SAME_DISTRIBUTION, *(move.change.distribution for move in moves), strict=True)
     return tuple(map(sum, terms)), len(moves)

@@ -102,7 +102,10 @@ def keep_failed(txn: Transaction, job: JobRecord, scaled_from: JobVersion) -> No
 def tally(
     txn: Transaction, deployment: Deployment, name: str, total: int, canaries: int, previous: int
 ) -> Rollout:
-    """One group's rollout, counted afresh. `previous` is the version that it replaces, or 0."""
+    """Returns one group's rollout, counted afresh from its allocations.
+
+    `previous` is the key of the version that the deployment replaces, or 0.
+    """
     state, before = txn.state, deployment.groups[name]
     spec = state.versions[deployment.version].spec
     slot_of = slot_finder(spec)

@@ -50,9 +50,9 @@ def prevents_rerun(state: State, alloc: Allocation) -> bool:
 
 
 def settle_interrupted(txn: Transaction, alloc: Allocation) -> int | None:
-    """When to replace an interrupted allocation that is gone. None for never.
+    """Returns when to replace an interrupted allocation that is gone, or None for never.
 
-    One that is left unfinished for good is marked as failed.
+    If it is unfinished and will never be replaced, this also marks it as failed.
     """
     if _has_succeeded(alloc):
         return None
@@ -122,7 +122,7 @@ def _never_started(alloc: Allocation) -> bool:
 
 
 def _ended_by_itself(alloc: Allocation) -> bool:
-    """Whether its tasks had all finished before the request to stop reached them."""
+    """Whether the allocation's tasks had all finished before the request to stop reached them."""
     tasks = decode_tasks(alloc.tasks).values()
     events = {event.type for task in tasks for event in task.events}
     if events & {"Main Tasks Dead", "Leader Task Dead"}:  # which is why its other tasks were killed

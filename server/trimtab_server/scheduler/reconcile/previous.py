@@ -44,7 +44,7 @@ def needs_replacing(state: State, owner: Allocation, new: Profile) -> bool:
 
 
 def _left_a_gap(state: State, new: Profile, last: Allocation) -> bool:
-    """Whether it ran other tasks than `new` does, and its slot has been needed ever since."""
+    """Whether `last` ran other tasks than `new` does, and its slot has been needed ever since."""
     if last.canary or last.version == new.version or state.profile(last).runs_same_tasks(new):
         return False
     for version in state.versions.of(new.job).values():

@@ -72,7 +72,7 @@ def collectable_allocations(state: State, job: int, group: str) -> list[Allocati
 
 
 def _passes_disk_on(state: State, alloc: Allocation) -> bool:
-    """Whether its replacement finds the disk through this record, and not through a claim."""
+    """Whether a replacement finds the disk through this allocation's record, not a claim."""
     return state.profile(alloc).keeps_disk and not alloc.claim_decided
 
 

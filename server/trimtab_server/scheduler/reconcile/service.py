@@ -18,7 +18,10 @@ from trimtab_server.state.records.job import PlacementFailure
 
 
 class ServiceReconciler(GroupReconciler):
-    """A slot is an index. Canaries run beside the allocations that they will replace."""
+    """Reconciles a group of a service or batch job.
+
+    A slot is an index. Canaries run beside the allocations that they will replace.
+    """
 
     unneeded_reason = "the count was lowered"
 
@@ -90,8 +93,9 @@ class ServiceReconciler(GroupReconciler):
         for slot, canary in slots.canaries.items():
             if canary.ended and self._is_due(canary, self._profile):
                 yield self._profile, PlacementRequest(slot, "fill", canary, canary=True)
-        # A canary's previous allocation must be one that still counts for its group, or the placer
-        # would subtract it a second time.
+        # An outdated allocation that has ended or is unreachable is about to be replaced, which
+        # stops counting it. It is not given to a canary as `previous`, or it would be subtracted
+        # twice.
         live = {slot: a for slot, a in self._outdated.items() if a.wanted and not a.unreachable}
         free = [slot for slot in self._replaceable if slot not in slots.canaries]
         free.sort(key=lambda slot: (slot not in live, slot))

@@ -119,7 +119,10 @@ def release_held(txn: Transaction, job: int, group: str) -> None:
 
 
 def _is_already_replaced(state: State, alloc: Allocation) -> bool:
-    """Whether it is unreachable and its replacement has started, so waiting protects nothing."""
+    """Whether the allocation is unreachable, and its replacement has started.
+
+    Waiting for it to exit would then protect nothing.
+    """
     replacement = state.allocs.find(alloc.next) if alloc.unreachable else None
     return replacement is not None and not replacement.held
 

@@ -15,7 +15,10 @@ from trimtab_server.state.records.node import Node
 
 
 class SystemReconciler(GroupReconciler):
-    """A slot is a node's key. A canary replaces the allocation on its node."""
+    """Reconciles a group of a system or sysbatch job.
+
+    A slot is a node's key. A canary replaces the allocation on its node.
+    """
 
     unneeded_reason = "its node no longer suits the job"
 
@@ -39,7 +42,7 @@ class SystemReconciler(GroupReconciler):
         )
 
     def _has_run_once(self, alloc: Allocation) -> bool:
-        """Whether it is sysbatch work that keeps its slot, even if its node no longer suits."""
+        """Whether this is sysbatch work that keeps its slot, even if its node no longer suits."""
         state, profile = self._state, self._profile
         if not profile.spec.runs_to_completion:
             return False

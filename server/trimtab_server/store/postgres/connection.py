@@ -97,7 +97,9 @@ def _system_roots(given: Mapping[str, object]) -> dict[str, str]:
 
 
 class PostgresConnection:
-    """Each statement is a transaction by itself, so a server that freezes holds no lock.
+    """A connection on which every statement has a deadline.
+
+    Each statement is a transaction by itself, so a server that freezes holds no lock.
 
     Calls from several threads run one at a time. Once the connection is broken, every call raises
     StoreUnavailable.
