@@ -31,7 +31,7 @@ from trimtab_shared.jobspec.schema.task import TASK
 
 
 def _hand_down(parent: dict[str, Any], tasks: list[dict[str, Any]]) -> None:
-    """A `vault` or `secret` block on a job or a group belongs to each of its tasks."""
+    """Move the `vault` and `secret` blocks of a job or a group into each of its tasks."""
     vault, secrets = parent.pop("Vault", None), parent.pop("Secrets", [])
     for task in tasks:
         task["Vault"] = task["Vault"] or vault

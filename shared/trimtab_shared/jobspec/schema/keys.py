@@ -13,7 +13,7 @@ from trimtab_shared.model.base import wire_name
 
 
 class ValueKind(Enum):
-    """What a key holds, format_findings for an error message."""
+    """What a key holds. Each value is the wording that error messages use."""
 
     TEXT = "a string"
     NUMBER = "a whole number"
@@ -47,7 +47,7 @@ class SchemaKey(Struct, frozen=True):
 
     @property
     def optional(self) -> SchemaKey:
-        """Null when left out, so that an explicit zero or false is kept."""
+        """The same key, but null when it is left out, so that an explicit zero or false is kept."""
         return replace(self, unset=None)
 
     @property
@@ -56,7 +56,7 @@ class SchemaKey(Struct, frozen=True):
 
     @property
     def hcl_only(self) -> SchemaKey:
-        """A shorthand, which its block's `finish` rewrites."""
+        """The same key, as a shorthand in HCL only. Its block's `finish` must rewrite it."""
         return replace(self, in_document=False)
 
 

@@ -23,7 +23,7 @@ from trimtab_shared.model.base import SECOND
 
 
 def _finish_task(task: dict[str, Any]) -> None:
-    """The default identity has a key of its own, and CSIPluginConfig is never null."""
+    """Move the default identity to the key `Identity`, and drop a null `CSIPluginConfig`."""
     for index, identity in enumerate(task["Identities"] or ()):
         if identity["Name"] in ("", "default"):
             task["Identity"] = task["Identities"].pop(index)
