@@ -25,11 +25,11 @@ MAX_MESSAGE_BYTES = 64 << 20
 
 
 class LinkMessage(msgspec.Struct, frozen=True, tag=True):
-    """Fields may be added with a default; a reader skips those that it does not know."""
+    """The base of every message. A field may be added with a default: readers skip unknown ones."""
 
 
 class Stamp(msgspec.Struct, frozen=True, array_like=True):
-    """A point in a cluster's history. It was on disk before it was sent to any agent."""
+    """A point in a cluster's history. The server has it on disk before it sends it to any agent."""
 
     cluster: str
     loaded_at: int  # when that server read the store; only ever compared for equality
@@ -40,12 +40,14 @@ class Hello(LinkMessage, frozen=True, kw_only=True):
     protocol: int
     node: NodeInfo
     secret: str  # generated with the node's ID; it authenticates the node from then on
-    process: str  # new at each start of the agent: it tells a cloned host from a reconnection
+    process: str  # new at each start of the agent, to tell a cloned host from a reconnection
     region: str = "global"
     join_token: str = ""
     running: tuple[Reservation, ...] = ()  # every allocation that has not ended
-    seen: Stamp | None = None  # of the latest `Assign`, so a server can detect lost state
-    stamps: tuple[Stamp, ...] = ()  # likewise, from its records: these outlive the agent's process
+    # the stamp of the latest `Assign`, so that a server can detect that it has lost state
+    seen: Stamp | None = None
+    # the stamps in the agent's records, which serve the same purpose after the agent restarts
+    stamps: tuple[Stamp, ...] = ()
 
 
 class Welcome(LinkMessage, frozen=True, kw_only=True):
@@ -95,15 +97,15 @@ class Assignment(msgspec.Struct, frozen=True, array_like=True):
     skip_shutdown_delay: bool = False
     # The server has its final status. It must never be started, even if the agent has no record.
     ended: bool = False
-    # True while its disk has a claim. False releases the disk to the agent's collector. None,
-    # from a server or a record that is older than claims, releases nothing.
+    # True while the disk has a claim. False releases the disk to the agent's garbage collection.
+    # None comes from a server or a record that predates claims, and releases nothing.
     keep_disk: bool | None = None
-    # Each new value but 0 allows one planned restart. None from a server that grants none.
+    # Each new nonzero value allows one planned restart. It is None if the server predates grants.
     restart_grant: int | None = None
-    # With `run` false: leave the catalogue, but keep the tasks running until this is false too.
+    # With `run` false: deregister its services, but keep its tasks running until this is false.
     awaits_dependents: bool = False
-    # Batch work, or work with a claimed disk, that has started here before. An agent that finds no
-    # trace of it reports a failure.
+    # True for batch work, or work with a claimed disk, that has started on this node before. An
+    # agent that finds no trace of it reports a failure, and does not start it again.
     started: bool = False
 
 
@@ -142,7 +144,7 @@ class Data(LinkMessage, frozen=True):
 
 
 class Credit(LinkMessage, frozen=True):
-    """The reader has taken this much, so the writer may send as much again."""
+    """The reader has consumed `size` bytes, so the writer may send that many more."""
 
     stream: int
     size: int
@@ -166,7 +168,7 @@ _Message = TypeVar("_Message", bound=LinkMessage)
 
 
 def decode(decoder: msgspec.msgpack.Decoder[_Message], data: bytes) -> _Message:
-    """Read what the other side sent. Whatever is wrong with it raises `msgspec.DecodeError`."""
+    """Decode a message from the other side. Any invalid message raises `msgspec.DecodeError`."""
     try:
         message = decoder.decode(data)
         if isinstance(message, StatusReport):

@@ -40,7 +40,7 @@ class ReadFile(LinkRequest, frozen=True):
 
 
 class FileChunk(msgspec.Struct, frozen=True):
-    """The first comes at once, empty if need be, to show that the request was accepted."""
+    """A piece of a file. The first is sent at once, even if empty, to accept the request."""
 
     file: str
     offset: int  # the position after the data
@@ -173,7 +173,8 @@ class ExportDisk(LinkRequest, frozen=True):
 class ImportDisk(LinkRequest, frozen=True):
     """Answered as `ExportDisk` is, for the allocation that this one inherits from.
 
-    Only 410 lets it start without the disk: the disk is unavailable, and has no claim.
+    The allocation may start without the disk only if the request fails with status 410, which means
+    that the disk is unavailable and has no claim.
     """
 
     alloc: str
@@ -213,7 +214,7 @@ class Input(msgspec.Struct, frozen=True):
     # What templates that restart their task read in place of `services`, if it differs. Fields
     # that are unset are not encoded, so they do not change the digest of a stored render.
     steady_services: tuple[CatalogueEntry, ...] | msgspec.UnsetType = msgspec.UNSET
-    # Names the latest move of the service whose source waits for its dependents.
+    # Identifies the service's latest move in which the old allocation waits for its dependents.
     handover: int | msgspec.UnsetType = msgspec.UNSET
 
 
@@ -231,7 +232,7 @@ class DrainSelf(LinkRequest, frozen=True):
 
 
 class Leave(LinkRequest, frozen=True):
-    """The agent is about to exit: forget the node until it returns; this is no failure."""
+    """The agent is about to exit. The server forgets the node until it returns, with no failure."""
 
 
 class Reopen(LinkRequest, frozen=True):

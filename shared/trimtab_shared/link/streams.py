@@ -17,9 +17,10 @@ log = logging.getLogger(__name__)
 
 # How much a writer may send ahead of its reader. A slow reader slows the writer, and nothing else.
 WINDOW_BYTES = 256 << 10
-# What a value costs beside its bytes, so that the window also bounds how many tiny ones can wait.
+# The bytes charged for each value on top of its size, so that the window also limits how many tiny
+# values can wait.
 FRAME_BYTES = 64
-MOST_SERVED = 10_000  # requests of the other side that may be under way at once
+MOST_SERVED = 10_000  # the most requests from the other side that are served at once
 
 
 class ProtocolError(ConnectionError):
@@ -106,7 +107,8 @@ class Streams:
         self._send = send
         self._handler = handler
         self._numbers = count(1 if dialled else 2, 2)
-        self._last_served = 0 if dialled else -1  # the other side counts on from here, in twos
+        # the other side's stream numbers go up from here, in twos
+        self._last_served = 0 if dialled else -1
         self._open: dict[int, Stream] = {}
         self._serving: dict[int, asyncio.Task[None]] = {}
         self._lost = False
