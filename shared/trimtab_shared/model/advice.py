@@ -45,10 +45,11 @@ class GroupWhy(Spec, frozen=True, kw_only=True):
     wanted: int
     placed: int
     unplaced: int
-    # Empty when all is placed, but set for a system job that no node suits, whose counts are 0.
+    # Empty when everything is placed. It is also set for a system job that no node suits, although
+    # all its counts are 0.
     reason: str
     summary: str
-    updates: int = 0  # of `unplaced`, those that belong to an update of placed allocations
+    updates: int = 0  # how many of `unplaced` belong to an update of placed allocations
     nodes: tuple[NodeVerdict, ...] = ()
     remedies: tuple[str, ...] = ()  # each was checked by running the scheduler on it
     notes: tuple[str, ...] = ()  # stuck drains, broken constraints, delayed rescheduling

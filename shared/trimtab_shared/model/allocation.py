@@ -65,19 +65,22 @@ class ServiceRead(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     name: str
     restarts: bool = False  # whether a change restarts the task
-    handover: int = 0  # the `Input.handover` that its files show, and that it has been told of
+    # the `Input.handover` that the task's files show, and that the task has been told of
+    handover: int = 0
 
 
 RestartState = Literal["", "wanted", "restarting", "failed"]
 
 
 class RestartStatus(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Of a planned restart: one for a changed template or secret, within the group's budget."""
+    """The status of a restart for a changed template or secret, within the group's budget."""
 
-    # "restarting" lasts until the allocation is healthy again. "failed" if it was not in time.
+    # "restarting" lasts until the allocation is healthy again, and becomes "failed" if it is not
+    # healthy by the deadline.
     state: RestartState = ""
     grant: int = 0  # the latest `Assignment.restart_grant`
-    services: tuple[ServiceInstance, ...] = ()  # while it is restarting: those it had before
+    # while it is restarting, the services that it had before
+    services: tuple[ServiceInstance, ...] = ()
 
 
 class AllocReport(msgspec.Struct, frozen=True, array_like=True):
@@ -87,15 +90,15 @@ class AllocReport(msgspec.Struct, frozen=True, array_like=True):
     # "complete" and "failed" are final, and promise that every task has exited.
     status: Literal["pending", "running", "complete", "failed"]
     description: str = ""
-    # Every task that should be running is, and every check passes, right now.
+    # True if, right now, every task that should be running is, and every check passes.
     ready: bool = False
     healthy: bool | None = None
     health_epoch: int = 0
-    # Only those that should get traffic: their task runs and their checks pass.
+    # Only the services that should get traffic: their task runs and their checks pass.
     services: tuple[ServiceInstance, ...] = ()
     # MessagePack of dict[str, TaskState]. The server stores it unread.
     tasks: bytes = b""
-    # The disk that it inherits has not arrived.
+    # True until the disk that the allocation inherits has arrived.
     lacks_disk: bool = False
     # Its tasks have written under alloc/data, or into a volume that their image declares.
     wrote_data: bool = False

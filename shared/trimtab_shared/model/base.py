@@ -24,5 +24,6 @@ def wire_name(field: str) -> str:
 class Spec(msgspec.Struct, frozen=True, kw_only=True, gc=False, rename=wire_name):
     """A record whose JSON form is public. Subclasses repeat `frozen` and `kw_only`.
 
-    It is a tree, so Python's search for cycles skips it. Keep nothing in it that refers back.
+    The garbage collector does not track it (`gc=False`), so it must never be part of a reference
+    cycle.
     """

@@ -22,7 +22,7 @@ class RemovableNode(Spec, frozen=True, kw_only=True):
     node_class: str
     datacenter: str
     instance_id: str
-    allocations: int  # that would move
+    allocations: int  # how many allocations would have to move
 
 
 class Unplaceable(Spec, frozen=True, kw_only=True):
@@ -42,5 +42,5 @@ class Capacity(Spec, frozen=True, kw_only=True):
     classes: tuple[ClassCapacity, ...]
     removable: tuple[RemovableNode, ...]  # cheapest first; all can go together
     unplaceable: tuple[Unplaceable, ...]
-    index: int  # of the state that it was worked out from
+    index: int  # the index of the state from which this was computed
     time: int

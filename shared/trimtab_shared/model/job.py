@@ -40,7 +40,7 @@ class VolumeRequest(Spec, frozen=True, kw_only=True):
 
 
 class Group(Spec, frozen=True, kw_only=True):
-    """The job's own `update`, `reschedule` and `migrate` are already merged into each group."""
+    """A task group, with the job's `update`, `reschedule` and `migrate` already merged into it."""
 
     name: str
     count: int = 1
@@ -112,7 +112,7 @@ class Job(Spec, frozen=True, kw_only=True):
 
     @property
     def is_system_or_sysbatch(self) -> bool:
-        """One allocation on each node, whatever the count."""
+        """Whether the job runs one allocation on each node, whatever its count."""
         return self.type in ("system", "sysbatch")
 
     @property
@@ -121,5 +121,5 @@ class Job(Spec, frozen=True, kw_only=True):
 
     @property
     def is_parent(self) -> bool:
-        """A periodic or parameterized job runs only through the children that it launches."""
+        """Whether it is a periodic or parameterized job, which runs only through its children."""
         return self.periodic is not None or (self.parameterized is not None and not self.dispatched)

@@ -9,7 +9,8 @@ class DriverInfo(msgspec.Struct, frozen=True):
     detected: bool = True
     healthy: bool = True
     description: str = ""
-    allow_list: AllowList | None = None  # None if it has none, or its agent does not report it
+    # None if the driver has no allow-list, or the agent does not report it
+    allow_list: AllowList | None = None
 
 
 class HostVolume(msgspec.Struct, frozen=True):
@@ -33,7 +34,8 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     name: str
     datacenter: str = "dc1"
-    zone: str | None = None  # of a cloud; empty if it is in none, None if its agent cannot say
+    # its cloud's availability zone; empty if it has none, None if its agent does not report zones
+    zone: str | None = None
     node_class: str = ""
     node_pool: str = "default"
     attributes: dict[str, str] = {}
@@ -54,4 +56,5 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     host_volumes: dict[str, HostVolume] = {}
     network_mounts: tuple[str, ...] = ()  # where network file systems are mounted
     disk_low: str = ""  # why it should get no new work; empty while its disk has space
-    max_kill_timeout: int = 0  # the longest that it gives a task; 0 for no cap, or an unknown one
+    # the longest kill_timeout that it allows; 0 if there is no cap, or it is unknown
+    max_kill_timeout: int = 0

@@ -10,7 +10,7 @@ class CheckRestart(Spec, frozen=True, kw_only=True):
 
 
 class Check(Spec, frozen=True, kw_only=True):
-    """A service's `check_restart` is already merged into each of its checks."""
+    """A health check, with its service's `check_restart` already merged into it."""
 
     name: str = ""
     type: str = ""

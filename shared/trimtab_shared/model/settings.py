@@ -11,7 +11,7 @@ SchedulerValues = dict[str, str | bool]
 
 
 class SchedulerSettings(msgspec.Struct, frozen=True, kw_only=True):
-    """Encoded, it is the `SchedulerValues` of every key."""
+    """The scheduler's settings. When encoded, they are `SchedulerValues` with every key set."""
 
     scheduler_algorithm: Literal["spread", "binpack"] = "spread"
     memory_oversubscription_enabled: bool = True

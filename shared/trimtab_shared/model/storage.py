@@ -33,14 +33,17 @@ def written_mounts(group: Group) -> tuple[str, ...]:
 
 
 def may_hold_data(path: str) -> bool:
-    """False for a socket or a device, as far as its path shows."""
+    """Whether a host path may hold data: False if it looks like a socket or a device."""
     if path.endswith((".sock", ".socket")):
         return False
     return not is_under(path, _NO_DATA) or is_under(path, _REMOVABLE_DISKS)
 
 
 def network_mounts(mounts: Iterable[tuple[str, str]]) -> tuple[str, ...]:
-    """From a host's mount points and their types, those with only network storage beneath them."""
+    """Return the mount points of network file systems that have no local mount beneath them.
+
+    `mounts` holds each of a host's mount points with its file system's type.
+    """
     types = dict(mounts)  # a later mount hides an earlier one
     local = [path for path, kind in types.items() if kind not in _NETWORK_FILE_SYSTEMS]
     remote = (path for path, kind in types.items() if kind in _NETWORK_FILE_SYSTEMS)
