@@ -24,7 +24,10 @@ DRIVERS: dict[str, DriverDescription] = {
 
 
 def describe_driver(driver: str) -> DriverDescription:
-    """An unknown driver gets the defaults. Its tasks fail when their config is decoded."""
+    """Return a driver's description.
+
+    An unknown driver gets the defaults. Its tasks fail when their config is decoded.
+    """
     return DRIVERS.get(driver) or DriverDescription()
 
 

@@ -22,7 +22,7 @@ from trimtab_shared.model.network import Dns, Network
 VOLUMES_SETTING = "volumes { enabled = true }"
 _PRIVILEGED_SETTING = "allow_privileged = true"
 _NAMESPACE_KEYS = ("network_mode", "pid_mode", "ipc_mode", "uts_mode", "userns_mode", "cgroupns")
-# Any other option can weaken a container's confinement: a profile of the job's own may allow all.
+# Any other option can weaken a container's confinement. A job's own profile could allow anything.
 _HARMLESS_SECURITY_OPTS = (
     "no-new-privileges",
     "no-new-privileges=true",
@@ -166,7 +166,7 @@ class DockerTaskConfig(DriverConfig, frozen=True, kw_only=True):
         )
 
     def permissions(self, is_sibling: Callable[[str], bool]) -> Iterator[Permission]:
-        """All that it needs of the allow-list, except for mounts: see `mounts_from_host`.
+        """Yield what the task needs from the allow-list. For mounts, see `mounts_from_host`.
 
         `is_sibling` says whether a mode "container:NAME" names a task of the same allocation.
         """
@@ -199,7 +199,7 @@ class DockerTaskConfig(DriverConfig, frozen=True, kw_only=True):
             yield Permission(f"pids_limit = {pids}", "a higher pids_limit", pids=pids)
 
     def mounts_from_host(self) -> bool:
-        """Whether its text alone shows a Docker volume, or a path outside the allocation.
+        """Whether the config, as written, mounts a Docker volume or a path outside the allocation.
 
         Only the agent can follow symbolic links, so it judges each path again.
         """
@@ -241,7 +241,7 @@ class DockerDescription(DriverDescription):
                     yield source
 
     def permissions(self, config: dict[str, Any]) -> Iterator[Permission]:
-        # A mount whose type is a `${...}` would read as a Docker volume.
+        # Leave out mounts whose type is a `${...}`, which would decode as the default, a volume.
         known = {
             key: [m for m in _as_list(config[key]) if "${" not in str(_type_of(m))]
             for key in config.keys() & {"mount", "mounts"}
@@ -251,7 +251,8 @@ class DockerDescription(DriverDescription):
         except DriverConfigError:
             return  # the task fails with this error on any node
         assert isinstance(task, DockerTaskConfig)
-        needed = task.permissions(lambda _: False)  # a sibling's name has a `${...}` in it
+        # A sibling's name always holds a `${...}`, so the filter below drops that case.
+        needed = task.permissions(lambda _: False)
         yield from (each for each in needed if "${" not in each.what)
         if task.mounts_from_host():
             yield Permission("host paths and Docker volumes", VOLUMES_SETTING, ("volumes",))

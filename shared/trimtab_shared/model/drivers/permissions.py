@@ -1,4 +1,4 @@
-"""What a task needs its node's allow-list to grant. The scheduler and the agent ask alike."""
+"""What a task needs its node's allow-list to grant. The scheduler and the agent both use it."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
