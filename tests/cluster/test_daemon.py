@@ -111,10 +111,9 @@ def test_a_server_that_has_lost_its_acl_setting_says_so(cluster):
     cluster.start(server)
     server.api.post("/v1/acl/bootstrap")
     cluster.restart(server)
-    assert "has ACL tokens" not in server.log
+    server.stop()
     server.configure("", "acl")
-    cluster.restart(server)
-    assert "has ACL tokens, but acl.enabled is not set" in server.log
+    assert "but acl.enabled is not set" in refusal(*server.args)
 
 
 def test_a_damaged_database_is_named(cluster):
