@@ -15,7 +15,10 @@ def not_allowed(what: str, setting: str) -> TaskError:
 
 
 def check_allowed(launch: Launch, config: DockerTaskConfig, settings: DockerPluginConfig) -> None:
-    """Raises `TaskError`. Host paths are checked where they are resolved, in `mount_sources`."""
+    """Raise `TaskError` if the task's config needs anything that the allow-list does not grant.
+
+    Host paths are checked where they are resolved, in `mount_sources`.
+    """
     allowed = allow_list_of(settings)
     for permission in config.permissions(lambda mode: bool(sibling_mode(launch, mode))):
         if not permission.is_granted(allowed):
@@ -23,7 +26,10 @@ def check_allowed(launch: Launch, config: DockerTaskConfig, settings: DockerPlug
 
 
 def allow_list_of(settings: DockerPluginConfig) -> AllowList:
-    """The grants that `DockerTaskConfig.permissions` asks for. The node reports them too."""
+    """Return what the plugin's settings grant, as `DockerTaskConfig.permissions` names it.
+
+    The node also reports this list to the server.
+    """
     switches = {"privileged": settings.allow_privileged, "volumes": settings.volumes.enabled}
     grants = (
         *(name for name, is_on in switches.items() if is_on),
@@ -40,7 +46,10 @@ def allow_list_of(settings: DockerPluginConfig) -> AllowList:
 def capabilities(
     config: DockerTaskConfig, settings: DockerPluginConfig
 ) -> tuple[list[str], list[str]]:
-    """Those to add and those to drop. What the agent does not allow is dropped, default or not."""
+    """Return the capabilities to add and the capabilities to drop.
+
+    One that the agent does not allow is dropped, even if Docker grants it by default.
+    """
     allowed, dropped = capability_names(settings.allow_caps), capability_names(config.cap_drop)
     if not {"ALL"} & (allowed | dropped):
         dropped |= capability_names(_DEFAULT_CAPABILITIES) - allowed

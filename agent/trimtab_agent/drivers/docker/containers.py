@@ -48,7 +48,11 @@ class RunLabel(msgspec.Struct, frozen=True):
 
 
 def container_name(key: TaskKey) -> str:
-    """Not Nomad's TASK-ALLOC: a Nomad agent on the same host may remove containers so named."""
+    """Return the name of a task's container, or of an allocation's pause container.
+
+    The name differs from Nomad's TASK-ALLOC, because a Nomad agent on the same host may remove
+    containers with such names.
+    """
     if key.task == PAUSE_TASK:
         return f"network_{key.alloc}"
     plain = re.sub(r"[^A-Za-z0-9_.-]", "_", key.task).lstrip("_.-")
@@ -58,9 +62,10 @@ def container_name(key: TaskKey) -> str:
 
 
 def sibling_mode(launch: Launch, mode: str) -> str:
-    """For a namespace mode that names a container of the same allocation, the mode for Docker.
+    """Translate a mode "container:NAME" that names a container of the same allocation.
 
-    Empty for any other mode. A job may also use the name that Nomad would give the container.
+    Returns the mode to give to Docker, or "" for any other mode. A job may also use the name that
+    Nomad would give the container.
     """
     alloc = launch.key.alloc
     for task in (PAUSE_TASK, *(task.name for task in launch.spec.group.tasks)):
@@ -114,7 +119,8 @@ class Container:
     def run(self) -> Run:
         label = self.label
         address = self.address(ipv6=label.ipv6)
-        # Only a network of the operator's own making can be expected to reach beyond the host.
+        # The address is advertised only on a network that the operator has created. Docker's
+        # default bridge cannot be reached from other hosts.
         routed = self.details["HostConfig"]["NetworkMode"] not in ("default", "bridge")
         return Run(
             key=key_of(self.details["Config"]["Labels"]),
@@ -129,7 +135,8 @@ class Container:
     def exit(self) -> Exit:
         state = self.details["State"]
         code = state["ExitCode"]
-        oom_killed = state["OOMKilled"] and code != 0  # a task may outlive a child's death
+        # Docker also sets OOMKilled if only a child was killed, and the task then succeeded.
+        oom_killed = state["OOMKilled"] and code != 0
         limit = self.details["HostConfig"]["Memory"] >> 20
         cause = f"it reached its memory limit of {limit} MB" if limit else "the host ran out"
         return Exit(
@@ -145,7 +152,10 @@ def _nanoseconds(stamp: str) -> int:
 
 
 class Containers:
-    """The async methods retry until the engine answers. Those that take a `Client` block."""
+    """Operations on this agent's containers.
+
+    The async methods retry until the engine answers. The methods that take a `Client` block.
+    """
 
     def __init__(self, engine: Engine, node_id: str) -> None:
         self._engine = engine
@@ -185,7 +195,10 @@ class Containers:
         return Container(client.inspect_container(id))
 
     async def find(self, name: str) -> Container | None:
-        """By name or ID. Only the engine's own "no such container" gives None."""
+        """Find a container by name or ID. Return None only if it is missing or is not ours.
+
+        Any error other than the engine's "no such container" is retried.
+        """
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(EngineError),
             wait=tenacity.wait_random_exponential(0.1, max=10),
@@ -196,7 +209,7 @@ class Containers:
         )
 
     async def exited(self, id: str) -> Container | None:
-        """Wait until the container no longer runs. None if it is gone."""
+        """Wait until the container has exited, and return it. Return None if it was removed."""
 
         def wait(client: Client) -> None:
             # The SDK's `wait` cannot be cancelled. After any answer we inspect it again.
@@ -211,7 +224,7 @@ class Containers:
         return found
 
     async def signal(self, id: str, name: str) -> None:
-        """Never raises. An error is logged, unless it means that the container has exited."""
+        """Send a signal. An error is logged, not raised, and ignored if the container exited."""
         try:
             await self._engine.call_with_retry(lambda client: client.kill(id, name))
         except EngineError as error:
@@ -227,7 +240,10 @@ class Containers:
                     return
 
     async def discard(self, container: Container, *, keep: bool = False) -> None:
-        """Free the container's name. One that is kept, or cannot be removed, is renamed."""
+        """Kill and remove a container, so that its name can be used again.
+
+        With `keep`, or if it cannot be removed, it is renamed instead.
+        """
         id = container.id
         if container.running:
             await self.kill(id)

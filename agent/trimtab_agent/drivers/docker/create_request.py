@@ -32,7 +32,7 @@ _LOG_FILE_MB = 20
 def container_body(
     launch: Launch, config: DockerTaskConfig, settings: DockerPluginConfig, node: NodeInfo
 ) -> Json:
-    """Raises `TaskError`. It reads the disk."""
+    """Build the request body, or raise `TaskError`. It blocks, since it reads the disk."""
     check_allowed(launch, config, settings)
     body = network_of(launch, config)
     body["HostConfig"] |= {
@@ -122,7 +122,7 @@ def _privileges(launch: Launch, config: DockerTaskConfig, settings: DockerPlugin
 
 
 def _security(option: str, launch: Launch, settings: DockerPluginConfig) -> str:
-    """A job names a seccomp profile's file, and the engine wants its text."""
+    """Replace the path of a seccomp profile with the profile's text, which the engine wants."""
     written = option[len("seccomp=") :]
     if not option.startswith(("seccomp=", "seccomp:")) or written in ("unconfined", "builtin"):
         return option

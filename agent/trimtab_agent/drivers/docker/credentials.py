@@ -14,7 +14,10 @@ from trimtab_shared.model.drivers.docker import RegistryAuth
 
 
 def credentials_for(image: str, own: RegistryAuth | None, settings: DockerAuth) -> Json:
-    """The first found of: the task's, the agent's auth file, its helper, its user's Docker config.
+    """Return the registry credentials for `image`, or an empty dict if there are none.
+
+    The first of these that has any is used: the task's auth block, the agent's auth file, its
+    credential helper, and the Docker config of the agent's user.
 
     They are looked up for each pull, so a renewed password needs no restart. Raises `TaskError`.
     """

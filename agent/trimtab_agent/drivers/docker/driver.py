@@ -75,7 +75,7 @@ class DockerDriver:
         """There is nothing to load: the engine keeps the record of every run."""
 
     def reload(self, config: Config) -> None:
-        """Applies to later starts. The engine is not changed, since it has our containers."""
+        """Apply new settings to later starts. The engine stays, since it has our containers."""
         self._settings = config.plugin.docker.config
         self._images.settings = self.sandboxes.settings = self._settings
 
@@ -105,7 +105,10 @@ class DockerDriver:
         )
 
     def _allow_list(self) -> AllowList:
-        """Without runtimes that the engine lacks. It lists no containerd shim, named with dots."""
+        """Return the allow-list, without the runtimes that the engine lacks.
+
+        A name with a dot is always kept: it is a containerd shim, which the engine never lists.
+        """
         installed = self._attributes.get("driver.docker.runtimes", "").split(",")
         usable = tuple(
             each for each in self._settings.allow_runtimes if each in installed or "." in each
@@ -214,7 +217,8 @@ class DockerDriver:
 
         stats = await self._engine.call(read)
         memory = stats["memory_stats"]
-        # Without the file cache that the kernel would drop first, by its name in cgroup v1 and v2.
+        # Leave out the inactive file cache, which the kernel would drop first. Its counter has one
+        # name in cgroup v1 and another in v2.
         detail = memory.get("stats", {})
         cache = detail.get("total_inactive_file", detail.get("inactive_file", 0))
         cpu = stats["cpu_stats"]["cpu_usage"]["total_usage"]
@@ -254,7 +258,7 @@ class DockerDriver:
             await self._collect(self._settings.gc.image_delay)
 
     async def _collect(self, image_delay: int) -> None:
-        """Remove unused images that we pulled, and what forgotten allocations have left."""
+        """Remove unused images that we pulled, and leftover containers of unknown allocations."""
         try:
             listed = await self._engine.call(self._containers.listed)
             # A task that has run is left to the supervisor, and so is its pause container.

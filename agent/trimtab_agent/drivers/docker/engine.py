@@ -38,7 +38,7 @@ _NO_ANSWER = (
 
 
 class EngineUnreachable(TaskError):
-    """No answer came. This says nothing about any container, or about whether the call was made."""
+    """The engine did not answer. The call may have taken effect, and containers may still run."""
 
     def __init__(self, cause: BaseException) -> None:
         while deeper := cause.__cause__ or cause.__context__:
@@ -75,8 +75,8 @@ class Client(docker.APIClient):
         return response
 
     def open_stream(self, method: str, path: str, **options: Any) -> requests.Response:
-        """The raw response, for routes where the SDK's own parsing loses data."""
-        self.close()  # the idle connections of earlier calls, which would last as long as this
+        """Return a raw streaming response, for routes where the SDK's own parsing loses data."""
+        self.close()  # close idle connections, which would stay open as long as the stream
         url = f"{self.base_url}/v{self.api_version}{path}"
         response = self.request(method, url, stream=True, **options)
         try:
@@ -102,7 +102,10 @@ def shut_down(connection: socket.socket, how: int) -> None:
 
 
 class Engine:
-    """Each call has a thread and a client to itself, since the SDK is not thread-safe."""
+    """Makes calls to the Docker engine.
+
+    Each call has a thread and a client to itself, since the SDK is not thread-safe.
+    """
 
     def __init__(self, settings: DockerPluginConfig) -> None:
         self._settings = settings
@@ -110,7 +113,8 @@ class Engine:
         self._idle: list[Client] = []
 
     async def call(self, work: Callable[[Client], T]) -> T:
-        """Raises `EngineUnreachable` or `EngineError`.
+        """Run `work` in a thread and return its result. Raises `EngineUnreachable` or
+        `EngineError`.
 
         Cancelling aborts a stream that `work` is reading.
         """
@@ -154,7 +158,7 @@ class Engine:
             self._idle.pop().close()
 
     def _connect(self) -> Client:
-        # Not `from_env`, which also follows whatever context the docker command was last set to.
+        # The SDK's `from_env` is avoided, since it also follows the docker command's context.
         settings = self._settings
         where: Json = {"base_url": settings.endpoint} if settings.endpoint else _from_environment()
         if (tls := settings.tls).ca or tls.cert:

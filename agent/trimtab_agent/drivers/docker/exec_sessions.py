@@ -65,7 +65,7 @@ class DockerSession:
         with suppress(TaskError):  # the command has ended, as `read` will say
             if (size := given.size) and self._tty:
                 await self._engine.call(lambda client: client.exec_resize(self._id, *size))
-            # To the engine, the end of a terminal's input is the end of its output too.
+            # Closing a terminal's input would make the engine close its output too, so send Ctrl-D.
             data = given.data + (b"\x04" if given.close and self._tty else b"")
             if data:
                 await in_thread(lambda: self._socket.sendall(data))
@@ -92,7 +92,10 @@ class DockerSession:
 
 
 def _kill(pid: int, container: str) -> None:
-    """Kill a command ourselves. The engine cannot, so checks that time out would pile up."""
+    """Kill an exec command and its children from the host.
+
+    The engine has no call for that, so script checks that time out would otherwise pile up.
+    """
     with suppress(OSError, psutil.Error):
         # The engine may be on another host, where the number means another process.
         if container in Path(f"/proc/{pid}/cgroup").read_text():

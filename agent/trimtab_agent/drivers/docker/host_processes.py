@@ -9,8 +9,10 @@ _PROC = Path("/proc")
 
 
 def find_process(pid: int, container: str) -> HostProcess | None:
-    """None unless the process is visibly that container's, as the engine's PID means nothing to an
-    agent in another PID namespace."""
+    """Identify a container's process on the host. Return None unless `pid` is in its cgroup.
+
+    The check is needed because the engine's PID means nothing to an agent in another PID namespace.
+    """
     with suppress(OSError):
         started = _start_time(pid)
         if started and container in (_PROC / f"{pid}/cgroup").read_text():
@@ -19,7 +21,7 @@ def find_process(pid: int, container: str) -> HostProcess | None:
 
 
 def has_exited(process: HostProcess) -> bool:
-    """True only if that is certain."""
+    """Return True only if the process has certainly exited, and False if that is unknown."""
     with suppress(OSError):
         if process.boot != _boot():
             return True
@@ -29,7 +31,10 @@ def has_exited(process: HostProcess) -> bool:
 
 
 def _start_time(pid: int) -> int:
-    """In clock ticks since the boot, which no step of the clock alters. 0 if it has exited."""
+    """Return when a process started, or 0 if it has exited.
+
+    The time is in clock ticks since the boot, so setting the wall clock does not alter it.
+    """
     try:
         stat = (_PROC / f"{pid}/stat").read_bytes()
     except (FileNotFoundError, ProcessLookupError):

@@ -236,7 +236,10 @@ class Images:
                 await self._remove(id, self._pulled[id].copy())
 
     def _may_be_built_here(self, image: Json) -> bool:
-        """containerd's image store, which adds "Descriptor", gives every image a repo digest."""
+        """Whether an image may have been built on this host, although it has a repo digest.
+
+        containerd's image store gives every image a repo digest. Its images have a "Descriptor".
+        """
         return "Descriptor" in image and image["Id"] not in self._pulled
 
     async def _remove(self, id: str, names: set[str]) -> None:

@@ -102,7 +102,10 @@ class LogCopier:
     # The rest runs in threads.
 
     def _copy_new(self, client: Client, tail: int | None) -> int | None:
-        """None if the last entry that was copied is not among the newest `tail`."""
+        """Copy the new entries among the newest `tail`, and return about how many bytes they had.
+
+        Returns None if the last entry that was copied is not among them.
+        """
         with self._reading(client, tail) as (last, reply):
             if last is None:
                 copied = self._copy(reply)
@@ -111,7 +114,8 @@ class LogCopier:
                 return copied
             if (first := next(reply, None)) is None:
                 return 0
-            # A tail must start before it, or the parts of a long line would be miscounted.
+            # The reply must start before the last copied entry, or the parts of a long line would
+            # be miscounted.
             if tail and first[0].stamp >= last.stamp:
                 return None
             return self._copy(reply) if _skip_to(last, chain([first], reply)) else None
@@ -130,7 +134,10 @@ class LogCopier:
             return self._copy(chain([first], reply))
 
     def _follow(self, client: Client) -> None:
-        """Copy entries as they come, for as long as no rotation can have gone wrong."""
+        """Copy entries as they come, until output is too fast or out of order.
+
+        In either case the engine may have rotated its log, and skipped or repeated entries.
+        """
         client.stream_timeout = None
         with self._reading(client, _TAILS[0], follow=True) as (last, reply):
             if last and not _skip_to(last, islice(reply, _TAILS[0])):
@@ -141,7 +148,8 @@ class LogCopier:
                 if (now := time.monotonic()) > second + 1:
                     second, volume = now, 0
                 volume += len(text) + _ENTRY_OVERHEAD
-                # A poll tells a repeat from a long line's next part, or a step of the clock.
+                # A stamp that does not advance may be a repeated entry, the next part of a long
+                # line, or a step of the clock. Only a poll can tell which, so stop following.
                 if volume > _FAST or mark.stamp <= latest[mark.stream]:
                     return
                 latest[mark.stream] = mark.stamp
@@ -159,7 +167,10 @@ class LogCopier:
     def _reading(
         self, client: Client, tail: int | None, *, follow: bool = False
     ) -> Iterator[tuple[LogMark | None, Iterator[LogEntry]]]:
-        """The last entry that was copied, and the engine's reply: all of its log if none was."""
+        """Request the log, and yield the last copied entry's mark and the entries of the reply.
+
+        If nothing has been copied yet, the mark is None and the whole log is requested.
+        """
         with self._writing, closing(self._writer):
             last = self._writer.last
             # The SDK's `logs` does not say which stream a line came from.
@@ -179,7 +190,7 @@ def _skip_to(last: LogMark, reply: Iterator[LogEntry]) -> bool:
 
 
 def _bytes_retained(log_config: Json) -> float:
-    """How much of its log the engine keeps at the least, if its settings say so."""
+    """Return how many bytes of log the engine keeps at least, or infinity if that is unknown."""
     options = log_config.get("Config") or {}
     try:
         size, files = parse_bytes(options["max-size"]), int(options.get("max-file", 1))

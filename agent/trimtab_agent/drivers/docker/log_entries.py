@@ -25,7 +25,7 @@ LogEntry = tuple[LogMark, bytes]
 
 
 def entries(pieces: Iterable[tuple[int, bytes]]) -> Iterator[LogEntry]:
-    """The pieces of stdout and stderr, each without its stamp."""
+    """Split the timestamp off each piece of stdout and stderr, and yield its mark and its text."""
     last = {stream: LogMark(b"", 0, stream) for stream in STREAMS}
     for stream, piece in pieces:
         if (previous := last.get(stream)) is None:

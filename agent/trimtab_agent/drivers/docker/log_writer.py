@@ -1,8 +1,8 @@
 """Writing a container's log entries to the allocation's log files, each of them once.
 
-A bookmark on disk names an entry, and says where the files ended once that was written. What lies
-beyond those ends was written since, so the next agent leaves out as many bytes. That holds
-wherever the last agent was killed.
+A bookmark on disk names an entry, and records where the files ended once that entry was written.
+Anything beyond those ends was written after the bookmark, so the next agent process skips that many
+bytes. This works at whatever point the last agent process was killed.
 """
 
 import os
@@ -24,7 +24,10 @@ _BATCH_BYTES = 64 << 10
 
 
 class LogWriter:
-    """It blocks, and is for one thread at a time. Its files are open from `open` to `close`."""
+    """Writes one container's log entries. Its files are open from `open` to `close`.
+
+    Its methods block, and only one thread may use it at a time.
+    """
 
     def __init__(
         self, task_dir: Path, container: str, limits: LogConfig, on_drop: Callable[[str], None]
@@ -37,7 +40,8 @@ class LogWriter:
         self._unsaved = 0  # bytes taken since the bookmark was saved
         marks, self._saved_ends = _read_bookmark(self.bookmark)
         self.last = max((mark for mark in marks if mark.stamp), default=None)
-        # By stream: up to where the first release has copied it, and the bytes already written.
+        # For each stream, `_copied` is the last entry that the first release copied, and `_written`
+        # is the number of bytes after the bookmark that are already in the files.
         self._copied = {mark.stream: mark for mark in marks if mark != self.last}
         self._written: dict[int, int] = {}
         self._opened = False
@@ -68,7 +72,7 @@ class LogWriter:
             self._save()
 
     def skip_gap(self) -> None:
-        """Call this if the entries that follow `last` are gone."""
+        """Note that the engine has discarded the entries that follow `last`, so none is skipped."""
         self._written = {}
 
     def flush(self) -> None:
@@ -89,7 +93,8 @@ class LogWriter:
             return False
         if copied.stamp and mark <= copied:
             return True
-        if not copied.stamp and copied.part:  # it could not read the stamps, and only counted
+        # The first release could not read this log's stamps, and only counted its entries.
+        if not copied.stamp and copied.part:
             self._copied[mark.stream] = copied._replace(part=copied.part - 1)
             return True
         del self._copied[mark.stream]

@@ -19,7 +19,11 @@ from trimtab_shared.model.drivers.docker import VOLUMES_SETTING
 
 
 def host_path(written: str, task_dir: Path, settings: DockerVolumes) -> Path:
-    """A relative path starts at the task's directory. A symbolic link is judged by its target."""
+    """Resolve a path from a task's config, relative to the task's directory.
+
+    Unless volumes are enabled, raises `TaskError` if the path or its symbolic links lead out of the
+    allocation.
+    """
     path = task_dir.absolute() / written
     if "\0" in written:
         raise TaskError(f"The path {written!r} holds a NUL character")
@@ -43,7 +47,7 @@ class MountSources:
         self._mounted = 0
 
     def resolve(self, written: str, *, read_only: bool, create: bool = False) -> str:
-        """The path to give to Docker. Raises `TaskError`.
+        """Return the host path to give to Docker for a mount's source, or raise `TaskError`.
 
         `create` says that a missing source is to become a directory, as in `volumes`.
         """
@@ -59,7 +63,8 @@ class MountSources:
         except OSError as error:
             if os.geteuid() == 0 and error.errno != errno.EPERM:
                 raise TaskError(f'Cannot mount "{written}": {describe(error)}') from error
-            # This agent lets no task mount another's files, so the task's own cannot change.
+            # An agent that cannot mount refuses every source that another task could change. So no
+            # other task can reach this task's own directory, and a source in it is safe.
             if names[0] == self._task:
                 return str(path)
             raise TaskError(
@@ -83,7 +88,10 @@ class MountSources:
         return self._alone or len(names) < 2 or (len(names) == 2 and names[0] == self._task)
 
     def _mount_privately(self, path: str, create: bool) -> Path:
-        """The mount lasts until the task's next start, or the allocation's end."""
+        """Bind-mount a source in the task's `private` directory, and return the mount point.
+
+        The mount lasts until the task's next start, or the allocation's end.
+        """
         target = self._next_mount_point()
         with self._files.locate(path, parents=create) as (directory, name):
             if create and not os.access(name, os.F_OK, dir_fd=directory, follow_symlinks=False):

@@ -30,7 +30,8 @@ def mounts_of(launch: Launch, config: DockerTaskConfig, settings: DockerVolumes)
             binds.append(_bind(mount.source, target, options))
         else:
             bind = {"Type": "bind", "Source": mount.source, "Target": target}
-            # With none given, Docker picks the propagation that a mount of its own root needs.
+            # If no propagation is given, Docker picks the one that the source needs. That matters
+            # for a source that contains Docker's own root directory.
             asked = {} if propagation == "rprivate" else {"Propagation": propagation}
             mounts.append(bind | {"ReadOnly": mount.read_only, "BindOptions": asked})
     return {"Binds": binds, "Mounts": mounts}

@@ -25,7 +25,7 @@ DEFAULT_INFRA_IMAGE = "registry.k8s.io/pause:3.10"
 
 
 def pause_container_of(launch: Launch, config: DockerTaskConfig) -> str:
-    """The container whose network the task joins, unless it names a network itself."""
+    """Return the ID of the pause container whose network the task joins, or "" if none."""
     return launch.sandbox.id if launch.sandbox and not config.network_mode else ""
 
 
@@ -143,7 +143,8 @@ def _pause_body(spec: SandboxSpec, name: str, image: Json) -> Json:
     ports = spec.reservation.ports
     body = _own_network("default", spec.hostname, spec.dns, spec.extra_hosts, ports, {})
     body["HostConfig"] |= {"CapDrop": ["ALL"], "LogConfig": {"Type": "none"}}
-    # Almost any image will do: a shell waits on its open input, and one with no command sleeps.
+    # Almost any image can serve as the pause image: a shell waits on its open input, and an image
+    # with no command is given `sleep`.
     defaults = image.get("Config") or {}
     if not (defaults.get("Cmd") or defaults.get("Entrypoint")):
         body["Cmd"] = ["sleep", str(2**31 - 1)]
