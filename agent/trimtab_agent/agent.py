@@ -59,7 +59,10 @@ OPEN_FILES = 65_536
 
 
 class Agent:
-    """Create it on the running loop. Raises `OSError` or `FingerprintError`."""
+    """The agent of one node. Create it on the running loop.
+
+    The constructor raises `OSError` or `FingerprintError`.
+    """
 
     def __init__(self, config: Config) -> None:
         allow_open_files(OPEN_FILES)
@@ -248,7 +251,7 @@ class Agent:
             self.link.send(Fingerprint(node))
 
     def _watch_processes(self, driver: str, info: DriverInfo) -> None:
-        """While a driver does not answer, only the host can show which of its tasks still run."""
+        """Check the host for tasks that have exited, which an unhealthy driver cannot report."""
         if info.healthy:
             self._unhealthy_since.pop(driver, None)
             return
@@ -258,8 +261,11 @@ class Agent:
             notice_exits(runner, driver, away_for, self._drivers[driver].has_exited)
 
     async def _fingerprint_driver(self, name: str, driver: HostDriver) -> DriverFingerprint:
-        """Time-limited while the agent starts: a driver that hangs must not delay the connection
-        to the server, or the node would be marked down."""
+        """Fingerprint a driver, with a time limit while the agent starts.
+
+        A driver that hangs must not delay the connection to the server, or the node would be marked
+        down.
+        """
         if not self.config.client.options.allows_driver(name):
             return DriverFingerprint(DriverInfo(False, False, "denied by client.options"), {})
         try:
@@ -292,7 +298,7 @@ class Agent:
             log.warning("%s", new)
         self._warnings = warnings
 
-    # What ended allocations leave behind.
+    # Garbage collection of the files of ended allocations.
 
     async def _keep_pruning(self) -> None:
         while True:
@@ -327,7 +333,7 @@ def _settings(config: Config) -> RuntimeSettings:
 
 
 async def _log_exceptions(work: Callable[[], Awaitable[None]]) -> None:
-    """Periodic work that fails is tried again at its next turn. It must not end the agent."""
+    """Run periodic work and log any exception, so that the agent lives to try it again."""
     try:
         await work()
     except Exception:

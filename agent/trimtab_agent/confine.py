@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple
 
 Names = tuple[str, ...]
-Owner = tuple[int, int]  # user and group; -1 leaves one as it is
+Owner = tuple[int, int]  # user ID and group ID; -1 leaves that ID unchanged
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_LINKS = 40
@@ -143,7 +143,8 @@ class Confined:
 
     def _open_regular(self, path: str, flags: int, mode: int = 0) -> int:
         with self.locate(path) as (directory, name):
-            # Merely opening a device can have effects, so look first; then check what was opened.
+            # Merely opening a device can have effects, so the file's type is checked before it is
+            # opened. It is checked again afterwards, in case the file was replaced.
             with suppress(FileNotFoundError):
                 _require_regular(os.stat(name, dir_fd=directory, follow_symlinks=False), path)
             flags |= os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -235,8 +236,8 @@ def task_files(task_dir: Path) -> Confined:
 def task_path(written: str, task_dir: Path, interpolate: Callable[[str], str]) -> str:
     """Turn a path from a job file into one for `task_files`.
 
-    It starts at the task's directory even if it is absolute. The variables that name directories
-    mean the real ones, wherever the driver mounts them.
+    The path is relative to the task's directory, even if it is written as absolute. Variables such
+    as `${NOMAD_TASK_DIR}` stand for the directories on the host, wherever the driver mounts them.
     """
     for variable, directory in (
         ("NOMAD_ALLOC_DIR", task_dir.parent / "alloc"),

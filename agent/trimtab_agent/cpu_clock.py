@@ -1,4 +1,4 @@
-"""The CPU's base clock. Its turbo or momentary clock would make like hosts differ."""
+"""The CPU's base clock speed. A turbo or current speed would make identical hosts differ."""
 
 import re
 import struct
@@ -20,7 +20,7 @@ def cpu_model(root: Path = Path("/")) -> str:
 
 
 def base_mhz(cores: Iterable[int], remembered: Path, root: Path = Path("/")) -> int:
-    """The mean over `cores`, from the best source that this host has.
+    """Return the mean base clock of `cores` in MHz, from the best source that this host has.
 
     The last resort is the momentary clock. Its first reading is kept in the file `remembered`.
     """
@@ -45,7 +45,10 @@ def _mean(folders: list[Path], name: str) -> float:
 
 
 def _from_smbios(root: Path) -> int:
-    """What dmidecode shows, and all that most ARM servers offer. Only root can read it."""
+    """Read the clock speed from SMBIOS, as dmidecode does. Return 0 if that fails.
+
+    Most ARM servers offer no other source. Only root can read it.
+    """
     try:
         entry = (root / "sys/firmware/dmi/entries/4-0/raw").read_bytes()
         return int(struct.unpack_from("<H", entry, _SMBIOS_CURRENT_SPEED)[0])

@@ -13,12 +13,16 @@ from trimtab_agent.files.threads import Checkpoint, in_thread
 LOW_SHARE = 0.05
 LOW_BYTES = 1 << 30
 LOW_INODES = 10_000
-# It must then have this many times as much, so that a node at the mark does not flap.
+# A low disk recovers only with this many times as much free, so that a node near the limit does not
+# flap.
 RECOVERY = 1.5
 
 
 def why_disk_is_low(root: Path, *, was_low: bool) -> str:
-    """For `NodeInfo.disk_low`. It has no figures, since each change of it is a commit."""
+    """Return the text for `NodeInfo.disk_low`, which is empty unless the disk is low.
+
+    The text has no figures, since each change of it costs the server a commit.
+    """
     try:
         disk = os.statvfs(root)
     except OSError as error:
@@ -54,7 +58,7 @@ async def check_disk_sizes(supervisor: Supervisor, root: Path) -> None:
 
 
 def _bytes_used(root: Path, checkpoint: Checkpoint) -> int:
-    """Links are not followed, and other file systems are left out."""
+    """Return the disk space used under `root`, without following links or crossing mounts."""
     used = 0
     with suppress(OSError, RecursionError):  # a task may change or nest its directories at will
         device = root.stat().st_dev

@@ -32,7 +32,10 @@ class FingerprintError(Exception):
 
 
 class Hardware(NamedTuple):
-    """Measured once, at the start: these values drift as tasks run, and capacity must not."""
+    """The host's CPU and disk, measured once when the agent starts.
+
+    The readings drift as tasks run, and the node's capacity must not.
+    """
 
     mhz: int
     model: str

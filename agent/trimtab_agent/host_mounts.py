@@ -16,7 +16,7 @@ _MNT_DETACH, _UMOUNT_NOFOLLOW = 0x2, 0x8
 
 
 def mount_tmpfs(target: Path, megabytes: int) -> None:
-    """Every user may write to it, since a container's user may be anyone."""
+    """Mount a tmpfs that every user may write to, since a container may run as any user."""
     options = f"size={megabytes}m,mode=0777"
     try:
         _mount("tmpfs", target, "tmpfs", _MS_NOSUID | _MS_NODEV, f"{options},noswap")
@@ -27,7 +27,7 @@ def mount_tmpfs(target: Path, megabytes: int) -> None:
 
 
 def bind_mount(descriptor: int, target: Path) -> None:
-    """Mount an open file or directory, whatever its name leads to by now."""
+    """Bind-mount an open file or directory, even if its path has since been replaced."""
     _mount(f"/proc/self/fd/{descriptor}", target, "", _MS_BIND, "")
 
 

@@ -1,4 +1,4 @@
-"""Bringing in the disk that an allocation inherits. It waits rather than start without it."""
+"""Getting the disk that an allocation inherits. The allocation waits until it has the disk."""
 
 from collections.abc import Callable
 from enum import Enum, auto
@@ -34,7 +34,10 @@ class DiskInheritance:
         self._supervisor = supervisor
 
     async def bring_in(self, spec: AllocSpec, note: Note) -> None:
-        """Returns once the allocation may use its storage. Raises `OSError`."""
+        """Wait until the allocation may use its storage, and move in any disk that it inherits.
+
+        Raises `OSError`.
+        """
         if spec.keeps_disk or _writes_to_host(spec.group):
             await self._wait_for_orphans(spec, note)
         if not (spec.keeps_disk or spec.assignment.inherits) or self._ledger.is_complete(spec.id):
@@ -83,7 +86,7 @@ class DiskInheritance:
             await self._ledger.hand_over(owner, spec.id)
 
     async def _find_owner(self, alloc: str, wanted_by: str) -> str | _NoOwner:
-        """The allocation whose directory now has the disk of `alloc`, once it has ended."""
+        """Return the allocation that now has the disk of `alloc`, once that one has ended."""
         supervisor, ledger = self._supervisor(), self._ledger
         await self._until_ended(alloc)
         if (replacement := ledger.replacement(alloc)) and replacement != wanted_by:
@@ -102,7 +105,8 @@ class DiskInheritance:
         supervisor = self._supervisor()
         await supervisor.changes.until(lambda: not supervisor.is_running(alloc))
 
-    # A server with an older database may not know that an orphan has the data now.
+    # Orphans. A server that was restored from an older database may not know that an orphan has the
+    # data now.
 
     async def _wait_for_orphans(self, spec: AllocSpec, note: Note) -> None:
         for other in self._supervisor().running():
@@ -114,6 +118,8 @@ class DiskInheritance:
                 await self._until_ended(other.id)
 
     def _orphan_with_disk(self, spec: AllocSpec) -> str:
+        """Return the ID of the latest orphan that has this allocation's disk, or ""."""
+
         def has_disk(runner: AllocRunner) -> bool:
             other = runner.spec
             return (

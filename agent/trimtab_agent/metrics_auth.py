@@ -25,7 +25,7 @@ class MetricsAuthorizer:
         self._allowed_at: dict[bytes, float] = {}
 
     async def is_allowed(self, secret: str) -> bool | None:
-        """Whether a token may read metrics. None if there is no server to say."""
+        """Return whether a token may read metrics, or None if no server can be asked."""
         given = secret.encode(errors="replace")
         digest = sha256(given).digest()
         try:

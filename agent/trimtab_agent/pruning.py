@@ -37,7 +37,7 @@ async def prune(
         ):
             break
         if _is_disk_needed(runner, supervisor, directories.ledger):
-            continue  # it has become so while others were deleted
+            continue  # a replacement or a claim appeared while other directories were deleted
         log.debug("deleting the files of allocation %s", runner.spec.id)
         await supervisor.collect(runner)
 
@@ -62,7 +62,7 @@ async def prune_unknown(supervisor: Supervisor, directories: AllocDirectories) -
 
 
 def _is_disk_needed(runner: AllocRunner, supervisor: Supervisor, ledger: DiskLedger) -> bool:
-    """Whether a claim may rest on its disk, or a replacement on this node has yet to take it."""
+    """Whether the server may have a claim on the disk, or a local replacement still needs it."""
     alloc = runner.spec.id
     if supervisor.is_orphan(runner) and ledger.was_handed_over(alloc):
         return False  # no server will ever release it

@@ -82,7 +82,10 @@ class RequestHandler:
         return self._directories.alloc_dir(runner.spec.id)
 
     async def _restart(self, request: requests.RestartTasks) -> None:
-        """Answers once the tasks are back, since `nomad job restart` then starts its next batch."""
+        """Restart tasks, and return only once they have restarted or failed to.
+
+        `nomad job restart` starts its next batch as soon as it has the answer.
+        """
         runner = self._runner(request.alloc)
         tasks = _running_tasks(runner, request.task)
         if runner.record.stopping:
@@ -133,7 +136,10 @@ def _task(runner: AllocRunner, name: str) -> TaskContext:
 
 
 def _running_tasks(runner: AllocRunner, name: str) -> list[TaskContext]:
-    """The task of that name or, with none, all that run."""
+    """Return the named task, or every running task if `name` is empty.
+
+    Raises `StreamError` if none of them is running.
+    """
     named = [_task(runner, name)] if name else runner.tasks.values()
     if running := [task for task in named if task.running]:
         return running

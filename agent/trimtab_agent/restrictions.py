@@ -49,6 +49,9 @@ def _check_container_user(user: str, denied: tuple[str, ...]) -> None:
 
 
 def _canonical(name: str) -> str:
-    """Other names have their number from the image, but root is 0 in all of them."""
+    """Normalize a user: strip the sign and leading zeros of a uid, and turn uid 0 into "root".
+
+    Other names cannot be matched with uids, since each image numbers its users differently.
+    """
     digits = name.lstrip("+-")
     return digits.lstrip("0") or "root" if digits.isdecimal() else name

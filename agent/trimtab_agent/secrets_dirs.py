@@ -42,7 +42,7 @@ def mount_secrets(alloc_dir: Path, tasks: Iterable[Task]) -> MountedSecrets:
 
 
 def remove_secrets(alloc_dir: Path, tasks: Iterable[Task]) -> None:
-    """Unmount all that is mounted in an ended allocation, and delete the secrets on disk."""
+    """Unmount everything in an ended allocation's directory, and delete any secrets on disk."""
     try:
         unmount_below(alloc_dir)
     except OSError as error:

@@ -10,7 +10,8 @@ from trimtab_shared.directories import write_private
 
 
 class _Learned(msgspec.Struct, frozen=True):
-    # The addresses that were configured at the time. `servers` is ignored once none of them is.
+    # The addresses that were configured when `servers` was learned. `servers` is ignored once the
+    # config has none of these addresses.
     through: tuple[str, ...] = ()
     servers: tuple[str, ...] = ()
 

@@ -34,7 +34,7 @@ DISK_MB = 1_000_000
 # Loopback addresses, so that a proxy that reads the service catalog sends no traffic to real hosts.
 FIRST_ADDRESS = IPv4Address("127.100.0.1")
 DIALS_AT_ONCE = 100
-# Like an agent's, these let a node reach a new leader within its grace period.
+# Like a real agent's timeouts, these let a node reach a new leader within its grace period.
 DIAL_SECONDS = 5
 LONGEST_BACKOFF_SECONDS = 2.0
 UNANSWERED_HEARTBEATS = 1

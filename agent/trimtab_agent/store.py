@@ -34,7 +34,10 @@ class FileStore:
         self._unreadable: set[str] = set()
 
     def load(self) -> list[AllocRecord | UnreadableAlloc]:
-        """An unreadable record is kept: the error may pass, or a newer release may read it."""
+        """Read every record, and return an `UnreadableAlloc` for each that cannot be read.
+
+        Its file is kept: the error may be temporary, or a newer release may be able to read it.
+        """
         records: list[AllocRecord | UnreadableAlloc] = []
         for path in sorted(self._directory.glob("*.record")):
             try:

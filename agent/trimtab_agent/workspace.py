@@ -27,7 +27,8 @@ from trimtab_shared.model.task import Task
 
 log = logging.getLogger(__name__)
 
-# A container's user may be anyone. The directories above these keep the host's users out.
+# The mode of the directories that tasks write to, since a container may run as any user. The modes
+# of their parent directories keep the host's users out.
 _SHARED = 0o777
 
 
