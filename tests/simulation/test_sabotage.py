@@ -4,18 +4,19 @@ import re
 
 import pytest
 
-from tests.simulation.jobs import CHECKED, START_FIRST, STOP_FIRST, job
+from tests.simulation.jobs import CHECKED, START_FIRST, STICKY, STOP_FIRST, VOLUME, job
 from tests.simulation.rules import RuleBroken
 from tests.simulation.runs import play
 from tests.simulation.scenario import SETTINGS
 from tests.simulation.simulation import Simulation
 from tests.support.soak import trials
 from trimtab_agent.core import admission
+from trimtab_server.control import jobs, nodes
 from trimtab_server.control.liveness import Liveness
-from trimtab_server.scheduler.placement import moves
+from trimtab_server.scheduler.placement import moves, placer
 from trimtab_server.scheduler.queue.retries import RetryOnFreedNodes
 from trimtab_server.scheduler.rebalance import load
-from trimtab_server.scheduler.reconcile import slots
+from trimtab_server.scheduler.reconcile import claims, slots
 from trimtab_server.scheduler.reconcile.service import ServiceReconciler
 from trimtab_server.scheduler.schedule import Scheduler, SchedulerLimits
 from trimtab_server.state import cluster
@@ -81,6 +82,24 @@ def an_eviction_that_becomes_enough(sim):
     sim.submit(job("high", 1, memory=800, priority=70))
 
 
+def a_volume_whose_node_is_closed(sim):
+    first = sim.join()
+    sim.deploy(job("db", 1, group=VOLUME))
+    sim.join()
+    sim.do(nodes.set_eligibility, first.info.id, False)
+    sim.do(jobs.stop_allocation, sim.wanted("db")[0].id)
+
+
+def a_stopped_job_with_a_disk(sim):
+    sim.join()
+    sim.deploy(job("db", 1, group=STICKY))
+    sim.do(jobs.deregister, "default", "db")
+
+
+def release_early(txn, job, claim, _):
+    claims._release_disk(txn, claim.alloc_id)
+
+
 def any_move(search, group, source):
     """Sends the allocation to the most loaded node that has the capacity."""
     layout = search.layout
@@ -133,6 +152,16 @@ SABOTAGE = {
         (cluster, "_reclaimability", lambda alloc: bool(alloc and alloc.wanted)),
         too_much_work,
         "movable capacity",
+    ),
+    "placement ignores claims": (
+        (placer, "binding_claim", lambda *_: None),
+        a_volume_whose_node_is_closed,
+        r"without \d+ rows",
+    ),
+    "a disk is released early": (
+        (claims, "_review", release_early),
+        a_stopped_job_with_a_disk,
+        "deletes the only copy",
     ),
 }
 
