@@ -160,13 +160,15 @@ def _networks(client: ClientConfig, addresses: list[HostAddress]) -> dict[str, H
         if matching:
             best = matching[0]
             # An address of another family or scope would not reach the same clients.
-            alike = (one.address for one in matching if _reach(one) == _reach(best))
+            alike = (
+                one.address for one in matching if _family_and_scope(one) == _family_and_scope(best)
+            )
             others = tuple(dict.fromkeys(alike))[1:]
             networks[name] = HostNetwork(best.address, best.name, asked.reserved_ports, others)
     return networks
 
 
-def _reach(address: HostAddress) -> tuple[object, ...]:
+def _family_and_scope(address: HostAddress) -> tuple[object, ...]:
     ip = address.interface.ip
     return ip.version, ip.is_loopback, ip.is_link_local, ip.is_global
 

@@ -56,7 +56,7 @@ class DiskInheritance:
             retry=tenacity.retry_if_exception_type(StreamError),
             wait=tenacity.wait_random_exponential(0.25, max=15),
             before_sleep=explain,
-        )(self._try, spec, note)
+        )(self._fetch_once, spec, note)
         await self._ledger.mark_complete(spec.id)
 
     async def export(self, alloc: str, stream: Stream) -> None:
@@ -66,7 +66,7 @@ class DiskInheritance:
             raise StreamError(404, f"the files of allocation {alloc[:8]} are not on its node")
         await export_disk(self._ledger.root / owner if isinstance(owner, str) else None, stream)
 
-    async def _try(self, spec: AllocSpec, note: Note) -> None:
+    async def _fetch_once(self, spec: AllocSpec, note: Note) -> None:
         source = spec.assignment.inherits
         owner = await self._find_owner(source, spec.id) if source else _NoOwner.NEVER_USED
         if owner is _NoOwner.NOT_HERE:

@@ -41,11 +41,11 @@ async def note_written_data(
             with suppress(TaskError):  # the driver does not answer, and is asked again next time
                 volumes += await driver.image_volumes(allocs)
 
-    def look() -> set[str]:
+    def find_written() -> set[str]:
         written = {alloc for alloc in runners if _has_entries(root / alloc / "alloc" / "data")}
         return written | {volume.alloc for volume in volumes if _has_changed(volume)}
 
-    for alloc in await asyncio.to_thread(look):
+    for alloc in await asyncio.to_thread(find_written):
         if not runners[alloc].ended:
             runners[alloc].context.update(wrote_data=True)
 

@@ -104,7 +104,7 @@ def _tls_options(config: Callable[[], Config], listener: Listener) -> dict[str, 
     return {"ssl": renewing, "ssl_handshake_timeout": wait / SECOND or _NO_LIMIT_SECONDS}
 
 
-def _quotes_no_request(record: logging.LogRecord) -> bool:
+def _is_safe_to_log(record: logging.LogRecord) -> bool:
     """Whether a record may be logged: not if it is about a request that cannot be parsed.
 
     That error quotes the request's lines, which may hold a token.
@@ -113,4 +113,4 @@ def _quotes_no_request(record: logging.LogRecord) -> bool:
 
 
 _request_log = log.getChild("requests")
-_request_log.addFilter(_quotes_no_request)
+_request_log.addFilter(_is_safe_to_log)

@@ -39,7 +39,7 @@ def proxy_session() -> aiohttp.ClientSession:
         timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
-        raise_for_status=_keep_refusal,
+        raise_for_status=_raise_socket_refusal,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
     )
 
@@ -113,7 +113,7 @@ async def _forward_socket(
         return caller
 
 
-async def _keep_refusal(answer: aiohttp.ClientResponse) -> None:
+async def _raise_socket_refusal(answer: aiohttp.ClientResponse) -> None:
     """Raise `_SocketRefused` with the server's response if it refuses a WebSocket.
 
     aiohttp's own error would not keep the response's text.

@@ -84,11 +84,15 @@ async def fetch(
 
 
 def _staging_memory(destination: Path, secrets_dir: Path) -> int:
-    """The megabytes of tmpfs in which to stage an artifact that must stay off the disk, or 0."""
+    """Return the size in MB of the tmpfs in which to stage an artifact, or 0 to use the disk.
+
+    An artifact whose destination is the tmpfs of `secrets` must never be written to disk.
+    """
     inside = Path(os.path.realpath(destination)).is_relative_to(os.path.realpath(secrets_dir))
     if not (inside and secrets_dir.is_mount()):
         return 0
-    return 2 * (shutil.disk_usage(secrets_dir).total >> 20) + _STAGING_EXTRA_MB  # packed, unpacked
+    # Twice the size, to hold both the archive and its unpacked files.
+    return 2 * (shutil.disk_usage(secrets_dir).total >> 20) + _STAGING_EXTRA_MB
 
 
 @asynccontextmanager

@@ -30,9 +30,7 @@ class Probe:
     address: str
     port: int
     runs: tuple[int, ...]  # the run numbers of the tasks that it checks
-    may_restart: bool = (
-        True  # false while a checked task is not running, which a restart would not fix
-    )
+    may_restart: bool = True  # false while a checked task is down, which a restart would not fix
 
 
 class CheckRunner:

@@ -23,7 +23,10 @@ def restarts_after_success(job: Job, task: Task) -> bool:
 
 
 def decide(policy: RestartPolicy, counted: RestartCount, now: int, chance: float) -> Decision:
-    """`chance` is a random number from 0 to 1."""
+    """Count a restart against `policy`, and decide whether and when the task restarts.
+
+    `chance` is a random number from 0 to 1, which sets the jitter of the delay.
+    """
     if not counted.since <= now <= counted.since + policy.interval:
         counted = RestartCount(since=now)
     counted = RestartCount(counted.since, counted.count + 1)

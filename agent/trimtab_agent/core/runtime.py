@@ -82,7 +82,7 @@ class Workspace(Protocol):
         """Put a task's dispatch payload and artifacts in place."""
 
     def mount_secrets(self, spec: AllocSpec, tasks: Iterable[Task]) -> MountedSecrets:
-        """Mount a tmpfs for each task's secrets, or raise `TaskError`. None may be running."""
+        """Mount a tmpfs for the secrets of each of these idle tasks, or raise `TaskError`."""
 
     async def remove_secrets(self, spec: AllocSpec) -> None:
         """Delete the secrets and the mounts of an allocation whose tasks have all ended."""

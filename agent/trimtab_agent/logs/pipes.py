@@ -37,7 +37,10 @@ def make_pipes(directory: Path, destination: LogDestination) -> None:
 
 
 def mark_dropped(directory: Path) -> None:
-    """Leave word for the next agent. A hard link needs no block or inode of a full disk."""
+    """Create a marker that tells the next agent process that output was dropped.
+
+    The marker is a hard link, which needs no free block or inode, so it works on a full disk.
+    """
     with suppress(OSError):
         os.link(directory / _DESTINATION, directory / _DROPPED)
 

@@ -11,7 +11,7 @@ import msgspec
 from trimtab_shared import hcl
 from trimtab_shared.config.client import ClientOptions
 from trimtab_shared.config.kinds import ConfigBlock, ParsedText
-from trimtab_shared.config.plugins import Plugins
+from trimtab_shared.config.plugins import ON_BY_DEFAULT, Plugins
 from trimtab_shared.config.root import Config
 from trimtab_shared.config.unenforced import refuse_restrictions
 
@@ -109,8 +109,8 @@ class Decoder:
         if hint is Plugins:
             if (record := fields_of(Plugins).get(label)) is None:
                 advice = hcl.did_you_mean(label, fields_of(Plugins))
-                # Docker is on without its block, so a misspelling would lift the block's limits.
-                if hcl.nearest(label, ["docker"]):
+                # Such a plugin would still run, without the limits in the misspelt block.
+                if hcl.nearest(label, ON_BY_DEFAULT):
                     raise hcl.HclError(f'unknown plugin "{label}"{advice}', block.position)
                 self._warn(f'{key} "{label}"', block.position, advice)
                 return {}

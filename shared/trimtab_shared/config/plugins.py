@@ -3,6 +3,9 @@
 from trimtab_shared.config.kinds import ConfigBlock, Duration, IdRanges, Interval
 from trimtab_shared.model.base import MINUTE
 
+# The plugins that run even if the config has no block for them.
+ON_BY_DEFAULT = ("docker",)
+
 
 class DockerAuth(ConfigBlock, frozen=True, kw_only=True):
     config: str = ""  # the path of a Docker config.json

@@ -100,7 +100,7 @@ def _privileges(launch: Launch, config: DockerTaskConfig, settings: DockerPlugin
         "Privileged": config.privileged,
         "CapAdd": added,
         "CapDrop": dropped,
-        "SecurityOpt": [_security(text, launch, settings) for text in config.security_opt],
+        "SecurityOpt": [_security_option(text, launch, settings) for text in config.security_opt],
         "ReadonlyRootfs": config.readonly_rootfs,
         "GroupAdd": config.group_add,
         "PidMode": sibling_mode(launch, config.pid_mode) or config.pid_mode,
@@ -121,7 +121,7 @@ def _privileges(launch: Launch, config: DockerTaskConfig, settings: DockerPlugin
     }
 
 
-def _security(option: str, launch: Launch, settings: DockerPluginConfig) -> str:
+def _security_option(option: str, launch: Launch, settings: DockerPluginConfig) -> str:
     """Replace the path of a seccomp profile with the profile's text, which the engine wants."""
     written = option[len("seccomp=") :]
     if not option.startswith(("seccomp=", "seccomp:")) or written in ("unconfined", "builtin"):

@@ -113,8 +113,7 @@ class Engine:
         self._idle: list[Client] = []
 
     async def call(self, work: Callable[[Client], T]) -> T:
-        """Run `work` in a thread and return its result. Raises `EngineUnreachable` or
-        `EngineError`.
+        """Return the result of `work`, or raise `EngineUnreachable` or `EngineError`.
 
         Cancelling aborts a stream that `work` is reading.
         """

@@ -18,25 +18,29 @@ from trimtab_shared.model.drivers.docker import RegistryAuth
 
 log = logging.getLogger(__name__)
 
-# The user of a pull without a task's credentials. Every job may use the agent's.
+# A "user" here is whoever may run an image: a job, an allocation, or a hash of credentials. This
+# one stands for a pull without a task's credentials, since every job may use the agent's own.
 ANYONE = ""
 
 
 class _PrivateImage(msgspec.Struct):
-    names: set[str] = set()  # that jobs pulled it by
+    names: set[str] = set()  # the names by which jobs pulled it
     users: set[str] = set()  # jobs, allocations, and hashes of credentials
 
 
 class UnfinishedPull(msgspec.Struct, frozen=True):
-    """The engine shows an image before its pull returns, and the agent may die in between."""
+    """A pull with a task's credentials, recorded before it starts.
+
+    The engine shows an image before its pull returns, and the agent may die in between.
+    """
 
     name: str
     user: str
-    earlier_id: str  # of the image that had this name
+    earlier_id: str  # the ID of the image that had this name before the pull
 
 
 class _StoredAccess(msgspec.Struct):
-    """Its field names, and those of its parts, are stored and must not change."""
+    """The stored record. Its field names, and those of its parts, must not change."""
 
     salt: bytes = msgspec.field(default_factory=lambda: secrets.token_bytes(16))
     images: dict[str, _PrivateImage] = {}
@@ -45,7 +49,11 @@ class _StoredAccess(msgspec.Struct):
 
 class ImageAccess:
     def __init__(self, file: Path, pulled: dict[str, set[str]]) -> None:
-        """Without a readable `file`, nobody knows whose the images in `pulled` are."""
+        """Load the record from `file`.
+
+        If it cannot be read, the owners of the images in `pulled` are unknown, so all are
+        restricted.
+        """
         self._file = file
         self._stored = _StoredAccess()
         try:
@@ -57,7 +65,10 @@ class ImageAccess:
                 self.restrict(id, names)
 
     def user_of(self, auth: RegistryAuth | None) -> str:
-        """A salted and slow hash, since a password may come from a variable. It blocks."""
+        """Return the user that stands for these credentials. It blocks.
+
+        The user is a salted, slow hash, since the password may be a secret from a variable.
+        """
         if not has_login(auth):
             return ANYONE
         login = msgspec.json.encode([auth.username, auth.password])
@@ -87,7 +98,7 @@ class ImageAccess:
         self._stored.images.setdefault(id, _PrivateImage()).names.update(map(full_name, names))
 
     def grant(self, id: str, user: str) -> bool:
-        """True if that changes anything."""
+        """Let `user` run a restricted image. Return True if the record has changed."""
         private = self._stored.images.get(id)
         if private is None or user in private.users:
             return False
@@ -98,7 +109,7 @@ class ImageAccess:
         self._stored.images.pop(id, None)
 
     def save(self) -> None:
-        """Raises `OSError`."""
+        """Write the record to its file, or raise `OSError`."""
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(self._file, msgspec.json.encode(self._stored))
 
@@ -108,7 +119,7 @@ def has_login(auth: RegistryAuth | None) -> TypeGuard[RegistryAuth]:
 
 
 def full_name(name: str) -> str:
-    """The one spelling of a name: with its registry, and with either a digest or a tag."""
+    """Return an image's canonical name: with its registry, and either a digest or a tag."""
     name, _, digest = name.partition("@")
     registry, slash, path = name.partition("/")
     if not slash or not (registry == "localhost" or {".", ":"} & set(registry)):

@@ -22,7 +22,7 @@ class _ArchivedImage(msgspec.Struct, rename="pascal"):
 
 
 def without_names(file: BinaryIO, image: str) -> Iterator[bytes]:
-    """A tar stream that loads only `image`, and untagged.
+    """Yield a tar stream that loads only `image`, without any tag.
 
     Raises `ValueError`, or what `tarfile` and its decompressors raise.
     """
@@ -35,7 +35,7 @@ def without_names(file: BinaryIO, image: str) -> Iterator[bytes]:
                 manifest = content.read(_PIECE_BYTES)
             if name in _INDEXES:
                 continue
-            # A new header, so that the engine cannot read the entry otherwise than we did.
+            # Write a new header, so that the engine cannot parse the entry differently from us.
             header = tarfile.TarInfo(name or ".")
             if content:
                 header.size = member.size
@@ -46,7 +46,7 @@ def without_names(file: BinaryIO, image: str) -> Iterator[bytes]:
             elif member.isdir() or member.issym() or member.islnk():
                 header.type, header.linkname, header.mode = member.type, member.linkname, 0o755
                 yield header.tobuf()
-    # Last, so that it replaces whatever a link may have put in its place.
+    # The manifest comes last, so that it replaces whatever a link may have put in its place.
     chosen = msgspec.json.encode([msgspec.structs.replace(_find(manifest, image), repo_tags=None)])
     header = tarfile.TarInfo(_MANIFEST)
     header.size = len(chosen)

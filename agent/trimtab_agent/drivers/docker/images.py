@@ -78,7 +78,9 @@ class Images:
     async def ensure(
         self, request: ImageRequest, progress: Callable[[str], None], job: str = "", alloc: str = ""
     ) -> str:
-        """Give the image's ID, after a pull unless `job` may use the host's. Raises `TaskError`.
+        """Return the image's ID, or raise `TaskError`.
+
+        The image is pulled unless the host has a current one that `job` may use.
 
         A job keeps its right to an image, so a restart with a new password needs no registry.
         """
@@ -95,7 +97,10 @@ class Images:
         return id
 
     async def _share(self, request: ImageRequest, progress: Callable[[str], None]) -> str:
-        """Equal requests share a pull, so no task's credentials, right or wrong, decide for others.
+        """Join or start the pull for a request, and return the image's ID.
+
+        Only equal requests share a pull, so one task's credentials never decide whether another's
+        pull succeeds.
 
         The pull is cancelled when the last of its callers is.
         """
@@ -162,7 +167,7 @@ class Images:
         raise TaskError(f"Cannot pull {name}: {cause}", retryable=True)
 
     async def _begin_private(self, pull: UnfinishedPull) -> set[str]:
-        """Record a pull with a task's credentials, and give the images that any job may run."""
+        """Record a pull with a task's credentials. Return the image IDs that any job may run."""
         public = await self._public_images()
         self._access.begin(pull)
         try:
@@ -183,9 +188,9 @@ class Images:
         return {image["Id"] for image in held if self._access.allows(image, image["Id"])}
 
     async def load(self, task_dir: Path, archive: str, name: str) -> str:
-        """Load an image from an archive in a task's `local`, and give its ID. Raises `TaskError`.
+        """Load an archive from a task's `local`, and return the image's ID. Raises `TaskError`.
 
-        It gets no name on the host, where that may be the name of another job's image.
+        The image is not tagged, since its name may belong to another job's image on this host.
         """
 
         def load(client: Client) -> str:
@@ -216,7 +221,7 @@ class Images:
         return id
 
     def adopted(self, id: str, alloc: str) -> None:
-        """An allocation that has a container of an image may restart, whatever was recorded."""
+        """Let an allocation run the image of its existing container, so that it can restart."""
         if self._access.grant(id, alloc):
             self._write_pulled()
 
@@ -298,13 +303,19 @@ class Images:
 
 
 def reference_to(client: Client, id: str, name: str) -> str:
-    """The name, which `docker ps` then shows, unless it stands for another image by now."""
+    """Return `name` if it still refers to the image `id`, and otherwise the ID.
+
+    The name is preferred because `docker ps` then shows it.
+    """
     image = _inspect(client, name)
     return name if image and image["Id"] == id else id
 
 
 def _is_current(image: Json, request: ImageRequest) -> bool:
-    """The tag "latest" is pulled again, unless it was built here and no registry has it."""
+    """Whether the image on the host can be used without a pull.
+
+    The tag "latest" is pulled again, unless it was built here and no registry has it.
+    """
     moves = _with_tag(request.name).endswith(":latest") and image["RepoDigests"]
     return not (request.force_pull or moves)
 

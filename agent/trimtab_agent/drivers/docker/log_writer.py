@@ -72,7 +72,7 @@ class LogWriter:
             self._save()
 
     def skip_gap(self) -> None:
-        """Note that the engine has discarded the entries that follow `last`, so none is skipped."""
+        """Call this if the engine has discarded the entries that follow `last`."""
         self._written = {}
 
     def flush(self) -> None:

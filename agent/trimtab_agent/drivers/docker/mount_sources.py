@@ -56,7 +56,7 @@ class MountSources:
             return str(path)
         names = path.relative_to(self._files.root).parts
         self._check_allowed(written, names, read_only)
-        if self._is_fixed(names):
+        if self._is_safe_from_other_tasks(names):
             return str(path)
         try:
             return str(self._mount_privately("/".join(names), create))
@@ -83,7 +83,7 @@ class MountSources:
                 VOLUMES_SETTING,
             )
 
-    def _is_fixed(self, names: Names) -> bool:
+    def _is_safe_from_other_tasks(self, names: Names) -> bool:
         """Whether no other task can write to a directory on the way to the source."""
         return self._alone or len(names) < 2 or (len(names) == 2 and names[0] == self._task)
 

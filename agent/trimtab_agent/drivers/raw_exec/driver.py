@@ -93,7 +93,7 @@ class RawExecDriver:
 
     async def find(self, key: TaskKey) -> Run | None:
         if run := self._runs.get(key):
-            # Not in `open`, which comes before there are tasks to give an event to.
+            # This is reported here because `open` runs before any task can be given an event.
             if take_dropped_mark(self._directory(key)):
                 self._on_dropped_logs(key, _DROPPED_MEANWHILE)
             return run.describe()

@@ -19,14 +19,14 @@ PortLabels = dict[str | None, frozenset[str]]
 def check_networks(group: Group, report: JobReport) -> PortLabels:
     shared = _check_network_blocks(group.networks, report)
     for network, part in list(report.each("Networks", group.networks))[1:]:
-        _warn_beyond_ports(replace(network, mode=""), "a further network block", part)
+        _check_ports_only_block(replace(network, mode=""), "a further network block", part)
     labels: PortLabels = {None: frozenset(port.label for port, _ in shared)}
     every = list(shared)
     for task, part in report.each("Tasks", group.tasks):
         own = _check_network_blocks(task.resources.networks, part.at("Resources"))
         every += own
         for network, place in part.at("Resources").each("Networks", task.resources.networks):
-            _warn_beyond_ports(network, "a task's network block", place)
+            _check_ports_only_block(network, "a task's network block", place)
         labels[task.name] = labels[None].union(port.label for port, _ in own)
         for port, place in own:
             if port.label in labels[None]:
@@ -65,7 +65,7 @@ def _check_network_blocks(
     return ports
 
 
-def _warn_beyond_ports(network: Network, block: str, report: JobReport) -> None:
+def _check_ports_only_block(network: Network, block: str, report: JobReport) -> None:
     if network.mode == "none":
         report.refuse(f'the mode "none" cannot be in {block}, only in the group\'s first', "Mode")
     mode = network.mode not in ("", "host")

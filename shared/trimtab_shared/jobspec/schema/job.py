@@ -30,7 +30,7 @@ from trimtab_shared.jobspec.schema.service import SERVICE
 from trimtab_shared.jobspec.schema.task import TASK
 
 
-def _hand_down(parent: dict[str, Any], tasks: list[dict[str, Any]]) -> None:
+def _move_into_tasks(parent: dict[str, Any], tasks: list[dict[str, Any]]) -> None:
     """Move the `vault` and `secret` blocks of a job or a group into each of its tasks."""
     vault, secrets = parent.pop("Vault", None), parent.pop("Secrets", [])
     for task in tasks:
@@ -39,7 +39,7 @@ def _hand_down(parent: dict[str, Any], tasks: list[dict[str, Any]]) -> None:
 
 
 def _finish_group(group: dict[str, Any]) -> None:
-    _hand_down(group, group["Tasks"] or [])
+    _move_into_tasks(group, group["Tasks"] or [])
 
 
 def _finish_job(job: dict[str, Any]) -> None:
@@ -48,7 +48,7 @@ def _finish_job(job: dict[str, Any]) -> None:
     alone = [GROUP.blank() | {"Name": t["Name"], "Tasks": [t]} for t in job.pop("Tasks", ())]
     groups = [*alone, *(job["TaskGroups"] or ())]
     job["TaskGroups"] = groups or None
-    _hand_down(job, [task for group in groups for task in group["Tasks"] or ()])
+    _move_into_tasks(job, [task for group in groups for task in group["Tasks"] or ()])
 
 
 def _finish_periodic(periodic: dict[str, Any]) -> None:

@@ -32,11 +32,11 @@ class ValueKind(Enum):
 class SchemaKey(Struct, frozen=True):
     kind: ValueKind
     unset: Any = None  # what a document holds when the file leaves the key out
-    wire: str = ""
-    name: str = ""
-    shape: BlockSchema | None = None
-    in_file: bool = True
-    in_document: bool = True
+    wire: str = ""  # its name in JSON
+    name: str = ""  # its name in HCL
+    shape: BlockSchema | None = None  # the schema of the block, if the key holds blocks
+    in_file: bool = True  # whether HCL may set it
+    in_document: bool = True  # whether the JSON form has it
 
     def __call__(self, wire: str) -> SchemaKey:
         """The same key under a JSON name that does not follow from its HCL name."""
