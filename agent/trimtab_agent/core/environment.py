@@ -19,6 +19,7 @@ _NOT_IN_A_NAME = re.compile(rb"[^A-Za-z0-9_.]")
 # Nomad does not replace special characters of a port's label in these variables. So each is set
 # twice: with the label as written, and with those characters replaced.
 _WITH_PLAIN_LABEL = ("HOST_IP", "HOST_ADDR", "ALLOC_PORT")
+_SHORTEST_SECRET = 4  # hiding every "1" would only make a message unreadable
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +116,28 @@ def task_environment(
     variables |= environment.interpolate_all(task.env)
     variables |= rendered
     return environment
+
+
+def hide_rendered(text: str, task: Task, rendered: Mapping[str, str]) -> str:
+    """Puts `${NAME}` back where a driver's message repeats a value that a template set.
+
+    Such a value may be a secret. Only one that the task refers to can reach a message.
+    """
+    references: dict[str, str] = {}
+
+    def collect(setting: str) -> str:
+        for found in _IN_CONFIG.finditer(setting):
+            name = found[1] or found[2] or ""
+            value = rendered.get(name) or rendered.get(_as_name(name), "")
+            if len(value) >= _SHORTEST_SECRET:
+                references[value] = f"${{{name}}}"
+        return setting
+
+    _map_strings((task.config, task.env, task.user), collect)
+    if not references:
+        return text
+    longest_first = sorted(references, key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, longest_first)), lambda at: references[at[0]], text)
 
 
 def inner_port(port: BoundPort) -> int:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.driver import Driver, TaskError, TaskKey, TaskSession, Usage
-from trimtab_agent.core.environment import Environment
+from trimtab_agent.core.environment import Environment, hide_rendered
 from trimtab_agent.core.launch import environment_of, plan_launch
 from trimtab_agent.core.phases import TaskOrder, TaskPhase
 from trimtab_agent.core.records import TaskRecord
@@ -196,13 +196,16 @@ class TaskContext:
         *,
         fails_task: bool = False,
     ) -> None:
-        message = _storable(message)
+        message = self._reportable(message)
         level = logging.WARNING if fails_task else logging.DEBUG
         log.log(level, "task %s of allocation %s: %s: %s", self.name, self.key.alloc, type, message)
-        short = {key: _storable(value) for key, value in (details or {}).items()}
+        short = {key: self._reportable(value) for key, value in (details or {}).items()}
         event = TaskEvent(type, self.alloc.runtime.now(), message, short, fails_task)
         events = (*self.state.events, event)[-EVENTS_KEPT:]
         self.update_state(events=events, failed=self.state.failed or fails_task)
+
+    def _reportable(self, text: str) -> str:
+        return _storable(hide_rendered(text, self.task, self.rendered) if self.rendered else text)
 
     def update_state(self, **fields: Any) -> None:
         self.update(state=replace(self.state, **fields))
