@@ -207,6 +207,39 @@ def test_a_rejected_canary_does_not_serve_after_scaling_to_zero_and_back(sim):
     assert versions(sim) == [1, 1]
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_failed_update_does_not_serve_after_scaling_to_zero_and_back(sim, count):
+    sim.deploy(web(count, 1))
+    failed(sim, count)
+    for each in (0, 1, 0, 1, 0, 1, 0, 3):
+        sim.do(jobs.scale, "default", "web", "main", each)
+        sim.wait(10)
+    assert (versions(sim), sim.deployment("web").status) == ([1, 1, 1], "failed")
+    sim.deploy(web(3, 3))
+    sim.rest()
+    assert versions(sim) == [3, 3, 3]
+
+
+@pytest.mark.parametrize(("percent", "broken"), [(30, False), (100, False), (30, True)])
+def test_a_rejected_system_canary_gives_way_to_the_previous_version(sim, percent, broken):
+    def logs(version, **env):
+        update = block("update", canary=percent, progress_deadline="90s", **QUICK)
+        return job("web", type="system", group=CHECKED + update, START=5, V=version, **env)
+
+    sim.deploy(logs(1))
+    sim.watch_answering("web")
+    sim.submit(logs(2, BROKEN=1) if broken else logs(2))
+    if broken:
+        sim.until(lambda: sim.deployment("web").status == "failed", within=200)
+    else:
+        sim.until(lambda: sim.deployment("web").groups["main"].caught_up)
+        operate(sim, deployments.fail)
+    sim.wait(120)
+    assert (versions(sim), sim.fewest_answering("web")) == ([1, 1, 1], 2)
+    assert sim.deployment("web").status == "failed"
+    assert not any(alloc.canary for alloc in sim.wanted("web"))
+
+
 def test_a_stopped_job_starts_again_without_its_old_version(sim):
     sim.deploy(web(2, 1))
     sim.do(jobs.deregister, "default", "web")

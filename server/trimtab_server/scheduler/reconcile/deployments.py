@@ -1,6 +1,7 @@
 """Deployments: how far a new version has come, and when that is a success or a failure."""
 
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 from typing import Any
 
 from msgspec.structs import replace
@@ -85,7 +86,15 @@ def keep_failed(txn: Transaction, job: JobRecord, scaled_from: JobVersion) -> No
     version, latest = state.current(job), state.deployments.latest(job.key)
     if latest is None or latest.version != scaled_from.key or latest.status != "failed":
         return
-    unfinished = any(rollout.awaits_promotion for rollout in latest.groups.values()) or any(
+    groups = dict(latest.groups)
+    for name, rollout in latest.groups.items():
+        if not (version.profiles[name].group.count or rollout.previous_version):
+            # The update had reached every allocation, but none of them will be left.
+            groups[name] = replace(rollout, previous_version=_stable_before(state, job, name))
+    unfinished = any(
+        rollout.awaits_promotion or (rollout.previous_version and not latest.is_revert)
+        for rollout in groups.values()
+    ) or any(
         alloc.desired == "run"
         and alloc.group in latest.groups
         and not state.profile(alloc).runs_same_tasks(version.profiles[alloc.group])
@@ -94,9 +103,16 @@ def keep_failed(txn: Transaction, job: JobRecord, scaled_from: JobVersion) -> No
     if unfinished:
         identity = {"key": txn.new_key(), "id": txn.new_id()}
         times = {"create_time": txn.now, "modify_time": txn.now}
-        txn.add(
-            replace(latest, version=version.key, version_number=version.number, **identity, **times)
-        )
+        carried = replace(latest, version=version.key, version_number=version.number, groups=groups)
+        txn.add(replace(carried, **identity, **times))
+
+
+def _stable_before(state: State, job: JobRecord, name: str) -> int:
+    """The key of the last stable version since any stop, if the group ran other tasks; else 0."""
+    since_stop = takewhile(lambda version: not version.stopped, state.history(job))
+    stable = next((version for version in since_stop if version.stable), None)
+    old = stable.profiles.get(name) if stable else None
+    return old.version if old and not old.runs_same_tasks(state.current(job).profiles[name]) else 0
 
 
 def tally(

@@ -153,7 +153,7 @@ class GroupReconciler(ABC):
             "deployment": self._active,
             "eval_id": evaluate(self._txn, profile.job, "job-register").id,
         }
-        if profile.spec.is_system_or_sysbatch:
+        if profile.spec.is_system_or_sysbatch and not self._has_failed:
             fields["canary"] = False
         if self._active and profile.update and recheck_health:
             fields |= {"health": health_rule(profile, profile.update), "healthy": None}
@@ -179,8 +179,8 @@ class GroupReconciler(ABC):
         deployment = self._deployment
         if deployment is None or deployment.status == "successful":
             return None
-        rollout = deployment.groups[self._name]
-        remembered = rollout.previous_version if self._needs_promotion else 0
+        held_back = self._needs_promotion or self._has_failed
+        remembered = deployment.groups[self._name].previous_version if held_back else 0
         return previous_version(self._state, self._profile, self._slots, self._needed, remembered)
 
     @cached_property
@@ -190,6 +190,10 @@ class GroupReconciler(ABC):
         empty = (slot for slot in self._needed if slot not in owners) if self._previous else ()
         outdated = self._outdated.items()
         return [*(s for s, a in outdated if needs_replacing(self._state, a, self._profile)), *empty]
+
+    @property
+    def _has_failed(self) -> bool:
+        return self._deployment is not None and self._deployment.status == "failed"
 
     @property
     def _needs_promotion(self) -> bool:

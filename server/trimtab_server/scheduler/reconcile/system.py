@@ -1,10 +1,11 @@
 """A group of a system or sysbatch job: one allocation on each node that suits it."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from trimtab_server.scheduler.placement.node_filters import eligibility, grants
+from trimtab_server.scheduler.placement.placer import PlacementRequest
 from trimtab_server.scheduler.placement.ranking import live_fit
 from trimtab_server.scheduler.reconcile import once
 from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
@@ -63,7 +64,18 @@ class SystemReconciler(GroupReconciler):
         )
 
     def _needs(self) -> list[Need]:
-        return [*self._fills(), *self._updates()]
+        return [*self._fills(), *self._updates(), *self._rejected_canaries()]
+
+    def _rejected_canaries(self) -> Iterator[Need]:
+        """The placements that put the previous version back where a failed update has canaries.
+
+        A canary is the only allocation on its node, so these are updates, within the budget.
+        """
+        if not (self._has_failed and self._needs_promotion and self._previous):
+            return
+        for slot, owner in self._slots.owners.items():
+            if owner.canary and owner.wanted and self._can_be_updated(slot):
+                yield self._previous, PlacementRequest(slot, "update", owner)
 
     def _may_start_in(self, slot: int) -> bool:
         return slot not in self._state.draining and slot not in self._state.down

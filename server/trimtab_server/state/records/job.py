@@ -148,7 +148,7 @@ class Rollout(msgspec.Struct, frozen=True, kw_only=True):
     unhealthy: int = 0
     most_healthy: int = 0  # since the progress deadline first started
     caught_up: bool = False  # it has all the healthy allocations that it needs for now
-    previous_version: int = 0  # the key of the version that serves until promotion
+    previous_version: int = 0  # the key of the version that serves until promotion, or on failure
 
     @property
     def awaits_promotion(self) -> bool:
