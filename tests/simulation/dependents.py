@@ -47,6 +47,9 @@ class DependentRules:
         self._rules.reached.add("a planned restart")
         if not self._is_established(host, process):
             return
+        if not host.agent.supervisor.runtime.connected:  # no budget holds without the server
+            self._restarted.pop(process.spec.id, None)
+            return
         up = {p.spec.id for _, p in self._sim.processes(process.spec.job.id) if p.answers}
         # One that a host has lost since its restart is not out of service by trimtab's doing.
         up |= {p.spec.id for _, p in self._rules.starts if p.exit and p.exit.code == 137}

@@ -78,6 +78,54 @@ def test_a_rotation_rolls_through_the_group_and_survives_restarts_of_server_and_
     assert (sim.fewest_answering("web"), starts(sim), secrets(sim)) == (5, [1] * 6, {"1": 6})
 
 
+def lose_the_server_in_a_rotation(sim):
+    """One allocation has had its turn, and five wait for theirs."""
+    stack(sim)
+    sim.inputs.rotate("1")
+    sim.wait(5)
+    sim.server.kill()
+
+
+@pytest.mark.parametrize("agent_restarts", [False, True])
+def test_waiting_restarts_go_ahead_one_by_one_once_the_server_is_long_away(sim, agent_restarts):
+    lose_the_server_in_a_rotation(sim)
+    if agent_restarts:
+        sim.hosts[1].kill_agent()
+        sim.hosts[1].start()
+    sim.wait(590)
+    assert secrets(sim) == {"0": 5, "1": 1}
+    sim.wait(1250)
+    assert secrets(sim) == {"1": 6}
+    assert sim.fewest_answering("web") >= 4
+    sim.server.start()
+    sim.rest(60)
+    assert (starts(sim), [a.restart_state for a in sim.wanted("web")]) == ([1] * 6, [""] * 6)
+
+
+def test_a_server_that_returns_in_time_keeps_a_bad_change_from_the_rest(sim):
+    stack(sim)
+    sim.inputs.rotate(BAD_SECRET)
+    sim.wait(5)
+    sim.server.kill()
+    sim.wait(500)
+    sim.server.start()
+    sim.wait(1350)
+    assert secrets(sim) == {"0": 5}
+
+
+def test_restarts_that_a_failed_one_has_halted_wait_for_the_server(sim):
+    stack(sim)
+    sim.inputs.rotate(BAD_SECRET)
+    sim.wait(400)
+    sim.server.kill()
+    sim.wait(1850)
+    assert secrets(sim) == {"0": 5}
+    sim.server.start()
+    sim.inputs.rotate("1")
+    sim.until(lambda: secrets(sim) == {"1": 6})
+    assert not any(alloc.restart_halted for alloc in sim.wanted("web"))
+
+
 def test_a_change_that_breaks_the_first_stops_there_until_it_is_mended(sim):
     stack(sim)
     sim.inputs.rotate(BAD_SECRET)

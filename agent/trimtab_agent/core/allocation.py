@@ -42,7 +42,7 @@ class AllocRunner:
             task.name: TaskContext(task.name, self.context) for task in record.spec.group.tasks
         }
         self.services = Services(self.context, self.tasks)
-        self._restarts = PlannedRestarts(self.context, self.tasks, self.services)
+        self.restarts = PlannedRestarts(self.context, self.tasks, self.services)
         if record.outcome is not None:
             self.phase = AllocPhase.ENDED
         elif any(task.running for task in self.tasks.values()):
@@ -125,8 +125,8 @@ class AllocRunner:
             health_epoch=record.verdict.epoch if record.verdict else 0,
             services=self.services.instances(),
             wrote_data=record.wrote_data,
-            restart=self._restarts.status(),
-            reads=self._restarts.reads(),
+            restart=self.restarts.status(),
+            reads=self.restarts.reads(),
             tasks=msgspec.msgpack.encode(states),
             lacks_disk=bool(self.spec.assignment.inherits) and not record.prepared,
         )
@@ -201,8 +201,8 @@ class AllocRunner:
                 if not task.dead:
                     self._start_runner(task)
             watchers += map(self._errors.spawn, (self._watch_health(), self._await_up()))
-            watchers.append(self._errors.spawn(self._restarts.restart_when_due()))
-            watchers.append(self._errors.spawn(self._restarts.watch_health()))
+            watchers.append(self._errors.spawn(self.restarts.restart_when_due()))
+            watchers.append(self._errors.spawn(self.restarts.watch_health()))
             with suppress(Interrupted):
                 await self.context.changes.unless(self._should_end, self._create_directory())
             await self.context.changes.until(self._should_end)
@@ -418,7 +418,7 @@ class AllocRunner:
             return self.record.failure
         if self.ended:
             return "All tasks have ended"
-        if not self.record.stopping and (restart := self._restarts.description()):
+        if not self.record.stopping and (restart := self.restarts.description()):
             return restart
         if self.has_vanished:
             return "Its tasks have exited, and their driver does not answer"

@@ -14,8 +14,15 @@ from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.services import Services
 from trimtab_agent.core.task import TaskContext
 from trimtab_shared.model.allocation import HealthRule, RestartStatus, ServiceRead
-from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.base import MINUTE, SECOND
 from trimtab_shared.model.policy import MigratePolicy
+
+# How long the server must be away before a waiting restart goes ahead without it. This is far
+# longer than a server's restart or a takeover.
+FALLBACK_AFTER = 10 * MINUTE
+# Every agent loses the server at the same moment, so each restart waits a random part of this too.
+# A template's `splay` is too short to keep a group's restarts apart.
+FALLBACK_SPREAD = 20 * MINUTE
 
 _POLICY = MigratePolicy()
 _DEFAULT_RULE = HealthRule(
@@ -53,13 +60,27 @@ class PlannedRestarts:
     async def restart_when_due(self) -> None:
         while True:
             await self._alloc.changes.until(lambda: self._has_new_grant() or self._is_due())
-            outdated = self._outdated() if self._is_due() else []
-            status = replace(self._status, grant=self._alloc.spec.assignment.restart_grant or 0)
-            if outdated and self._is_in_service() and not status.state:
-                status = replace(status, state="restarting", services=self._services.instances())
-            for task in outdated:
-                task.restart(task.record.restart_wanted)
-            self._alloc.update(restart=status)
+            self._restart(self._outdated() if self._is_due() else [])
+
+    def schedule_fallback(self) -> asyncio.Handle | None:
+        """Have a waiting restart go ahead without a grant. Cancel that when the server is back."""
+        waits = any(task.record.restart_wanted for task in self._tasks)
+        if not waits or self._alloc.spec.assignment.restart_halted:
+            return None
+        delay = FALLBACK_AFTER + self._alloc.runtime.random.uniform(0, FALLBACK_SPREAD)
+        return asyncio.get_running_loop().call_later(delay / SECOND, self._fall_back)
+
+    def _fall_back(self) -> None:
+        if outdated := self._outdated():
+            self._restart(outdated)
+
+    def _restart(self, outdated: list[TaskContext]) -> None:
+        status = replace(self._status, grant=self._alloc.spec.assignment.restart_grant or 0)
+        if outdated and self._is_in_service() and not status.state:
+            status = replace(status, state="restarting", services=self._services.instances())
+        for task in outdated:
+            task.restart(task.record.restart_wanted)
+        self._alloc.update(restart=status)
 
     async def watch_health(self) -> None:
         while True:

@@ -159,6 +159,8 @@ class Supervisor:
         self.runtime.connected = False
         self._schedule()
         for runner in self.runners():
+            if fallback := runner.restarts.schedule_fallback():
+                self._disconnect_timers.append(fallback)
             policy = runner.spec.group.disconnect
             if policy and policy.stop_on_client_after and not runner.ended:
                 delay = (policy.stop_on_client_after - since_last_heard) / SECOND

@@ -79,6 +79,7 @@ def _assignment(alloc: Allocation) -> Assignment:
         restart_grant=alloc.restart.grant if alloc.restart else 0,
         awaits_dependents=alloc.handed_over and alloc.keeps_reservation,
         keep_disk=alloc.keep_disk,
+        restart_halted=alloc.restart_halted,
     )
 
 

@@ -107,6 +107,8 @@ class Assignment(msgspec.Struct, frozen=True, array_like=True):
     # True for batch work, or work with a claimed disk, that has started on this node before. An
     # agent that finds no trace of it reports a failure, and does not start it again.
     started: bool = False
+    # A restart in its group has failed, so its own keeps waiting even if the server goes away.
+    restart_halted: bool = False
 
 
 class AssignedJob(msgspec.Struct, frozen=True, array_like=True):

@@ -15,15 +15,19 @@ def grant_restarts(txn: Transaction, profile: Profile) -> None:
     """
     state = txn.state
     own = _with_restarts(txn, profile)
+    halted = not profile.spec.runs_to_completion and any(a.restart_state == "failed" for a in own)
+    untold = [a for a in own if a.restart_state == "wanted" and a.restart_halted != halted]
+    for alloc in txn.within_effort(untold):
+        update_allocation(txn, alloc, restart_halted=halted)
+    if untold:
+        own = _with_restarts(txn, profile)
     # The source of a move is about to stop, and its replacement must prove itself first.
     moves = [move for move in state.moves.of(profile.job).values() if not move.handover]
     moving = {key for move in moves for key in (move.source, move.replacement)}
     wanting = [a for a in own if a.restart_state == "wanted" and a.key not in moving]
-    if not wanting:
+    if halted or not wanting:
         return
     if not profile.spec.runs_to_completion:
-        if any(alloc.restart_state == "failed" for alloc in own):
-            return
         # The allocation that restarted longest ago goes first, so that constant change starves
         # none.
         wanting.sort(key=lambda alloc: (alloc.restart.grant if alloc.restart else 0, alloc.key))

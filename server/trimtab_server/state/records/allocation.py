@@ -89,6 +89,7 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     # Batch work that the scheduler stopped before its end: see `changes.interrupt`.
     interrupted: bool = False
     restored: bool = False  # batch work from a snapshot, which may have run since
+    restart_halted: bool = False  # see `Assignment`
 
     @property
     def identity(self) -> str:
