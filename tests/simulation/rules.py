@@ -267,7 +267,7 @@ class Rules:
         self._start_counter.task_starts(host, process)
         here = [process, *host.engine.live]
         if not any(other.spec.id in self.given_up for other in here):
-            reservations = [other.spec.reservation for other in here]
+            reservations = {other.spec.id: other.spec.reservation for other in here}.values()
             self._check_fit(host.info, reservations, reservations, "runs")
         if process.spec.job.type != "system":
             self._check_system_jobs_are_up(host, process)
@@ -336,6 +336,7 @@ class Rules:
         self.require(9, not sim.server.plane.writer.is_behind, "the scheduler never catches up")
         self._check_changed_jobs()
         self._dependents.at_rest()
+        self._start_counter.at_rest(state)
         for host in sim.hosts:
             if host.reachable:
                 self._check_converged(host)

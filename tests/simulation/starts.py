@@ -27,11 +27,24 @@ class StartCounter:
         if not spec.job.runs_to_completion:
             return
         place = host.name if spec.job.type == "sysbatch" else spec.assignment.index
-        runs = self._runs[spec.job.id][spec.cluster, spec.job_version, process.name, place]
+        task = process.launch.task.name
+        runs = self._runs[spec.job.id][spec.cluster, spec.job_version, process.name, task, place]
         earlier = [run for run in runs if run.spec.id not in self._stopped_by_operator]
         runs.append(process)
         if fault := self._fault(process, earlier):
             self._rules.require(5, False, f"{process.name} starts on {host} {fault}")
+
+    def at_rest(self, state):
+        """Interrupted work that has started, and stays complete, must really have succeeded."""
+        runs = defaultdict(list)
+        for _, process in self._rules.starts:
+            runs[process.spec.id].append(process)
+        for alloc in state.allocs.values():
+            job = state.jobs[alloc.job]
+            stands = alloc.version == job.version and job.status == "dead" and not alloc.next
+            if alloc.interrupted and alloc.status == "complete" and stands and runs[alloc.id]:
+                done = any(map(_succeeded, runs[alloc.id]))
+                self._rules.require(8, done, f"{state.name_of(alloc)} is complete, but unfinished")
 
     def _fault(self, process, earlier):
         spec = process.spec

@@ -1,5 +1,7 @@
 """Work that has finished, or may not be retried or overlap, against all that can happen to it."""
 
+import asyncio
+
 import pytest
 
 from tests.simulation.jobs import block, job, on_meta
@@ -238,6 +240,56 @@ def test_work_that_finishes_while_its_stop_is_on_the_way_has_succeeded(sim):
     assert (work.starts(), [alloc.status for alloc in sim.allocs("work")]) == (1, ["complete"])
 
 
+@pytest.mark.parametrize("event", [drain_deadline, eviction])
+@pytest.mark.parametrize("policy", [NO_RETRY, ONE_RETRY], ids=["no retry", "one retry"])
+def test_work_that_is_cut_off_while_it_waits_to_restart_has_not_succeeded(sim, policy, event):
+    work = Work(sim, policy=policy, restarts=1)
+    sim.wait(1)
+    asyncio.get_running_loop().call_later(
+        4 * (event is drain_deadline), work.host.engine.end, work.host.engine.live[0], 1
+    )
+    event(sim, work)
+    sim.wait(LONG + 60)
+    outcome = (1, "failed") if policy == NO_RETRY else (2, "complete")
+    assert (len(sim.allocs("work")), sim.allocs("work")[-1].status) == outcome
+
+
+SIDECAR = """
+task "proxy" {
+  driver = "raw_exec"
+  config { command = "/bin/true" }
+  lifecycle {
+    hook    = "prestart"
+    sidecar = true
+  }
+}
+"""
+
+
+@pytest.mark.parametrize("engine_seconds", [0, 0.4, 2])
+@pytest.mark.parametrize("sidecar", ["", SIDECAR], ids=["alone", "with a sidecar"])
+def test_work_that_finishes_while_its_agent_is_away_has_succeeded(sim, sidecar, engine_seconds):
+    work = Work(sim, seconds=8, policy=ONE_RETRY + sidecar)
+    work.spare_host()
+    work.host.kill_agent()
+    sim.drain(work.host, deadline=-1)
+    sim.wait(5)
+    sim.engine_seconds = engine_seconds
+    work.host.start()
+    sim.wait(60)
+    assert [alloc.status for alloc in sim.allocs("work")] == ["complete"]
+
+
+def test_work_that_exits_with_0_on_its_kill_signal_while_its_agent_is_away_runs_again(sim):
+    work = Work(sim, policy=ONE_RETRY, STOP=3)
+    work.spare_host()
+    sim.drain(work.host, deadline=-1)
+    sim.until(lambda: sim.rules.stops)
+    killed_agent(sim, work)
+    sim.wait(60)
+    assert work.starts() == 2
+
+
 def test_garbage_collection_keeps_what_prevents_a_rerun_while_the_job_goes_on(sim):
     hosts = [sim.join(memory=1000) for _ in range(3)]
     sim.submit(job("work", 3, type="batch", memory=600, group=NO_RETRY))
@@ -354,6 +406,13 @@ def test_a_restore_repeats_no_launch(sim):
     sim.wait(70)
     names = [process.name for _, process in sim.rules.starts]
     assert len(names) == len(set(names)) == 2
+
+
+def test_the_simulation_catches_unfinished_work_that_counts_as_done(sim, monkeypatch):
+    monkeypatch.setattr(once, "_has_finished", lambda _: True)
+    drain_deadline(sim, Work(sim, policy=ONE_RETRY))
+    with pytest.raises(RuleBroken, match="is complete, but unfinished"):
+        sim.rest()
 
 
 def test_the_simulation_catches_a_second_run(sim, monkeypatch):

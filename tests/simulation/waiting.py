@@ -40,7 +40,7 @@ def _may_not_run_again(profile, alloc):
         tasks = decode_tasks(alloc.tasks).values()
         if not any(task.started_at for task in tasks):
             return False
-        if not any(event.type == "Killed" for task in tasks for event in task.events):
+        if all(task.events and task.events[-1].type == "Terminated" for task in tasks):
             return True
     policy = profile.group.reschedule
     return not (policy and (policy.unlimited or policy.attempts))

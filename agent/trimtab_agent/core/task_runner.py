@@ -141,7 +141,8 @@ class TaskRunner:
         task.event("Terminated", _describe(ended), _exit_details(ended))
         failed = order is TaskOrder.RESTART_AS_FAILURE or ended.code != 0
         if order is TaskOrder.STOP:
-            task.event("Killed", "The task has stopped")
+            if failed or not self._may_finish_unasked():
+                task.event("Killed", "The task has stopped")
             again = False
         elif order is TaskOrder.RESTART:
             again = self._restart_after(ended.at, 0, "A restart was asked for")
@@ -165,11 +166,26 @@ class TaskRunner:
         if spec.shutdown_delay > 0 and task.has_process:
             task.event("Waiting for shutdown delay", f"Waiting {_seconds(spec.shutdown_delay)}")
             await task.alloc.shutdown_delay(spec.shutdown_delay)
+        if self._may_finish_unasked():
+            run = await task.driver.find(task.key)
+            if run and not run.running:
+                return await task.driver.wait(task.key)
         timeout = task.kill_timeout
         message = f"Asked the task to stop; it is killed after {_seconds(timeout)}"
         task.event("Killing", message, {"kill_timeout": _seconds(timeout)})
+        if task.alloc.spec.job.runs_to_completion:
+            task.alloc.save()  # or the next agent process would take an exit with 0 for success
         await task.driver.stop(task.key, spec.kill_signal, timeout)
         return await task.driver.wait(task.key)
+
+    def _may_finish_unasked(self) -> bool:
+        """Whether it is batch work whose present run has not been sent its kill signal.
+
+        If such a run has exited with 0, it has succeeded. The server runs killed work again.
+        """
+        task = self._task
+        types = [event.type for event in task.state.events if event.type in ("Started", "Killing")]
+        return task.alloc.spec.job.runs_to_completion and types[-1:] != ["Killing"]
 
     def _apply_restart_policy(self, since: int) -> bool:
         """Count a failure that happened at `since`. True if the task is to restart."""

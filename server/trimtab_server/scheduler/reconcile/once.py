@@ -12,7 +12,7 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.transaction import Transaction
-from trimtab_shared.model.allocation import decode_tasks
+from trimtab_shared.model.allocation import TaskState, decode_tasks
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.job import Job
 
@@ -28,7 +28,7 @@ def outcome_stands(state: State, alloc: Allocation, new: Profile) -> bool:
     if alloc.version < state.jobs[alloc.job].first_version:
         return False
     old = state.profile(alloc)
-    if _has_succeeded(alloc):
+    if _has_succeeded(state, alloc):
         return old.runs_same_tasks(new)
     return _without_counts(old.spec) == _without_counts(new.spec)
 
@@ -54,7 +54,7 @@ def settle_interrupted(txn: Transaction, alloc: Allocation) -> int | None:
 
     If it is unfinished and will never be replaced, this also marks it as failed.
     """
-    if _has_succeeded(alloc):
+    if _has_succeeded(txn.state, alloc):
         return None
     time = next_attempt(txn.state, alloc, alloc.ended_at)
     if time is None and alloc.status == "complete":
@@ -68,7 +68,7 @@ def why_not_rerun(txn: Transaction, alloc: Allocation) -> str:
     """What the slot of interrupted or lost batch work waits for; empty for other allocations."""
     state = txn.state
     is_cut_off = alloc.interrupted or alloc.status == "lost"
-    if not is_cut_off or not prevents_rerun(state, alloc) or _has_succeeded(alloc):
+    if not is_cut_off or not prevents_rerun(state, alloc) or _has_succeeded(state, alloc):
         return ""
     node = state.nodes[alloc.node]
     what = f"{state.name_of(alloc)} on {node.name} was interrupted"
@@ -112,8 +112,8 @@ def _has_started(alloc: Allocation) -> bool:
     return any(task.started_at for task in decode_tasks(alloc.tasks).values())
 
 
-def _has_succeeded(alloc: Allocation) -> bool:
-    return alloc.status == "complete" and (not alloc.interrupted or _ended_by_itself(alloc))
+def _has_succeeded(state: State, alloc: Allocation) -> bool:
+    return alloc.status == "complete" and (not alloc.interrupted or _ended_by_itself(state, alloc))
 
 
 def _never_started(alloc: Allocation) -> bool:
@@ -121,13 +121,25 @@ def _never_started(alloc: Allocation) -> bool:
     return alloc.status == "complete" and bool(alloc.tasks) and not _has_started(alloc)
 
 
-def _ended_by_itself(alloc: Allocation) -> bool:
-    """Whether the allocation's tasks had all finished before the request to stop reached them."""
-    tasks = decode_tasks(alloc.tasks).values()
-    events = {event.type for task in tasks for event in task.events}
-    if events & {"Main Tasks Dead", "Leader Task Dead"}:  # which is why its other tasks were killed
-        return True
-    return bool(tasks) and "Killed" not in events and all(task.started_at for task in tasks)
+def _ended_by_itself(state: State, alloc: Allocation) -> bool:
+    """Whether its work had finished before the request to stop reached it.
+
+    That is the work of its leader, or of all the tasks that its agent would have waited for.
+    """
+    tasks, reported = state.profile(alloc).group.tasks, decode_tasks(alloc.tasks)
+    finished = {name for name, task in reported.items() if _has_finished(task)}
+    work = (
+        task.name
+        for task in tasks
+        if not task.lifecycle or (task.lifecycle.hook == "poststart" and not task.lifecycle.sidecar)
+    )
+    return finished.issuperset(work) or any(task.leader and task.name in finished for task in tasks)
+
+
+def _has_finished(task: TaskState) -> bool:
+    """Whether its last run exited unasked, and no other run was to follow."""
+    of_runs = ("Started", "Terminated", "Killed", "Restarting", "Restart Signaled")
+    return [event.type for event in task.events if event.type in of_runs][-1:] == ["Terminated"]
 
 
 def _without_counts(spec: Job) -> Job:
