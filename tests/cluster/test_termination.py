@@ -129,6 +129,27 @@ def test_a_preemption_drains_even_if_the_shutdown_is_seen_first(cluster, launch)
     assert agent.name not in node_names(cluster)
 
 
+def test_only_a_real_termination_is_marked_as_one(cluster, launch):
+    def marks_after(provider, notify):
+        instance, agent = launch(provider)
+
+        def marks(notify):
+            before = cluster.node(agent)["LastDrain"]
+            notify(instance)
+            wait_for(lambda: cluster.node(agent)["LastDrain"] != before)
+            wait_for(lambda: is_drained(cluster, agent))
+            meta = cluster.node(agent)["LastDrain"]["Meta"]
+            assert meta["trimtab_leaving"] == "true"
+            return "trimtab_terminating" in meta
+
+        return [marks(one) for one in notify]
+
+    events = [lambda i, k=k: i.schedule(k, i.id) for k in ("Reboot", "Preempt", "Terminate")]
+    assert marks_after("azure", events) == [False, False, True]
+    warmed = [lambda i: setattr(i, "target_state", "Warmed:Stopped"), lambda i: i.interrupt(100)]
+    assert marks_after("aws", warmed) == [False, True]
+
+
 def test_azure_events_count_only_if_they_end_this_machine(cluster, launch):
     instance, agent = launch("azure")
     exited = start_slow_exit(cluster, "evented", agent)

@@ -8,7 +8,7 @@ from trimtab_server.scheduler.capacity.assess import assess
 from trimtab_server.scheduler.reconcile.drain import drain_blockers
 from trimtab_server.state.changes import evaluate
 from trimtab_shared.model.base import SECOND
-from trimtab_shared.model.capacity import LEAVING_KEY
+from trimtab_shared.model.capacity import LEAVING_KEY, TERMINATING_KEY
 from trimtab_shared.model.node import HostVolume
 from trimtab_shared.model.size import Size
 
@@ -124,9 +124,22 @@ def test_an_operator_can_end_the_wait(sim, storage, way):
     assert sim.wanted("db")[0].inherits == ""
 
 
+TERMINATED = {LEAVING_KEY: "true", TERMINATING_KEY: "true"}
+
+
+def test_a_claim_outlives_an_instance_that_may_return(sim):
+    home, _ = start(sim, VOLUME)
+    sim.do(nodes.start_drain, home.info.id, 20 * SECOND, meta={LEAVING_KEY: "true"})
+    sim.wait(30)
+    home.lose_power()
+    sim.wait(60)
+    assert home.node.left
+    assert (homes(sim), only_claim(sim).node) == ([], home.node.key)
+
+
 def test_a_claim_ends_with_its_terminated_instance(sim):
     home, other = start(sim, VOLUME)
-    sim.do(nodes.start_drain, home.info.id, 20 * SECOND, meta={LEAVING_KEY: "true"})
+    sim.do(nodes.start_drain, home.info.id, 20 * SECOND, meta=TERMINATED)
     sim.wait(30)
     assert homes(sim) == []
     sim.data.release("db.main[0]")

@@ -34,6 +34,7 @@ COMPLETING_SECONDS = 3_900
 
 class _SpotAction(msgspec.Struct):
     time: datetime
+    action: str = ""  # "terminate", "stop" or "hibernate"
 
 
 class Aws:
@@ -51,9 +52,10 @@ class Aws:
         state = await self._imds.find("autoscaling/target-lifecycle-state")
         # An instance on its way to a warm pool passes the same hook, and must run no work there.
         if state == "Terminated" or state.startswith("Warmed:"):
-            notices.append(Notice("group", f"its group moves it to {state}", awaits_approval=True))
+            reason, terminates = f"its group moves it to {state}", state == "Terminated"
+            notices.append(Notice("group", reason, awaits_approval=True, terminates=terminates))
         if text := await self._imds.find("spot/instance-action"):
-            notices.append(Notice("spot", "a spot interruption", _spot_seconds(text)))
+            notices.append(_spot_notice(text))
         return notices
 
     async def delay_termination(
@@ -93,12 +95,15 @@ class Aws:
         return api, Action(group, hook.name, instance), hook
 
 
-def _spot_seconds(text: str) -> float:
-    """Return the seconds until a spot interruption, or the usual time if the text is unreadable."""
+def _spot_notice(text: str) -> Notice:
+    """If the text is unreadable, assume the usual time, and that the instance may return."""
+    notice = Notice("spot", "a spot interruption", SPOT_SECONDS)
     try:
-        return msgspec.json.decode(text, type=_SpotAction).time.timestamp() - time.time()
+        spot = msgspec.json.decode(text, type=_SpotAction)
     except msgspec.DecodeError:
-        return SPOT_SECONDS
+        return notice
+    seconds = spot.time.timestamp() - time.time()
+    return notice._replace(seconds=seconds, terminates=spot.action == "terminate")
 
 
 def _choose_hook(api: AutoScaling, group: str, name: str) -> Hook:

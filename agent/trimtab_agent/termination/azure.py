@@ -59,6 +59,8 @@ class Azure:
                 _seconds_until(event.not_before),
                 # Approving a shared event would start it on other machines too, drained or not.
                 awaits_approval=len(event.resources) == 1,
+                # A preempted machine may be only deallocated, and keep its disks.
+                terminates=event.event_type == "Terminate",
             )
             for event in events
             if event.event_type in _ENDS_TASKS and name in map(str.lower, event.resources)

@@ -12,6 +12,7 @@ class Notice(NamedTuple):
     reason: str
     seconds: float | None = None  # until the host is stopped, drained or not
     awaits_approval: bool = False  # whether the cloud waits for the agent's approval
+    terminates: bool = False  # whether the host is certain never to return with its disks
 
 
 class Cloud(Protocol):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from trimtab_agent.core.changes import Changes, Interrupted
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.link import Link
+from trimtab_agent.termination.cloud import Notice
 from trimtab_shared.config import DrainOnShutdown
 from trimtab_shared.link.requests import DrainSelf, Leave, Reopen, Request
 from trimtab_shared.link.streams import StreamError
@@ -48,7 +49,7 @@ class Departure:
         self._link = link
         self._supervisor = supervisor
 
-    async def drain_on_notice(self, deadline: Deadline, reason: str) -> None:
+    async def drain_on_notice(self, deadline: Deadline, notice: Notice) -> None:
         """Request a drain, and return when the server reports that it has ended.
 
         The request is repeated if it fails or an operator cancels the drain, since the host will be
@@ -57,7 +58,12 @@ class Departure:
         while True:
             await self._link.changes.until(lambda: self._link.up)
             at = deadline.at
-            request = DrainSelf(deadline.for_drain, reason=reason, on_notice=True)
+            request = DrainSelf(
+                deadline.for_drain,
+                reason=notice.reason,
+                on_notice=True,
+                terminates=notice.terminates,
+            )
             try:
                 return await deadline.changes.unless(
                     lambda: deadline.at < at,  # noqa: B023 (not used after this iteration)

@@ -136,7 +136,7 @@ class TerminationWatcher:
         if notice.seconds is not None:
             limit_time(notice.seconds)
         log.warning("termination notice from %s: %s", self._provider, notice.reason)
-        draining = _spawn(self._departure.drain_on_notice(deadline, notice.reason))
+        draining = _spawn(self._departure.drain_on_notice(deadline, notice))
         delaying = (
             [_spawn(cloud.delay_termination(notice, drained, limit_time))]
             if notice.awaits_approval

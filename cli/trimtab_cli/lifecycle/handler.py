@@ -71,14 +71,16 @@ class TerminationHandler:
             self._delete(messages.values() if finished else ())
 
     def _drain_and_complete(self, termination: Termination) -> None:
-        instance, action = termination
+        instance, action = termination.instance, termination.action
         # Check the hook before draining: a message can outlive its hook, and the instance may be
         # back in service.
         self._heartbeat(action)
         seconds = self._deadline if action else min(self._deadline, SPOT_DRAIN_SECONDS)
         deadline, ended = time.monotonic() + seconds, threading.Event()
         # Drain on another thread, so that a hung server cannot delay the hook's heartbeats.
-        drain = threading.Thread(target=self._drain, args=(instance, deadline, ended), daemon=True)
+        drain = threading.Thread(
+            target=self._drain, args=(termination, deadline, ended), daemon=True
+        )
         drain.start()
         try:
             while not ended.wait(HEARTBEAT_SECONDS):
@@ -93,11 +95,11 @@ class TerminationHandler:
             self._groups.complete(action)
             log.info("%s: completed the lifecycle hook %s", instance, action.hook)
 
-    def _drain(self, instance: str, deadline: float, ended: threading.Event) -> None:
-        problem = ""
+    def _drain(self, termination: Termination, deadline: float, ended: threading.Event) -> None:
+        instance, problem = termination.instance, ""
         while not ended.is_set():
             try:
-                drain_instance(self._api, instance, deadline, ended)
+                drain_instance(self._api, termination, deadline, ended)
                 break
             except CliError as error:
                 last, problem = problem, error.message.partition("\n")[0]

@@ -14,6 +14,7 @@ _INSTANCE_ID = re.compile(r"[\w.-]+", re.ASCII)
 class Termination(NamedTuple):
     instance: str
     action: Action | None  # None for a spot interruption, which has no hook to complete
+    permanent: bool  # False if the instance may be only stopped, or kept in a warm pool
 
 
 class UnrelatedMessage(ValueError):
@@ -29,7 +30,8 @@ def read_message(body: str) -> Termination | None:
     if isinstance(fields.get("detail"), dict):
         fields = fields["detail"]
     if is_spot:
-        return Termination(_instance(fields, "instance-id"), None)
+        permanent = fields.get("instance-action") == "terminate"
+        return Termination(_instance(fields, "instance-id"), None, permanent)
     transition = fields.get("LifecycleTransition")
     if _TEST in (fields.get("Event"), transition):
         return None
@@ -38,7 +40,8 @@ def read_message(body: str) -> Termination | None:
     instance = _instance(fields, "EC2InstanceId")
     group, hook = _text(fields, "AutoScalingGroupName"), _text(fields, "LifecycleHookName")
     token = _text(fields, "LifecycleActionToken") if fields.get("LifecycleActionToken") else ""
-    return Termination(instance, Action(group, hook, instance, token))
+    permanent = fields.get("Destination") == "EC2"
+    return Termination(instance, Action(group, hook, instance, token), permanent)
 
 
 def _object(text: str) -> dict[str, Any]:

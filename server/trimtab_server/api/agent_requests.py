@@ -35,7 +35,7 @@ from trimtab_shared.link.requests import (
     WatchInput,
 )
 from trimtab_shared.link.streams import Stream, StreamError
-from trimtab_shared.model.capacity import LEAVING_KEY
+from trimtab_shared.model.capacity import LEAVING_KEY, TERMINATING_KEY
 
 # Changes that follow each other within this time reach a template as one.
 SPACING_SECONDS = 0.05
@@ -172,6 +172,8 @@ class AgentRequests:
         closed_by = session.process if request.until_restart else ""
         if request.on_notice:
             meta[LEAVING_KEY], closed_by = "true", BY_NOTICE
+        if request.terminates:
+            meta[TERMINATING_KEY] = "true"
         await self._plane.submit(
             nodes.start_drain,
             self._node(session).id,

@@ -18,7 +18,7 @@ from trimtab_server.state.records.node import BY_NOTICE, Drain, LastDrain, Node,
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.link.messages import Hello
 from trimtab_shared.model.allocation import AllocReport
-from trimtab_shared.model.capacity import LEAVING_KEY
+from trimtab_shared.model.capacity import LEAVING_KEY, TERMINATING_KEY
 from trimtab_shared.model.node import NodeInfo
 
 KINDS_KEPT = 100
@@ -246,7 +246,9 @@ def start_drain(
         started=started, deadline=deadline, force_at=force_at, ignore_system=ignore_system
     )
     leaving = node.leaving or (meta or {}).get(LEAVING_KEY) == "true"
-    if (drain, closed_by, leaving) == (running, node.closed_by, node.leaving):
+    terminating = (meta or {}).get(TERMINATING_KEY) == "true"
+    before = (running, node.closed_by, node.leaving, node.terminating)
+    if (drain, closed_by, leaving, terminating) == before:
         return node
     return add_node_event(
         txn,

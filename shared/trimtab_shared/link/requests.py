@@ -229,6 +229,7 @@ class DrainSelf(LinkRequest, frozen=True):
     # The cloud has given a termination notice. The node stays ineligible until `Reopen`, and is
     # expected to miss its heartbeats.
     on_notice: bool = False
+    terminates: bool = False  # the notice says that the host will never return with its disks
 
 
 class Leave(LinkRequest, frozen=True):

@@ -6,6 +6,8 @@ from trimtab_shared.model.base import Spec
 INSTANCE_KEY = "instance_id"
 # Set to "true" in a drain's meta: the host is going away, so its going down is no failure.
 LEAVING_KEY = "trimtab_leaving"
+# Set to "true" beside it: the host will never return with its disks, so its claims end with it.
+TERMINATING_KEY = "trimtab_terminating"
 
 
 class ClassCapacity(Spec, frozen=True, kw_only=True):

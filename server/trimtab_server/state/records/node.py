@@ -7,7 +7,7 @@ import msgspec
 
 from trimtab_server.state.record import Record
 from trimtab_shared.model.allocation import Reservation
-from trimtab_shared.model.capacity import LEAVING_KEY
+from trimtab_shared.model.capacity import TERMINATING_KEY
 from trimtab_shared.model.node import NodeInfo
 
 BY_NOTICE = "notice"
@@ -90,8 +90,15 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
     @property
     def terminated(self) -> bool:
         """Whether the node has left after its cloud announced its termination."""
-        drain = self.last_drain if self.left else None
-        return bool(drain and drain.status != "canceled" and drain.meta.get(LEAVING_KEY) == "true")
+        return self.left and self.terminating
+
+    @property
+    def terminating(self) -> bool:
+        """Whether its drain says that its host will never return with its disks."""
+        drain = None if self.eligible else self.last_drain
+        return bool(
+            drain and drain.status != "canceled" and drain.meta.get(TERMINATING_KEY) == "true"
+        )
 
     @cached_property
     def meta(self) -> dict[str, str]:
