@@ -154,6 +154,11 @@ def test_tasks_keep_running_through_the_upgrade_of_the_server_and_then_of_their_
     wait_for(lambda: agent.log.count("joined the server") >= 2)
     assert_kept("new-server")
 
+    def claimed():
+        return {(c["JobID"], c["AllocID"]) for c in cluster.api.get("/v1/volumes/claims")}
+
+    wait_for(lambda: claimed() == {(a["JobID"], a["ID"]) for a in [*allocs, changing]})
+
     changed = update(cluster, changing)  # the old agent also takes new work
     upgrade(cluster, agent)
     assert_kept("new-agent")
