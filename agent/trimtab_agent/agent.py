@@ -19,6 +19,7 @@ from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.core.vanished import notice_exits
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
 from trimtab_agent.drivers.docker import DockerDriver
+from trimtab_agent.drivers.docker.host_processes import boot_id
 from trimtab_agent.drivers.raw_exec import RawExecDriver
 from trimtab_agent.fingerprint import (
     FingerprintError,
@@ -107,6 +108,7 @@ class Agent:
                 prober=NetworkProber(),
                 ask_server=self.link.open,
                 now=time.time_ns,
+                boot=boot_id(),
                 settings=_settings(config),
             )
         )

@@ -80,6 +80,7 @@ def fingerprint(
     return NodeInfo(
         id=node_id,
         name=config.node_name,
+        fetches_disks=True,
         datacenter=config.datacenter,
         node_class=client.node_class,
         node_pool=client.node_pool,

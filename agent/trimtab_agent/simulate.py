@@ -106,6 +106,7 @@ class Simulation:
             },
             meta={key: values[number % len(values)] for key, values in fleet.meta.items()},
             zone="",
+            fetches_disks=True,
             drivers=dict.fromkeys(("docker", "raw_exec"), DriverInfo(description="Simulated")),
             cpu=cpu,
             cores=cores,

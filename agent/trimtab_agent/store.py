@@ -1,9 +1,10 @@
 """The agent's records: a file for each allocation, so that damage affects only one.
 
-A file is replaced whole but not synced. That survives a crash of the agent. A power cut may lose
-recent changes, but the server still has them.
+A file is replaced whole, which survives a crash of the agent. It is synced only before batch work
+starts, since that must not be repeated even if a power cut comes before the server hears of it.
 """
 
+import asyncio
 import logging
 import os
 import zlib
@@ -71,6 +72,14 @@ class FileStore:
         else:
             self._failing = False
 
+    async def sync(self, alloc: str) -> None:
+        try:
+            # The parent too, since `save` may have just made the directory.
+            paths = (self._path(alloc), self._directory, self._directory.parent)
+            await asyncio.to_thread(_fsync, *paths)
+        except OSError as error:
+            log.error("cannot sync the record of allocation %s: %s", alloc, describe(error))
+
     def delete(self, alloc: str) -> None:
         for path in (self._path(alloc), self._path(alloc).with_suffix(_SET_ASIDE)):
             with suppress(OSError):
@@ -78,6 +87,15 @@ class FileStore:
 
     def _path(self, alloc: str) -> Path:
         return self._directory / f"{alloc}.record"
+
+
+def _fsync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _decode(content: bytes) -> AllocRecord:

@@ -33,6 +33,7 @@ class SimulatedHost:
                 "networks": {"default": HostNetwork("127.0.0.1")},
                 "drivers": {"raw_exec": DriverInfo()},
                 "host_volumes": {"pg": HostVolume("/srv/pg")},
+                "fetches_disks": True,
                 **info,
             },
         )
@@ -117,6 +118,7 @@ class SimulatedAgent:
                 prober=self._engine,
                 ask_server=None,
                 now=host.clock,
+                boot=str(host.booted),
                 random=Random(host.sim.random.getrandbits(32)),
             )
         )

@@ -166,6 +166,9 @@ class FakeRecordStore:
     def save(self, record):
         self._disk[record.spec.id] = msgspec.msgpack.encode(record)
 
+    async def sync(self, alloc):
+        pass
+
     def delete(self, alloc):
         self._disk.pop(alloc, None)
 

@@ -124,6 +124,22 @@ def test_an_operator_can_end_the_wait(sim, storage, way):
     assert sim.wanted("db")[0].inherits == ""
 
 
+@pytest.mark.parametrize("storage", [STICKY, MIGRATING], ids=["sticky", "migrating"])
+def test_a_disk_is_carried_only_to_an_upgraded_agent(sim, storage):
+    home = sim.join(fetches_disks=False)
+    sim.deploy(db(storage))
+    other = sim.join(fetches_disks=False)
+    sim.deploy(db(storage, RELEASE="2"))
+    sim.drain(home, deadline=60)
+    sim.wait(30)
+    assert homes(sim) == [home]
+    sim.wait(60)
+    assert (homes(sim), only_claim(sim).node) == ([], home.node.key)
+    assert "agent is upgraded" in str(sim.why("db"))
+    other.change(fetches_disks=True)
+    sim.until(lambda: homes(sim) == [other], within=60)
+
+
 TERMINATED = {LEAVING_KEY: "true", TERMINATING_KEY: "true"}
 
 

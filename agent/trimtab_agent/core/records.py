@@ -99,6 +99,7 @@ class TaskRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     process: HostProcess | None = None  # of its present run: see `Run.process`
     restart_wanted: str = ""  # why its present run is out of date
     reads: tuple[ServiceRead, ...] = ()
+    starting_in_boot: str = ""  # for batch work, the host's boot ID while a start is under way
 
 
 class Verdict(msgspec.Struct, frozen=True):

@@ -25,6 +25,9 @@ class RecordStore(Protocol):
 
     def save(self, record: AllocRecord) -> None: ...
 
+    async def sync(self, alloc: str) -> None:
+        """Return once the saved record would survive a power cut."""
+
     def delete(self, alloc: str) -> None: ...
 
 
@@ -127,6 +130,7 @@ class Runtime:
     # Opens a stream to the server, or raises `StreamError` while the link is down.
     ask_server: Callable[[Request], AbstractContextManager[Stream]]
     now: Callable[[], int]  # the wall clock, for what is shown and stored
+    boot: str = ""  # an ID that changes whenever the host boots
     settings: RuntimeSettings = field(default_factory=RuntimeSettings)
     random: Random = field(default_factory=Random)
     meta: Mapping[str, str] | None = None  # the node's, as the server has it

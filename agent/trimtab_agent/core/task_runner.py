@@ -27,6 +27,12 @@ async def recover(task: TaskContext) -> None:
         message = "Its process or container vanished while the agent was away"
         task.event("Failed Restoring Task", message, fails_task=True)
         task.mark_dead()
+    if not task.dead and task.record.starting_in_boot not in ("", task.alloc.runtime.boot):
+        message = "The host went down as it was starting, so it may have run"
+        task.event("Failed Restoring Task", message, fails_task=True)
+        task.mark_dead()
+    if task.record.starting_in_boot:
+        task.update(starting_in_boot="")
 
 
 class TaskRunner:
@@ -115,12 +121,18 @@ class TaskRunner:
         return await self._preparation.prepare()
 
     async def _start(self, launch: Launch) -> None:
-        task = self._task
+        task, runtime = self._task, self._task.alloc.runtime
+        if runs_once := task.alloc.spec.job.runs_to_completion:
+            # A power cut may lose the driver's record of the run, and the report to the server.
+            task.update(starting_in_boot=runtime.boot)
         task.alloc.save()  # so that the next agent process has a record of whatever has started
+        if runs_once:
+            await runtime.store.sync(task.key.alloc)
         try:
             _adopt(task, await task.driver.start(launch))
         except TaskError:
             await task.driver.remove(task.key)  # a start that timed out may yet have happened
+            task.update(starting_in_boot="")
             raise
 
     async def _await_exit(self) -> bool:
@@ -217,7 +229,7 @@ def _adopt(task: TaskContext, run: Run) -> None:
     if already_reported := task.running:
         task.enter(phase)
     task.update(run=run.number, provisioned=True, not_before=0, endpoint=run.endpoint)
-    task.update(process=run.process)
+    task.update(process=run.process, starting_in_boot="")
     if not already_reported:
         task.enter(phase, started_at=run.started_at)
         task.event("Started", "The task has started")

@@ -58,3 +58,5 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     disk_low: str = ""  # why it should get no new work; empty while its disk has space
     # the longest kill_timeout that it allows; 0 if there is no cap, or it is unknown
     max_kill_timeout: int = 0
+    # Whether its agent fetches any disk from another node, and reports when it has arrived.
+    fetches_disks: bool = False

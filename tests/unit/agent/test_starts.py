@@ -1,8 +1,11 @@
 """A task starts once for each time that it is meant to, and gets its time to stop."""
 
+import asyncio
+
 import pytest
 
 from tests.simulation.jobs import job
+from tests.simulation.runtime import FakeRecordStore
 from tests.simulation.simulation import Simulation
 from tests.support.tasks import group_job, task
 from trimtab_shared.jobspec import read_job
@@ -33,6 +36,30 @@ def test_restart_all_revives_a_task_whose_run_is_still_being_removed(sim):
     runner.restart_all()
     sim.until(lambda: revived.dead or revived.has_process)
     assert (revived.has_process, revived.state.finished_at) == (True, 0)
+
+
+@pytest.mark.parametrize("power_cut", [True, False], ids=["power cut", "killed agent"])
+def test_a_batch_start_is_synced_and_only_a_power_cut_puts_it_in_doubt(sim, monkeypatch, power_cut):
+    host, synced = sim.join(), {}
+
+    async def sync(_, alloc):
+        synced[alloc] = host.disk[alloc]
+        await asyncio.Event().wait()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FakeRecordStore, "sync", sync)
+        sim.deploy(job("web", 1))
+        assert not synced
+        sim.submit(job("work", type="batch", EXIT_AFTER=600))
+        sim.until(lambda: synced)
+    (id,) = synced
+    host.lose_power() if power_cut else host.kill_agent()
+    host.disk.update(synced)
+    host.start()
+    sim.wait(10)
+    starts = sum(process.spec.id == id for _, process in sim.rules.starts)
+    expected = (0, "failed") if power_cut else (1, "running")
+    assert (starts, sim.state.allocs.find(id).status) == expected
 
 
 def test_a_task_gets_all_of_its_kill_timeout(sim):

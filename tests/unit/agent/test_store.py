@@ -1,5 +1,7 @@
 """The agent's files of state. Those in `format-1` are as its first release wrote them."""
 
+import asyncio
+import os
 import shutil
 import stat
 from pathlib import Path
@@ -39,6 +41,17 @@ def test_format_1_is_still_read(directory):
     assert msgspec.json.decode(msgspec.json.encode(run)).keys() == stored.keys()
     identity = load_identity([directory / "node.json"])
     assert (identity.id, identity.secret) == ("0b5c8f0e-1111-4222-8333-444455556666", "an example")
+
+
+def test_a_record_is_synced_with_its_directories_only_on_request(directory, monkeypatch):
+    store, synced = FileStore(directory), []
+    (record,) = store.load()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    store.save(record)
+    assert not synced
+    asyncio.run(store.sync(record.spec.id))
+    paths = (directory / f"{record.spec.id}.record", directory, directory.parent)
+    assert synced == [path.stat().st_ino for path in paths]
 
 
 def test_a_record_is_saved_with_mode_600_and_deleted(directory, tmp_path):

@@ -16,14 +16,14 @@ def find_process(pid: int, container: str) -> HostProcess | None:
     with suppress(OSError):
         started = _start_time(pid)
         if started and container in (_PROC / f"{pid}/cgroup").read_text():
-            return HostProcess(_boot(), _pid_namespace(), pid, started)
+            return HostProcess(boot_id(), _pid_namespace(), pid, started)
     return None
 
 
 def has_exited(process: HostProcess) -> bool:
     """Return True only if the process has certainly exited, and False if that is unknown."""
     with suppress(OSError):
-        if process.boot != _boot():
+        if process.boot != boot_id():
             return True
         if process.namespace == _pid_namespace():
             return _start_time(process.pid) != process.started
@@ -44,7 +44,7 @@ def _start_time(pid: int) -> int:
     return 0 if state == b"Z" and threads == 1 else started
 
 
-def _boot() -> str:
+def boot_id() -> str:
     return (_PROC / "sys/kernel/random/boot_id").read_text().strip()
 
 

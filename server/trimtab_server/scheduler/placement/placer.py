@@ -20,7 +20,12 @@ from trimtab_server.scheduler.placement.move_policy import (
 from trimtab_server.scheduler.placement.preempt import Eviction, Evictor, fits_after_evictions
 from trimtab_server.scheduler.placement.ranking import Ranking, is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import failures_after, needs_rescheduling
-from trimtab_server.scheduler.placement.storage import binding_claim, is_fixed, rows_without_volumes
+from trimtab_server.scheduler.placement.storage import (
+    binding_claim,
+    is_fixed,
+    rows_unable_to_fetch,
+    rows_without_volumes,
+)
 from trimtab_server.scheduler.reconcile import once
 from trimtab_server.state.changes import evaluate, interrupt, stop, update_allocation
 from trimtab_server.state.profile import Profile
@@ -162,6 +167,8 @@ class Placer:
         profile, rows = self._profile, set[int]()
         if profile.group.volumes and not self._is_system:
             rows |= rows_without_volumes(self._state, profile, request.slot, request.previous)
+        if profile.keeps_disk:
+            rows |= rows_unable_to_fetch(self._state, profile, request.slot)
         if request.kind == "drain":
             rows |= rows_in_backoff(self._txn, profile, profile.job, for_drain=True)
         return rows

@@ -89,6 +89,23 @@ def rows_without_volumes(
     )
 
 
+def rows_unable_to_fetch(state: State, profile: Profile, index: int) -> set[int]:
+    """Returns the rows of nodes to which the slot's disk must not be carried.
+
+    Their agents are too old: they would start without a sticky disk, and seem to have a migrating
+    one before it has arrived. Either way the only copy would be released.
+    """
+    claim = binding_claim(state, profile, index)
+    if claim is None or is_fixed(claim, profile):
+        return set()
+    fleet = state.fleet
+    too_old = fleet.cached(
+        "unable to fetch disks",
+        lambda: {row for row, node in fleet.among(fleet.present) if not node.info.fetches_disks},
+    )
+    return too_old - {fleet.rows[claim.node]}
+
+
 def blame_storage(
     state: State, fit: Fit, index: int, failure: PlacementFailure
 ) -> PlacementFailure:
@@ -103,6 +120,10 @@ def blame_storage(
         if stays or is_fixed(claim, profile) or claim.node in state.down:
             refusal = fit.refusal(state, row)
             summary = explain_claim(state, claim, refusal.detail if refusal else "")
+            return PlacementFailure(count=failure.count, reason=CLAIMED, summary=summary)
+        too_old = rows_unable_to_fetch(state, profile, index)
+        if any(fleet.open[other] and fit.suits[other] for other in too_old):
+            summary = "no node whose agent is upgraded can take it, and its disk needs one"
             return PlacementFailure(count=failure.count, reason=CLAIMED, summary=summary)
     if own := [v.source_for(index) for v in profile.group.volumes.values() if v.per_alloc]:
         summary = f"no node that has host volume {', '.join(own)} can take it"
