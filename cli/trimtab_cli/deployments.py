@@ -22,7 +22,7 @@ promoted_groups = flag(
 @with_view_flags
 def list_deployments(api: ApiClient, view: View, page: Pagination) -> None:
     """List deployments, newest first."""
-    deployments = page.read(api, "/deployments")
+    deployments = page.read(api, "/deployments", reverse=True)
     if not view.dump(deployments):
         print_deployments(view, deployments)
 

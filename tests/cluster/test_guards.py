@@ -87,3 +87,10 @@ def test_dropped_output_of_a_raw_exec_task_gets_an_event(cluster, agent_down, me
 
     (said,) = wait_for(drops)
     assert message in said
+
+
+def test_a_dispatch_is_held_to_the_servers_highest_priority(cluster):
+    cluster.add_server("server {\n job_max_priority = 70\n }")
+    cluster.submit(shell_job("report", type="batch", job="parameterized {}"))
+    refused = cluster.api.request("PUT", "/v1/job/report/dispatch", {"Priority": 71})
+    assert (refused.status, refused.text.strip()) == (400, "a priority is 1 to 70, not 71")

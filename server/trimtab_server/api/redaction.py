@@ -24,9 +24,11 @@ def may_name_jobs(call: Call, namespace: str) -> bool:
 
 def redacted(call: Call, entries: tuple[T, ...]) -> tuple[T, ...]:
     allowed = {name for name in {each.namespace for each in entries} if may_name_jobs(call, name)}
-    return tuple(
-        each
-        if each.namespace in allowed
-        else replace(each, **{name: HIDDEN for name in _NAMES if hasattr(each, name)})
-        for each in entries
-    )
+    return tuple(each if each.namespace in allowed else _without_names(each) for each in entries)
+
+
+def _without_names(entry: T) -> T:
+    fields: dict[str, object] = {name: HIDDEN for name in _NAMES if hasattr(entry, name)}
+    if isinstance(entry, MoveInfo):  # its dependents are in the same namespace
+        fields["restarts"] = (HIDDEN,) * len(entry.restarts)
+    return replace(entry, **fields)

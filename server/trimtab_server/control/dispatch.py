@@ -48,8 +48,9 @@ def dispatch(
         raise Forbidden("the scheduler's reject_job_registration setting is on")
     _check_payload(spec.parameterized, payload)
     _check_meta(spec.parameterized, meta)
-    if not 0 <= priority <= MAX_PRIORITY:
-        raise Refused(f"a priority is 1 to {MAX_PRIORITY}, not {priority}")
+    highest = min(MAX_PRIORITY, txn.settings.job_max_priority)
+    if not 0 <= priority <= highest:
+        raise Refused(f"a priority is 1 to {highest}, not {priority}")
     if not _ID_PREFIX.fullmatch(id_prefix):
         raise Refused("an ID prefix has at most 128 characters, and no space or control character")
     for child in state.jobs.of(parent.key).values() if token else ():

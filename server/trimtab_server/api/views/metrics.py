@@ -20,8 +20,8 @@ from trimtab_shared.model.capacity import Capacity
 # These read 0 from the start, so that `increase` sees the first failure.
 _FAILURE_REASONS = (
     "constraint", "cpu", "datacenter", "disk", "distinct_hosts", "distinct_property", "driver",
-    "dynamic_ports", "host_network", "host_volume", "kill_timeout",
-    "making_room", "memory", "no_nodes", "node_pool", "port",
+    "dynamic_ports", "host_network", "host_volume", "kill_timeout", "allow_list", "claim",
+    "making_room", "memory", "no_nodes", "node_pool", "port", "disk_low", "suspended",
 )  # fmt: skip
 # Nomad's word for each status of an allocation.
 _SUMMARY = {
