@@ -46,6 +46,14 @@ def _check_container_user(user: str, denied: tuple[str, ...]) -> None:
         raise TaskError("This node has a user.denylist, so a container's task must name its user")
     if _canonical(name) in map(_canonical, denied):
         raise TaskError(f'This node\'s user.denylist denies the user "{user}"')
+    by_uid = _canonical(name).isdecimal()
+    others = [other for other in map(_canonical, denied) if other != "root"]
+    if any(other.isdecimal() != by_uid for other in others):
+        form = "a name" if by_uid else "a uid"
+        raise TaskError(
+            f'This node\'s user.denylist has {form} that may be the user "{user}" in the image. '
+            f"Give the task's user as {form} too"
+        )
 
 
 def _canonical(name: str) -> str:

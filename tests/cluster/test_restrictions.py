@@ -58,6 +58,11 @@ def test_a_container_must_name_a_user_that_is_not_denied(host, busybox):
     wait_for(lambda: host.allocations("unchecked", "complete"))
 
 
+def test_a_uid_does_not_get_a_container_past_a_denied_name(host, busybox):
+    reconfigure(host, "users", 'client { options { "user.denylist" = "nobody" } }')
+    assert "as a name too" in failure_of(host, "uid", image=busybox, task='user = "65534"')
+
+
 @pytest.mark.parametrize("key", ["driver.denylist", "driver.allowlist"])
 def test_a_denied_driver_is_not_offered(host, key):
     name = "raw_exec" if "deny" in key else "docker"

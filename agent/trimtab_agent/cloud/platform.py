@@ -17,6 +17,7 @@ from trimtab_shared.directories import write_private
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 10
+_CUSTOM_METADATA = ("platform.gce.attr.", "unique.platform.gce.attr.")
 
 
 class Platform:
@@ -32,6 +33,8 @@ class Platform:
         self._pending_urls: dict[str, str] = {
             name: named.get(name) or watched.get(name, "") for name in named | watched
         }
+        # GCE's custom metadata may hold secrets, so a termination watch alone does not publish it.
+        self._withheld = () if "gce" in named else _CUSTOM_METADATA
         self._file = file
         self._last_error = ""
         self._found: dict[str, Attributes] = {}
@@ -50,7 +53,12 @@ class Platform:
         for provider, url in list(self._pending_urls.items()):
             try:
                 async with aiohttp.ClientSession() as http:
-                    self._found[provider] = await read_attributes(provider, http, url)
+                    found = await read_attributes(provider, http, url)
+                self._found[provider] = {
+                    name: value
+                    for name, value in found.items()
+                    if not name.startswith(self._withheld)
+                }
                 write_private(self._file, msgspec.json.encode(self._found))
             except (CloudError, OSError) as error:
                 if str(error) != self._last_error:

@@ -58,6 +58,13 @@ def test_gce_without_its_scripts_and_keys(tmp_path, instance):
     assert zone_of(found) == "europe-west1-a"
 
 
+def test_a_termination_watch_alone_publishes_no_custom_metadata(tmp_path, instance):
+    watch = {"gce": TerminationWatch(metadata_url=instance.url)}
+    found = collect(tmp_path, termination_watch=watch)
+    assert found["platform.gce.zone"] == "europe-west1-a"
+    assert [name for name in found if ".attr." in name] == []
+
+
 def test_azure(tmp_path, instance):
     found = collect(tmp_path, cloud={"azure": CloudConfig(metadata_url=instance.url)})
     assert found == {

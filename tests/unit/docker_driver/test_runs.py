@@ -3,6 +3,7 @@
 import dataclasses
 import threading
 import time
+from ipaddress import ip_address, ip_network
 
 import pytest
 
@@ -115,7 +116,8 @@ def test_an_engine_out_of_reach_never_means_an_exit(host, proxy):
     info = host.fingerprint().info
     assert (info.detected, info.healthy) == (True, False)
     (subnet, *_) = host.engine.api.inspect_network("bridge")["IPAM"]["Config"]
-    assert host.fingerprint().attributes["driver.docker.bridge_ip"] == subnet.get("Gateway", "")
+    bridge_ip = host.fingerprint().attributes["driver.docker.bridge_ip"]
+    assert ip_address(bridge_ip) in ip_network(subnet["Subnet"])
     for verb in (host.runs, lambda: host.start(launch), lambda: host.usage(launch.key)):
         with pytest.raises(TaskError, match="does not answer") as raised:
             verb()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import socket
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -10,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+import psutil
 from docker.errors import APIError
 from docker.utils import version_gte
 from msgspec import structs
@@ -312,10 +314,12 @@ def _is_anonymous(mount: Json) -> bool:
 def _bridge_ip(client: Client) -> str:
     """The host's address on the default bridge. Empty if the engine has no such network."""
     try:
-        subnets = client.inspect_network("bridge")["IPAM"]["Config"] or ()
+        options = client.inspect_network("bridge")["Options"] or {}
     except APIError:
         return ""
-    return next((subnet["Gateway"] for subnet in subnets if subnet.get("Gateway")), "")
+    # The engine does not always report the gateway, so ask the interface.
+    addresses = psutil.net_if_addrs().get(options.get("com.docker.network.bridge.name", ""), ())
+    return next((each.address for each in addresses if each.family == socket.AF_INET), "")
 
 
 def _config(launch: Launch) -> DockerTaskConfig:
