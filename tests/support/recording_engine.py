@@ -8,13 +8,20 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
-_IMAGE = {"Id": "sha256:" + "1" * 64, "RepoDigests": [], "Config": {}, "Os": "linux"}
+_IMAGE = {
+    "Id": "sha256:" + "1" * 64,
+    "RepoDigests": [],
+    "RepoTags": [],
+    "Config": {},
+    "Os": "linux",
+}
 _ANSWERS = {
     "/_ping": "OK",
     "/version": {"Version": "28.0.0", "ApiVersion": "1.44", "Os": "linux"},
     "/info": {"ServerVersion": "28.0.0", "OSType": "linux", "Runtimes": {"runc": {}}},
     "/networks": [],
     "/containers/json": [],
+    "/images/json": [_IMAGE],
     "/images/.*/json": _IMAGE,
     "/images/(create|load)": {"status": "done"},
 }
