@@ -8,7 +8,15 @@ from contextlib import closing
 import docker
 import psutil
 
-from tests.benchmarks.products import AGENT, AGENT_PORT, NO_HEARTBEATS, NOMAD_DOCKER, SERVER, api
+from tests.benchmarks.products import (
+    AGENT,
+    AGENT_PORT,
+    ALLOW_DOCKER,
+    NO_HEARTBEATS,
+    NOMAD_DOCKER,
+    SERVER,
+    api,
+)
 from tests.benchmarks.usage import mib, proportional_mib, wait_for
 from tests.benchmarks.work import Workload, count_of, place, placed
 from tests.support import Http
@@ -54,7 +62,7 @@ def with_docker(product, limit):
     """Time container starts, one at a time, with the image already on the host."""
     with closing(docker.from_env()) as engine:
         image = busybox_image(engine)
-    config = AGENT + NOMAD_DOCKER * (product.name == "nomad")
+    config = AGENT + ALLOW_DOCKER + NOMAD_DOCKER * (product.name == "nomad")
     with product.server(SERVER), product.running("agent", config):
         wait_for(lambda: any(_has_docker(node) for node in api.get("/v1/nodes")), limit)
         try:

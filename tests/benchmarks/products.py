@@ -41,11 +41,14 @@ plugin "raw_exec" {{
   config {{ enabled = true }}
 }}
 """
-# Nomad's Docker driver is otherwise off. It must leave the engine's other containers alone.
-NOMAD_DOCKER = """
+# The config that both programs share allows only raw_exec.
+ALLOW_DOCKER = """
 client {
   options = { "driver.allowlist" = "docker" }
 }
+"""
+# Nomad must leave the engine's other containers alone.
+NOMAD_DOCKER = """
 plugin "docker" {
   config {
     gc {
