@@ -1,6 +1,7 @@
 """A job's specification, with every default applied and without any status."""
 
 from msgspec import field
+from msgspec.structs import replace
 
 from trimtab_shared.model.base import Opaque, Spec
 from trimtab_shared.model.network import Network
@@ -118,6 +119,10 @@ class Job(Spec, frozen=True, kw_only=True):
     @property
     def runs_to_completion(self) -> bool:
         return self.type in ("batch", "sysbatch")
+
+    def without_counts(self) -> "Job":
+        """The job with every count at 0, to compare versions apart from their scaling."""
+        return replace(self, groups=tuple(replace(group, count=0) for group in self.groups))
 
     @property
     def is_parent(self) -> bool:

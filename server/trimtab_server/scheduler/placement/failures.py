@@ -10,7 +10,6 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation, Backoff
 from trimtab_server.state.records.node import Node
 from trimtab_server.state.transaction import Transaction
-from trimtab_shared.model.allocation import decode_tasks
 from trimtab_shared.model.base import MINUTE
 
 # An allocation that fails this soon after it has moved counts as a failed move.
@@ -36,7 +35,7 @@ def learn_from_report(txn: Transaction, old: Allocation, new: Allocation) -> Non
         if all(move.replacement != new.key for move in state.moves.of(new.job).values()):
             moved = bool(new.move_reason) and txn.now - new.moved_at < SOON_AFTER_A_MOVE
             back_off(txn, new, after_move=moved)
-        if not (_has_run(new) if spec.runs_to_completion else new.healthy):
+        if not (new.has_started if spec.runs_to_completion else new.healthy):
             _note_failed_start(txn, new, works_elsewhere=_works_elsewhere(state, new))
     elif new.healthy or new.ended:
         resume(txn, state.nodes[new.node])
@@ -116,10 +115,6 @@ def _note_failed_start(txn: Transaction, alloc: Allocation, *, works_elsewhere: 
     )
     until = txn.now + SUSPENSION
     add_node_event(txn, node, "Cluster", message, suspended_until=until, failed_starts={})
-
-
-def _has_run(alloc: Allocation) -> bool:
-    return any(task.started_at for task in decode_tasks(alloc.tasks).values())
 
 
 def _works_elsewhere(state: State, alloc: Allocation) -> bool:

@@ -15,7 +15,6 @@ from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.claim import Claim
 from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.transaction import Transaction
-from trimtab_shared.model.allocation import decode_tasks
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.storage import is_under, may_hold_data
 
@@ -101,11 +100,7 @@ def _may_have_data(state: State, job: JobRecord, alloc: Allocation) -> bool:
 
 
 def _never_started(alloc: Allocation) -> bool:
-    return alloc.ended and not alloc.healthy and not _has_started(alloc)
-
-
-def _has_started(alloc: Allocation) -> bool:
-    return any(task.started_at for task in decode_tasks(alloc.tasks).values())
+    return alloc.ended and not alloc.healthy and not alloc.has_started
 
 
 def _claim(txn: Transaction, alloc: Allocation) -> None:
@@ -178,7 +173,7 @@ def _review(txn: Transaction, job: JobRecord, claim: Claim, space_is_reserved: b
     else:
         fields: dict[str, Any] = storage | {
             "reserved_mb": 0 if space_is_reserved else claim.disk_mb or 0,
-            "maybe_empty": claim.maybe_empty and not (owner and _has_started(owner)),
+            "maybe_empty": claim.maybe_empty and not (owner and owner.has_started),
         }
         if any(getattr(claim, name) != value for name, value in fields.items()):
             txn.update(claim, **fields)

@@ -73,7 +73,7 @@ def blocks_scaling(state: State, job: JobRecord) -> bool:
     for earlier in state.history(job):
         if earlier.stopped:
             break
-        if _without_counts(earlier) != _without_counts(version):
+        if earlier.spec.without_counts() != version.spec.without_counts():
             return True
         if earlier.stable and earlier is not version:
             break
@@ -249,10 +249,6 @@ def set_paused(txn: Transaction, deployment: Deployment, paused: bool) -> None:
     groups = {name: replace(rollout, progress_due=0) for name, rollout in deployment.groups.items()}
     status, description = ("paused", "Deployment is paused") if paused else ("running", RUNNING)
     _change(txn, deployment, status=status, description=description, groups=groups)
-
-
-def _without_counts(version: JobVersion) -> object:
-    return replace(version.spec, groups=tuple(replace(g, count=0) for g in version.spec.groups))
 
 
 def _next_deadline(txn: Transaction, rollout: Rollout) -> int:

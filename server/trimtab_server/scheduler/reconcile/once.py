@@ -4,8 +4,6 @@ The record of an allocation that has ended, was interrupted or is lost is all th
 from being filled. It does so until its `reschedule` block or an operator says otherwise.
 """
 
-from msgspec.structs import replace
-
 from trimtab_server.scheduler.placement.reschedule import next_attempt
 from trimtab_server.state.changes import update_allocation
 from trimtab_server.state.cluster import State
@@ -14,7 +12,6 @@ from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.allocation import TaskState, decode_tasks
 from trimtab_shared.model.base import SECOND
-from trimtab_shared.model.job import Job
 
 
 def outcome_stands(state: State, alloc: Allocation, new: Profile) -> bool:
@@ -30,7 +27,7 @@ def outcome_stands(state: State, alloc: Allocation, new: Profile) -> bool:
     old = state.profile(alloc)
     if _has_succeeded(state, alloc):
         return old.runs_same_tasks(new)
-    return _without_counts(old.spec) == _without_counts(new.spec)
+    return old.spec.without_counts() == new.spec.without_counts()
 
 
 def blocks_slot(state: State, alloc: Allocation) -> bool:
@@ -97,7 +94,7 @@ def uses_attempt(state: State, alloc: Allocation) -> bool:
 def must_not_start_again(state: State, alloc: Allocation) -> bool:
     """Whether an agent that has no record of this batch allocation would run it a second time."""
     batch = state.profile(alloc).spec.runs_to_completion
-    return batch and not alloc.ended and (alloc.restored or _has_started(alloc))
+    return batch and not alloc.ended and (alloc.restored or alloc.has_started)
 
 
 def mark_restored(txn: Transaction) -> None:
@@ -108,17 +105,13 @@ def mark_restored(txn: Transaction) -> None:
             txn.update(alloc, restored=True)
 
 
-def _has_started(alloc: Allocation) -> bool:
-    return any(task.started_at for task in decode_tasks(alloc.tasks).values())
-
-
 def _has_succeeded(state: State, alloc: Allocation) -> bool:
     return alloc.status == "complete" and (not alloc.interrupted or _ended_by_itself(state, alloc))
 
 
 def _never_started(alloc: Allocation) -> bool:
     """Whether the agent's last report shows that the allocation never started."""
-    return alloc.status == "complete" and bool(alloc.tasks) and not _has_started(alloc)
+    return alloc.status == "complete" and bool(alloc.tasks) and not alloc.has_started
 
 
 def _ended_by_itself(state: State, alloc: Allocation) -> bool:
@@ -140,7 +133,3 @@ def _has_finished(task: TaskState) -> bool:
     """Whether its last run exited unasked, and no other run was to follow."""
     of_runs = ("Started", "Terminated", "Killed", "Restarting", "Restart Signaled")
     return [event.type for event in task.events if event.type in of_runs][-1:] == ["Terminated"]
-
-
-def _without_counts(spec: Job) -> Job:
-    return replace(spec, groups=tuple(replace(group, count=0) for group in spec.groups))

@@ -13,6 +13,7 @@ from trimtab_shared.model.allocation import (
     RestartStatus,
     ServiceInstance,
     ServiceRead,
+    decode_tasks,
 )
 
 MoveReason = Literal["drain", "constraint", "spread", "load", "room"]
@@ -98,6 +99,11 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     @property
     def owner(self) -> int:
         return self.node
+
+    @property
+    def has_started(self) -> bool:
+        """Its agent has reported the start of at least one task."""
+        return any(task.started_at for task in decode_tasks(self.tasks).values())
 
     @property
     def ended(self) -> bool:
