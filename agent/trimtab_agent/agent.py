@@ -19,7 +19,6 @@ from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.core.vanished import notice_exits
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
 from trimtab_agent.drivers.docker import DockerDriver
-from trimtab_agent.drivers.docker.host_processes import boot_id
 from trimtab_agent.drivers.raw_exec import RawExecDriver
 from trimtab_agent.fingerprint import (
     FingerprintError,
@@ -27,6 +26,7 @@ from trimtab_agent.fingerprint import (
     fingerprint,
     measure_hardware,
 )
+from trimtab_agent.host_processes import boot_id
 from trimtab_agent.http_api import build_http_app
 from trimtab_agent.identity import load_identity
 from trimtab_agent.link import Link

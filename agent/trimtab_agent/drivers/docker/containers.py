@@ -15,7 +15,7 @@ from docker.errors import NotFound
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey
 from trimtab_agent.core.records import Endpoint
 from trimtab_agent.drivers.docker.engine import RECONNECT_DELAY, Client, Engine, EngineError, Json
-from trimtab_agent.drivers.docker.host_processes import find_process
+from trimtab_agent.host_processes import find_process
 from trimtab_shared.model.allocation import Reservation
 from trimtab_shared.model.task import LogConfig
 

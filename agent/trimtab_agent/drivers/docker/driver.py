@@ -30,10 +30,10 @@ from trimtab_agent.drivers.docker.containers import (
 from trimtab_agent.drivers.docker.create_request import container_body, image_name
 from trimtab_agent.drivers.docker.engine import Client, Engine, EngineUnreachable, Json
 from trimtab_agent.drivers.docker.exec_sessions import session_in
-from trimtab_agent.drivers.docker.host_processes import has_exited
 from trimtab_agent.drivers.docker.images import ImageRequest, Images, reference_to
 from trimtab_agent.drivers.docker.log_copier import LogCopier
 from trimtab_agent.drivers.docker.networks import PauseContainers
+from trimtab_agent.host_processes import has_exited
 from trimtab_shared.config import Config
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.model.base import SECOND

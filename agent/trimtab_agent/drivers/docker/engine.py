@@ -1,14 +1,17 @@
 """Calling the Docker SDK, which blocks, from the event loop."""
 
 import asyncio
+import json
 import os
+import re
 import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
-from http.client import HTTPException
-from typing import Any, TypeVar
+from contextlib import ExitStack, suppress
+from http.client import BadStatusLine, HTTPException, parse_headers
+from io import BufferedReader
+from typing import Any, NamedTuple, TypeVar
 
 import docker
 import requests
@@ -26,6 +29,7 @@ Json = dict[str, Any]
 CALL_TIMEOUT = 60.0  # seconds
 RECONNECT_DELAY = 0.5  # before a stream that broke is opened again
 _IDLE_CLIENTS = 4
+_STATUS_LINE = re.compile(rb"HTTP/1\.[01] (\d{3})")
 # What a proxy in front of the engine answers when the engine is down.
 _GATEWAY_FAILURES = (502, 503, 504)
 _NO_ANSWER = (
@@ -85,6 +89,34 @@ class Client(docker.APIClient):
             docker.errors.create_api_error_from_http_exception(error)
         return response
 
+    def upgrade(self, path: str, body: Json) -> "RawStream":
+        """Make a POST request after which the connection carries plain bytes both ways.
+
+        The SDK and urllib3 both lose the bytes that arrive together with the reply's headers. So
+        they only connect, with a ping, and the request is written to that connection.
+        """
+        ping = self.open_stream("HEAD", "/_ping")
+        assert self._socket is not None
+        content = json.dumps(body)
+        request = (
+            f"POST /v{self.api_version}{path} HTTP/1.1\r\nHost: docker\r\n"
+            "Connection: Upgrade\r\nUpgrade: tcp\r\nContent-Type: application/json\r\n"
+            f"Content-Length: {len(content)}\r\n\r\n{content}"
+        )
+        stream = RawStream(self._socket, self._socket.makefile("rb"), ping)
+        with ExitStack() as on_error:
+            on_error.callback(stream.close)
+            stream.socket.sendall(request.encode())
+            if not (status := _STATUS_LINE.match(line := stream.reader.readline())):
+                raise BadStatusLine(repr(line))
+            headers = parse_headers(stream.reader)
+            if (code := int(status[1])) >= 400:
+                reason = stream.reader.read(int(headers.get("Content-Length", 0)))
+                raise EngineError(code, reason.decode(errors="replace").strip())
+            on_error.pop_all()
+        stream.socket.settimeout(None)
+        return stream
+
     def abort(self) -> None:
         self._aborted = True
         if self._socket:
@@ -93,6 +125,16 @@ class Client(docker.APIClient):
     @property
     def reusable(self) -> bool:
         return not self._aborted and self._socket is None
+
+
+class RawStream(NamedTuple):
+    socket: socket.socket
+    reader: BufferedReader
+    response: requests.Response  # owns the socket
+
+    def close(self) -> None:
+        self.reader.close()
+        self.response.close()
 
 
 def shut_down(connection: socket.socket, how: int) -> None:

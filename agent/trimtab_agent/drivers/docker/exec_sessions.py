@@ -7,10 +7,16 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
-import requests
 
 from trimtab_agent.core.driver import TaskError
-from trimtab_agent.drivers.docker.engine import Client, Engine, Json, in_thread, shut_down
+from trimtab_agent.drivers.docker.engine import (
+    Client,
+    Engine,
+    Json,
+    RawStream,
+    in_thread,
+    shut_down,
+)
 from trimtab_agent.drivers.docker.frames import STDERR, STDOUT, frames
 from trimtab_shared.link.requests import ExecInput, ExecOutput
 
@@ -25,12 +31,7 @@ async def session_in(
 ) -> AsyncIterator["DockerSession"]:
     def start(client: Client) -> DockerSession:
         id = client.exec_create(container, list(command), stdin=True, tty=tty)["Id"]
-        # The SDK's `exec_start` loses output that arrives together with the headers.
-        upgrade = {"Connection": "Upgrade", "Upgrade": "tcp"}
-        response = client.open_stream(
-            "POST", f"/exec/{id}/start", json={"Tty": tty}, headers=upgrade
-        )
-        return DockerSession(engine, id, response, tty)
+        return DockerSession(engine, id, client.upgrade(f"/exec/{id}/start", {"Tty": tty}), tty)
 
     session = await engine.call(start)
     try:
@@ -40,14 +41,12 @@ async def session_in(
 
 
 class DockerSession:
-    def __init__(self, engine: Engine, id: str, response: requests.Response, tty: bool) -> None:
+    def __init__(self, engine: Engine, id: str, stream: RawStream, tty: bool) -> None:
         self._engine = engine
         self._id = id
         self._tty = tty
-        self._response = response
-        assert response.raw.connection is not None
-        self._socket: socket.socket = response.raw.connection.sock
-        self._socket.settimeout(None)
+        self._stream = stream
+        self._socket = stream.socket
         chunks = self._chunks()
         self._pieces = ((STDOUT, chunk) for chunk in chunks) if tty else frames(chunks)
         self._exited = False
@@ -76,15 +75,13 @@ class DockerSession:
         shut_down(self._socket, socket.SHUT_RDWR)
         with suppress(TaskError, TimeoutError):
             async with asyncio.timeout(_CLEAN_UP):
-                await in_thread(self._response.close)
+                await in_thread(self._stream.close)
                 if not self._exited and (state := await self._inspect())["Running"]:
                     await in_thread(lambda: _kill(state["Pid"], state["ContainerID"]))
 
     def _chunks(self) -> Iterator[bytes]:
-        # No public call of the SDK or of urllib3 reads what arrived together with the headers.
-        buffered = self._response.raw._fp.fp
         with suppress(ConnectionResetError):  # it exited with input unread
-            while chunk := buffered.read1(_CHUNK):
+            while chunk := self._stream.reader.read1(_CHUNK):
                 yield chunk
 
     async def _inspect(self) -> Json:

@@ -1,4 +1,4 @@
-"""Seeing a container's process on the host, for when the engine cannot be asked about it."""
+"""Identifying a process on the host, for when its driver cannot be asked about it."""
 
 from contextlib import suppress
 from pathlib import Path
