@@ -1,0 +1,7 @@
+"""Control groups, under cgroup v1 or v2."""
+
+from trimtab_agent.cgroups.hierarchy import Cgroup, cgroup_of
+from trimtab_agent.cgroups.limits import own_limits
+from trimtab_agent.cgroups.statistics import CgroupUsage, oom_kills, read_usage
+
+__all__ = ["Cgroup", "CgroupUsage", "cgroup_of", "oom_kills", "own_limits", "read_usage"]
