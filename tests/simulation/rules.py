@@ -225,8 +225,9 @@ class Rules:
     def _check_slots(self, job, created=None):
         """With `created`, the job may still await its turn, and then two things are allowed.
 
-        An older allocation may be past a lowered count while an evaluation is pending. Two older
-        ones may share a slot, after a promotion or a node's return. A new one never does either.
+        An older allocation may be past a lowered count while an evaluation is pending, or while it
+        serves: the report that makes it surplus creates no evaluation. Two older ones may share a
+        slot, after a promotion or a node's return. A new one never does either.
         """
         state = self._sim.state
         spec = state.current(job).spec
@@ -240,7 +241,7 @@ class Rules:
                 owners[place := (alloc.group, slot, canary, alloc.key in arriving)] += 1
                 if created is None or alloc in created:
                     strict.add(place)
-                elif pending:
+                elif pending or alloc.ready:
                     continue
                 count = group.count if (group := spec.group(alloc.group)) else 0
                 needed = alloc.index < count or disruptions.covers_for_another(state, alloc, count)

@@ -177,22 +177,48 @@ def review(txn: Transaction, deployment: Deployment, groups: dict[str, Rollout])
     if deployment.status != "running":
         return
     behind = {name for name in groups if not groups[name].caught_up}
-    if broken := [
-        n for n in sorted(behind) if groups[n].unhealthy and not groups[n].progress_deadline
-    ]:
-        fail(txn, deployment, "Allocations were unhealthy", broken)
-    elif late := [
-        name
-        for name in sorted(behind)
-        if groups[name].progress_due and txn.overdue(deployment.job, groups[name].progress_due)
-    ]:
-        fail(txn, deployment, "No progress was made before the deadline", late)
+    if failure := _failure(txn, deployment, groups):
+        fail(txn, deployment, *failure)
     elif waiting:
         if automatic and behind.isdisjoint(waiting):
             promote(txn, deployment, waiting)
     elif not behind:
         _change(txn, deployment, status="successful", description="Deployment completed")
         txn.update(txn.state.versions[deployment.version], stable=True)
+
+
+def fail_if_due(txn: Transaction, job: JobRecord) -> None:
+    """Fail the current version's deployment now, if the review after its placements would.
+
+    It then starts and stops nothing more for a version that is about to be reverted.
+    """
+    deployment = txn.state.deployments.latest(job.key)
+    if deployment is None or deployment.status != "running" or deployment.version != job.version:
+        return
+    at_risk = {
+        name: tally(txn, deployment, name, each.total, each.canaries, each.previous_version)
+        for name, each in deployment.groups.items()
+        if each.total and (not each.progress_deadline or _is_late(txn, deployment, each))
+    }
+    if _failure(txn, deployment, at_risk):
+        review(txn, deployment, deployment.groups | at_risk)
+
+
+def _failure(
+    txn: Transaction, deployment: Deployment, groups: dict[str, Rollout]
+) -> tuple[str, list[str]] | None:
+    """Why the deployment fails, and the groups that are the cause. None if it does not fail."""
+    behind = {name: groups[name] for name in sorted(groups) if not groups[name].caught_up}
+    if broken := [n for n, each in behind.items() if each.unhealthy and not each.progress_deadline]:
+        return "Allocations were unhealthy", broken
+    if late := [name for name, each in behind.items() if _is_late(txn, deployment, each)]:
+        return "No progress was made before the deadline", late
+    return None
+
+
+def _is_late(txn: Transaction, deployment: Deployment, rollout: Rollout) -> bool:
+    due = rollout.progress_due
+    return bool(due) and not rollout.caught_up and txn.overdue(deployment.job, due)
 
 
 def healthy_canaries(state: State, deployment: Deployment, name: str) -> int:

@@ -25,6 +25,8 @@ def reconcile(
     `refused_updates` continues from there. Until then the job's evaluation stays pending.
     """
     state = txn.state
+    deployments.fail_if_due(txn, job)
+    job = state.jobs[job.key]  # it may have been reverted
     version = state.current(job)
     profiles = {} if version.stopped or version.spec.is_parent else version.profiles
     deployment = deployments.current(txn, job)
