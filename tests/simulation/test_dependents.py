@@ -72,7 +72,7 @@ def test_a_rotation_rolls_through_the_group_and_survives_restarts_of_server_and_
     sim.server.kill()
     sim.hosts[1].kill_agent()
     sim.hosts[1].start()
-    sim.wait(60)
+    sim.wait(50)
     sim.server.start()
     sim.rest(60)
     assert (sim.fewest_answering("web"), starts(sim), secrets(sim)) == (5, [1] * 6, {"1": 6})
@@ -87,16 +87,16 @@ def lose_the_server_in_a_rotation(sim):
 
 
 @pytest.mark.parametrize("agent_restarts", [False, True])
-def test_waiting_restarts_go_ahead_one_by_one_once_the_server_is_long_away(sim, agent_restarts):
+def test_waiting_restarts_go_ahead_one_by_one_while_the_server_is_away(sim, agent_restarts):
     lose_the_server_in_a_rotation(sim)
     if agent_restarts:
         sim.hosts[1].kill_agent()
         sim.hosts[1].start()
-    sim.wait(590)
+    sim.wait(55)
     assert secrets(sim) == {"0": 5, "1": 1}
-    sim.wait(1250)
+    sim.wait(100)
     assert secrets(sim) == {"1": 6}
-    assert sim.fewest_answering("web") >= 4
+    assert sim.fewest_answering("web") == 5
     sim.server.start()
     sim.rest(60)
     assert (starts(sim), [a.restart_state for a in sim.wanted("web")]) == ([1] * 6, [""] * 6)
@@ -107,7 +107,7 @@ def test_a_server_that_returns_in_time_keeps_a_bad_change_from_the_rest(sim):
     sim.inputs.rotate(BAD_SECRET)
     sim.wait(5)
     sim.server.kill()
-    sim.wait(500)
+    sim.wait(45)
     sim.server.start()
     sim.wait(1350)
     assert secrets(sim) == {"0": 5}

@@ -17,12 +17,11 @@ from trimtab_shared.model.allocation import HealthRule, RestartStatus, ServiceRe
 from trimtab_shared.model.base import MINUTE, SECOND
 from trimtab_shared.model.policy import MigratePolicy
 
-# How long the server must be away before a waiting restart goes ahead without it. This is far
-# longer than a server's restart or a takeover.
-FALLBACK_AFTER = 10 * MINUTE
-# Every agent loses the server at the same moment, so each restart waits a random part of this too.
-# A template's `splay` is too short to keep a group's restarts apart.
-FALLBACK_SPREAD = 20 * MINUTE
+# How long the server must be away before a waiting restart goes ahead without it. This is longer
+# than a server's restart or a takeover, so the budget holds through those.
+FALLBACK_AFTER = MINUTE
+# A system job's allocations all have index 0, so each draws one of this many turns.
+_SYSTEM_TURNS = 10
 
 _POLICY = MigratePolicy()
 _DEFAULT_RULE = HealthRule(
@@ -67,8 +66,29 @@ class PlannedRestarts:
         waits = any(task.record.restart_wanted for task in self._tasks)
         if not waits or self._alloc.spec.assignment.restart_halted:
             return None
-        delay = FALLBACK_AFTER + self._alloc.runtime.random.uniform(0, FALLBACK_SPREAD)
+        delay = FALLBACK_AFTER + self._staggered_splay()
         return asyncio.get_running_loop().call_later(delay / SECOND, self._fall_back)
+
+    def _staggered_splay(self) -> float:
+        """A random part of `splay`, after a turn for each lower index of the group.
+
+        Every agent loses the server at the same moment, and `splay` alone is usually shorter than a
+        restart, so the whole group would be out of service at once.
+        """
+        spec, random = self._alloc.spec, self._alloc.runtime.random
+        group, rule = spec.group, spec.assignment.health or _DEFAULT_RULE
+        templates = [each for task in group.tasks for each in task.templates]
+        splay = max((t.splay for t in templates if t.change_mode == "restart"), default=0)
+        if spec.job.runs_to_completion:
+            return random.uniform(0, splay)
+        if spec.job.is_system_or_sysbatch:
+            turn = random.randrange(_SYSTEM_TURNS)
+        else:
+            at_once = min(group.update.max_parallel if group.update else 1, group.count - 1)
+            turn = spec.assignment.index // max(at_once, 1)
+        shutdown = max(task.shutdown_delay for task in group.tasks) + (group.shutdown_delay or 0)
+        healthy = max(rule.min_healthy_time, _DEFAULT_RULE.min_healthy_time)
+        return turn * (splay + shutdown + healthy) + random.uniform(0, splay)
 
     def _fall_back(self) -> None:
         if outdated := self._outdated():
