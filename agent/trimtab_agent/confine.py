@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple
 
+from trimtab_agent.memory_dirs import memory_dir, open_memory_dir
+
 Names = tuple[str, ...]
 Owner = tuple[int, int]  # user ID and group ID; -1 leaves that ID unchanged
 
@@ -41,8 +43,9 @@ class Confined:
     """Access to the files under `root`. Tasks must not be able to replace `root` itself.
 
     Paths are relative to the root, with or without a leading slash. Symbolic links are followed if
-    they stay inside it. `is_private` is called with each resolved location along a path, and access
-    is refused if it returns True. Every method raises `OSError`.
+    they stay inside it, or lead to their own `memory_dir`. `is_private` is called with each
+    resolved location along a path, and access is refused if it returns True. Every method raises
+    `OSError`.
     """
 
     def __init__(self, root: Path, is_private: Callable[[Names], bool] = lambda _: False) -> None:
@@ -91,6 +94,10 @@ class Confined:
                 if links > _MAX_LINKS:
                     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
                 if target.startswith("/"):
+                    if Path(target) == memory_dir(link := self.root.joinpath(*behind, name)):
+                        opened.append(open_memory_dir(link))  # it stands for a mount
+                        behind.append(name)
+                        continue
                     target = "../" * len(behind) + self._relative(target, path)
                 ahead[:0] = _split(target)
             elif not ahead:

@@ -7,7 +7,14 @@ from aiohttp import ClientSession, web
 from trimtab_agent.link import Link
 from trimtab_agent.metrics_auth import MetricsAuthorizer
 from trimtab_shared.config import Config
-from trimtab_shared.metrics import FormatError, Metric, check_format, render
+from trimtab_shared.metrics import (
+    FormatError,
+    Metric,
+    check_format,
+    hide_names,
+    namespaces_of,
+    render,
+)
 from trimtab_shared.proxy import NODE_HEADER, forward, proxy_session
 from trimtab_shared.tls import TlsError, dialling
 from trimtab_shared.tokens import secret_of
@@ -33,18 +40,30 @@ def build_http_app(
             status=503 if any(problems.values()) else 200,
         )
 
+    known = frozenset[str]()  # the namespaces in the last measurement
+
+    async def readable(request: web.Request, namespaces: frozenset[str]) -> frozenset[str]:
+        """Return those of `namespaces` whose jobs the caller may name, or refuse the scrape."""
+        if (rights := await authorizer.rights(secret_of(request), namespaces)) is None:
+            raise web.HTTPServiceUnavailable(text="no server can be reached to check the token")
+        if not rights.allowed:
+            raise web.HTTPForbidden(text="Permission denied")
+        return rights.namespaces
+
     async def metrics(request: web.Request) -> web.Response:
-        if (allowed := await authorizer.is_allowed(secret_of(request))) is None:
-            return web.Response(status=503, text="no server can be reached to check the token")
-        if not allowed:
-            return web.Response(status=403, text="Permission denied")
+        nonlocal known
+        await readable(request, known)  # before any measuring, which takes work
         format = request.query.get("format", "")
         try:
             check_format(format, prometheus_enabled=config().telemetry.prometheus_metrics)
         except FormatError as error:
             return web.Response(status=error.status, text=str(error))
         pretty = request.query.get("pretty", "0").lower() not in ("0", "f", "false")
-        page = render(await measure(), format, pretty=pretty)
+        measured = await measure()
+        known = frozenset(namespaces_of(measured))
+        namespaces = await readable(request, known)
+        shown = (hide_names(metric, namespaces.__contains__) for metric in measured)
+        page = render(shown, format, pretty=pretty)
         return web.Response(body=page.body, headers={"Content-Type": page.content_type})
 
     async def to_server(request: web.Request) -> web.StreamResponse:

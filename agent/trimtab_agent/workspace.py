@@ -19,6 +19,7 @@ from trimtab_agent.files.disk_ledger import DiskLedger
 from trimtab_agent.host_mounts import unmount_below
 from trimtab_agent.inheritance import DiskInheritance
 from trimtab_agent.link import Link
+from trimtab_agent.memory_dirs import links_to_memory, remove_memory_dir
 from trimtab_agent.secrets_dirs import mount_secrets, remove_secrets
 from trimtab_agent.templates import Renderer, TaskTemplates, TemplateError, Waiting
 from trimtab_shared.config import ClientConfig
@@ -78,7 +79,7 @@ class AllocDirectories:
                 raise TaskError(str(error), retryable=error.retryable, event=event) from error
 
     def mount_secrets(self, spec: AllocSpec, tasks: Iterable[Task]) -> MountedSecrets:
-        with _as_setup_failure("mount a tmpfs for secrets"):
+        with _as_setup_failure("make a directory in memory for secrets"):
             return mount_secrets(self.alloc_dir(spec.id), tasks)
 
     async def remove_secrets(self, spec: AllocSpec) -> None:
@@ -111,7 +112,8 @@ class AllocDirectories:
             files.make_directory(task.name, 0o700)
             files.make_directory(f"{task.name}/private", 0o700)
             for name in ("local", "secrets", "tmp"):
-                files.make_directory(f"{task.name}/{name}", _SHARED)
+                if not links_to_memory(files.root / task.name / name):
+                    files.make_directory(f"{task.name}/{name}", _SHARED)
 
 
 class _Templates:
@@ -165,6 +167,8 @@ def _owner(user: str) -> Owner | None:
 def _delete_tree(path: Path) -> None:
     unmount_below(path)  # also a task's own mounts, whose files are not ours to delete
     with suppress(FileNotFoundError):
+        for task_dir in path.iterdir():
+            remove_memory_dir(task_dir / "secrets")
         try:
             shutil.rmtree(path)
         except PermissionError:

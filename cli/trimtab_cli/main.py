@@ -74,6 +74,7 @@ COMMANDS = {
     "acl policy delete": "acl.policies:delete",
     "acl token create": "acl.tokens:create",
     "acl token update": "acl.tokens:update",
+    "acl token enable": "acl.tokens:enable",
     "acl token list": "acl.tokens:list_tokens",
     "acl token info": "acl.tokens:info",
     "acl token self": "acl.tokens:own",

@@ -1,9 +1,11 @@
 """`trimtab operator snapshot`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from trimtab_cli.acl.tokens import find_disabled
 from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
 from trimtab_cli.errors import CliError
@@ -42,12 +44,26 @@ def save(api: ApiClient, stale: bool, file: Path) -> None:
 def restore(api: ApiClient, file: Path) -> None:
     """Replace the cluster's state with a snapshot's.
 
-    Tasks that the snapshot does not know keep running: see `trimtab node orphans`.
+    Tasks that the snapshot does not know keep running: see `trimtab node orphans`. Tokens that
+    the server does not know are disabled: see `trimtab acl token enable`.
     """
     packed = _read(file)
     meta = _verify(packed, str(file))
     with api.open("PUT", _ROUTE, packed, _RESTORE_SECONDS):
         say(f"Restored the snapshot of {timestamp(meta.create_time / SECOND)}")
+    with suppress(CliError):  # ACLs may be off, and the restore has succeeded either way
+        _list_disabled(api)
+
+
+def _list_disabled(api: ApiClient) -> None:
+    tokens, anonymous = find_disabled(api)
+    rows = [(token["AccessorID"], token["Name"], token["Type"]) for token in tokens]
+    if anonymous:
+        rows.append(("", "anonymous", "policy"))
+    if rows:
+        section("Disabled", ("Accessor ID", "Name", "Type"), rows)
+        say("\nThese may have been revoked after the snapshot was saved. Delete those that were,")
+        say("and then run 'trimtab acl token enable -all'.")
 
 
 @command("trimtab operator snapshot inspect backup.snap", connects=False)

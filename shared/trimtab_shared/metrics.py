@@ -1,7 +1,8 @@
 """Metrics as plain records, and the two forms in which `/v1/metrics` serves them."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
@@ -9,7 +10,9 @@ import msgspec
 
 Labels = Mapping[str, str]
 
+HIDDEN = "(hidden)"  # stands for a name that the caller may not read
 _LAUNCHES = ("periodic", "dispatch")
+_LABELS_NEVER_HIDDEN = ("host", "reason")
 
 
 class Metric(msgspec.Struct, frozen=True):
@@ -45,6 +48,27 @@ def launch_labels(job_id: str, parent_id: str) -> dict[str, str]:
         return {}
     kind, _, run = job_id.removeprefix(f"{parent_id}/").partition("-")
     return {"parent_id": parent_id} | ({f"{kind}_id": run} if kind in _LAUNCHES else {})
+
+
+def namespaces_of(metrics: Iterable[Metric]) -> set[str]:
+    labelled = (labels for metric in metrics for labels, _ in metric.samples)
+    return {labels["namespace"] for labels in labelled if "namespace" in labels}
+
+
+def hide_names(metric: Metric, may_name: Callable[[str], bool]) -> Metric:
+    """Hide the labels of the series in namespaces that the caller may not read.
+
+    Those series are added up and not dropped, so that a sum over the cluster stays right.
+    """
+    shown, sums = [], defaultdict[tuple[tuple[str, str], ...], float](float)
+    for labels, value in metric.samples:
+        if "namespace" not in labels or may_name(labels["namespace"]):
+            shown.append((labels, value))
+        else:
+            hidden = ((k, v if k in _LABELS_NEVER_HIDDEN else HIDDEN) for k, v in labels.items())
+            sums[tuple(hidden)] += value
+    shown += [(dict(labels), total) for labels, total in sums.items()]
+    return msgspec.structs.replace(metric, samples=shown)
 
 
 def check_format(format: str, *, prometheus_enabled: bool) -> None:

@@ -66,7 +66,9 @@ def test_a_restore_undoes_no_change_to_acls(cluster):
 def test_an_empty_server_keeps_the_revocations_of_every_snapshot_and_its_own(cluster):
     server = add_server_on(cluster, "", ACL)
     api = bootstrap(server)
-    owner, first, second = api.token, add_token(api), add_token(api)
+    owner, nobody = {"SecretID": api.token}, {"SecretID": ""}
+    first, second = add_token(api), add_token(api)
+    api.put("/v1/acl/policy/anonymous", {"Rules": 'node { policy = "read" }'})
     older = api.checked("GET", SNAPSHOT).body
     api.delete(f"/v1/acl/token/{first['AccessorID']}")
     third = add_token(api)
@@ -80,10 +82,22 @@ def test_an_empty_server_keeps_the_revocations_of_every_snapshot_and_its_own(clu
     server.configure(f'server {{ data_dir = "{cluster.directory}/empty" }}\n{ACL}')
     cluster.restart(server)
     bootstrap(server).put(SNAPSHOT, older)
-    api.token = owner
+    assert [status(api, token) for token in (owner, first, second, nobody)] == [403] * 4
+
+    def trimtab(*args):
+        return run_cli(*args, env={"TRIMTAB_ADDR": api.url, "TRIMTAB_TOKEN": api.token}).stdout
+
+    trimtab("acl", "token", "enable", first["AccessorID"][:8], second["AccessorID"])
+    assert [status(api, token) for token in (owner, first, second)] == [403, 200, 200]
     api.delete(f"/v1/acl/token/{second['AccessorID']}")
-    api.put(SNAPSHOT, newer)
-    assert [status(api, token) for token in (first, second, third)] == [403, 403, 200]
+    (file := cluster.directory / "newer.snap").write_bytes(newer)
+    listed = trimtab("operator", "snapshot", "restore", str(file))
+    assert third["AccessorID"] in listed
+    assert "anonymous" in listed
+    everyone = (first, second, third, owner, nobody)
+    assert [status(api, token) for token in everyone] == [403] * 5
+    trimtab("acl", "token", "enable", "-all")
+    assert [status(api, token) for token in everyone] == [403, 403, 200, 200, 200]
 
 
 def test_a_server_that_is_cut_off_serves_nothing_once_another_leads(cluster, postgres):

@@ -1,6 +1,7 @@
 """A task's secrets are in memory, and gone when its allocation ends."""
 
 import os
+import shutil
 from pathlib import Path
 
 import psutil
@@ -78,3 +79,30 @@ def test_after_a_reboot_they_are_restored_and_never_touch_the_disk(cluster, tmp_
         cluster.start(agent)
         wait_for(lambda: logs(cluster, alloc) == "sesame key\n" * 2)
     assert [mount.fstype for mount in mounts(secrets)] == ["tmpfs"]
+
+
+def test_an_agent_that_may_not_mount_uses_shared_memory(cluster, busybox, tmp_path):
+    cluster.agents[0].kill()
+    agent = cluster.add_agent('client { node_class = "plain" }', start=False)
+    agent.program = ["setpriv", "--bounding-set=-sys_admin", *agent.program]
+    cluster.start(agent)
+    script = "cat /word /secrets/key; stat -f -c %T /secrets; exec sleep 3600"
+    place = 'constraint {\n attribute = "${node.class}"\n value = "plain"\n }\n'
+    with serving(tmp_path) as origin:
+        origin.pages["/key"] = b" key "
+        artifact = f'artifact {{\n source = "{origin.url}/key"\n destination = "secrets"\n }}'
+        parts = {"task": TEMPLATE + artifact, "config": 'volumes = ["secrets/word:/word"]'}
+        cluster.submit(shell_job("plain", script, image=busybox, group=place + SOON_AGAIN, **parts))
+        (alloc,) = cluster.wait_running("plain")
+        wait_for(lambda: logs(cluster, alloc) == "sesame key tmpfs\n")
+        in_memory = (agent.data_dir / "alloc" / alloc["ID"] / "main/secrets").readlink()
+        assert in_memory.is_relative_to("/dev/shm")
+
+        shutil.rmtree(in_memory.parent)  # as a reboot does
+        agent.kill()
+        cluster.start(agent)
+        cluster.api.put(f"/v1/client/allocation/{alloc['ID']}/restart", {})
+        wait_for(lambda: logs(cluster, alloc) == "sesame key tmpfs\n" * 2)
+    cluster.api.delete("/v1/job/plain")
+    wait_for(lambda: cluster.allocations("plain", "complete"))
+    assert not in_memory.parent.exists()

@@ -31,6 +31,8 @@ def test_a_server_takes_up_a_kept_cluster(cluster, request, version, file):
     if file == "backup.snap":
         api.token = api.put("/v1/acl/bootstrap")["SecretID"]
         api.put("/v1/operator/snapshot", kept.read_bytes())
+        disabled = [each["AccessorID"] for each in api.get("/v1/acl/tokens") if each["Disabled"]]
+        api.put("/v1/acl/tokens/enable", {"Accessors": disabled})
     api.token = TOKEN
 
     assert sorted(job["ID"] for job in api.get("/v1/jobs")) == ["nightly", "too-large", "web"]

@@ -22,6 +22,7 @@ from trimtab_agent.artifacts.source import ArtifactSource, parse_source
 from trimtab_agent.confine import Confined, Owner, describe, task_files, task_path
 from trimtab_agent.files.threads import in_thread
 from trimtab_agent.host_mounts import mount_tmpfs, unmount_below
+from trimtab_agent.memory_dirs import STAGING, links_to_memory, memory_dir
 from trimtab_shared.config.client import ArtifactConfig
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.task import Artifact
@@ -64,8 +65,8 @@ async def fetch(
         repository, _, name = source.url.rpartition("/")
         source = replace(source, url=repository, subdirectory=name)
     try:
-        memory_mb = _staging_memory(alloc_dir / destination.path, task_dir / "secrets")
-        async with _staging(Confined(alloc_dir), task_dir.name, memory_mb) as tree:
+        files, memory_mb = _staging_place(alloc_dir, destination.path, task_dir / "secrets")
+        async with _staging(files, task_dir.name, memory_mb) as tree:
             if source.getter == "git":
                 async with _time_limit(limits.git_timeout, "git_timeout"):
                     size = limits.decompression_size_limit
@@ -83,16 +84,19 @@ async def fetch(
         raise ArtifactError(message, retryable=error.errno in _TRANSIENT_ERRNOS) from None
 
 
-def _staging_memory(destination: Path, secrets_dir: Path) -> int:
-    """Return the size in MB of the tmpfs in which to stage an artifact, or 0 to use the disk.
+def _staging_place(alloc_dir: Path, destination: str, secrets_dir: Path) -> tuple[Confined, int]:
+    """Return where to stage an artifact, and the size in MB of a tmpfs to mount there, or 0.
 
-    An artifact whose destination is the tmpfs of `secrets` must never be written to disk.
+    An artifact whose destination is in `secrets` must never be written to disk.
     """
-    inside = Path(os.path.realpath(destination)).is_relative_to(os.path.realpath(secrets_dir))
+    real = Path(os.path.realpath(alloc_dir / destination))
+    inside = real.is_relative_to(os.path.realpath(secrets_dir))
+    if inside and links_to_memory(secrets_dir):
+        return Confined(memory_dir(secrets_dir).with_name(STAGING)), 0
     if not (inside and secrets_dir.is_mount()):
-        return 0
+        return Confined(alloc_dir), 0
     # Twice the size, to hold both the archive and its unpacked files.
-    return 2 * (shutil.disk_usage(secrets_dir).total >> 20) + _STAGING_EXTRA_MB
+    return Confined(alloc_dir), 2 * (shutil.disk_usage(secrets_dir).total >> 20) + _STAGING_EXTRA_MB
 
 
 @asynccontextmanager

@@ -75,8 +75,6 @@ class SecretsStep(Step):
     def _mount(self, idle: list[Task]) -> None:
         alloc, records = self.task.alloc, self.task.alloc.record.tasks
         mounted = alloc.runtime.workspace.mount_secrets(alloc.spec, idle)
-        if mounted.warning and not self.task.record.provisioned:
-            self.task.event("Task Setup", mounted.warning)
         # A newly mounted tmpfs is empty, as after a reboot. Templates notice that their files are
         # missing, but artifacts in `secrets` must be marked to be fetched again.
         lost = {

@@ -67,8 +67,7 @@ class Templates(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class MountedSecrets:
-    tasks: tuple[str, ...] = ()  # the tasks that were given a new, empty tmpfs
-    warning: str = ""  # why the other tasks keep their secrets on disk
+    tasks: tuple[str, ...] = ()  # the tasks that were given a new, empty directory in memory
 
 
 class Workspace(Protocol):

@@ -86,11 +86,44 @@ def list_tokens(api: ApiClient, view: View) -> None:
     """List the tokens."""
     tokens = api.get("/acl/tokens")
     if not view.dump(tokens):
-        rows = [
-            (view.id(t["AccessorID"]), t["Name"], t["Type"], _policies(t), _expiry(view, t))
-            for t in tokens
-        ]
-        table(("Accessor ID", "Name", "Type", "Policies", "Expires"), rows, empty="No tokens")
+        _table(view, tokens)
+
+
+@command("trimtab acl token enable 8ba85cef", "trimtab acl token enable -all")
+@click.argument("typed", metavar="[ACCESSOR_ID]...", nargs=-1)
+@switch("-all", "everything", help="Enable every disabled token, and the anonymous policy.")
+@with_view_flags
+def enable(api: ApiClient, view: View, typed: tuple[str, ...], everything: bool) -> None:
+    """Enable tokens that a restore has disabled. With no argument, list them.
+
+    A server that is restored from empty cannot know which tokens were revoked after the snapshot
+    was saved. Delete those, and enable the rest.
+    """
+    if typed and everything:
+        raise click.UsageError("Give accessor IDs or -all, not both.")
+    tokens, anonymous = ([_find(api, t) for t in typed], False) if typed else find_disabled(api)
+    if typed or everything:
+        accessors = [token["AccessorID"] for token in tokens]
+        api.put("/acl/tokens/enable", {"Accessors": accessors, "Anonymous": anonymous})
+        tokens = [token | {"Disabled": False} for token in tokens]
+    if not view.dump(tokens):
+        _table(view, tokens, empty="No token is disabled")
+        if anonymous:
+            say(f"The anonymous policy is {'enabled' if everything else 'disabled'}")
+
+
+def find_disabled(api: ApiClient) -> tuple[list[Json], bool]:
+    """The tokens that a restore has disabled, and whether the anonymous policy is disabled too."""
+    tokens = [token for token in api.get("/acl/tokens") if token.get("Disabled")]
+    return tokens, bool((api.find("/acl/policy/anonymous") or {}).get("Disabled"))
+
+
+def _table(view: View, tokens: list[Json], empty: str = "No tokens") -> None:
+    rows = [
+        (view.id(t["AccessorID"]), t["Name"], t["Type"], _policies(t), _expiry(view, t))
+        for t in tokens
+    ]
+    table(("Accessor ID", "Name", "Type", "Policies", "Expires"), rows, empty=empty)
 
 
 @command("trimtab acl token info 8ba85cef")
@@ -159,4 +192,5 @@ def _policies(token: Json) -> str:
 
 
 def _expiry(view: View, token: Json) -> str:
-    return view.time(token["ExpirationTime"]) or "never"
+    expiry = view.time(token["ExpirationTime"]) or "never"
+    return f"{expiry} (disabled)" if token.get("Disabled") else expiry

@@ -42,6 +42,7 @@ NODE_WRITE = Need("node", ("write",))
 AGENT_READ = Need("agent", ("read",))
 OPERATOR_READ = Need("operator", ("read",))
 OPERATOR_WRITE = Need("operator", ("write",))
+NAME_JOBS = Need("namespace", ("read-job", "list-jobs"))
 SNAPSHOT_SAVE = Need("operator", ("snapshot-save",))
 
 

@@ -44,6 +44,11 @@ class TokenBody(Spec, frozen=True, kw_only=True):
     expiration_time: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 
+class EnableBody(Spec, frozen=True, kw_only=True):
+    accessors: tuple[str, ...] = ()
+    anonymous: bool = False
+
+
 def token_holder(call: Call) -> TokenHolder:
     _require_acls(call)
     if not isinstance(call.caller, TokenHolder):
@@ -72,6 +77,14 @@ async def list_tokens(call: Call) -> object:
         return token.accessor.startswith(prefix) and (token.is_global or not only_global)
 
     return await listing(call, call.state.tokens.values, token_stub, by_age, where=is_listed)
+
+
+@routes.put("/v1/acl/tokens/enable", MANAGEMENT)
+async def enable_tokens(call: Call) -> object:
+    _require_acls(call)
+    body = await call.body(EnableBody)
+    await call.plane.submit(acl.enable_tokens, body.accessors, body.anonymous)
+    return {}
 
 
 @routes.get("/v1/acl/token/self", ANY_TOKEN)

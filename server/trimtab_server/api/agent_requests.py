@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 import msgspec
 
 from trimtab_server.api import watch
-from trimtab_server.api.access import AGENT_READ
+from trimtab_server.api.access import AGENT_READ, NAME_JOBS
 from trimtab_server.api.callers import Callers, Unrestricted
 from trimtab_server.control import nodes, variables
 from trimtab_server.control.encryption import decrypt
@@ -68,7 +68,8 @@ class AgentRequests:
                 case MayScrape():
                     caller = self._callers.with_secret(request.secret)
                     guarded = not isinstance(caller, Unrestricted)
-                    await stream.write(ScrapeVerdict(caller.may(AGENT_READ), guarded))
+                    hidden = tuple(n for n in request.namespaces if not caller.may(NAME_JOBS, n))
+                    await stream.write(ScrapeVerdict(caller.may(AGENT_READ), guarded, hidden))
                 case _:
                     raise Refused(f"an agent cannot ask the server for {type(request).__name__}")
         except Refused as error:

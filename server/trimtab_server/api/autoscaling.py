@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import cache, partial
 from itertools import chain
 
 from aiohttp import web
@@ -9,13 +10,13 @@ from msgspec.structs import replace
 
 from trimtab_server.api.access import AGENT_READ, OPERATOR_READ
 from trimtab_server.api.call import Call
-from trimtab_server.api.redaction import redacted
+from trimtab_server.api.redaction import may_name_jobs, redacted
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.metrics import capacity_metrics, server_metrics
 from trimtab_server.state.errors import Unavailable
 from trimtab_shared.link.requests import ReadMetrics
 from trimtab_shared.link.streams import StreamError
-from trimtab_shared.metrics import FormatError, Metric, check_format, render
+from trimtab_shared.metrics import FormatError, Metric, check_format, hide_names, render
 
 routes = Routes()
 
@@ -43,9 +44,9 @@ async def read_metrics(call: Call) -> object:
     metrics = chain(
         await server_metrics(state, call.plane.counters, config.node_name, jobs), *parts
     )
-    page = await call.plane.world.compute(
-        lambda: render(metrics, format, pretty=call.flag("pretty"))
-    )
+    may_name = cache(partial(may_name_jobs, call))
+    shown = (hide_names(metric, may_name) for metric in metrics)
+    page = await call.plane.world.compute(lambda: render(shown, format, pretty=call.flag("pretty")))
     return web.Response(body=page.body, headers={"Content-Type": page.content_type})
 
 

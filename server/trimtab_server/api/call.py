@@ -52,7 +52,7 @@ class Api:
     replies: Replies
     # The `ElectionRunner` sets these two.
     peers: Callable[[], Sequence[PeerServer]] = tuple  # the other servers
-    restore: Callable[[State], Awaitable[None]] | None = None
+    restore: Callable[[State, bytes], Awaitable[None]] | None = None  # with the token's hash
 
     def link_addresses(self) -> tuple[str, ...]:
         """Returns the rpc address of every live server, this one first."""

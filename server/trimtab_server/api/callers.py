@@ -11,12 +11,12 @@ from trimtab_server.acl.permissions import Permissions, permissions_of
 from trimtab_server.api.access import EVERY_NAMESPACE, Need
 from trimtab_server.control.acl import hash_secret
 from trimtab_server.control.plane import ControlPlane
-from trimtab_server.state.records.acl import AclPolicy, AclToken
+from trimtab_server.state.records.acl import ANONYMOUS, AclPolicy, AclToken
 from trimtab_server.state.transaction import ChangeSet
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.tokens import secret_of
 
-ANONYMOUS = "anonymous"  # the policy of requests with no token
+_DISABLED = "has been disabled since a snapshot was restored: see 'trimtab acl token enable'"
 
 
 class Unrestricted:
@@ -109,10 +109,14 @@ class Callers:
                 return Unauthenticated("ACL token not found")
             if token.has_expired(self._plane.world.now()):
                 return Unauthenticated("ACL token expired")
+            if token.disabled:
+                return Unauthenticated(f"ACL token {_DISABLED}")
         found = map(state.policies.find, token.policies if token else [ANONYMOUS])
         policies = tuple(policy for policy in found if policy is not None)
         if token is None and not policies:
             return Unauthenticated()
+        if token is None and policies[0].disabled:
+            return Unauthenticated(f"the anonymous policy {_DISABLED}")
         return TokenHolder(token, policies, permissions_of(policies))
 
     @asynccontextmanager

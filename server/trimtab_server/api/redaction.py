@@ -7,19 +7,20 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from trimtab_server.api.access import in_namespace
+from trimtab_server.api.access import MANAGEMENT, NAME_JOBS
 from trimtab_server.api.call import Call
+from trimtab_shared.metrics import HIDDEN
 from trimtab_shared.model.advice import MoveInfo, Stay
 from trimtab_shared.model.capacity import Unplaceable
 
 T = TypeVar("T", MoveInfo, Stay, Unplaceable)
 
-HIDDEN = "(hidden)"
 _NAMES = ("namespace", "job_id", "group", "name", "detail", "why")
 
 
 def may_name_jobs(call: Call, namespace: str) -> bool:
-    return call.may(in_namespace("read-job", "list-jobs"), namespace)
+    """An empty namespace is unknown, as for an orphan that an earlier release started."""
+    return call.may(NAME_JOBS if namespace else MANAGEMENT, namespace)
 
 
 def redacted(call: Call, entries: tuple[T, ...]) -> tuple[T, ...]:

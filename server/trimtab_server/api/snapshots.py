@@ -10,9 +10,11 @@ from trimtab_server.api.access import MANAGEMENT, SNAPSHOT_SAVE
 from trimtab_server.api.call import Call, TooLarge
 from trimtab_server.api.routes import Routes
 from trimtab_server.control import snapshots
+from trimtab_server.control.acl import hash_secret
 from trimtab_server.state.errors import Refused
 from trimtab_server.store import StoreError
 from trimtab_server.store.snapshot import MAX_BYTES
+from trimtab_shared.tokens import secret_of
 
 routes = Routes()
 
@@ -39,7 +41,7 @@ async def restore(call: Call) -> object:
         snapshots.check_acls(state, call.api.config.acl.enabled, "the snapshot")
     except StoreError as error:
         raise Refused(str(error)) from None
-    await call.api.restore(state)
+    await call.api.restore(state, hash_secret(secret_of(call.request)))
     return None
 
 

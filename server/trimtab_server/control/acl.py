@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import NotFound, Refused
-from trimtab_server.state.records.acl import AclBootstrap, AclPolicy, AclToken, Rule, Workload
+from trimtab_server.state.records.acl import (
+    ANONYMOUS,
+    AclBootstrap,
+    AclPolicy,
+    AclToken,
+    Rule,
+    Workload,
+)
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import HOUR
 
@@ -84,6 +91,17 @@ def update_token(txn: Transaction, accessor: str, grant: Grant) -> AclToken:
     return txn.update(find_token(txn.state, accessor), **grant._asdict())
 
 
+def enable_tokens(txn: Transaction, accessors: tuple[str, ...], anonymous: bool) -> None:
+    """Enables tokens that a restore has disabled, and the anonymous policy if `anonymous`."""
+    tokens = {token.accessor: token for token in txn.state.tokens.values()}
+    for accessor in dict.fromkeys(accessors):
+        if accessor not in tokens:
+            raise NotFound(f"ACL token not found: {accessor}")
+        txn.update(tokens[accessor], disabled=False)
+    if anonymous:
+        txn.update(find_policy(txn.state, ANONYMOUS), disabled=False)
+
+
 def delete_token(txn: Transaction, accessor: str) -> None:
     txn.delete(find_token(txn.state, accessor))
 
@@ -106,7 +124,14 @@ def apply_policy(
     if len(description) > MAX_TEXT:
         raise Refused(f"a policy's description has at most {MAX_TEXT} characters")
     if current := txn.state.policies.find(name):
-        txn.update(current, description=description, source=source, rules=rules, workload=workload)
+        txn.update(
+            current,
+            description=description,
+            source=source,
+            rules=rules,
+            workload=workload,
+            disabled=False,
+        )
     else:
         txn.add(
             AclPolicy(

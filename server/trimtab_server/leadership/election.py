@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from trimtab_server.control import snapshots
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 class _Restore(NamedTuple):
     state: State
+    restorer: bytes  # the hash of the secret of the token that asked for it
     outcome: asyncio.Future[str]  # why it failed; empty if it did not
 
 
@@ -144,7 +146,7 @@ class ElectionRunner:
         plane.settings = self.config.control_settings()  # a reload may have come meanwhile
         term = self.term = Term(plane, self.config, self._node_id)
         term.api.peers = lambda: self.status.peers
-        term.api.restore = lambda state: self._ask_for_restore(term, state)
+        term.api.restore = partial(self._ask_for_restore, term)
         async with term.running():
             ready = asyncio.create_task(plane.ready.wait())
             ready.add_done_callback(lambda _: self._notify())
@@ -154,7 +156,7 @@ class ElectionRunner:
             finally:
                 ready.cancel()
         if self._restore:
-            self._restore.outcome.set_result(await self._replace(store, self._restore.state, plane))
+            self._restore.outcome.set_result(await self._replace(store, self._restore, plane))
             self._restore = None
         else:
             log.warning("no longer leading")
@@ -164,26 +166,27 @@ class ElectionRunner:
         if term:
             await term.close()
 
-    async def _ask_for_restore(self, term: Term, state: State) -> None:
+    async def _ask_for_restore(self, term: Term, state: State, restorer: bytes) -> None:
         if self._restore:
             raise Conflict("another snapshot is being restored")
         if not term.active:
             raise Unavailable("the snapshot was not restored: the leader has changed")
-        self._restore = _Restore(state, asyncio.get_running_loop().create_future())
+        self._restore = _Restore(state, restorer, asyncio.get_running_loop().create_future())
         self._notify()
         if failure := await asyncio.shield(self._restore.outcome):
             raise Unavailable(failure)
 
-    async def _replace(self, store: Store, state: State, ended: ControlPlane) -> str:
-        """Replaces the store's contents with `state`.
+    async def _replace(self, store: Store, restore: _Restore, ended: ControlPlane) -> str:
+        """Replaces the store's contents with the restored state.
 
         Returns why that failed, or "" if it did not.
         """
         index = ended.state.index + 1  # its last commit may be stored, and not applied
 
         def replace_rows() -> None:
-            keep_acl_changes(state, ended.state)  # the term is over, so none can be missed
-            store.replace(snapshots.rows_after(state, index))
+            # The term is over, so no change can be missed.
+            keep_acl_changes(restore.state, ended.state, restore.restorer)
+            store.replace(snapshots.rows_after(restore.state, index))
 
         try:
             await self._in_thread(replace_rows)

@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterator
 
 from trimtab_shared.hcl import syntax
 from trimtab_shared.hcl.lexer import CURLY_QUOTES, Lexer, describe_bad_character
 from trimtab_shared.hcl.source import HclError, Position, SourceFile
+from trimtab_shared.hcl.token_limit import check_limits
 from trimtab_shared.hcl.values import to_number
 
 _TOKEN = re.compile(
@@ -23,10 +25,21 @@ def is_json(source: SourceFile) -> bool:
 
 
 def parse_json(source: SourceFile) -> syntax.Expression:
+    check_limits(source, _tokens(source.text))
     reader = _Reader(source)
     value = reader.value()
     reader.expect("", "the end of the file")
     return value
+
+
+def _tokens(text: str) -> Iterator[tuple[int, int]]:
+    depth = 0
+    for match in _TOKEN.finditer(text):
+        yield match.start(), depth
+        if symbol := match["symbol"]:
+            if symbol not in "[]{}:,":
+                return  # the reader reports it
+            depth += (symbol in "[{") - (symbol in "]}")
 
 
 class _Reader:
@@ -80,7 +93,6 @@ class _Reader:
 
     def _advance(self) -> None:
         lexer = self._lexer
-        lexer.count_token()
         match = _TOKEN.match(lexer.source.text, lexer.offset)
         assert match is not None
         self._kind = match.lastgroup or ""

@@ -13,9 +13,11 @@ from typing import NamedTuple
 from trimtab_shared.hcl.source import MAX_DEPTH, HclError, Position, SourceFile
 
 MAX_TOKENS = 250_000
+TOO_MANY_TOKENS = f"the file has more than the limit of {MAX_TOKENS:,} words and symbols"
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH}"
 
 _NAME = r"[^\W\d][\w\u0300-\u036f-]*"
-_TOKEN = re.compile(
+TOKEN = re.compile(
     rf"""
     (?>(?: [ \t]+ | (?:\#|//)[^\n]* | /\*.*?\*/ )*)
     (?: (?P<newline> \n )
@@ -72,7 +74,6 @@ class Lexer:
         self.source = source
         self.offset = 0  # just past what was last taken; assign to it to move
         self._sees_newlines = [True]  # an entry for each open bracket
-        self._tokens_left = MAX_TOKENS
         self._peeked = (-1, True), Token("end", "", 0, 0)
 
     def peek(self) -> Token:
@@ -118,22 +119,15 @@ class Lexer:
         rule.
         """
         if len(self._sees_newlines) > MAX_DEPTH:
-            raise self.source.error(f"nested deeper than the limit of {MAX_DEPTH}", self.offset)
+            raise self.source.error(TOO_DEEP, self.offset)
         self._sees_newlines.append(self._sees_newlines[-1] if newlines is None else newlines)
         try:
             yield
         finally:
             self._sees_newlines.pop()
 
-    def count_token(self) -> None:
-        self._tokens_left -= 1
-        if self._tokens_left < 0:
-            message = f"the file has more than the limit of {MAX_TOKENS:,} words and symbols"
-            raise self.source.error(message, self.offset)
-
     def _scan(self, offset: int) -> Token:
-        self.count_token()
-        match = _TOKEN.match(self.source.text, offset)
+        match = TOKEN.match(self.source.text, offset)
         assert match is not None
         kind = match.lastgroup or ""
         text, start = match[kind], match.start(kind)

@@ -4,7 +4,8 @@ from trimtab_shared.hcl import syntax
 from trimtab_shared.hcl.body import Attribute, Body, HclBlock
 from trimtab_shared.hcl.lexer import Lexer
 from trimtab_shared.hcl.source import HclError, Position, SourceFile
-from trimtab_shared.hcl.templates import parse_template
+from trimtab_shared.hcl.templates import parse_template, parse_whole_template
+from trimtab_shared.hcl.token_limit import check_limits, native_tokens
 from trimtab_shared.hcl.values import to_number
 
 _PRECEDENCE = {
@@ -28,8 +29,14 @@ def parse_expression(text: str, filename: str) -> syntax.Expression:
     return expression
 
 
+def parse_unquoted(text: str, filename: str) -> syntax.Expression:
+    """Read text that is a string's content: a template with no quotes and no backslash escapes."""
+    return parse_whole_template(_ExpressionParser(SourceFile(filename, text), template=True))
+
+
 class _ExpressionParser:
-    def __init__(self, source: SourceFile) -> None:
+    def __init__(self, source: SourceFile, *, template: bool = False) -> None:
+        check_limits(source, native_tokens(source.text, template=template))
         self.lexer = Lexer(source)
         self.references: list[syntax.Reference] = []
 

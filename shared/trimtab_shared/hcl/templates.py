@@ -12,8 +12,8 @@ from trimtab_shared.hcl import syntax
 from trimtab_shared.hcl.lexer import CURLY_QUOTES, Lexer, Token
 from trimtab_shared.hcl.source import HclError, Position
 
-_QUOTED_TEXT = re.compile(r'(?>(?:[^"\\$%\n]+|\\[^\n]|\$\$\{|%%\{|[$%](?!\{))*)')
-_HEREDOC_TEXT = re.compile(r"(?>(?:[^$%\n]+|\$\$\{|%%\{|[$%](?!\{))*)\n?")
+QUOTED_TEXT = re.compile(r'(?>(?:[^"\\$%\n]+|\\[^\n]|\$\$\{|%%\{|[$%](?!\{))*)')
+HEREDOC_TEXT = re.compile(r"(?>(?:[^$%\n]+|\$\$\{|%%\{|[$%](?!\{))*)\n?")
 _QUOTED_ESCAPE = re.compile(r"\$\$\{|%%\{|\\(?:u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
 _ESCAPES = {
     "$${": "${",
@@ -51,16 +51,31 @@ def parse_template(parser: Expressions, opening: Token) -> syntax.Expression:
     position = Position(parser.lexer.source, opening.start)
     read = _heredoc_pieces if opening.kind == "heredoc" else _quoted_pieces
     pieces = list(read(parser, opening))
+    return _join(parser.lexer, pieces, position, indented=opening.text.startswith("<<-"))
+
+
+def parse_whole_template(parser: Expressions) -> syntax.Expression:
+    """Parse all of the lexer's text as the content of a heredoc."""
+    lexer = parser.lexer
+    pieces = []
+    while (start := lexer.offset) < len(lexer.source.text):
+        pieces.append(_heredoc_piece(parser, _take(lexer, HEREDOC_TEXT), start))
+    return _join(lexer, pieces, Position(lexer.source, 0), indented=False)
+
+
+def _join(
+    lexer: Lexer, pieces: list[_Piece], position: Position, *, indented: bool
+) -> syntax.Expression:
     match pieces:
         case [_Piece(kind="value", content=syntax.Expression() as alone)]:
             return alone  # "${x}" keeps the type of x
     _trim_around_markers(pieces)
-    if opening.text.startswith("<<-"):
+    if indented:
         _remove_indent(pieces)
     if all(piece.kind == "text" for piece in pieces):
         text = "".join(piece.text for piece in pieces)
         return syntax.Literal(position, unicodedata.normalize("NFC", text))
-    template, unmatched = _assemble(parser.lexer, iter(pieces), position)
+    template, unmatched = _assemble(lexer, iter(pieces), position)
     if unmatched is not None:
         raise HclError(f"this %{{ {unmatched.kind} }} has nothing to close", unmatched.position)
     return template
@@ -71,7 +86,7 @@ def _quoted_pieces(parser: Expressions, opening: Token) -> Iterator[_Piece]:
     text = lexer.source.text
     while True:
         start = lexer.offset
-        if raw := _take(lexer, _QUOTED_TEXT):
+        if raw := _take(lexer, QUOTED_TEXT):
             yield _Piece("text", Position(lexer.source, start), _unescape(lexer, raw, start))
         if text.startswith('"', lexer.offset):
             lexer.offset += 1
@@ -90,22 +105,25 @@ def _heredoc_pieces(parser: Expressions, opening: Token) -> Iterator[_Piece]:
     marker = opening.text.lstrip("<-").rstrip()
     while lexer.offset < len(text):
         start = lexer.offset
-        raw = _take(lexer, _HEREDOC_TEXT)
+        raw = _take(lexer, HEREDOC_TEXT)
         whole_line = text[start - 1] == "\n" and (raw.endswith("\n") or lexer.offset == len(text))
         if whole_line and raw.strip() == marker:
             lexer.offset = start + len(raw.rstrip())
             return
-        if raw:
-            literal = raw.replace("$${", "${").replace("%%{", "%{")
-            yield _Piece("text", Position(lexer.source, start), literal)
-        else:
-            yield _sequence(parser)
+        yield _heredoc_piece(parser, raw, start)
     message = f"this heredoc never ends: no line holds {marker} alone"
     raise lexer.source.error(message, opening.start)
 
 
+def _heredoc_piece(parser: Expressions, raw: str, start: int) -> _Piece:
+    """Make a piece of the text that was just taken or, if there is none, of what follows."""
+    if not raw:
+        return _sequence(parser)
+    literal = raw.replace("$${", "${").replace("%%{", "%{")
+    return _Piece("text", Position(parser.lexer.source, start), literal)
+
+
 def _take(lexer: Lexer, pattern: re.Pattern[str]) -> str:
-    lexer.count_token()
     match = pattern.match(lexer.source.text, lexer.offset)
     assert match is not None
     lexer.offset = match.end()

@@ -244,11 +244,13 @@ class MayScrape(LinkRequest, frozen=True):
     """Whether a token may read the agent's metrics. Answered with a `ScrapeVerdict`."""
 
     secret: str
+    namespaces: tuple[str, ...] = ()  # those of the agent's allocations
 
 
 class ScrapeVerdict(msgspec.Struct, frozen=True):
     allowed: bool
     acl_enabled: bool
+    hidden: tuple[str, ...] = ()  # the request's namespaces whose jobs the token may not name
 
 
 Request = (

@@ -16,7 +16,7 @@ class ScriptedLink:
         yield self
 
     async def read(self, kind):
-        return ScrapeVerdict(allowed=self.allowed, acl_enabled=True)
+        return ScrapeVerdict(allowed=self.allowed, acl_enabled=True, hidden=("payroll",))
 
 
 def test_a_token_is_forgotten_when_revoked_and_soon_after_the_server_is_lost(monkeypatch):
@@ -25,7 +25,9 @@ def test_a_token_is_forgotten_when_revoked_and_soon_after_the_server_is_lost(mon
 
     def ask(allowed):
         link.allowed = allowed
-        return asyncio.run(authorizer.is_allowed("secret"))
+        rights = asyncio.run(authorizer.rights("secret", frozenset({"shop", "payroll"})))
+        assert rights is None or rights.namespaces == {"shop"}
+        return rights and rights.allowed
 
     assert [ask(True), ask(False), ask(None)] == [True, False, None]
     assert [ask(True), ask(None)] == [True, True]

@@ -1,10 +1,12 @@
 """Secrets that are not on a tmpfs are deleted when their allocation ends."""
 
 import errno
+import shutil
 
 import pytest
 
 from trimtab_agent import secrets_dirs
+from trimtab_agent.confine import Confined, ForbiddenPath
 from trimtab_agent.core.runtime import MountedSecrets
 from trimtab_shared.model.task import Task
 
@@ -17,13 +19,35 @@ def secrets(tmp_path):
     return path
 
 
-def test_an_agent_that_cannot_mount_says_so(secrets, monkeypatch):
+@pytest.fixture
+def in_memory(secrets, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EPERM, "Operation not permitted")
 
     monkeypatch.setattr(secrets_dirs, "mount_tmpfs", refuse)
-    mounted = secrets_dirs.mount_secrets(secrets.parents[1], TASKS)
-    assert (mounted.tasks, "runs as root" in mounted.warning) == ((), True)
+    assert secrets_dirs.mount_secrets(secrets.parents[1], TASKS).tasks == ("web",)
+    directory = secrets.resolve()
+    yield directory
+    shutil.rmtree(directory.parent, ignore_errors=True)
+
+
+def test_only_the_tasks_own_link_leads_into_its_memory(secrets, in_memory):
+    files = Confined(secrets.parents[1])
+    files.write("web/secrets/a/token", b"sesame")
+    assert (in_memory / "a/token").read_bytes() == b"sesame"
+    files.make_link("other/secrets", str(in_memory))
+    with pytest.raises(ForbiddenPath):
+        files.read("other/secrets/a/token", 100)
+    with pytest.raises(FileNotFoundError):
+        files.stat("web/secrets/../staging")
+
+
+def test_a_directory_that_others_may_enter_is_not_used(secrets, in_memory):
+    in_memory.parent.chmod(0o777)
+    with pytest.raises(OSError, match="agent's user alone"):
+        secrets_dirs.mount_secrets(secrets.parents[1], TASKS)
+    with pytest.raises(OSError, match="agent's user alone"):
+        Confined(secrets.parents[1]).write("web/secrets/token", b"sesame")
 
 
 def test_files_from_an_earlier_release_stay_visible_until_the_end(secrets):

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support import trials
-from trimtab_shared.hcl import HclError, job_scope, parse
+from trimtab_shared.hcl import HclError, job_scope, parse, syntax
 from trimtab_shared.hcl.functions import FUNCTIONS
 from trimtab_shared.hcl.source import MAX_DEPTH
 
@@ -63,6 +63,19 @@ EXCESSIVE = {
 def test_input_past_a_limit_is_refused(name):
     with pytest.raises(HclError, match="limit"):
         evaluate("x = " + EXCESSIVE[name])
+
+
+@pytest.mark.parametrize("start", ["x = ", '{"x": '])
+@pytest.mark.parametrize("value", ["[" + "1," * 130_000, "[" + "1," * 20_000 + "[" * 50], ids=len)
+def test_a_long_file_is_refused_before_it_is_parsed(start, value, monkeypatch):
+    monkeypatch.delattr(syntax, "Literal")
+    with pytest.raises(HclError, match="limit"):
+        parse(start + value, "t")
+
+
+def test_brackets_in_strings_and_comments_are_not_nesting():
+    line = 'a%d = ["[[${"(("}{{", <<E\n[[ $${ ${1} E\nE\n] # [[\n'
+    assert len(evaluate("".join(line % number for number in range(1000)))) == 1000
 
 
 @pytest.mark.parametrize(

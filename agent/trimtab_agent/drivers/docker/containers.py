@@ -10,7 +10,7 @@ from datetime import datetime
 
 import msgspec
 import tenacity
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey
 from trimtab_agent.core.records import Endpoint
@@ -147,6 +147,10 @@ class Container:
         )
 
 
+def _ended(id: str) -> str:
+    return f".ended-{id[:12]}"
+
+
 def _nanoseconds(stamp: str) -> int:
     return max(round(datetime.fromisoformat(stamp).timestamp() * 1e6) * 1000, 0)
 
@@ -183,6 +187,14 @@ class Containers:
             for summary in found
             if f"/{container_name(key := key_of(summary['Labels']))}" in (summary["Names"] or ())
         }
+
+    def remove_ended(self, client: Client) -> None:
+        """Remove what `discard` had to rename, since Docker keeps a container's environment."""
+        filters = {"label": f"{NODE_LABEL}={self._node_id}"}
+        for summary in client.containers(all=True, filters=filters):
+            if any(name.endswith(_ended(summary["Id"])) for name in summary["Names"] or ()):
+                with suppress(APIError):  # the next collection tries again
+                    client.remove_container(summary["Id"], force=True, v=True)
 
     def launch(self, client: Client, key: TaskKey, body: Json) -> Container:
         """Create and start a container, in place of any earlier one for the key."""
@@ -257,6 +269,6 @@ class Containers:
                 if error.status == 404:
                     return
                 log.warning("cannot remove container %.12s: %s", id, error.reason)
-        name = f"{container.details['Name'].lstrip('/')}.ended-{id[:12]}"
+        name = container.details["Name"].lstrip("/") + _ended(id)
         with suppress(EngineError):
             await self._engine.call_with_retry(lambda client: client.rename(id, name))

@@ -126,8 +126,12 @@ def _security_option(option: str, launch: Launch, settings: DockerPluginConfig) 
     written = option[len("seccomp=") :]
     if not option.startswith(("seccomp=", "seccomp:")) or written in ("unconfined", "builtin"):
         return option
-    path = Path(os.path.realpath(host_path(written, launch.task_dir, settings.volumes)))
-    root = Path("/") if settings.volumes.enabled else launch.task_dir.parent.resolve()
+    path, root = (
+        host_path(written, launch.task_dir, settings.volumes),
+        launch.task_dir.parent.resolve(),
+    )
+    if settings.volumes.enabled:
+        path, root = Path(os.path.realpath(path)), Path("/")
     try:
         profile = Confined(root).read(os.path.relpath(path, root), _MAX_PROFILE)
     except OSError as error:

@@ -14,6 +14,7 @@ from trimtab_agent.confine import Confined, Names, describe
 from trimtab_agent.core.driver import Launch, TaskError
 from trimtab_agent.drivers.docker.allow_list import not_allowed
 from trimtab_agent.host_mounts import bind_mount, unmount_below
+from trimtab_agent.memory_dirs import links_to_memory, memory_dir
 from trimtab_shared.config.plugins import DockerVolumes
 from trimtab_shared.model.drivers.docker import VOLUMES_SETTING
 
@@ -30,6 +31,9 @@ def host_path(written: str, task_dir: Path, settings: DockerVolumes) -> Path:
     if settings.enabled:
         return Path(os.path.normpath(path))
     real = Path(os.path.realpath(path))
+    secrets = task_dir.resolve() / "secrets"
+    if links_to_memory(secrets) and real.is_relative_to(in_memory := memory_dir(secrets)):
+        return secrets / real.relative_to(in_memory)
     if not real.is_relative_to(task_dir.parent.resolve()):
         raise not_allowed(f'the path "{written}", which is outside the allocation', VOLUMES_SETTING)
     return real

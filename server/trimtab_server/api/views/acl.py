@@ -13,6 +13,7 @@ def token_stub(token: AclToken) -> Json:
         "Policies": token.policies or None,
         "Roles": None,
         "Global": token.is_global,
+        "Disabled": token.disabled,
         "CreateTime": timestamp(token.create_time),
         "ExpirationTime": timestamp(token.expires),
         "CreateIndex": token.create_index,
@@ -30,6 +31,7 @@ def policy_stub(policy: AclPolicy) -> Json:
     return {
         "Name": policy.name,
         "Description": policy.description,
+        "Disabled": policy.disabled,
         "JobACL": workload
         and {
             "Namespace": workload.namespace,

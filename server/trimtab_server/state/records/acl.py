@@ -4,6 +4,8 @@ import msgspec
 
 from trimtab_server.state.record import Record
 
+ANONYMOUS = "anonymous"  # the policy of requests with no token
+
 
 class Rule(msgspec.Struct, frozen=True):
     """One block of a policy, as it was written."""
@@ -36,6 +38,7 @@ class AclPolicy(Record, frozen=True, kw_only=True):
     source: str
     rules: tuple[Rule, ...]  # kept parsed, so that a change to the parser cannot lock anyone out
     workload: Workload | None = None  # the tasks that get this policy without a token
+    disabled: bool = False  # only for the anonymous policy; see `AclToken.disabled`
 
     @property
     def identity(self) -> str:
@@ -53,6 +56,8 @@ class AclToken(Record, frozen=True, kw_only=True):
     is_global: bool = False  # only shown: there is one region
     create_time: int
     expires: int = 0  # 0 for never
+    # A restore brought it here, and it may have been revoked after the snapshot was saved.
+    disabled: bool = False
 
     @property
     def identity(self) -> bytes:
