@@ -29,7 +29,8 @@ async def list_of_allocations(
     def stub(alloc: Allocation) -> Json:
         item = alloc_stub(state, alloc, tasks=with_tasks)
         if with_resources:
-            item["AllocatedResources"] = allocated_resources(alloc, state.profile(alloc))
+            node = state.nodes[alloc.node].info
+            item["AllocatedResources"] = allocated_resources(alloc, state.profile(alloc), node)
         return item
 
     return await listing(

@@ -101,7 +101,7 @@ class Fleet:
             or old.left != node.left
             or old.suspended_until != node.suspended_until
         ):
-            self.resources.capacity[:, row] = capacity_of(node.info)
+            self.resources.set_capacity(row, capacity_of(node.info))
             self._cache.clear()
             for target, column in self._columns.items():
                 column.set(row, value_of(node, target))
@@ -113,7 +113,7 @@ class Fleet:
         self._count_orphans(row, node, self.resources.release)
         self.nodes[row] = None
         self.present[row] = self.open[row] = False
-        self.resources.capacity[:, row] = 0
+        self.resources.set_capacity(row, Size(0, 0, 0, 0))
         heappush(self._unused_rows, row)
         self.revision += 1
         self._cache.clear()
@@ -121,7 +121,7 @@ class Fleet:
 
     def _count_orphans(self, row: int, node: Node | None, count: Callable[..., None]) -> None:
         for orphan in node.orphans if node else ():
-            size = Size(cpu=orphan.cpu, memory=orphan.memory_mb, disk=orphan.disk_mb, ports=0)
+            size = Size(orphan.cpu, orphan.memory_mb, orphan.disk_mb, ports=0, cores=orphan.cores)
             count(row, size, orphan.ports)
 
     def _take_unused_row(self) -> int:
@@ -145,4 +145,5 @@ def capacity_of(info: NodeInfo) -> Size:
         memory=max(0, info.memory_mb - info.reserved_memory_mb),
         disk=max(0, info.disk_mb - info.reserved_disk_mb),
         ports=max(0, high - low + 1 - reserved_ports),
+        cores=len(info.reservable_cores),
     )

@@ -61,10 +61,20 @@ class Profile:
             tuple(request.port for request in self.static_ports),
             tuple({request.port.host_network: None for request in self.dynamic_ports}),
             tuple({task.driver: None for task in self.group.tasks}),
+            self.bridge_drivers,
             self.permissions,
             self.spec.is_system_or_sysbatch,
             self.kill_timeout,
         )
+
+    @property
+    def bridge_drivers(self) -> tuple[str, ...]:
+        """The drivers that none of its tasks has, and that its bridge network needs."""
+        group = self.group
+        if not group.networks or group.networks[0].mode != "bridge":
+            return ()
+        needed = {describe_driver(task.driver).bridge_driver for task in group.tasks}
+        return () if "" in needed else tuple(sorted(needed))
 
     @cached_property
     def permissions(self) -> tuple[tuple[str, Permission], ...]:

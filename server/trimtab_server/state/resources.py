@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trimtab_shared.model.allocation import BoundPort
-from trimtab_shared.model.size import CPU, DIMENSION_COUNT, MEMORY, Size
+from trimtab_shared.model.size import CORES, CPU, DIMENSION_COUNT, MEMORY, Size
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
@@ -49,6 +49,8 @@ class ResourceTable:
         for dimension in _POSITIONS:
             if amount := size[dimension]:
                 used[dimension][row] += amount
+                if dimension == CORES:
+                    used[CPU][row] += amount * self.core_mhz(row)
         for port in ports:
             taken = self.ports[row]
             taken[port.number] = (*taken.get(port.number, ()), port.address)
@@ -58,11 +60,36 @@ class ResourceTable:
         for dimension in _POSITIONS:
             if amount := size[dimension]:
                 used[dimension][row] -= amount
+                if dimension == CORES:
+                    used[CPU][row] -= amount * self.core_mhz(row)
         for port in ports:
             others = list(self.ports[row].pop(port.number))
             others.remove(port.address)
             if others:
                 self.ports[row][port.number] = tuple(others)
+
+    def set_capacity(self, row: int, capacity: Size) -> None:
+        before = self.core_mhz(row)
+        self.capacity[:, row] = capacity
+        self._used[CPU][row] += self._used[CORES][row] * (self.core_mhz(row) - before)
+
+    def core_mhz(self, row: int) -> int:
+        """The CPU that a reserved core takes from this node, as in `NodeInfo.core_mhz`."""
+        cores = self._capacity[CORES][row]
+        return self._capacity[CPU][row] // cores if cores else 0
+
+    def on_nodes(self, amounts: Ints | Size) -> Ints:
+        """`Size.on_node` for every node. `amounts` is one size, or has a column for each node.
+
+        The result may be a single column that stands for all nodes. Do not write to it.
+        """
+        columns = np.asarray(amounts).reshape(len(amounts), -1)
+        if not columns[CORES].any():
+            return columns
+        cores = self.capacity[CORES]
+        taken: Ints = np.broadcast_to(columns, (len(columns), len(cores))).copy()
+        taken[CPU] += taken[CORES] * np.where(cores, self.capacity[CPU] // np.maximum(cores, 1), 0)
+        return taken
 
     def free(self, row: int) -> Size:
         capacity, used = self._capacity, self._used

@@ -151,6 +151,8 @@ def _task(task: Document, report: JobReport) -> None:
     for key, name in (("DiskMB", "disk (see ephemeral_disk)"), ("IOPS", "iops")):
         _warn_dropped(resources, key, name, report.at("Resources"))
     _networks(resources, report.at("Resources"))
+    if resources.get("Cores"):
+        resources.setdefault("CPU", 0)
     if not any(task.get("Lifecycle", {}).values()):
         task.pop("Lifecycle", None)
     if task.get("KillTimeout") == 0:

@@ -40,6 +40,7 @@ class TaskState(msgspec.Struct, frozen=True, omit_defaults=True):
     finished_at: int = 0
     last_restart: int = 0
     events: tuple[TaskEvent, ...] = ()  # the last ten
+    cores: tuple[int, ...] = ()  # the IDs of the cores that it has reserved
 
 
 class ServiceInstance(msgspec.Struct, frozen=True, array_like=True):
@@ -116,6 +117,7 @@ class Reservation(msgspec.Struct, frozen=True, array_like=True):
     memory_mb: int
     disk_mb: int
     ports: tuple[BoundPort, ...] = ()
+    cores: int = 0
 
 
 def decode_tasks(tasks: bytes) -> dict[str, TaskState]:

@@ -3,6 +3,7 @@
 import msgspec
 
 from trimtab_shared.model.drivers.permissions import AllowList
+from trimtab_shared.model.task import Resources
 
 
 class DriverInfo(msgspec.Struct, frozen=True):
@@ -60,3 +61,14 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     max_kill_timeout: int = 0
     # Whether its agent fetches any disk from another node, and reports when it has arrived.
     fetches_disks: bool = False
+    reservable_cores: tuple[int, ...] = ()  # the IDs of the cores that tasks may reserve
+
+    @property
+    def core_mhz(self) -> int:
+        """The CPU that a reserved core takes: an equal share of what the node offers to tasks."""
+        cores = len(self.reservable_cores)
+        return max(self.cpu - self.reserved_cpu, 0) // cores if cores else 0
+
+    def cpu_of(self, resources: Resources) -> int:
+        """The MHz that a task with these resources has on this node."""
+        return resources.cpu + resources.cores * self.core_mhz

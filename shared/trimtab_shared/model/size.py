@@ -30,6 +30,13 @@ class Size(NamedTuple):
     memory: Annotated[int, Dimension("memory", "memory", "MB")]
     disk: Annotated[int, Dimension("disk", "disk", "MB")]
     ports: Annotated[int, Dimension("dynamic ports", "dynamic_ports")]
+    # Each reserved core also takes its share of a node's `cpu`, which differs from node to node.
+    # So an allocation's `cpu` leaves that share out: see `Size.on_node`.
+    cores: Annotated[int, Dimension("cores", "cores")] = 0
+
+    def on_node(self, core_mhz: int) -> "Size":
+        """What it takes from a node, with the CPU of its reserved cores."""
+        return self._replace(cpu=self.cpu + self.cores * core_mhz) if self.cores else self
 
 
 DIMENSIONS: tuple[Dimension, ...] = tuple(
@@ -39,6 +46,7 @@ DIMENSION_COUNT = len(DIMENSIONS)
 # The positions, in a `Size` and in the scheduler's arrays, of the two that make up a node's load.
 CPU = Size._fields.index("cpu")
 MEMORY = Size._fields.index("memory")
+CORES = Size._fields.index("cores")
 
 
 def size_of(group: Group) -> Size:
@@ -49,6 +57,7 @@ def size_of(group: Group) -> Size:
         memory=_peak(group, lambda task: task.resources.memory_mb),
         disk=group.ephemeral_disk.size_mb,
         ports=sum(len(network.dynamic_ports) for network in networks),
+        cores=_peak(group, lambda task: task.resources.cores),
     )
 
 

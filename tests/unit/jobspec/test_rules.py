@@ -98,7 +98,7 @@ def template(keys):
         ("task", "identity { env = true }", "workload identity"),
         ("task", "csi_plugin {}", "CSI plugins"),
         ("task", "schedule {}", "schedule"),
-        ("task", "resources { cores = 1 }", "cores"),
+        ("task", "resources {\n cores = 1\n cpu = 100\n }", "cpu or cores"),
         ("task", 'resources { device "gpu" {} }', "devices"),
         ("task", 'resources { numa { affinity = "require" } }', "NUMA"),
         ("task", 'artifact { source = "s3::https://a/b" }', "artifacts from s3"),

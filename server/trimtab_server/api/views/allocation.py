@@ -122,9 +122,10 @@ def _task_states(alloc: Allocation) -> Json | None:
 
 def _resources(records: Records, alloc: Allocation) -> Json:
     profile = records.versions[alloc.version].profiles[alloc.group]
+    node = records.nodes[alloc.node].info
     return {
-        "AllocatedResources": allocated_resources(alloc, profile),
-        **old_resources(alloc, profile),
+        "AllocatedResources": allocated_resources(alloc, profile, node),
+        **old_resources(alloc, profile, node),
         "AllocModifyIndex": alloc.modify_index,
     }
 

@@ -78,7 +78,11 @@ def node_json(node: Node) -> Json:
 def node_resources(info: NodeInfo) -> Json:
     return {
         "NodeResources": {
-            "Cpu": {"CpuShares": info.cpu, "TotalCpuCores": info.cores, "ReservableCpuCores": None},
+            "Cpu": {
+                "CpuShares": info.cpu,
+                "TotalCpuCores": info.cores,
+                "ReservableCpuCores": info.reservable_cores or None,
+            },
             "Memory": {"MemoryMB": info.memory_mb},
             "Disk": {"DiskMB": info.disk_mb},
             "Networks": [

@@ -20,7 +20,7 @@ def node_bar(state: State, node: Node, jobs: Container[int], phases: Mapping[int
     shares: Counter[tuple[int, str, int, int]] = Counter()
     for alloc in state.allocs.of(node.key).values():
         if alloc.reserves_resources and alloc.job in jobs:
-            size = state.profile(alloc).size
+            size = state.profile(alloc).size.on_node(node.info.core_mhz)
             shares[alloc.job, phases.get(alloc.key, alloc.status), size.cpu, size.memory] += 1
     used_cpu, cpu, used_memory, memory = state.fleet.resources.load(state.fleet.rows[node.key])
     return {

@@ -5,17 +5,22 @@ from collections.abc import Iterable
 from trimtab_server.api.views.base import Json
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
-from trimtab_shared.model.allocation import BoundPort
+from trimtab_shared.model.allocation import BoundPort, decode_tasks
 from trimtab_shared.model.network import Network, Port
+from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.task import Task
 
 
-def allocated_resources(alloc: Allocation, profile: Profile) -> Json:
+def allocated_resources(alloc: Allocation, profile: Profile, node: NodeInfo) -> Json:
     group = profile.group
+    states = decode_tasks(alloc.tasks) if profile.size.cores else {}
     return {
         "Tasks": {
             task.name: {
-                "Cpu": {"CpuShares": task.resources.cpu, "ReservedCores": None},
+                "Cpu": {
+                    "CpuShares": node.cpu_of(task.resources),
+                    "ReservedCores": (task.name in states and states[task.name].cores) or None,
+                },
                 "Memory": {
                     "MemoryMB": task.resources.memory_mb,
                     "MemoryMaxMB": _memory_max(alloc, task),
@@ -34,12 +39,12 @@ def allocated_resources(alloc: Allocation, profile: Profile) -> Json:
     }
 
 
-def old_resources(alloc: Allocation, profile: Profile) -> Json:
-    size, tasks = profile.size, profile.group.tasks
+def old_resources(alloc: Allocation, profile: Profile, node: NodeInfo) -> Json:
+    size, tasks = profile.size.on_node(node.core_mhz), profile.group.tasks
     shared = _networks(alloc, "", profile.group.networks)
     of_tasks = {
         task.name: _old_form(
-            cpu=task.resources.cpu,
+            cpu=node.cpu_of(task.resources),
             memory=task.resources.memory_mb,
             memory_max=_memory_max(alloc, task),
             networks=_networks(alloc, task.name, task.resources.networks),

@@ -62,7 +62,9 @@ class NodeKinds:
 
     def _find_samples(self, profile: Profile, waiting_since: int) -> tuple[SampleNode, ...]:
         suitable = eligibility(self._state.fleet, profile).can_start[self._rows]
-        suitable &= (profile.size <= self._free.T).all(axis=1)
+        need = self._state.fleet.resources.on_nodes(profile.size)
+        need = need[:, self._rows] if profile.size.cores else need
+        suitable &= (need <= self._free).all(axis=0)
         recent = self._joined > waiting_since
         suitable &= recent | ~np.isin(self._kinds, self._kinds[recent])
         positions = np.flatnonzero(suitable)
@@ -92,7 +94,7 @@ class NodeKinds:
         versions = (state.current(state.jobs[job]) for job in state.system_jobs)
         for version in sorted(versions, key=lambda each: (-each.spec.priority, each.job)):
             for profile in () if version.stopped else version.profiles.values():
-                size = np.array(profile.size)[:, np.newaxis]
+                size = state.fleet.resources.on_nodes(profile.size)
                 fits = eligibility(state.fleet, profile).can_start & (size <= free).all(axis=0)
                 free -= size * (fits & (profile.group.count > 0))
         return free

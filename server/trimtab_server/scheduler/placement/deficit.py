@@ -37,10 +37,12 @@ class Deficit:
         self._forced = [each for each in candidates if conflicts and _binds(each, conflicts)]
         gone = [*self._forced, *leaving]
         self._frees_ports = sum(_binds(each, conflicts) for each in gone) >= len(conflicts)
-        free = fit.fleet.resources.free(row)
+        free, core_mhz = fit.fleet.resources.free(row), fit.fleet.resources.core_mhz(row)
+        self._size = {of: of.size.on_node(core_mhz) for _, of in (*candidates, *leaving)}
+        freed = [self._size[each.profile] for each in gone]
         lack = (
-            (dimension, need - free[dimension] - sum(each.profile.size[dimension] for each in gone))
-            for dimension, need in enumerate(fit.size)
+            (dimension, need - free[dimension] - sum(size[dimension] for size in freed))
+            for dimension, need in enumerate(fit.size.on_node(core_mhz))
             if need
         )
         self._lack = [(dimension, amount) for dimension, amount in lack if amount > 0]
@@ -57,7 +59,9 @@ class Deficit:
             return None
         count = 0
         for dimension, amount in self._lack:
-            sizes = sorted((each.profile.size[dimension] for each in self._pool), reverse=True)
+            sizes = sorted(
+                (self._size[each.profile][dimension] for each in self._pool), reverse=True
+            )
             count = max(count, 1 + sum(total < amount for total in accumulate(sizes)))
         return len(self._forced) + count
 
@@ -87,21 +91,25 @@ class Deficit:
                     yield [*self._forced, *chosen]
 
     def _usefulness(self, candidate: Candidate) -> float:
-        size = candidate.profile.size
+        size = self._size[candidate.profile]
         return sum(min(size[dimension] / amount, 1) for dimension, amount in self._lack)
 
     def _enough(self, chosen: Sequence[Candidate]) -> bool:
-        return all(sum([c.profile.size[d] for c in chosen]) >= amount for d, amount in self._lack)
+        return all(
+            sum([self._size[c.profile][d] for c in chosen]) >= amount for d, amount in self._lack
+        )
 
     def _needs_all(self, chosen: Sequence[Candidate]) -> bool:
         return len(chosen) == 1 or len(self._pruned(chosen)) == len(chosen)
 
     def _pruned(self, chosen: Sequence[Candidate]) -> list[Candidate]:
         """Drop the candidates that are not needed, the least useful first."""
-        surplus = {d: sum([c.profile.size[d] for c in chosen]) - amount for d, amount in self._lack}
+        surplus = {
+            d: sum([self._size[c.profile][d] for c in chosen]) - amount for d, amount in self._lack
+        }
         needed = []
         for candidate in reversed(chosen):
-            size = candidate.profile.size
+            size = self._size[candidate.profile]
             if all(size[d] <= left for d, left in surplus.items()):
                 surplus = {d: left - size[d] for d, left in surplus.items()}
             else:

@@ -9,6 +9,7 @@ import numpy as np
 from trimtab_server.scheduler.placement.node_filters import eligibility
 from trimtab_server.scheduler.placement.usage_filters import (
     Binding,
+    CoreCpuFilter,
     DistinctFilter,
     PortFilter,
     ResourceFilter,
@@ -81,6 +82,8 @@ class Fit:
             for dimension, need in enumerate(self.size)
             if need
         ]
+        if self.size.cores:
+            self._capacity.append(CoreCpuFilter(fleet.resources, self.size))
         self._capacity += self._ports
 
     def count(self, row: int, change: int) -> None:
@@ -100,8 +103,8 @@ class Fit:
 
     def large_enough(self) -> Mask:
         """The usable nodes that would have the capacity if they were empty."""
-        mask = self.usable.copy()
-        for need, capacity in zip(self.size, self.fleet.resources.capacity, strict=True):
+        mask, resources = self.usable.copy(), self.fleet.resources
+        for need, capacity in zip(resources.on_nodes(self.size), resources.capacity, strict=True):
             mask &= capacity >= need
         return mask
 

@@ -54,7 +54,7 @@ def move_prospects(txn: Transaction, fit: Fit, among: Mask) -> Prospects:
     priority = np.inf if spec.type == "system" else spec.priority
     movable = state.cached(("movable", priority), partial(_movable, txn, priority))
     charge_for_scan(txn)
-    size = np.array(fit.size)[:, np.newaxis]
+    size = state.fleet.resources.on_nodes(fit.size)
     lack = np.where(size > 0, size - state.fleet.resources.free_by_row(), 0)
     to_move = np.maximum(lack - movable.leaving, 0)
     possible = among & ((lack <= movable.total) & (to_move <= movable.receivable)).all(axis=0)
@@ -191,6 +191,7 @@ def _movable(txn: Transaction, priority: float) -> _Movable:
     for dimension in range(DIMENSION_COUNT):
         np.add.at(total[dimension], rows, sizes[dimension] * counts)
         np.maximum.at(largest[dimension], rows, sizes[dimension])
+    total, leaving, largest = map(fleet.resources.on_nodes, (total, leaving, largest))
     free = np.maximum(fleet.resources.free_by_row(), 0)
     smallest = sizes.min(axis=1, initial=np.iinfo(np.int64).max, keepdims=True)
     receivers = fleet.open & (free >= smallest).all(axis=0)

@@ -135,9 +135,11 @@ def _filters_to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
     They are no reason to move what already runs on a node: a Docker engine that is restarting must
     not empty its host.
     """
-    for driver in sorted({task.driver for task in profile.group.tasks}):
+    labels = {task.driver: f"driver {task.driver}" for task in profile.group.tasks}
+    labels |= {name: f"driver {name}, for the bridge network" for name in profile.bridge_drivers}
+    for driver, label in sorted(labels.items()):
         target = attributes.DRIVER + driver
-        works = _on_attribute(fleet, "driver", f"driver {driver}", target, lambda v: v == "healthy")
+        works = _on_attribute(fleet, "driver", label, target, lambda v: v == "healthy")
         yield works._replace(found=partial(_driver_problem, driver))
     for driver, permission in profile.permissions:
         mask = fleet.cached((driver, permission), partial(_granting, fleet, driver, permission))

@@ -42,7 +42,7 @@ def fits_after_evictions(state: State, fit: Fit, among: Mask) -> Mask:
     available = state.fleet.resources.free_by_row()
     for _, totals in _evictable(state, fit.profile.spec):
         available += totals[:DIMENSION_COUNT]
-    return among & _covers(available, fit)
+    return among & _covers(available, state.fleet.resources.on_nodes(fit.size))
 
 
 def most_after_evictions(state: State, rows: Ints, priorities: Ints, is_system: Mask) -> Ints:
@@ -53,7 +53,7 @@ def most_after_evictions(state: State, rows: Ints, priorities: Ints, is_system: 
     by_class = state.fleet.evictable.by_class()
     amounts = [
         state.fleet.resources.free_by_row(),
-        *(totals[:DIMENSION_COUNT] for _, totals in by_class),
+        *(state.fleet.resources.on_nodes(totals[:DIMENSION_COUNT]) for _, totals in by_class),
     ]
     available = np.cumsum([amount[:, rows] for amount in amounts], axis=0).max(axis=2, initial=0)
     tiers = np.array([victims.tier for victims, _ in by_class], np.int64)
@@ -91,7 +91,9 @@ class Evictor:
         fit, nodes = self._ranking.fit, len(self._state.fleet)
         prospects = Prospects(np.full(nodes, np.inf), np.zeros(nodes))
         free = self._state.fleet.resources.free_by_row()[:, rows]
-        lack = np.maximum(np.array(fit.size)[:, np.newaxis] - free, 0)
+        need = self._state.fleet.resources.on_nodes(fit.size)
+        need = need[:, rows] if fit.size.cores else need
+        lack = np.maximum(need - free, 0)
         evictable = np.zeros((DIMENSION_COUNT + 1, len(rows)), np.int64)
         of_larger_groups = free.copy()
         unsolved = np.ones(len(rows), np.bool_)
@@ -101,8 +103,8 @@ class Evictor:
             evictable += here
             if not victims.single:
                 of_larger_groups += here[:DIMENSION_COUNT]
-            solved = unsolved & _covers(free + evictable[:DIMENSION_COUNT], fit)
-            empties_a_group = ~_covers(of_larger_groups, fit)
+            solved = unsolved & _covers(free + evictable[:DIMENSION_COUNT], need)
+            empties_a_group = ~_covers(of_larger_groups, need)
             share = (lack / np.maximum(evictable[:DIMENSION_COUNT], 1)).max(axis=0)
             prospects.least_harm[rows[solved]] = _harm(victims.tier, empties_a_group[solved], 1)
             victims_expected = np.ceil(share * evictable[DIMENSION_COUNT] - 1e-9)[solved]
@@ -176,13 +178,17 @@ class Evictor:
 def _evictable(state: State, spec: Job) -> list[tuple[VictimClass, Ints]]:
     if not state.scheduler.preempts(spec.type):
         return []
-    return [each for each in state.fleet.evictable.by_class() if may_evict(spec, each[0].tier)]
+    return [
+        (victims, state.fleet.resources.on_nodes(totals))
+        for victims, totals in state.fleet.evictable.by_class()
+        if may_evict(spec, victims.tier)
+    ]
 
 
-def _covers(available: Ints, fit: Fit) -> Mask:
+def _covers(available: Ints, needs: Ints) -> Mask:
     mask = np.ones(available.shape[1], np.bool_)
-    for need, line in zip(fit.size, available, strict=True):
-        if need:
+    for need, line in zip(needs, available, strict=True):
+        if need.any():
             mask &= line >= need
     return mask
 

@@ -12,7 +12,7 @@ from trimtab_server.state.records.node import Node
 from trimtab_server.state.resources import Ints, Mask, ResourceTable
 from trimtab_shared.model.network import Port
 from trimtab_shared.model.placement import Constraint
-from trimtab_shared.model.size import DIMENSIONS
+from trimtab_shared.model.size import CPU, DIMENSIONS, Size
 
 Binding = tuple[int, str]  # a port's number and address
 
@@ -82,6 +82,26 @@ class ResourceFilter:
 
     def _requirement(self) -> str:
         return f"{self.label}: needs {DIMENSIONS[self._dimension].format(self._need)}"
+
+
+class CoreCpuFilter(ResourceFilter):
+    """Enough CPU is free for a group that reserves cores, whose MHz depend on the node."""
+
+    def __init__(self, resources: ResourceTable, size: Size) -> None:
+        super().__init__(resources, CPU, size.cpu)
+        self._size = size
+
+    def passing(self) -> Mask:
+        mask: Mask = self._resources.free_of(CPU) >= self._resources.on_nodes(self._size)[CPU]
+        return mask
+
+    def passes(self, row: int) -> bool:
+        need = self._size.on_node(self._resources.core_mhz(row)).cpu
+        return self._resources.free_on(row, CPU) >= need
+
+    def _requirement(self) -> str:
+        cores = "1 whole core" if self._size.cores == 1 else f"{self._size.cores} whole cores"
+        return f"{self.label}: needs {cores}" + (f" and {self._need} MHz" if self._need else "")
 
 
 class PortFilter:

@@ -119,7 +119,8 @@ def _pools(layout: Layout, groups: list[GroupLayout]) -> list[_Pool]:
     members: dict[Hashable, dict[tuple[int, ...], dict[int, list[GroupLayout]]]] = {}
     for group in groups:
         profile = group.profile
-        if profile.spec.runs_to_completion:
+        # The cost of load leaves out the CPU of reserved cores, so it cannot judge their moves.
+        if profile.spec.runs_to_completion or profile.size.cores:
             continue
         key = profile.size, profile.requirements
         if (pools := members.get(key)) is None:

@@ -87,7 +87,11 @@ def _start(txn: Transaction, source: Allocation, planned: PlannedMove, promised:
         and fit.is_distinct(row)
         and all(
             need <= max(free, 0)
-            for need, free in zip(together, fleet.resources.free(row), strict=True)
+            for need, free in zip(
+                together.on_node(fleet.resources.core_mhz(row)),
+                fleet.resources.free(row),
+                strict=True,
+            )
         )
         and row not in rows_in_backoff(txn, profile, source.job)
     )

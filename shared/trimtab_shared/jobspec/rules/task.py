@@ -19,6 +19,7 @@ from trimtab_shared.model.task import Resources, Task
 
 # Sums over a node's allocations must stay exact in the scheduler's arrays.
 _MAX_RESOURCE = 2**31
+_MAX_CORES = 2**16
 
 
 def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: JobReport) -> None:
@@ -51,6 +52,9 @@ def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: Jo
 def _check_resources(resources: Resources, report: JobReport) -> None:
     if not resources.cores:
         report.within("CPU", "cpu", resources.cpu, 1, _MAX_RESOURCE)
+    elif resources.cpu:
+        report.refuse("a task has either cpu or cores, not both", "Cores")
+    report.within("Cores", "cores", resources.cores, 0, _MAX_CORES)
     report.within("MemoryMB", "memory", resources.memory_mb, 10, _MAX_RESOURCE)
     report.within("SecretsMB", "secrets", resources.secrets_mb, 0, _MAX_RESOURCE)
     if resources.memory_max_mb not in (0, -1):

@@ -139,7 +139,6 @@ def check_task(task: Task, report: JobReport) -> None:
         "a template is rendered again whenever its inputs change",
     )
     resources, part = task.resources, report.at("Resources")
-    _refuse_unsupported(part, "Cores", resources.cores, "reserving cores; use cpu")
     _refuse_unsupported(part, "Devices", resources.devices, "scheduling devices")
     _refuse_unsupported(
         part, "NUMA", (resources.numa or {}).get("Affinity", "none") != "none", "NUMA"

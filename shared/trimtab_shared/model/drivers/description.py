@@ -46,6 +46,8 @@ class DriverDescription:
     uses_host_accounts = False
     # It applies the `dns`, the `hostname` and the mode "none" of the group's network.
     configures_network = True
+    # The driver whose pause container gives its tasks a bridge network; empty if it has its own.
+    bridge_driver = ""
 
     def check_config(
         self, config: DriverConfig, network: Network, check_port: PortCheck, report: ConfigReport

@@ -16,3 +16,4 @@ class RawExecDescription(DriverDescription):
     isolates_files = False
     uses_host_accounts = True
     configures_network = False
+    bridge_driver = "docker"
