@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.import_tour import SECRET, WEB
+from tests.support.import_tour import POLICIES, SECRET, WEB
 from tests.support.nomad_peer import run_isolated
 
 
@@ -22,6 +22,10 @@ def test_each_thing_is_copied_or_accounted_for(seen):
         "default": "same",
         "shop": "created",
         "locked": "refused",
+        "read": "created",
+        "web-keys": "created",
+        "no-gpus": "refused",
+        "anonymous": "skipped",
         "nomad/jobs/web": "created",
         "leader": "refused",
         "web": "created",
@@ -38,6 +42,8 @@ def test_each_thing_is_copied_or_accounted_for(seen):
     assert seen["first"]["err"] == ""
     assert set(seen["first"]["contents"]) - set(seen["empty"]) == {
         "namespace shop",
+        "policy read",
+        "policy web-keys",
         "variable shop/nomad/jobs/web",
         "job shop/web",
         *(f"job default/{name}" for name in ("logs#1?", "backup", "resize", "idle")),
@@ -50,6 +56,8 @@ def test_each_thing_is_copied_or_accounted_for(seen):
         ("jailed", 'task "main": trimtab does not support the driver "exec"'),
         ("locked", "does not enforce a namespace's Capabilities"),
         ("payroll", "its namespace does not exist in trimtab"),
+        ("no-gpus", "cannot deny a node pool"),
+        ("anonymous", "callers with no token"),
         ("leader", "no variable locks"),
         ("once", "a second time"),
         ("backup", "launches in both clusters"),
@@ -65,7 +73,7 @@ def test_a_dry_run_predicts_the_import_and_writes_nothing(seen):
     assert seen["dry run"]["out"] == seen["first"]["out"]
     assert seen["dry run"]["code"] == 2
     assert seen["dry run"]["contents"] == seen["empty"]
-    summary = "Dry run, nothing was written: 7 created, 1 same, 2 skipped, 4 refused\n"
+    summary = "Dry run, nothing was written: 9 created, 1 same, 3 skipped, 5 refused\n"
     assert seen["for people"]["out"].endswith(summary)
 
 
@@ -85,6 +93,12 @@ def test_namespaces_and_variables_arrive_whole_and_no_secret_is_printed(seen):
     assert SECRET not in "".join(printed)
 
 
+def test_a_policy_keeps_its_rules_and_its_job(seen):
+    read, bound = seen["copied"]["policies"].values()
+    assert (read["Rules"], read["Description"]) == (POLICIES["read"]["Rules"], "Look")
+    assert bound["JobACL"] == POLICIES["web-keys"]["JobACL"] | {"Task": ""}
+
+
 def test_system_jobs_are_registered_first(seen):
     jobs = {name: index for name, index in seen["first"]["contents"].items() if "job " in name}
     assert min(jobs, key=jobs.get) == "job default/logs#1?"
@@ -97,9 +111,10 @@ def test_a_second_import_changes_nothing(seen):
 
 def test_changes_made_here_are_kept_unless_told_otherwise(seen):
     changed, overwrite = seen["changed"], seen["overwrite"]
-    assert report(changed) == {"shop": "same", "nomad/jobs/web": "differs", "web": "differs"}
+    same = {"shop": "same", "web-keys": "same"}
+    assert report(changed) == same | {"nomad/jobs/web": "differs", "web": "differs"}
     assert (changed["code"], changed["password"]) == (2, "newer")
-    assert report(overwrite) == {"shop": "same", "nomad/jobs/web": "replaced", "web": "replaced"}
+    assert report(overwrite) == same | {"nomad/jobs/web": "replaced", "web": "replaced"}
     assert (overwrite["code"], overwrite["password"]) == (0, SECRET)
     assert overwrite["job"]["TaskGroups"][0]["Count"] == 2
 

@@ -30,6 +30,15 @@ JOBS = (
     shell_job("jailed").replace("raw_exec", "exec"),
     shell_job("payroll", job='namespace = "locked"'),
 )
+POLICIES = {
+    "read": {"Rules": 'namespace "*" { policy = "read" }', "Description": "Look"},
+    "web-keys": {
+        "Rules": 'namespace "shop" {\n variables {\n path "keys/*" { capabilities = ["read"] }\n }\n }',
+        "JobACL": {"Namespace": "shop", "JobID": "web", "Group": "main"},
+    },
+    "no-gpus": {"Rules": 'node_pool "gpu" { policy = "deny" }'},
+    "anonymous": {"Rules": 'agent { policy = "read" }'},
+}
 
 
 def fill(nomad):
@@ -43,6 +52,8 @@ def fill(nomad):
     # Nomad makes its keyring in the background, and refuses variables until then.
     wait_for(lambda: nomad.put("/v1/var/nomad/jobs/web", secret, namespace="shop"))
     nomad.put("/v1/var/leader?lock-acquire", {"Items": {"who": "a"}, "Lock": {"TTL": "1h"}})
+    for name, policy in POLICIES.items():
+        nomad.put(f"/v1/acl/policy/{name}", {"Name": name} | policy)
     for hcl in JOBS:
         job = nomad.post("/v1/jobs/parse", {"JobHCL": hcl})
         nomad.post("/v1/jobs", {"Job": job, "Submission": {"Source": hcl, "Format": "hcl2"}})
@@ -55,6 +66,7 @@ def contents(api):
     jobs, variables = (api.get(f"/v1/{kind}", namespace="*") for kind in ("jobs", "vars"))
     return {
         **{f"namespace {n['Name']}": n["ModifyIndex"] for n in api.get("/v1/namespaces")},
+        **{f"policy {p['Name']}": p["ModifyIndex"] for p in api.get("/v1/acl/policies")},
         **{f"variable {v['Namespace']}/{v['Path']}": v["ModifyIndex"] for v in variables},
         **{f"job {j['Namespace']}/{j['ID']}": j["JobModifyIndex"] for j in jobs},
     }
@@ -73,9 +85,10 @@ def tour(nomad, cluster):
         return api.get("/v1/var/nomad/jobs/web", namespace="shop")["Items"]["password"]
 
     seen["nomad before"], seen["empty"] = contents(nomad), contents(api)
-    run("to nomad", TRIMTAB_ADDR="", NOMAD_ADDR=nomad.url, NOMAD_TOKEN=nomad.token)
-    run("no token", TRIMTAB_FROM_TOKEN="", TRIMTAB_TOKEN=nomad.token)
-    nomad.put("/v1/acl/policy/read", {"Name": "read", "Rules": 'namespace "*" { policy = "read" }'})
+    run(
+        "to nomad", TRIMTAB_ADDR="", TRIMTAB_TOKEN="", NOMAD_ADDR=nomad.url, NOMAD_TOKEN=nomad.token
+    )
+    run("no token", TRIMTAB_FROM_TOKEN="")
     reader = nomad.put("/v1/acl/token", {"Type": "client", "Policies": ["read"]})["SecretID"]
     run("reader", "-dry-run", TRIMTAB_FROM_TOKEN=reader)
     run("for people", "-dry-run")
@@ -83,6 +96,7 @@ def tour(nomad, cluster):
     run("first", "-json")
     seen["copied"] = {
         "password": password(),
+        "policies": {name: api.get(f"/v1/acl/policy/{name}") for name in ("read", "web-keys")},
         "namespace": api.get("/v1/namespace/shop"),
         "source": api.get("/v1/job/web/submission", namespace="shop")["Source"],
         "plan": api.post(
@@ -113,6 +127,9 @@ if __name__ == "__main__":
         Cluster(directory / "cluster") as cluster,
     ):
         fill(nomad)
-        cluster.add_server('region = "north"')
+        cluster.add_server('region = "north"\nacl { enabled = true }')
+        # The same secret as Nomad's, so that Nomad would accept it if it were sent there.
+        cluster.api.put("/v1/acl/bootstrap", {"BootstrapSecret": nomad.token})
+        cluster.api.token = cluster.env["TRIMTAB_TOKEN"] = nomad.token
         cluster.simulate(1, "-region=north")
         json.dump(tour(nomad, cluster), sys.stdout)

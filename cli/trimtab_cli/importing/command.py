@@ -48,7 +48,7 @@ INCOMPLETE_IMPORT = 2
 def import_command(
     api: ApiClient, dry_run: bool, overwrite: bool, as_json: bool, **source: Any
 ) -> int:
-    """Copy namespaces, variables and jobs from a running Nomad.
+    """Copy namespaces, ACL policies, variables and jobs from a running Nomad.
 
     The jobs start in trimtab at once. Nomad is not changed, so they then run in both clusters.
     The command is safe to repeat.
@@ -96,7 +96,8 @@ def _import_with_progress(
     with Progress("What was copied stays. Run the command again for the rest.") as progress:
         for item in items:
             outcomes.append(outcome := importer.copy(item))
-            name = item.name if item.kind == "namespace" else qualified(item.namespace, item.name)
+            cluster_wide = item.kind in ("namespace", "policy")
+            name = item.name if cluster_wide else qualified(item.namespace, item.name)
             result = Styled(f"{outcome.result:9}", _STYLES[outcome.result])
             notes = (f"\n{'':21}{note}" for note in outcome.notes)
             progress.event(result, f"{item.kind} ", Styled(name, "bold"), *notes)

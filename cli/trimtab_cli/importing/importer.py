@@ -1,11 +1,12 @@
-"""Imports each namespace, variable and job. A dry run takes every step except the write."""
+"""Imports each namespace, policy, variable and job. A dry run takes every step but the write."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from trimtab_cli.api import ApiClient, Json, segment
 from trimtab_cli.errors import RequestRefused
-from trimtab_cli.importing.nomad import NomadReader, adapt
+from trimtab_cli.importing.nomad import ACLS_OFF, NomadReader, adapt
+from trimtab_shared.hcl import HclError
 
 Result = Literal["created", "replaced", "same", "skipped", "differs", "refused"]
 
@@ -24,21 +25,25 @@ class ImportOutcome(NamedTuple):
 
 
 class ImportItem(NamedTuple):
-    kind: Literal["namespace", "variable", "job"]
-    namespace: str
+    kind: Literal["namespace", "policy", "variable", "job"]
+    namespace: str  # of a policy, that of its job, if it has one
     name: str
     stub: Json  # as Nomad lists it
 
 
 def inventory(nomad: NomadReader, namespace: str) -> Iterator[ImportItem]:
-    """Yield what to import, in order: namespaces, variables, system jobs, then other jobs.
+    """Yield what to import, in order: namespaces, policies, variables, system jobs, other jobs.
 
-    Jobs need their namespaces and variables. They come by priority, so that the most important ones
-    get the free capacity.
+    Jobs need all that comes before them. They come by priority, so that the most important ones get
+    the free capacity.
     """
     for each in nomad.listed("namespaces", ""):
         if namespace in ("*", each["Name"]):
             yield ImportItem("namespace", each["Name"], each["Name"], each)
+    for each in nomad.policies():
+        own = _job_acl(each).get("Namespace", "")
+        if namespace in ("*", own):
+            yield ImportItem("policy", own, each["Name"], each)
     for each in nomad.listed("vars", namespace):
         yield ImportItem("variable", each["Namespace"], each["Path"], each)
     jobs = nomad.listed("jobs", namespace)
@@ -58,9 +63,14 @@ class Importer:
         self._namespaces = {each["Name"] for each in api.get("/namespaces")}
 
     def copy(self, item: ImportItem) -> ImportOutcome:
-        if item.kind != "namespace" and item.namespace not in self._namespaces:
+        if item.kind != "namespace" and item.namespace not in ("", *self._namespaces):
             return ImportOutcome("refused", ["its namespace does not exist in trimtab"])
-        steps = {"namespace": self._namespace, "variable": self._variable, "job": self._job}
+        steps = {
+            "namespace": self._namespace,
+            "policy": self._policy,
+            "variable": self._variable,
+            "job": self._job,
+        }
         try:
             return steps[item.kind](self._api.within(item.namespace), item.stub)
         except RequestRefused as error:
@@ -88,6 +98,27 @@ class Importer:
         )
         self._namespaces.add(name)
         return outcome
+
+    def _policy(self, api: ApiClient, given: Json) -> ImportOutcome:
+        from trimtab_server.acl.parsing import parse_policy  # so that a dry run refuses alike
+
+        path = f"/acl/policy/{segment(given['Name'])}"
+        try:
+            existing = api.find(path)
+        except RequestRefused as error:
+            if ACLS_OFF not in error.body:
+                raise
+            return ImportOutcome("skipped", ["ACLs are off in trimtab: see acl.enabled"])
+        body = _policy_body(given)
+        same = existing is not None and _policy_body(existing) == body
+        if given["Name"] == "anonymous" and not same:
+            cause = "it would open trimtab to callers with no token"
+            return ImportOutcome("skipped", [f"{cause}; to allow that, use 'acl policy apply'"])
+        try:
+            parse_policy(given["Rules"])
+        except HclError as error:
+            return ImportOutcome("refused", str(error).splitlines())
+        return self._write_if_needed(existing, same, lambda: api.put(path, body))
 
     def _variable(self, api: ApiClient, stub: Json) -> ImportOutcome:
         if stub.get("Lock"):
@@ -146,6 +177,15 @@ class Importer:
         if not self._dry_run:
             write()
         return ImportOutcome("replaced" if existing else "created", notes)
+
+
+def _job_acl(policy: Json) -> Json:
+    return {key: value for key, value in (policy.get("JobACL") or {}).items() if value}
+
+
+def _policy_body(policy: Json) -> Json:
+    text = {key: policy.get(key) or "" for key in ("Name", "Description", "Rules")}
+    return text | {"JobACL": _job_acl(policy)}
 
 
 def _restricts(value: object) -> bool:

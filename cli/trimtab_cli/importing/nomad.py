@@ -12,6 +12,8 @@ _FOREIGN_ATTRIBUTE = re.compile(
     r"\$\{attr\.(consul\.([\w-]+\.)?version|plugins\.cni\.version\..+)\}"
 )
 
+ACLS_OFF = "ACL support disabled"  # in a refusal, from Nomad and from trimtab
+
 
 class NomadReader:
     def __init__(self, connection: ConnectionOptions) -> None:
@@ -22,7 +24,7 @@ class NomadReader:
         try:
             token = self._api.get("/acl/token/self") or {}
         except RequestRefused as error:
-            return "ACL support disabled" in error.body
+            return ACLS_OFF in error.body
         return token.get("Type") == "management" or token.get("AccessorID") == "acls-disabled"
 
     def listed(self, kind: str, namespace: str) -> list[Json]:
@@ -33,6 +35,16 @@ class NomadReader:
         if not isinstance(found, list | None):
             raise CliError(f"{self._api.address} does not answer as Nomad does. Check -from.")
         return found or []
+
+    def policies(self) -> list[Json]:
+        """Each ACL policy that the token may read, whole."""
+        try:
+            stubs = self._api.get("/acl/policies") or []
+            return [self._api.get(f"/acl/policy/{segment(each['Name'])}") for each in stubs]
+        except CliError as error:
+            if isinstance(error, RequestRefused) and ACLS_OFF in error.body:
+                return []
+            raise _unreadable("read the ACL policies", error) from None
 
     def variable(self, stub: Json) -> Json:
         return self._read(f"/var/{segment(stub['Path'])}", stub["Namespace"])
