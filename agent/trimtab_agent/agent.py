@@ -16,6 +16,7 @@ from trimtab_agent.cloud.platform import Platform
 from trimtab_agent.core.driver import TaskKey
 from trimtab_agent.core.runtime import Runtime, RuntimeSettings
 from trimtab_agent.core.supervisor import Supervisor
+from trimtab_agent.core.task import TaskContext
 from trimtab_agent.core.vanished import notice_exits
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
 from trimtab_agent.drivers.docker import DockerDriver
@@ -37,10 +38,18 @@ from trimtab_agent.restrictions import check_launch
 from trimtab_agent.store import FileStore
 from trimtab_agent.termination.departure import Departure
 from trimtab_agent.termination.watch import TerminationWatcher
+from trimtab_agent.usage import Sampler
 from trimtab_agent.workspace import AllocDirectories
 from trimtab_agent.written_data import note_written_data
 from trimtab_shared.config import Config, DrainOnShutdown
-from trimtab_shared.link.messages import PROTOCOL_VERSION, Assign, Fingerprint, Hello, Welcome
+from trimtab_shared.link.messages import (
+    PROTOCOL_VERSION,
+    Assign,
+    Fingerprint,
+    Heartbeat,
+    Hello,
+    Welcome,
+)
 from trimtab_shared.link.requests import ReadMetrics, Request
 from trimtab_shared.link.streams import Stream
 from trimtab_shared.listening import listening
@@ -48,6 +57,7 @@ from trimtab_shared.metrics import Metric
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.capacity import INSTANCE_KEY
 from trimtab_shared.model.node import DriverInfo, NodeInfo
+from trimtab_shared.model.settings import ControlSettings
 from trimtab_shared.open_files import allow_open_files
 
 log = logging.getLogger(__name__)
@@ -112,7 +122,15 @@ class Agent:
                 settings=_settings(config),
             )
         )
-        self._requests = RequestHandler(self.supervisor, self._directories, self._collect_garbage)
+        self._sampler = Sampler(
+            self._tasks,
+            lambda: self.node,
+            alloc_dir,
+            lambda: (self.link.welcome or ControlSettings()).heartbeat_interval,
+        )
+        self._requests = RequestHandler(
+            self.supervisor, self._directories, self._sampler, self._collect_garbage
+        )
         self._watches = [
             TerminationWatcher(
                 provider, settings, self.link, self.supervisor, self._set_instance_id
@@ -144,6 +162,7 @@ class Agent:
             self.ready.set()
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.link.run())
+                tasks.create_task(self._sampler.run())
                 tasks.create_task(self._watch_host())
                 tasks.create_task(self._keep_pruning())
                 tasks.create_task(self._watch_for_data())
@@ -174,9 +193,12 @@ class Agent:
         if on_notice or (policy is not None and await departure.drain_for_shutdown(policy)):
             await departure.leave()
 
+    def _tasks(self) -> list[TaskContext]:
+        return [task for runner in self.supervisor.runners() for task in runner.tasks.values()]
+
     async def _metrics(self) -> list[Metric]:
-        root, telemetry = self._directories.root, self.config.telemetry
-        return await agent_metrics(self.supervisor, root, telemetry, joined=self.link.up)
+        sample, telemetry = await self._sampler.including(self._tasks()), self.config.telemetry
+        return agent_metrics(self.supervisor, sample, telemetry, joined=self.link.up)
 
     # What the link calls.
 
@@ -191,6 +213,9 @@ class Agent:
             running=self.supervisor.running(),
             stamps=self.supervisor.stamps(),
         )
+
+    def heartbeat(self) -> Heartbeat:
+        return Heartbeat(self._sampler.latest)
 
     def connected(self, welcome: Welcome) -> None:
         self.supervisor.connected(welcome.cluster, self.link.send)

@@ -38,6 +38,8 @@ class LinkOwner(Protocol):
 
     def hello(self) -> Hello: ...
 
+    def heartbeat(self) -> Heartbeat: ...
+
     def connected(self, welcome: Welcome) -> None: ...
 
     def assign(self, message: Assign) -> None: ...
@@ -202,7 +204,7 @@ class Link:
             unanswered_for = unanswered_for + pause if self._last_message_at < asked_at else 0
             if _now() + pause / 2 >= due:
                 asked_at, due = _now(), _now() + interval
-                self.send(Heartbeat())
+                self.send(self._owner.heartbeat())
         raise ConnectionError(f"no answer to a heartbeat within {ANSWER_SECONDS}s")
 
     def _log_failure(self, address: str, error: Exception) -> None:

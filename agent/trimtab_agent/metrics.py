@@ -1,20 +1,14 @@
-"""The agent's metrics, under Nomad's names. They are measured on request."""
+"""The agent's metrics, under Nomad's names. Use comes from its latest sample."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
-from trimtab_agent import usage
 from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_shared.config import Telemetry
-from trimtab_shared.link.requests import HostUsage, TaskUsage
+from trimtab_shared.link.samples import HostUsage, NodeSample
 from trimtab_shared.metrics import Labels, Metric, gauge, launch_labels
 from trimtab_shared.model.node import NodeInfo
-
-# If a container engine hangs, a scrape omits its tasks' usage after this long and reports the rest.
-USAGE_SECONDS = 4.0
 
 _TASK_SERIES = {
     "cpu_allocated": "MHz allocated to a task.",
@@ -26,16 +20,12 @@ _TASK_SERIES = {
 }
 
 
-async def agent_metrics(
-    supervisor: Supervisor, alloc_dir: Path, telemetry: Telemetry, *, joined: bool
+def agent_metrics(
+    supervisor: Supervisor, sample: NodeSample | None, telemetry: Telemetry, *, joined: bool
 ) -> list[Metric]:
     node = supervisor.runtime.node
     live = [runner for runner in supervisor.runners() if not runner.ended]
     measured = live if telemetry.publish_allocation_metrics else []
-    host, tasks = await asyncio.gather(
-        usage.host_usage(node, alloc_dir),
-        asyncio.gather(*(_usage_of(runner, node) for runner in measured)),
-    )
     eligibility = "eligible" if supervisor.node_state.eligible else "ineligible"
     labels = {
         "datacenter": node.datacenter,
@@ -48,15 +38,9 @@ async def agent_metrics(
     }
     metrics = list(_allocations(supervisor, labels))
     if telemetry.publish_node_metrics:
-        metrics += [*_resources(supervisor, labels), *_host(host, labels)]
-    return metrics + _tasks(list(zip(measured, tasks, strict=True)), node.name)
-
-
-async def _usage_of(runner: AllocRunner, node: NodeInfo) -> dict[str, TaskUsage]:
-    try:
-        return await asyncio.wait_for(usage.alloc_usage(runner, node), USAGE_SECONDS)
-    except TimeoutError:
-        return {}
+        metrics += _resources(supervisor, labels)
+        metrics += _host(sample.host, labels) if sample else ()
+    return metrics + _tasks(measured, sample, node)
 
 
 def _allocations(supervisor: Supervisor, labels: Labels) -> Iterator[Metric]:
@@ -93,6 +77,9 @@ def _host(host: HostUsage, labels: Labels) -> Iterator[Metric]:
     yield Metric("nomad_client_host_cpu_total_percent", "A core's busy time.", cores)
     idle = [(core, 100 - busy) for core, busy in cores]
     yield Metric("nomad_client_host_cpu_idle", "A core's idle time, in percent.", idle)
+    waits = [({**labels, "resource": name}, share / 100) for name, share in host.pressure.items()]
+    about = "The share of the last 10 s in which some process waited for the resource."
+    yield Metric("trimtab_host_pressure_ratio", about, waits)
     disk_used = host.disk_total - host.disk_available
     for name, help, value in (
         ("host_memory_total", "Bytes of memory.", host.memory_total),
@@ -111,18 +98,21 @@ def _host(host: HostUsage, labels: Labels) -> Iterator[Metric]:
         yield gauge(f"nomad_client_{name}", help, value, labels)
 
 
-def _tasks(measured: list[tuple[AllocRunner, dict[str, TaskUsage]]], host: str) -> list[Metric]:
+def _tasks(runners: list[AllocRunner], sample: NodeSample | None, node: NodeInfo) -> list[Metric]:
     series = {
         name: Metric(f"nomad_client_allocs_{name}", h, []) for name, h in _TASK_SERIES.items()
     }
     # This is a counter, but Prometheus does not allow its name for one, so its type is unknown.
     restarts = Metric("nomad_client_allocs_restart", "A task's restarts so far.", [], "unknown")
-    for runner, used_by in measured:
+    about = "The share of time in which a task's CPU limit holds it back."
+    throttled = Metric("trimtab_task_throttled_ratio", about, [])
+    for runner in runners:
         spec = runner.spec
+        sampled = {s.task: s for s in sample.allocations.get(spec.id, ())} if sample else {}
         for task in spec.group.tasks:
             labels = {
                 "alloc_id": spec.id,
-                "host": host,
+                "host": node.name,
                 "job": spec.job.id,
                 "namespace": spec.job.namespace,
                 "task": task.name,
@@ -130,8 +120,9 @@ def _tasks(measured: list[tuple[AllocRunner, dict[str, TaskUsage]]], host: str) 
                 **launch_labels(spec.job.id, spec.job.parent_id),
             }
             restarts.samples.append((labels, runner.tasks[task.name].state.restarts))
-            if (used := used_by.get(task.name)) is None:
+            if task.name not in sampled:
                 continue
+            used = sampled[task.name].usage(node)
             for name, value in (
                 ("cpu_allocated", task.resources.cpu),
                 ("cpu_total_percent", used.cpu_percent),
@@ -141,4 +132,5 @@ def _tasks(measured: list[tuple[AllocRunner, dict[str, TaskUsage]]], host: str) 
                 ("memory_rss", used.memory_bytes),
             ):
                 series[name].samples.append((labels, value))
-    return [*series.values(), restarts]
+            throttled.samples.append((labels, sampled[task.name].throttled))
+    return [*series.values(), restarts, throttled]

@@ -1,18 +1,20 @@
 """Handling the requests that the server sends to the agent over the link."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
-from trimtab_agent import files, usage
+from trimtab_agent import files
 from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.driver import TaskError, TaskSession
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.core.task import TaskContext
+from trimtab_agent.usage import Sampler
 from trimtab_agent.workspace import AllocDirectories
 from trimtab_shared.link import requests
 from trimtab_shared.link.requests import ExecInput, ExecOutput, Request
+from trimtab_shared.link.samples import NodeSample
 from trimtab_shared.link.streams import Stream, StreamError
 
 _OPERATOR_REASON = "An operator asked for it"
@@ -23,10 +25,12 @@ class RequestHandler:
         self,
         supervisor: Supervisor,
         directories: AllocDirectories,
+        sampler: Sampler,
         collect_garbage: Callable[[], Awaitable[None]],
     ) -> None:
         self._supervisor = supervisor
         self._directories = directories
+        self._sampler = sampler
         self._collect_garbage = collect_garbage
 
     async def answer(self, request: Request, stream: Stream) -> None:
@@ -59,15 +63,22 @@ class RequestHandler:
             case requests.ReadChecks():
                 await stream.write(self._runner(request.alloc).services.results())
             case requests.ReadAllocUsage():
-                await stream.write(await usage.alloc_usage(self._runner(request.alloc), node))
+                tasks = self._runner(request.alloc).tasks.values()
+                samples = (await self._sample(tasks)).allocations.get(request.alloc, ())
+                await stream.write({each.task: each.usage(node) for each in samples})
             case requests.ReadHostUsage():
-                await stream.write(await usage.host_usage(node, self._directories.root))
+                await stream.write((await self._sample()).host)
             case requests.StopOrphans():
                 self._supervisor.stop_orphans()
             case requests.CollectGarbage():
                 await self._collect_garbage()
             case _:
                 raise StreamError(400, f"an agent does not answer {type(request).__name__}")
+
+    async def _sample(self, tasks: Iterable[TaskContext] = ()) -> NodeSample:
+        if sample := await self._sampler.including(tasks):
+            return sample
+        raise StreamError(503, "the agent has no recent sample of use; its log says why")
 
     def _runner(self, alloc: str) -> AllocRunner:
         if runner := self._supervisor.runner(alloc):

@@ -173,7 +173,7 @@ class SimulatedAgent:
                 if now() - heard > MISSED_HEARTBEATS * interval:
                     ended.set_result(None)
                     return
-                link.up.send(messages.Heartbeat())
+                link.up.send(messages.Heartbeat(host.sim.use.sample(host)))
                 asyncio.get_running_loop().call_later(interval, send_heartbeat)
 
         link.down.deliver = receive

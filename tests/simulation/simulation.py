@@ -14,6 +14,7 @@ from tests.simulation.host import SimulatedHost
 from tests.simulation.rules import Rules
 from tests.simulation.server import SimulatedServer
 from tests.simulation.templates import TemplateInputs
+from tests.simulation.use import SimulatedUse
 from trimtab_server.control import jobs, nodes
 from trimtab_server.scheduler.explain.why import why
 from trimtab_server.scheduler.placement.move_policy import backoff_ends
@@ -32,6 +33,7 @@ class Simulation:
         self.hosts = []
         self.engine_seconds = 0  # how long each host's engine takes to answer
         self.inputs = TemplateInputs(self)
+        self.use = SimulatedUse()
         self.rules = Rules(self)
         self.data = WrittenData(self)
         self.server = SimulatedServer(self, settings, limits)

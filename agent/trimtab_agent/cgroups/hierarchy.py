@@ -20,10 +20,13 @@ class Cgroup(NamedTuple):
 
     def file(self, controller: str, name: str) -> Path:
         """The path of a controller's file. Raises `FileNotFoundError` if that is not mounted."""
+        return self.directory(controller) / name
+
+    def directory(self, controller: str) -> Path:
         directory = self.directories.get(UNIFIED if self.is_v2 else controller)
         if directory is None:
             raise FileNotFoundError(f"the {controller} cgroup controller is not mounted")
-        return directory / name
+        return directory
 
 
 class CgroupMount(NamedTuple):

@@ -1,6 +1,6 @@
 """What the processes of a cgroup have used. A reading takes a few small reads, and no scan."""
 
-from pathlib import Path
+import os
 from typing import NamedTuple
 
 from trimtab_agent.cgroups.hierarchy import Cgroup
@@ -18,31 +18,35 @@ class CgroupUsage(NamedTuple):
 
 def read_usage(cgroup: Cgroup) -> CgroupUsage:
     """Raises `OSError` if the cgroup has been removed, or does not account for memory."""
-    cpu = _counters(cgroup.file("cpu", "cpu.stat"))
-    memory = _counters(cgroup.file("memory", "memory.stat"))
+    cpu, memory = _read(cgroup, "cpu", "cpu.stat"), _read(cgroup, "memory", "memory.stat")
     if cgroup.is_v2:
-        seconds = cpu["usage_usec"] / 1e6
-        throttled = cpu.get("throttled_usec", 0) / 1e6
-        used = _number(cgroup.file("memory", "memory.current")) - memory["inactive_file"]
+        seconds = _counter(cpu, b"usage_usec") / 1e6
+        throttled = _counter(cpu, b"throttled_usec") / 1e6
+        used = int(_read(cgroup, "memory", "memory.current")) - _counter(memory, b"inactive_file")
     else:
-        seconds = _number(cgroup.file("cpuacct", "cpuacct.usage")) / 1e9
-        throttled = cpu.get("throttled_time", 0) / 1e9
-        used = _number(cgroup.file("memory", "memory.usage_in_bytes"))
-        used -= memory["total_inactive_file"]
-    periods = cpu.get("nr_throttled", 0)
+        seconds = int(_read(cgroup, "cpuacct", "cpuacct.usage")) / 1e9
+        throttled = _counter(cpu, b"throttled_time") / 1e9
+        used = int(_read(cgroup, "memory", "memory.usage_in_bytes"))
+        used -= _counter(memory, b"total_inactive_file")
+    periods = _counter(cpu, b"nr_throttled")
     return CgroupUsage(seconds, max(used, 0), periods, throttled, oom_kills(cgroup))
 
 
 def oom_kills(cgroup: Cgroup) -> int:
     """How many of its processes the kernel has killed for lack of memory. Raises `OSError`."""
     name = "memory.events" if cgroup.is_v2 else "memory.oom_control"
-    return _counters(cgroup.file("memory", name)).get("oom_kill", 0)
+    return _counter(_read(cgroup, "memory", name), b"oom_kill")
 
 
-def _number(path: Path) -> int:
-    return int(path.read_bytes())
+def _read(cgroup: Cgroup, controller: str, name: str) -> bytes:
+    """Every task is read every few seconds, and pathlib would take most of that time."""
+    file = os.open(f"{cgroup.directory(controller)}/{name}", os.O_RDONLY)
+    try:
+        return os.read(file, 16_384)
+    finally:
+        os.close(file)
 
 
-def _counters(path: Path) -> dict[str, int]:
-    words = path.read_bytes().decode().split()
-    return dict(zip(words[::2], map(int, words[1::2]), strict=True))
+def _counter(lines: bytes, name: bytes) -> int:
+    """The number on the line that starts with `name`, or 0 if there is none."""
+    return int((b"\n" + lines).partition(b"\n%b " % name)[2].partition(b"\n")[0] or 0)

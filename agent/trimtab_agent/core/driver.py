@@ -97,8 +97,12 @@ class Launch:
 
 
 class Usage(NamedTuple):
-    cpu_seconds: float  # since the start
+    """All but `memory_bytes` count from the start of the run."""
+
+    cpu_seconds: float
     memory_bytes: int
+    throttled_seconds: float = 0.0
+    oom_kills: int = 0
 
 
 class TaskSession(Protocol):
@@ -146,7 +150,8 @@ class Driver(Protocol):
         self, launch: Launch, command: tuple[str, ...], tty: bool
     ) -> AbstractAsyncContextManager[TaskSession]: ...
 
-    async def usage(self, key: TaskKey) -> Usage: ...
+    async def usage(self, key: TaskKey) -> Usage:
+        """It is called for every task every few seconds, so it must be cheap."""
 
 
 class Sandboxes(Protocol):

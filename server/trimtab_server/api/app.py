@@ -31,6 +31,7 @@ from trimtab_server.api import (
     services,
     snapshots,
     ui,
+    use,
     variables,
 )
 from trimtab_server.api.bodies import MAX_BODY_BYTES
@@ -76,6 +77,7 @@ ROUTES: list[Route] = [
     *services.routes,
     *snapshots.routes,
     *ui.routes,
+    *use.routes,
     *variables.routes,
 ]
 

@@ -1,4 +1,4 @@
-"""Routes that only a node's agent can answer. Each request is passed on over its link."""
+"""Routes that a node's agent answers over its link. Statistics come from its latest sample."""
 
 from collections.abc import Collection
 
@@ -11,7 +11,8 @@ from trimtab_server.state.errors import Refused
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import Node
 from trimtab_shared.link import requests
-from trimtab_shared.link.requests import CheckResult, HostUsage, TaskUsage
+from trimtab_shared.link.requests import CheckResult
+from trimtab_shared.link.samples import HostUsage, TaskUsage
 from trimtab_shared.model.base import SECOND, Spec
 from trimtab_shared.model.task import Task
 
@@ -94,10 +95,14 @@ async def checks(call: Call) -> object:
 async def allocation_stats(call: Call) -> object:
     alloc = find_alloc(call)
     only = call.text("task") and find_task(call, alloc, call.text("task")).name
-    streams = call.plane.sessions.streams(alloc.node)
-    usage = await streams.ask(requests.ReadAllocUsage(alloc.id), dict[str, TaskUsage])
+    if samples := call.plane.use.tasks(alloc):
+        node, now = call.state.nodes[alloc.node].info, call.plane.use.sampled_at(alloc.node)
+        usage = {each.task: each.usage(node) for each in samples}
+    else:  # the allocation is newer than the last heartbeat, or its agent sends no samples
+        streams = call.plane.sessions.streams(alloc.node)
+        usage = await streams.ask(requests.ReadAllocUsage(alloc.id), dict[str, TaskUsage])
+        now = call.plane.world.now()
     usage = {name: used for name, used in usage.items() if only in ("", name)}
-    now = call.plane.world.now()
     return {
         "ResourceUsage": _usage_json(usage.values()),
         "Tasks": {
@@ -111,7 +116,11 @@ async def allocation_stats(call: Call) -> object:
 @routes.get("/v1/client/stats", NODE_READ)
 async def host_stats(call: Call) -> object:
     node = _node(call)
-    host = await call.plane.sessions.streams(node.key).ask(requests.ReadHostUsage(), HostUsage)
+    if sample := call.plane.use.sample(node.key):
+        host, now = sample.host, call.plane.use.sampled_at(node.key)
+    else:
+        host = await call.plane.sessions.streams(node.key).ask(requests.ReadHostUsage(), HostUsage)
+        now = call.plane.world.now()
     disk_used = host.disk_total - host.disk_available
     disk = {
         # Nomad's CLI shows the disk whose device this attribute names.
@@ -138,7 +147,7 @@ async def host_stats(call: Call) -> object:
         "DiskStats": [disk],
         "DeviceStats": [],
         "Uptime": host.uptime_seconds,
-        "Timestamp": call.plane.world.now(),
+        "Timestamp": now,
     }
 
 

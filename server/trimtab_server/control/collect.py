@@ -149,6 +149,7 @@ def _delete_job(txn: Transaction, job: JobRecord) -> bool:
         state.moves,
         state.holds,
         state.backoffs,
+        state.use_summaries,
         state.evals,
         state.deployments,
         state.versions,

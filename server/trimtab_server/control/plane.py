@@ -13,6 +13,8 @@ from trimtab_server.control.periodic import launch_periodically
 from trimtab_server.control.rebalancer import Rebalancer
 from trimtab_server.control.sessions import Sessions
 from trimtab_server.control.trials import Trials
+from trimtab_server.control.use.measured import MeasuredUse
+from trimtab_server.control.use.recorder import UseRecorder
 from trimtab_server.control.world import World
 from trimtab_server.control.writer import Writer
 from trimtab_server.scheduler.schedule import SchedulerLimits
@@ -47,8 +49,17 @@ class ControlPlane:
         self.submit = self.writer.submit
         self.subscribe = self.writer.subscribe
         self.liveness = Liveness(self.state, self.writer, lambda: self.settings)
+        self.use = MeasuredUse(self.state, self.world, lambda: self.settings)
+        self._recorder = UseRecorder(
+            self.use, self.state, self.writer, self.world, lambda: self.settings
+        )
         self.sessions = Sessions(
-            self.state, self.writer, self.liveness, lambda: self.settings, self.world.now()
+            self.state,
+            self.writer,
+            self.liveness,
+            lambda: self.settings,
+            self.world.now(),
+            self._recorder.receive,
         )
         self.trials = Trials(self.state, self.writer, self.world, self.inputs)
         self.rebalancer = Rebalancer(self.state, self.writer, self.trials, self.inputs)
@@ -72,6 +83,8 @@ class ControlPlane:
                 for name, loop in (
                     ("liveness", self.liveness.run),
                     ("reports", self.sessions.run),
+                    ("measured use", self._recorder.run),
+                    ("summaries of use", self._recorder.keep_storing),
                     ("trials", self.trials.keep_up),
                     ("rebalancing", self.rebalancer.run),
                     ("capacity", self.capacity.run),

@@ -29,6 +29,7 @@ from trimtab_shared.link.messages import (
     ToServer,
 )
 from trimtab_shared.link.requests import Request
+from trimtab_shared.link.samples import NodeSample
 from trimtab_shared.link.streams import ProtocolError, Stream, Streams
 from trimtab_shared.model.allocation import AllocReport
 from trimtab_shared.model.node import NodeInfo
@@ -43,6 +44,8 @@ SPACING_GROWTH = 1.25
 LONGEST_SPACING_SECONDS = 0.1
 REPORTS_PER_COMMAND = 200
 SENDS_PER_TURN = 500  # messages that a broadcast sends in one pass of the event loop
+
+_HEARTBEAT = Heartbeat()
 
 # A node's key, and the ID of one of its allocations; None for the node's own fingerprint.
 _Subject = tuple[int, str | None]
@@ -79,12 +82,14 @@ class Sessions:
         liveness: Liveness,
         settings: Callable[[], ControlSettings],
         now: int,
+        on_sample: Callable[[int, NodeSample], None],
     ) -> None:
         lost_changes.note_load(state, now)
         self._state = state
         self._writer = writer
         self._liveness = liveness
         self._settings = settings
+        self._on_sample = on_sample
         self._sessions: dict[int, AgentSession] = {}
         # The latest report on each subject, until it is stored. Nothing else queues up.
         self._reports: OrderedDict[_Subject, AllocReport | NodeInfo] = OrderedDict()
@@ -139,7 +144,9 @@ class Sessions:
             return
         self._liveness.heard(session.node)
         if isinstance(message, Heartbeat):
-            session.connection.send(message)
+            session.connection.send(_HEARTBEAT)
+            if message.sample:
+                self._on_sample(session.node, message.sample)
         elif isinstance(message, StatusReport):
             for report in message.allocations:
                 self._reports[session.node, report.id] = report

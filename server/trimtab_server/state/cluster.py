@@ -21,6 +21,7 @@ from trimtab_server.state.records.cluster import (
 )
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord, JobVersion
 from trimtab_server.state.records.node import Node, NodeKind
+from trimtab_server.state.records.use import UseSummary
 from trimtab_server.state.waiting import WaitingClasses, queue_position
 from trimtab_shared.model.settings import SchedulerSettings
 from trimtab_shared.model.size import Size
@@ -71,6 +72,7 @@ class State:
         self.moves = self._table(Move)  # `of` a job
         self.backoffs = self._table(Backoff)  # `of` a job
         self.holds = self._table(CapacityHold)  # `of` a job
+        self.use_summaries = self._table(UseSummary)  # found by (job, group, task); `of` a job
         self.claims = self.tables[Claim] = ClaimTable()
 
         self.fleet = Fleet()

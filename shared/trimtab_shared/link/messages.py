@@ -10,6 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from trimtab_shared.link.requests import Request
+from trimtab_shared.link.samples import NodeSample
 from trimtab_shared.model.allocation import (
     AllocReport,
     BoundPort,
@@ -69,6 +70,8 @@ class Refusal(LinkMessage, frozen=True):
 
 class Heartbeat(LinkMessage, frozen=True):
     """Sent by the agent. The server sends one back, so that the agent notices a dead link."""
+
+    sample: NodeSample | None = None  # none from the server, or from an agent that does not sample
 
 
 class Fingerprint(LinkMessage, frozen=True):

@@ -124,29 +124,13 @@ class CheckResult(msgspec.Struct, frozen=True):
 
 
 class ReadAllocUsage(LinkRequest, frozen=True):
-    """Answered with a dict of task name to `TaskUsage`."""
+    """Answered with a dict of task name to `samples.TaskUsage`."""
 
     alloc: str
 
 
-class TaskUsage(msgspec.Struct, frozen=True):
-    cpu_percent: float  # of one core
-    cpu_mhz: float
-    memory_bytes: int
-
-
 class ReadHostUsage(LinkRequest, frozen=True):
-    """Answered with a `HostUsage`."""
-
-
-class HostUsage(msgspec.Struct, frozen=True):
-    cpu_percent: tuple[float, ...]  # for each core
-    cpu_mhz: float
-    memory_total: int
-    memory_available: int
-    disk_total: int
-    disk_available: int
-    uptime_seconds: int
+    """Answered with a `samples.HostUsage`."""
 
 
 class ReadMetrics(LinkRequest, frozen=True):

@@ -118,7 +118,8 @@ def test_an_engine_out_of_reach_never_means_an_exit(host, proxy):
     (subnet, *_) = host.engine.api.inspect_network("bridge")["IPAM"]["Config"]
     bridge_ip = host.fingerprint().attributes["driver.docker.bridge_ip"]
     assert ip_address(bridge_ip) in ip_network(subnet["Subnet"])
-    for verb in (host.runs, lambda: host.start(launch), lambda: host.usage(launch.key)):
+    assert host.usage(launch.key).memory_bytes  # its cgroup is read without the engine
+    for verb in (host.runs, lambda: host.start(launch)):
         with pytest.raises(TaskError, match="does not answer") as raised:
             verb()
         assert raised.value.retryable

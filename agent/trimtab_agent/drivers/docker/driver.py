@@ -13,9 +13,9 @@ from typing import TypeVar
 
 import psutil
 from docker.errors import APIError
-from docker.utils import version_gte
 from msgspec import structs
 
+from trimtab_agent.cgroups import Cgroup, cgroup_of, read_usage
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, TaskSession, Usage
 from trimtab_agent.core.records import HostProcess
@@ -69,6 +69,7 @@ class DockerDriver:
         self.sandboxes = PauseContainers(self._engine, self._containers, self._images, settings)
         self._log_copiers: dict[TaskKey, LogCopier] = {}
         self._prepared: dict[TaskKey, str] = {}  # the ID of the image that each task may run
+        self._cgroups: dict[TaskKey, Cgroup] = {}
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._attributes: dict[str, str] = {}  # as of the engine's last answer
         self._collecting = asyncio.create_task(self._keep_collecting(config.client.gc_interval))
@@ -131,7 +132,7 @@ class DockerDriver:
         if container is None or not container.started:
             return None
         self._images.adopted(container.details["Image"], key.alloc)
-        return container.run()
+        return self._track(container.run())
 
     async def prepare(self, launch: Launch, progress: Callable[[str], None]) -> None:
         config = _config(launch)
@@ -166,7 +167,7 @@ class DockerDriver:
             return self._containers.launch(client, launch.key, body)
 
         async with self._starting:
-            return (await self._engine.call(start)).run()
+            return self._track((await self._engine.call(start)).run())
 
     async def wait(self, key: TaskKey) -> Exit:
         ended = None
@@ -201,6 +202,7 @@ class DockerDriver:
 
     async def remove(self, key: TaskKey) -> None:
         self._prepared.pop(key, None)
+        self._cgroups.pop(key, None)
         if container := await self._containers.find(container_name(key)):
             self._images.used(container.details["Image"])
             await self._containers.discard(container, keep=not self._settings.gc.container)
@@ -213,18 +215,22 @@ class DockerDriver:
         return session_in(self._engine, container_name(launch.key), command, tty)
 
     async def usage(self, key: TaskKey) -> Usage:
-        def read(client: Client) -> Json:
-            at_once = version_gte(client.api_version, "1.41") or None
-            return dict(client.stats(container_name(key), stream=False, one_shot=at_once))
+        """Read the container's cgroup, which is far cheaper than asking the engine."""
+        if (cgroup := self._cgroups.get(key)) is None:
+            raise TaskError("the agent cannot see the container's cgroup")
+        try:
+            used = read_usage(cgroup)
+        except OSError as error:
+            raise TaskError(f"cannot read the container's cgroup: {error}") from error
+        return Usage(used.cpu_seconds, used.memory_bytes, used.throttled_seconds, used.oom_kills)
 
-        stats = await self._engine.call(read)
-        memory = stats["memory_stats"]
-        # Leave out the inactive file cache, which the kernel would drop first. Its counter has one
-        # name in cgroup v1 and another in v2.
-        detail = memory.get("stats", {})
-        cache = detail.get("total_inactive_file", detail.get("inactive_file", 0))
-        cpu = stats["cpu_stats"]["cpu_usage"]["total_usage"]
-        return Usage(cpu / SECOND, max(memory.get("usage", 0) - cache, 0))
+    def _track(self, run: Run) -> Run:
+        """Note the run's cgroup, for `usage`."""
+        if cgroup := run.process and cgroup_of(run.process.pid):
+            self._cgroups[run.key] = cgroup
+        else:
+            self._cgroups.pop(run.key, None)
+        return run
 
     def has_exited(self, process: HostProcess) -> bool:
         return has_exited(process)

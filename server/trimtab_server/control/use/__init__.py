@@ -1,0 +1,1 @@
+"""Measured use. Read it through `ControlPlane.use`, a `MeasuredUse`."""
