@@ -33,7 +33,8 @@ JOBS = (
 POLICIES = {
     "read": {"Rules": 'namespace "*" { policy = "read" }', "Description": "Look"},
     "web-keys": {
-        "Rules": 'namespace "shop" {\n variables {\n path "keys/*" { capabilities = ["read"] }\n }\n }',
+        "Rules": 'namespace "shop" {\n variables {\n'
+        'path "keys/*" { capabilities = ["read"] }\n }\n }',
         "JobACL": {"Namespace": "shop", "JobID": "web", "Group": "main"},
     },
     "no-gpus": {"Rules": 'node_pool "gpu" { policy = "deny" }'},
