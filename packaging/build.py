@@ -1,8 +1,10 @@
 """Builds the wheel and the Debian package, for this machine's release and architecture."""
 
 import argparse
+import gzip
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +32,7 @@ main()
 _COPIES = {
     "systemd/*.service": "usr/lib/systemd/system",
     "packaging/trimtab.hcl": "usr/share/trimtab",
+    "docs/images/*": "usr/share/doc/trimtab/images",
     "CHANGELOG.md": "usr/share/doc/trimtab",
     "README.md": "usr/share/doc/trimtab",
     "docs/*.md": "usr/share/doc/trimtab",
@@ -94,15 +97,37 @@ def _add_environment(tree: Path, wheel: Path) -> None:
 
 def _add_files(tree: Path) -> None:
     _write(tree / "usr/bin/trimtab", _LAUNCHER, mode=0o755)
-    for pattern, directory in _COPIES.items():
-        for source in ROOT.glob(pattern):
-            text = source.read_text()
-            if source.suffix == ".md":  # The package has all pages in one directory.
-                text = text.replace("](docs/", "](").replace("](../README.md", "](README.md")
-            _write(tree / directory / source.name, text)
+    copy_files(tree)
+    # The packaged program describes itself, so the page is that of this version.
+    page = _run("env", "-C", ROOT, tree / _ENVIRONMENT / "bin/python", "-EBm", "scripts.man_page")
+    _write(tree / "usr/share/man/man1/trimtab.1.gz", gzip.compress(page.encode(), mtime=0))
     for shell, path in _COMPLETIONS.items():
         program = (tree / _ENVIRONMENT / "bin/python", "-I", tree / "usr/bin/trimtab")
         _write(tree / path, _run("env", f"_TRIMTAB_COMPLETE={shell}_source", *program))
+
+
+def copy_files(tree: Path) -> None:
+    places = {
+        source: tree / directory / source.name
+        for pattern, directory in _COPIES.items()
+        for source in ROOT.glob(pattern)
+    }
+    for source, place in places.items():
+        is_page = source.suffix == ".md"
+        _write(place, _with_links_moved(source, places) if is_page else source.read_bytes())
+
+
+def _with_links_moved(page: Path, places: dict[Path, Path]) -> str:
+    """The page's text, with each link leading to where the package puts its target."""
+    places = {source.parent: place.parent for source, place in places.items()} | places
+
+    def move(link: re.Match[str]) -> str:
+        target = places.get((page.parent / link[1]).resolve())
+        if target is None:
+            sys.exit(f"{page} links to {link[1]}, which the package does not hold.")
+        return f"]({os.path.relpath(target, places[page].parent)}"
+
+    return re.sub(r"\]\(([\w./-]+)(?=[#)])", move, page.read_text())
 
 
 def _pack(tree: Path, version: str, output: Path) -> Path:
@@ -125,9 +150,9 @@ def _pack(tree: Path, version: str, output: Path) -> Path:
     return package
 
 
-def _write(path: Path, text: str, mode: int = 0o644) -> None:
+def _write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
     path.chmod(mode)
 
 

@@ -37,7 +37,7 @@ CALLERS = {"open": "nothing", "token": "any token", "management": "a management 
 
 
 def commands_page() -> str:
-    contexts = list(_commands(click.Context(cli, info_name="trimtab")))
+    contexts = list(all_commands(click.Context(cli, info_name="trimtab")))
     general = next(ctx for ctx in contexts if ctx.command_path == "trimtab why")
     lines = [MARK, COMMANDS_OPENING, *_flags(general, general=True)]
     short_forms = []
@@ -50,7 +50,7 @@ def commands_page() -> str:
     return "\n".join([*lines, "## Short forms\n", "| Short | For |", "|---|---|", *short_forms, ""])
 
 
-def _commands(ctx: click.Context) -> Iterator[click.Context]:
+def all_commands(ctx: click.Context) -> Iterator[click.Context]:
     """Those that do something themselves, in the order of the help."""
     command = ctx.command
     if command.callback and getattr(command, "invoke_without_command", True):
@@ -58,7 +58,7 @@ def _commands(ctx: click.Context) -> Iterator[click.Context]:
     if isinstance(command, click.Group):
         for name in command.list_commands(ctx):
             if child := command.get_command(ctx, name):
-                yield from _commands(click.Context(child, ctx, name))
+                yield from all_commands(click.Context(child, ctx, name))
 
 
 def _command(ctx: click.Context) -> Iterator[str]:
