@@ -29,12 +29,24 @@ def choose_alloc(
     api, job = find_job(api, typed)
     if group is not None:
         one_of("group", group, [each["Name"] for each in job["TaskGroups"]], f"Job {job['ID']!r}")
-    allocs = api.get(f"{job_path(job['ID'])}/allocations")
+    allocs = latest_allocations(api, job)
     allocs = [alloc for alloc in allocs if group in (None, alloc["TaskGroup"])]
     if not allocs:
         raise CliError(f"Job {job['ID']!r} has no allocations. See 'trimtab why {job['ID']}'.")
     best = max(allocs, key=lambda each: (each["ClientStatus"] == "running", each["CreateIndex"]))
     return api, api.get(f"/allocation/{best['ID']}")
+
+
+def latest_allocations(api: ApiClient, job: Json) -> list[Json]:
+    """A job's allocations or, for a periodic or parameterized job, those of its latest run."""
+    ids = [job["ID"]]
+    if not job.get("ParentID") and (job.get("Periodic") or job.get("ParameterizedJob")):
+        stubs = api.get("/jobs", prefix=f"{job['ID']}/")
+        runs = [stub for stub in stubs if stub["ParentID"] == job["ID"]]
+        # A run that is still queued has no logs yet.
+        runs.sort(key=lambda run: (run["Status"] != "pending", run["CreateIndex"]), reverse=True)
+        ids = [run["ID"] for run in runs[:1]]
+    return [alloc for each in ids for alloc in api.get(f"{job_path(each)}/allocations")]
 
 
 def tasks_of(alloc: Json) -> list[Json]:

@@ -15,6 +15,7 @@ from trimtab_cli.alloc.choose import (
     task_flag,
     with_job_flags,
 )
+from trimtab_cli.alloc.job_logs import JobLogs, TaskLog
 from trimtab_cli.alloc.streams import (
     Frame,
     LogPosition,
@@ -73,7 +74,8 @@ def _with_extent(function: Function) -> Function:
 @switch("-stderr", help="Show standard error.")
 @_with_extent
 @task_flag
-@with_job_flags
+@switch("-job", "by_job", help="The argument is a job: show all of its allocations.")
+@flag("-group", metavar="NAME", help="With -job: show only this group.")
 @verbose_flag
 def logs(
     api: ApiClient,
@@ -86,16 +88,34 @@ def logs(
     stdout: bool,
     stderr: bool,
     verbose: bool,
-) -> None:
-    """Print a task's logs."""
-    api, alloc = choose_alloc(api, typed, by_job, group)
-    task = choose_task(alloc, task or named)
+) -> int | None:
+    """Print a task's logs.
+
+    With -job, each line starts with its allocation, unless there is only one and -f is not given.
+    -f then follows new allocations too, until the job is dead. For a periodic or parameterized
+    job, it shows the latest run.
+    """
     outs = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
     if stdout != stderr or not (stdout or extent.follow):
         outs = {"stderr" if stderr else "stdout": sys.stdout.buffer}
+    if by_job:
+        extents = {
+            "asked": extent,
+            "start": FileExtent(True, None, None),
+            "end": FileExtent(True, 0, None),
+        }
+
+        def read(api: ApiClient, log: TaskLog, stream: str, begin: str) -> Iterator[bytes]:
+            return _log(api, log.alloc_id, log.task, extents[begin], stream)
+
+        of_job = JobLogs(api, typed, group, task or named)
+        return (of_job.follow if extent.follow else of_job.print)(read, outs)
+    api, alloc = choose_alloc(api, typed, by_job, group)
+    task = choose_task(alloc, task or named)
     write_streams(
         *((_log(api, alloc["ID"], task, extent, stream), out) for stream, out in outs.items())
     )
+    return None
 
 
 def _log(

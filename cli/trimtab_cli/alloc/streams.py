@@ -40,34 +40,45 @@ class Frame(NamedTuple):
         return LogPosition(int(self.file.rpartition(".")[2]), self.offset)
 
 
-def write_streams(*streams: tuple[Iterable[bytes], BinaryIO]) -> None:
+_Stream = tuple[Iterable[bytes], BinaryIO]
+
+
+def write_streams(*streams: _Stream, later: Iterable[_Stream] = ()) -> None:
     """Write each stream's chunks as they arrive: unchanged to a pipe, escaped to a terminal.
+
+    `later` gives more streams, and may wait between them.
 
     Only the calling thread writes. If another thread held an output's lock at Ctrl-C, the process
     could not exit cleanly.
     """
-    arrivals: queue.Queue[tuple[bytes | Exception | None, BinaryIO]] = queue.Queue(maxsize=16)
+    arrivals: queue.Queue[tuple[bytes, BinaryIO] | Exception | None] = queue.Queue(maxsize=16)
 
     def read(chunks: Iterable[bytes], out: BinaryIO) -> None:
         try:
             for chunk in escape_for_terminal(chunks) if out.isatty() else chunks:
                 arrivals.put((chunk, out))
         except Exception as error:
-            arrivals.put((error, out))
-        arrivals.put((None, out))
+            arrivals.put(error)
 
-    for stream in streams:
-        threading.Thread(target=read, args=stream, daemon=True).start()
-    unfinished = len(streams)
-    while unfinished:
-        arrival, out = arrivals.get()
+    def read_all() -> None:
+        readers = []
+        try:
+            for stream in chain(streams, later):
+                readers.append(threading.Thread(target=read, args=stream, daemon=True))
+                readers[-1].start()
+        except Exception as error:
+            arrivals.put(error)
+        for reader in readers:
+            reader.join()
+        arrivals.put(None)
+
+    threading.Thread(target=read_all, daemon=True).start()
+    while (arrival := arrivals.get()) is not None:
         if isinstance(arrival, Exception):
             raise arrival
-        if arrival is None:
-            unfinished -= 1
-        else:
-            out.write(arrival)
-            out.flush()
+        chunk, out = arrival
+        out.write(chunk)
+        out.flush()
 
 
 def escape_for_terminal(chunks: Iterable[bytes]) -> Iterator[bytes]:
