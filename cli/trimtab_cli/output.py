@@ -34,9 +34,9 @@ _STATUS_STYLES = {
     for style, statuses in {
         "green": "running ready complete successful healthy alive eligible success done",
         "yellow": "pending blocked paused initializing ineligible draining degraded unknown "
-        "disconnected queued evict",
-        "red": "failed lost down unhealthy failure",
-        "dim": "dead stop canceled cancelled",
+        "disconnected queued evict waiting deploying starting",
+        "red": "failed lost down unhealthy failure failing",
+        "dim": "dead stop stopped canceled cancelled",
     }.items()
     for status in statuses.split()
 }
@@ -44,7 +44,7 @@ _STATUS_STYLES = {
 
 def status(text: str) -> Styled:
     """A status, in the colour that its first word calls for."""
-    return Styled(text, _STATUS_STYLES.get(text.partition(" ")[0], ""))
+    return Styled(text, _STATUS_STYLES.get(text.partition(" ")[0].removesuffix(":"), ""))
 
 
 def styled(value: object) -> Styled:

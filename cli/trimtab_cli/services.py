@@ -5,7 +5,7 @@ import click
 from trimtab_cli.api import ApiClient, segment
 from trimtab_cli.command import command
 from trimtab_cli.lookup import NoMatch, only
-from trimtab_cli.output import table
+from trimtab_cli.output import status, table
 from trimtab_cli.units import host_port
 from trimtab_cli.view import Pagination, View, with_page_flags, with_view_flags
 
@@ -33,36 +33,43 @@ def list_services(api: ApiClient, view: View) -> None:
 @with_page_flags
 @with_view_flags
 def info(api: ApiClient, view: View, page: Pagination, service: str) -> None:
-    """List the addresses of a service's instances."""
-    known = [
-        {"Name": entry["ServiceName"], "Namespace": each["Namespace"]}
-        for each in api.get("/services", prefix=service) or ()
-        for entry in each["Services"] or ()
-        if entry["ServiceName"].startswith(service)
-    ]
+    """List the addresses of a service's instances, and the allocations that fail to offer it."""
+    known = api.get("/services/health", prefix=service)
     if not known:
         raise NoMatch(f"No service's name starts with {service!r}. See 'trimtab service list'.")
-    exact = [entry for entry in known if entry["Name"] == service]
-    found = only("service", service, exact or known, "{Name}  ({Namespace})".format_map)
-    instances = page.read(api.within(found["Namespace"]), f"/service/{segment(found['Name'])}")
+    exact = [entry for entry in known if entry["ServiceName"] == service]
+    found = only("service", service, exact or known, "{ServiceName}  ({Namespace})".format_map)
+    path = f"/service/{segment(found['ServiceName'])}"
+    instances = page.read(api.within(found["Namespace"]), path)
     if view.dump(instances):
         return
-    table(
-        ("Job ID", "Address", "Tags", "Node ID", "Alloc ID"),
+    listed = [
         (
-            (
-                instance["JobID"],
-                host_port(instance["Address"], instance["Port"])
-                if instance["Port"]
-                else instance["Address"],
-                _tags(instance["Tags"]),
-                view.id(instance["NodeID"]),
-                view.id(instance["AllocID"]),
-            )
-            for instance in instances
-        ),
-        empty="No instances",
-    )
+            instance["JobID"],
+            host_port(instance["Address"], instance["Port"])
+            if instance["Port"]
+            else instance["Address"],
+            _tags(instance["Tags"]),
+            view.id(instance["NodeID"]),
+            view.id(instance["AllocID"]),
+            status("healthy"),
+        )
+        for instance in instances
+    ]
+    unlisted = [
+        (
+            each["JobID"],
+            "",
+            "",
+            view.id(each["NodeID"]),
+            view.id(each["AllocID"]),
+            status(": ".join(filter(None, (each["Status"], each["Cause"])))),
+        )
+        # A filter and a page's token apply to the catalogue's entries.
+        for each in (() if page.filter or page.next_token else found["Unlisted"])
+    ]
+    header = ("Job ID", "Address", "Tags", "Node ID", "Alloc ID", "Health")
+    table(header, [*listed, *unlisted], empty="No instances")
 
 
 def _tags(tags: list[str] | None) -> str:

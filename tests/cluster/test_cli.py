@@ -32,7 +32,9 @@ def test_the_example_job_from_init_to_purge(shared):
     changed = cli("plan", "-var", "greeting=Ahoy", "example.nomad.hcl", code=1).stdout
     assert 'Env[GREETING]: "Hello" => "Ahoy"' in changed
 
-    assert re.search(r"example +service +50 +running +2/2", cli("status").stdout)
+    assert re.search(
+        r"example +service +50 +running +healthy \(2 of 2 healthy\)", cli("status").stdout
+    )
     assert "No allocation is waiting" in cli("why", "example").stdout
     assert "example.greeters[1]" in cli("job", "status", "-verbose", "exam").stdout
     assert "Hello from server-1" in cli("logs", "-job", "example").stdout

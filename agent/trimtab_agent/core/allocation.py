@@ -108,6 +108,9 @@ class AllocRunner:
     def report(self) -> AllocReport | None:
         record = self.record
         states = {name: task.reported_state for name, task in self.tasks.items()}
+        for name, state in states.items():
+            if failing := self.services.failing(name):
+                states[name] = msgspec.structs.replace(state, failing_checks=failing)
         running = any(state.state == "running" for state in states.values())
         if self.phase is AllocPhase.CHECKING:
             return None  # its record may have been lost: only the drivers can say that nothing runs
@@ -381,8 +384,7 @@ class AllocRunner:
         except Interrupted:
             return
         except TimeoutError:
-            failing = ", ".join(f'"{name}"' for name in blockers())
-            cause = f"check {failing} did not pass" if failing else "its tasks did not stay up"
+            cause = "; ".join(blockers()) or "its tasks did not stay up"
             self._add_task_events(
                 "Alloc Unhealthy", f"Not healthy by the healthy_deadline: {cause}"
             )

@@ -9,7 +9,8 @@ from trimtab_agent.core.driver import TaskError
 from trimtab_agent.core.runtime import ProbeResult
 from trimtab_agent.core.task import TaskContext
 from trimtab_shared.link.requests import CheckResult
-from trimtab_shared.model.base import MILLISECOND, SECOND
+from trimtab_shared.model.allocation import FailingCheck
+from trimtab_shared.model.base import MILLISECOND, MINUTE, SECOND
 from trimtab_shared.model.service import Check
 
 DEFAULT_INTERVAL = 10 * SECOND
@@ -17,6 +18,9 @@ DEFAULT_TIMEOUT = 2 * SECOND
 # A task is seldom listening in its first instant. Until a check first passes, its tries begin this
 # close together and spread out, so that a long interval does not slow every start.
 FIRST_RETRY = 100 * MILLISECOND
+MAX_REPORTED_OUTPUT = 512
+# Each report is a write on the server, so an output that differs at every try is seldom renewed.
+OUTPUT_RENEWED_AFTER = 5 * MINUTE
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +56,16 @@ class CheckRunner:
         self._last: ProbeResult | None = None
         self._last_at = 0
         self._streak = 0  # how many tries in a row have had the same result
+        self._streak_since = 0
+        self._has_passed = self.confirmed
+        # For the allocation's report. It is None while a task that has just started may still be
+        # getting ready: until the check has passed once, or has failed for a whole interval.
+        self.failure: FailingCheck | None = None
+        self._failure_renewed = 0
+
+    def describe(self) -> str:
+        """Says that the check has not passed, with the outcome of its last try."""
+        return self._as_failing(self._last or ProbeResult(False, "it has not run yet")).describe()
 
     def result(self) -> CheckResult:
         last = self._last or ProbeResult(False)
@@ -117,16 +131,44 @@ class CheckRunner:
         return ProbeResult(code == 0, output, warning=code == 1)
 
     def _record(self, result: ProbeResult) -> None:
-        check, before = self.probe.check, (self.passing, self.confirmed, self.warning)
+        check, before = self.probe.check, (self.passing, self.confirmed, self.warning, self.failure)
         same = self._last is not None and self._last.passed == result.passed
         self._streak = self._streak + 1 if same else 1
         self._last, self._last_at = result, self._alloc.runtime.now()
+        self._streak_since = self._streak_since if same else self._last_at
         self.warning = result.warning
         needed = check.success_before_passing if result.passed else check.failures_before_critical
         if self._streak >= needed:
             self.passing = self.confirmed = result.passed
-        if before != (self.passing, self.confirmed, self.warning):
+        if self.confirmed:
+            self._has_passed, self.failure = True, None
+        elif not result.passed:
+            self._note_failure(result)
+        if before != (self.passing, self.confirmed, self.warning, self.failure):
             self._on_change()
+
+    def _note_failure(self, result: ProbeResult) -> None:
+        now, interval = self._last_at, self.probe.check.interval or DEFAULT_INTERVAL
+        if not self._has_passed and now - self._streak_since < interval:
+            return
+        if (
+            self.failure is None
+            or self.failure.status_code != result.status_code
+            or now - self._failure_renewed >= OUTPUT_RENEWED_AFTER
+        ):
+            self.failure, self._failure_renewed = self._as_failing(result), now
+
+    def _as_failing(self, result: ProbeResult) -> FailingCheck:
+        output = result.output
+        for task in self._tasks.values():
+            output = task.reportable(output)
+        return FailingCheck(
+            name=self.probe.check.name,
+            service=self.probe.service,
+            since=self._streak_since,
+            status_code=result.status_code,
+            output=output.strip()[:MAX_REPORTED_OUTPUT],
+        )
 
     def _restart_tasks(self) -> None:
         reason = f'Check "{self.probe.check.name}" of service "{self.probe.service}" keeps failing'

@@ -15,7 +15,7 @@ from trimtab_agent.core.phases import TaskOrder
 from trimtab_agent.core.records import Endpoint
 from trimtab_agent.core.task import TaskContext
 from trimtab_shared.link.requests import CheckResult
-from trimtab_shared.model.allocation import ServiceInstance
+from trimtab_shared.model.allocation import FailingCheck, ServiceInstance
 from trimtab_shared.model.service import Check, Service
 
 
@@ -45,6 +45,19 @@ class Services:
     def results(self) -> list[CheckResult]:
         return [check.result() for check in self._checks.values()]
 
+    def failing(self, task: str) -> tuple[FailingCheck, ...]:
+        """The task's failing checks. Those that name no task go with the first main task."""
+        failing = [check for check in self._checks.values() if check.failure]
+        if not failing:
+            return ()
+        first = next((name for name, each in self._tasks.items() if each.hook == "main"), task)
+        return tuple(
+            check.failure
+            for check in failing
+            if check.failure
+            and task == (check.probe.task if check.probe.task in self._tasks else first)
+        )
+
     @property
     def has_checks(self) -> bool:
         return bool(self._checks)
@@ -54,9 +67,9 @@ class Services:
         return all(check.confirmed for check in self._checks.values())
 
     def blocking_health(self) -> list[str]:
-        """The names of the checks that keep the allocation from being healthy."""
+        """Describes each check that keeps the allocation from being healthy."""
         return [
-            check.probe.check.name or check.probe.service
+            check.describe()
             for check in self._checks.values()
             if not check.confirmed
             and check.probe.check.on_update != "ignore"

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 EVENTS_KEPT = 10
 MAX_EVENT_LENGTH = 2048
 MAX_COMMAND_OUTPUT = 4096
+# These say why a task is not running, so the agent's log has them at its default level.
+_LOGGED_EVENTS = ("Terminated", "Restart Signaled", "Template", "Alloc Unhealthy")
 
 
 class TaskContext:
@@ -196,15 +198,18 @@ class TaskContext:
         *,
         fails_task: bool = False,
     ) -> None:
-        message = self._reportable(message)
+        message = self.reportable(message)
         level = logging.WARNING if fails_task else logging.DEBUG
+        if type in _LOGGED_EVENTS or "driver_error" in (details or ()):
+            level = max(level, logging.INFO)
         log.log(level, "task %s of allocation %s: %s: %s", self.name, self.key.alloc, type, message)
-        short = {key: self._reportable(value) for key, value in (details or {}).items()}
+        short = {key: self.reportable(value) for key, value in (details or {}).items()}
         event = TaskEvent(type, self.alloc.runtime.now(), message, short, fails_task)
         events = (*self.state.events, event)[-EVENTS_KEPT:]
         self.update_state(events=events, failed=self.state.failed or fails_task)
 
-    def _reportable(self, text: str) -> str:
+    def reportable(self, text: str) -> str:
+        """The text as the server may store it: bounded, and without values that templates set."""
         return _storable(hide_rendered(text, self.task, self.rendered) if self.rendered else text)
 
     def update_state(self, **fields: Any) -> None:

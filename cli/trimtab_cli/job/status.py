@@ -6,6 +6,7 @@ from trimtab_cli.api import ApiClient, Json
 from trimtab_cli.command import command
 from trimtab_cli.explain import print_short, why_command
 from trimtab_cli.flags import switch
+from trimtab_cli.health import health_summary, print_problems
 from trimtab_cli.lookup import find_job, job_path
 from trimtab_cli.output import Styled, heading, pairs, say, section, status, table
 from trimtab_cli.tables import (
@@ -34,7 +35,7 @@ def job_status(
     if typed is None:
         stubs = api.get("/jobs")
         if view.is_human_readable:
-            _print_jobs(view, stubs, api.connection.namespace == "*")
+            _print_jobs(view, stubs, api.get("/jobs/health"), api.connection.namespace == "*")
         else:
             view.dump(
                 [_status_json(api.within(stub["Namespace"]), stub, all_allocs) for stub in stubs]
@@ -44,11 +45,16 @@ def job_status(
     if not view.is_human_readable:
         view.dump([_status_json(api, job, all_allocs)])
         return
-    _print_overview(view, job)
+    health = api.get(f"{job_path(job['ID'])}/health")
+    _print_overview(view, job, health)
     if short:
         return
+    # What cannot be placed has a section of its own.
+    if problems := [each for each in health["Problems"] if each["Kind"] != "placement"]:
+        heading("Problems")
+        print_problems(view, problems)
     if _is_parent(job):
-        _print_children(api, view, job)
+        _print_children(api, view, job, health)
     else:
         _print_work(api, view, job, evals or view.verbose, all_allocs)
 
@@ -59,6 +65,7 @@ def _status_json(api: ApiClient, job: Json, all_allocs: bool) -> Json:
         "ID": job["ID"],
         "Namespace": job["Namespace"],
         "Status": job["Status"],
+        "Health": api.get(f"{path}/health"),
         "Unplaced": job.get("Unplaced") or {},
         "Summary": job.get("JobSummary") or api.get(f"{path}/summary"),
         "Allocations": api.get(f"{path}/allocations", all=all_allocs),
@@ -67,7 +74,8 @@ def _status_json(api: ApiClient, job: Json, all_allocs: bool) -> Json:
     }
 
 
-def _print_jobs(view: View, stubs: list[Json], with_namespace: bool) -> None:
+def _print_jobs(view: View, stubs: list[Json], healths: list[Json], with_namespace: bool) -> None:
+    summaries = {(each["Namespace"], each["JobID"]): health_summary(each) for each in healths}
     table(
         (
             "ID",
@@ -75,7 +83,7 @@ def _print_jobs(view: View, stubs: list[Json], with_namespace: bool) -> None:
             "Type",
             "Priority",
             "Status",
-            "Running",
+            "Health",
             "Submitted",
         ),
         (
@@ -85,7 +93,7 @@ def _print_jobs(view: View, stubs: list[Json], with_namespace: bool) -> None:
                 _type(stub),
                 stub["Priority"],
                 _status(stub),
-                _running(stub),
+                summaries.get((stub["Namespace"], stub["ID"])),
                 view.time(stub["SubmitTime"]),
             )
             for stub in stubs
@@ -99,9 +107,11 @@ def _print_jobs(view: View, stubs: list[Json], with_namespace: bool) -> None:
         for group, unplaced in stub["Unplaced"].items():
             tally = f", {unplaced['Count']} waiting" if unplaced["Count"] else ""
             say(Styled(f"{stub['ID']}.{group}{tally}", "yellow"), ": ", unplaced["Summary"])
+    if any(each["Status"] in ("down", "degraded") and not each["ParentID"] for each in healths):
+        say(Styled("\nFor the causes: trimtab why", "dim"))
 
 
-def _print_overview(view: View, job: Json) -> None:
+def _print_overview(view: View, job: Json, health: Json) -> None:
     periodic, parameters = job.get("Periodic") or {}, job.get("ParameterizedJob") or {}
     schedule = "; ".join(filter(None, [periodic.get("Spec"), *(periodic.get("Specs") or ())]))
     pairs(
@@ -116,6 +126,7 @@ def _print_overview(view: View, job: Json) -> None:
             ("Node Pool", job.get("NodePool")),
             ("Submitted", view.time(job["SubmitTime"])),
             ("Status", _status(job)),
+            ("Health", health_summary(health)),
             ("Parent", job.get("ParentID") or None),
             ("Schedule", f"{schedule} ({periodic.get('TimeZone') or 'UTC'})" if schedule else None),
             ("Payload", parameters.get("Payload")),
@@ -158,15 +169,25 @@ def _print_work(api: ApiClient, view: View, job: Json, with_evals: bool, all_all
     print_allocs(view, api.get(f"{path}/allocations", all=all_allocs))
 
 
-def _print_children(api: ApiClient, view: View, job: Json) -> None:
-    stubs = api.get("/jobs", prefix=f"{job['ID']}/")
+def _print_children(api: ApiClient, view: View, job: Json, health: Json) -> None:
+    prefix = f"{job['ID']}/"
+    launched = {stub["ID"]: stub for stub in api.get("/jobs", prefix=prefix)}
+    rows = [
+        (stub["SubmitTime"], stub["ID"], _status(stub), health_summary(each), each["Cause"])
+        for each in api.get("/jobs/health", prefix=prefix)
+        if each["ParentID"] == job["ID"] and (stub := launched.get(each["JobID"]))
+    ]
+    rows += [
+        (run["Launched"], run["ID"], status("dead"), status(run["Outcome"]), run["Cause"])
+        for run in health["Runs"]
+        if run["ID"] not in launched  # it has been collected
+    ]
     heading("Runs")
     table(
-        ("ID", "Status", "Launched"),
+        ("ID", "Status", "Health", "Launched", "Cause"),
         (
-            (stub["ID"], _status(stub), view.time(stub["SubmitTime"]))
-            for stub in sorted(stubs, key=lambda stub: -stub["SubmitTime"])
-            if stub["ParentID"] == job["ID"]
+            (run_id, state, summary, view.time(time), cause)
+            for time, run_id, state, summary, cause in sorted(rows, reverse=True)
         ),
         empty="None yet",
     )
@@ -184,17 +205,6 @@ def _type(job: Json) -> str:
 
 def _status(job: Json) -> Styled:
     return status(f"{job['Status']} (stopped)" if job["Stop"] else job["Status"])
-
-
-def _running(stub: Json) -> Styled:
-    """How many allocations run, of those that should."""
-    groups = (stub["JobSummary"]["Summary"] or {}).values()
-    running = sum(group["Running"] for group in groups)
-    wanted = running + sum(group["Starting"] + group["Queued"] for group in groups)
-    if stub["Type"] == "service" and not stub["Stop"]:
-        # The summary omits a failed allocation, and counts a moving one twice.
-        wanted = stub.get("GroupCountSum", wanted)
-    return Styled(f"{running}/{wanted}" if wanted else "", "yellow" if running < wanted else "")
 
 
 @command("trimtab job allocs web")

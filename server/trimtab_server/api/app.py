@@ -1,6 +1,7 @@
 """The HTTP application: every resource's routes, and what happens around each request."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 from aiohttp import web
@@ -16,9 +17,11 @@ from trimtab_server.api import (
     client,
     client_exec,
     client_files,
+    cluster_history,
     deployments,
     evaluations,
     events,
+    health,
     job_commands,
     job_files,
     jobs,
@@ -42,6 +45,7 @@ from trimtab_server.api.replies import Replies
 from trimtab_server.api.routes import Route
 from trimtab_server.api.turns import Turns
 from trimtab_server.api.watch import Watches
+from trimtab_server.api.writes import recording
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_shared.config import Config
@@ -61,9 +65,11 @@ ROUTES: list[Route] = [
     *client.routes,
     *client_exec.routes,
     *client_files.routes,
+    *cluster_history.routes,
     *deployments.routes,
     *evaluations.routes,
     *events.routes,
+    *health.routes,
     *job_commands.routes,
     *job_files.routes,
     *jobs.routes,
@@ -143,7 +149,8 @@ def _serving(api: Api, route: Route) -> Handler:
     async def answer(call: Call) -> web.StreamResponse:
         call.authorize_url()
         _check_query(call)
-        result = await route.handler(call)
+        with nullcontext() if call.request.method == "GET" else recording(call):
+            result = await route.handler(call)
         return result if isinstance(result, web.StreamResponse) else call.reply(result)
 
     async def serve(request: web.Request) -> web.StreamResponse:

@@ -12,6 +12,7 @@ from trimtab_server.api.access import AGENT_READ, OPERATOR_READ
 from trimtab_server.api.call import Call
 from trimtab_server.api.redaction import may_name_jobs, redacted
 from trimtab_server.api.routes import Routes
+from trimtab_server.api.views.health_metrics import health_metrics
 from trimtab_server.api.views.metrics import capacity_metrics, server_metrics
 from trimtab_server.state.errors import Unavailable
 from trimtab_shared.link.requests import ReadMetrics
@@ -46,6 +47,8 @@ async def read_metrics(call: Call) -> object:
     )
     may_name = cache(partial(may_name_jobs, call))
     shown = (hide_names(metric, may_name) for metric in metrics)
+    now, jobs = call.plane.world.now(), call.each(state.jobs.values())
+    metrics = chain(metrics, await health_metrics(call.plane.health, jobs, now))
     page = await call.plane.world.compute(lambda: render(shown, format, pretty=call.flag("pretty")))
     return web.Response(body=page.body, headers={"Content-Type": page.content_type})
 

@@ -79,6 +79,10 @@ class Call:
         self.need = need
         self.caller = caller
         self.index: int | None = None  # set by `watch`; else the reply has the state's
+        # For the history: the namespace and variable path that were last authorized, and whether a
+        # PUT turns out only to read.
+        self.authorized: tuple[str, str | None] | None = None
+        self.changes_nothing = False
         self._seen: dict[str, bool] = {}  # by namespace: a list asks for each of its rows
 
     @property
@@ -158,6 +162,8 @@ class Call:
             if isinstance(self.caller, Unauthenticated):
                 raise denied(self.caller.reason)
             raise denied(f"this needs {self.need}")
+        if namespace != EVERY_NAMESPACE:
+            self.authorized = namespace, path
 
     def sees(self, namespace: str, path: str | None = None) -> bool:
         """Whether a list shows what is in this namespace: it was asked for, and is allowed."""

@@ -12,6 +12,7 @@ from trimtab_server.api.call import Call, encode
 from trimtab_server.api.client import find_task
 from trimtab_server.api.lookups import find_alloc
 from trimtab_server.api.routes import Routes
+from trimtab_server.api.writes import record_write
 from trimtab_server.state.errors import Forbidden, Refused
 from trimtab_shared.link.requests import Exec, ExecInput, ExecOutput
 from trimtab_shared.link.streams import Stream, StreamError
@@ -54,6 +55,8 @@ async def run_command(call: Call) -> object:
     if not socket.can_prepare(call.request):
         raise Refused("exec needs a WebSocket")
     with call.plane.sessions.streams(alloc.node).open(request) as stream:
+        # The command itself may hold a secret.
+        record_write(call, f'task "{task.name}"')
         await stream.read(ExecOutput)  # read first, so that a refusal can set the HTTP status
         await socket.prepare(call.request)
         problem = await _relay(socket, stream)

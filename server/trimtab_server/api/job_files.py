@@ -58,6 +58,7 @@ class JobBody(Spec, frozen=True, kw_only=True):
 
 @routes.put("/v1/jobs/parse", in_namespace("parse-job", "submit-job"))
 async def parse(call: Call) -> object:
+    call.changes_nothing = True
     body = await call.body(ParseBody)
     if not body.job_hcl.strip():
         raise Refused("the request has no JobHCL")
@@ -76,6 +77,7 @@ async def parse(call: Call) -> object:
 
 @routes.put("/v1/validate/job", in_its_namespace("read-job"))
 async def validate(call: Call) -> object:
+    call.changes_nothing = True
     problems: list[str] = []
     warnings: list[str] = []
     try:
@@ -92,6 +94,7 @@ async def validate(call: Call) -> object:
 
 @routes.put("/v1/job/{id:.+}/plan", in_its_namespace("submit-job", "plan-job"))
 async def plan(call: Call) -> object:
+    call.changes_nothing = True
     body = await call.body(JobBody)
     checked = await _checked(call, body)
     authorize_volumes(call, checked.job)

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import pairwise, starmap
 
+from msgspec.structs import replace
+
 from trimtab_server.api import watch
 from trimtab_server.api.access import in_namespace
 from trimtab_server.api.allocations import list_of_allocations
 from trimtab_server.api.call import Call
+from trimtab_server.api.health import health_of, with_evidence
 from trimtab_server.api.lists import by_age, listing, shared
 from trimtab_server.api.lookups import Owned, find_job, watch_job
 from trimtab_server.api.routes import Routes
@@ -148,7 +151,10 @@ async def list_actions(call: Call) -> object:
 async def explain(call: Call) -> object:
     job = find_job(call)
     node = _named_node(call.state, call.text("node")) if call.text("node") else None
-    return await call.plane.trials.run(why, job.key, node)
+    placement = await call.plane.trials.run(why, job.key, node)
+    health = health_of(call, find_job(call))
+    problems = await with_evidence(call, health.problems)
+    return replace(placement, health=replace(health, problems=problems))
 
 
 def _deployments(call: Call) -> list[Deployment]:

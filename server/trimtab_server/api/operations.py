@@ -71,7 +71,8 @@ async def rebalance(call: Call) -> object:
     body = await call.body(RebalanceBody)
     job_id = body.job_id or call.text("job")
     job = jobs.find_job(call.state, call.namespace, job_id).key if job_id else None
-    plan = await call.plane.rebalancer.request(job, body.dry_run or call.flag("dry_run"))
+    dry_run = call.changes_nothing = body.dry_run or call.flag("dry_run")
+    plan = await call.plane.rebalancer.request(job, dry_run)
     return replace(plan, moves=redacted(call, plan.moves), stays=redacted(call, plan.stays))
 
 
@@ -84,6 +85,7 @@ async def collect_garbage(call: Call) -> object:
 @routes.put("/v1/system/reconcile/summaries", MANAGEMENT)
 async def reconcile_summaries(call: Call) -> object:
     """Does nothing: summaries are counted from the allocations, so they are always right."""
+    call.changes_nothing = True
     return None
 
 

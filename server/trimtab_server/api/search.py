@@ -43,6 +43,7 @@ _CONTEXTS = (
 
 @routes.put("/v1/search", ANY_TOKEN)
 async def search(call: Call) -> object:
+    call.changes_nothing = True
     body = await call.body(SearchBody)
     found = {
         context: await _first_ids_with_prefix(call, context, body.prefix)
@@ -57,6 +58,7 @@ async def search(call: Call) -> object:
 
 @routes.put("/v1/search/fuzzy", ANY_TOKEN)
 async def search_names(call: Call) -> object:
+    call.changes_nothing = True
     body = await call.body(SearchBody)
     text = body.text.lower()
     if len(text) < SHORTEST_TEXT:

@@ -6,6 +6,7 @@ from itertools import islice
 
 from trimtab_server.control import acl, nodes
 from trimtab_server.control.writer import Writer
+from trimtab_server.scheduler.health.jobs import remember_run
 from trimtab_server.scheduler.placement.move_policy import LONGEST_BACKOFF, backoff_ends
 from trimtab_server.scheduler.reconcile import once
 from trimtab_server.scheduler.reconcile.claims import end_claims_of_job
@@ -102,6 +103,7 @@ def _collect_job(txn: Transaction, key: int, force: bool) -> bool:
         return True
     if _is_finished(txn, job, force):
         if txn.state.current(job).spec.parent_id:  # its ID is never used again
+            remember_run(txn, job)
             end_claims_of_job(txn, job)
         if not txn.state.claims.of(key):
             return _delete_job(txn, job)

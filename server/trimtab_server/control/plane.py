@@ -17,6 +17,7 @@ from trimtab_server.control.use.measured import MeasuredUse
 from trimtab_server.control.use.recorder import UseRecorder
 from trimtab_server.control.world import World
 from trimtab_server.control.writer import Writer
+from trimtab_server.scheduler.health.jobs import HealthJudge
 from trimtab_server.scheduler.schedule import SchedulerLimits
 from trimtab_server.state.codec import decode_state
 from trimtab_server.state.transaction import DecisionInputs, Transaction
@@ -64,6 +65,7 @@ class ControlPlane:
         self.trials = Trials(self.state, self.writer, self.world, self.inputs)
         self.rebalancer = Rebalancer(self.state, self.writer, self.trials, self.inputs)
         self.capacity = CapacityAdvisor(self.state, self.trials)
+        self.health = HealthJudge(self.state)
         self.counters = Counters()
         self.subscribe(self.counters.on_commit)
         self.ready = asyncio.Event()  # set once the file's settings are in force

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from trimtab_server.control.attribution import attributed, log_note
 from trimtab_server.control.clock import StepDetector, shift_deadlines
 from trimtab_server.control.timers import Timers
 from trimtab_server.control.world import World
@@ -14,6 +15,7 @@ from trimtab_server.scheduler.schedule import Scheduler, SchedulerLimits
 from trimtab_server.state.cluster import State
 from trimtab_server.state.codec import encode_changes
 from trimtab_server.state.errors import Refused, Unavailable
+from trimtab_server.state.history import store_notes
 from trimtab_server.state.transaction import (
     ChangeSet,
     DecisionInputs,
@@ -85,7 +87,8 @@ class Writer:
         if self._stopped:
             future.set_exception(Unavailable("the server is stopping"))
         else:
-            self._queue.append(_Queued(lambda txn: command(txn, *args, **kwargs), future))
+            bound = attributed(lambda txn: command(txn, *args, **kwargs))
+            self._queue.append(_Queued(bound, future))
             self._work.set()
         return future
 
@@ -154,6 +157,7 @@ class Writer:
                 self._scheduler.run(txn, self._timers.take(inputs.now))
                 if self.failure:  # only a write can show that the store works again
                     txn.update(self._state.header)
+                history = store_notes(txn)
                 change_set = txn.plan()
                 self.effort += txn.effort
             if change_set.steps:
@@ -174,6 +178,8 @@ class Writer:
             clock.accept(step)
         change_set.apply(self._state)
         self._timers.set(change_set.timers)
+        for entry in history:
+            log_note(entry.note)
         if change_set.steps:
             self._publish(change_set)
         for queued, answer in zip(batch, answers, strict=True):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from trimtab_server.state.history import record_decision
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import Evaluation, JobRecord, JobVersion, Submission
 from trimtab_server.state.records.node import Node, NodeEvent
@@ -88,6 +89,9 @@ def interrupt(txn: Transaction, alloc: Allocation, reason: str, **fields: Any) -
     its job lets it move.
     """
     profile = txn.state.profile(alloc)
+    action = "evict" if fields.get("desired") == "evict" else "interrupt"
+    text = f"{txn.state.name_of(alloc)} on {txn.state.nodes[alloc.node].name}: {reason}"
+    record_decision(txn, action, text, job=alloc.job, nodes=[alloc.node])
     runs_once = profile.spec.runs_to_completion and profile.mobility == "never"
     return stop(txn, alloc, reason, interrupted=runs_once and not alloc.held, **fields)
 
@@ -96,5 +100,9 @@ def add_node_event(
     txn: Transaction, node: Node, subsystem: str, message: str, **fields: Any
 ) -> Node:
     """Update `fields` of a node, and add an event to it."""
+    drain = fields.get("last_drain")
+    given = drain.meta.get("message") if drain and drain.status == "draining" else ""
+    reason = f"{message}: {given}" if given else message
+    record_decision(txn, "node", reason, nodes=[node.key])
     events = (*txn.state.nodes[node.key].events, NodeEvent(txn.now, subsystem, message))
     return txn.update(node, events=events[-NODE_EVENTS_KEPT:], **fields)

@@ -19,6 +19,7 @@ from trimtab_server.state.records.cluster import (
     Settings,
     Variable,
 )
+from trimtab_server.state.records.history import HistoryEntry
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord, JobVersion
 from trimtab_server.state.records.node import Node, NodeKind
 from trimtab_server.state.records.use import UseSummary
@@ -74,6 +75,7 @@ class State:
         self.holds = self._table(CapacityHold)  # `of` a job
         self.use_summaries = self._table(UseSummary)  # found by (job, group, task); `of` a job
         self.claims = self.tables[Claim] = ClaimTable()
+        self.history_entries = self._table(HistoryEntry)  # found by (kind, number)
 
         self.fleet = Fleet()
         self.scheduler = SchedulerSettings()

@@ -13,6 +13,7 @@ from msgspec.structs import force_setattr, replace
 from trimtab_server.state.cluster import State
 from trimtab_server.state.record import R, Record
 from trimtab_server.state.records.allocation import Move, MoveOutcome
+from trimtab_server.state.records.history import HistoryNote
 from trimtab_shared.model.settings import ControlSettings
 
 # A record before and after; None on one side where it is new or deleted.
@@ -48,6 +49,7 @@ class EndedMove(NamedTuple):
 class Savepoint(NamedTuple):
     steps: int
     ended_moves: int
+    notes: int
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Transaction:
         self.random = Random(inputs.seed)
         self.steps: list[Change] = []
         self.ended_moves: list[EndedMove] = []
+        self.notes: list[HistoryNote] = []  # see `history.record_decision`
         self.timers: dict[int, int] = {}
         self.abandoned = False  # nobody waits for this trial any more; another thread may set it
         self.effort = 0
@@ -129,13 +132,14 @@ class Transaction:
             yield item
 
     def savepoint(self) -> Savepoint:
-        return Savepoint(len(self.steps), len(self.ended_moves))
+        return Savepoint(len(self.steps), len(self.ended_moves), len(self.notes))
 
     def roll_back(self, to: Savepoint) -> None:
         for old, new in reversed(self.steps[to.steps :]):
             self.state.swap(new, old)
         del self.steps[to.steps :]
         del self.ended_moves[to.ended_moves :]
+        del self.notes[to.notes :]
 
     def plan(self) -> ChangeSet:
         """End the transaction's work, and return its changes for storing and applying."""
@@ -159,7 +163,7 @@ def open_transaction(state: State, inputs: DecisionInputs) -> Iterator[Transacti
     try:
         yield txn
     finally:
-        txn.roll_back(Savepoint(0, 0))
+        txn.roll_back(Savepoint(0, 0, 0))
 
 
 def net_changes(steps: list[Change]) -> list[Change]:

@@ -12,6 +12,7 @@ Nomad's own replies gain these fields:
 """
 
 from trimtab_shared.model.base import Spec
+from trimtab_shared.model.health import JobHealth
 
 
 class Unplaced(Spec, frozen=True, kw_only=True):
@@ -61,6 +62,7 @@ class Why(Spec, frozen=True, kw_only=True):
     job_id: str
     namespace: str
     groups: tuple[GroupWhy, ...]
+    health: JobHealth | None = None  # None in a plan
 
 
 class MoveInfo(Spec, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 ClientStatus = Literal["pending", "running", "complete", "failed", "lost", "unknown"]
+_QUOTED_OUTPUT = 120
 
 
 class BoundPort(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -32,6 +33,22 @@ class TaskEvent(msgspec.Struct, frozen=True, omit_defaults=True):
     fails_task: bool = False
 
 
+class FailingCheck(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    service: str
+    since: int
+    status_code: int = 0  # of an HTTP reply
+    output: str = ""
+
+    def describe(self) -> str:
+        """One line, with the beginning of the output."""
+        check = f'check "{self.name}"' if self.name else "the check"
+        status = f" with status {self.status_code}" if self.status_code else ""
+        output = " ".join(self.output.split())
+        quoted = f"{output[:_QUOTED_OUTPUT]}..." if len(output) > _QUOTED_OUTPUT else output
+        return f'{check} of service "{self.service}" fails{status}{quoted and ": "}{quoted}'
+
+
 class TaskState(msgspec.Struct, frozen=True, omit_defaults=True):
     state: Literal["pending", "running", "dead"] = "pending"
     failed: bool = False
@@ -40,6 +57,7 @@ class TaskState(msgspec.Struct, frozen=True, omit_defaults=True):
     finished_at: int = 0
     last_restart: int = 0
     events: tuple[TaskEvent, ...] = ()  # the last ten
+    failing_checks: tuple[FailingCheck, ...] = ()  # only in a report
     cores: tuple[int, ...] = ()  # the IDs of the cores that it has reserved
 
 

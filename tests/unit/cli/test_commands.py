@@ -119,6 +119,7 @@ def test_the_shell_completes(line, offered):
 
 
 def test_job_status_loads_no_heavy_library(server):
+    server.on("GET /v1/jobs/health", [])
     server.on("GET /v1/jobs", [])
     script = (
         "import sys; from trimtab_cli.main import run;"

@@ -3,12 +3,14 @@
 from random import Random
 from typing import Any
 
+from trimtab_server.scheduler.health.diagnosis import own_problem
 from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.node_filters import reserved_ports
 from trimtab_server.scheduler.placement.storage import binding_claim, claimed_disk
 from trimtab_server.scheduler.placement.usage_filters import address_of
 from trimtab_server.state.changes import evaluate
 from trimtab_server.state.cluster import State
+from trimtab_server.state.history import record_decision
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.transaction import Transaction
@@ -82,6 +84,8 @@ class Allocator:
             inherits = _disk_to_inherit(txn.state, profile, previous, node) if keeps_disk else ""
             lineage = {"previous": previous.id, "moved_at": previous.moved_at, "inherits": inherits}
             fields = {"held": True} | lineage | fields
+            if previous.status == "failed" or previous.unreachable:
+                _record_replacement(txn, previous, node)
         if binding_claim(txn.state, profile, index):
             fields |= {"held": True, "inherits": claimed_disk(txn.state, profile, index)}
         if previous is not None and previous.restart_state == "failed":
@@ -106,6 +110,18 @@ class Allocator:
                 **fields,
             )
         )
+
+
+def _record_replacement(txn: Transaction, previous: Allocation, node: int) -> None:
+    state, cause = txn.state, "its node is down"
+    if not previous.unreachable:
+        problem = own_problem(state, previous)
+        # Other causes quote what a check or a driver has said, which may hold a secret.
+        is_exit = problem is not None and problem.kind in ("crash", "oom")
+        cause = problem.cause if problem and is_exit else previous.description or "it has failed"
+    names = f"from {state.nodes[previous.node].name} to {state.nodes[node].name}"
+    reason = f"{state.name_of(previous)} {names}: {cause}"
+    record_decision(txn, "reschedule", reason, job=previous.job, nodes=(previous.node, node))
 
 
 def _disk_to_inherit(state: State, profile: Profile, previous: Allocation, node: int) -> str:

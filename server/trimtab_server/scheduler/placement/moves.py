@@ -14,6 +14,7 @@ from trimtab_server.scheduler.placement.dependents import (
 from trimtab_server.scheduler.placement.failures import back_off
 from trimtab_server.state.changes import add_node_event, stop, update_allocation
 from trimtab_server.state.cluster import State
+from trimtab_server.state.history import record_decision
 from trimtab_server.state.records.allocation import (
     Allocation,
     Move,
@@ -64,6 +65,9 @@ def start(
     if profile.mobility == "never" and not profile.stateful:
         warning = f"Warning: {state.name_of(source)} is moved although {profile.why_immobile}"
         add_node_event(txn, origin, "Drain", warning)
+    text = f"{state.name_of(source)} from {origin.name} to {state.nodes[destination].name}"
+    nodes = source.node, destination
+    record_decision(txn, "move", f"{text}, for {reason}: {detail}", job=source.job, nodes=nodes)
     return txn.add(
         Move(
             key=txn.new_key(),
@@ -127,6 +131,8 @@ def end(txn: Transaction, move: Move, outcome: MoveOutcome) -> None:
             stop(txn, source, _moved_to(state, replacement))
         update_allocation(txn, source, next=replacement.id)
         return
+    text = f"the move of {state.name_of(source)} {_OUTCOME_PHRASES[outcome]}"
+    record_decision(txn, "move", text, job=move.job, nodes=(source.node, replacement.node))
     if outcome == "failed":
         _back_off(txn, source, replacement)
     if not move.stop_first:

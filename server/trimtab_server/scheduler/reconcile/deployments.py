@@ -10,6 +10,7 @@ from trimtab_server.scheduler.placement.budget import is_available
 from trimtab_server.scheduler.reconcile.slots import assign_slots, slot_finder
 from trimtab_server.state.changes import add_version, evaluate, update_allocation
 from trimtab_server.state.cluster import State
+from trimtab_server.state.history import record_decision
 from trimtab_server.state.records.job import Deployment, JobRecord, JobVersion, Rollout
 from trimtab_server.state.transaction import Transaction
 
@@ -244,6 +245,7 @@ def promote(txn: Transaction, deployment: Deployment, names: Collection[str]) ->
         if name in names
     }
     _change(txn, deployment, groups=deployment.groups | groups)
+    _record(txn, deployment, f"Promoted the healthy canaries of {', '.join(names)}")
     for name in names:
         assign_slots(txn, txn.state.versions[deployment.version].profiles[name], 0)
 
@@ -265,6 +267,8 @@ def fail(txn: Transaction, deployment: Deployment, why: str, groups: Iterable[st
     _change(txn, deployment, status="failed", description=why)
     if stable is None:
         return None
+    reason = f"to version {stable.number}, since version {deployment.version_number} has failed"
+    record_decision(txn, "revert", reason, job=job.key)
     current(txn, add_version(txn, stable.spec, submission=stable.submission), is_revert=True)
     evaluate(txn, job.key, "deployment-watcher")
     return stable.number
@@ -282,4 +286,11 @@ def _next_deadline(txn: Transaction, rollout: Rollout) -> int:
 
 
 def _change(txn: Transaction, deployment: Deployment, **fields: Any) -> Deployment:
+    if "status" in fields:
+        _record(txn, deployment, fields["description"])
     return txn.update(deployment, modify_time=txn.now, **fields)
+
+
+def _record(txn: Transaction, deployment: Deployment, what: str) -> None:
+    reason = f"version {deployment.version_number}: {what}"
+    record_decision(txn, "deployment", reason, job=deployment.job)

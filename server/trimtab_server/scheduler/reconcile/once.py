@@ -25,7 +25,7 @@ def outcome_stands(state: State, alloc: Allocation, new: Profile) -> bool:
     if alloc.version < state.jobs[alloc.job].first_version:
         return False
     old = state.profile(alloc)
-    if _has_succeeded(state, alloc):
+    if has_succeeded(state, alloc):
         return old.runs_same_tasks(new)
     return old.spec.without_counts() == new.spec.without_counts()
 
@@ -51,7 +51,7 @@ def settle_interrupted(txn: Transaction, alloc: Allocation) -> int | None:
 
     If it is unfinished and will never be replaced, this also marks it as failed.
     """
-    if _has_succeeded(txn.state, alloc):
+    if has_succeeded(txn.state, alloc):
         return None
     time = next_attempt(txn.state, alloc, alloc.ended_at)
     if time is None and alloc.status == "complete":
@@ -65,7 +65,7 @@ def why_not_rerun(txn: Transaction, alloc: Allocation) -> str:
     """What the slot of interrupted or lost batch work waits for; empty for other allocations."""
     state = txn.state
     is_cut_off = alloc.interrupted or alloc.status == "lost"
-    if not is_cut_off or not prevents_rerun(state, alloc) or _has_succeeded(state, alloc):
+    if not is_cut_off or not prevents_rerun(state, alloc) or has_succeeded(state, alloc):
         return ""
     node = state.nodes[alloc.node]
     what = f"{state.name_of(alloc)} on {node.name} was interrupted"
@@ -105,7 +105,7 @@ def mark_restored(txn: Transaction) -> None:
             txn.update(alloc, restored=True)
 
 
-def _has_succeeded(state: State, alloc: Allocation) -> bool:
+def has_succeeded(state: State, alloc: Allocation) -> bool:
     return alloc.status == "complete" and (not alloc.interrupted or _ended_by_itself(state, alloc))
 
 

@@ -30,6 +30,7 @@ class Header(Record, frozen=True, kw_only=True):
     # includes.
     ancestors: dict[str, int] = {}
     loads: tuple[Load, ...] = ()  # the latest, oldest first
+    history_counts: dict[str, int] = {}  # how many entries of each kind were ever written
 
     @property
     def lineage(self) -> dict[str, int]:

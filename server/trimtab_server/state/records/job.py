@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.record import Record
+from trimtab_shared.model.health import JobRun
 from trimtab_shared.model.job import Job
 
 
@@ -51,6 +52,7 @@ class JobRecord(Record, frozen=True, kw_only=True):
     last_launch: int = 0  # of a periodic job
     first_version: int = 0  # the key of the version that last started it after a stop
     scaling_events: dict[str, tuple[ScalingEvent, ...]] = {}
+    past_runs: tuple[JobRun, ...] = ()  # of a parent: the latest runs that have been collected
 
     @property
     def identity(self) -> tuple[str, str]:

@@ -1,0 +1,1 @@
+"""The one judgement of health, which every view of a job uses."""

@@ -1,0 +1,90 @@
+"""The judgement of health, on reports that the tests make up."""
+
+import time
+
+import msgspec
+import pytest
+
+from tests.support import wait_for
+from trimtab_shared.model.allocation import FailingCheck, TaskEvent, TaskState
+
+NO_RESCHEDULE = "reschedule {\n attempts = 0\n unlimited = false\n }\n"
+
+
+def tasks(**fields):
+    return msgspec.msgpack.encode({"main": TaskState(**fields)})
+
+
+def exit_with(code):
+    return TaskEvent("Terminated", time.time_ns(), details={"exit_code": str(code)})
+
+
+def judged(api, job="web"):
+    health = api.get(f"/v1/job/{job}/health")
+    return health["Status"], health["Healthy"], health["Wanted"]
+
+
+def test_a_service_goes_from_waiting_to_healthy_degraded_and_down(api):
+    api.run("web", count=2)
+    assert judged(api) == ("waiting", 0, 2)
+    api.add_node()
+    allocs = wait_for(lambda: api.get("/v1/job/web/allocations"))
+    assert judged(api) == ("deploying", 0, 2)
+    for alloc in allocs:
+        api.report_healthy(alloc)
+    assert judged(api) == ("healthy", 2, 2)
+    assert api.get("/v1/why") == {"Problems": [], "Total": 0, "Jobs": {"healthy": 1}}
+    failing = tasks(state="running", failing_checks=(FailingCheck("up", "web", 1, 503, "busy"),))
+    for alloc, expected in zip(allocs, [("degraded", 1, 2), ("down", 0, 2)], strict=True):
+        api.report(alloc, "running", tasks=failing)
+        assert judged(api) == expected
+    (problem,) = api.get("/v1/why")["Problems"]
+    assert problem["Cause"] == 'check "up" of service "web" fails with status 503: busy'
+    assert (problem["Count"], api.get("/v1/job/web")["Status"]) == (2, "running")
+    api.delete("/v1/job/web")
+    assert judged(api) == ("stopped", 0, 0)
+
+
+def test_a_task_that_runs_between_two_crashes_is_not_healthy(api):
+    api.add_node()
+    api.run("web")
+    (alloc,) = api.get("/v1/job/web/allocations")
+    api.report_healthy(alloc)
+    restart = TaskEvent("Restarting", 1, details={"start_delay": "15"}), TaskEvent("Started", 1)
+    for crashes, status in ((1, "healthy"), (2, "degraded")):
+        events = (exit_with(1), *restart) * crashes
+        api.report(alloc, "running", ready=True, tasks=tasks(state="running", events=events))
+        assert judged(api)[0] == status
+
+
+def test_a_parent_remembers_how_its_last_run_ended_after_it_is_collected(api):
+    api.add_node()
+    api.run("report", type="batch", job="parameterized {}", group=NO_RESCHEDULE)
+    for code, outcome, status in ((7, "failed", "degraded"), (0, "complete", "healthy")):
+        run = api.put("/v1/job/report/dispatch", {})["DispatchedJobID"]
+        (alloc,) = api.get(f"/v1/job/{run}/allocations")
+        ended = tasks(state="dead", failed=bool(code), started_at=1, events=(exit_with(code),))
+        api.report(alloc, outcome, tasks=ended)
+        before = api.get("/v1/job/report/health")
+        api.put("/v1/system/gc")
+        after = api.get("/v1/job/report/health")
+        assert [job["ID"] for job in api.get("/v1/jobs")] == ["report"]
+        assert (after["Status"], after["Runs"][0]["Outcome"]) == (status, outcome)
+        assert (after["Cause"], after["Runs"]) == (before["Cause"], before["Runs"])
+        assert ("exited with code 7" in after["Cause"]) == bool(code)
+
+
+def test_problems_come_by_priority_up_to_a_limit(api):
+    for name, priority in (("low", 10), ("high", 90), ("middle", 50)):
+        api.run(name, job=f"priority = {priority}")
+    answer = api.get("/v1/why", limit=2)
+    assert [each["JobID"] for each in answer["Problems"]] == ["high", "middle"]
+    assert answer["Total"] == 3
+
+
+@pytest.mark.parametrize(
+    ("path", "query"), [("/v1/why", {"limit": 0}), ("/v1/jobs/health", {"status": "fine"})]
+)
+def test_a_bad_parameter_is_named(api, path, query):
+    status, text = api.refusal("GET", path, **query)
+    assert (status, text.split()[0]) == (400, *query)
