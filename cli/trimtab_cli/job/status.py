@@ -35,7 +35,8 @@ def job_status(
     if typed is None:
         stubs = api.get("/jobs")
         if view.is_human_readable:
-            _print_jobs(view, stubs, api.get("/jobs/health"), api.connection.namespace == "*")
+            healths = api.find("/jobs/health") or []  # the server may not be upgraded yet
+            _print_jobs(view, stubs, healths, api.connection.namespace == "*")
         else:
             view.dump(
                 [_status_json(api.within(stub["Namespace"]), stub, all_allocs) for stub in stubs]
