@@ -136,3 +136,15 @@ def test_a_drained_node_may_go_as_soon_as_its_drain_is_complete(cluster):
     assert inherited(cluster, "drained")[1] == ["one", "one"]
     cluster.start(source)
     cluster.cli("node", "eligibility", "-enable", source.node_id)
+
+
+def test_a_drain_names_the_data_of_a_stopped_job_that_is_left_on_its_node(cluster):
+    for job in cluster.api.get("/v1/jobs"):
+        cluster.api.delete(f"/v1/job/{job['ID']}")
+    alloc, _ = run(cluster, "left", "one", "sticky = true")
+    cluster.api.delete("/v1/job/left")
+    (claim,) = cluster.api.get("/v1/volumes/claims", job_id="left")
+    said = cluster.cli("node", "drain", "-enable", "-yes", alloc["NodeID"]).stdout
+    assert f"left.main[0] (ephemeral disk) is still on {claim['NodeName']}" in said
+    assert f"`trimtab volume claim delete {claim['ID'][:8]}`" in said
+    cluster.cli("node", "eligibility", "-enable", alloc["NodeID"])

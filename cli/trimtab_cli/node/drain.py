@@ -1,6 +1,7 @@
 """`trimtab node drain`."""
 
 import math
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -156,10 +157,28 @@ def _follow(
         stopped = f"{count(len(down), 'allocation')} stopped with no replacement"
         say(Styled(f"Node {name} is empty, but {stopped}: {', '.join(down)}", "red"))
         say("To learn what a job lacks: trimtab why JOB")
+        _print_data_left(api, node)
         return _EXIT_NOT_REPLACED
     else:
         say(Styled(f"Node {name} is drained", "green"))
+        _print_data_left(api, node)
     return 0
+
+
+def _print_data_left(api: ApiClient, node: Json) -> None:
+    """Name the data that would be lost with the node, such as that of a stopped job."""
+    try:
+        claims = api.get("/volumes/claims", namespace="*") or []
+    except RequestRefused:  # a token that may drain need not be allowed to list claims
+        return
+    for claim in claims:
+        if claim.get("NodeID") == node["ID"]:
+            namespace = claim["Namespace"]
+            where = [] if namespace == "default" else [f"-namespace={namespace}"]
+            delete = shlex.join(["trimtab", "volume", "claim", "delete", *where, claim["ID"][:8]])
+            slot = f"{claim['JobID']}.{claim['TaskGroupName']}[{claim['AllocIndex']}]"
+            left = f"The data of {slot} ({claim['Data']}) is still on {node['Name']}"
+            say(Styled(left, "yellow"), f"; to give it up, run `{delete}`")
 
 
 @contextmanager
