@@ -39,3 +39,13 @@ def test_each_line_is_kept_once_and_a_gap_is_an_event(cluster, busybox):
     assert list(map(int, numbers)) == list(range(1, int(last) + 1))
     assert events(cluster, whole, "Logs Dropped") == []
     assert len(events(cluster, gap, "Logs Dropped")) == 1
+
+
+def test_the_local_log_driver_keeps_the_end_of_a_long_line(cluster, busybox):
+    cluster.add_server(client=True)
+    sizes = (40_000, 16_384, 5)
+    script = "".join(f"head -c {size} /dev/zero | tr '\\0' x; echo; " for size in sizes)
+    config = 'logging { type = "local" }'
+    cluster.submit(shell_job("long", script, image=busybox, type="batch", config=config))
+    (alloc,) = wait_for(lambda: cluster.allocations("long", "complete"))
+    assert logs(cluster, alloc) == "".join("x" * size + "\n" for size in sizes)

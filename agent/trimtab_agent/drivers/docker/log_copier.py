@@ -23,7 +23,13 @@ from trimtab_agent.core.changes import cancel
 from trimtab_agent.drivers.docker.containers import Container
 from trimtab_agent.drivers.docker.engine import RECONNECT_DELAY, Client, Engine, EngineError, Json
 from trimtab_agent.drivers.docker.frames import STDOUT, frames
-from trimtab_agent.drivers.docker.log_entries import STREAMS, LogEntry, LogMark, entries
+from trimtab_agent.drivers.docker.log_entries import (
+    STREAMS,
+    LogEntry,
+    LogMark,
+    entries,
+    with_line_ends,
+)
 from trimtab_agent.drivers.docker.log_writer import LogWriter
 
 # How many of the newest entries to ask for, in turn, before asking for all of them.
@@ -41,6 +47,7 @@ class LogCopier:
         self._id = container.id
         self._tty = container.details["Config"]["Tty"]
         self._retained = _bytes_retained(container.details["HostConfig"]["LogConfig"])
+        self._drops_line_ends = container.details["HostConfig"]["LogConfig"].get("Type") == "local"
         loop, label = asyncio.get_running_loop(), container.label
 
         def report(message: str) -> None:
@@ -182,7 +189,8 @@ class LogCopier:
                 self._writer.open()
                 chunks = response.iter_content(None)
                 pieces = ((STDOUT, chunk) for chunk in chunks) if self._tty else frames(chunks)
-                yield last, entries(pieces)
+                reply = entries(pieces)
+                yield last, with_line_ends(reply) if self._drops_line_ends else reply
 
 
 def _skip_to(last: LogMark, reply: Iterator[LogEntry]) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from trimtab_agent.drivers.docker.frames import STDERR, STDOUT
 
 STREAMS = {STDOUT: "stdout", STDERR: "stderr"}
+_PART_BYTES = 16 << 10  # the engine splits longer lines
 # Some log drivers give the time in the host's zone.
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d{9})(Z|[+-]\d\d:\d\d) ")
 
@@ -36,6 +37,13 @@ def entries(pieces: Iterable[tuple[int, bytes]]) -> Iterator[LogEntry]:
         part = previous.part + 1 if stamp == previous.stamp else 1
         mark = last[stream] = LogMark(stamp, part, stream)
         yield mark, text
+
+
+def with_line_ends(reply: Iterable[LogEntry]) -> Iterator[LogEntry]:
+    """Put back the newline that the `local` log driver of Docker 20.10 drops from a long line."""
+    for mark, text in reply:
+        is_last_part = mark.part > 1 and len(text) < _PART_BYTES
+        yield mark, text + b"\n" if is_last_part and not text.endswith(b"\n") else text
 
 
 @lru_cache(maxsize=64)
