@@ -10,6 +10,7 @@ import aiohttp
 import msgspec
 import tenacity
 
+from trimtab_agent import last_stamp
 from trimtab_agent.core.changes import Changes, cancel
 from trimtab_agent.servers import Servers
 from trimtab_shared.config import Config
@@ -60,7 +61,8 @@ class Link:
         self._outbox: asyncio.Queue[ToServer] = asyncio.Queue()
         self._streams: Streams | None = None
         self._last_message_at = 0.0
-        self._seen: messages.Stamp | None = None
+        self._stamp_file = config().client_state_dir / "stamp.json"
+        self._seen = last_stamp.load(self._stamp_file)
         self._reconnect_requested = asyncio.Event()
         self._problems: dict[str, str] = {}
 
@@ -179,6 +181,7 @@ class Link:
             self._last_message_at = _now()
             if isinstance(message, Assign):
                 self._seen = message.stamp
+                last_stamp.save(self._stamp_file, message.stamp)
                 self._owner.assign(message)
             elif isinstance(message, messages.KnownServers):
                 self.servers.learn(self._config().server_addresses(), message.servers)

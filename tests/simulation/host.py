@@ -42,6 +42,8 @@ class SimulatedHost:
         self.engine = FakeEngine(self)
         self.disk = {}
         self.rendered = {}  # by allocation, the variables that its templates have written
+        self.stamp = None
+        self.stores_stamps = True  # the agent of the first release does not
         self.agent = None
         self.links = []
         self.cut_off = False
@@ -163,6 +165,7 @@ class SimulatedAgent:
                     interval, welcomed = message.heartbeat_interval / SECOND, True
                     supervisor.connected(message.cluster, link.up.send)
                 case messages.Assign():
+                    host.stamp = message.stamp
                     supervisor.assign(message)
                     self._disks.collect_released(supervisor.runners())
                 case messages.Refusal() | None:
@@ -185,7 +188,9 @@ class SimulatedAgent:
                 secret=host.secret,
                 process=self._process,
                 running=supervisor.running(),
-                stamps=supervisor.stamps(),
+                seen=host.stamp if host.stores_stamps else None,
+                stamps=supervisor.stamps() if host.stores_stamps else (),
+                batch_runs=supervisor.batch_runs() if host.stores_stamps else (),
             )
         )
         asyncio.get_running_loop().call_later(interval, send_heartbeat)

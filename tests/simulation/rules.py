@@ -180,7 +180,10 @@ class Rules:
             capped = sum(other.reason != "drain" for other in state.moves.values())
             most = self._sim.server.settings.rebalance.max_parallel
             self.require(4, capped <= most, f"{capped} moves are in flight")
-            self.require(5, profile.mobility != "never", f"{name} may not move")
+            ends = [state.nodes[alloc.node].info for alloc in (source, replacement)]
+            volumes = [n.host_volumes[v.source] for n in ends for v in profile.written_volumes]
+            shared = volumes and move.stop_first and all(volume.shared for volume in volumes)
+            self.require(5, profile.mobility != "never" or shared, f"{name} may not move")
             self.require(4, move.source_was_ready, f"{name} moves while it is unhealthy")
 
     def _node_went_down(self, node):

@@ -1,6 +1,9 @@
 """Data stays with its group: what claims hold up, and what ends them."""
 
+from collections import Counter
+
 import pytest
+from msgspec.structs import replace
 
 from tests.simulation.jobs import MIGRATING, STICKY, STOP_FIRST, VOLUME, block, job
 from trimtab_server.control import claims, collect, jobs, nodes
@@ -9,7 +12,7 @@ from trimtab_server.scheduler.reconcile.drain import drain_blockers
 from trimtab_server.state.changes import evaluate
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.capacity import LEAVING_KEY, TERMINATING_KEY
-from trimtab_shared.model.node import HostVolume
+from trimtab_shared.model.node import DriverInfo, HostVolume
 from trimtab_shared.model.size import Size
 
 DISK = Size._fields.index("disk")
@@ -231,6 +234,62 @@ def test_a_shared_volume_is_not_swapped_for_a_local_one_of_its_name(sim):
     sim.drain(home)
     sim.rest()
     assert homes(sim) == [home]
+
+
+@pytest.mark.parametrize("first", [LOCAL, SHARED], ids=["local", "shared"])
+def test_a_volume_that_ceases_to_be_shared_gets_a_claim(sim, first):
+    home, _ = start(sim, VOLUME, first)
+    for volumes in (SHARED, LOCAL):
+        home.change(host_volumes=volumes)
+        sim.wait(1)
+    sim.drain(home)
+    sim.rest()
+    assert (homes(sim), only_claim(sim).node) == ([home], home.node.key)
+
+
+def on_nfs(count):
+    spec = job("db", count)
+    (group,) = spec.groups
+    config = {"image": "db", "volumes": ["/nfs/db:/data"]}
+    tasks = tuple(replace(task, driver="docker", config=config) for task in group.tasks)
+    return replace(spec, groups=(replace(group, tasks=tasks),))
+
+
+@pytest.mark.parametrize(("mounts", "moves"), [(("/nfs",), 1), ((), 0)], ids=["nfs", "local"])
+def test_a_network_mount_is_not_swapped_for_a_local_path(sim, mounts, moves):
+    drivers = {"docker": DriverInfo()}
+    home = sim.join(drivers=drivers, network_mounts=("/nfs",))
+    sim.join(drivers=drivers, network_mounts=mounts, cpu=200, memory=200)
+    home.kill_agent()  # it has no Docker driver to run the task with
+    sim.submit(on_nfs(1))
+    assert [alloc.node for alloc in sim.wanted("db")] == [home.node.key]
+    sim.drain(home)
+    assert len(sim.state.moves) == moves
+
+
+@pytest.mark.parametrize(
+    ("count", "group", "spread"),
+    [(4, "", [2, 2]), (1, "", [1]), (4, 'meta { trimtab_move = "never" }\n', [4])],
+    ids=["four", "one", "never"],
+)
+def test_a_group_on_shared_storage_is_rebalanced_stop_first(sim, count, group, spread):
+    sim.join(host_volumes=SHARED, memory=1000)
+    sim.deploy(db(VOLUME + group, count, memory=200))
+    for index in range(count):
+        sim.data.release(f"db.main[{index}]")  # the simulation's volumes are all local
+    stop_first = []
+    sim.server.plane.subscribe(
+        lambda _: stop_first.extend(m.stop_first for m in sim.state.moves.values())
+    )
+    local, later = (sim.join(host_volumes=LOCAL, memory=1000) for _ in range(2))
+    sim.rest()
+    assert not stop_first
+    later.change(host_volumes=SHARED)
+    sim.wait(1)
+    sim.rest()
+    assert sorted(Counter(homes(sim)).values()) == spread
+    assert local not in homes(sim)
+    assert all(stop_first)
 
 
 def test_a_claim_ends_when_its_storage_is_declared_shared(sim):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.simulation.jobs import job
+from trimtab_server.control import collect, jobs, nodes
 from trimtab_server.control.lost_changes import LOADS_KEPT
 from trimtab_server.store import MemoryStore
 
@@ -41,6 +42,47 @@ def test_newer_tasks_become_orphans(sim, agent, times):
         sim.wait(30)
         assert [orphan.name for orphan in host.node.orphans] == ["new.main[0]"]
         assert (len(host.engine.live), sim.rules.stops) == (2, [])
+
+
+def released_agent(sim):
+    host = sim.join(fetches_disks=False)
+    host.stores_stamps = False
+    return host
+
+
+@pytest.mark.parametrize("joined", ["before the copy", "after the copy"])
+def test_a_released_agent_that_has_restarted_keeps_newer_tasks(sim, joined):
+    sim.submit(job("old", 0))
+    copy = sim.server.snapshot()
+    host = released_agent(sim)
+    if joined == "before the copy":
+        copy = sim.server.snapshot()
+    sim.deploy(job("new"))
+    host.kill_agent()
+    put_back(sim, copy)
+    sim.wait(60)
+    host.start()
+    sim.wait(30)
+    assert [orphan.name for orphan in host.node.orphans] == ["new.main[0]"]
+    assert sim.rules.stops == []
+
+
+@pytest.mark.parametrize("how", ["node purge", "job purge"])
+def test_a_released_agent_still_stops_what_was_deleted_on_purpose(sim, how):
+    host = released_agent(sim)
+    sim.deploy(job("web"))
+    cluster = sim.state.header.id
+    host.kill_agent()
+    sim.wait(60)
+    if how == "node purge":
+        sim.do(nodes.forget, host.info.id)
+    sim.do(jobs.deregister, "default", "web", purge=True)
+    sim.finish(collect.collect(sim.server.plane.writer, force=True))
+    assert not sim.state.allocs
+    restart(sim)
+    host.start()
+    sim.wait(30)
+    assert (sim.state.header.id, host.engine.live) == (cluster, [])
 
 
 def test_restarts_alone_keep_the_id_of_the_cluster(sim):

@@ -28,6 +28,11 @@ def empty_slots(state, profile):
             if not alloc.next and (alloc.interrupted or alloc.desired == "run")
             if not is_unplaced or _may_not_run_again(profile, alloc)
         }
+        # After a restore, work that has run, or may have, waits for an operator.
+        job, name = state.jobs[profile.job], profile.group.name
+        owned |= {*job.orphan_runs.get(name, ()), *job.withheld.get(name, ())}
+        if is_system and profile.spec.parent_id and job.status == "dead" and owned:
+            return []  # a launch that has ended does not start on further nodes
     slots = range(profile.group.count)
     if is_system:
         slots = [node.key for node in state.nodes.values() if _suits(profile, node)]

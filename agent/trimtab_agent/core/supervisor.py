@@ -10,6 +10,7 @@ import msgspec
 
 from trimtab_agent.core import admission
 from trimtab_agent.core.allocation import AllocRunner
+from trimtab_agent.core.batch_runs import batch_runs
 from trimtab_agent.core.changes import Changes, cancel
 from trimtab_agent.core.driver import Driver, TaskError
 from trimtab_agent.core.phases import AllocPhase
@@ -20,6 +21,7 @@ from trimtab_shared.link.messages import (
     Assign,
     AssignedJob,
     Assignment,
+    BatchRun,
     NodeState,
     Stamp,
     StatusReport,
@@ -115,6 +117,9 @@ class Supervisor:
         stamps = filter(None, (runner.record.stamp for runner in self.runners()))
         in_order = sorted(stamps, key=lambda stamp: stamp.index)
         return tuple({(stamp.cluster, stamp.loaded_at): stamp for stamp in in_order}.values())
+
+    def batch_runs(self) -> tuple[BatchRun, ...]:
+        return batch_runs(runner.record for runner in self.runners())
 
     def running(self) -> tuple[Reservation, ...]:
         return tuple(one.reservation for one in self._allocs.values() if not one.ended)

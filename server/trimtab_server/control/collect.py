@@ -11,7 +11,7 @@ from trimtab_server.scheduler.placement.move_policy import LONGEST_BACKOFF, back
 from trimtab_server.scheduler.reconcile import once
 from trimtab_server.scheduler.reconcile.claims import end_claims_of_job
 from trimtab_server.scheduler.reconcile.retention import collectable_allocations, trim_versions
-from trimtab_server.state.changes import add_version
+from trimtab_server.state.changes import add_version, delete_record
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Unavailable
 from trimtab_server.state.record import Record
@@ -146,7 +146,7 @@ def _delete_job(txn: Transaction, job: JobRecord) -> bool:
         _delete_some(txn, state.allocs_of_job(job.key))
         return False
     for alloc in list(state.allocs_of_job(job.key)):
-        txn.delete(alloc)
+        delete_record(txn, alloc)
     for table in (
         state.moves,
         state.holds,
@@ -176,7 +176,7 @@ def _delete_some(txn: Transaction, records: Iterable[Record]) -> bool:
     """Deletes a bounded number of the records. Returns whether that was all of them."""
     some = list(islice(records, CHANGES_PER_COMMAND))
     for record in some:
-        txn.delete(record)
+        delete_record(txn, record)
     return len(some) < CHANGES_PER_COMMAND
 
 

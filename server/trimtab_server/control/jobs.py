@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from trimtab_server.scheduler.reconcile import deployments, once
+from trimtab_server.scheduler.reconcile import deployments, once, restored
 from trimtab_server.scheduler.reconcile.claims import end_claims_of_job
 from trimtab_server.state.changes import add_version, evaluate, stop, update_allocation
 from trimtab_server.state.cluster import State
@@ -169,6 +169,8 @@ def reevaluate(
     job = find_job(txn.state, namespace, job_id)
     if txn.state.current(job).spec.is_parent:
         raise Refused("a periodic or parameterized job is not evaluated: only its children are")
+    if reschedule:
+        restored.release(txn, job)
     for alloc in list(txn.state.allocs_of_job(job.key)) if reschedule else ():
         failed = alloc.desired == "run" and alloc.status == "failed"
         if failed or (alloc.status in ("failed", "lost") and once.prevents_rerun(txn.state, alloc)):
@@ -184,6 +186,8 @@ def stop_allocation(
         raise NotFound("alloc not found")
     if alloc.desired == "run" or alloc.interrupted:
         stop(txn, alloc, "an operator stopped it", avoid_node=True)
+    if alloc.maybe_replaced:
+        txn.update(alloc, maybe_replaced=False)
     if skip_shutdown_delay:
         update_allocation(txn, alloc, skip_shutdown_delay=True)
     if alloc.status == "unknown":  # an operator's stop ends the wait for its node

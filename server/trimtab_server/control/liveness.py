@@ -45,6 +45,7 @@ class Liveness:
         # Oldest heartbeat first, so that a tick looks only at the nodes that have expired.
         self._heard = OrderedDict.fromkeys(state.nodes.keys() - state.down, 0.0)
         self._deferred = {key for key in state.down if state.nodes[key].replacement_deferred}
+        self._not_reconnected = set(self._heard)
         self._went_down: dict[int, float] = {}
         self._next_replacement = 0.0
         self._caught_up_at = 0.0  # when the reports that a stall held back will have been read
@@ -56,6 +57,15 @@ class Liveness:
     def heard(self, node: int) -> None:
         self._heard[node] = self._now()
         self._heard.move_to_end(node)
+
+    def joined(self, node: int) -> None:
+        """Notes that the node's `Hello` has been stored."""
+        self._not_reconnected.discard(node)
+
+    @property
+    def awaits_agents(self) -> bool:
+        """Whether a node that was ready at the start has neither reconnected nor gone down."""
+        return bool(self._not_reconnected)
 
     def is_fresh(self, node: int) -> bool:
         """Whether the node has missed no heartbeat."""
@@ -125,6 +135,7 @@ class Liveness:
             if isinstance(new, Node):
                 if new.status == "down":
                     self._heard.pop(new.key, None)
+                    self._not_reconnected.discard(new.key)
                 elif new.key not in self._heard:
                     self._heard[new.key] = self._now()
                 (self._deferred.add if new.replacement_deferred else self._deferred.discard)(
@@ -132,6 +143,7 @@ class Liveness:
                 )
             elif isinstance(old, Node):
                 self._heard.pop(old.key, None)
+                self._not_reconnected.discard(old.key)
                 self._deferred.discard(old.key)
 
     def _not_heard_since(self, time: float) -> list[int]:

@@ -3,13 +3,15 @@
 A store that is put back from a file backup keeps the cluster's ID, and its index soon passes the
 old one. So the header lists the latest loads of the store. A load's changes end at the index where
 the next one began: a stamp beyond that, or of a load that is not listed, is of lost changes.
+An agent of the first release loses its stamp when it restarts, so its allocations are the evidence.
 """
 
 import logging
 
 from msgspec.structs import replace
 
-from trimtab_server.control import nodes
+from trimtab_server.control import nodes, periodic
+from trimtab_server.scheduler.reconcile import restored
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.cluster import Load
 from trimtab_server.state.transaction import Transaction
@@ -45,22 +47,43 @@ def check(txn: Transaction, hello: Hello) -> None:
     Agents then keep the tasks that the lost changes started.
     """
     state = txn.state
-    for stamp in filter(None, (hello.seen, *hello.stamps)):
-        if stamp.cluster == state.header.id and stamp.index > _last_index(state, stamp.loaded_at):
-            log.warning(
-                "the store has lost changes that node %s has seen, up to index %d. "
-                "The cluster gets a new ID, and tasks that it does not know become orphans",
-                *(hello.node.name, stamp.index),
-            )
-            header, load = state.header, state.header.loads[-1]
-            txn.update(
-                header, id=txn.new_id(), ancestors=header.ancestors | {header.id: load.index}
-            )
-            # As after a restore: drains that began before the load may have been cancelled since.
-            for key in sorted(state.draining):
-                node = state.nodes[key]
-                if node.drain and node.drain.started < load.time:
-                    nodes.cancel_drain(txn, node.id, eligible=False)
+    if not (_has_newer_stamp(state, hello) or _runs_newer_work(txn, hello)):
+        return
+    log.warning(
+        "the store has lost changes that node %s has seen. "
+        "The cluster gets a new ID, and tasks that it does not know become orphans",
+        hello.node.name,
+    )
+    header, load = state.header, state.header.loads[-1]
+    txn.update(header, id=txn.new_id(), ancestors=header.ancestors | {header.id: load.index})
+    restored.mark(txn, load.index)
+    periodic.skip_missed_launches(txn)
+    # As after a restore: drains that began before the load may have been cancelled since.
+    for key in sorted(state.draining):
+        node = state.nodes[key]
+        if node.drain and node.drain.started < load.time:
+            nodes.cancel_drain(txn, node.id, eligible=False)
+
+
+def _has_newer_stamp(state: State, hello: Hello) -> bool:
+    return any(
+        stamp.cluster == state.header.id and stamp.index > _last_index(state, stamp.loaded_at)
+        for stamp in filter(None, (hello.seen, *hello.stamps))
+    )
+
+
+def _runs_newer_work(txn: Transaction, hello: Hello) -> bool:
+    """Whether an agent that stores no stamps runs an allocation that this store has never had."""
+    if hello.node.fetches_disks:
+        return False
+    state, header = txn.state, txn.state.header
+    unknown = any(a.cluster == header.id and not state.allocs.find(a.id) for a in hello.running)
+    if hello.node.id not in header.nodes_with_deleted_work:
+        return unknown
+    if not unknown:
+        others = tuple(id for id in header.nodes_with_deleted_work if id != hello.node.id)
+        txn.update(header, nodes_with_deleted_work=others)
+    return False
 
 
 def _last_index(state: State, loaded_at: int) -> int:

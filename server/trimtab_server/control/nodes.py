@@ -8,9 +8,15 @@ from msgspec.structs import asdict, replace
 
 from trimtab_server.control.restart_reports import restart_after
 from trimtab_server.scheduler.placement import failures
-from trimtab_server.scheduler.reconcile import once
+from trimtab_server.scheduler.reconcile import once, restored
 from trimtab_server.scheduler.reconcile.claims import end_claim
-from trimtab_server.state.changes import add_node_event, evaluate, interrupt, update_allocation
+from trimtab_server.state.changes import (
+    add_node_event,
+    delete_record,
+    evaluate,
+    interrupt,
+    update_allocation,
+)
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
 from trimtab_server.state.records.allocation import Allocation
@@ -47,7 +53,10 @@ def join(txn: Transaction, hello: Hello) -> int:
     check_secret(state, hello)
     node = state.nodes.find(hello.node.id)
     if node is None:
-        node = txn.add(Node(key=txn.new_key(), info=hello.node, status_since=txn.now))
+        before = bool(hello.seen or hello.stamps)
+        node = txn.add(
+            Node(key=txn.new_key(), info=hello.node, status_since=txn.now, registered_before=before)
+        )
     if not node.secret_hash:
         node = add_node_event(
             txn, node, "Cluster", "Node registered", secret_hash=_hash(hello.secret)
@@ -68,6 +77,7 @@ def join(txn: Transaction, hello: Hello) -> int:
         message = f"Runs {len(orphans)} allocations that this cluster does not know"
         add_node_event(txn, node, "Cluster", message, orphans=orphans)
     refingerprint(txn, node.key, hello.node)
+    restored.note_runs(txn, node.key, hello.batch_runs)
     return node.key
 
 
@@ -306,7 +316,7 @@ def forget(txn: Transaction, node_id: str) -> None:
             txn.delete(record)
     for alloc in list(state.allocs.of(node.key).values()):
         if not _keep_as_batch_history(txn, alloc):
-            txn.delete(alloc)
+            delete_record(txn, alloc)
     if state.allocs.of(node.key):
         blank = Node(key=node.key, info=node.info, status="down", leaving=True)
         fields = asdict(blank) | {"create_index": node.create_index, "status_since": txn.now}

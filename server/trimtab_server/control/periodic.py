@@ -93,6 +93,8 @@ def launch_if_due(txn: Transaction, key: int) -> int:
         since = txn.update(job, last_launch=txn.now).last_launch
     due = next_launch(periodic, since)
     if due is not None and due <= txn.now:
+        if txn.awaits_agents:  # one may yet show that the store is older than this launch
+            return txn.now + SECOND
         if periodic.prohibit_overlap and _has_live_child(state, job):
             log.info("periodic job %r skips a launch: an earlier one still runs", job.id)
         else:

@@ -72,9 +72,8 @@ class ControlPlane:
 
     def inputs(self) -> DecisionInputs:
         now = self.world.now()
-        return DecisionInputs(
-            now, self.world.seed(), self.settings, now + self.liveness.grace_left()
-        )
+        grace_until, awaits_agents = now + self.liveness.grace_left(), self.liveness.awaits_agents
+        return DecisionInputs(now, self.world.seed(), self.settings, grace_until, awaits_agents)
 
     async def run(self) -> None:
         try:

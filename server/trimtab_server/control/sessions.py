@@ -127,6 +127,7 @@ class Sessions:
         session = self._sessions[key] = AgentSession(key, hello.process, connection, serve)
         self._reports.pop((key, None), None)  # its Hello had a newer fingerprint
         self._liveness.heard(key)
+        self._liveness.joined(key)
         connection.send(
             messages.Welcome(
                 cluster=self._state.header.id,

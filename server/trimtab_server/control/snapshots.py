@@ -11,7 +11,7 @@ from trimtab_server.control import nodes, periodic
 from trimtab_server.control.clock import shift_deadlines
 from trimtab_server.control.encryption import check_key
 from trimtab_server.control.plane import ControlPlane
-from trimtab_server.scheduler.reconcile import once
+from trimtab_server.scheduler.reconcile import restored
 from trimtab_server.state.cluster import State
 from trimtab_server.state.codec import UnreadableRecord, decode_state, encode_record
 from trimtab_server.state.record import Record
@@ -77,7 +77,7 @@ def prepare(packed: bytes, encryption_key: bytes, inputs: DecisionInputs) -> Sta
         # since.
         shift_deadlines(txn, inputs.now - state.header.time)
         periodic.skip_missed_launches(txn)
-        once.mark_restored(txn)
+        restored.mark(txn, state.index)
         for key in sorted(state.draining):
             nodes.cancel_drain(txn, state.nodes[key].id, eligible=False)
         change_set = txn.plan()

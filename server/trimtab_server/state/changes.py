@@ -3,6 +3,8 @@
 from typing import Any
 
 from trimtab_server.state.history import record_decision
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.record import Record
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import Evaluation, JobRecord, JobVersion, Submission
 from trimtab_server.state.records.node import Node, NodeEvent
@@ -10,6 +12,7 @@ from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.job import Job
 
 NODE_EVENTS_KEPT = 20
+NODES_WITH_DELETED_WORK_KEPT = 32
 
 
 def add_version(
@@ -43,6 +46,10 @@ def add_version(
         )
     if job.purged:
         txn.update(job, purged=False, create_index=txn.index, scaling_events={}, last_launch=0)
+    if (job.restored_key or job.orphan_runs) and (
+        stopped or job.purged or spec.without_counts() != state.current(job).spec.without_counts()
+    ):  # other work, to which runs from before a restore do not count
+        txn.update(job, restored_key=0, orphan_runs={}, withheld={})
     first = version.key if state.current(job).stopped else job.first_version
     return txn.update(job, version=version.key, first_version=first)
 
@@ -94,6 +101,31 @@ def interrupt(txn: Transaction, alloc: Allocation, reason: str, **fields: Any) -
     record_decision(txn, action, text, job=alloc.job, nodes=[alloc.node])
     runs_once = profile.spec.runs_to_completion and profile.mobility == "never"
     return stop(txn, alloc, reason, interrupted=runs_once and not alloc.held, **fields)
+
+
+def awaits_agents(txn: Transaction, profile: Profile) -> bool:
+    """Whether the group's new allocations are held, as an agent may yet show that they have run.
+
+    A server cannot tell by itself that its store is an older copy, so this holds after every start.
+    """
+    if not (txn.awaits_agents and profile.spec.runs_to_completion):
+        return False
+    state = txn.state
+    return state.jobs[profile.job].create_index <= state.header.loads[-1].index
+
+
+def delete_record(txn: Transaction, record: Record) -> None:
+    """Deletes a record that may be an allocation.
+
+    If an agent that stores no stamps may still run it, that is noted. Otherwise `lost_changes`
+    would take the allocation for one that is newer than the store.
+    """
+    txn.delete(record)
+    if isinstance(record, Allocation) and not record.ended:
+        node, noted = txn.state.nodes[record.node], txn.state.header.nodes_with_deleted_work
+        if node.has_old_agent and node.id not in noted:
+            latest = (*noted, node.id)[-NODES_WITH_DELETED_WORK_KEPT:]
+            txn.update(txn.state.header, nodes_with_deleted_work=latest)
 
 
 def add_node_event(

@@ -164,6 +164,12 @@ class Profile:
         return group.count == 1 and not has_service and not (group.update and group.update.canary)
 
     @property
+    def only_its_storage_ties_it(self) -> bool:
+        """Whether it could move stop-first, if other nodes saw its storage."""
+        fixed = self._move_setting == "never" or self.has_per_alloc_volume
+        return self.makes_claims and not (fixed or self.spec.runs_to_completion)
+
+    @property
     def why_immobile(self) -> str:
         if self.stateful:
             return f"it is stateful: it {self.data}"

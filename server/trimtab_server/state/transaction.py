@@ -39,6 +39,7 @@ class DecisionInputs(NamedTuple):
     # After a server start or a stall, agents have until this time to report on their allocations.
     # No deadline that depends on such a report expires before it.
     grace_until: int = 0
+    awaits_agents: bool = False  # a node that was ready at the server's start has not reconnected
 
 
 class EndedMove(NamedTuple):
@@ -73,6 +74,7 @@ class Transaction:
         self.state = state
         self.now = inputs.now
         self.settings = inputs.settings
+        self.awaits_agents = inputs.awaits_agents
         self.index = state.index + 1
         self.random = Random(inputs.seed)
         self.steps: list[Change] = []

@@ -37,6 +37,19 @@ class Stamp(msgspec.Struct, frozen=True, array_like=True):
     index: int
 
 
+class BatchRun(msgspec.Struct, frozen=True, array_like=True):
+    """Batch work of which an agent has a record, for a server that may have lost its own."""
+
+    id: str
+    cluster: str
+    namespace: str
+    job: str
+    version: int
+    group: str
+    index: int
+    succeeded: bool
+
+
 class Hello(LinkMessage, frozen=True, kw_only=True):
     protocol: int
     node: NodeInfo
@@ -49,6 +62,7 @@ class Hello(LinkMessage, frozen=True, kw_only=True):
     seen: Stamp | None = None
     # the stamps in the agent's records, which serve the same purpose after the agent restarts
     stamps: tuple[Stamp, ...] = ()
+    batch_runs: tuple[BatchRun, ...] = ()
 
 
 class Welcome(LinkMessage, frozen=True, kw_only=True):

@@ -10,11 +10,12 @@ from trimtab_server.scheduler.placement.move_policy import why_it_stays
 from trimtab_server.scheduler.placement.ranking import is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
 from trimtab_server.scheduler.placement.storage import CLAIMED, claim_used_by, explain_claim
-from trimtab_server.scheduler.reconcile import once
+from trimtab_server.scheduler.reconcile import once, restored
 from trimtab_server.scheduler.reconcile.drain import why_drain_waits
 from trimtab_server.scheduler.reconcile.group import with_updates
 from trimtab_server.scheduler.reconcile.restarts import why_restart_waits
 from trimtab_server.scheduler.schedule import SHORT_QUEUE
+from trimtab_server.state.changes import awaits_agents
 from trimtab_server.state.errors import NotFound
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
@@ -58,6 +59,7 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
     unplaced, updates = (failure.count, failure.updates) if failure else (0, 0)
     notes = [note for alloc in owners if (note := _note(txn, fit, alloc))]
     notes += filter(None, (once.why_not_rerun(txn, alloc) for alloc in allocs))
+    notes += restored.explain(state, job, profile)
     if len(notes) > NOTES_SHOWN:
         notes[NOTES_SHOWN:] = [f"and {len(notes) - NOTES_SHOWN} more"]
     if note := _deployment_note(txn, profile, live):
@@ -158,6 +160,8 @@ def _note(txn: Transaction, fit: Fit, alloc: Allocation) -> str:
         return f"{name} is {alloc.status}: its node is down"
     if alloc.index >= fit.profile.group.count:
         return f"{name} is past the count, and stops when enough of the others are healthy"
+    if alloc.held and awaits_agents(txn, fit.profile):
+        return f"{name} waits until every ready node has reconnected to the server"
     if alloc.held:
         return f"{name} waits for the previous allocation to exit"
     if node.drain is not None and not fit.profile.spec.is_system_or_sysbatch:

@@ -8,7 +8,7 @@ from trimtab_server.scheduler.placement.fit import Fit
 from trimtab_server.scheduler.placement.node_filters import reserved_ports
 from trimtab_server.scheduler.placement.storage import binding_claim, claimed_disk
 from trimtab_server.scheduler.placement.usage_filters import address_of
-from trimtab_server.state.changes import evaluate
+from trimtab_server.state.changes import awaits_agents, evaluate
 from trimtab_server.state.cluster import State
 from trimtab_server.state.history import record_decision
 from trimtab_server.state.profile import Profile
@@ -90,6 +90,8 @@ class Allocator:
             fields |= {"held": True, "inherits": claimed_disk(txn.state, profile, index)}
         if previous is not None and previous.restart_state == "failed":
             fields["restart"] = RestartStatus("failed")  # the same change may break this one too
+        if awaits_agents(txn, profile):
+            fields["held"] = True
         if "id" not in fields:
             fields["id"] = txn.new_id()
         fields.setdefault("health", self._health)

@@ -3,6 +3,7 @@
 from trimtab_server.scheduler.placement.budget import disruptions_allowed
 from trimtab_server.scheduler.placement.dependents import why_dependents_forbid
 from trimtab_server.scheduler.placement.ranking import is_counted
+from trimtab_server.scheduler.placement.storage import is_on_shared_storage
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import MOVE_KEY, Profile
 from trimtab_server.state.records.allocation import Backoff
@@ -32,7 +33,10 @@ def why_it_stays(txn: Transaction, job: int, group: str, timer: int = 0) -> str:
     if not allocs:
         return NOT_HEALTHY
     profile = state.profile(allocs[0])
-    if profile.mobility == "never":
+    shared = profile.only_its_storage_ties_it and all(
+        is_on_shared_storage(state, alloc) for alloc in allocs
+    )
+    if profile.mobility == "never" and not shared:
         return profile.why_immobile
     if profile.migrate.max_parallel < 1:
         return "its migrate.max_parallel is 0"
@@ -41,7 +45,7 @@ def why_it_stays(txn: Transaction, job: int, group: str, timer: int = 0) -> str:
         has_health_result = alloc.healthy is not None or batch
         if not (alloc.ready and has_health_result) or alloc.canary or alloc.version != version:
             return NOT_HEALTHY
-    if profile.mobility == "stop_first" and len(allocs) + len(arriving) < 2:
+    if profile.mobility != "start_first" and len(allocs) + len(arriving) < 2:
         return _why_the_only_allocation_stays(profile)
     if len(allocs) == 1 and allocs[0].wrote_data:
         return (

@@ -165,7 +165,7 @@ class Placer:
 
     def _excluded(self, request: PlacementRequest) -> set[int]:
         profile, rows = self._profile, set[int]()
-        if profile.group.volumes and not self._is_system:
+        if (profile.group.volumes or profile.written_mounts) and not self._is_system:
             rows |= rows_without_volumes(self._state, profile, request.slot, request.previous)
         if profile.keeps_disk:
             rows |= rows_unable_to_fetch(self._state, profile, request.slot)

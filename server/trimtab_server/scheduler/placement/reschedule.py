@@ -1,6 +1,10 @@
 """When an allocation that has failed is tried again, by its `reschedule` block."""
 
+import math
+from collections.abc import Iterable
+
 from trimtab_server.state.cluster import State
+from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation, RescheduleEvent
 from trimtab_shared.model.policy import ReschedulePolicy
 
@@ -27,9 +31,20 @@ def next_attempt(state: State, alloc: Allocation, failed_at: int) -> int | None:
     None if no attempt is left.
     """
     policy = _policy(state, alloc)
-    recent = sum(failure.time > failed_at - policy.interval for failure in alloc.failures)
-    allowed = policy.unlimited or recent < policy.attempts
+    allowed = _attempts_left(policy, alloc.failures, failed_at) > 0
     return failed_at + _delay(policy, alloc) if allowed else None
+
+
+def attempts_left(profile: Profile, failures: Iterable[RescheduleEvent], time: int) -> float:
+    """How many more times a slot of batch work with these failures may be rescheduled at `time`."""
+    return _attempts_left(profile.group.reschedule or _NEVER, failures, time)
+
+
+def _attempts_left(
+    policy: ReschedulePolicy, failures: Iterable[RescheduleEvent], time: int
+) -> float:
+    recent = sum(failure.time > time - policy.interval for failure in failures)
+    return math.inf if policy.unlimited else policy.attempts - recent
 
 
 def failures_after(state: State, alloc: Allocation, now: int) -> tuple[RescheduleEvent, ...]:

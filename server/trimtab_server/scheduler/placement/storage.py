@@ -1,6 +1,7 @@
 """Which nodes a slot's data ties its next allocation to, and messages for when that blocks it."""
 
 import shlex
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from trimtab_server.state.records.claim import Claim
 from trimtab_server.state.records.job import PlacementFailure
 from trimtab_server.state.records.node import Node
 from trimtab_shared.model.node import NodeInfo
+from trimtab_shared.model.storage import is_under
 
 # The `reason` of a placement failure that a claim causes.
 CLAIMED = "claim"
@@ -60,19 +62,21 @@ def claimed_disk(state: State, profile: Profile, index: int) -> str:
 def rows_without_volumes(
     state: State, profile: Profile, index: int, previous: Allocation | None
 ) -> set[int]:
-    """Returns the rows of nodes that have the group's host volumes, but not this slot's data.
+    """Returns the rows of nodes that may suit the group, but do not have this slot's data.
 
-    They lack its `per_alloc` volume, or have a local volume where `previous` wrote to a shared one.
+    They lack its `per_alloc` volume, or have a local volume or path where `previous` wrote to a
+    shared one.
     """
     own = [
         (v.source_for(index), v.read_only) for v in profile.group.volumes.values() if v.per_alloc
     ]
-    shared = []
+    shared, mounts = [], []
     if previous is not None and profile.stateful:
         before = state.nodes[previous.node].info
         names = (volume.source_for(index) for volume in profile.written_volumes)
         shared = [name for name in names if _is_shared(before, name)]
-    if not own and not shared:
+        mounts = [path for path in profile.written_mounts if is_under(path, before.network_mounts)]
+    if not (own or shared or mounts):
         return set()
 
     def lacks(info: NodeInfo) -> bool:
@@ -80,13 +84,22 @@ def rows_without_volumes(
         has_own = all(
             n in offered and (read_only or not offered[n].read_only) for n, read_only in own
         )
-        return not has_own or not all(_is_shared(info, name) for name in shared)
+        return not (has_own and _shares_all(info, shared, mounts))
 
     fleet = state.fleet
     return fleet.cached(
-        ("without volumes", tuple(own), tuple(shared)),
+        ("without volumes", tuple(own), tuple(shared), tuple(mounts)),
         lambda: {row for row, node in fleet.among(fleet.present) if lacks(node.info)},
     )
+
+
+def is_on_shared_storage(state: State, alloc: Allocation) -> bool:
+    """Whether all the data of a stateful allocation is on storage that other nodes can see."""
+    profile = state.profile(alloc)
+    if profile.keeps_disk or not profile.makes_claims:
+        return False
+    volumes = (volume.source_for(alloc.index) for volume in profile.written_volumes)
+    return _shares_all(state.nodes[alloc.node].info, volumes, profile.written_mounts)
 
 
 def rows_unable_to_fetch(state: State, profile: Profile, index: int) -> set[int]:
@@ -154,6 +167,12 @@ def _condition(node: Node) -> str:
         return ""
     word = "down" if node.status == "down" else "draining" if node.drain else "ineligible"
     return f", which is {word}"
+
+
+def _shares_all(info: NodeInfo, volumes: Iterable[str], mounts: Iterable[str]) -> bool:
+    return all(_is_shared(info, name) for name in volumes) and all(
+        is_under(path, info.network_mounts) for path in mounts
+    )
 
 
 def _is_shared(info: NodeInfo, name: str) -> bool:

@@ -12,6 +12,7 @@ from trimtab_server.scheduler.placement.deficit import Candidate
 from trimtab_server.scheduler.placement.fit import Fit, JobPeer
 from trimtab_server.scheduler.placement.move_policy import rows_in_backoff, why_it_stays
 from trimtab_server.scheduler.placement.ranking import counted
+from trimtab_server.scheduler.placement.storage import rows_without_volumes
 from trimtab_server.state.cluster import GroupAllocations
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
@@ -121,6 +122,8 @@ class Layout:
         for job in sorted(state.jobs):
             for name, allocs in sorted(state.groups(job).items()):
                 entry = None if job in changing else known.get((job, name))
+                if entry and entry[2].profile.makes_claims and not state.claims.of(job):
+                    entry = None  # whether its storage is shared depends on the nodes
                 if entry and entry[0] is allocs and entry[1] == allocs.revision:
                     group = entry[2]
                     group.moved.clear()
@@ -145,12 +148,15 @@ class Layout:
         if not allocs:
             return None
         profile = state.profile(allocs[0])
+        excluded = rows_in_backoff(txn, profile, _BACKOFF_TIMER)
+        for alloc in allocs if profile.makes_claims else ():
+            excluded |= rows_without_volumes(state, profile, alloc.index, alloc)
         return GroupLayout(
             profile,
             allocs,
             homes=[rows[alloc.node] for alloc in allocs],
             stays=why_it_stays(txn, job, name, _BACKOFF_TIMER),
-            excluded_rows=list(rows_in_backoff(txn, profile, _BACKOFF_TIMER)),
+            excluded_rows=list(excluded),
             last_moved=max([alloc.moved_at for alloc in allocs]),
             moved={
                 m.replacement: rows[every[m.replacement].node]

@@ -14,6 +14,7 @@ from trimtab_server.scheduler.placement.move_policy import (
     why_it_stays,
 )
 from trimtab_server.scheduler.placement.ranking import live_fit
+from trimtab_server.scheduler.placement.storage import rows_without_volumes
 from trimtab_server.scheduler.rebalance.plan import PlannedMove
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
@@ -71,6 +72,8 @@ def _is_stale(txn: Transaction, source: Allocation, planned: PlannedMove) -> boo
         or source.node in state.draining
         or destination is None
         or not destination.is_open
+        or state.fleet.rows[destination.key]
+        in rows_without_volumes(state, state.profile(source), source.index, source)
         or any(move.source == source.key for move in state.moves.of(source.job).values())
     )
 

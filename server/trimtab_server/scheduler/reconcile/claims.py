@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from trimtab_server.scheduler.placement.storage import is_on_shared_storage
 from trimtab_server.state.changes import stop, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation
@@ -26,7 +27,10 @@ def update_claims(txn: Transaction, job: JobRecord) -> None:
         if profile.makes_claims:
             undecided: dict[int, list[Allocation]] = defaultdict(list)
             for alloc in state.allocs_of_group(job.key, name).values():
-                if not alloc.claim_decided and state.profile(alloc).makes_claims:
+                if alloc.claim_decided or not state.profile(alloc).makes_claims:
+                    continue
+                # Storage may cease to be shared, and then needs a claim.
+                if alloc.ended or not is_on_shared_storage(state, alloc):
                     undecided[alloc.index].append(alloc)
             for _, allocs in txn.within_effort(sorted(undecided.items())):
                 _decide_claims(txn, job, allocs)
@@ -167,7 +171,11 @@ def _review(txn: Transaction, job: JobRecord, claim: Claim, space_is_reserved: b
         txn.delete(claim)
         if owner is not None:
             txn.update(owner, keep_disk=None, claim_decided=not owner.wanted)
-    elif not (claim.has_disk or any(storage.values())) or _is_needless(state, claim, owner):
+    elif not (claim.has_disk or any(storage.values())):
+        txn.delete(claim)
+        if owner is not None and owner.wanted and is_on_shared_storage(state, owner):
+            txn.update(owner, claim_decided=False)
+    elif _is_needless(state, claim, owner):
         txn.delete(claim)
         _release_disk(txn, claim.alloc_id)
     else:

@@ -99,7 +99,8 @@ def _record_status(txn: Transaction, job: JobRecord, results: dict[str, GroupRes
     elif version.spec.is_parent or _has_live_work(txn.state, job):
         status = "running"
     else:
-        status = "pending" if any(result.rescheduling for result in results.values()) else "dead"
+        waits = txn.state.jobs[job.key].withheld or any(r.rescheduling for r in results.values())
+        status = "pending" if waits else "dead"
     if (status, unplaced, blockers) != (job.status, job.unplaced, job.drain_blockers):
         since = job.status_since if status == job.status else txn.now
         txn.update(

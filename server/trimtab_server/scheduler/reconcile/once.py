@@ -97,14 +97,6 @@ def must_not_start_again(state: State, alloc: Allocation) -> bool:
     return batch and not alloc.ended and (alloc.restored or alloc.has_started)
 
 
-def mark_restored(txn: Transaction) -> None:
-    """After a restore, flags batch work that was sent to its agent: it may have run since."""
-    state = txn.state
-    for alloc in [each for each in state.allocs.values() if each.wanted and not each.held]:
-        if state.profile(alloc).spec.runs_to_completion:
-            txn.update(alloc, restored=True)
-
-
 def has_succeeded(state: State, alloc: Allocation) -> bool:
     return alloc.status == "complete" and (not alloc.interrupted or _ended_by_itself(state, alloc))
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 
 from trimtab_server.scheduler.reconcile import once
+from trimtab_server.state.changes import delete_record
 from trimtab_server.state.cluster import State
 from trimtab_server.state.record import R
 from trimtab_server.state.records.allocation import Allocation
@@ -86,4 +87,4 @@ def _keep_newest(
         return
     for record in txn.within_effort(sorted(records, key=lambda record: -record.key)[count:]):
         if may_delete(record):
-            txn.delete(record)
+            delete_record(txn, record)

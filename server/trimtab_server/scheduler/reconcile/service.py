@@ -10,7 +10,7 @@ from trimtab_server.scheduler.placement.storage import (
     blame_storage,
     fixing_claim,
 )
-from trimtab_server.scheduler.reconcile import down_nodes
+from trimtab_server.scheduler.reconcile import down_nodes, restored
 from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
 from trimtab_server.scheduler.reconcile.slots import stop_unneeded
 from trimtab_server.state.records.allocation import Allocation
@@ -52,7 +52,8 @@ class ServiceReconciler(GroupReconciler):
         return in_service and alloc.node not in self._state.down
 
     def _needs(self) -> list[Need]:
-        needs = [*self._fills(), *self._canaries_to_place(), *self._updates()]
+        fills = restored.withhold(self._txn, self._profile, self._fills())
+        needs = [*fills, *self._canaries_to_place(), *self._updates()]
         if self._state.draining:
             needs += self._drains(
                 {request.slot for _, request in needs if request.kind != "canary"}

@@ -10,11 +10,12 @@ from operator import attrgetter
 
 from trimtab_server.scheduler.placement.storage import claim_used_by, claimed_disk
 from trimtab_server.scheduler.reconcile.claims import may_write_to_disk, use_claim
-from trimtab_server.state.changes import stop, update_allocation
+from trimtab_server.state.changes import awaits_agents, stop, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.transaction import Transaction
+from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.job import Job
 
 
@@ -92,6 +93,9 @@ def release_held(txn: Transaction, job: int, group: str) -> None:
     allocs = state.allocs_of_group(job, group).values()
     held = [alloc for alloc in allocs if alloc.held and alloc.desired == "run"]
     if not held:
+        return
+    if awaits_agents(txn, state.profile(held[0])):
+        txn.due(job, txn.now + SECOND)
         return
     slot_of = slot_finder(state.profile(held[0]).spec)
     exiting: dict[int, list[Allocation]] = defaultdict(list)

@@ -7,7 +7,7 @@ from functools import cached_property
 from trimtab_server.scheduler.placement.node_filters import eligibility, grants
 from trimtab_server.scheduler.placement.placer import PlacementRequest
 from trimtab_server.scheduler.placement.ranking import live_fit
-from trimtab_server.scheduler.reconcile import once
+from trimtab_server.scheduler.reconcile import once, restored
 from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
@@ -64,7 +64,8 @@ class SystemReconciler(GroupReconciler):
         )
 
     def _needs(self) -> list[Need]:
-        return [*self._fills(), *self._updates(), *self._rejected_canaries()]
+        fills = restored.withhold(self._txn, self._profile, self._fills())
+        return [*fills, *self._updates(), *self._rejected_canaries()]
 
     def _rejected_canaries(self) -> Iterator[Need]:
         """The placements that put the previous version back where a failed update has canaries.

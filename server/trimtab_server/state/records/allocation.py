@@ -91,6 +91,7 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     interrupted: bool = False
     restored: bool = False  # batch work from a snapshot, which may have run since
     restart_halted: bool = False  # see `Assignment`
+    maybe_replaced: bool = False  # batch work whose replacement a restore may have lost
 
     @property
     def identity(self) -> str:

@@ -31,6 +31,8 @@ class Header(Record, frozen=True, kw_only=True):
     ancestors: dict[str, int] = {}
     loads: tuple[Load, ...] = ()  # the latest, oldest first
     history_counts: dict[str, int] = {}  # how many entries of each kind were ever written
+    # The IDs of nodes whose agents store no stamps, and may run allocations that have been deleted.
+    nodes_with_deleted_work: tuple[str, ...] = ()
 
     @property
     def lineage(self) -> dict[str, int]:

@@ -34,6 +34,13 @@ class ScalingEvent(msgspec.Struct, frozen=True, kw_only=True):
     eval_id: str = ""
 
 
+class OrphanRun(msgspec.Struct, frozen=True):
+    """A run of batch work that an agent knows, and that a restored state lacks."""
+
+    node: str  # its name
+    succeeded: bool
+
+
 class JobRecord(Record, frozen=True, kw_only=True):
     KIND = 6
 
@@ -53,6 +60,10 @@ class JobRecord(Record, frozen=True, kw_only=True):
     first_version: int = 0  # the key of the version that last started it after a stop
     scaling_events: dict[str, tuple[ScalingEvent, ...]] = {}
     past_runs: tuple[JobRun, ...] = ()  # of a parent: the latest runs that have been collected
+    # For batch work in a restored state: see `reconcile/restored.py`.
+    restored_key: int = 0  # records with a lower key are older than the restore
+    orphan_runs: dict[str, dict[int, OrphanRun]] = {}  # by group and slot
+    withheld: dict[str, tuple[int, ...]] = {}  # by group, the slots that wait for an operator
 
     @property
     def identity(self) -> tuple[str, str]:

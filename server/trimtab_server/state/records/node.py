@@ -54,6 +54,7 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
     closed_by: str = ""
     dynamic_meta: dict[str, str | None] = {}  # None hides a key of the agent's
     orphans: tuple[Reservation, ...] = ()
+    registered_before: bool = False  # it had joined a cluster before this record was made
     events: tuple[NodeEvent, ...] = ()
     leaving: bool = False  # its host is shutting down, so missed heartbeats are not a failure
     # The jobs that have failed to start here since one last started, each with whether it is known
@@ -72,6 +73,11 @@ class Node(Record, frozen=True, kw_only=True, dict=True):
     @property
     def name(self) -> str:
         return self.info.name
+
+    @property
+    def has_old_agent(self) -> bool:
+        """Whether its agent is of the release before claims."""
+        return not self.info.fetches_disks
 
     @property
     def is_open(self) -> bool:
