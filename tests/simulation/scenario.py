@@ -6,6 +6,7 @@ from random import Random
 
 from tests.simulation import jobs as parts
 from tests.simulation.clock import now
+from tests.simulation.data_events import DataEvents
 from tests.simulation.jobs import block, job
 from tests.simulation.releases import Releases
 from tests.simulation.templates import Stack
@@ -78,6 +79,8 @@ class Scenario:
         self.begin()
         stack = Stack(self, _policies)
         stack.begin()
+        data = DataEvents(self, _policies)
+        data.begin()
         self.sim.wait(12)
         releases = Releases(self)
         events, count = self.events(), self.random.choice(EVENTS)
@@ -86,8 +89,10 @@ class Scenario:
             self.sim.wait(self.random.choice(PAUSES))
             releases.act()
             stack.act()
+            data.act()
         stack.repair()
         self.happen(self.repair_all)
+        data.end()
         self.sim.rest()
         for name in sorted(self.acknowledged - self.finite):
             self.sim.rules.require(7, self.sim.job(name), f"job {name} was acknowledged, and lost")
