@@ -1,6 +1,7 @@
 """All the allocations of one node: following the server's assignments, and reporting back."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import Callable, Container, Coroutine
 from contextlib import suppress
@@ -323,7 +324,9 @@ class Supervisor:
             return
         live = {id: one.for_admission() for id, one in self._allocs.items() if not one.ended}
         for runner in filter(self._awaits_dependents, self.runners()):
-            live.pop(runner.spec.id, None)  # it keeps its reservation, so nothing waits for it
+            # It still takes up its resources, but will not exit soon, so nothing waits for it.
+            if one := live.get(runner.spec.id):
+                live[runner.spec.id] = dataclasses.replace(one, stopping=False)
         for runner in sorted(undecided, key=_precedence):
             candidate = live.pop(runner.spec.id)
             others = list(live.values())

@@ -11,7 +11,7 @@ from trimtab_server.scheduler.placement.storage import (
     fixing_claim,
 )
 from trimtab_server.scheduler.reconcile import down_nodes, restored
-from trimtab_server.scheduler.reconcile.group import GroupReconciler, Need, Unplaced
+from trimtab_server.scheduler.reconcile.group import GroupReconciler, GroupResult, Need, Unplaced
 from trimtab_server.scheduler.reconcile.slots import stop_unneeded
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import PlacementFailure
@@ -24,17 +24,28 @@ class ServiceReconciler(GroupReconciler):
     """
 
     unneeded_reason = "the count was lowered"
+    _keeps_surplus = False
 
     @cached_property
     def _needed(self) -> Collection[int]:
         return range(self._profile.group.count)
 
     def stop_unneeded(self) -> None:
-        surplus = self._surplus_still_needed()
+        self._stop_surplus(before_placing=True)
+
+    def run(self) -> GroupResult:
+        result = super().run()
+        if self._keeps_surplus:  # a slot that is still empty may stay so, and need their capacity
+            self._stop_surplus(before_placing=False)
+        return result
+
+    def _stop_surplus(self, *, before_placing: bool) -> None:
+        surplus = self._surplus_still_needed(before_placing)
+        self._keeps_surplus = bool(surplus)
         needed = {*self._needed, *surplus} if surplus else self._needed
         stop_unneeded(self._txn, self._profile.job, self._name, needed, self.unneeded_reason)
 
-    def _surplus_still_needed(self) -> list[int]:
+    def _surplus_still_needed(self, before_placing: bool) -> list[int]:
         """Returns the indexes past a lowered count that stay, as too few others serve yet."""
         profile, count = self._profile, self._profile.group.count
         allocs = self._state.allocs_of_group(profile.job, self._name).values()
@@ -43,9 +54,16 @@ class ServiceReconciler(GroupReconciler):
             return []
         # An update in place asks for a new health result, but the allocation still serves.
         ready = {alloc.index for alloc in allocs if self._serves(alloc)}
-        missing = len(budget.unavailable_slots(self._txn, profile) - ready)
+        unavailable = budget.unavailable_slots(self._txn, profile)
+        if before_placing and not profile.spec.runs_to_completion:
+            occupied = {alloc.index for alloc in allocs if self._occupies_slot(alloc)}
+            unavailable |= set(self._needed) - occupied
+        missing = len(unavailable - ready)
         limit = min((profile.update or profile.migrate).max_parallel, count - 1)
         return sorted(surplus)[: max(missing - limit, 0)]
+
+    def _occupies_slot(self, alloc: Allocation) -> bool:
+        return alloc.wanted and not alloc.canary and alloc.node not in self._state.down
 
     def _serves(self, alloc: Allocation) -> bool:
         in_service = alloc.desired == "run" and alloc.ready and not alloc.canary
