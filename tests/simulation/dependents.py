@@ -2,6 +2,7 @@
 
 from tests.simulation.clock import now
 from trimtab_server.state.records.allocation import Allocation
+from trimtab_shared.model.base import HOUR
 
 # After this many seconds of answering, a process's agent has seen its check pass.
 NOTICED = 8
@@ -26,6 +27,22 @@ class DependentRules:
                 overdue = drain and 0 < drain.force_at <= self._sim.server.clock()
                 if overdue or not replacement or not replacement.wanted or replacement.unreachable:
                     self._forced.add(new.id)
+            if old.awaits_dependents and not new.awaits_dependents and self._is_cut_short(new):
+                self._forced.add(new.id)
+
+    def _is_cut_short(self, source):
+        """By a deadline, by the end of its group, or for the sake of its slot's next allocation."""
+        state, clock = self._sim.state, self._sim.server.clock()
+        job, drain = state.jobs[source.job], state.nodes[source.node].drain
+        group = state.current(job).spec.group(source.group)
+        return (
+            (drain and 0 < drain.force_at <= clock)
+            or clock >= source.handover.since + HOUR
+            or state.current(job).stopped
+            or not (group and group.count)
+            or source.group in job.unplaced
+            or any(a.held and a.index == source.index for a in state.allocs_of_job(job.key))
+        )
 
     def _check_grant(self, granted):
         """With the records as the commit left them, enough of the group must still be ready."""
@@ -69,9 +86,11 @@ class DependentRules:
             del self._restarted[process.spec.id]
 
     def task_is_stopped(self, host, process):
-        """The source of a start-first move stops only when no dependent has its address."""
+        """One that is moved start-first, or hands over, stops when no dependent has its address."""
         alloc = self._sim.state.allocs.find(process.spec.id)
-        if not alloc or not alloc.reason.startswith("moved to") or alloc.id in self._forced:
+        if not alloc or alloc.id in self._forced or alloc.id in self._rules.waived:
+            return
+        if not (alloc.reason.startswith("moved to") or alloc.handover):
             return
         start_first = self._sim.state.profile(alloc).mobility == "start_first"
         if not start_first or alloc.id in self._rules.given_up or not self._is_quiet(host, process):

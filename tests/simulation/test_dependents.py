@@ -196,6 +196,17 @@ def test_no_optional_move_restarts_the_only_allocation_of_another_group(sim):
     ]
 
 
+def test_a_drain_says_that_it_restarts_the_only_allocation_of_another_group(sim):
+    host = stack(sim, count=1)
+    sim.drain(host)
+    assert drain_blockers(sim.state, host.node) == [
+        "cache.main[0]: its replacement on n2 is not healthy yet; "
+        "its move leaves web.main with nothing serving for a time"
+    ]
+    sim.rest(60)
+    assert (host.node.drain, starts(sim)) == (None, [1])
+
+
 @pytest.mark.parametrize(
     ("module", "name", "answer"),
     [(restarts, "disruptions_allowed", 9), (moves, "has_dependents", False)],

@@ -77,7 +77,7 @@ def _assignment(alloc: Allocation) -> Assignment:
         skip_shutdown_delay=alloc.skip_shutdown_delay,
         ended=alloc.ended,
         restart_grant=alloc.restart.grant if alloc.restart else 0,
-        awaits_dependents=alloc.handed_over and alloc.keeps_reservation,
+        awaits_dependents=alloc.awaits_dependents,
         keep_disk=alloc.keep_disk,
         restart_halted=alloc.restart_halted,
     )

@@ -186,6 +186,8 @@ def stop_allocation(
         raise NotFound("alloc not found")
     if alloc.desired == "run" or alloc.interrupted:
         stop(txn, alloc, "an operator stopped it", avoid_node=True)
+    elif alloc.awaits_dependents:
+        update_allocation(txn, alloc, keeps_reservation=False)
     if alloc.maybe_replaced:
         txn.update(alloc, maybe_replaced=False)
     if skip_shutdown_delay:

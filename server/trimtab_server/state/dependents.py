@@ -13,7 +13,9 @@ def is_indexed(alloc: Allocation) -> bool:
 
     One that is stopping does, since it uses what it reads until it has exited.
     """
-    return bool(alloc.reads or alloc.restart) and (alloc.desired == "run" or not alloc.gone)
+    if alloc.reads or alloc.restart or alloc.handover:
+        return alloc.desired == "run" or not alloc.gone or alloc.awaits_dependents
+    return False
 
 
 class DependentsIndex:
@@ -26,10 +28,14 @@ class DependentsIndex:
         self.restarting: dict[tuple[str, str], set[int]] = {}
         # By job: those whose planned restart is wanted, under way or has failed.
         self.restarts: dict[int, set[int]] = {}
+        # By job: those that run on for their dependents.
+        self.handovers: dict[int, set[int]] = {}
 
     def count(self, namespace: str, alloc: Allocation, *, included: bool) -> None:
         for read in alloc.reads:
             _include(self.readers, (namespace, read.name), alloc.key, included)
+        if alloc.awaits_dependents:
+            _include(self.handovers, alloc.job, alloc.key, included)
         if alloc.desired == "run" and alloc.restart is not None and alloc.restart.state:
             _include(self.restarts, alloc.job, alloc.key, included)
             for service in alloc.restart.services:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from trimtab_server.scheduler.explain.remedies import remedies
+from trimtab_server.scheduler.placement import handover
 from trimtab_server.scheduler.placement.budget import disruptions_allowed
 from trimtab_server.scheduler.placement.fit import Fit, NodeRefusal
 from trimtab_server.scheduler.placement.move_policy import why_it_stays
@@ -58,6 +59,11 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
     placed = len({a.node if profile.spec.is_system_or_sysbatch else a.index for a in live})
     unplaced, updates = (failure.count, failure.updates) if failure else (0, 0)
     notes = [note for alloc in owners if (note := _note(txn, fit, alloc))]
+    notes += (
+        f"{state.name_of(alloc)} is to stop, but {handover.describe(state, alloc)}"
+        for alloc in allocs
+        if alloc.awaits_dependents
+    )
     notes += filter(None, (once.why_not_rerun(txn, alloc) for alloc in allocs))
     notes += restored.explain(state, job, profile)
     if len(notes) > NOTES_SHOWN:

@@ -1,20 +1,11 @@
-"""What a move means for its dependents: the allocations whose templates read its services.
-
-Once the replacement of a start-first move is healthy, the move *hands over*: the source leaves the
-catalogue, but keeps running until each dependent has switched to the new address.
-"""
+"""What a move means for its dependents: the allocations whose templates read its services."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from trimtab_server.state.cluster import State
-from trimtab_server.state.records.allocation import Allocation, Move
-from trimtab_server.state.transaction import Transaction
+from trimtab_server.state.records.allocation import Allocation
 from trimtab_shared.model.allocation import ServiceInstance
-from trimtab_shared.model.base import HOUR
-
-# The time limit of a handover outside a drain. It equals a drain's default deadline.
-LONGEST_HANDOVER = HOUR
 
 
 def has_dependents(state: State, alloc: Allocation) -> bool:
@@ -28,7 +19,7 @@ def has_dependents(state: State, alloc: Allocation) -> bool:
 def restarts_caused(state: State, alloc: Allocation) -> tuple[str, ...]:
     """The groups that a move of the allocation restarts, each as "job.group (count)"."""
     groups = _restarted_groups(state, alloc.job, alloc.services)
-    return tuple(sorted(f"{_label(state, *group)} ({count})" for group, count in groups.items()))
+    return tuple(sorted(f"{label_of(state, *group)} ({count})" for group, count in groups.items()))
 
 
 def why_dependents_forbid(state: State, job: int, allocs: Iterable[Allocation]) -> str:
@@ -38,84 +29,38 @@ def why_dependents_forbid(state: State, job: int, allocs: Iterable[Allocation]) 
     services = [service for alloc in allocs for service in alloc.services]
     for key, group in sorted(_restarted_groups(state, job, services)):
         members = [a for a in state.allocs_of_group(key, group).values() if a.desired == "run"]
-        label = _label(state, key, group)
+        label = label_of(state, key, group)
         if any(alloc.restart_state == "failed" for alloc in members):
             return f"a move would restart {label}, whose last restart has failed"
-        serving = {
-            alloc.node if key in state.system_jobs else alloc.index
-            for alloc in members
-            if (alloc.ready or alloc.restart_state == "restarting") and not alloc.unreachable
-        }
-        if len(serving) == 1 and not state.profile(members[0]).spec.runs_to_completion:
+        if _has_one_serving(state, key, group):
             return f"a move would restart {label}, and leave it with nothing serving"
     return ""
 
 
-def handover_goes_on(
-    txn: Transaction, move: Move, source: Allocation, replacement: Allocation
-) -> bool:
-    """Whether the move's source must keep running for its dependents.
+def outages_caused(state: State, alloc: Allocation) -> tuple[str, ...]:
+    """The groups that have nothing serving for a time if a drain moves the allocation.
 
-    A drain's deadline ends the handover by taking the source's reservation away.
+    Those are dependents whose only serving allocation restarts, and its own group if it is that
+    group's only one and must stop first.
     """
-    state = txn.state
-    if not source.keeps_reservation or source.gone or source.node in state.down:
-        return False
-    if not replacement.wanted or replacement.node in state.down:
-        return False
-    if source.node not in state.draining and txn.due(move.job, move.started + LONGEST_HANDOVER):
-        return False
-    return any(_awaited(state, move))
+    groups = set(_restarted_groups(state, alloc.job, alloc.services))
+    profile = state.profile(alloc)
+    if alloc.ready and profile.mobility != "start_first" and not profile.spec.is_system_or_sysbatch:
+        groups.add((alloc.job, alloc.group))
+    return tuple(sorted(label_of(state, *g) for g in groups if _has_one_serving(state, *g)))
 
 
-def describe_handover(state: State, move: Move) -> str:
-    labels = sorted(
-        _label(state, job, group) + " (halted by a failed restart)" * _is_halted(state, job, group)
-        for job, group in {(alloc.job, alloc.group) for alloc in _awaited(state, move)}
-    )
-    return f"it keeps running until its dependents have switched: {', '.join(labels)}"
+def _has_one_serving(state: State, job: int, group: str) -> bool:
+    members = [a for a in state.allocs_of_group(job, group).values() if a.desired == "run"]
+    serving = {
+        alloc.node if job in state.system_jobs else alloc.index
+        for alloc in members
+        if (alloc.ready or alloc.restart_state == "restarting") and not alloc.unreachable
+    }
+    return len(serving) == 1 and not state.profile(members[0]).spec.runs_to_completion
 
 
-def _awaited(state: State, move: Move) -> Iterator[Allocation]:
-    """The dependents that may still use the address of the move's source."""
-    for reader in _unswitched(state, move):
-        # Sources that use each other, or one that uses itself, cannot each be the last to stop.
-        # They stop once nothing else uses any of them.
-        chain = _with_its_dependents(state, reader)
-        if move.source not in chain or not all(each.handed_over for each in chain.values()):
-            yield reader
-
-
-def _unswitched(state: State, move: Move) -> Iterator[Allocation]:
-    names = {service.name for service in move.services}
-    for key in state.dependents.readers_of(state.jobs[move.job].namespace, names):
-        reader = state.allocs[key]
-        if reader.unreachable or reader.node in state.down:
-            continue
-        reads = [read for read in reader.reads if read.name in names]
-        # A reader that is stopping is not restarted, so it uses its addresses until it has exited.
-        outdated = reader.desired != "run" or reader.restart_state in ("wanted", "restarting")
-        if any(read.handover < move.handover or (read.restarts and outdated) for read in reads):
-            yield reader
-
-
-def _with_its_dependents(state: State, alloc: Allocation) -> dict[int, Allocation]:
-    """Returns, by key, the allocation and every dependent that its handover waits for.
-
-    If a dependent is handing over too, its own dependents are included.
-    """
-    seen, queue = {alloc.key: alloc}, [alloc]
-    while queue:
-        source = queue.pop()
-        for move in state.moves.of(source.job).values() if source.handed_over else ():
-            if move.source == source.key:
-                found = {r.key: r for r in _unswitched(state, move) if r.key not in seen}
-                seen |= found
-                queue += found.values()
-    return seen
-
-
-def _is_halted(state: State, job: int, group: str) -> bool:
+def is_halted(state: State, job: int, group: str) -> bool:
     allocs = (state.allocs[key] for key in state.dependents.restarts.get(job, ()))
     return any(alloc.group == group and alloc.restart_state == "failed" for alloc in allocs)
 
@@ -134,5 +79,5 @@ def _restarted_groups(
     )
 
 
-def _label(state: State, job: int, group: str) -> str:
+def label_of(state: State, job: int, group: str) -> str:
     return f"{state.jobs[job].id}.{group}"

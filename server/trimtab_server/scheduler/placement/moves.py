@@ -5,9 +5,9 @@ is healthy. Stop-first: the replacement is held until the source has exited, and
 its reservation, so that the group can return to that node if the replacement fails.
 """
 
+from trimtab_server.scheduler.placement import handover
 from trimtab_server.scheduler.placement.allocate import Allocator, health_rule
 from trimtab_server.scheduler.placement.dependents import (
-    handover_goes_on,
     has_dependents,
     restarts_caused,
 )
@@ -107,12 +107,15 @@ def _hand_over(txn: Transaction, move: Move) -> None:
     """Take the source out of the catalogue, but let it run until its dependents have switched."""
     source, replacement = txn.state.allocs[move.source], txn.state.allocs[move.replacement]
     reason = _moved_to(txn.state, replacement)
-    source = stop(
-        txn, source, reason, next=replacement.id, keeps_reservation=True, handed_over=True
-    )
-    move = txn.update(move, stop_first=True, handover=txn.index, services=source.services)
-    if not handover_goes_on(txn, move, source, replacement):
+    source = handover.hand_over(txn, source, reason, next=replacement.id)
+    move = txn.update(move, stop_first=True, handover=txn.index)
+    if not _handover_goes_on(txn, source, replacement):
         end(txn, move, "done")
+
+
+def _handover_goes_on(txn: Transaction, source: Allocation, replacement: Allocation) -> bool:
+    is_replaced = replacement.wanted and replacement.node not in txn.state.down
+    return is_replaced and handover.goes_on(txn, source)
 
 
 def end(txn: Transaction, move: Move, outcome: MoveOutcome) -> None:
@@ -183,7 +186,7 @@ def _outcome(txn: Transaction, move: Move) -> MoveOutcome | None:
     if source is None or replacement is None:  # its node was purged
         return "done" if replacement else "cancelled"
     if move.handover:
-        return None if handover_goes_on(txn, move, source, replacement) else "done"
+        return None if _handover_goes_on(txn, source, replacement) else "done"
     profile = state.profile(replacement)
     batch = profile.spec.runs_to_completion
     if not move.stop_first and not source.wanted and replacement.desired == "run":

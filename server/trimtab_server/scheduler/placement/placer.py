@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from trimtab_server.scheduler.placement import moves
+from trimtab_server.scheduler.placement import handover, moves
 from trimtab_server.scheduler.placement.allocate import Allocator, bind_ports
 from trimtab_server.scheduler.placement.failures import nodes_to_avoid
 from trimtab_server.scheduler.placement.make_room import RoomMaker, RoomPlan, move_prospects
@@ -85,7 +85,31 @@ class Placer:
         claim = binding_claim(self._state, self._profile, request.slot)
         if claim is not None:
             return self._place_with_data(request, hold, claim)
+        if request.kind == "update" and hold is None and self._place_beside(request):
+            return True
         return self._place(request, hold)
+
+    def _place_beside(self, request: PlacementRequest) -> bool:
+        """Place an update on free capacity, and let the old allocation run on for dependents."""
+        txn, profile, previous = self._txn, self._profile, request.previous
+        if previous is None or not handover.may_outlast_update(self._state, previous, profile):
+            return False
+        before, old = txn.savepoint(), self._state.fleet.rows[previous.node]
+        handover.hand_over(txn, previous, self._update_reason(), announce=False)
+        self.ranking.count(old, -1)
+        shares_node = profile.dynamic_ports and not self.ranking.fit.distinct
+        excluded = self._excluded(request) | (set() if shares_node else {old})
+        row = self._free_row(request, None, excluded)
+        if row is not None and (ports := bind_ports(self.ranking.fit, row, txn.random)) is not None:
+            self._create(request, row, ports, txn.new_id())
+            return True
+        txn.roll_back(before)
+        self.ranking.count(old, 1)
+        return False
+
+    def _update_reason(self) -> str:
+        number = self._state.versions[self._profile.version].number
+        return f"replaced by version {number} of the job"
 
     def _place_with_data(
         self, request: PlacementRequest, hold: CapacityHold | None, claim: Claim
@@ -156,8 +180,7 @@ class Placer:
             vacated.append((rows[hold.node], True))
         if previous is not None and is_counted(previous):
             if request.kind == "update":
-                number = self._state.versions[self._profile.version].number
-                stop(self._txn, previous, f"replaced by version {number} of the job")
+                stop(self._txn, previous, self._update_reason())
             vacated.append((rows[previous.node], request.kind != "canary"))
         for row, distinct in vacated:
             self.ranking.count(row, -1, distinct=distinct)

@@ -101,9 +101,7 @@ class Triggers:
             if old.restart_state != new.restart_state:
                 matters = self.more_is_movable = True
         if (old and old.reads) and (matters or new is None or old.reads != new.reads):
-            for move in state.moves.values():
-                if move.handover:  # it may have been waiting for this dependent
-                    self.soon.add(move.job)
+            self.soon.update(state.dependents.handovers)  # they may have waited for this dependent
         if matters:
             self._look_at(alloc.job)
             if alloc.node in state.draining:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from trimtab_server.scheduler.placement.dependents import describe_handover
+from trimtab_server.scheduler.placement import handover
+from trimtab_server.scheduler.placement.dependents import outages_caused
 from trimtab_server.scheduler.placement.storage import explain_claim, fixing_claim
 from trimtab_server.state.changes import (
     add_node_event,
@@ -86,11 +87,16 @@ def drain_blockers(
         return []
     ordinary, system = _remaining(state, node)
     return [
-        f"{state.name_of(alloc)}: {why_drain_waits(state, alloc)}"
+        f"{state.name_of(alloc)}: {why_drain_waits(state, alloc)}{_outage_note(state, alloc)}"
         if may_name(state.jobs[alloc.job].namespace)
         else f"{alloc.id[:8]}: the token may not read its namespace"
         for alloc in ordinary or system
     ]
+
+
+def _outage_note(state: State, alloc: Allocation) -> str:
+    groups = outages_caused(state, alloc) if alloc.wanted else ()
+    return f"; its move leaves {', '.join(groups)} with nothing serving for a time" * bool(groups)
 
 
 def _remaining(state: State, node: Node) -> tuple[list[Allocation], list[Allocation]]:
@@ -114,9 +120,8 @@ def why_drain_waits(state: State, alloc: Allocation) -> str:
     profile = state.profile(alloc)
     if alloc.unreachable:
         return "its node is down"
-    for move in state.moves.of(alloc.job).values():
-        if move.source == alloc.key and move.handover and alloc.keeps_reservation:
-            return describe_handover(state, move)
+    if alloc.awaits_dependents:
+        return handover.describe(state, alloc)
     if alloc.desired != "run" and not alloc.gone:
         return "it is stopping"
     if state.scheduler.pause_eval_broker:

@@ -1,6 +1,6 @@
 """Reconciling one job: make its allocations match its spec, and record its status."""
 
-from trimtab_server.scheduler.placement import moves
+from trimtab_server.scheduler.placement import handover, moves
 from trimtab_server.scheduler.placement.placer import Refusals
 from trimtab_server.scheduler.reconcile import deployments, down_nodes
 from trimtab_server.scheduler.reconcile.claims import update_claims
@@ -56,6 +56,8 @@ def reconcile(
             grant_restarts(txn, profile)
     trim(txn, state.jobs[job.key])
     _record_status(txn, job, results)
+    if job.key in state.dependents.handovers:
+        handover.advance(txn, job.key)
     _close_evaluations(txn, state.jobs[job.key], deployment)
     if deployment is not None and deployment.active:
         rollouts = {name: result.rollout for name, result in results.items() if result.rollout}

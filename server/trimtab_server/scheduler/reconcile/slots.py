@@ -8,6 +8,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from trimtab_server.scheduler.placement.handover import stop_after_dependents
 from trimtab_server.scheduler.placement.storage import claim_used_by, claimed_disk
 from trimtab_server.scheduler.reconcile.claims import may_write_to_disk, use_claim
 from trimtab_server.state.changes import awaits_agents, stop, update_allocation
@@ -43,7 +44,7 @@ def stop_unneeded(
     allocs = state.allocs_of_group(job, group).values()
     unneeded = [a for a in allocs if a.desired == "run" and slot_of(a) not in needed]
     for alloc in txn.within_effort(unneeded):
-        stop(txn, alloc, reason)
+        stop_after_dependents(txn, alloc, reason)
 
 
 def assign_slots(txn: Transaction, profile: Profile, deployment: int) -> Slots:
@@ -114,8 +115,11 @@ def release_held(txn: Transaction, job: int, group: str) -> None:
             if disk and any(may_write_to_disk(state, a, disk) for a in not_ended[alloc.index]):
                 continue
         must_not_overlap = alloc.inherits or state.profile(alloc).mobility != "start_first"
+        # With dynamic ports, it can share a node with one that runs on for its dependents.
+        shares = bool(profile.dynamic_ports)
         blocked = any(
-            must_not_overlap or other.node == alloc.node
+            must_not_overlap
+            or (other.node == alloc.node and not (shares and other.awaits_dependents))
             for other in exiting.get(slot_of(alloc), ())
         )
         if not blocked and alloc.node not in state.down:
@@ -169,5 +173,7 @@ def _keep_one(txn: Transaction, profile: Profile, duplicates: list[Allocation]) 
         use_claim(txn, claim)
     for alloc in duplicates:
         if alloc is not kept:
-            stop(txn, alloc, f"allocation {kept.id[:8]} has its index", next=kept.id)
+            stop_after_dependents(
+                txn, alloc, f"allocation {kept.id[:8]} has its index", next=kept.id
+            )
     return update_allocation(txn, kept, next="") if kept.next else kept

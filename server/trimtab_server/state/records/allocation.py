@@ -29,6 +29,14 @@ class RescheduleEvent(msgspec.Struct, frozen=True, array_like=True, gc=False):
     delay: int
 
 
+class Handover(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """An allocation has been told to stop, but its tasks run on for its dependents."""
+
+    services: tuple[ServiceInstance, ...]  # what it offered
+    since: int
+    index: int  # at which its dependents were told to switch; 0 until they are
+
+
 class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     """One instance of a group on one node.
 
@@ -85,8 +93,7 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     # The server sets its `grant`, and the agent reports the rest.
     restart: RestartStatus | None = None
     reads: tuple[ServiceRead, ...] = ()
-    # The source of a move, whose tasks run on for its dependents while it keeps its reservation.
-    handed_over: bool = False
+    handover: Handover | None = None  # it lasts while the allocation keeps its reservation
     # Batch work that the scheduler stopped before its end: see `changes.interrupt`.
     interrupted: bool = False
     restored: bool = False  # batch work from a snapshot, which may have run since
@@ -130,6 +137,10 @@ class Allocation(Record, frozen=True, kw_only=True, array_like=True, gc=False):
     def got_disk(self) -> bool:
         """Its agent has reported that the disk it inherits has arrived."""
         return bool(self.inherits and self.tasks) and not self.lacks_disk
+
+    @property
+    def awaits_dependents(self) -> bool:
+        return self.keeps_reservation and self.handover is not None
 
     @property
     def restart_state(self) -> RestartState:
