@@ -121,9 +121,9 @@ def _load_and_save_key(key: EncryptionKey, store: Store, config: Config) -> Cont
 def _tune_interpreter() -> None:
     # Records hold no reference cycles, so a full garbage collection walks the whole state and frees
     # almost nothing. The young generations are small, which keeps their pauses short, and the
-    # oldest is collected only after 5 million more objects were made than freed.
+    # oldest is collected only after 4 million more objects were made than freed.
     gc.freeze()
-    gc.set_threshold(5_000, 3, 200)
+    gc.set_threshold(2_000, 1, 1_000)
     # While a thread computes, the event loop waits this long for the interpreter's lock after every
     # system call.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0001)

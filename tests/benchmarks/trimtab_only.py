@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from tests.benchmarks.products import NO_HEARTBEATS, SERVER, api
-from tests.benchmarks.usage import Meter, peak_mib, wait_for
+from tests.benchmarks.usage import Meter, is_idle, peak_mib, wait_for
 from tests.benchmarks.work import WORKLOADS, Workload, place
 
 ON_DEMAND = SERVER + "server {\n rebalance { enabled = false }\n}\n"
 NEW_NODES = 500
 SMALL_JOBS = 200
+SETTLE_SECONDS = 15
 
 
 def million(product, limit):
@@ -33,6 +34,8 @@ def growth(product, limit):
     load = WORKLOADS["W5"]
     with product.server(ON_DEMAND) as server, product.nodes(load.nodes, passive=False):
         result = place(server, load, limit, until_healthy=True)
+        # A server's first pass also builds the snapshot for trials, which later ones reuse.
+        result["first_pass_cpu_s"], _ = _plan(server)
         result["rest_cpu_s"], moves = _plan(server)
         assert not moves, "placement left something for rebalance to do"
         with _small_reads() as waits, product.nodes(NEW_NODES, passive=False):
@@ -55,6 +58,8 @@ def small_jobs(product, limit):
     with product.server(NO_HEARTBEATS) as server, product.nodes(WORKLOADS["W5"].nodes):
         for label, jobs in (("little", 1), ("much", 100)):
             place(server, replace(WORKLOADS["W5"], jobs=jobs), limit)
+            # Keep the rebalancing pass that follows the joins out of the figures.
+            wait_for(lambda: is_idle(server, SETTLE_SECONDS + 1), limit)
             meter = Meter(server)
             for number in range(SMALL_JOBS):
                 api.put("/v1/jobs", Workload(1, 1, 1).job(f"{label}-{number}"))

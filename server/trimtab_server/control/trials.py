@@ -15,7 +15,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from trimtab_server.control.world import World
 from trimtab_server.control.writer import Writer
 from trimtab_server.state.cluster import State
-from trimtab_server.state.errors import Refused
+from trimtab_server.state.errors import Refused, Unavailable
 from trimtab_server.state.record import Record
 from trimtab_server.state.transaction import (
     Change,
@@ -38,6 +38,7 @@ class Trials:
         self, state: State, writer: Writer, world: World, inputs: Callable[[], DecisionInputs]
     ) -> None:
         self._state = state
+        self._writer = writer
         self._world = world
         self._inputs = inputs
         self._snapshot: State | None = None
@@ -56,10 +57,15 @@ class Trials:
         await self._lock.acquire()
         records = self._all_records() if self._unseen is None else None
         steps, self._unseen = self._unseen or [], []
-        begun: list[Transaction] = []
+        abandoned = False
+
+        def checkpoint() -> None:
+            self._wait_for_commit()
+            if abandoned:
+                raise Unavailable("the request was cancelled")
 
         def call(txn: Transaction) -> T:
-            begun.append(txn)
+            txn.checkpoint = checkpoint
             return trial(txn, *args, **kwargs)
 
         work = partial(self._try, records, steps, self._inputs(), call)
@@ -69,8 +75,7 @@ class Trials:
         try:
             return await asyncio.shield(running)
         finally:
-            for txn in begun:
-                txn.abandoned = True
+            abandoned = True
 
     async def keep_up(self) -> None:
         """Updates the snapshot whenever it falls `MOST_STEPS_BEHIND` changes behind."""
@@ -92,10 +97,16 @@ class Trials:
             self._snapshot = State()
             self._snapshot.load(sorted(chain.from_iterable(records or ()), key=attrgetter("key")))
         for old, new in steps:
+            self._wait_for_commit()
             self._snapshot.swap(old, new)
         self._snapshot.waiting_classes()
         with open_transaction(self._snapshot, inputs) as txn:
             return trial(txn)
+
+    def _wait_for_commit(self) -> None:
+        """Threads share the interpreter's lock, so a trial would double the time of a commit."""
+        with self._writer.deciding:
+            pass
 
     def _release(self, running: asyncio.Future[T]) -> None:
         if running.cancelled() or not isinstance(running.exception(), Refused | None):

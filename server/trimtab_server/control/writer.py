@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -64,6 +65,7 @@ class Writer:
         self._work = asyncio.Event()
         self._callbacks: list[CommitCallback] = []
         self._stopped = False
+        self.deciding = threading.Lock()  # held while commands and the scheduler run
         self.failure = ""  # why the last commit failed; empty when it did not
         self.effort = 0  # summed over all commits so far: see `Transaction.effort`
 
@@ -150,7 +152,7 @@ class Writer:
         if step := clock.step():
             self._scheduler.look_at_everything()  # which sets every timer anew
         try:
-            with open_transaction(self._state, inputs) as txn:
+            with self.deciding, open_transaction(self._state, inputs) as txn:
                 if step:
                     shift_deadlines(txn, step)
                 answers = self._run_commands(txn, batch)

@@ -20,7 +20,6 @@ from trimtab_server.scheduler.reconcile.drain import advance_drain
 from trimtab_server.scheduler.reconcile.group import RefusedUpdates
 from trimtab_server.scheduler.reconcile.job import effort_to_read, reconcile
 from trimtab_server.state.cluster import State
-from trimtab_server.state.errors import Unavailable
 from trimtab_server.state.transaction import EffortSpent, Transaction
 from trimtab_server.state.waiting import LAST_POSITION
 from trimtab_shared.model.base import SECOND
@@ -39,11 +38,11 @@ PAUSE_PER_EFFORT = 40 * SECOND // 1_000_000
 SHORTEST_PAUSE, LONGEST_PAUSE = SECOND // 10, 30 * SECOND
 # While no more jobs wait than this, all are tried after each change, so their figures are exact.
 SHORT_QUEUE = 50
-TRIAL_SLICE = 50_000  # the effort after which a trial checks whether it should go on
+TRIAL_SLICE = 50_000  # the effort after which a trial checks whether it has done too much
 
 
 class SchedulerLimits(NamedTuple):
-    slice_effort: float = 4_000  # for each commit
+    slice_effort: float = 2_500  # for each commit
     short_queue: int = SHORT_QUEUE
 
 
@@ -69,8 +68,6 @@ def schedule(
     scheduler, end = Scheduler(txn.state, SchedulerLimits(TRIAL_SLICE)), txn.effort + most_effort
     scheduler.run(txn, keys, since)
     while scheduler.has_work and txn.effort < end:
-        if txn.abandoned:
-            raise Unavailable("the request was cancelled")
         scheduler.run(txn, since=len(txn.steps))
     return not scheduler.has_work
 
@@ -129,6 +126,9 @@ class Scheduler:
         """Queue these keys and all that the steps from `since` on concern, and run one slice."""
         if not self.has_work or abs(txn.now - self._visits_since) >= SECOND:
             self._visits, self._visits_since = Counter(), txn.now
+        # Classify the jobs that the last commit left waiting now, or a long queue would be
+        # classified all at once when capacity is first freed.
+        self._state.waiting_classes()
         keys = list(keys)
         self._queue.add(keys)
         self._react(txn, Triggers(self._state, txn.steps[since:]))
@@ -139,6 +139,7 @@ class Scheduler:
             source = min(self._sources, key=lambda each: each.next_position())
             if source.next_position() == LAST_POSITION:
                 break
+            txn.checkpoint()
             before = txn.effort
             if (key := source.take(txn)) is not None:
                 self._visit(txn, key, end)
@@ -157,7 +158,7 @@ class Scheduler:
         reading = effort_to_read(state, job) if job else 30 + 2 * len(state.allocs.of(key))
         txn.effort += reading
         # A large job gets a longer slice, or it would spend most of each on being read again.
-        txn.effort_limit = max(end + reading, txn.effort + 2 * reading)
+        txn.effort_limit = max(end, txn.effort) + 2 * reading
         try:
             if job is not None:
                 reconcile(txn, job, self._refusals, visit.refused_updates)

@@ -221,7 +221,8 @@ class State:
     def _index_allocation(self, old: Allocation | None, new: Allocation | None) -> None:
         alloc = new or old
         assert alloc is not None
-        groups = self._groups.setdefault(alloc.job, {})
+        if (groups := self._groups.get(alloc.job)) is None:
+            groups = self._groups[alloc.job] = {}
         if (allocs := groups.get(alloc.group)) is None:
             allocs = groups[alloc.group] = GroupAllocations()
         allocs.revision += 1

@@ -1,7 +1,7 @@
 """Transactions. They change the state in place, so nothing is copied, and are always undone."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -81,7 +81,8 @@ class Transaction:
         self.ended_moves: list[EndedMove] = []
         self.notes: list[HistoryNote] = []  # see `history.record_decision`
         self.timers: dict[int, int] = {}
-        self.abandoned = False  # nobody waits for this trial any more; another thread may set it
+        # Called between pieces of long work. In a trial it may wait, or raise to end the trial.
+        self.checkpoint: Callable[[], None] = lambda: None
         self.effort = 0
         self.effort_limit = math.inf  # for `within_effort`
         self._grace_until = inputs.grace_until

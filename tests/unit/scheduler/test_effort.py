@@ -18,6 +18,7 @@ from trimtab_server.scheduler.schedule import Scheduler, SchedulerLimits
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Unavailable
 from trimtab_server.state.transaction import DecisionInputs, open_transaction
+from trimtab_server.state.waiting import WaitingClasses
 from trimtab_shared.link.messages import Hello
 from trimtab_shared.model.allocation import AllocReport
 from trimtab_shared.model.base import SECOND
@@ -294,12 +295,27 @@ def test_a_remedy_for_a_large_job_is_tried_only_in_part(monkeypatch):
     )
 
 
+def test_a_long_queue_is_classified_as_it_grows_and_not_when_capacity_is_freed(monkeypatch):
+    cluster = SchedulerHarness()
+    for number in range(60):
+        cluster.submit(job(f"waits-{number}", 1))
+    classified = []
+    monkeypatch.setattr(WaitingClasses, "set", lambda _, key, *__: classified.append(key))
+    cluster.state.waiting_classes()
+    assert len(classified) <= 1
+
+
 def test_a_trial_that_nobody_waits_for_ends_early(monkeypatch):
     monkeypatch.setattr(schedule, "TRIAL_SLICE", 5_000)
     cluster = densely_full()
+
+    def checkpoint():
+        if txn.effort > 3_000:
+            raise Unavailable("the request was cancelled")
+
     with open_transaction(cluster.state, DecisionInputs(cluster.now, seed=0)) as txn:
         jobs.register(txn, job("large", 300, memory=300, priority=80))
-        txn.abandoned = True
+        txn.checkpoint = checkpoint
         with pytest.raises(Unavailable):
             schedule.schedule(txn)
         assert txn.effort < 10_000

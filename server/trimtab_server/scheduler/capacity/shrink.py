@@ -105,6 +105,7 @@ def _can_drain(txn: Transaction, candidates: list[RemovalCandidate]) -> bool:
 
 
 def _place_again(txn: Transaction, profile: Profile, allocs: list[Allocation]) -> bool:
+    txn.checkpoint()
     fleet = txn.state.fleet
     ranking, allocator = Ranking(txn, profile), Allocator(txn, profile)
     in_backoff = rows_in_backoff(txn, profile, profile.job, for_drain=True)

@@ -76,12 +76,22 @@ class Placer:
         self.ranking = Ranking(txn, profile)
         self._cluster_is_full = False  # a request that any node could have served has failed
         self._cannot_be_freed: Mask | None = None  # for a system job, once a request has failed
+        self._may_go_anywhere = not (
+            self._is_system
+            or profile.group.volumes
+            or profile.keeps_disk
+            or profile.makes_claims
+            or txn.state.backoffs.of(profile.job)
+        )
 
     def place(self, request: PlacementRequest, hold: CapacityHold | None = None) -> bool:
         """Tries to place one request, and returns whether it was placed.
 
         If it was not, it may have been given a hold on capacity that moves are freeing.
         """
+        is_new = hold is None and request.previous is None and not request.canary
+        if is_new and self._may_go_anywhere and self._place_on_cheapest_node(request.slot):
+            return True
         claim = binding_claim(self._state, self._profile, request.slot)
         if claim is not None:
             return self._place_with_data(request, hold, claim)
@@ -110,6 +120,17 @@ class Placer:
     def _update_reason(self) -> str:
         number = self._state.versions[self._profile.version].number
         return f"replaced by version {number} of the job"
+
+    def _place_on_cheapest_node(self, index: int) -> bool:
+        """A quicker `_place` for the commonest case, in which nothing may have to be undone."""
+        ranking = self.ranking
+        if self._cluster_is_full or (row := ranking.best()) is None:
+            return False
+        if (ports := bind_ports(ranking.fit, row, self._txn.random)) is None:
+            return False
+        self._allocator.create(self._state.fleet.node(row).key, index, ports, "queued-allocs")
+        ranking.count(row, 1)
+        return True
 
     def _place_with_data(
         self, request: PlacementRequest, hold: CapacityHold | None, claim: Claim

@@ -47,7 +47,7 @@ def live_fit(state: State, profile: Profile) -> Fit:
 
 def charge_for_scan(txn: Transaction) -> None:
     """Count the effort of one array operation over all nodes."""
-    txn.effort += 30 + len(txn.state.fleet) // 30
+    txn.effort += 60 + len(txn.state.fleet) // 30
 
 
 class Ranking:
@@ -63,7 +63,7 @@ class Ranking:
         self.cost = GroupCost(
             state.fleet, profile, self.fit.suits, placed, state.fleet.resources, binpack
         )
-        txn.effort += 40 + len(allocs) // 4
+        txn.effort += 200 + len(allocs) // 4
         self.rescore_all()
 
     def rescore_all(self) -> None:

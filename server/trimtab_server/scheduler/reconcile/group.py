@@ -179,6 +179,8 @@ class GroupReconciler(ABC):
         deployment = self._deployment
         if deployment is None or deployment.status == "successful":
             return None
+        if len(self._state.versions.of(self._profile.job)) == 1:
+            return None
         held_back = self._needs_promotion or self._has_failed
         remembered = deployment.groups[self._name].previous_version if held_back else 0
         return previous_version(self._state, self._profile, self._slots, self._needed, remembered)
@@ -237,12 +239,11 @@ class GroupReconciler(ABC):
             owner = slots.owners.get(slot)
             if owner and (owner.status in ("running", "pending") or slot in slots.moving):
                 continue
-            if owner is None and self._is_blocked_by(slots.last.get(slot)):
-                continue
-            if not self._may_start_in(slot):
+            last = slots.last.get(slot) if owner is None else None
+            if (last and self._is_blocked_by(last)) or not self._may_start_in(slot):
                 continue
             if owner is None:
-                yield target, PlacementRequest(slot, "fill", slots.last.get(slot))
+                yield target, PlacementRequest(slot, "fill", last)
             elif self._is_due(owner, target):
                 canary = (
                     owner.canary
@@ -266,9 +267,9 @@ class GroupReconciler(ABC):
             next_attempt(state, alloc, state.nodes[alloc.node].status_since)
         )
 
-    def _is_blocked_by(self, last: Allocation | None) -> bool:
+    def _is_blocked_by(self, last: Allocation) -> bool:
         """Whether a slot stays empty for now, because its batch work was interrupted."""
-        if last is None or not once.blocks_slot(self._state, last):
+        if not once.blocks_slot(self._state, last):
             return False
         if not last.gone:  # it may yet turn out to have finished
             self._rescheduling = True
@@ -335,7 +336,7 @@ class GroupReconciler(ABC):
             deployment = self._active if profile is self._profile else 0
             placer = Placer(txn, profile, self._refusals, deployment)
             for _, request in txn.within_effort(run):
-                held = holds.pop((profile.version, request.slot), None)
+                held = holds.pop((profile.version, request.slot), None) if holds else None
                 if not self._is_within_budget(profile, request):
                     if held is not None:
                         txn.delete(held)
