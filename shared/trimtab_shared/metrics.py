@@ -12,7 +12,7 @@ Labels = Mapping[str, str]
 
 HIDDEN = "(hidden)"  # stands for a name that the caller may not read
 _LAUNCHES = ("periodic", "dispatch")
-_LABELS_NEVER_HIDDEN = ("host", "reason")
+_LABELS_NEVER_HIDDEN = ("host", "reason", "status")
 
 
 class Metric(msgspec.Struct, frozen=True):

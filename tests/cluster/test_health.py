@@ -32,7 +32,6 @@ def failing(module_cluster, busybox):
 
 def test_one_why_names_ten_failures_with_their_causes_worst_first(failing):
     output = failing.cli("why").stdout
-    print(output)
     blocks = {re.search('"(.*?)"', b)[1]: b for b in re.findall(r'(?m)^\w+ ".*(?:\n  .*)*', output)}
     assert set(blocks) == {*FAILURES, LOST_NODE}
     for job, failure in FAILURES.items():
@@ -40,7 +39,7 @@ def test_one_why_names_ten_failures_with_their_causes_worst_first(failing):
             assert words in blocks[job]
     assert f"stderr| {LAST_WORDS}" in blocks["crashing"]
     assert "0 of 2 healthy" in blocks["failing-check"]
-    assert "limit of 32 MB" in blocks["out-of-memory"]
+    assert re.search(r"limit of 32 MB; .*highest use .* [1-9]\d* MB", blocks["out-of-memory"])
     assert next(iter(blocks)) == LOST_NODE
     order = ["down", "degraded", "waiting", "deploying"]
     statuses = [FAILURES[job].status for job in blocks if job in FAILURES]

@@ -18,7 +18,7 @@ FAILURES = {
     "crashing": Failure("crash", "down", ('task "main" exited with code 3',)),
     "out-of-memory": Failure("oom", "down", ("ran out of memory",)),
     "no-image": Failure("start", "down", ("cannot start", "shop/missing")),
-    "no-variable": Failure("start", "waiting", ("template", "nomad/jobs/no-variable")),
+    "no-variable": Failure("start", "waiting", ("Waiting for variable", "nomad/jobs/no-variable")),
     "no-artifact": Failure("start", "down", ("app.tar.gz",)),
     "too-large": Failure("placement", "waiting", ("1 cannot be placed", "memory")),
     "unpromoted": Failure("deployment", "deploying", ("trimtab deployment promote",)),

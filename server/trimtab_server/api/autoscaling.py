@@ -43,12 +43,14 @@ async def read_metrics(call: Call) -> object:
     parts = await asyncio.gather(_of_capacity(call), _of_own_agent(call))
     state, jobs = call.state, call.each(call.state.jobs.values())
     metrics = chain(
-        await server_metrics(state, call.plane.counters, config.node_name, jobs), *parts
+        await server_metrics(state, call.plane.counters, config.node_name, jobs),
+        await health_metrics(
+            call.plane.health, call.each(state.jobs.values()), call.plane.world.now()
+        ),
+        *parts,
     )
     may_name = cache(partial(may_name_jobs, call))
     shown = (hide_names(metric, may_name) for metric in metrics)
-    now, jobs = call.plane.world.now(), call.each(state.jobs.values())
-    metrics = chain(metrics, await health_metrics(call.plane.health, jobs, now))
     page = await call.plane.world.compute(lambda: render(shown, format, pretty=call.flag("pretty")))
     return web.Response(body=page.body, headers={"Content-Type": page.content_type})
 

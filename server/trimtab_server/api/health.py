@@ -1,6 +1,7 @@
 """Health, and all that is wrong."""
 
 import asyncio
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -24,6 +25,7 @@ from trimtab_server.state.records.node import Node
 from trimtab_shared.link.requests import FileChunk, ReadLogs
 from trimtab_shared.link.streams import StreamError
 from trimtab_shared.model.allocation import decode_tasks
+from trimtab_shared.model.base import MINUTE
 from trimtab_shared.model.health import (
     HEALTH_STATUSES,
     ClusterProblems,
@@ -40,6 +42,7 @@ STDERR_LINES = 5
 STDERR_BYTES = 2048
 STDERR_SECONDS = 2
 MOST_LOGS_READ = 50
+PEAKS_SHOWN = 6
 
 READ_JOB = in_namespace("read-job")
 READ_LOGS = in_namespace("read-logs", "read-fs")
@@ -179,7 +182,16 @@ def _memory_use(call: Call, alloc: Allocation, problem: Problem) -> str:
     if task is None:
         return ""
     limit = max(task.resources.memory_mb, task.resources.memory_max_mb * alloc.oversubscribe)
-    return f"it has a limit of {limit} MB"
+    history = call.plane.use.allocation_history(alloc, task.name)
+    before = history.used[: max((problem.since - history.start) // history.step + 1, 0), 1]
+    peaks = [f"{peak:.0f}" for peak in before[-PEAKS_SHOWN:].tolist() if not math.isnan(peak)]
+    text = f"it has a limit of {limit} MB"
+    if not peaks:
+        return f"{text}, and no use was measured before the kill"
+    if len(peaks) == 1:
+        return f"{text}; the highest use that was measured is {peaks[0]} MB"
+    minutes = history.step // MINUTE
+    return f"{text}; its highest use in each {minutes} minutes was {', '.join(peaks)} MB"
 
 
 async def _last_lines(call: Call, alloc: Allocation, task: str) -> tuple[str, ...]:

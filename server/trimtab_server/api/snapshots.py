@@ -9,8 +9,10 @@ from aiohttp import web
 from trimtab_server.api.access import MANAGEMENT, SNAPSHOT_SAVE
 from trimtab_server.api.call import Call, TooLarge
 from trimtab_server.api.routes import Routes
+from trimtab_server.api.writes import describe_write
 from trimtab_server.control import snapshots
 from trimtab_server.control.acl import hash_secret
+from trimtab_server.control.attribution import add_note, log_note
 from trimtab_server.state.errors import Refused
 from trimtab_server.store import StoreError
 from trimtab_server.store.snapshot import MAX_BYTES
@@ -41,7 +43,11 @@ async def restore(call: Call) -> object:
         snapshots.check_acls(state, call.api.config.acl.enabled, "the snapshot")
     except StoreError as error:
         raise Refused(str(error)) from None
+    # The present history is replaced too, so the restore is recorded in the one that follows.
+    call.changes_nothing, note = True, describe_write(call)
+    add_note(state, inputs, note)
     await call.api.restore(state, hash_secret(secret_of(call.request)))
+    log_note(note)
     return None
 
 

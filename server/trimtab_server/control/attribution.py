@@ -13,14 +13,21 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from trimtab_server.state.cluster import State
-from trimtab_server.state.history import about_job
+from trimtab_server.state.history import about_job, store_notes
 from trimtab_server.state.records.acl import AclPolicy, AclToken
 from trimtab_server.state.records.claim import Claim
 from trimtab_server.state.records.cluster import Namespace, Settings
 from trimtab_server.state.records.history import HistoryNote
 from trimtab_server.state.records.job import JobRecord, JobVersion
 from trimtab_server.state.records.node import Node
-from trimtab_server.state.transaction import Change, Savepoint, Transaction, net_changes
+from trimtab_server.state.transaction import (
+    Change,
+    DecisionInputs,
+    Savepoint,
+    Transaction,
+    net_changes,
+    open_transaction,
+)
 
 T = TypeVar("T")
 log = logging.getLogger("trimtab_server.history")
@@ -53,6 +60,15 @@ def attributed(command: Callable[[Transaction], T]) -> Callable[[Transaction], T
         return result
 
     return run_and_record
+
+
+def add_note(state: State, inputs: DecisionInputs, note: HistoryNote) -> None:
+    """Adds a note to a state that no writer has yet, such as one that is about to be restored."""
+    with open_transaction(state, inputs) as txn:
+        txn.notes.append(note)
+        store_notes(txn)
+        change_set = txn.plan()
+    change_set.apply(state)
 
 
 def log_note(note: HistoryNote) -> None:

@@ -88,3 +88,16 @@ def test_problems_come_by_priority_up_to_a_limit(api):
 def test_a_bad_parameter_is_named(api, path, query):
     status, text = api.refusal("GET", path, **query)
     assert (status, text.split()[0]) == (400, *query)
+
+
+def test_a_start_that_makes_no_progress_is_explained_by_its_last_event(api, monkeypatch):
+    api.add_node()
+    api.run("web")
+    (alloc,) = api.get("/v1/job/web/allocations")
+    api.report(alloc, "pending", tasks=tasks(events=(TaskEvent("Driver", 1, "Pulling web:2"),)))
+    assert judged(api) == ("deploying", 0, 1)
+    later = api.plane.world.now() + 61 * 10**9
+    monkeypatch.setattr(api.plane.world, "now", lambda: later)
+    (problem,) = api.get("/v1/why")["Problems"]
+    assert problem["Status"] == "waiting"
+    assert problem["Cause"] == 'task "main" has yet to start: Driver: Pulling web:2'

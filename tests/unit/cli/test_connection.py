@@ -19,9 +19,9 @@ def test_a_flag_wins_over_trimtabs_variable_and_that_over_nomads(trimtab, server
     monkeypatch.setenv("TRIMTAB_TOKEN", "trimtab")
     trimtab("status")
     trimtab("status", "-token=flag", "-region", "west")
-    tokens = [request.headers["X-Nomad-Token"] for request in server.requests]
+    tokens = [request.headers["X-Nomad-Token"] for request in server.sent(JOBS)]
     assert tokens == ["nomad", "trimtab", "flag"]
-    assert server.requests[-1].query == {"namespace": "a&b", "region": "west"}
+    assert server.sent(JOBS)[-1].query == {"namespace": "a&b", "region": "west"}
 
 
 def test_an_absent_server_is_named(trimtab, free_ports):
@@ -113,7 +113,7 @@ def test_the_tls_flags(trimtab, server, tmp_path, monkeypatch):
     (tmp_path / "client.pem").write_text("no key")
     assert "without a -client-key" in trimtab("status", shown, code=1).err
     assert "certificate gone.pem" in trimtab("status", "-ca-cert=gone.pem", code=1).err
-    assert len(server.requests) == 3
+    assert len(server.sent(JOBS)) == 3
 
 
 def test_the_servers_are_listed_while_there_is_no_leader(trimtab, server):

@@ -31,3 +31,11 @@ def test_causes_need_read_job_stderr_needs_read_logs_and_nodes_need_node_read(ap
     assert seen(api.holder('namespace "other" { policy = "read" }')) == []
     (listed,) = holder("list-jobs").get("/v1/jobs/health")
     assert (listed["Status"], listed["Cause"]) == ("down", "")
+
+
+def test_the_gauges_of_health_name_only_jobs_that_the_scraper_may_list(api):
+    api.run("hidden-job")
+    scraper = api.holder('agent { policy = "read" }')
+    page = scraper.request("GET", "/v1/metrics", format="prometheus").text
+    assert 'trimtab_job_health{job="(hidden)",namespace="(hidden)",status="waiting"} 1' in page
+    assert "hidden-job" not in page

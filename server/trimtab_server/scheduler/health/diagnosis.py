@@ -18,9 +18,14 @@ from trimtab_shared.model.health import Problem, ProblemKind
 CRASH_LOOP_WINDOW = MINUTE
 # Two failures within this time are repeated ones.
 _REPEATED_WITHIN = 10 * MINUTE
+# A start that shows no progress for this long is a problem, and its last event is the cause.
+SLOW_START = MINUTE
 _LONGEST_CAUSE = 600
 # Events that follow a failure, or have nothing to do with one.
 _AFTERMATH = ("Restarting", "Not Restarting", "Alloc Unhealthy")
+# Events about what a task needs before it starts. The agent keeps trying to get it.
+_INPUT_EVENTS = ("Template", "Vault", "Secret", "Identity")
+_WAITS = "has yet to start"
 
 
 def is_healthy(state: State, alloc: Allocation) -> bool:
@@ -50,6 +55,8 @@ def diagnose(state: State, alloc: Allocation, now: int) -> Problem | None:
             again = reschedule_time(state, alloc) is not None
             fate = "it will be rescheduled" if again else "it has no reschedule attempt left"
             problem = replace(problem, cause=f"{problem.cause}; {fate}")
+        return _located(state, alloc, problem)
+    if problem := _slow_start(alloc, now):
         return _located(state, alloc, problem)
     # A replacement that has yet to prove itself is explained by the failure that it follows.
     failures = alloc.failures
@@ -88,6 +95,25 @@ def own_problem(state: State, alloc: Allocation) -> Problem | None:
         # An agent of an earlier release does not say which check it is.
         return Problem(kind="check", cause="a check does not pass", since=alloc.modify_time)
     return None
+
+
+def is_waiting(problem: Problem) -> bool:
+    """Whether the problem is a wait for something that may yet come, and not a failure."""
+    return problem.kind == "start" and problem.cause.startswith(f'task "{problem.task}" {_WAITS}')
+
+
+def _slow_start(alloc: Allocation, now: int) -> Problem | None:
+    if alloc.status != "pending" or now - alloc.modify_time < SLOW_START:
+        return None
+    last = [
+        (task.events[-1], name) for name, task in decode_tasks(alloc.tasks).items() if task.events
+    ]
+    return _wait(*max(last, key=lambda each: each[0].time)) if last else None
+
+
+def _wait(event: TaskEvent, name: str) -> Problem:
+    cause = f'task "{name}" {_WAITS}: {event.type}: {event.message}'
+    return Problem(kind="start", cause=cause, task=name, since=event.time)
 
 
 def _runs_since(time: int, task: TaskState) -> bool:
@@ -129,8 +155,9 @@ def _task_problem(name: str, task: TaskState) -> Problem | None:
     if task.state == "running" or (task.state == "dead" and not task.failed):
         return None
     events = [event for event in task.events if event.type not in _AFTERMATH]
-    if events and events[-1].type == "Template" and task.state == "pending":
-        return _cannot_start(name, events[-1])
+    if events and events[-1].type in _INPUT_EVENTS and task.state == "pending":
+        is_wait = events[-1].message.startswith("Waiting for")
+        return _wait(events[-1], name) if is_wait else _cannot_start(name, events[-1])
     for position in reversed(range(len(events))):
         event = events[position]
         if event.fails_task or "driver_error" in event.details or event.type == "Driver Failure":
@@ -145,7 +172,7 @@ def _task_problem(name: str, task: TaskState) -> Problem | None:
 def _cannot_start(name: str, event: TaskEvent) -> Problem:
     if event.type == "Template":
         cause = f'task "{name}" is held up by a template: {event.message}'
-    elif event.fails_task or "driver_error" not in event.details:
+    elif event.fails_task:
         cause = f'task "{name}" has failed: {event.message}'
     else:
         cause = f'task "{name}" cannot start: {event.message}'

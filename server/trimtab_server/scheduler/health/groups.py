@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from trimtab_server.scheduler.health.diagnosis import (
     diagnose,
     is_healthy,
+    is_waiting,
     may_be_crash_looping,
     own_problem,
 )
@@ -108,7 +109,8 @@ def judge_group(state: State, job: JobRecord, profile: Profile, now: int) -> Jud
         )
         for problem in problems
     ]
-    return JudgedGroup(health, problems, bool(slots.suspect or any(a.failures for a in examined)))
+    is_timed = any(alloc.failures or alloc.status == "pending" for alloc in examined)
+    return JudgedGroup(health, problems, is_timed or bool(slots.suspect))
 
 
 def _read_slots(state: State, profile: Profile, now: int) -> _Slots:
@@ -156,8 +158,7 @@ def _may_yet_start(alloc: Allocation, problem: Problem, healthy: int) -> bool:
     """
     if problem.kind == "check":
         return bool(healthy) and alloc.health is not None and alloc.healthy is None
-    waits_for_input = problem.kind == "start" and "template: Waiting for" in problem.cause
-    return waits_for_input and not alloc.ended
+    return is_waiting(problem) and not alloc.ended
 
 
 def _merged(problems: list[Problem]) -> list[Problem]:
