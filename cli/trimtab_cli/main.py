@@ -44,6 +44,7 @@ COMMANDS = {
     "node orphans": "node.change:orphans",
     "node purge": "node.change:purge",
     "why": "why:why",
+    "history": "history:history",
     "rebalance": "rebalance:rebalance",
     "capacity": "capacity:capacity",
     "deployment list": "deployments:list_deployments",

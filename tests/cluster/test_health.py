@@ -122,3 +122,13 @@ def test_logs_of_a_job_follow_all_of_its_allocations_through_a_replacement(faili
             assert following.wait(45) == 0
         finally:
             following.kill()
+
+
+def test_a_restore_is_in_the_history_that_it_brings(cluster):
+    api = cluster.add_server().api
+    api.put("/v1/var/before", {"Items": {"a": "b"}})
+    cluster.cli("operator", "snapshot", "save", "backup.snap")
+    api.put("/v1/operator/snapshot", (cluster.directory / "backup.snap").read_bytes())
+    cluster.restart(cluster.server)
+    actions = [entry["Action"] for entry in api.get("/v1/history")]
+    assert actions == ["operator snapshot restore", "var put"]
