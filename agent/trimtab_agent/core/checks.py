@@ -2,16 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.driver import TaskError
+from trimtab_agent.core.offers import Probe
 from trimtab_agent.core.runtime import ProbeResult
 from trimtab_agent.core.task import TaskContext
 from trimtab_shared.link.requests import CheckResult
 from trimtab_shared.model.allocation import FailingCheck
 from trimtab_shared.model.base import MILLISECOND, MINUTE, SECOND
-from trimtab_shared.model.service import Check
 
 DEFAULT_INTERVAL = 10 * SECOND
 DEFAULT_TIMEOUT = 2 * SECOND
@@ -21,20 +20,6 @@ FIRST_RETRY = 100 * MILLISECOND
 MAX_REPORTED_OUTPUT = 512
 # Each report is a write on the server, so an output that differs at every try is seldom renewed.
 OUTPUT_RENEWED_AFTER = 5 * MINUTE
-
-
-@dataclass(frozen=True, slots=True)
-class Probe:
-    """A check with all its references resolved. When any field changes, the check restarts."""
-
-    id: str
-    check: Check
-    service: str
-    task: str  # the task that runs a script and that `check_restart` restarts; empty for all
-    address: str
-    port: int
-    runs: tuple[int, ...]  # the run numbers of the tasks that it checks
-    may_restart: bool = True  # false while a checked task is down, which a restart would not fix
 
 
 class CheckRunner:

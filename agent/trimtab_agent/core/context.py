@@ -48,6 +48,11 @@ class AllocContext:
     def environment(self) -> Environment:
         return group_environment(self.spec, self.node_variables())
 
+    async def await_deregistration(self) -> None:
+        """Wait until a registry outside trimtab has dropped the withdrawn services."""
+        if self.runtime.registry:
+            await self.runtime.registry.settle(self.spec)
+
     async def shutdown_delay(self, delay: int) -> None:
         """Wait for `delay`, so that load balancers stop sending traffic, unless it is skipped."""
         if delay > 0:

@@ -8,6 +8,7 @@ from random import Random
 from typing import Protocol
 
 from trimtab_agent.core.driver import Driver, Launch, Sandboxes
+from trimtab_agent.core.offers import OfferedService
 from trimtab_agent.core.records import AllocRecord, AllocSpec, UnreadableAlloc
 from trimtab_shared.link.requests import Request
 from trimtab_shared.link.streams import Stream
@@ -109,6 +110,19 @@ class Prober(Protocol):
         """Try a network check once. The caller applies the timeout, by cancelling."""
 
 
+class ServiceRegistry(Protocol):
+    """A registry outside trimtab, which follows the services that allocations offer."""
+
+    def changed(self) -> None:
+        """Called when the services of some allocation, or their checks' results, have changed."""
+
+    def blocking_health(self, spec: AllocSpec, services: Iterable[OfferedService]) -> list[str]:
+        """Name what the registry does not yet list as passing."""
+
+    async def settle(self, spec: AllocSpec) -> None:
+        """Wait, for a bounded time, until it has dropped what the allocation no longer offers."""
+
+
 @dataclass(frozen=True, slots=True)
 class RuntimeSettings:
     region: str = "global"
@@ -131,6 +145,7 @@ class Runtime:
     now: Callable[[], int]  # the wall clock, for what is shown and stored
     boot: str = ""  # an ID that changes whenever the host boots
     settings: RuntimeSettings = field(default_factory=RuntimeSettings)
+    registry: ServiceRegistry | None = None
     random: Random = field(default_factory=Random)
     meta: Mapping[str, str] | None = None  # the node's, as the server has it
     connected: bool = False  # whether the link to the server is up

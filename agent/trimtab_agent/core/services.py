@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from hashlib import blake2b
 
 from msgspec.structs import replace
 
 from trimtab_agent.core.changes import cancel
-from trimtab_agent.core.checks import CheckRunner, Probe
+from trimtab_agent.core.checks import CheckRunner
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.environment import Environment, inner_port
+from trimtab_agent.core.offers import OfferedService, Probe
 from trimtab_agent.core.phases import TaskOrder
 from trimtab_agent.core.records import Endpoint
 from trimtab_agent.core.task import TaskContext
@@ -19,17 +19,11 @@ from trimtab_shared.model.allocation import FailingCheck, ServiceInstance
 from trimtab_shared.model.service import Check, Service
 
 
-@dataclass(frozen=True, slots=True)
-class _Registration:
-    instance: ServiceInstance
-    probes: tuple[Probe, ...]
-
-
 class Services:
     def __init__(self, alloc: AllocContext, tasks: Mapping[str, TaskContext]) -> None:
         self._alloc = alloc
         self._tasks = tasks
-        self._registrations: list[_Registration] = []
+        self._registrations: list[OfferedService] = []
         self._made_from: object = None
         self._checks: dict[str, CheckRunner] = {}
         self._checking: dict[str, asyncio.Task[None]] = {}
@@ -41,6 +35,13 @@ class Services:
             for each in self._registrations
             if all(self._checks[probe.id].passing for probe in each.probes)
         )
+
+    def offered(self) -> list[OfferedService]:
+        """Every service that is offered, whatever its checks say."""
+        return self._registrations
+
+    def check(self, id: str) -> CheckRunner | None:
+        return self._checks.get(id)
 
     def results(self) -> list[CheckResult]:
         return [check.result() for check in self._checks.values()]
@@ -68,13 +69,16 @@ class Services:
 
     def blocking_health(self) -> list[str]:
         """Describes each check that keeps the allocation from being healthy."""
-        return [
+        registry = self._alloc.runtime.registry
+        outside = registry.blocking_health(self._alloc.spec, self.offered()) if registry else []
+        failing = [
             check.describe()
             for check in self._checks.values()
             if not check.confirmed
             and check.probe.check.on_update != "ignore"
             and not (check.probe.check.on_update == "ignore_warnings" and check.warning)
         ]
+        return failing or outside
 
     def refresh(self) -> None:
         """Start and stop checks to match the tasks. It does nothing if they have not changed."""
@@ -100,17 +104,23 @@ class Services:
                 )
                 self._checking[id] = asyncio.create_task(self._checks[id].run())
         self._alloc.record = replace(self._alloc.record, passing=self._confirmed())
+        self._tell_registry()
 
     async def close(self) -> None:
         await cancel(*self._checking.values())
 
     def _on_check_change(self) -> None:
         self._alloc.update(passing=self._confirmed())
+        self._tell_registry()
+
+    def _tell_registry(self) -> None:
+        if registry := self._alloc.runtime.registry:
+            registry.changed()
 
     def _confirmed(self) -> tuple[str, ...]:
         return tuple(id for id, check in self._checks.items() if check.confirmed)
 
-    def _current_registrations(self) -> Iterator[_Registration]:
+    def _current_registrations(self) -> Iterator[OfferedService]:
         main = [task for task in self._tasks.values() if task.hook == "main"]
         if services := [s for s in self._alloc.spec.group.services if self._is_offered(s, main)]:
             environment = self._alloc.environment()
@@ -150,7 +160,7 @@ class Services:
         owner: TaskContext | None,
         examined: list[TaskContext],
         environment: Environment,
-    ) -> _Registration:
+    ) -> OfferedService:
         resolve, canary = environment.interpolate_all, self._alloc.spec.assignment.canary
         label, custom = resolve(service.port_label), resolve(service.address)
         address, port = self._locate(service.address_mode, label, owner)
@@ -181,7 +191,8 @@ class Services:
                     may_restart=all(task.serving or task.succeeded for task in examined),
                 )
             )
-        return _Registration(instance, tuple(probes))
+        tagged = resolve(service.tagged_addresses)
+        return OfferedService(replace(service, tagged_addresses=tagged), instance, tuple(probes))
 
     def _locate(self, mode: str, label: str, owner: TaskContext | None) -> tuple[str, int]:
         """The address and port for an `address_mode`. The port is 0 if there is none."""

@@ -173,6 +173,8 @@ class TaskRunner:
     async def _kill(self) -> Exit:
         task, spec = self._task, self._task.task
         group = task.alloc.spec.group
+        if task.has_process:
+            await task.alloc.await_deregistration()
         if task.order is TaskOrder.RESTART and group.services and task.has_process:
             await task.alloc.shutdown_delay(group.shutdown_delay or 0)
         if spec.shutdown_delay > 0 and task.has_process:
