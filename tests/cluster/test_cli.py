@@ -93,7 +93,7 @@ def test_the_list_of_jobs_counts_a_failed_allocation_as_missing(shared):
     shared.submit(job("half", script, count=2, group=never))
     wait_for(lambda: shared.allocations("half", "failed"))
     shared.wait_running("half", 1)
-    assert re.search(r"^half .* 1/2 ", shared.cli("status").stdout, re.M)
+    assert re.search(r"^half .* degraded \(1 of 2 healthy\)", shared.cli("status").stdout, re.M)
 
     shared.cli("stop", "half")
     assert "is stopped" in shared.cli("job", "scale", "half", "3").stdout

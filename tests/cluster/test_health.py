@@ -124,6 +124,27 @@ def test_logs_of_a_job_follow_all_of_its_allocations_through_a_replacement(faili
             following.kill()
 
 
+def test_logs_of_a_job_go_on_after_its_agent_restarts(failing, tmp_path):
+    script = "i=0; while :; do echo $((i += 1)); sleep 0.1; done"
+    failing.submit(shell_job("counts", script, job=NEAR))
+    command = [*TRIMTAB, "logs", f"-address={failing.api.url}", "-f", "-job", "counts"]
+    followed = tmp_path / "followed"
+
+    def numbers():
+        return [int(line.split()[-1]) for line in followed.read_text().splitlines()]
+
+    with followed.open("w") as out, subprocess.Popen(command, stdout=out) as following:
+        try:
+            wait_for(numbers)
+            failing.agents[0].kill()
+            before = len(numbers())
+            failing.start(failing.agents[0])
+            wait_for(lambda: len(numbers()) > before + 5)
+        finally:
+            following.kill()
+    assert numbers() == sorted(set(numbers()))
+
+
 def test_a_restore_is_in_the_history_that_it_brings(cluster):
     api = cluster.add_server().api
     api.put("/v1/var/before", {"Items": {"a": "b"}})

@@ -75,6 +75,7 @@ def recording(call: Call) -> Iterator[None]:
         raise
     finally:
         current_write.reset(reset)
+        write.has_ended = True
         if is_done and not (write.has_commands or call.changes_nothing):
             record_write(call)
 

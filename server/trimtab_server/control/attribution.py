@@ -40,6 +40,7 @@ class ApiWrite:
     describe: Callable[[], HistoryNote]
     has_commands: bool = False
     is_recorded: bool = False
+    has_ended: bool = False  # a task that the handler has started may outlive it
 
 
 current_write: ContextVar[ApiWrite | None] = ContextVar("current_write", default=None)
@@ -47,7 +48,7 @@ current_write: ContextVar[ApiWrite | None] = ContextVar("current_write", default
 
 def attributed(command: Callable[[Transaction], T]) -> Callable[[Transaction], T]:
     """Returns the command so that it records the current write, if it changes anything."""
-    if (write := current_write.get()) is None or write.is_recorded:
+    if (write := current_write.get()) is None or write.is_recorded or write.has_ended:
         return command
     write.has_commands, note = True, write.describe()
 
