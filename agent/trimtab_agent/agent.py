@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -28,6 +29,7 @@ from trimtab_agent.fingerprint import (
     measure_hardware,
 )
 from trimtab_agent.host_processes import boot_id
+from trimtab_agent.host_volumes import DynamicVolumes
 from trimtab_agent.http_api import build_http_app
 from trimtab_agent.identity import load_identity
 from trimtab_agent.link import Link
@@ -50,7 +52,7 @@ from trimtab_shared.link.messages import (
     Hello,
     Welcome,
 )
-from trimtab_shared.link.requests import ReadMetrics, Request
+from trimtab_shared.link.requests import DeleteVolume, PutVolume, ReadMetrics, Request
 from trimtab_shared.link.streams import Stream
 from trimtab_shared.listening import listening
 from trimtab_shared.metrics import Metric
@@ -97,6 +99,11 @@ class Agent:
         self.link = Link(self, lambda: self.config)
         self._directories = AllocDirectories(
             alloc_dir, config.client, self.link, lambda: self.supervisor
+        )
+        self._volumes = DynamicVolumes(
+            Path(config.client.host_volumes_dir or Path(config.data_dir, "host_volumes")),
+            lambda: self.supervisor,
+            self._fingerprint_now.set,
         )
         node = self._fingerprint()
         raw_exec = RawExecDriver(config, self._on_dropped_logs)
@@ -228,6 +235,8 @@ class Agent:
     async def answer(self, request: Request, stream: Stream) -> None:
         if isinstance(request, ReadMetrics):
             await stream.write(await self._metrics())
+        elif isinstance(request, PutVolume | DeleteVolume):
+            await self._volumes.answer(request, self.config.client.host_volume)
         else:
             await self._requests.answer(request, stream)
 
@@ -308,6 +317,7 @@ class Agent:
 
     def _fingerprint(self) -> NodeInfo:
         node = fingerprint(self.node_id, self.config, self._hardware, self._driver_fingerprints)
+        node = self._volumes.added_to(node)
         low = disk_space.why_disk_is_low(self._directories.root, was_low=bool(self._disk_low))
         if low and low != self._disk_low:
             log.warning("this node gets no new work: %s", low)

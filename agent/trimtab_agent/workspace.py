@@ -72,8 +72,8 @@ class AllocDirectories:
             from trimtab_agent.artifacts import ArtifactError, fetch  # few agents need it
 
             try:
-                limits = self.settings.artifact
-                await fetch(artifact, task_dir, task_dir.parent, interpolate, limits, owner)
+                limits, aws = self.settings.artifact, self.settings.cloud.get("aws")
+                await fetch(artifact, task_dir, task_dir.parent, interpolate, limits, owner, aws)
             except ArtifactError as error:
                 event = "Failed Artifact Download"
                 raise TaskError(str(error), retryable=error.retryable, event=event) from error

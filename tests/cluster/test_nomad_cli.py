@@ -56,7 +56,6 @@ def test_a_job_from_plan_to_purge(nomad):
     shows(nomad, "job scaling-events shop", r"main +3 +2")
     shows(nomad, "job allocs shop", r"main +3 +run +running")
     shows(nomad, "job deployments shop", r"shop +2 +successful")
-    shows(nomad, "job tag unset -name=good shop", "no version tags", code=1)
     shows(nomad, "job eval shop", 'finished with status "complete"')
 
     evaluation = read(nomad, "eval", "list", "-job=shop")[0]["ID"]

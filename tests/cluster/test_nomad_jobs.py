@@ -17,8 +17,8 @@ ENVIRONMENT_DIFFERENCES = {
     "argument ${meta.nothing}": ("FAILS", "${meta.nothing}"),
     "argument ${PLAIN:-default}": ("FAILS", "${PLAIN:-default}"),
     'argument ${attr["kernel.name"]}': ("FAILS", '${attr["kernel.name"]}'),
-    "argument ${1 + 1}": ("2", "${1 + 1}"),
-    "argument ${upper(PLAIN)}": ("ENV", "${upper(PLAIN)}"),
+    "argument ${1}": ("1", "${1}"),
+    "argument %{http_code}": ("FAILS", "%{http_code}"),
     "argument ${NOMAD_META_my-key}": ("FAILS", "dash"),
     "argument ${NOMAD_PORT_my-port}": ("FAILS", "PORT(my-port)"),
     "environ OF_META": ("job dash ${NOMAD_META_my_key}", "job dash dash"),
@@ -94,6 +94,10 @@ def test_a_task_gets_optional_meta_escapes_and_awkward_names(cluster):
     )
     job = api.post("/v1/jobs/parse", {"JobHCL": hcl})
     arguments = ["A=<${NOMAD_META_flags}>", "B=$${FLAGS} %%{a} ${ NOMAD_META_preset } ${no:-x}"]
+    arguments += [
+        'C=${upper(NOMAD_META_preset)} ${int(7 / 2)}%{ if FLAGS == "<>" } $${a}%{ endif }'
+    ]
+    arguments += ['D=${file("/etc/passwd")} ${1} ${FLAGS}']
     job["TaskGroups"][0]["Tasks"][0]["Config"] = {"command": "/usr/bin/env", "args": arguments}
     api.post("/v1/jobs", {"Job": job})
     api.post("/v1/job/names/dispatch", {})
@@ -103,6 +107,8 @@ def test_a_task_gets_optional_meta_escapes_and_awkward_names(cluster):
     assert set(printed.splitlines()) >= {
         "A=<>",
         "B=${FLAGS} %{a} job ${no:-x}",
+        "C=JOB 3 ${a}",
+        'D=${file("/etc/passwd")} ${1} <>',
         "FLAGS=<>",
         "NOMAD_META_FLAGS=",
         "NOMAD_META___=accent",

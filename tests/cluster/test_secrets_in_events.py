@@ -30,3 +30,8 @@ def test_an_error_names_a_templates_variable_and_hides_its_value(cluster):
     events = json.dumps(failed["TaskStates"])
     assert r"no executable file \"login ${WORD} ${OTHER}\"" in events
     assert "sesame" not in events
+
+    cluster.submit(job.replace('"login"', '"loud"').replace("/bin/sh", "login $${upper(WORD)}"))
+    (failed,) = wait_for(lambda: cluster.allocations("loud", "failed"))
+    events = json.dumps(failed["TaskStates"])
+    assert (r"\"login ${...}\"" in events, "SESAME" in events) == (True, False)

@@ -18,12 +18,13 @@ from trimtab_agent.artifacts.errors import ArtifactError
 from trimtab_agent.artifacts.git import clone
 from trimtab_agent.artifacts.http import Download
 from trimtab_agent.artifacts.install import ArtifactDestination, install
+from trimtab_agent.artifacts.s3 import Bucket, find_keys
 from trimtab_agent.artifacts.source import ArtifactSource, parse_source
 from trimtab_agent.confine import Confined, Owner, describe, task_files, task_path
 from trimtab_agent.files.threads import in_thread
 from trimtab_agent.host_mounts import mount_tmpfs, unmount_below
 from trimtab_agent.memory_dirs import STAGING, links_to_memory, memory_dir
-from trimtab_shared.config.client import ArtifactConfig
+from trimtab_shared.config.client import ArtifactConfig, CloudConfig
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.task import Artifact
 
@@ -46,11 +47,13 @@ async def fetch(
     interpolate: Callable[[str], str],
     limits: ArtifactConfig,
     owner: Owner | None = None,
+    aws: CloudConfig | None = None,
 ) -> None:
     """Put an artifact in its destination, or raise `ArtifactError`.
 
     `owner` is the task's user, who gets the files if the artifact asks for `chown`. Nothing reaches
-    the destination before all of it has arrived and passed its checks.
+    the destination before all of it has arrived and passed its checks. With `aws`, S3 may be
+    read with the instance's role.
     """
     options = {name: interpolate(value) for name, value in artifact.options.items()}
     headers = {name: interpolate(value) for name, value in artifact.headers.items()}
@@ -71,6 +74,12 @@ async def fetch(
                 async with _time_limit(limits.git_timeout, "git_timeout"):
                     size = limits.decompression_size_limit
                     await clone(source, headers, artifact.insecure, tree, size)
+            elif source.getter == "s3":
+                size = limits.http_max_size
+                download = Download(source, headers, artifact.insecure, size, "http_max_size")
+                async with _time_limit(limits.s3_timeout, "s3_timeout"):
+                    bucket = Bucket(download, await find_keys(source, aws))
+                    await _get_from_bucket(bucket, artifact.mode, tree, limits)
             else:
                 size = limits.http_max_size
                 download = Download(source, headers, artifact.insecure, size, "http_max_size")
@@ -157,6 +166,35 @@ async def _get(download: Download, mode: str, tree: Path, limits: ArtifactConfig
     if extension:
         name = name.removesuffix(f".{extension}")
         await in_thread(lambda check: unpack(path, extension, name, Confined(tree), limits, check))
+
+
+async def _get_from_bucket(bucket: Bucket, mode: str, tree: Path, limits: ArtifactConfig) -> None:
+    """Get the object that the source names or, if there is none, the objects under that prefix."""
+    source = bucket.download.source
+    is_archive = bool(archive_format(source))
+    if bucket.key[-1:] not in ("", "/") and (mode != "dir" or is_archive):
+        try:
+            await _get(bucket.object(bucket.key), mode, tree, limits)
+            return
+        except ArtifactError as error:
+            if error.status != 404 or mode == "file" or is_archive:
+                raise
+    prefix, count, size = f"{bucket.key.rstrip('/')}/".lstrip("/"), 0, 0
+    async for key in bucket.keys_under(prefix):
+        if key.endswith("/"):  # a console's marker of a folder
+            continue
+        if source.options.keys() & {"checksum", "version"}:
+            raise ArtifactError("the options checksum and version need one object, not a prefix")
+        if 0 < limits.decompression_file_count_limit < (count := count + 1):
+            raise ArtifactError("it has more objects than decompression_file_count_limit")
+        with Confined(tree).create(key.removeprefix(prefix)) as file:
+            async with bucket.object(key).pieces() as pieces:
+                async for piece in pieces:
+                    if 0 < limits.http_max_size < (size := size + len(piece)):
+                        raise ArtifactError("its objects add up to more than http_max_size")
+                    await asyncio.to_thread(file.write, piece)
+    if not count:
+        raise ArtifactError("there is no such object, and none under that prefix", retryable=True)
 
 
 async def _expected_checksum(download: Download) -> Checksum | None:

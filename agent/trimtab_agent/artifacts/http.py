@@ -43,7 +43,9 @@ class Download:
                 if response.status != 200:
                     # A file that is still being published answers 404, or 403 from a bucket.
                     raise ArtifactError(
-                        f"the server answered with status {response.status}", retryable=True
+                        f"the server answered with status {response.status}",
+                        retryable=True,
+                        status=response.status,
                     )
                 self._check_size(response.content_length or 0)
                 yield self._counted(response)

@@ -2,11 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from trimtab_agent.core.driver import TaskError
 from trimtab_agent.core.records import AllocSpec
+from trimtab_shared.hcl import HclError, Scope
+from trimtab_shared.hcl.source import LimitError
 from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.task import Task
@@ -39,12 +44,35 @@ class Environment:
         return _map_strings(value, self.interpolate)
 
     def interpolate_config(self, config: dict[str, Any]) -> Any:
-        """Replace the references in a driver's config, and unescape `$${` and `%%{`."""
+        """Evaluate each string in a driver's config as an HCL template. Raises `TaskError`.
+
+        A string that cannot be evaluated may be meant for a shell. Only its references are
+        replaced, and its `$${` and `%%{` unescaped.
+        """
+        scope = cache(self.scope)
 
         def replacement(found: re.Match[str]) -> str:
             return self._resolve(found) if found.lastindex else found[0][1:]
 
-        return _map_strings(config, lambda text: _IN_CONFIG.sub(replacement, text))
+        def evaluate(text: str) -> Any:
+            if _has_expression(text):
+                from trimtab_shared.hcl.on_node import evaluate_text  # few agents need it
+
+                try:
+                    return evaluate_text(text, scope())
+                except LimitError as error:
+                    message = f"Cannot evaluate the task's config: {error.message}"
+                    raise TaskError(message, event="Failed Validation") from None
+                except HclError:
+                    pass
+            return _IN_CONFIG.sub(replacement, text)
+
+        return _map_strings(config, evaluate)
+
+    def scope(self) -> Scope:
+        from trimtab_shared.hcl.on_node import node_scope
+
+        return node_scope({**self.inherited, **self.node, **self.variables})
 
     def _resolve(self, reference: re.Match[str]) -> str:
         name = reference[1] or reference[2]
@@ -118,12 +146,16 @@ def task_environment(
     return environment
 
 
-def hide_rendered(text: str, task: Task, rendered: Mapping[str, str]) -> str:
+def hide_rendered(
+    text: str, task: Task, rendered: Mapping[str, str], environment: Callable[[], Environment]
+) -> str:
     """Puts `${NAME}` back where a driver's message repeats a value that a template set.
 
-    Such a value may be a secret. Only one that the task refers to can reach a message.
+    Such a value may be a secret. Only one that the task refers to can reach a message. What an
+    expression computes from it is hidden too.
     """
     references: dict[str, str] = {}
+    scope = cache(lambda: environment().scope())
 
     def collect(setting: str) -> str:
         for found in _IN_CONFIG.finditer(setting):
@@ -131,6 +163,13 @@ def hide_rendered(text: str, task: Task, rendered: Mapping[str, str]) -> str:
             value = rendered.get(name) or rendered.get(_as_name(name), "")
             if len(value) >= _SHORTEST_SECRET:
                 references[value] = f"${{{name}}}"
+        if _has_expression(setting) and any(name in setting for name in rendered):
+            from trimtab_shared.hcl.on_node import computed_parts
+
+            with suppress(HclError):
+                for part in computed_parts(setting, scope()):
+                    if len(part) >= _SHORTEST_SECRET:
+                        references.setdefault(part, "${...}")
         return setting
 
     _map_strings((task.config, task.env, task.user), collect)
@@ -200,15 +239,20 @@ def _meta_variables(meta: Mapping[str, str], environment: Environment) -> dict[s
     }
 
 
+def _has_expression(text: str) -> bool:
+    """Whether a string in a driver's config has more than references and escapes."""
+    return bool(re.search(r"[$%]\{", _IN_CONFIG.sub(" ", text)))
+
+
 def _as_name(text: str) -> str:
     return _NOT_IN_A_NAME.sub(b"_", text.encode()).decode()
 
 
-def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return {change(key): _map_strings(entry, change) for key, entry in value.items()}
+        return {str(change(key)): _map_strings(entry, change) for key, entry in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(_map_strings(entry, change) for entry in value)
     return value

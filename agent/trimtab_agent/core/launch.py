@@ -85,7 +85,7 @@ def _host_mount(alloc: AllocContext, mount: VolumeMount, environment: Environmen
         raise TaskError(f'The group has no volume "{mount.volume}"', event="Setup Failure")
     source = environment.interpolate(request.source_for(alloc.spec.assignment.index))
     volume = alloc.runtime.node.host_volumes.get(source)
-    if volume is None:
+    if volume is None or not volume.is_for(alloc.spec.job.namespace):
         raise TaskError(f'This node has no host volume "{source}"', event="Setup Failure")
     return HostMount(
         source=volume.path,

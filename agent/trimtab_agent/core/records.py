@@ -58,6 +58,7 @@ class AllocSpec(msgspec.Struct, frozen=True, dict=True):
             memory_mb=sum(task.resources.memory_mb for task in self.group.tasks),
             disk_mb=self.group.ephemeral_disk.size_mb,
             ports=self.assignment.ports,
+            namespace=self.job.namespace,
         )
 
 

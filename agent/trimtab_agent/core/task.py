@@ -210,7 +210,9 @@ class TaskContext:
 
     def reportable(self, text: str) -> str:
         """The text as the server may store it: bounded, and without values that templates set."""
-        return _storable(hide_rendered(text, self.task, self.rendered) if self.rendered else text)
+        if self.rendered:
+            text = hide_rendered(text, self.task, self.rendered, self.environment)
+        return _storable(text)
 
     def update_state(self, **fields: Any) -> None:
         self.update(state=replace(self.state, **fields))

@@ -58,6 +58,7 @@ def _print_submission(api: ApiClient, job: Json, with_vars: bool) -> None:
 @job_argument
 @switch("-p", "with_diffs", help="Show how each version differs from the one before.")
 @flag("-diff-version", metavar="N", type=_VERSION, help="Compare each with this version instead.")
+@flag("-diff-tag", metavar="NAME", help="Compare each with the version that has this tag.")
 @switch("-full", help="Print each version's whole JSON.")
 @_version_flag
 @with_view_flags
@@ -67,6 +68,7 @@ def history(
     typed: str,
     with_diffs: bool,
     diff_version: int | None,
+    diff_tag: str | None,
     full: bool,
     version: int | None,
 ) -> None:
@@ -74,7 +76,8 @@ def history(
     api, job = find_job(api, typed)
     reply = api.get(
         f"{job_path(job['ID'])}/versions",
-        diffs=with_diffs or diff_version is not None,
+        diffs=with_diffs or diff_version is not None or bool(diff_tag),
+        diff_tag=diff_tag,
         diff_version=diff_version,
     )
     versions = reply["Versions"]
@@ -92,6 +95,8 @@ def history(
                 ("Stable", each["Stable"]),
                 ("Stopped", each["Stop"] or None),
                 ("Submitted", view.time(each["SubmitTime"])),
+                ("Tag", _tag(each).get("Name")),
+                ("Tag Description", _tag(each).get("Description") or None),
             ]
         )
         if diff := diffs.get(each["Version"]):
@@ -100,18 +105,26 @@ def history(
             print_json(each)
 
 
-@command("trimtab job revert web 3")
+@command("trimtab job revert web 3", "trimtab job revert web good")
 @job_argument
-@click.argument("version", type=_VERSION)
+@click.argument("target", metavar="VERSION|TAG")
 @with_monitor_flags
-def revert(api: ApiClient, monitor: Monitor, typed: str, version: int) -> int:
+def revert(api: ApiClient, monitor: Monitor, typed: str, target: str) -> int:
     """Run an earlier version of a job again."""
     api, job = find_job(api, typed)
     path = job_path(job["ID"])
-    _pick(api.get(f"{path}/versions")["Versions"], version)
+    versions = api.get(f"{path}/versions")["Versions"]
+    tags = {_tag(each)["Name"]: each["Version"] for each in versions if _tag(each)}
+    if not target.isdecimal() and target not in tags:
+        raise CliError(f"The job has no tag {target!r}. It has: {', '.join(tags) or 'none'}.")
+    version = tags[target] if target in tags else _pick(versions, int(target))["Version"]
     reply = api.put(f"{path}/revert", {"JobID": job["ID"], "JobVersion": version})
     say(f'Job "{job["ID"]}" goes back to version {version}')
     return monitor.outcome(api, reply.get("EvalID"))
+
+
+def _tag(version: Json) -> Json:
+    return version.get("VersionTag") or {}
 
 
 def _pick(versions: list[Json], number: int) -> Json:

@@ -36,6 +36,7 @@ from trimtab_server.api import (
     ui,
     use,
     variables,
+    volumes,
 )
 from trimtab_server.api.bodies import MAX_BODY_BYTES
 from trimtab_server.api.call import Api, Call, denied
@@ -85,6 +86,7 @@ ROUTES: list[Route] = [
     *ui.routes,
     *use.routes,
     *variables.routes,
+    *volumes.routes,
 ]
 
 

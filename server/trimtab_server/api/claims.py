@@ -50,7 +50,7 @@ def _claim_json(state: State, claim: Claim) -> dict[str, object]:
         "JobID": job.id,
         "TaskGroupName": claim.group,
         "AllocID": claim.alloc_id,
-        "VolumeID": "",  # only Nomad's dynamic host volumes have one
+        "VolumeID": ",".join(v.id for v in node.info.dynamic_volumes if v.name in claim.volumes),
         "VolumeName": ",".join(claim.volumes),
         "CreateIndex": claim.create_index,
         "ModifyIndex": claim.modify_index,

@@ -10,13 +10,15 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from trimtab_server.api.access import in_its_namespace, in_namespace
 from trimtab_server.api.call import Call, encode
 from trimtab_server.api.client import find_task
-from trimtab_server.api.lookups import find_alloc
+from trimtab_server.api.lookups import find_alloc, find_job
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.writes import record_write
-from trimtab_server.state.errors import Forbidden, Refused
+from trimtab_server.state.errors import Forbidden, NotFound, Refused
+from trimtab_server.state.records.allocation import Allocation
 from trimtab_shared.link.requests import Exec, ExecInput, ExecOutput
 from trimtab_shared.link.streams import Stream, StreamError
 from trimtab_shared.model.drivers import describe_driver
+from trimtab_shared.model.task import Task
 
 routes = Routes()
 
@@ -43,14 +45,27 @@ class _ClientMessage(msgspec.Struct, frozen=True):
 
 @routes.get("/v1/client/allocation/{id}/exec", in_its_namespace("alloc-exec"))
 async def run_command(call: Call) -> object:
-    alloc = find_alloc(call)
+    return await _run(call, find_alloc(call))
+
+
+@routes.get("/v1/job/{id:.+}/action", in_namespace("alloc-exec"))
+async def run_action(call: Call) -> object:
+    job, alloc = find_job(call), call.state.allocs.find(call.text("allocID"))
+    if not call.text("action"):
+        raise Refused("give the name of an action")
+    if alloc is None or alloc.job != job.key or call.text("group") not in ("", alloc.group):
+        raise NotFound(f'allocID must name an allocation of the job "{job.id}", and of the group')
+    return await _run(call, alloc)
+
+
+async def _run(call: Call, alloc: Allocation) -> object:
     task = find_task(call, alloc, call.text("task"))
     namespace = call.state.jobs[alloc.job].namespace
     # Without file isolation, a command in the task can reach all of its host.
     isolated = describe_driver(task.driver).isolates_files
     if not isolated and not call.may(in_namespace("alloc-node-exec"), namespace):
         raise Forbidden("Permission denied")
-    request = Exec(alloc.id, task.name, _command(call), call.flag("tty"))
+    request = Exec(alloc.id, task.name, _command(call, task), call.flag("tty"))
     socket = web.WebSocketResponse(compress=False)
     if not socket.can_prepare(call.request):
         raise Refused("exec needs a WebSocket")
@@ -117,7 +132,12 @@ async def _pass_output(socket: web.WebSocketResponse, stream: Stream) -> None:
     raise StreamError(502, "the agent gave no exit code")
 
 
-def _command(call: Call) -> tuple[str, ...]:
+def _command(call: Call, task: Task) -> tuple[str, ...]:
+    if name := call.text("action"):
+        for action in task.actions:
+            if action.get("Name") == name:
+                return action.get("Command") or "", *(action.get("Args") or ())
+        raise NotFound(f'task "{task.name}" has no action "{name}"')
     with suppress(msgspec.DecodeError, UnicodeError):
         if words := msgspec.json.decode(call.text("command"), type=tuple[str, ...]):
             return words

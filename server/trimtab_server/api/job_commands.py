@@ -4,12 +4,14 @@ from trimtab_server.api.access import in_namespace, on_host_volume
 from trimtab_server.api.call import Call, denied
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json
-from trimtab_server.control import jobs
+from trimtab_server.api.views.job import tag_json
+from trimtab_server.control import jobs, version_tags
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_shared.model.base import Spec
 from trimtab_shared.model.job import Job
 
 routes = Routes()
+TAG_VERSION = in_namespace("submit-job", "tag-job-version")
 
 
 class AboutJob(Spec, frozen=True, kw_only=True):
@@ -40,6 +42,11 @@ class RevertBody(AboutJob, frozen=True, kw_only=True):
 class StableBody(AboutJob, frozen=True, kw_only=True):
     job_version: int
     stable: bool = False
+
+
+class TagBody(Spec, frozen=True, kw_only=True):
+    version: int | None = None
+    description: str = ""
 
 
 def receipt_json(receipt: jobs.JobReceipt) -> Json:
@@ -109,8 +116,21 @@ async def mark_stable(call: Call) -> object:
     return {"Index": index}
 
 
-@routes.put("/v1/job/{id:.+}/versions/{tag}/tag", in_namespace("submit-job"))
-@routes.delete("/v1/job/{id:.+}/versions/{tag}/tag", in_namespace("submit-job"))
-async def refuse_tags(call: Call) -> object:
-    """Without this route the whole path would be read as a job's ID."""
-    raise Refused("trimtab has no version tags")
+@routes.put("/v1/job/{id:.+}/versions/{tag}/tag", TAG_VERSION)
+async def apply_tag(call: Call) -> object:
+    body = await call.body(TagBody)
+    tag = await call.plane.submit(
+        version_tags.apply,
+        call.namespace,
+        call.path["id"],
+        body.version,
+        call.path["tag"],
+        body.description,
+    )
+    return tag_json(tag) | {"Index": call.state.index}
+
+
+@routes.delete("/v1/job/{id:.+}/versions/{tag}/tag", TAG_VERSION)
+async def unset_tag(call: Call) -> object:
+    await call.plane.submit(version_tags.unset, call.namespace, call.path["id"], call.path["tag"])
+    return {"Index": call.state.index}

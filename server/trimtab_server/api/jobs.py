@@ -18,6 +18,7 @@ from trimtab_server.api.views.base import Json
 from trimtab_server.api.views.deployment import deployment_json
 from trimtab_server.api.views.evaluation import eval_json
 from trimtab_server.api.views.job import job_json, job_stub, summary_json
+from trimtab_server.control.version_tags import find_tagged
 from trimtab_server.scheduler.explain.why import why
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import NotFound, Refused
@@ -77,10 +78,12 @@ async def list_versions(call: Call) -> object:
     job = call.state.job(call.namespace, call.path["id"])
     if job is None:
         raise NotFound("job versions not found")
-    if call.text("diff_tag"):
-        raise Refused("trimtab has no version tags; give diff_version")
-    history, pairs = call.state.history(job), []
-    if (number := call.integer("diff_version")) is not None:
+    history, pairs, number = call.state.history(job), [], call.integer("diff_version")
+    if tag := call.text("diff_tag"):
+        if number is not None:
+            raise Refused("give diff_tag or diff_version, not both")
+        number = find_tagged(call.state, job, tag).number
+    if number is not None:
         base = next((version for version in history if version.number == number), None)
         if base is None:
             raise NotFound(f'job "{job.id}" has no version {number}')
@@ -142,9 +145,13 @@ async def latest_deployment(call: Call) -> object:
 
 @routes.get("/v1/job/{id:.+}/actions", READ)
 async def list_actions(call: Call) -> object:
-    """A job with an `action` block is refused, so there are none."""
-    find_job(call)
-    return []
+    await watch_job(call, JobVersion)
+    return [
+        {"Args": None, **action, "TaskGroupName": group.name, "TaskName": task.name}
+        for group in call.state.current(find_job(call)).spec.groups
+        for task in group.tasks
+        for action in task.actions
+    ]
 
 
 @routes.get("/v1/job/{id:.+}/why", READ)

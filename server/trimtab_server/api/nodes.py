@@ -57,8 +57,8 @@ async def read_node(call: Call) -> object:
         subjects.append(watch.on_node(node.key))  # they are what the drain waits for
     await call.watch(*subjects)
     node = nodes.find_node(call.state, call.path["id"])
-    blockers = drain_blockers(call.state, node, partial(may_name_jobs, call))
-    return node_json(node) | {"DrainBlockers": blockers}
+    may_name = partial(may_name_jobs, call)
+    return node_json(node, may_name) | {"DrainBlockers": drain_blockers(call.state, node, may_name)}
 
 
 @routes.get("/v1/node/{id}/allocations", NODE_READ)
@@ -178,9 +178,10 @@ def _pool_json(name: str) -> Json:
 
 async def _listing(call: Call, where: Callable[[Node], bool]) -> web.StreamResponse:
     with_resources, with_os = call.flag("resources"), call.flag("os")
+    may_name = partial(may_name_jobs, call)
 
     def stub(node: Node) -> Json:
-        item = node_stub(node)
+        item = node_stub(node, may_name)
         if with_resources:
             item |= node_resources(node.info)
         if with_os:
@@ -188,7 +189,12 @@ async def _listing(call: Call, where: Callable[[Node], bool]) -> web.StreamRespo
         return item
 
     return await listing(
-        call, call.state.members, stub, lambda node: node.id, where=where, filtered_as=node_json
+        call,
+        call.state.members,
+        stub,
+        lambda node: node.id,
+        where=where,
+        filtered_as=partial(node_json, may_name=may_name),
     )
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import NamedTuple
 
+from trimtab_server.api import volumes
 from trimtab_server.api.access import ANY_TOKEN, NODE_READ, Need, in_namespace, on_variables
 from trimtab_server.api.call import Call
 from trimtab_server.api.nodes import pools
@@ -34,7 +35,7 @@ class Match(NamedTuple):
     scope: tuple[str, ...] = ()  # the IDs that lead to it, from its namespace down
 
 
-# Nomad's contexts. The last three are always empty.
+# Nomad's contexts. `plugins` and `volumes` are for CSI, and always empty.
 _CONTEXTS = (
     *("jobs", "allocs", "evals", "deployment", "nodes", "node_pools", "namespaces"),
     *("scaling_policy", "vars", "plugins", "volumes", "host_volumes"),
@@ -127,6 +128,10 @@ async def _ids(call: Call, context: str, prefix: str = "") -> AsyncIterator[str]
         async for policy in policies(call):
             if _may_see_job(call, policy.job):
                 yield policy.id
+    elif context == "host_volumes":
+        async for _, volume in call.each(volumes.all_volumes(state)):
+            if _sees(call, Need("namespace", volumes.READ), volume.namespace):
+                yield volume.id
     elif context == "vars":
         async for variable in call.each(state.variables.values()):
             if _sees(call, on_variables("list"), variable.namespace, variable.path):

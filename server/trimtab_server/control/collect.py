@@ -125,6 +125,7 @@ def _is_finished(txn: Transaction, job: JobRecord, force: bool) -> bool:
         and (version.stopped or (version.spec.runs_to_completion and not version.spec.is_parent))
         and (force or txn.now - max(job.status_since, version.submit_time) > kept)
         and not has_work_left(state, job)
+        and (job.purged or not any(each.tag for each in state.history(job)))
         # If it is submitted again, `prohibit_overlap` and idempotency tokens must find its runs.
         and not state.jobs.of(job.key)
     )

@@ -44,6 +44,12 @@ def delete(txn: Transaction, name: str) -> None:
     contents = {
         "jobs that are not dead": [job.id for job in jobs if job.status != "dead"],
         "claims": [c.id[:8] for c in state.claims.values() if state.jobs[c.job].namespace == name],
+        "host volumes": [
+            v.name
+            for node in state.nodes.values()
+            for v in node.info.dynamic_volumes
+            if v.namespace == name
+        ],
         "variables": [each.path for each in state.variables.values() if each.namespace == name],
     }
     for kind, names in contents.items():

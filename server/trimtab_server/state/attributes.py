@@ -4,7 +4,7 @@ from trimtab_server.state.records.node import Node
 
 # Internal targets, in addition to those that a job file can name. The NUL keeps the two apart.
 DRIVER = "\0driver."  # "healthy" or "unhealthy"
-VOLUME = "\0volume."  # "rw" or "ro"
+VOLUME = "\0volume."  # followed by its name, a NUL and a namespace: "rw" or "ro"
 NETWORK = "\0network."  # its address
 MAX_KILL_TIMEOUT = "\0max_kill_timeout"  # in nanoseconds, if it has one
 ZONE = "\0zone."  # its datacenter and its zone, if its agent reports on zones
@@ -52,7 +52,8 @@ def value_of(node: Node, target: str) -> str | None:
     elif target == SUSPENDED:
         return "true" if node.suspended_until else None
     elif target.startswith(VOLUME):
-        if volume := info.host_volumes.get(target.removeprefix(VOLUME)):
+        name, _, namespace = target.removeprefix(VOLUME).rpartition("\0")
+        if (volume := info.host_volumes.get(name)) and volume.is_for(namespace):
             return "ro" if volume.read_only else "rw"
     elif target.startswith(NETWORK):
         # A job may name its network through the node: host_network = "${meta.network}".

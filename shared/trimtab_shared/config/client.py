@@ -47,12 +47,13 @@ class ArtifactConfig(ConfigBlock, frozen=True, kw_only=True):
     http_read_timeout: Duration = 30 * MINUTE
     http_max_size: Size = 100 * 10**9
     git_timeout: Duration = 30 * MINUTE
+    s3_timeout: Duration = 30 * MINUTE
     decompression_size_limit: Size = 100 * 10**9
     decompression_file_count_limit: Count = 4096
 
     NO_EFFECT = """
         disable_artifact_inspection disable_filesystem_isolation filesystem_isolation_extra_paths
-        gcs_timeout hg_timeout s3_timeout set_environment_variables
+        gcs_timeout hg_timeout set_environment_variables
     """
 
 
@@ -123,6 +124,7 @@ class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = False
     state_dir: Directory = ""  # see `Config.client_state_dir`
     alloc_dir: Directory = ""  # see `Config.alloc_dir`
+    host_volumes_dir: Directory = ""  # empty for `host_volumes` in `data_dir`
     servers: tuple[Endpoint, ...] = ()  # see `Config.server_addresses`
     server_join: ServerJoin = ServerJoin()
     join_token: str = ""
@@ -160,6 +162,6 @@ class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
         bridge_network_name bridge_network_subnet bridge_network_subnet_ipv6 cgroup_parent
         chroot_env client_max_port client_min_port cni_config_dir cni_path common_plugin_dir
         cpu_disable_dmidecode fingerprint gc_volumes_on_node_gc host_volume_plugin_dir
-        host_volumes_dir log_file network_speed no_host_uuid node_max_allocs
+        log_file network_speed no_host_uuid node_max_allocs
         nomad_service_discovery preferred_address_family reservable_cores users
     """

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from trimtab_shared.model.allocation import ServiceInstance
+from trimtab_shared.model.volumes import DynamicVolume
 
 
 class LinkRequest(msgspec.Struct, frozen=True, tag=True):
@@ -145,6 +146,16 @@ class CollectGarbage(LinkRequest, frozen=True):
     """Delete the directories of allocations that have ended, and images that nothing uses."""
 
 
+class PutVolume(LinkRequest, frozen=True):
+    """Create, register or update a dynamic host volume."""
+
+    volume: DynamicVolume
+
+
+class DeleteVolume(LinkRequest, frozen=True):
+    id: str
+
+
 class ExportDisk(LinkRequest, frozen=True):
     """Answered with the bytes of a tar archive of an ended allocation's data, in pieces."""
 
@@ -250,6 +261,8 @@ Request = (
     | ReadHostUsage
     | StopOrphans
     | CollectGarbage
+    | PutVolume
+    | DeleteVolume
     | ExportDisk
     | ImportDisk
     | WatchInput

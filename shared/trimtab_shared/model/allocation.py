@@ -136,6 +136,7 @@ class Reservation(msgspec.Struct, frozen=True, array_like=True):
     disk_mb: int
     ports: tuple[BoundPort, ...] = ()
     cores: int = 0
+    namespace: str = ""  # empty from an older agent
 
 
 def decode_tasks(tasks: bytes) -> dict[str, TaskState]:

@@ -4,6 +4,7 @@ import msgspec
 
 from trimtab_shared.model.drivers.permissions import AllowList
 from trimtab_shared.model.task import Resources
+from trimtab_shared.model.volumes import DynamicVolume
 
 
 class DriverInfo(msgspec.Struct, frozen=True):
@@ -18,6 +19,10 @@ class HostVolume(msgspec.Struct, frozen=True):
     path: str
     read_only: bool = False
     shared: bool = False  # other nodes see the same files under its name
+    namespace: str = ""  # the only one whose jobs may mount it; empty for any
+
+    def is_for(self, namespace: str) -> bool:
+        return self.namespace in ("", namespace)
 
 
 class HostNetwork(msgspec.Struct, frozen=True):
@@ -55,6 +60,9 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     max_dynamic_port: int = 32_000
     networks: dict[str, HostNetwork] = {}  # by `host_network` name; "default" is always there
     host_volumes: dict[str, HostVolume] = {}
+    dynamic_volumes: tuple[
+        DynamicVolume, ...
+    ] = ()  # in `host_volumes` too, while their paths exist
     network_mounts: tuple[str, ...] = ()  # where network file systems are mounted
     disk_low: str = ""  # why it should get no new work; empty while its disk has space
     # the longest kill_timeout that it allows; 0 if there is no cap, or it is unknown

@@ -170,6 +170,9 @@ def test_gc_container_off_keeps_what_has_ended(host):
     assert (host.find(launch.key), host.runs()) == (None, [])
     assert host.start(dataclasses.replace(launch, number=1)).number == 1
     assert sorted(found["State"] for found in host.containers()) == ["exited", "running"]
+    host.boot()  # by default nothing stays, since Docker keeps a container's environment on disk
+    host.collect_garbage()
+    assert [found["State"] for found in host.containers()] == ["running"]
 
 
 def test_commands_and_usage(host):

@@ -101,7 +101,7 @@ def template(keys):
         ("task", "resources {\n cores = 1\n cpu = 100\n }", "cpu or cores"),
         ("task", 'resources { device "gpu" {} }', "devices"),
         ("task", 'resources { numa { affinity = "require" } }', "NUMA"),
-        ("task", 'artifact { source = "s3::https://a/b" }', "artifacts from s3"),
+        ("task", 'artifact { source = "gcs::https://a/b" }', "artifacts from gcs"),
         ("task", 'template { data = "{{ secret `a` }}"; destination = "a" }', '"secret"'),
     ],
 )
@@ -122,7 +122,6 @@ def test_a_job_is_refused_with_its_cause(level, text, cause):
         ("group", "scaling { max = 2; policy { a = 1 } }", "outside autoscaler"),
         ("group", 'consul { namespace = "a" }', "consul block"),
         ("task", "resources { disk = 10 }", "ephemeral_disk"),
-        ("task", 'action "a" { command = "b" }', "alloc exec"),
         ("task", template('change_signal = "SIGHUP"'), "change_signal"),
         ("job", 'update { stagger = "1m" }', "stagger"),
         ("group", "restart { render_templates = true }", "render_templates"),

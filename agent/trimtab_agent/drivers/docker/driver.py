@@ -278,6 +278,8 @@ class DockerDriver:
             for key in listed:
                 if key.alloc not in ran and not self._knows(key.alloc):
                     await self.remove(key)
+            if self._settings.gc.container:
+                await self._engine.call(self._containers.remove_ended)
             if self._settings.gc.image:
                 await self._images.collect(image_delay)
         except TaskError as error:

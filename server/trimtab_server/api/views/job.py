@@ -7,7 +7,7 @@ from msgspec.structs import astuple, replace
 from trimtab_server.api.views.base import Json
 from trimtab_server.api.views.credentials import without_credentials
 from trimtab_server.state.cluster import State
-from trimtab_server.state.records.job import JobRecord, JobVersion
+from trimtab_server.state.records.job import JobRecord, JobVersion, VersionTag
 from trimtab_shared.model.advice import Unplaced
 from trimtab_shared.model.job import Job
 
@@ -23,11 +23,15 @@ def job_json(job: JobRecord, version: JobVersion) -> Json:
         **_status_fields(job, version),
         "Version": version.number,
         "Stable": version.stable,
-        "VersionTag": None,
+        "VersionTag": version.tag and tag_json(version.tag),
         "NomadTokenID": "",
         "ConsulNamespace": "",
         "VaultNamespace": "",
     }
+
+
+def tag_json(tag: VersionTag) -> Json:
+    return {"Name": tag.name, "Description": tag.description, "TaggedTime": tag.time}
 
 
 def job_event_json(job: JobRecord, version: JobVersion) -> Json:

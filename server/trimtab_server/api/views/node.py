@@ -1,13 +1,16 @@
 """A node, whole and as a list item."""
 
+from collections.abc import Callable
+
 from trimtab_server.api.views.base import Json, timestamp
 from trimtab_server.state.records.node import Drain, LastDrain, Node
+from trimtab_shared.metrics import HIDDEN
 from trimtab_shared.model.advice import Orphan
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.node import NodeInfo
 
 
-def node_stub(node: Node) -> Json:
+def node_stub(node: Node, may_name: Callable[[str], bool]) -> Json:
     info = node.info
     network = info.networks.get("default")
     return {
@@ -29,7 +32,12 @@ def node_stub(node: Node) -> Json:
             for name, volume in info.host_volumes.items()
         },
         "Orphans": [
-            Orphan(id=each.id, name=each.name, cpu=each.cpu, memory_mb=each.memory_mb)
+            Orphan(
+                id=each.id,
+                name=each.name if may_name(each.namespace) else HIDDEN,
+                cpu=each.cpu,
+                memory_mb=each.memory_mb,
+            )
             for each in node.orphans
         ],
         "CreateIndex": node.create_index,
@@ -37,10 +45,11 @@ def node_stub(node: Node) -> Json:
     }
 
 
-def node_json(node: Node) -> Json:
+def node_json(node: Node, may_name: Callable[[str], bool] = lambda _: False) -> Json:
+    """`may_name` says whether the reader may see the names of a namespace's jobs."""
     info = node.info
     return {
-        **node_stub(node),
+        **node_stub(node, may_name),
         **node_resources(info),
         # With no address of its own, clients ask the server for a node's logs and files.
         "HTTPAddr": "",

@@ -123,7 +123,8 @@ def _filters_to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
         modes = ("rw", "ro") if volume.read_only else ("rw",)
         # a `per_alloc` volume differs by index: see `rows_without_volumes`
         if not volume.per_alloc:
-            yield on("host_volume", label, attributes.VOLUME + volume.source, modes.__contains__)
+            target = f"{attributes.VOLUME}{volume.source}\0{profile.spec.namespace}"
+            yield on("host_volume", label, target, modes.__contains__)
     ports = [request.port for request in profile.static_ports + profile.dynamic_ports]
     for network in sorted({port.host_network for port in ports}):
         yield on("host_network", f"host network {network}", attributes.NETWORK + network, bool)

@@ -79,8 +79,10 @@ def rows_without_volumes(
     if not (own or shared or mounts):
         return set()
 
+    namespace = profile.spec.namespace
+
     def lacks(info: NodeInfo) -> bool:
-        offered = info.host_volumes
+        offered = {n: v for n, v in info.host_volumes.items() if v.is_for(namespace)}
         has_own = all(
             n in offered and (read_only or not offered[n].read_only) for n, read_only in own
         )
@@ -88,7 +90,7 @@ def rows_without_volumes(
 
     fleet = state.fleet
     return fleet.cached(
-        ("without volumes", tuple(own), tuple(shared), tuple(mounts)),
+        ("without volumes", namespace, tuple(own), tuple(shared), tuple(mounts)),
         lambda: {row for row, node in fleet.among(fleet.present) if lacks(node.info)},
     )
 

@@ -32,7 +32,7 @@ def trim(txn: Transaction, job: JobRecord) -> None:
 
 
 def trim_versions(txn: Transaction, job: JobRecord) -> None:
-    """Delete old versions, except the last stable one and any that are still in use."""
+    """Delete old versions, except the last stable one and any that are tagged or in use."""
     state, kept = txn.state, txn.settings.retention.job_versions
     versions = state.versions.of(job.key)
     if len(versions) > kept:
@@ -40,6 +40,7 @@ def trim_versions(txn: Transaction, job: JobRecord) -> None:
         needed |= {hold.version for hold in state.holds.of(job.key).values()}
         if deployment := state.deployments.latest(job.key):
             needed |= {rollout.previous_version for rollout in deployment.groups.values()}
+        needed |= {version.key for version in state.history(job) if version.tag}
         needed.add(max((v.key for v in versions.values() if v.stable), default=0))
         _keep_newest(txn, versions.values(), kept, lambda version: version.key not in needed)
 

@@ -83,6 +83,12 @@ class Submission(msgspec.Struct, frozen=True, kw_only=True):
     variables: str = ""
 
 
+class VersionTag(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    description: str = ""
+    time: int
+
+
 class JobVersion(Record, frozen=True, kw_only=True, dict=True):
     KIND = 7
 
@@ -93,6 +99,7 @@ class JobVersion(Record, frozen=True, kw_only=True, dict=True):
     stopped: bool = False
     stable: bool = False
     submission: Submission | None = None
+    tag: VersionTag | None = None  # keeps it, and its job, from garbage collection
 
     @property
     def owner(self) -> int:

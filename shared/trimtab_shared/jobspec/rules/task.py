@@ -47,6 +47,18 @@ def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: Jo
     _check_logs(group, task, report.at("LogConfig"))
     _check_mounts(group, task, report)
     check_files(task, report)
+    _check_actions(task, report)
+
+
+def _check_actions(task: Task, report: JobReport) -> None:
+    names = [action.get("Name") or "" for action in task.actions]
+    for action, part in report.each("Actions", task.actions):
+        if not re.fullmatch(r"[^\0\s]{1,128}", name := action.get("Name") or ""):
+            part.refuse("an action's name has 1 to 128 characters, and no space")
+        elif names.count(name) > 1:
+            part.refuse(f'the task has several actions named "{name}"')
+        if not action.get("Command"):
+            part.refuse("an action needs a command")
 
 
 def _check_resources(resources: Resources, report: JobReport) -> None:

@@ -11,7 +11,7 @@ from trimtab_shared.model.policy import UpdatePolicy
 from trimtab_shared.model.service import Check, Service
 from trimtab_shared.model.task import Artifact, Task
 
-_FOREIGN_SOURCE = re.compile(r"(s3|gcs|gs|hg|file|smb|ftp)(?:::|://)")
+_FOREIGN_SOURCE = re.compile(r"(gcs|gs|hg|file|smb|ftp)(?:::|://)")
 _CHECK_FIELDS = {
     ("http",): ("path", "protocol", "method", "header", "body"),
     ("script",): ("command", "args"),
@@ -129,7 +129,6 @@ def check_task(task: Task, report: JobReport) -> None:
     _warn_no_effect(
         report, "Consul", task.consul, "the consul block", "trimtab does not use Consul"
     )
-    _warn_no_effect(report, "Actions", task.actions, "action", "use alloc exec")
     _warn_no_effect(report, "ScalingPolicies", task.scaling_policies, "a task's scaling block")
     _warn_no_effect(
         report.at("RestartPolicy"),
@@ -148,5 +147,5 @@ def check_task(task: Task, report: JobReport) -> None:
 def check_artifact(artifact: Artifact, report: JobReport) -> None:
     if foreign := _FOREIGN_SOURCE.match(artifact.source):
         _refuse_unsupported(
-            report, "GetterSource", True, f"artifacts from {foreign[1]}, only http(s) and git"
+            report, "GetterSource", True, f"artifacts from {foreign[1]}, only http(s), git and S3"
         )
