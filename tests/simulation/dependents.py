@@ -1,5 +1,6 @@
 """Rule 4 for restarts and dependents, from what processes were started with and when they stop."""
 
+from tests.simulation import waiting
 from tests.simulation.clock import now
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_shared.model.base import HOUR
@@ -31,7 +32,7 @@ class DependentRules:
                 self._forced.add(new.id)
 
     def _is_cut_short(self, source):
-        """By a deadline, by the end of its group, or for the sake of its slot's next allocation."""
+        """By a deadline, by the end of its group, or for its successor or more important work."""
         state, clock = self._sim.state, self._sim.server.clock()
         job, drain = state.jobs[source.job], state.nodes[source.node].drain
         group = state.current(job).spec.group(source.group)
@@ -41,8 +42,15 @@ class DependentRules:
             or state.current(job).stopped
             or not (group and group.count)
             or source.group in job.unplaced
+            or any(self._could_evict(other, job) for other in state.jobs.values())
             or any(a.held and a.index == source.index for a in state.allocs_of_job(job.key))
         )
+
+    def _could_evict(self, other, job):
+        state = self._sim.state
+        is_new_here = any(a.status == "pending" for a in state.allocs_of_job(other.key))
+        outranks = waiting.outranks(state.current(other).spec, state.current(job).spec)
+        return outranks and bool(other.unplaced or is_new_here)
 
     def _check_grant(self, granted):
         """With the records as the commit left them, enough of the group must still be ready."""

@@ -77,7 +77,9 @@ def test_an_update_stops_first_if_its_group_must_or_the_cluster_is_full(sim, new
     assert (caches(sim), sim.deployment("cache").status) == (["2"], "successful")
 
 
-@pytest.mark.parametrize("end", ["alloc stop", "job stop", "count 0", "drain", "an hour"])
+@pytest.mark.parametrize(
+    "end", ["alloc stop", "job stop", "count 0", "drain", "eviction", "an hour"]
+)
 def test_a_handover_that_halted_dependents_hold_up_can_be_ended(sim, end):
     host = stack(sim, count=3, caches=2)
     sim.inputs.rotate(BAD_SECRET)
@@ -95,7 +97,75 @@ def test_a_handover_that_halted_dependents_hold_up_can_be_ended(sim, end):
             sim.do(jobs.scale, "default", "cache", "main", 0)
         case "drain":
             sim.drain(host, -1)
+        case "eviction":
+            sim.submit(job("urgent", type="system", memory=host.info.memory_mb - 50))
         case _:
             sim.wait(3540)
     sim.wait(5)
     assert source.id not in {process.spec.id for _, process in sim.processes("cache")}
+
+
+def update(sim):
+    sim.submit(cache(2))
+
+
+def promote(sim):
+    sim.submit(cache(2, block("update", canary=2, auto_promote=True)))
+
+
+def scale_in(sim):
+    sim.do(jobs.scale, "default", "cache", "main", 1)
+
+
+def urgent_system_job(sim, host, source):
+    sim.submit(job("urgent", type="system", priority=90, memory=host.info.memory_mb - 50))
+    sim.until(lambda: all(sim.spread("urgent")), within=90)
+    sim.do(jobs.deregister, "default", "urgent")
+
+
+def scale_out(sim, host, source):
+    sim.submit(cache(3))
+
+
+def purge_and_run(sim, host, source):
+    sim.do(jobs.deregister, "default", "cache", purge=True)
+    sim.until(lambda: not caches(sim), within=10)
+    sim.submit(cache(2))
+
+
+def restart_agent(sim, host, source):
+    host.kill_agent()
+    host.start()
+
+
+EVENTS = {
+    "drain": lambda sim, host, source: sim.drain(host),
+    "lost node": lambda sim, host, source: host.lose_power(),
+    "crash": lambda sim, host, source: host.engine.end(source, 1),
+    "rotation": lambda sim, host, source: sim.inputs.rotate("1"),
+    "new version": lambda sim, host, source: sim.submit(cache(2, W=1)),
+    "rebalance": lambda sim, host, source: sim.rebalance(),
+    "eviction": urgent_system_job,
+    "scale out": scale_out,
+    "purge": purge_and_run,
+    "agent restart": restart_agent,
+}
+
+
+@pytest.mark.parametrize("event", EVENTS)
+@pytest.mark.parametrize("cause", [update, promote, scale_in])
+def test_a_handover_ends_whatever_happens_during_it(sim, cause, event):
+    host = stack(sim, count=3, caches=2)
+    cause(sim)
+    sim.until(lambda: sim.state.dependents.handovers)
+    sim.wait(1)
+    leaving = {alloc.id for alloc in sim.allocs("cache") if alloc.awaits_dependents}
+    EVENTS[event](sim, host, next(p for _, p in sim.processes("cache") if p.spec.id in leaving))
+    if event in ("lost node", "crash", "eviction", "purge"):
+        sim.wait(240)
+    else:
+        assert not dead_addresses(sim, 240)
+        assert sim.fewest_answering("web") == 2
+    count = sim.state.current(sim.job("cache")).spec.groups[0].count
+    assert (len(caches(sim)), sim.answering("web"), host.node.drain) == (count, 3, None)
+    assert not dead_addresses(sim, 1)

@@ -4,6 +4,7 @@ One ends a start-first move, a promotion and scaling in. In an update it begins 
 replacement starts, and the dependents are told only once that is healthy, so they restart once.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ from msgspec.structs import replace
 
 from trimtab_server.scheduler.placement.budget import is_available
 from trimtab_server.scheduler.placement.dependents import has_dependents, is_halted, label_of
+from trimtab_server.scheduler.placement.preempt import fits_after_evictions, may_evict
+from trimtab_server.scheduler.placement.ranking import charge_for_scan, live_fit
 from trimtab_server.state.changes import stop, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
@@ -46,6 +49,15 @@ def may_outlast_update(state: State, alloc: Allocation, new: Profile) -> bool:
     )
 
 
+def must_wait_for(state: State, alloc: Allocation, exiting: Allocation) -> bool:
+    """Whether the allocation may start only once an earlier one of its slot has exited."""
+    profile = state.profile(alloc)
+    if alloc.inherits or profile.mobility != "start_first":
+        return True
+    # With dynamic ports, it can share a node with one that runs on for its dependents.
+    return exiting.node == alloc.node and not (profile.dynamic_ports and exiting.awaits_dependents)
+
+
 def _is_in_use(state: State, alloc: Allocation) -> bool:
     if not has_dependents(state, alloc) or alloc.canary or alloc.next or alloc.node in state.down:
         return False
@@ -78,11 +90,43 @@ def advance(txn: Transaction, job: int) -> None:
             announced = replace(source.handover, index=txn.index)
             source = update_allocation(txn, source, handover=announced)
         # Its successor may have to wait for it to exit, or may need its capacity.
-        is_in_the_way = any(alloc.held for alloc in successors) or (
+        is_in_the_way = any(a.held and must_wait_for(state, a, source) for a in successors) or (
             not (is_replaced or successors) and source.group in state.jobs[job].unplaced
         )
         if not count or is_in_the_way or not goes_on(txn, source):
             update_allocation(txn, source, keeps_reservation=False)
+
+
+def end_for(txn: Transaction, profile: Profile) -> None:
+    """End the handovers that keep out an unplaced group which could evict their jobs.
+
+    One node is freed for a service or batch group. The group is tried again, as after any stop.
+    """
+    state, spec = txn.state, profile.spec
+    sources: dict[int, list[Allocation]] = defaultdict(list)
+    for job, keys in sorted(state.dependents.handovers.items()):
+        if may_evict(spec, state.eviction_tier(job)):
+            for source in map(state.allocs.__getitem__, sorted(keys)):
+                sources[source.node].append(source)
+    if not sources or not state.scheduler.preempts(spec.type):
+        return
+    if spec.is_system_or_sysbatch:
+        for alloc in state.allocs_of_group(profile.job, profile.group.name).values():
+            if alloc.desired == "run" and alloc.version == profile.version:
+                sources.pop(alloc.node, None)
+    fit = live_fit(state, profile)
+    fits_anyway = fits_after_evictions(state, fit, fit.usable)
+    for node, allocs in sources.items():
+        row, before = state.fleet.rows[node], txn.savepoint()
+        if fits_anyway[row] or not (fit.usable[row] and fit.is_distinct(row)):
+            continue
+        charge_for_scan(txn)
+        for alloc in allocs:
+            update_allocation(txn, alloc, keeps_reservation=False)
+        if not fits_after_evictions(state, fit, fit.usable)[row]:
+            txn.roll_back(before)
+        elif not spec.is_system_or_sysbatch:
+            return
 
 
 def goes_on(txn: Transaction, source: Allocation) -> bool:

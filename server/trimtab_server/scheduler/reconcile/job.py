@@ -58,6 +58,8 @@ def reconcile(
     _record_status(txn, job, results)
     if job.key in state.dependents.handovers:
         handover.advance(txn, job.key)
+    for name in state.jobs[job.key].unplaced if state.dependents.handovers else ():
+        handover.end_for(txn, profiles[name])
     _close_evaluations(txn, state.jobs[job.key], deployment)
     if deployment is not None and deployment.active:
         rollouts = {name: result.rollout for name, result in results.items() if result.rollout}

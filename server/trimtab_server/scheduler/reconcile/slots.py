@@ -8,7 +8,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from trimtab_server.scheduler.placement.handover import stop_after_dependents
+from trimtab_server.scheduler.placement.handover import must_wait_for, stop_after_dependents
 from trimtab_server.scheduler.placement.storage import claim_used_by, claimed_disk
 from trimtab_server.scheduler.reconcile.claims import may_write_to_disk, use_claim
 from trimtab_server.state.changes import awaits_agents, stop, update_allocation
@@ -114,14 +114,7 @@ def release_held(txn: Transaction, job: int, group: str) -> None:
                 update_allocation(txn, alloc, inherits=disk)
             if disk and any(may_write_to_disk(state, a, disk) for a in not_ended[alloc.index]):
                 continue
-        must_not_overlap = alloc.inherits or state.profile(alloc).mobility != "start_first"
-        # With dynamic ports, it can share a node with one that runs on for its dependents.
-        shares = bool(profile.dynamic_ports)
-        blocked = any(
-            must_not_overlap
-            or (other.node == alloc.node and not (shares and other.awaits_dependents))
-            for other in exiting.get(slot_of(alloc), ())
-        )
+        blocked = any(must_wait_for(state, alloc, old) for old in exiting.get(slot_of(alloc), ()))
         if not blocked and alloc.node not in state.down:
             update_allocation(txn, alloc, held=False)
 
