@@ -9,6 +9,7 @@ from trimtab_shared.link.messages import Assignment, Stamp
 from trimtab_shared.model.allocation import Reservation, RestartStatus, ServiceRead, TaskState
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.network import Network
+from trimtab_shared.model.size import size_of
 
 
 class AllocSpec(msgspec.Struct, frozen=True, dict=True):
@@ -50,13 +51,14 @@ class AllocSpec(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def reservation(self) -> Reservation:
+        size = size_of(self.group)
         return Reservation(
             id=self.id,
             cluster=self.cluster,
             name=f"{self.job.id}.{self.group.name}[{self.assignment.index}]",
-            cpu=sum(task.resources.cpu for task in self.group.tasks),
-            memory_mb=sum(task.resources.memory_mb for task in self.group.tasks),
-            disk_mb=self.group.ephemeral_disk.size_mb,
+            cpu=size.cpu,
+            memory_mb=size.memory,
+            disk_mb=size.disk,
             ports=self.assignment.ports,
             namespace=self.job.namespace,
         )
