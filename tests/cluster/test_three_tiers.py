@@ -1,5 +1,6 @@
 """A stack of web, api and cache behind Traefik, in which each tier has the next one's addresses."""
 
+import itertools
 import json
 
 import pytest
@@ -73,6 +74,7 @@ class ThreeTiers:
     def __init__(self, cluster):
         self.cluster = cluster
         self.counts = {"cache": 1, "api": 2, "web": 2}
+        self.versions = itertools.count(1)
         self.set_secret("one")
         for name, calls in (("cache", ""), ("api", "cache"), ("web", "api")):
             cluster.cli("run", cluster.job_file(tier(name, self.counts[name], calls)))
@@ -94,6 +96,31 @@ class ThreeTiers:
         self.cluster.add_agent()
         assert "restarts web.main (2)" in self.cluster.cli("rebalance", "-dry-run").stdout
         assert "Rebalanced in" in self.cluster.cli("rebalance").stdout
+
+    def update(self, name, calls=""):
+        script = f"VERSION={next(self.versions)} exec python3 -I local/tier.py"
+        self.cluster.cli("run", self.cluster.job_file(tier(name, self.counts[name], calls, script)))
+
+    def update_the_only_cache(self):
+        self.update("cache")
+
+    def update_during_a_drain(self):
+        agent = self.cluster.agent_of(self.cluster.wait_running("cache")[0])
+        plan = self.cluster.cli("node", "drain", "-dry-run", agent.name).stdout
+        assert "Moving cache.main[0] restarts api.main (2)" in plan
+        assert self.cluster.node(agent)["SchedulingEligibility"] == "eligible"
+        self.cluster.cli("node", "drain", "-enable", "-detach", agent.name)
+        self.update("api", "cache")
+        wait_for(lambda: not self.cluster.node(agent)["DrainStrategy"], timeout=120)
+        self.cluster.cli("node", "eligibility", "-enable", agent.name)
+
+    def scale_in_during_a_rotation(self):
+        self.cluster.cli("job", "scale", "cache", "2")
+        self.counts["cache"] = 2
+        self.wait_until_settled()
+        self.set_secret("three")
+        self.counts["cache"] = 1
+        self.cluster.cli("job", "scale", "cache", "1")
 
     def drain_every_node(self):
         for agent in self.cluster.agents:
@@ -131,7 +158,9 @@ def test_no_request_is_lost_whatever_the_operator_does(cluster, free_ports):
     cluster.add_agent()
     stack = ThreeTiers(cluster)
     sample = [stack.join_and_rebalance, stack.rotate_secret]
-    steps = trials(sample, [*sample, stack.drain_every_node, stack.scale, stack.fail_an_update])
+    alone = [stack.drain_every_node, stack.scale, stack.fail_an_update, stack.update_the_only_cache]
+    together = [stack.update_during_a_drain, stack.scale_in_during_a_rotation]
+    steps = trials(sample, [*sample, *alone, *together])
 
     give_certificate(cluster.directory)
     with traefik(cluster, "polling", free_ports[0]) as address:

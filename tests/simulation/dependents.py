@@ -96,7 +96,7 @@ class DependentRules:
     def task_is_stopped(self, host, process):
         """One that is moved start-first, or hands over, stops when no dependent has its address."""
         alloc = self._sim.state.allocs.find(process.spec.id)
-        if not alloc or alloc.id in self._forced or alloc.id in self._rules.waived:
+        if not alloc or alloc.id in self._forced or alloc.id in self._rules.stopped_by_operator:
             return
         if not (alloc.reason.startswith("moved to") or alloc.handover):
             return

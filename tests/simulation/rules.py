@@ -38,6 +38,7 @@ class Rules:
         self._dismissed = set()  # allocations that a commit has stopped or deleted
         self._placed = set()
         self.waived = set()  # those that an operator has said not to wait for
+        self.stopped_by_operator = set()
         self.last_change = 0.0
         self.moves = []  # every one that has ended, with its outcome
         self.evicted = []

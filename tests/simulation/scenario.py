@@ -208,6 +208,7 @@ class Scenario:
             host, process = self.random.choice(running)
             if not host.reachable or host.lag or process.spec.id in self.sim.rules.given_up:
                 self.sim.rules.waived.add(process.spec.id)
+            self.sim.rules.stopped_by_operator.add(process.spec.id)
             self.ask(jobs.stop_allocation, process.spec.id)
             return process.name, host
         return None

@@ -89,7 +89,7 @@ def test_a_handover_that_halted_dependents_hold_up_can_be_ended(sim, end):
     (source,) = (alloc for alloc in sim.allocs("cache") if alloc.awaits_dependents)
     match end:
         case "alloc stop":
-            sim.rules.waived.add(source.id)
+            sim.rules.stopped_by_operator.add(source.id)
             sim.do(jobs.stop_allocation, source.id)
         case "job stop":
             sim.do(jobs.deregister, "default", "cache")

@@ -13,6 +13,7 @@ from trimtab_cli.errors import CliError, RequestRefused
 from trimtab_cli.flags import Duration, Pair, flag, switch
 from trimtab_cli.inputs import confirm
 from trimtab_cli.lookup import choose_node
+from trimtab_cli.moves import qualified
 from trimtab_cli.node.status import node_argument, self_flag
 from trimtab_cli.output import Bar, Styled, say
 from trimtab_cli.progress import Progress
@@ -36,6 +37,7 @@ _PURGED = "Node {} was purged, or has left, so its tasks may still run there."
 @switch("-enable", help="Start the drain.")
 @switch("-disable", help="Cancel the drain.")
 @switch("-monitor", help="Follow a drain that was started earlier.")
+@switch("-dry-run", help="List the restarts and outages that a drain would cause, and do nothing.")
 @self_flag
 @flag(
     "-deadline",
@@ -63,6 +65,7 @@ def drain(
     enable: bool,
     disable: bool,
     monitor: bool,
+    dry_run: bool,
     own: bool,
     deadline: int | None,
     no_deadline: bool,
@@ -82,7 +85,13 @@ def drain(
     """
     deadlines = (deadline is not None) + no_deadline + force
     for is_wrong, complaint in (
-        (enable + disable + monitor != 1, "Give one of -enable, -disable and -monitor."),
+        (
+            (enable or dry_run) + disable + monitor != 1,
+            "Give one of -enable, -disable and -monitor."
+            if not dry_run
+            else "-dry-run goes with neither -disable nor -monitor.",
+        ),
+        (dry_run and force, "-dry-run does not go with -force, which stops everything at once."),
         (deadlines > 1, "Give only one of -deadline, -no-deadline and -force."),
         ((deadlines or ignore_system) and not enable, "Those flags need -enable."),
         (deadline == 0, "-deadline must be above zero. See -force and -no-deadline."),
@@ -95,6 +104,8 @@ def drain(
     name = node["Name"]
     if monitor:
         return _follow(api, node)
+    if dry_run:
+        return _print_plan(api, node)
     if typed not in (None, name, node["ID"]) and not yes:
         confirm(f"{'Drain' if enable else 'Cancel the drain of'} node {name} ({node['ID']})?")
     limit = _AT_ONCE if force else _NEVER if no_deadline else deadline or _DEFAULT_DEADLINE
@@ -117,6 +128,19 @@ def drain(
     if _is_down(node):
         raise CliError(f"Node {name} is {node['Status']}, so its tasks may still run there.")
     return _follow(api, node, before, ignore_system)
+
+
+def _print_plan(api: ApiClient, node: Json) -> int:
+    allocs = api.get(f"/node/{node['ID']}/drain/plan")["Allocations"]
+    say(f"A drain would take {count(len(allocs), 'allocation')} off node {node['Name']}")
+    for alloc in allocs:
+        name = qualified(alloc["Namespace"], alloc["Name"])
+        if restarts := alloc["Restarts"]:
+            say(f"Moving {name} restarts {', '.join(restarts)}")
+        if outages := alloc["Outages"]:
+            text = f"Moving {name} leaves {', '.join(outages)} with nothing serving for a time"
+            say(Styled(text, "yellow"))
+    return 0
 
 
 def _allocs(api: ApiClient, node: Json) -> list[Json]:

@@ -16,11 +16,13 @@ from trimtab_server.api.views.base import Json
 from trimtab_server.api.views.job import job_stub
 from trimtab_server.api.views.node import node_json, node_resources, node_stub
 from trimtab_server.control import nodes
+from trimtab_server.scheduler.placement.dependents import outages_caused, restarts_caused
 from trimtab_server.scheduler.reconcile.drain import drain_blockers
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.records.node import Node
+from trimtab_shared.metrics import HIDDEN
 from trimtab_shared.model.base import Spec
 
 routes = Routes()
@@ -84,6 +86,28 @@ async def set_eligibility(call: Call) -> object:
         raise Refused(f'Eligibility must be "eligible" or "ineligible", not "{given}"')
     node = await call.plane.submit(nodes.set_eligibility, call.path["id"], given == "eligible")
     return _receipt_json(node.modify_index)
+
+
+@routes.get("/v1/node/{id}/drain/plan", NODE_READ)
+async def plan_drain(call: Call) -> object:
+    state = call.state
+    node = nodes.find_node(state, call.path["id"])
+    entries = []
+    allocs = sorted(state.allocs.of(node.key).values(), key=by_age)
+    async for alloc in call.each(allocs, lambda alloc: alloc.wanted):
+        namespace = state.jobs[alloc.job].namespace
+        restarts, outages = restarts_caused(state, alloc), outages_caused(state, alloc)
+        visible = may_name_jobs(call, namespace)
+        entries.append(
+            {
+                "AllocID": alloc.id,
+                "Namespace": namespace if visible else HIDDEN,
+                "Name": state.name_of(alloc) if visible else HIDDEN,
+                "Restarts": restarts if visible else (HIDDEN,) * len(restarts),
+                "Outages": outages if visible else (HIDDEN,) * len(outages),
+            }
+        )
+    return {"Allocations": entries}
 
 
 @routes.put("/v1/node/{id}/drain", NODE_WRITE)

@@ -43,6 +43,16 @@ def test_a_drain_with_nowhere_to_go_says_what_it_waits_for(api):
     assert api.refusal("PUT", f"{path}/eligibility", {"Eligibility": "eligible"})[0] == 409
 
 
+def test_the_plan_of_a_drain_names_a_lone_worker_that_must_stop_first(api):
+    path = f"/v1/node/{api.add_node()}"
+    api.run("worker")
+    api.report_healthy(api.get("/v1/allocations")[0])
+    (entry,) = api.get(f"{path}/drain/plan")["Allocations"]
+    assert (entry["Restarts"], entry["Outages"]) == ([], [entry["Name"].removesuffix("[0]")])
+    assert api.get(path)["DrainStrategy"] is None
+    assert api.refusal("GET", "/v1/node/none/drain/plan")[0] == 404
+
+
 def test_a_dry_run_of_rebalance_moves_nothing(api):
     api.add_node("old")
     api.run("web", count=2)

@@ -86,3 +86,14 @@ def test_work_that_was_stopped_with_no_replacement_exits_with_2(trimtab, server)
     out = trimtab("node", "drain", "-enable", "n1", code=2).out
     assert "2 allocations stopped with no replacement: hidden, web.g[0]" in out
     assert "is drained" not in out
+
+
+@pytest.mark.parametrize("flags", [[], ["-enable"]])
+def test_a_dry_run_names_restarts_and_outages_and_drains_nothing(trimtab, server, flags):
+    entry = {"Namespace": "default", "Name": "db.g[0]", "Restarts": ["web.g (1)"]}
+    server.on(NODE, node())
+    server.on(f"{NODE}/drain/plan", {"Allocations": [entry | {"Outages": ["web.g"]}]})
+    printed = trimtab("node", "drain", "-dry-run", *flags, "n1").out
+    assert "Moving db.g[0] restarts web.g (1)" in printed
+    assert "Moving db.g[0] leaves web.g with nothing serving for a time" in printed
+    assert {request.method for request in server.requests} == {"GET"}
