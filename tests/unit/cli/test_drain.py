@@ -96,4 +96,4 @@ def test_a_dry_run_names_restarts_and_outages_and_drains_nothing(trimtab, server
     printed = trimtab("node", "drain", "-dry-run", *flags, "n1").out
     assert "Moving db.g[0] restarts web.g (1)" in printed
     assert "Moving db.g[0] leaves web.g with nothing serving for a time" in printed
-    assert {request.method for request in server.requests} == {"GET"}
+    assert {request.route.split()[0] for request in server.requests} == {"GET"}
