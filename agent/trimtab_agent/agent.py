@@ -219,6 +219,7 @@ class Agent:
             join_token=self.config.client.join_token,
             running=self.supervisor.running(),
             stamps=self.supervisor.stamps(),
+            batch_runs=self.supervisor.batch_runs(),
         )
 
     def heartbeat(self) -> Heartbeat:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
-from trimtab_agent import files
+from trimtab_agent import files, orphan_disks
 from trimtab_agent.core.allocation import AllocRunner
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.core.driver import TaskError, TaskSession
@@ -70,6 +70,10 @@ class RequestHandler:
                 await stream.write((await self._sample()).host)
             case requests.StopOrphans():
                 self._supervisor.stop_orphans()
+            case requests.ListOrphanDisks():
+                await stream.write(orphan_disks.find(self._supervisor, self._directories.ledger))
+            case requests.DeleteOrphanDisk():
+                await orphan_disks.delete(self._supervisor, self._directories, request.alloc)
             case requests.CollectGarbage():
                 await self._collect_garbage()
             case _:

@@ -168,3 +168,23 @@ def test_tasks_keep_running_through_the_upgrade_of_the_server_and_then_of_their_
     for alloc in allocs:
         update(cluster, alloc, images[alloc["JobID"]])
     assert "Traceback" not in server.log + agent.log
+
+
+@pytest.mark.soak
+def test_an_older_database_stops_no_task_of_a_released_agent_that_has_restarted(cluster, release):
+    server = cluster.add_server(LONG_GRACE)
+    cluster.program = release
+    agent = cluster.add_agent()
+    server.kill()
+    copy = shutil.copytree(server.data_dir, cluster.directory / "copy")
+    cluster.start(server)
+    cluster.submit(shell_job("later"))
+    cluster.wait_running("later")
+    pids = cluster.task_pids()
+    agent.kill()
+    server.kill()
+    shutil.rmtree(server.data_dir)
+    copy.rename(server.data_dir)
+    cluster.start(server, agent)
+    wait_for(lambda: cluster.node(agent)["Orphans"])
+    holds_for(lambda: cluster.task_pids() == pids, 2)

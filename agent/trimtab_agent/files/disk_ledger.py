@@ -33,6 +33,14 @@ class DiskLedger:
         except FileNotFoundError:
             return ""
 
+    def predecessors(self, alloc: str) -> list[str]:
+        """Return the allocations that had this one's disk before, the latest first."""
+        came_from = {each.read_text(): each.stem for each in self._markers.glob(f"*{_REPLACEMENT}")}
+        earlier = []
+        while alloc := came_from.pop(alloc, ""):
+            earlier.append(alloc)
+        return earlier
+
     def has_directory(self, alloc: str) -> bool:
         return (self.root / alloc).exists()
 

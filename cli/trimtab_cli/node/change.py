@@ -7,6 +7,7 @@ from trimtab_cli.command import command
 from trimtab_cli.flags import Pair, flag, switch
 from trimtab_cli.inputs import confirm
 from trimtab_cli.lookup import choose_node, find_node
+from trimtab_cli.node import orphan_disks
 from trimtab_cli.node.status import node_argument, print_orphans, self_flag
 from trimtab_cli.output import heading, pairs, say
 from trimtab_cli.units import count
@@ -69,22 +70,46 @@ def meta_read(api: ApiClient, view: View, typed: str | None) -> None:
             pairs((name, "(unset)" if value is None else value) for name, value in entries)
 
 
-@command("trimtab node orphans", "trimtab node orphans -stop worker-3")
+@command(
+    "trimtab node orphans",
+    "trimtab node orphans -stop worker-3",
+    "trimtab node orphans -delete-disk=3f25be9a worker-3",
+)
 @node_argument
-@switch("-stop", help="Stop the orphans.")
+@switch("-stop", help="Stop the orphans. Their sticky disks are kept.")
+@switch("-disks", help="List the sticky disks of orphans that have ended.")
+@flag("-delete-disk", metavar="ID", help="Delete one of those disks, with its data.")
 @self_flag
 @with_view_flags
-def orphans(api: ApiClient, view: View, typed: str | None, stop: bool, own: bool) -> None:
+def orphans(
+    api: ApiClient,
+    view: View,
+    typed: str | None,
+    stop: bool,
+    own: bool,
+    disks: bool,
+    delete_disk: str | None,
+) -> None:
     """List running allocations that the server has no record of, on one node or on all.
 
     Agents keep their tasks when the server is wiped or restored. These orphans use capacity
     until they are stopped.
     """
+    if stop + disks + (delete_disk is not None) > 1:
+        raise click.UsageError("Give only one of -stop, -disks and -delete-disk.")
     nodes: list[Json]
     if typed is None and not own:
         nodes = [api.get(f"/node/{stub['ID']}") for stub in api.get("/nodes")]
     else:
         nodes = [choose_node(api, typed, own)]
+    if disks or delete_disk is not None:
+        # A node that was asked for by name gives an error if it is down.
+        reachable = [node for node in nodes if typed or own or node["Status"] == "ready"]
+        if delete_disk is None:
+            orphan_disks.show(api, view, reachable)
+        else:
+            orphan_disks.delete(api, reachable, delete_disk)
+        return
     nodes = [node for node in nodes if node.get("Orphans")]
     found = [
         {**orphan, "NodeID": node["ID"], "NodeName": node["Name"]}

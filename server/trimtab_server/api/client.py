@@ -7,12 +7,13 @@ from trimtab_server.api.call import Call
 from trimtab_server.api.lookups import find_alloc
 from trimtab_server.api.routes import Routes
 from trimtab_server.control import nodes
-from trimtab_server.state.errors import Refused
+from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import Node
 from trimtab_shared.link import requests
 from trimtab_shared.link.requests import CheckResult
 from trimtab_shared.link.samples import HostUsage, TaskUsage
+from trimtab_shared.model.advice import OrphanDisk
 from trimtab_shared.model.base import SECOND, Spec
 from trimtab_shared.model.task import Task
 
@@ -176,6 +177,24 @@ async def collect_garbage(call: Call) -> object:
 async def stop_orphans(call: Call) -> object:
     node = _node(call, call.path["id"])
     await call.plane.sessions.streams(node.key).tell(requests.StopOrphans())
+    return {}
+
+
+@routes.get("/v1/node/{id}/orphans/disks", NODE_READ)
+async def list_orphan_disks(call: Call) -> object:
+    node = _node(call, call.path["id"])
+    if node.has_old_agent:  # it keeps none, and would not understand the request
+        return []
+    streams = call.plane.sessions.streams(node.key)
+    return await streams.ask(requests.ListOrphanDisks(), list[OrphanDisk])
+
+
+@routes.delete("/v1/node/{id}/orphans/disks/{alloc}", NODE_WRITE)
+async def delete_orphan_disk(call: Call) -> object:
+    node = _node(call, call.path["id"])
+    if node.has_old_agent:
+        raise NotFound(f"the agent of {node.name} keeps no disks of orphans")
+    await call.plane.sessions.streams(node.key).tell(requests.DeleteOrphanDisk(call.path["alloc"]))
     return {}
 
 

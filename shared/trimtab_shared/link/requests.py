@@ -142,6 +142,14 @@ class StopOrphans(LinkRequest, frozen=True):
     """Stop the allocations that another cluster assigned to this node."""
 
 
+class ListOrphanDisks(LinkRequest, frozen=True):
+    """Answered with a list of `OrphanDisk`."""
+
+
+class DeleteOrphanDisk(LinkRequest, frozen=True):
+    alloc: str
+
+
 class CollectGarbage(LinkRequest, frozen=True):
     """Delete the directories of allocations that have ended, and images that nothing uses."""
 
@@ -260,6 +268,8 @@ Request = (
     | ReadAllocUsage
     | ReadHostUsage
     | StopOrphans
+    | ListOrphanDisks
+    | DeleteOrphanDisk
     | CollectGarbage
     | PutVolume
     | DeleteVolume

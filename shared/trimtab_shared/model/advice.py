@@ -33,6 +33,14 @@ class Orphan(Spec, frozen=True, kw_only=True):
     memory_mb: int
 
 
+class OrphanDisk(Spec, frozen=True, kw_only=True):
+    """The sticky disk of an orphan that has ended: an item of `GET /v1/node/:id/orphans/disks`."""
+
+    id: str  # of its allocation
+    name: str  # empty if the agent has lost that allocation's record
+    path: str
+
+
 class NodeVerdict(Spec, frozen=True, kw_only=True):
     """Nodes that are ruled out for the same reason."""
 
