@@ -19,6 +19,7 @@ from trimtab_agent.core.runtime import Runtime, RuntimeSettings
 from trimtab_agent.core.supervisor import Supervisor
 from trimtab_agent.core.task import TaskContext
 from trimtab_agent.core.vanished import notice_exits
+from trimtab_agent.credential_source import CredentialSource
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
 from trimtab_agent.drivers.docker import DockerDriver
 from trimtab_agent.drivers.raw_exec import RawExecDriver
@@ -105,6 +106,9 @@ class Agent:
             lambda: self.supervisor,
             self._fingerprint_now.set,
         )
+        self._credentials = CredentialSource(
+            self.node_id, self.link, self._directories, lambda: self.config
+        )
         node = self._fingerprint()
         raw_exec = RawExecDriver(config, self._on_dropped_logs)
         docker = DockerDriver(
@@ -125,6 +129,7 @@ class Agent:
                 prober=NetworkProber(),
                 ask_server=self.link.open,
                 now=time.time_ns,
+                credentials=self._credentials.for_task,
                 boot=boot_id(),
                 settings=_settings(config),
             )
@@ -156,6 +161,7 @@ class Agent:
                 app = build_http_app(self.node_id, self.link, lambda: self.config, self._metrics)
                 await stack.enter_async_context(listening(app, lambda: self.config, "http"))
             stack.push_async_callback(self._directories.close)
+            stack.push_async_callback(self._credentials.close)
             for driver in self._drivers.values():
                 stack.push_async_callback(driver.close)
             stack.push_async_callback(self.supervisor.close)
@@ -174,6 +180,7 @@ class Agent:
                 tasks.create_task(self._keep_pruning())
                 tasks.create_task(self._watch_for_data())
                 tasks.create_task(self._platform.keep_trying(self._fingerprint_now.set))
+                tasks.create_task(self._credentials.watch_vault(self._fingerprint_now.set))
                 for watch in self._watches:
                     tasks.create_task(watch.run())
 
@@ -323,6 +330,7 @@ class Agent:
         if low and low != self._disk_low:
             log.warning("this node gets no new work: %s", low)
         self._disk_low = low
+        node = replace(node, attributes=node.attributes | self._credentials.attributes)
         cloud = self._platform.attributes
         node = replace(node, attributes=cloud | node.attributes, zone=zone_of(cloud))
         return replace(node, disk_low=low, meta=self._cloud_meta | node.meta)

@@ -67,17 +67,7 @@ def build_http_app(
         return web.Response(body=page.body, headers={"Content-Type": page.content_type})
 
     async def to_server(request: web.Request) -> web.StreamResponse:
-        if link.welcome is None:
-            return web.Response(status=503, text=_NOT_JOINED)
-        url = link.welcome.http_address
-        if request.headers.get(NODE_HEADER) == node_id:
-            text = f"the server advertises {url}, which from here is this agent: set advertise.http"
-            return web.Response(status=502, text=text)
-        try:
-            how = dialling(config(), "http")
-        except TlsError as error:
-            return web.Response(status=503, text=str(error))
-        return await forward(request, request.app[_SESSION], url, how, {NODE_HEADER: node_id})
+        return await forward_to_server(request, request.app[_SESSION], node_id, link, config(), {})
 
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(config().http_api_response_headers)
@@ -89,6 +79,27 @@ def build_http_app(
     app.on_response_prepare.append(add_headers)
     app.cleanup_ctx.append(_with_session)
     return app
+
+
+async def forward_to_server(
+    request: web.BaseRequest,
+    session: ClientSession,
+    node_id: str,
+    link: Link,
+    config: Config,
+    headers: dict[str, str],
+) -> web.StreamResponse:
+    if link.welcome is None:
+        return web.Response(status=503, text=_NOT_JOINED)
+    url = link.welcome.http_address
+    if request.headers.get(NODE_HEADER) == node_id:
+        text = f"the server advertises {url}, which from here is this agent: set advertise.http"
+        return web.Response(status=502, text=text)
+    try:
+        how = dialling(config, "http")
+    except TlsError as error:
+        return web.Response(status=503, text=str(error))
+    return await forward(request, session, url, how, headers | {NODE_HEADER: node_id})
 
 
 async def _with_session(app: web.Application) -> AsyncIterator[None]:

@@ -21,9 +21,14 @@ def mount_secrets(alloc_dir: Path, tasks: Iterable[Task]) -> MountedSecrets:
 
     Raises `OSError`.
     """
-    return MountedSecrets(
-        tuple(task.name for task in tasks if _mount(alloc_dir / task.name / "secrets", task))
-    )
+    mounted = []
+    for task in tasks:
+        if _mount(alloc_dir / task.name / "secrets", task):
+            mounted.append(task.name)
+        # That is where the agent keeps the task's tokens for its own next start.
+        if task.needs_credentials and _mount(private := alloc_dir / task.name / "private", task):
+            private.chmod(0o700)
+    return MountedSecrets(tuple(mounted))
 
 
 def _mount(path: Path, task: Task) -> bool:
@@ -55,8 +60,9 @@ def remove_secrets(alloc_dir: Path, tasks: Iterable[Task]) -> None:
         log.warning("cannot unmount %s", describe(error))
     for task in tasks:
         try:
-            remove_memory_dir(alloc_dir / task.name / "secrets")
-            Confined(alloc_dir).remove(f"{task.name}/secrets")
+            for name in ("secrets", "private") if task.needs_credentials else ("secrets",):
+                remove_memory_dir(alloc_dir / task.name / name)
+                Confined(alloc_dir).remove(f"{task.name}/{name}")
         except (OSError, RecursionError) as error:
             log.warning("cannot delete the secrets in %s: %s", alloc_dir / task.name, error)
 

@@ -100,6 +100,7 @@ class Simulation:
                 "driver.raw_exec": "1",
                 "kernel.name": "linux",
                 "memory.totalbytes": str(memory_mb << 20),
+                "trimtab.credentials": "true",
                 "trimtab.version": __version__,
                 "unique.hostname": name,
                 "unique.network.ip-address": address,

@@ -61,7 +61,7 @@ class AllocDirectories:
     async def provision(
         self, spec: AllocSpec, task: Task, interpolate: Callable[[str], str]
     ) -> None:
-        task_dir, owner = self.task_dir(spec.id, task.name), _owner(interpolate(task.user))
+        task_dir, owner = self.task_dir(spec.id, task.name), file_owner(interpolate(task.user))
         with _as_setup_failure("prepare the task's directory"):
             if owner and describe_driver(task.driver).uses_host_accounts:
                 os.chown(task_dir, *owner)
@@ -86,7 +86,7 @@ class AllocDirectories:
         await asyncio.to_thread(remove_secrets, self.alloc_dir(spec.id), spec.group.tasks)
 
     def templates(self, spec: AllocSpec, task: Task, owner: TemplateOwner) -> Templates:
-        task_dir, user = self.task_dir(spec.id, task.name), _owner(owner.interpolate(task.user))
+        task_dir, user = self.task_dir(spec.id, task.name), file_owner(owner.interpolate(task.user))
         return _Templates(
             TaskTemplates(task.templates, spec.id, task_dir, owner, self._renderer, user)
         )
@@ -110,7 +110,8 @@ class AllocDirectories:
             files.make_directory(path, _SHARED)
         for task in tasks:
             files.make_directory(task.name, 0o700)
-            files.make_directory(f"{task.name}/private", 0o700)
+            if not links_to_memory(files.root / task.name / "private"):
+                files.make_directory(f"{task.name}/private", 0o700)
             for name in ("local", "secrets", "tmp"):
                 if not links_to_memory(files.root / task.name / name):
                     files.make_directory(f"{task.name}/{name}", _SHARED)
@@ -138,6 +139,9 @@ class _Templates:
         with _as_template_failure():
             await self._templates.watch()
 
+    def environment_changed(self) -> None:
+        self._templates.environment_changed()
+
     async def close(self) -> None:
         await self._templates.close()
 
@@ -158,7 +162,7 @@ def _as_setup_failure(step: str) -> Iterator[None]:
         raise TaskError(f"Cannot {step}: {describe(error)}", event="Setup Failure") from error
 
 
-def _owner(user: str) -> Owner | None:
+def file_owner(user: str) -> Owner | None:
     """The owner for a task's files. None unless the agent is root, as only root can chown."""
     account = find_account(user) if user and os.geteuid() == 0 else None
     return (account.uid, account.gid) if account else None
@@ -169,6 +173,7 @@ def _delete_tree(path: Path) -> None:
     with suppress(FileNotFoundError):
         for task_dir in path.iterdir():
             remove_memory_dir(task_dir / "secrets")
+            remove_memory_dir(task_dir / "private")
         try:
             shutil.rmtree(path)
         except PermissionError:

@@ -87,6 +87,9 @@ COMMANDS = {
     "acl token info": "acl.tokens:info",
     "acl token self": "acl.tokens:own",
     "acl token delete": "acl.tokens:delete",
+    "operator root keyring list": "keyring:list_keys",
+    "operator root keyring rotate": "keyring:rotate",
+    "operator root keyring remove": "keyring:remove",
     "operator scheduler get-config": "scheduler:get_config",
     "operator scheduler set-config": "scheduler:set_config",
     "operator snapshot save": "snapshots:save",
@@ -144,6 +147,11 @@ GROUPS = {
     "acl policy": ("Write and read policies.", "trimtab acl policy apply deploy deploy.hcl"),
     "acl token": ("Create and revoke tokens.", "trimtab acl token create -policy=deploy -ttl=8h"),
     "operator": ("Tune and back up the cluster.", "trimtab operator scheduler get-config"),
+    "operator root": ("Manage the cluster's root keys.", "trimtab operator root keyring list"),
+    "operator root keyring": (
+        "Rotate the keys that encrypt variables and sign workload identities.",
+        "trimtab operator root keyring rotate -now -full",
+    ),
     "operator scheduler": (
         "Read and change the scheduler's settings.",
         "trimtab operator scheduler set-config -memory-oversubscription=true",

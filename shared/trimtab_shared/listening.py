@@ -43,7 +43,7 @@ async def listening(
     runner = web.AppRunner(
         app,
         access_log=None,
-        logger=_request_log,
+        logger=request_log,
         handler_cancellation=True,
         shutdown_timeout=_SHUTDOWN_SECONDS,
     )
@@ -112,5 +112,5 @@ def _is_safe_to_log(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
-_request_log = log.getChild("requests")
-_request_log.addFilter(_is_safe_to_log)
+request_log = log.getChild("requests")
+request_log.addFilter(_is_safe_to_log)

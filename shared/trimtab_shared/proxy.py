@@ -17,6 +17,8 @@ NODE_HEADER = "X-Trimtab-Node"
 # A proxy with ACLs on sends this. Its port may face a network, so a server that has ACLs off must
 # refuse the request.
 EXPECTS_ACLS_HEADER = "X-Trimtab-Expects-ACLs"
+# Marks a request from a task's API socket, which needs a token even if ACLs are off.
+TASK_API_HEADER = "X-Trimtab-Task-API"
 CONNECT_SECONDS = 5
 BADLY_ENCODED = "the request body is not encoded as its headers say"
 
@@ -45,7 +47,7 @@ def proxy_session() -> aiohttp.ClientSession:
 
 
 async def forward(
-    request: web.Request,
+    request: web.BaseRequest,
     session: aiohttp.ClientSession,
     url: str,
     how: Dialling,
@@ -83,7 +85,7 @@ async def forward(
         return web.Response(status=503, text=f"cannot reach the server at {url}: {cause_of(error)}")
 
 
-async def _relay(request: web.Request, answer: aiohttp.ClientResponse) -> web.StreamResponse:
+async def _relay(request: web.BaseRequest, answer: aiohttp.ClientResponse) -> web.StreamResponse:
     response = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
     try:
         await response.prepare(request)
@@ -96,7 +98,7 @@ async def _relay(request: web.Request, answer: aiohttp.ClientResponse) -> web.St
 
 
 async def _forward_socket(
-    request: web.Request,
+    request: web.BaseRequest,
     session: aiohttp.ClientSession,
     target: URL,
     how: Dialling,

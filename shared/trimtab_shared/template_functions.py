@@ -37,6 +37,7 @@ _SPRIG = """
     unixEpoch unset until untilStep untitle upper urlJoin urlParse values without wrap wrapWith
 """
 
-SUPPORTED = frozenset(
+VAULT_FUNCTIONS = frozenset(("pkiCert", "secret", "secrets"))
+SUPPORTED = VAULT_FUNCTIONS | frozenset(
     (_LANGUAGE + _INPUTS + _HELPERS).split() + [f"sprig_{name}" for name in _SPRIG.split()]
 )

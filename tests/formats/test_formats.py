@@ -54,11 +54,16 @@ def as_stored(place):
     return re.sub(r"(\.\d+):\w+", r"\1", place)
 
 
+# Blocks that format 1 kept as plain maps. They had passed the job's schema, so they decode.
+TYPED_SINCE = re.compile(r"Tasks\[\]\.(Identity|Identities\[\]|Vault|Secrets\[\])\{\} any")
+
+
 def test_records_have_changed_only_in_ways_that_need_no_migration():
     """A field may be added with a default. Anything else needs an entry in MIGRATIONS."""
     kept = json.loads((HERE / str(newest_version()) / "shapes.json").read_text())
     today = stored_shapes()
     for kind, places in kept.items():
+        places = [place for place in places if not TYPED_SINCE.search(place)]
         old, new = set(map(as_stored, places)), set(map(as_stored, today[kind]))
         assert {place for place in old - new if not place.endswith(" required")} == set(), kind
         # Inside a struct that is itself new, a field may be required.

@@ -8,9 +8,9 @@ from contextlib import suppress
 class Relay:
     """While `upstream` or `downstream` is cleared, bytes that go that way wait."""
 
-    def __init__(self, target_port):
+    def __init__(self, target_port, listener=None):
         self._target = ("127.0.0.1", target_port)
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = listener or socket.create_server(("127.0.0.1", 0))
         self._sockets = [self._listener]
         self.port = self._listener.getsockname()[1]
         self.upstream, self.downstream = threading.Event(), threading.Event()

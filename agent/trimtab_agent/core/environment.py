@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from trimtab_agent.core.driver import TaskError
 from trimtab_agent.core.records import AllocSpec
@@ -24,13 +25,14 @@ _NOT_IN_A_NAME = re.compile(rb"[^A-Za-z0-9_.]")
 # Nomad does not replace special characters of a port's label in these variables. So each is set
 # twice: with the label as written, and with those characters replaced.
 _WITH_PLAIN_LABEL = ("HOST_IP", "HOST_ADDR", "ALLOC_PORT")
+_NOT_SECRET = ("NOMAD_UNIX_ADDR", "VAULT_NAMESPACE")
 _SHORTEST_SECRET = 4  # hiding every "1" would only make a message unreadable
 
 
 @dataclass(frozen=True, slots=True)
 class Environment:
     variables: Mapping[str, str]  # what the task is given
-    node: Mapping[str, str]  # `node.*`, `attr.*` and `meta.*`: only for references
+    node: Mapping[str, str]  # `node.*`, `attr.*`, `meta.*` and `secret.*`: only for references
     inherited: Mapping[str, str] = field(default_factory=dict)
 
     def interpolate(self, text: str) -> str:
@@ -121,10 +123,12 @@ def task_environment(
     directories: TaskDirectories,
     inherited: Mapping[str, str],
     rendered: Mapping[str, str],
+    credentials: Mapping[str, str] | None = None,
 ) -> Environment:
     """Build the environment of a task.
 
-    `rendered` comes from templates with `env = true`, and overrides all other variables.
+    `rendered` comes from templates with `env = true`, and overrides all other variables. Of
+    `credentials`, those named `secret.*` are only for references.
     """
     variables = {
         **_alloc_variables(spec, node),
@@ -138,6 +142,10 @@ def task_environment(
     }
     if spec.assignment.oversubscribe and task.resources.memory_max_mb > 0:
         variables["NOMAD_MEMORY_MAX_LIMIT"] = str(task.resources.memory_max_mb)
+    if credentials:
+        secrets = {name: value for name, value in credentials.items() if name.startswith("secret.")}
+        variables |= {name: value for name, value in credentials.items() if name not in secrets}
+        node = {**node, **secrets}
     environment = Environment(variables, node, inherited)
     variables |= _meta_variables(spec.job.meta | spec.group.meta | task.meta, environment)
     variables |= rendered
@@ -173,6 +181,21 @@ def hide_rendered(
         return setting
 
     _map_strings((task.config, task.env, task.user), collect)
+    return _replace_values(text, references)
+
+
+def hide_credentials(text: str, credentials: Mapping[str, str]) -> str:
+    """Puts `${NAME}` where a message repeats a token or a secret, also in quotes or in a URL."""
+    references = {
+        spelling: f"${{{name}}}"
+        for name, value in credentials.items()
+        if len(value) >= _SHORTEST_SECRET and name not in _NOT_SECRET
+        for spelling in (value, repr(value)[1:-1], quote(value), quote(value, safe=""))
+    }
+    return _replace_values(text, references)
+
+
+def _replace_values(text: str, references: Mapping[str, str]) -> str:
     if not references:
         return text
     longest_first = sorted(references, key=len, reverse=True)

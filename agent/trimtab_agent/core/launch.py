@@ -16,7 +16,12 @@ from trimtab_shared.model.network import Dns
 from trimtab_shared.model.task import Task, VolumeMount
 
 
-def environment_of(alloc: AllocContext, task: Task, rendered: Mapping[str, str]) -> Environment:
+def environment_of(
+    alloc: AllocContext,
+    task: Task,
+    rendered: Mapping[str, str],
+    credentials: Mapping[str, str] | None = None,
+) -> Environment:
     driver = alloc.runtime.drivers.get(task.driver)
     directories = TaskDirectories()
     if not describe_driver(task.driver).isolates_files:
@@ -24,7 +29,7 @@ def environment_of(alloc: AllocContext, task: Task, rendered: Mapping[str, str])
         directories = TaskDirectories.on_host(task_dir)
     inherited = driver.inherited_environment() if driver else {}
     node = alloc.node_variables()
-    return task_environment(alloc.spec, task, node, directories, inherited, rendered)
+    return task_environment(alloc.spec, task, node, directories, inherited, rendered, credentials)
 
 
 def plan_launch(

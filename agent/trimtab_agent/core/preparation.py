@@ -88,6 +88,31 @@ class SecretsStep(Step):
             alloc.update(tasks=alloc.record.tasks | lost)
 
 
+class CredentialsStep(Step):
+    """Obtains the task's tokens and `secret` blocks, and renews the tokens until the clean-up."""
+
+    def __init__(self, task: TaskContext) -> None:
+        super().__init__(task)
+        source = task.alloc.runtime.credentials
+        assert source is not None, "only a node that offers credentials is given such a task"
+        self._credentials = source(task.alloc.spec, task.task, TaskAsTemplateOwner(task))
+        task.credentials, task.credential_values = self._credentials, None
+
+    @classmethod
+    def applies_to(cls, task: TaskContext) -> bool:
+        return task.task.needs_credentials
+
+    async def prepare(self, inputs: LaunchInputs) -> None:
+        await self._credentials.prepare()
+
+    def resume(self) -> None:
+        if self.task.has_process:
+            self._credentials.resume()
+
+    async def clean_up(self, *, task_ended: bool) -> None:
+        await self._credentials.close(task_ended=task_ended)
+
+
 class FilesStep(Step):
     """Writes the dispatch payload and fetches the artifacts, before the first start only.
 
@@ -115,6 +140,7 @@ class TemplatesStep(Step):
             task.alloc.spec, task.task, TaskAsTemplateOwner(task)
         )
         self._watching: asyncio.Task[None] | None = None
+        self._following: asyncio.Task[None] | None = None
         self._first_render_done = False
 
     @classmethod
@@ -137,10 +163,21 @@ class TemplatesStep(Step):
         self._watching = asyncio.create_task(self._watch())
 
     async def clean_up(self, *, task_ended: bool) -> None:
-        await cancel(self._watching)
+        await cancel(self._watching, self._following)
         await self._templates.close()
 
+    async def _follow_credentials(self) -> None:
+        """A template may read a token with `env`."""
+        task = self.task
+        while True:
+            self._templates.environment_changed()
+            seen = task.credential_values
+            await task.alloc.changes.until(lambda: task.credential_values is not seen)  # noqa: B023
+
     async def _watch(self) -> None:
+        if self.task.credentials:
+            await self.task.alloc.changes.until(lambda: self.task.credential_values is not None)
+            self._following = self._following or asyncio.create_task(self._follow_credentials())
         try:
             await self._templates.render(self.task.mark_stalled)  # a no-op except after `resume`
             self._first_render_done = True
@@ -165,7 +202,13 @@ class NetworkStep(Step):
         alloc.update(sandbox_address=inputs.sandbox.address)
 
 
-STEPS: tuple[type[Step], ...] = (SecretsStep, FilesStep, TemplatesStep, NetworkStep)
+STEPS: tuple[type[Step], ...] = (
+    SecretsStep,
+    CredentialsStep,
+    FilesStep,
+    TemplatesStep,
+    NetworkStep,
+)
 
 
 class Preparation:

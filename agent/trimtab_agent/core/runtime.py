@@ -1,6 +1,6 @@
 """The interfaces through which the core does all its input and output."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,6 +53,27 @@ class TemplateOwner(Protocol):
 
     async def run_script(self, script: ChangeScript) -> int: ...
 
+    def follow_secret(self, name: str) -> AsyncIterator[bytes] | None: ...
+
+
+class CredentialsOwner(TemplateOwner, Protocol):
+    def note_credentials(self, values: Mapping[str, str]) -> None:
+        """Record the variables that hold tokens, and the value of each `secret.NAME.KEY`."""
+
+
+class Credentials(Protocol):
+    """The workload identities, the Vault token and the `secret` blocks of one task."""
+
+    async def prepare(self) -> None:
+        """Obtain them, and from then on keep them current. Raises `TaskError`."""
+
+    def resume(self) -> None:
+        """Keep current those that an earlier agent process gave to the task, which still runs."""
+
+    def follow_secret(self, name: str) -> AsyncIterator[bytes] | None: ...
+
+    async def close(self, *, task_ended: bool) -> None: ...
+
 
 class Templates(Protocol):
     """The templates of one task. `render` and `watch` raise `TaskError`."""
@@ -62,6 +83,8 @@ class Templates(Protocol):
     def variables(self) -> Mapping[str, str]: ...
 
     async def watch(self) -> None: ...
+
+    def environment_changed(self) -> None: ...
 
     async def close(self) -> None: ...
 
@@ -143,6 +166,7 @@ class Runtime:
     # Opens a stream to the server, or raises `StreamError` while the link is down.
     ask_server: Callable[[Request], AbstractContextManager[Stream]]
     now: Callable[[], int]  # the wall clock, for what is shown and stored
+    credentials: Callable[[AllocSpec, Task, CredentialsOwner], Credentials] | None = None
     boot: str = ""  # an ID that changes whenever the host boots
     settings: RuntimeSettings = field(default_factory=RuntimeSettings)
     registry: ServiceRegistry | None = None

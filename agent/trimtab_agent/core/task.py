@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from trimtab_agent.core.context import AllocContext
 from trimtab_agent.core.driver import Driver, TaskError, TaskKey, TaskSession, Usage
-from trimtab_agent.core.environment import Environment, hide_rendered
+from trimtab_agent.core.environment import Environment, hide_credentials, hide_rendered
 from trimtab_agent.core.launch import environment_of, plan_launch
 from trimtab_agent.core.phases import TaskOrder, TaskPhase
 from trimtab_agent.core.records import TaskRecord
+from trimtab_agent.core.runtime import Credentials
 from trimtab_shared.link.requests import ExecInput
 from trimtab_shared.model.allocation import TaskEvent, TaskState
 from trimtab_shared.model.task import Task
@@ -40,6 +41,8 @@ class TaskContext:
         self.stalled = False  # it has failed or awaited a service, so nothing should wait for it
         self.awaited_service = False
         self.rendered: Mapping[str, str] = {}  # what its templates set, as of its last start
+        self.credentials: Credentials | None = None
+        self.credential_values: Mapping[str, str] | None = None  # None until it has them all
 
     @property
     def task(self) -> Task:
@@ -111,7 +114,8 @@ class TaskContext:
         return driver
 
     def environment(self, *, rendered: bool = True) -> Environment:
-        return environment_of(self.alloc, self.task, self.rendered if rendered else {})
+        from_templates = self.rendered if rendered else {}
+        return environment_of(self.alloc, self.task, from_templates, self.credential_values)
 
     # Orders. Each returns at once, and the task's runner carries it out.
 
@@ -209,10 +213,11 @@ class TaskContext:
         self.update_state(events=events, failed=self.state.failed or fails_task)
 
     def reportable(self, text: str) -> str:
-        """The text as the server may store it: bounded, and without values that templates set."""
-        if self.rendered:
-            text = hide_rendered(text, self.task, self.rendered, self.environment)
-        return _storable(text)
+        """The text as the server may store it: bounded, and without tokens or secrets."""
+        credentials = self.credential_values or {}
+        if values := {**credentials, **self.rendered}:
+            text = hide_rendered(text, self.task, values, self.environment)
+        return _storable(hide_credentials(text, credentials))
 
     def update_state(self, **fields: Any) -> None:
         self.update(state=replace(self.state, **fields))

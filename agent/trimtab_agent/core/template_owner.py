@@ -1,6 +1,6 @@
-"""What a task's templates may ask of it."""
+"""What a task's templates and credentials may ask of it."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractContextManager, suppress
 
 from trimtab_agent.core.driver import TaskError
@@ -34,6 +34,14 @@ class TaskAsTemplateOwner:
     def note_reads(self, reads: tuple[ServiceRead, ...]) -> None:
         if reads != self._task.record.reads:
             self._task.update(reads=reads)
+
+    def note_credentials(self, values: Mapping[str, str]) -> None:
+        if values != self._task.credential_values:
+            self._task.credential_values = values
+            self._task.alloc.changed()
+
+    def follow_secret(self, name: str) -> AsyncIterator[bytes] | None:
+        return self._task.credentials.follow_secret(name) if self._task.credentials else None
 
     async def restart(self, reason: str) -> None:
         self._task.restart(reason)

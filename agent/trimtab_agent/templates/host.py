@@ -1,6 +1,6 @@
 """The interface between templates and the task that they belong to."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -31,6 +31,12 @@ class TemplateHost(Protocol):
 
     def open(self, request: Request, /) -> AbstractContextManager[Stream]:
         """A stream to the server. Raises `StreamError` while the link is down."""
+
+    def follow_secret(self, name: str, /) -> AsyncIterator[bytes] | None:
+        """Vault's reply to an encoded `SecretQuery`, now and at each change.
+
+        None if the task has no `vault` block.
+        """
 
     def event(self, kind: str, message: str, /) -> None: ...
 

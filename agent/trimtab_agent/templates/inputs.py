@@ -48,6 +48,9 @@ class InputWatcher:
             self.changed.set()
 
     async def _watch(self, key: InputKey) -> None:
+        if key.kind == "secret":
+            await self._follow_secret(key)
+            return
         if key.kind == "file":
             while True:
                 self._set(key, await asyncio.to_thread(self._read_file, key.name))
@@ -70,6 +73,13 @@ class InputWatcher:
                 self._set(key, InputValue(refusal=str(error)))
             raise
         raise StreamError(503, "the server ended the watch")
+
+    async def _follow_secret(self, key: InputKey) -> None:
+        if (replies := self._host.follow_secret(key.name)) is None:
+            self._set(key, InputValue(refusal="the task has no vault block"))
+            return
+        async for reply in replies:
+            self._set(key, InputValue(content=reply))
 
     def _read_file(self, written: str) -> InputValue:
         path = task_path(written, self._task_dir, str)

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from trimtab_agent.templates.secret_query import SecretQuery
 from trimtab_shared.link.requests import Input
 
 LENGTH_BYTES = 4  # each message is MessagePack, after its length
@@ -19,16 +20,18 @@ MAX_MEMORY_BYTES = 512 << 20
 class InputKey(msgspec.Struct, frozen=True, array_like=True, order=True):
     """Names something outside a template that it reads, and that may change."""
 
-    kind: Literal["service", "services", "variable", "variables", "file"]
+    kind: Literal["service", "services", "variable", "variables", "file", "secret"]
     name: str = ""
 
     def __str__(self) -> str:
+        if self.kind == "secret":
+            return f'secret "{SecretQuery.decode(self.name).path}"'
         return f'{self.kind} "{self.name}"' if self.name else self.kind
 
 
 class InputValue(msgspec.Struct, frozen=True):
     answer: Input = Input()
-    content: bytes | None = None  # of a file that exists
+    content: bytes | None = None  # of a file that exists, or Vault's reply
     refusal: str = ""
 
     def for_change_mode(self, mode: str) -> "InputValue":

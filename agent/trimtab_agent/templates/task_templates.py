@@ -126,6 +126,12 @@ class TaskTemplates:
             due_times = [output.pending.due for output in self._outputs if output.pending]
             await self._sleep_until(min(act_at, self._retry_at, *due_times))
 
+    def environment_changed(self) -> None:
+        """Have `watch` render every template again."""
+        for output in self._outputs:
+            output.is_outdated = True
+        self._inputs.changed.set()
+
     async def close(self) -> None:
         await self._inputs.close()
 

@@ -49,6 +49,7 @@ class TemplateFile:
         self.awaited: tuple[InputKey, ...] = ()
         # Each input of the last render, as it was then. None before the first.
         self.seen: dict[InputKey, InputValue | None] | None = None
+        self.is_outdated = False  # the task's environment has changed since the last render
         self._warned: tuple[str, ...] = ()
         self._task_dir = task_dir
         self._files = task_files(task_dir)
@@ -61,7 +62,9 @@ class TemplateFile:
         return self.template.once and self.written is not None
 
     def is_stale(self, values: dict[InputKey, InputValue]) -> bool:
-        return self.seen is None or any(values.get(k) is not v for k, v in self.seen.items())
+        if self.seen is None or self.is_outdated:
+            return True
+        return any(values.get(k) is not v for k, v in self.seen.items())
 
     def exists(self) -> bool:
         try:
@@ -72,6 +75,7 @@ class TemplateFile:
 
     async def render(self, renderer: Renderer, values: dict[InputKey, InputValue]) -> None:
         """Bring `pending` and `awaited` up to date. Raises `TemplateError`."""
+        self.is_outdated = False
         request = RenderRequest(
             source=await self._read_source(),
             delimiters=(self.template.left_delim or "{{", self.template.right_delim or "}}"),

@@ -27,6 +27,8 @@ class Need(NamedTuple):
     # The namespace is that of a record or a body, which only the handler knows. Before it runs,
     # the need must be met in some namespace; the handler then calls `Call.authorize`.
     deferred: bool = False
+    # Every task meets the need in its own namespace, with its workload identity.
+    open_to_tasks: bool = False
 
     def __str__(self) -> str:
         if not self.capabilities:
@@ -43,6 +45,7 @@ AGENT_READ = Need("agent", ("read",))
 OPERATOR_READ = Need("operator", ("read",))
 OPERATOR_WRITE = Need("operator", ("write",))
 NAME_JOBS = Need("namespace", ("read-job", "list-jobs"))
+READ_SERVICES = Need("namespace", ("read-job",), open_to_tasks=True)
 SNAPSHOT_SAVE = Need("operator", ("snapshot-save",))
 
 

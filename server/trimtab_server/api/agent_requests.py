@@ -8,20 +8,23 @@ import msgspec
 
 from trimtab_server.api import watch
 from trimtab_server.api.access import AGENT_READ, NAME_JOBS
-from trimtab_server.api.callers import Callers, Unrestricted
+from trimtab_server.api.call import Api
+from trimtab_server.api.callers import Unrestricted
+from trimtab_server.api.identity_requests import sign_identity
 from trimtab_server.control import nodes, variables
 from trimtab_server.control.encryption import decrypt
-from trimtab_server.control.plane import ControlPlane
 from trimtab_server.control.sessions import AgentSession
 from trimtab_server.scheduler.reconcile.down_nodes import is_disk_given_up
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
 from trimtab_server.state.records.acl import AclPolicy
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.cluster import Variable
+from trimtab_server.state.records.keyring import RootKey
 from trimtab_server.state.records.node import BY_NOTICE, Node
 from trimtab_server.state.steady_catalogue import template_input
 from trimtab_shared.link.messages import encode
 from trimtab_shared.link.requests import (
+    AwaitKeyRemoval,
     DrainSelf,
     ExportDisk,
     ImportDisk,
@@ -31,6 +34,7 @@ from trimtab_shared.link.requests import (
     Reopen,
     Request,
     ScrapeVerdict,
+    SignIdentity,
     VariableValue,
     WatchInput,
 )
@@ -44,11 +48,12 @@ ANSWERS_KEPT = 32
 
 
 class AgentRequests:
-    def __init__(self, plane: ControlPlane, watches: watch.Watches, callers: Callers) -> None:
-        self._callers = callers
-        self._plane = plane
-        self._state = plane.state
-        self._watches = watches
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._callers = api.callers
+        self._plane = api.plane
+        self._state = api.plane.state
+        self._watches = api.watches
         # A thousand templates may follow one service: its answer is made once for each change.
         self._services = lru_cache(ANSWERS_KEPT)(self._encode_services)
 
@@ -57,6 +62,13 @@ class AgentRequests:
             match request:
                 case WatchInput():
                     await self._watch_input(session, request, stream)
+                case SignIdentity():
+                    alloc, config = self._own(session, request.alloc), self._api.config
+                    await stream.write(await sign_identity(self._plane, config, alloc, request))
+                case AwaitKeyRemoval():
+                    async for _ in self._changes(watch.one(RootKey, request.key_id)):
+                        if self._state.root_keys.find(request.key_id) is None:
+                            break
                 case ImportDisk():
                     await self._import_disk(self._own(session, request.alloc), stream)
                 case DrainSelf():
@@ -129,7 +141,7 @@ class AgentRequests:
                 variable = state.variables.find((namespace, request.name))
                 if variable is None:
                     return encode(Input())
-                items = decrypt(self._plane.encryption_key, variable)
+                items = decrypt(state, self._plane.encryption_key, variable)
                 return encode(Input(variables=(_value(variable, items),)))
             case "variables":
                 rights = variables.TaskRights(state, alloc, request.task)

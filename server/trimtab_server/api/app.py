@@ -25,6 +25,7 @@ from trimtab_server.api import (
     job_commands,
     job_files,
     jobs,
+    keyring,
     launches,
     namespaces,
     nodes,
@@ -52,7 +53,8 @@ from trimtab_server.state.errors import NotFound, Refused
 from trimtab_shared.config import Config
 from trimtab_shared.jobspec import JobError
 from trimtab_shared.link.streams import StreamError
-from trimtab_shared.proxy import EXPECTS_ACLS_HEADER
+from trimtab_shared.proxy import EXPECTS_ACLS_HEADER, TASK_API_HEADER
+from trimtab_shared.tokens import secret_of
 
 API = web.AppKey("api", Api)
 _PLAIN_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
@@ -74,6 +76,7 @@ ROUTES: list[Route] = [
     *job_commands.routes,
     *job_files.routes,
     *jobs.routes,
+    *keyring.routes,
     *launches.routes,
     *claims.routes,
     *namespaces.routes,
@@ -191,6 +194,11 @@ async def _handle(api: Api, handler: Handler, request: web.Request) -> web.Strea
     try:
         if EXPECTS_ACLS_HEADER in request.headers and not api.config.acl.enabled:
             raise denied("acl.enabled is set where this request came in, but not on the server")
+        if TASK_API_HEADER in request.headers:
+            if not (secret := secret_of(request)):
+                return web.Response(status=401, text="the task API needs a token")
+            if isinstance(caller := api.callers.authenticate(secret), Unauthenticated):
+                raise denied(caller.reason)
         return await handler(request)
     except (Refused, StreamError) as error:
         status, text = error.status, str(error)

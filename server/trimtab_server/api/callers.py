@@ -4,14 +4,20 @@ import asyncio
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 from aiohttp import web
 
 from trimtab_server.acl.permissions import Permissions, permissions_of
 from trimtab_server.api.access import EVERY_NAMESPACE, Need
+from trimtab_server.control import identities
 from trimtab_server.control.acl import hash_secret
 from trimtab_server.control.plane import ControlPlane
+from trimtab_server.control.variables import TaskRights
+from trimtab_server.state.errors import Forbidden
 from trimtab_server.state.records.acl import ANONYMOUS, AclPolicy, AclToken
+from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.keyring import RootKey
 from trimtab_server.state.transaction import ChangeSet
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.tokens import secret_of
@@ -54,6 +60,10 @@ class TokenHolder:
         return self.token is not None and self.token.management
 
     @property
+    def expires(self) -> int:
+        return self.token.expires if self.token else 0
+
+    @property
     def rights(self) -> Hashable:
         """Equal for two callers only if they may see the same, the names of policies included."""
         names = frozenset(policy.name for policy in self.policies)
@@ -84,6 +94,34 @@ class TokenHolder:
                 return permissions.allows_some(scope, wanted, name)
 
 
+@dataclass(frozen=True)
+class TaskCaller(TokenHolder):
+    """A task with its workload identity: it has its job's policies, and what templates read."""
+
+    task: identities.VerifiedTask
+    variables: TaskRights
+
+    @property
+    def expires(self) -> int:
+        return self.task.expires
+
+    @property
+    def rights(self) -> Hashable:
+        return super().rights, self.variables.workload
+
+    def may(self, need: Need, namespace: str = EVERY_NAMESPACE, path: str | None = None) -> bool:
+        own = self.variables.workload.namespace
+        if namespace in (own, EVERY_NAMESPACE):
+            if need.open_to_tasks and not self.permissions.denies("namespace", own):
+                return True
+            if need.scope == "variables" and need.capabilities in (("read",), ("list",)):
+                capability: Literal["read", "list"] = (
+                    "read" if "read" in need.capabilities else "list"
+                )
+                return path is None or self.variables.may(capability, path)
+        return super().may(need, namespace, path)
+
+
 Caller = Unrestricted | Unauthenticated | TokenHolder
 
 
@@ -101,8 +139,12 @@ class Callers:
         return self.with_secret(secret_of(request))
 
     def with_secret(self, secret: str) -> Caller:
-        if not self._acl_enabled:
-            return Unrestricted()
+        return self.authenticate(secret) if self._acl_enabled else Unrestricted()
+
+    def authenticate(self, secret: str) -> Unauthenticated | TokenHolder:
+        """Identifies the holder of an ACL token or a workload identity, even if ACLs are off."""
+        if identities.looks_like_jwt(secret):
+            return self._task_with(secret)
         state, token = self._plane.state, None
         if secret:
             if (token := state.tokens.find(hash_secret(secret))) is None:
@@ -119,12 +161,21 @@ class Callers:
             return Unauthenticated(f"the anonymous policy {_DISABLED}")
         return TokenHolder(token, policies, permissions_of(policies))
 
+    def _task_with(self, token: str) -> Unauthenticated | TaskCaller:
+        state = self._plane.state
+        try:
+            task = identities.verify(state, token, self._plane.world.now())
+        except Forbidden as refusal:
+            return Unauthenticated(str(refusal))
+        rights = TaskRights(state, task.alloc, task.task)
+        return TaskCaller(None, rights.policies, permissions_of(rights.policies), task, rights)
+
     @asynccontextmanager
     async def while_unchanged(
         self, request: web.BaseRequest, holder: TokenHolder
     ) -> AsyncIterator[None]:
         """Raises `RightsChanged` in the block when the rights change or the token expires."""
-        expires = holder.token.expires if holder.token else 0
+        expires = holder.expires
         seconds = (expires - self._plane.world.now()) / SECOND if expires else None
         try:
             async with asyncio.timeout(seconds) as limit:
@@ -139,13 +190,22 @@ class Callers:
             raise
 
     def on_commit(self, change_set: ChangeSet) -> None:
-        if self._waiting and any(isinstance(new or old, _ACL) for old, new in change_set.changes):
-            for limit, (request, holder) in self._waiting.items():
-                if not (limit.expired() or _same_rights(holder, self.identify(request))):
-                    limit.reschedule(0)
+        if not self._waiting:
+            return
+        changed = [new or old for old, new in change_set.changes]
+        affects_all = any(isinstance(record, _ACL) for record in changed)
+        ended = {each.key for each in changed if isinstance(each, Allocation) and each.gone}
+        for limit, (request, holder) in self._waiting.items() if affects_all or ended else ():
+            is_affected = affects_all or (
+                isinstance(holder, TaskCaller) and holder.task.alloc.key in ended
+            )
+            if is_affected and not (
+                limit.expired() or _same_rights(holder, self.identify(request))
+            ):
+                limit.reschedule(0)
 
 
-_ACL = (AclToken, AclPolicy)
+_ACL = (AclToken, AclPolicy, RootKey)
 
 
 def _same_rights(before: TokenHolder, now: Caller) -> bool:

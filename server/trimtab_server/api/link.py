@@ -110,7 +110,7 @@ class _LinkEndpoint:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._sessions = api.plane.sessions
-        self._requests = AgentRequests(api.plane, api.watches, api.callers)
+        self._requests = AgentRequests(api)
         self._connections: set[_Connection] = set()
         self._logged: set[str] = set()
 

@@ -6,7 +6,7 @@ from functools import partial
 from aiohttp import web
 
 from trimtab_server.api import watch
-from trimtab_server.api.access import EVERY_NAMESPACE, in_its_namespace, in_namespace
+from trimtab_server.api.access import EVERY_NAMESPACE, READ_SERVICES, in_its_namespace, in_namespace
 from trimtab_server.api.call import Call
 from trimtab_server.api.filters import parse_filter
 from trimtab_server.api.lists import Source, encoded, listing, shared
@@ -24,7 +24,7 @@ from trimtab_server.state.records.job import JobRecord
 routes = Routes()
 
 
-@routes.get("/v1/services", in_namespace("read-job"))
+@routes.get("/v1/services", READ_SERVICES)
 async def list_services(call: Call) -> object:
     await call.watch(watch.CATALOGUE)
     state, prefix = call.state, call.text("prefix")
@@ -43,7 +43,7 @@ async def list_services(call: Call) -> object:
     return await shared(call, names_and_tags)
 
 
-@routes.get("/v1/service/{name}", in_namespace("read-job"))
+@routes.get("/v1/service/{name}", READ_SERVICES)
 async def read_service(call: Call) -> object:
     name, choice = call.path["name"], _choice(call)
     all_namespaces = call.namespace == EVERY_NAMESPACE

@@ -46,7 +46,9 @@ async def read_variable(call: Call) -> object:
     if variable is None:  # with its index, so that a client can wait for it to be written
         headers = call.headers() | {"Content-Type": "text/plain; charset=utf-8"}
         return web.Response(status=404, body=b"variable not found", headers=headers)
-    return _stub_json(variable) | {"Items": decrypt(call.plane.encryption_key, variable)}
+    return _stub_json(variable) | {
+        "Items": decrypt(call.state, call.plane.encryption_key, variable)
+    }
 
 
 @routes.put("/v1/var/{path:.+}", on_variables("write"))
@@ -89,7 +91,8 @@ def _conflict(call: Call, namespace: str, path: str, current: Variable | None) -
         key=0, namespace=namespace, path=path, encrypted=b"", create_time=0, modify_time=0
     )
     shown = call.may(_READ, namespace, path)
-    items = try_decrypt(call.plane.encryption_key, current) if current and shown else None
+    key = call.plane.encryption_key
+    items = try_decrypt(call.state, key, current) if current and shown else None
     return call.reply(_stub_json(current or absent) | {"Items": items}, status=409)
 
 

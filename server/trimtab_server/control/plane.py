@@ -7,6 +7,7 @@ from trimtab_server.control import settings as settings_commands
 from trimtab_server.control.capacity import CapacityAdvisor
 from trimtab_server.control.collect import collect_periodically
 from trimtab_server.control.counters import Counters
+from trimtab_server.control.keyring import Keyring
 from trimtab_server.control.liveness import Liveness
 from trimtab_server.control.loops import keep_running
 from trimtab_server.control.periodic import launch_periodically
@@ -66,6 +67,9 @@ class ControlPlane:
         self.rebalancer = Rebalancer(self.state, self.writer, self.trials, self.inputs)
         self.capacity = CapacityAdvisor(self.state, self.trials)
         self.health = HealthJudge(self.state)
+        self.keyring = Keyring(
+            self.state, self.writer, self.world, encryption_key, lambda: self.settings.keyring
+        )
         self.counters = Counters()
         self.subscribe(self.counters.on_commit)
         self.ready = asyncio.Event()  # set once the file's settings are in force
@@ -89,6 +93,7 @@ class ControlPlane:
                     ("trials", self.trials.keep_up),
                     ("rebalancing", self.rebalancer.run),
                     ("capacity", self.capacity.run),
+                    ("keyring", self.keyring.run),
                     ("garbage collection", partial(collect_periodically, self.state, self.writer)),
                     ("periodic", partial(launch_periodically, self.state, self.writer, self.world)),
                 ):
@@ -100,6 +105,7 @@ class ControlPlane:
     async def reload(self, settings: ControlSettings) -> None:
         self.settings = settings
         self.rebalancer.nudge()
+        self.keyring.nudge()
         await self.writer.submit_with_retry(_boot)
 
 

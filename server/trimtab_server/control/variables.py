@@ -11,6 +11,7 @@ from trimtab_server.state.records.acl import Workload
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.cluster import Variable
 from trimtab_server.state.transaction import Transaction
+from trimtab_shared.model.job import Job
 
 MAX_ITEMS_BYTES = 64 << 10
 JOBS_PATH = "nomad/jobs"
@@ -42,9 +43,9 @@ def put(
     if txn.state.namespaces.find(namespace) is None:
         raise Refused(f'namespace "{namespace}" does not exist')
     current = _find_at_index(txn.state, namespace, path, expected_index)
-    if current is not None and try_decrypt(key, current) == items:
+    if current is not None and try_decrypt(txn.state, key, current) == items:
         return current
-    encrypted = encrypt(key, namespace, path, items)
+    encrypted = encrypt(txn.state, key, namespace, path, items)
     if current is not None:
         return txn.update(current, encrypted=encrypted, modify_time=txn.now)
     return txn.add(
@@ -66,24 +67,29 @@ def delete(
         txn.delete(current)
 
 
+def registered_job_id(state: State, spec: Job) -> str:
+    """The job that a user registered. A launched or dispatched job has its rights."""
+    if spec.parent_id and (parent := state.job(spec.namespace, spec.parent_id)):
+        return state.current(parent).spec.parent_id or spec.parent_id  # dispatched, then periodic
+    return spec.parent_id or spec.id
+
+
 class TaskRights:
-    """The one place that decides what a task's templates get to see, in its own namespace."""
+    """The one place that decides which variables a task gets to see, in its own namespace."""
 
     def __init__(self, state: State, alloc: Allocation, task: str) -> None:
         spec = state.versions[alloc.version].spec
-        # A launched or dispatched job has the rights of the job that a user registered.
-        job_id = spec.parent_id or spec.id
-        if spec.parent_id and (parent := state.job(spec.namespace, spec.parent_id)):
-            job_id = state.current(parent).spec.parent_id or job_id  # dispatched, then periodic
+        job_id = registered_job_id(state, spec)
         names = [JOBS_PATH, job_id, alloc.group, *filter(None, [task])]
         self.own_paths = ["/".join(names[: depth + 1]) for depth in range(len(names))]
         self._namespace = spec.namespace
-        workload = Workload(spec.namespace, job_id, alloc.group, task)
-        self._permissions = permissions_of(
+        self.workload = Workload(spec.namespace, job_id, alloc.group, task)
+        self.policies = tuple(
             policy
             for policy in state.policies.values()
-            if policy.workload and policy.workload.includes(workload)
+            if policy.workload and policy.workload.includes(self.workload)
         )
+        self._permissions = permissions_of(self.policies)
 
     def may(self, capability: Literal["read", "list"], path: str) -> bool:
         if path in self.own_paths:

@@ -21,6 +21,7 @@ from trimtab_server.state.records.cluster import (
 )
 from trimtab_server.state.records.history import HistoryEntry
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord, JobVersion
+from trimtab_server.state.records.keyring import RootKey
 from trimtab_server.state.records.node import Node, NodeKind
 from trimtab_server.state.records.use import UseSummary
 from trimtab_server.state.waiting import WaitingClasses, queue_position
@@ -60,6 +61,7 @@ class State:
         self.stored_settings = self._table(Settings)
         self.namespaces = self._table(Namespace)  # found by name
         self.variables = self._table(Variable)  # found by (namespace, path)
+        self.root_keys = self._table(RootKey)  # found by ID
         self.bootstraps = self._table(AclBootstrap)
         self.policies = self._table(AclPolicy)  # found by name
         self.tokens = self._table(AclToken)  # found by the hash of its secret

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from trimtab_shared.model.credentials import CREDENTIALS_ATTRIBUTE, VAULT_ATTRIBUTE
 from trimtab_shared.model.drivers import describe_driver
 from trimtab_shared.model.drivers.permissions import Permission
 from trimtab_shared.model.job import Group, Job
@@ -43,6 +44,7 @@ class Profile:
             *spec.constraints,
             *group.constraints,
             *(constraint for task in group.tasks for constraint in task.constraints),
+            *_credential_constraints(group),
         )
         self.distinct_constraints = tuple(
             each
@@ -191,6 +193,14 @@ class Profile:
         meta = {k: v for k, v in (self.spec.meta | group.meta).items() if k != MOVE_KEY}
         tasks = {task.name: _without_live_fields(task) for task in group.tasks}
         return meta, tasks, group.networks, group.volumes, group.ephemeral_disk, self.spec.payload
+
+
+def _credential_constraints(group: Group) -> tuple[Constraint, ...]:
+    """Keeps tasks from an agent that would start them without their tokens: an older one too."""
+    if not any(task.needs_credentials for task in group.tasks):
+        return ()
+    name = VAULT_ATTRIBUTE if any(task.vault for task in group.tasks) else CREDENTIALS_ATTRIBUTE
+    return (Constraint(left=f"${{attr.{name}}}", operand="is_set"),)
 
 
 def _without_live_fields(task: Task) -> Task:

@@ -28,6 +28,7 @@ FIXED_KEYS = (
     "client.alloc_dir",
     "plugin.docker.config.endpoint",
     "plugin.docker.config.tls",
+    "vault.enabled",
 )
 
 

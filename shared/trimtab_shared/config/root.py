@@ -22,6 +22,7 @@ from trimtab_shared.config.kinds import (
 )
 from trimtab_shared.config.plugins import DockerPluginConfig, Plugins, RawExecPluginConfig
 from trimtab_shared.config.server import ServerConfig
+from trimtab_shared.config.vault import VaultConfig
 from trimtab_shared.model.base import HOUR, MINUTE, SECOND
 from trimtab_shared.model.settings import ControlSettings, RebalanceSettings, Retention
 
@@ -133,12 +134,12 @@ class Config(ConfigBlock, frozen=True, kw_only=True):
     server: ServerConfig = ServerConfig()
     client: ClientConfig = ClientConfig()
     plugin: Plugins = Plugins()
+    vault: VaultConfig = VaultConfig()
 
     NO_EFFECT = """
         audit autopilot consul disable_anonymous_signature disable_update_check enable_debug
         enable_syslog eventlog keyring log_file log_include_location log_rotate_bytes
         log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel syslog_facility
-        vault
     """
 
     @property
@@ -206,6 +207,7 @@ class Config(ConfigBlock, frozen=True, kw_only=True):
                 node=server.node_gc_threshold,
                 job_versions=server.job_tracked_versions,
             ),
+            keyring=server.keyring_settings(),
             job_max_priority=server.job_max_priority,
             job_max_count=server.job_max_count,
             heartbeat_interval=server.min_heartbeat_ttl,

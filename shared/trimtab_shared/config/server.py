@@ -13,8 +13,10 @@ from trimtab_shared.config.kinds import (
     Positive,
     Size,
 )
+from trimtab_shared.config.vault import OptionalUrl
 from trimtab_shared.model.settings import (
     ControlSettings,
+    KeyringSettings,
     RebalanceSettings,
     Retention,
     SchedulerValues,
@@ -23,6 +25,7 @@ from trimtab_shared.model.settings import (
 _CONTROL = ControlSettings()
 _REBALANCE = RebalanceSettings()
 _RETENTION = Retention()
+_KEYRING = KeyringSettings()
 
 
 class PreemptionConfig(ConfigBlock, frozen=True, kw_only=True):
@@ -73,6 +76,10 @@ class ServerConfig(ConfigBlock, frozen=True, kw_only=True):
     job_max_priority: Positive = _CONTROL.job_max_priority
     job_max_count: Count = _CONTROL.job_max_count
     job_max_source_size: Size = 1 << 20
+    oidc_issuer: OptionalUrl = ""
+    root_key_rotation_threshold: Interval | None = None
+    root_key_gc_threshold: Duration = _KEYRING.gc_threshold
+    root_key_gc_interval: Interval = _KEYRING.gc_interval
     default_scheduler_config: SchedulerConfig = SchedulerConfig()
     rebalance: RebalanceConfig = RebalanceConfig()
 
@@ -82,9 +89,16 @@ class ServerConfig(ConfigBlock, frozen=True, kw_only=True):
         deploy_query_rate_limit enable_event_broker enabled_schedulers encrypt event_buffer_size
         failover_heartbeat_ttl job_default_priority job_gc_interval
         license_path max_heartbeats_per_second non_voting_server num_schedulers
-        oidc_issuer plan_rejection_tracker raft_boltdb raft_logstore raft_multiplier raft_protocol
+        plan_rejection_tracker raft_boltdb raft_logstore raft_multiplier raft_protocol
         raft_snapshot_interval raft_snapshot_threshold raft_trailing_logs redundancy_zone
-        rejoin_after_leave retry_interval retry_join retry_max root_key_gc_interval
-        root_key_gc_threshold root_key_rotation_threshold search server_join start_join
+        rejoin_after_leave retry_interval retry_join retry_max search server_join start_join
         start_timeout upgrade_version
     """
+
+    def keyring_settings(self) -> KeyringSettings:
+        return KeyringSettings(
+            rotation_threshold=self.root_key_rotation_threshold or _KEYRING.rotation_threshold,
+            gc_threshold=self.root_key_gc_threshold,
+            gc_interval=self.root_key_gc_interval,
+            is_wanted_at_start=bool(self.oidc_issuer or self.root_key_rotation_threshold),
+        )

@@ -52,7 +52,6 @@ RESTRICTIONS = {
         "a job without a priority gets 50", lambda value: str(value) not in ("0", "50")
     ),
     "server.non_voting_server": Restriction("any server may lead"),
-    "server.root_key_rotation_threshold": Restriction("the encryption key is not rotated"),
     "server.search.fuzzy_enabled": Restriction("limit what a search finds with ACLs", _is_off),
     "client.cgroup_parent": Restriction("limit tasks' total with client.reserved"),
     "client.node_max_allocs": Restriction("limit a node's work with client.reserved"),

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from trimtab_shared.model.allocation import ServiceInstance
+from trimtab_shared.model.credentials import WorkloadIdentity
 from trimtab_shared.model.volumes import DynamicVolume
 
 
@@ -221,6 +222,26 @@ class Input(msgspec.Struct, frozen=True):
     handover: int | msgspec.UnsetType = msgspec.UNSET
 
 
+class SignIdentity(LinkRequest, frozen=True):
+    """Answered with a `SignedIdentity`, if the task has an identity of that name."""
+
+    alloc: str
+    task: str
+    name: str
+
+
+class SignedIdentity(msgspec.Struct, frozen=True):
+    token: str
+    key_id: str
+    identity: WorkloadIdentity  # the task's own block, or the server's default for it
+
+
+class AwaitKeyRemoval(LinkRequest, frozen=True):
+    """Answered once the root key is not in the keyring, so that its tokens are worthless."""
+
+    key_id: str
+
+
 class DrainSelf(LinkRequest, frozen=True):
     """Answered once the drain is over. Asking again joins the drain, and may only shorten it."""
 
@@ -276,6 +297,8 @@ Request = (
     | ExportDisk
     | ImportDisk
     | WatchInput
+    | SignIdentity
+    | AwaitKeyRemoval
     | DrainSelf
     | Leave
     | Reopen

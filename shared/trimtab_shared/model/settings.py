@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from trimtab_shared.model.base import MINUTE, SECOND
+from trimtab_shared.model.base import HOUR, MINUTE, SECOND
 
 # The keys of `default_scheduler_config` that a file or a request sets, with their values.
 SchedulerValues = dict[str, str | bool]
@@ -53,6 +53,15 @@ class Retention(msgspec.Struct, frozen=True, kw_only=True):
     job_versions: int = 6  # `job_tracked_versions`
 
 
+class KeyringSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """When root keys are made and removed, under Nomad's `root_key_*` keys."""
+
+    rotation_threshold: int = 720 * HOUR
+    gc_threshold: int = HOUR
+    gc_interval: int = 10 * MINUTE
+    is_wanted_at_start: bool = False  # or else the first key is made when something needs it
+
+
 class ControlSettings(msgspec.Struct, frozen=True, kw_only=True):
     """What the control plane takes from the config file, at its start and again on SIGHUP."""
 
@@ -60,6 +69,7 @@ class ControlSettings(msgspec.Struct, frozen=True, kw_only=True):
     scheduler: SchedulerValues = {}
     rebalance: RebalanceSettings = RebalanceSettings()
     retention: Retention = Retention()
+    keyring: KeyringSettings = KeyringSettings()
     job_max_priority: int = 100
     job_max_count: int = 0  # over all of a job's groups; 0 for no limit
     heartbeat_interval: int = 5 * SECOND  # `min_heartbeat_ttl`

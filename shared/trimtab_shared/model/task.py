@@ -1,10 +1,12 @@
 """A task: one process or container, and the files that it needs."""
 
+import re
 from typing import Any
 
-from msgspec import field
+from msgspec import field, json
 
 from trimtab_shared.model.base import SECOND, Opaque, Spec
+from trimtab_shared.model.credentials import SecretBlock, VaultAccess, WorkloadIdentity
 from trimtab_shared.model.network import Network
 from trimtab_shared.model.placement import Affinity, Constraint
 from trimtab_shared.model.policy import RestartPolicy, ScalingPolicy
@@ -111,10 +113,23 @@ class Task(Spec, frozen=True, kw_only=True):
     scaling_policies: tuple[ScalingPolicy, ...] = ()
     kind: str = ""
     actions: tuple[Opaque, ...] = ()
-    vault: Opaque | None = None
+    vault: VaultAccess | None = None
     consul: Opaque | None = None
-    identity: Opaque | None = None
-    identities: tuple[Opaque, ...] = ()
-    secrets: tuple[Opaque, ...] = ()
+    identity: WorkloadIdentity | None = None
+    identities: tuple[WorkloadIdentity, ...] = ()
+    secrets: tuple[SecretBlock, ...] = ()
     schedule: Opaque | None = None
     csi_plugin_config: Opaque | None = None
+
+    @property
+    def exposed_identities(self) -> list[WorkloadIdentity]:
+        return [each for each in (self.identity, *self.identities) if each and each.is_exposed]
+
+    @property
+    def needs_credentials(self) -> bool:
+        return bool(self.vault or self.secrets or self.exposed_identities)
+
+    def secret_references(self) -> set[tuple[str, str]]:
+        """The name and key of each `${secret.NAME.KEY}` in the settings that a start resolves."""
+        settings = json.encode((self.env, self.config, self.artifacts, self.user)).decode()
+        return set(re.findall(r"(?<!\$)\$\{ *secret\.([\w-]+)\.([\w.-]+) *\}", settings))

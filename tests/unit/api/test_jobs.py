@@ -54,8 +54,8 @@ def test_parse_takes_variables_applies_defaults_and_never_reads_the_disk(api, tm
 
 def test_validate_reports_problems_with_200(api):
     assert api.put("/v1/validate/job", {"Job": api.job("web")})["ValidationErrors"] is None
-    answer = api.put("/v1/validate/job", {"Job": api.job("web", task="vault {}")})
-    assert "vault" in answer["ValidationErrors"][0].lower()
+    answer = api.put("/v1/validate/job", {"Job": api.job("web", task="schedule {}")})
+    assert "schedule" in answer["ValidationErrors"][0].lower()
     assert answer["Error"] == answer["ValidationErrors"][0]
 
 

@@ -142,7 +142,7 @@ def test_json_gives_the_same_job(wrap):
         (job_text(config="prots = []"), 'j:10:9: group "g", task "t", config: unknown key'),
         (job_text(config="logging { typo = 1 }"), "j:10:19: "),
         (job_text(job="update { canary = -1 }"), 'j:3:12: group "g", update: canary'),
-        (job_text(job="vault {}"), 'j:3:3: group "g", task "t", vault: '),
+        (job_text(job='vault { cluster = "a" }'), 'j:3:11: group "g", task "t", vault: '),
         (job_text(group='network { port "a" { static = 1e5 } }'), "j:5:26: "),
         ('{"id": "j",\n "taskgroups": [{"count": "2"}]}', "j:2:18: group: Count must be"),
     ],

@@ -93,9 +93,6 @@ def template(keys):
         ("group", 'volume "v" { type = "csi"; source = "v" }', "CSI volumes"),
         ("group", 'network { mode = "cni/a" }', "CNI"),
         ("group", "service { connect { sidecar_service {} } }", "Consul Connect"),
-        ("task", "vault {}", "Vault"),
-        ("task", 'secret "s" {}', "secret blocks"),
-        ("task", "identity { env = true }", "workload identity"),
         ("task", "csi_plugin {}", "CSI plugins"),
         ("task", "schedule {}", "schedule"),
         ("task", "resources {\n cores = 1\n cpu = 100\n }", "cpu or cores"),
@@ -147,7 +144,7 @@ def test_a_setting_with_no_effect_gets_one_warning(level, text, cause):
 
 def test_every_problem_is_reported_at_once():
     with pytest.raises(JobError) as caught:
-        checked(job="priority = 500", group="count = -1", task="vault {}")
+        checked(job="priority = 500", group="count = -1", task="schedule {}")
     assert len(caught.value.problems) == 3
 
 

@@ -41,7 +41,7 @@ def test_a_syntax_error_is_refused_with_its_line(data, line, cause):
 @pytest.mark.parametrize(
     ("data", "names"),
     [
-        ('{{ with secret "a" }}{{ .x | toJSON | plugin }}{{secret}}{{end}}', ["secret", "plugin"]),
+        ('{{ with secret "a" }}{{ .x | toJSON | plugin }}{{secret}}{{end}}', ["plugin", "secret"]),
         ('secret {{ "}} secret" }} {{ `{{ secret` }} {{/* }} {{ secret */}}', []),
         ("{{- range $secret := .connect -}} {{ scratch.Get 1e3 }} {{ end }}", []),
     ],

@@ -9,6 +9,7 @@ from trimtab_agent.templates.language.helpers import HELPERS, Scratch
 from trimtab_agent.templates.language.reads import Reads
 from trimtab_agent.templates.language.sprig import SPRIG
 from trimtab_agent.templates.language.variables import Variables
+from trimtab_agent.templates.language.vault import VaultFunctions, secret_texts
 from trimtab_agent.templates.messages import (
     MAX_MEMORY_BYTES,
     MAX_OUTPUT_BYTES,
@@ -31,6 +32,7 @@ _parse = lru_cache(maxsize=2)(parse)  # a template is rendered again as its inpu
 def functions(reads: Reads) -> Functions:
     scratch = Scratch()
     inputs = reads.functions() | Catalogue(reads).functions() | Variables(reads).functions()
+    inputs |= VaultFunctions(reads).functions()
     return SPRIG | HELPERS | ENCODINGS | inputs | {"scratch": lambda: scratch}
 
 
@@ -89,6 +91,8 @@ def _redacted(message: str, request: RenderRequest) -> str:
     secrets += [
         (v.content or b"").decode(errors="replace").strip() for v in request.values.values()
     ]
+    for key, value in request.values.items():
+        secrets += secret_texts(key.name, value.content) if key.kind == "secret" else ()
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             message = message.replace(secret, "[redacted]").replace(repr(secret), "[redacted]")

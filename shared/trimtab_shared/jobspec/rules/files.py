@@ -15,7 +15,7 @@ _MAX_ID = 2**32 - 2
 def check_files(task: Task, report: JobReport) -> None:
     destinations = set()
     for template, part in report.each("Templates", task.templates):
-        _check_template(template, part)
+        _check_template(task, template, part)
         if template.destination in destinations:
             part.refuse(f'another template also writes "{template.destination}"', "DestPath")
         destinations.add(template.destination)
@@ -30,7 +30,7 @@ def check_signal(key: str, name: str, value: str, report: JobReport) -> None:
         report.refuse(f'{name} must name a signal, such as "SIGTERM", not "{value}"', key)
 
 
-def _check_template(template: Template, report: JobReport) -> None:
+def _check_template(task: Task, template: Template, report: JobReport) -> None:
     if not (template.source or template.data):
         report.refuse("data or source is required")
     if not template.destination:
@@ -50,7 +50,7 @@ def _check_template(template: Template, report: JobReport) -> None:
         # Imported here, so that a job without a template does not wait for the parser to load.
         from trimtab_shared.jobspec.rules.template_syntax import check_template_syntax
 
-        check_template_syntax(template, report)
+        check_template_syntax(template, report, has_vault=task.vault is not None)
 
 
 def _check_change_mode(template: Template, report: JobReport) -> None:

@@ -4,6 +4,7 @@ import re
 
 from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules import unsupported
+from trimtab_shared.jobspec.rules.credentials import check_credentials
 from trimtab_shared.jobspec.rules.driver import check_driver
 from trimtab_shared.jobspec.rules.files import check_files, check_signal
 from trimtab_shared.jobspec.rules.names import check_name
@@ -47,6 +48,7 @@ def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: Jo
     _check_logs(group, task, report.at("LogConfig"))
     _check_mounts(group, task, report)
     check_files(task, report)
+    check_credentials(job, task, report)
     _check_actions(task, report)
 
 

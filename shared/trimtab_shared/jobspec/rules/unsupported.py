@@ -110,22 +110,9 @@ def check_task(task: Task, report: JobReport) -> None:
         _refuse_unsupported(
             report, "Driver", True, f'the driver "{task.driver}", only {" and ".join(DRIVERS)}'
         )
-    _refuse_unsupported(report, "Vault", task.vault, "Vault")
-    _refuse_unsupported(
-        report, "Secrets", task.secrets, "secret blocks; use a template with nomadVar"
-    )
     _refuse_unsupported(report, "CSIPluginConfig", task.csi_plugin_config, "CSI plugins")
     _refuse_unsupported(report, "Schedule", task.schedule, "a task's schedule")
     _refuse_unsupported(report, "Kind", task.kind, "a task's kind, which belongs to Consul Connect")
-    identities = [(task.identity or {}, report.at("Identity"))]
-    for identity, part in (*identities, *report.each("Identities", task.identities)):
-        for key in ("Env", "File"):
-            _refuse_unsupported(
-                part, key, identity.get(key), f"workload identity tokens ({key.lower()} = true)"
-            )
-    _warn_no_effect(
-        report, "Identities", task.identities, "identity", "no tokens are issued to tasks"
-    )
     _warn_no_effect(
         report, "Consul", task.consul, "the consul block", "trimtab does not use Consul"
     )

@@ -1,4 +1,4 @@
-"""Blocks for Vault, Consul and its service mesh. They are parsed so that errors can name them."""
+"""Blocks for identities, Vault, and Consul. Its service mesh is parsed so that errors name it."""
 
 from trimtab_shared.jobspec.schema.keys import (
     DURATION,

@@ -1,0 +1,1 @@
+"""Workload identities, Vault tokens and secrets. An agent imports this only when it needs it."""
