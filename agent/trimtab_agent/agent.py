@@ -22,6 +22,7 @@ from trimtab_agent.core.vanished import notice_exits
 from trimtab_agent.credential_source import CredentialSource
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
 from trimtab_agent.drivers.docker import DockerDriver
+from trimtab_agent.drivers.exec import ExecDriver, JavaDriver
 from trimtab_agent.drivers.raw_exec import RawExecDriver
 from trimtab_agent.fingerprint import (
     FingerprintError,
@@ -38,6 +39,7 @@ from trimtab_agent.metrics import agent_metrics
 from trimtab_agent.prober import NetworkProber
 from trimtab_agent.request_handler import RequestHandler
 from trimtab_agent.restrictions import check_launch
+from trimtab_agent.shared_cores import keep_sharing_cores
 from trimtab_agent.store import FileStore
 from trimtab_agent.termination.departure import Departure
 from trimtab_agent.termination.watch import TerminationWatcher
@@ -110,7 +112,6 @@ class Agent:
             self.node_id, self.link, self._directories, lambda: self.config
         )
         node = self._fingerprint()
-        raw_exec = RawExecDriver(config, self._on_dropped_logs)
         docker = DockerDriver(
             config,
             self.node_id,
@@ -118,7 +119,9 @@ class Agent:
             lambda alloc: self.supervisor.knows(alloc),
             self._on_dropped_logs,
         )
-        self._drivers: dict[str, HostDriver] = {"docker": docker, "raw_exec": raw_exec}
+        self._drivers: dict[str, HostDriver] = {"docker": docker}
+        for driver in (RawExecDriver, ExecDriver, JavaDriver):
+            self._drivers[driver.name] = driver(config, self._on_dropped_logs)
         self.supervisor: Supervisor = Supervisor(
             Runtime(
                 node=node,
@@ -178,6 +181,7 @@ class Agent:
                 tasks.create_task(self._sampler.run())
                 tasks.create_task(self._watch_host())
                 tasks.create_task(self._keep_pruning())
+                tasks.create_task(keep_sharing_cores(self.supervisor.runtime, self._drivers))
                 tasks.create_task(self._watch_for_data())
                 tasks.create_task(self._platform.keep_trying(self._fingerprint_now.set))
                 tasks.create_task(self._credentials.watch_vault(self._fingerprint_now.set))
@@ -277,7 +281,8 @@ class Agent:
                 await self._fingerprint_driver(name, driver),
             )
             if before is None or before.info.healthy != found.info.healthy:
-                health = "healthy" if found.info.healthy else f"off: {found.info.description}"
+                said = found.info.description
+                health = said[:1].lower() + said[1:] if found.info.healthy else f"off: {said}"
                 level = logging.WARNING if before and before.info.healthy else logging.INFO
                 log.log(level, "the %s driver is %s", name, health)
                 if before and found.info.healthy and await self.supervisor.find_unrecorded(driver):
@@ -292,6 +297,7 @@ class Agent:
         self._log_new_warnings(set(config_warnings(node, self.config.client)))
         if node != self.node:
             self.supervisor.runtime.node = node
+            self.supervisor.runtime.cores.changes.notify()
             self.link.send(Fingerprint(node))
 
     def _watch_processes(self, driver: str, info: DriverInfo) -> None:

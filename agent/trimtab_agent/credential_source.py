@@ -60,7 +60,7 @@ class CredentialSource:
         from trimtab_agent.credentials.task_credentials import TaskCredentials
 
         task_dir = self._directories.task_dir(spec.id, task.name)
-        user = file_owner(owner.interpolate(task.user))
+        user = file_owner(task, owner.interpolate)
         return TaskCredentials(spec.id, task, task_dir, user, owner, self._vault, self._forward)
 
     async def _forward(

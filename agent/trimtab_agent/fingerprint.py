@@ -57,6 +57,14 @@ def fingerprint(
     cores = min(len(os.sched_getaffinity(0)), limits.cores)
     whole_cores = max(round(cores), 1)
     cpu = client.cpu_total_compute or round(cores * hardware.mhz)
+    allowed = os.sched_getaffinity(0)
+    reservable = allowed.intersection(client.reservable_cores or allowed) - {*client.reserved.cores}
+    if not reservable:
+        raise FingerprintError(
+            "reservable_cores and reserved.cores leave none of this host's cores for tasks. "
+            f"It has the cores {', '.join(map(str, sorted(allowed)))}."
+        )
+    reserved_cpu = client.reserved.cpu + cpu * (len(allowed) - len(reservable)) // len(allowed)
     memory = client.memory_total_mb << 20 or int(min(psutil.virtual_memory().total, limits.memory))
     disk_total = client.disk_total_mb << 20 or hardware.disk_total
     disk_free = client.disk_free_mb << 20 or min(hardware.disk_free, disk_total)
@@ -67,9 +75,9 @@ def fingerprint(
         "cpu.frequency": str(hardware.mhz),
         "cpu.modelname": hardware.model,
         "cpu.numcores": str(whole_cores),
-        "cpu.reservablecores": str(whole_cores),
+        "cpu.reservablecores": str(len(reservable)),
         "cpu.totalcompute": str(cpu),
-        "cpu.usablecompute": str(cpu - client.reserved.cpu),
+        "cpu.usablecompute": str(cpu - reserved_cpu),
         "memory.totalbytes": str(memory),
         "unique.advertise.address": config.advertised("http"),
         "unique.network.ip-address": networks["default"].address,
@@ -91,7 +99,8 @@ def fingerprint(
         cores=whole_cores,
         memory_mb=memory >> 20,
         disk_mb=disk_free >> 20,
-        reserved_cpu=client.reserved.cpu,
+        reserved_cpu=reserved_cpu,
+        reservable_cores=tuple(sorted(reservable)),
         reserved_memory_mb=client.reserved.memory,
         reserved_disk_mb=client.reserved.disk,
         reserved_ports=client.reserved.reserved_ports,

@@ -5,6 +5,7 @@ import os
 from trimtab_agent.accounts import Account, find_account
 from trimtab_agent.core.driver import Launch, TaskError
 from trimtab_shared.config import Config
+from trimtab_shared.config.plugins import ExecPluginConfig, RawExecPluginConfig
 from trimtab_shared.model.drivers import describe_driver
 
 
@@ -15,12 +16,14 @@ def check_launch(config: Config, launch: Launch) -> None:
         raise TaskError(f"This node's client.options deny the {driver} driver")
     denied = options.denied_users(driver)
     if describe_driver(driver).uses_host_accounts:
-        _check_host_user(config, launch.user, denied)
+        _check_host_user(getattr(config.plugin, driver).config, launch.user, denied)
     elif denied:
         _check_container_user(launch.user, denied)
 
 
-def _check_host_user(config: Config, user: str, denied: tuple[str, ...]) -> None:
+def _check_host_user(
+    settings: ExecPluginConfig | RawExecPluginConfig, user: str, denied: tuple[str, ...]
+) -> None:
     own = Account(os.geteuid(), os.getegid(), tuple(os.getgroups()))
     account = find_account(user) if user else own
     if account is None:
@@ -28,7 +31,6 @@ def _check_host_user(config: Config, user: str, denied: tuple[str, ...]) -> None
     # A task whose user is the agent's keeps the agent's groups.
     inherited = own.groups if (account.uid, account.gid) == (own.uid, own.gid) else ()
     groups = {account.gid, *account.groups, *inherited}
-    settings = config.raw_exec
     if any(other and other.uid == account.uid for other in map(find_account, denied)):
         key = "user.denylist"
     elif any(low <= account.uid <= high for low, high in settings.denied_host_uids):

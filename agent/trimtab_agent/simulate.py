@@ -26,6 +26,7 @@ from trimtab_shared.link.messages import (
 )
 from trimtab_shared.model.allocation import AllocReport, ServiceInstance, TaskEvent, TaskState
 from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.drivers import DRIVERS
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.node import DriverInfo, HostNetwork, NodeInfo
 
@@ -97,6 +98,8 @@ class Simulation:
                 "cpu.numcores": str(cores),
                 "cpu.totalcompute": str(cpu),
                 "driver.docker": "1",
+                "driver.exec": "1",
+                "driver.java": "1",
                 "driver.raw_exec": "1",
                 "kernel.name": "linux",
                 "memory.totalbytes": str(memory_mb << 20),
@@ -108,9 +111,10 @@ class Simulation:
             meta={key: values[number % len(values)] for key, values in fleet.meta.items()},
             zone="",
             fetches_disks=True,
-            drivers=dict.fromkeys(("docker", "raw_exec"), DriverInfo(description="Simulated")),
+            drivers=dict.fromkeys(DRIVERS, DriverInfo(description="Simulated")),
             cpu=cpu,
             cores=cores,
+            reservable_cores=tuple(range(cores)),
             memory_mb=memory_mb,
             disk_mb=DISK_MB,
             networks={"default": HostNetwork(address, "lo")},

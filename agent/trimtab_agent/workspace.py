@@ -61,7 +61,7 @@ class AllocDirectories:
     async def provision(
         self, spec: AllocSpec, task: Task, interpolate: Callable[[str], str]
     ) -> None:
-        task_dir, owner = self.task_dir(spec.id, task.name), file_owner(interpolate(task.user))
+        task_dir, owner = self.task_dir(spec.id, task.name), file_owner(task, interpolate)
         with _as_setup_failure("prepare the task's directory"):
             if owner and describe_driver(task.driver).uses_host_accounts:
                 os.chown(task_dir, *owner)
@@ -86,7 +86,7 @@ class AllocDirectories:
         await asyncio.to_thread(remove_secrets, self.alloc_dir(spec.id), spec.group.tasks)
 
     def templates(self, spec: AllocSpec, task: Task, owner: TemplateOwner) -> Templates:
-        task_dir, user = self.task_dir(spec.id, task.name), file_owner(owner.interpolate(task.user))
+        task_dir, user = self.task_dir(spec.id, task.name), file_owner(task, owner.interpolate)
         return _Templates(
             TaskTemplates(task.templates, spec.id, task_dir, owner, self._renderer, user)
         )
@@ -101,8 +101,9 @@ class AllocDirectories:
 
     def _make(self, spec: AllocSpec) -> None:
         tasks = spec.group.tasks
+        # A task with a root of its own never has to pass through this directory.
         other_users = any(
-            describe_driver(task.driver).uses_host_accounts and task.user for task in tasks
+            task.user and not describe_driver(task.driver).isolates_files for task in tasks
         )
         Confined(self.root).make_directory(spec.id, 0o711 if other_users else 0o700)
         files = Confined(self.alloc_dir(spec.id))
@@ -162,8 +163,9 @@ def _as_setup_failure(step: str) -> Iterator[None]:
         raise TaskError(f"Cannot {step}: {describe(error)}", event="Setup Failure") from error
 
 
-def file_owner(user: str) -> Owner | None:
+def file_owner(task: Task, interpolate: Callable[[str], str]) -> Owner | None:
     """The owner for a task's files. None unless the agent is root, as only root can chown."""
+    user = interpolate(task.user) or describe_driver(task.driver).default_user
     account = find_account(user) if user and os.geteuid() == 0 else None
     return (account.uid, account.gid) if account else None
 

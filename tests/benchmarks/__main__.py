@@ -11,7 +11,15 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.benchmarks import backlog, both_products, passes, production, readers, trimtab_only
+from tests.benchmarks import (
+    backlog,
+    both_products,
+    drivers,
+    passes,
+    production,
+    readers,
+    trimtab_only,
+)
 from tests.benchmarks.products import Nomad, Trimtab
 from tests.benchmarks.quality import quality
 from tests.benchmarks.run import BenchmarkRun
@@ -23,13 +31,14 @@ from trimtab_agent.host_mounts import unmount_below
 BOTH = {
     name: partial(both_products.placement, load=load, restart=name == "W5")
     for name, load in WORKLOADS.items()
-} | {"host": both_products.one_host, "docker": both_products.with_docker}
+} | {"host": both_products.one_host, "docker": drivers.with_docker, "exec": drivers.with_exec}
 ALONE = {
     "million": trimtab_only.million,
     "services": trimtab_only.with_services,
     "growth": trimtab_only.growth,
     "small": trimtab_only.small_jobs,
     "quality": quality,
+    "tasks": drivers.many_tasks,
 }
 RUNS = ("full", "tenth", "probed", "nomad")
 # Each with the runs that it has.

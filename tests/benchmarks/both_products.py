@@ -3,17 +3,13 @@
 import statistics
 import subprocess
 import time
-from contextlib import closing
 
-import docker
 import psutil
 
 from tests.benchmarks.products import (
     AGENT,
     AGENT_PORT,
-    ALLOW_DOCKER,
     NO_HEARTBEATS,
-    NOMAD_DOCKER,
     SERVER,
     api,
 )
@@ -21,11 +17,9 @@ from tests.benchmarks.usage import mib, proportional_mib, wait_for
 from tests.benchmarks.work import Workload, count_of, place, placed
 from tests.support import Http
 from tests.support.daemon import clean_environment
-from tests.support.images import busybox_image
 
 IDLE_SECONDS = 10
 TASKS = 20
-CONTAINERS = 11
 COMMAND_RUNS = 21
 
 
@@ -54,45 +48,8 @@ def one_host(product, limit):
             result["busy_agent_mib"] = proportional_mib([agent, *helpers])
             result["command_ms"] = 1000 * _command_seconds(product)
         finally:
-            _stop_tasks(product)
+            stop_tasks(product)
     return result
-
-
-def with_docker(product, limit):
-    """Time container starts, one at a time, with the image already on the host."""
-    with closing(docker.from_env()) as engine:
-        image = busybox_image(engine)
-    config = AGENT + ALLOW_DOCKER + NOMAD_DOCKER * (product.name == "nomad")
-    with product.server(SERVER), product.running("agent", config):
-        wait_for(lambda: any(_has_docker(node) for node in api.get("/v1/nodes")), limit)
-        try:
-            starts = [_start_container(product.home, image, n) for n in range(CONTAINERS)]
-        finally:
-            _stop_tasks(product)
-    return {"start_ms": 1000 * statistics.median(starts)}
-
-
-def _has_docker(node):
-    return node["Status"] == "ready" and node["Drivers"].get("docker", {}).get("Healthy")
-
-
-def _start_container(home, image, number):
-    """Busybox's `date` has whole seconds only, so the time is that of a file which it makes."""
-    name = f"probe-{number}"
-    job = Workload(1, 1, 1).job(name, f"touch /alloc/data/{name}; exec sleep 600")
-    (task,) = job["Job"]["TaskGroups"][0]["Tasks"]
-    task |= {"Driver": "docker", "KillSignal": "SIGKILL"}
-    task["Config"]["image"] = image
-    start = time.time()
-    api.put("/v1/jobs", job)
-    time.sleep(0.5 + number * 0.013)
-    wait_for(lambda: count_of(name, "Running"), pause=0.2)
-    stamps = f"agent/data/alloc/*/alloc/data/{name}"
-    wait_for(lambda: any(home.glob(stamps)))
-    seconds = next(home.glob(stamps)).stat().st_mtime - start
-    api.delete(f"/v1/job/{name}")
-    wait_for(lambda: count_of(name, "Complete"))
-    return seconds
 
 
 def _start_one(home, number):
@@ -115,7 +72,7 @@ def _command_seconds(product):
     return statistics.median(times)
 
 
-def _stop_tasks(product):
+def stop_tasks(product):
     """Tasks outlive their agent, and Nomad's directories hold mounts until they are collected."""
     for job in api.get("/v1/jobs"):
         api.delete(f"/v1/job/{job['ID']}")

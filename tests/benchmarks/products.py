@@ -41,12 +41,6 @@ plugin "raw_exec" {{
   config {{ enabled = true }}
 }}
 """
-# The config that both programs share allows only raw_exec.
-ALLOW_DOCKER = """
-client {
-  options = { "driver.allowlist" = "docker" }
-}
-"""
 # Nomad must leave the engine's other containers alone.
 NOMAD_DOCKER = """
 plugin "docker" {

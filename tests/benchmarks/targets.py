@@ -55,13 +55,13 @@ def _rows(nomad, trimtab):
         row = within("`job status`, beside `nomad version`", ours, "ms", theirs, "Nomad's", 3)
         return row._replace(nomad=_shown(theirs, "ms"))
 
-    def with_docker():
-        theirs, ours = nomad["docker"]["start_ms"], trimtab["docker"]["start_ms"]
-        work, outcome = (
-            "Submit until the process runs, with Docker",
-            f"{theirs / ours:.1f} times less",
-        )
-        return Row(work, _shown(theirs, "ms"), _shown(ours, "ms"), outcome, "reported", True)
+    def scrape():
+        ours = trimtab["tasks"]["scrape_500_ms"]
+        return within("A scrape of an agent with 500 tasks", ours, "CPU ms", 300, "300 ms", 1)
+
+    def task_restart():
+        many, few = trimtab["tasks"]["restart_500_ms"], trimtab["tasks"]["restart_50_ms"]
+        return within("Restarting one of 500 tasks", many, "CPU ms", few, "that of 50", 1.1)
 
     def reported(work, scenario):
         memory = f"{_shown(trimtab[scenario]['peak_mib'], 'MiB')} at the most"
@@ -104,7 +104,12 @@ def _rows(nomad, trimtab):
         lambda: less("An idle server", "host", "idle_server_mib", "MiB", 1),
         lambda: less("An idle agent", "host", "idle_agent_mib", "MiB", 1),
         lambda: less("Submit until the process runs", "host", "start_ms", "ms", 3),
-        with_docker,
+        lambda: less("Submit until the process runs, with exec", "exec", "start_ms", "ms", 5),
+        lambda: less("Submit until the process runs, with Docker", "docker", "start_ms", "ms", 1),
+        lambda: less("An agent and its helpers, 100 exec tasks", "exec", "agent_mib", "MiB", 10),
+        lambda: less("An agent and its helpers, 100 containers", "docker", "agent_mib", "MiB", 10),
+        scrape,
+        task_restart,
         command,
         lambda: against_w5("1,000,000 allocations on 5,000 nodes", "million", "cpu_s", 12),
         million_memory,

@@ -53,7 +53,7 @@ def test_each_thing_is_copied_or_accounted_for(seen):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("jailed", 'task "main": trimtab does not support the driver "exec"'),
+        ("jailed", 'task "main": trimtab does not support the driver "qemu"'),
         ("locked", "does not enforce a namespace's Capabilities"),
         ("payroll", "its namespace does not exist in trimtab"),
         ("no-gpus", "cannot deny a node pool"),

@@ -27,7 +27,7 @@ JOBS = (
     shell_job("idle", count=0),
     shell_job("once", type="batch"),
     shell_job("retired"),
-    shell_job("jailed").replace("raw_exec", "exec"),
+    shell_job("jailed").replace("raw_exec", "qemu"),
     shell_job("payroll", job='namespace = "locked"'),
 )
 POLICIES = {

@@ -39,10 +39,10 @@ job "{name}" {{
 def shell_job(name, script="exec sleep 3600", *, image=None, count=None, config="", **parts):
     """One task that runs `script`: in a container of `image`, or else with raw_exec."""
     defaults = {"type": "service", "cpu": 50, "memory": 32}
+    defaults["driver"] = "docker" if image else "raw_exec"
     return _JOB.format(
         name=name,
         script=json.dumps(script),
-        driver="docker" if image else "raw_exec",
         config=f'image = "{image}"\ninit = true\n{config}' if image else config,
         count="" if count is None else f"count = {count}",
         **dict.fromkeys(("job", "group", "task", "resources"), "") | defaults | parts,

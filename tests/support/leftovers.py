@@ -1,11 +1,16 @@
 """Finding and removing a test's tasks by their directory, since tasks outlive their agent."""
 
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
 import docker
 import psutil
 
+from trimtab_agent.cgroups import Cgroup
+from trimtab_agent.cgroups.tasks import destroy
 from trimtab_agent.host_mounts import unmount_below
 
 
@@ -59,11 +64,20 @@ def task_containers(engine, directory, node_ids=(), stopped=True):
     ]
 
 
+def _remove_cgroup(cgroup):
+    with ThreadPoolExecutor(1) as thread:  # The caller's thread may have an event loop.
+        thread.submit(asyncio.run, destroy(cgroup)).result()
+
+
 def remove_tasks(directory, node_ids=()):
     while processes := task_processes(directory):  # A task may fork while this goes on.
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+    for record in Path(directory).glob("**/alloc/.*/*/run.json"):
+        with suppress(OSError, ValueError, KeyError):
+            if paths := json.loads(record.read_bytes())["cgroup"]:
+                _remove_cgroup(Cgroup({name: Path(path) for name, path in paths.items()}))
     unmount_below(Path(directory))
     try:
         engine = docker.from_env()

@@ -41,7 +41,8 @@ def reason_to_wait(candidate: LiveAlloc, others: Sequence[LiveAlloc], node: Node
         reservations = [wanted, *(other.reservation for other in present)]
         if sum(one.memory_mb for one in reservations) > node.memory_mb - node.reserved_memory_mb:
             return "Waiting for stopped allocations to exit and free their memory"
-        if sum(one.cpu for one in reservations) > node.cpu - node.reserved_cpu:
+        cpu = sum(one.cpu + one.cores * node.core_mhz for one in reservations)
+        if cpu > node.cpu - node.reserved_cpu:
             return "Waiting for stopped allocations to exit and free their CPU"
     return ""
 

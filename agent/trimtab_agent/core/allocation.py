@@ -41,6 +41,9 @@ class AllocRunner:
         self.tasks = {
             task.name: TaskContext(task.name, self.context) for task in record.spec.group.tasks
         }
+        for task in self.tasks.values():
+            if task.state.cores:  # before any other task can take them
+                runtime.cores.hold(task.key, () if task.dead else task.state.cores)
         self.services = Services(self.context, self.tasks)
         self.restarts = PlannedRestarts(self.context, self.tasks, self.services)
         if record.outcome is not None:
@@ -333,6 +336,9 @@ class AllocRunner:
             verdict = Verdict(rule.epoch, False)
         outcome = "failed" if failed else "complete"
         log.info("allocation %s (%s) is %s", self.spec.id, self.reservation.name, outcome)
+        for task in self.tasks.values():
+            if task.state.cores:  # no step releases those of a task that was found to be dead
+                self.context.runtime.cores.hold(task.key, ())
         self.phase = AllocPhase.ENDED
         self.context.update(outcome=outcome, verdict=verdict, ended_at=self.context.runtime.now())
 

@@ -41,6 +41,7 @@ class Run:
     running: bool = True
     endpoint: Endpoint = Endpoint()  # noqa: RUF009 (it is frozen)
     process: HostProcess | None = None  # to watch while the driver does not answer
+    cores: tuple[int, ...] = ()  # as in its `Launch`
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,15 @@ class Launch:
     mounts: tuple[HostMount, ...]
     dns: Dns
     sandbox: Sandbox | None
+    cpu: int  # in MHz, with those of its reserved cores
+    cores: tuple[int, ...]  # the IDs of the cores that it has reserved
+
+    @property
+    def memory_limit_mb(self) -> int:
+        """Its hard limit, or 0 if it has none."""
+        resources = self.task.resources
+        most = resources.memory_max_mb if self.spec.assignment.oversubscribe else 0
+        return 0 if most < 0 else max(resources.memory_mb, most)
 
 
 class Usage(NamedTuple):

@@ -121,12 +121,14 @@ def task_environment(
     task: Task,
     node: Mapping[str, str],
     directories: TaskDirectories,
+    cpu: Mapping[str, str],
     inherited: Mapping[str, str],
     rendered: Mapping[str, str],
     credentials: Mapping[str, str] | None = None,
 ) -> Environment:
     """Build the environment of a task.
 
+    `cpu` has the variables about its CPU, which depend on the node.
     `rendered` comes from templates with `env = true`, and overrides all other variables. Of
     `credentials`, those named `secret.*` are only for references.
     """
@@ -137,7 +139,7 @@ def task_environment(
         "NOMAD_ALLOC_DIR": directories.alloc,
         "NOMAD_TASK_DIR": directories.local,
         "NOMAD_SECRETS_DIR": directories.secrets,
-        "NOMAD_CPU_LIMIT": str(task.resources.cpu),
+        **cpu,
         "NOMAD_MEMORY_LIMIT": str(task.resources.memory_mb),
     }
     if spec.assignment.oversubscribe and task.resources.memory_max_mb > 0:

@@ -29,7 +29,12 @@ def environment_of(
         directories = TaskDirectories.on_host(task_dir)
     inherited = driver.inherited_environment() if driver else {}
     node = alloc.node_variables()
-    return task_environment(alloc.spec, task, node, directories, inherited, rendered, credentials)
+    cpu = {"NOMAD_CPU_LIMIT": str(alloc.runtime.node.cpu_of(task.resources))}
+    if cores := alloc.runtime.cores.held_by(TaskKey(alloc.spec.id, task.name)):
+        cpu["NOMAD_CPU_CORES"] = ",".join(map(str, cores))
+    return task_environment(
+        alloc.spec, task, node, directories, cpu, inherited, rendered, credentials
+    )
 
 
 def plan_launch(
@@ -42,13 +47,15 @@ def plan_launch(
         spec=spec,
         task=task,
         config=_config(task, environment),
-        user=environment.interpolate(task.user),
+        user=environment.interpolate(task.user) or describe_driver(task.driver).default_user,
         env=environment.variables,
         task_dir=alloc.runtime.workspace.task_dir(spec.id, task.name),
         ports=tuple(port for port in spec.assignment.ports if port.task in ("", task.name)),
         mounts=tuple(_host_mount(alloc, mount, environment) for mount in task.volume_mounts),
         dns=_dns(spec.network.dns, environment),
         sandbox=sandbox,
+        cpu=alloc.runtime.node.cpu_of(task.resources),
+        cores=alloc.runtime.cores.held_by(TaskKey(spec.id, task.name)),
     )
 
 

@@ -52,6 +52,36 @@ class Step:
         """
 
 
+class CoresStep(Step):
+    """Reserves whole cores, which the task keeps over its restarts."""
+
+    @classmethod
+    def applies_to(cls, task: TaskContext) -> bool:
+        return task.task.resources.cores > 0
+
+    async def prepare(self, inputs: LaunchInputs) -> None:
+        task, runtime = self.task, self.task.alloc.runtime
+        pool, count = runtime.cores, task.task.resources.cores
+        held = pool.held_by(task.key)
+        if len(held) == count and set(held) <= set(runtime.node.reservable_cores):
+            return
+        pool.hold(task.key, ())
+        if count > len(runtime.node.reservable_cores):
+            raise TaskError(f"This node no longer offers {count} cores", event="Setup Failure")
+
+        def free() -> tuple[int, ...]:
+            return pool.free(runtime.node.reservable_cores)
+
+        while len(free()) < count:  # their tasks are still exiting
+            await pool.changes.until(lambda: len(free()) >= count)
+        pool.hold(task.key, free()[:count])
+        task.update_state(cores=pool.held_by(task.key))
+
+    async def clean_up(self, *, task_ended: bool) -> None:
+        if task_ended:
+            self.task.alloc.runtime.cores.hold(self.task.key, ())
+
+
 class SecretsStep(Step):
     """Mounts a tmpfs on every task's `secrets` directory, since a task may mount another's.
 
@@ -203,6 +233,7 @@ class NetworkStep(Step):
 
 
 STEPS: tuple[type[Step], ...] = (
+    CoresStep,
     SecretsStep,
     CredentialsStep,
     FilesStep,

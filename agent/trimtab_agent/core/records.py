@@ -61,6 +61,7 @@ class AllocSpec(msgspec.Struct, frozen=True, dict=True):
             disk_mb=size.disk,
             ports=self.assignment.ports,
             namespace=self.job.namespace,
+            cores=sum(task.resources.cores for task in self.group.tasks),
         )
 
 

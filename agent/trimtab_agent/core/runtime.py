@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 from typing import Protocol
 
+from trimtab_agent.core.cores import CorePool
 from trimtab_agent.core.driver import Driver, Launch, Sandboxes
 from trimtab_agent.core.offers import OfferedService
 from trimtab_agent.core.records import AllocRecord, AllocSpec, UnreadableAlloc
@@ -170,6 +171,7 @@ class Runtime:
     boot: str = ""  # an ID that changes whenever the host boots
     settings: RuntimeSettings = field(default_factory=RuntimeSettings)
     registry: ServiceRegistry | None = None
+    cores: CorePool = field(default_factory=CorePool)
     random: Random = field(default_factory=Random)
     meta: Mapping[str, str] | None = None  # the node's, as the server has it
     connected: bool = False  # whether the link to the server is up

@@ -228,6 +228,9 @@ def _adopt(task: TaskContext, run: Run) -> None:
     """Record a run, whether it has just been started or was found in the driver."""
     phase = TaskPhase.RUNNING if run.running else TaskPhase.EXITED
     task.has_started = True
+    if run.cores and run.cores != task.state.cores:  # its record was lost
+        task.alloc.runtime.cores.hold(task.key, run.cores)
+        task.update_state(cores=run.cores)
     if already_reported := task.running:
         task.enter(phase)
     task.update(run=run.number, provisioned=True, not_before=0, endpoint=run.endpoint)

@@ -34,6 +34,12 @@ class HostDriver(Driver, Protocol):
 
     def reload(self, config: Config) -> None: ...
 
+    async def share_cores(self, cores: tuple[int, ...]) -> None:
+        """Keep tasks that reserve no cores on these, now and later. Raises `TaskError`, `OSError`.
+
+        It is never called on a node where no core has been withheld.
+        """
+
     def has_exited(self, process: HostProcess) -> bool:
         """Return True only if the host shows for certain that a `Run.process` has exited.
 

@@ -3,8 +3,10 @@
 from typing import Literal
 
 from trimtab_shared.config.kinds import (
+    CgroupPath,
     Cidr,
     ConfigBlock,
+    CoreList,
     Count,
     Directory,
     Duration,
@@ -20,15 +22,17 @@ from trimtab_shared.config.kinds import (
     Size,
 )
 from trimtab_shared.model.base import HOUR, MINUTE, SECOND
+from trimtab_shared.model.drivers import describe_driver
 
 
 class Reserved(ConfigBlock, frozen=True, kw_only=True):
     cpu: Count = 0  # MHz
     memory: Count = 0  # MB
     disk: Count = 0  # MB
+    cores: CoreList = ()
     reserved_ports: PortList = ()
 
-    NO_EFFECT = "cores iops"
+    NO_EFFECT = "iops"
 
 
 class HostVolumeConfig(ConfigBlock, frozen=True, kw_only=True):
@@ -69,8 +73,8 @@ class ClientOptions(
     driver_whitelist: NameList = ()
     driver_denylist: NameList = ()
     driver_blacklist: NameList = ()
-    user_denylist: NameList = ()
-    user_blacklist: NameList = ()
+    user_denylist: NameList | None = None  # an empty list lifts the default
+    user_blacklist: NameList | None = None
     user_checked_drivers: NameList = ()
     env_denylist: NameList = ()
     env_blacklist: NameList = ()
@@ -80,10 +84,16 @@ class ClientOptions(
         return name in allowed and name not in self.driver_denylist + self.driver_blacklist
 
     def denied_users(self, driver: str) -> tuple[str, ...]:
-        denied = self.user_denylist + self.user_blacklist
-        if not self.user_checked_drivers:
-            return denied
-        return denied or ("root",) if driver in self.user_checked_drivers else ()
+        checked = self.user_checked_drivers
+        if checked and driver not in checked:
+            return ()
+        if self.user_denylist is None and self.user_blacklist is None:
+            return ("root",) if checked or describe_driver(driver).default_user else ()
+        return (self.user_denylist or ()) + (self.user_blacklist or ())
+
+    @property
+    def denied_envvars(self) -> tuple[str, ...]:
+        return self.env_denylist + self.env_blacklist
 
 
 class TemplateConfig(ConfigBlock, frozen=True, kw_only=True):
@@ -138,6 +148,9 @@ class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
     disk_total_mb: Count = 0
     disk_free_mb: Count = 0
     reserved: Reserved = Reserved()
+    reservable_cores: CoreList = ()  # empty for all that the agent may run on
+    cgroup_parent: CgroupPath = ""
+    chroot_env: dict[str, str] = {}  # empty for the exec driver's own list
     min_dynamic_port: Port = 20_000
     max_dynamic_port: Port = 32_000
     host_volume: dict[str, HostVolumeConfig] = {}
@@ -159,9 +172,9 @@ class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
 
     NO_EFFECT = """
         alloc_mounts_dir bind_wildcard_default_host_network bridge_network_hairpin_mode
-        bridge_network_name bridge_network_subnet bridge_network_subnet_ipv6 cgroup_parent
-        chroot_env client_max_port client_min_port cni_config_dir cni_path common_plugin_dir
+        bridge_network_name bridge_network_subnet bridge_network_subnet_ipv6
+        client_max_port client_min_port cni_config_dir cni_path common_plugin_dir
         cpu_disable_dmidecode fingerprint gc_volumes_on_node_gc host_volume_plugin_dir
         log_file network_speed no_host_uuid node_max_allocs
-        nomad_service_discovery preferred_address_family reservable_cores users
+        nomad_service_discovery preferred_address_family users
     """

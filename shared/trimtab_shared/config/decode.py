@@ -18,6 +18,7 @@ from trimtab_shared.config.unenforced import refuse_restrictions
 # Holds only the keys that were given, so that merging can tell them from defaults.
 Values = dict[str, Any]
 
+_OTHER_PLUGIN = "exec2"  # a driver of its own, and no misspelling of "exec"
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
 
 
@@ -110,7 +111,10 @@ class Decoder:
             if (record := fields_of(Plugins).get(label)) is None:
                 advice = hcl.did_you_mean(label, fields_of(Plugins))
                 # Such a plugin would still run, without the limits in the misspelt block.
-                if hcl.nearest(label, ON_BY_DEFAULT):
+                if (
+                    label != _OTHER_PLUGIN
+                    and hcl.nearest(label, fields_of(Plugins)) in ON_BY_DEFAULT
+                ):
                     raise hcl.HclError(f'unknown plugin "{label}"{advice}', block.position)
                 self._warn(f'{key} "{label}"', block.position, advice)
                 return {}

@@ -74,6 +74,17 @@ def parse_ports(text: str) -> tuple[int, ...]:
     return tuple(sorted({port for first, last in ranges for port in range(first, last + 1)}))
 
 
+def _parse_cores(text: str) -> tuple[int, ...]:
+    ranges = _parse_ranges(text, 0, 65535, "a core's number, or a range such as 0-3")
+    return tuple(sorted({core for first, last in ranges for core in range(first, last + 1)}))
+
+
+def _cgroup_path(text: str) -> str:
+    if ".." in text.split("/") or text.startswith("/sys/fs/cgroup"):
+        raise ValueError('give a path below the root of the cgroups, such as "trimtab"')
+    return text
+
+
 def _parse_ids(text: str) -> tuple[tuple[int, int], ...]:
     return _parse_ranges(text, 0, 2**32 - 1, "an ID, or a range such as 1-999")
 
@@ -120,6 +131,8 @@ Duration = Annotated[int, Meta(ge=0), ParsedText(parse_duration)]  # nanoseconds
 Interval = Annotated[int, Meta(gt=0), ParsedText(parse_duration)]  # a duration that cannot be zero
 Size = Annotated[int, Meta(ge=0), ParsedText(parse_size)]  # bytes
 PortList = Annotated[tuple[int, ...], ParsedText(parse_ports)]
+CoreList = Annotated[tuple[int, ...], ParsedText(_parse_cores)]
+CgroupPath = Annotated[str, ParsedText(_cgroup_path)]
 IdRanges = Annotated[tuple[tuple[int, int], ...], ParsedText(_parse_ids)]  # both ends included
 NameList = Annotated[tuple[str, ...], ParsedText(_parse_names)]  # separated by commas
 CipherSuites = Annotated[tuple[str, ...], ParsedText(_parse_cipher_suites)]

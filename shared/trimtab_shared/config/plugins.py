@@ -1,10 +1,27 @@
-"""The `plugin` blocks, which set up the two drivers."""
+"""The `plugin` blocks, which set up the drivers."""
+
+from typing import Literal
 
 from trimtab_shared.config.kinds import ConfigBlock, Duration, IdRanges, Interval
 from trimtab_shared.model.base import MINUTE
 
 # The plugins that run even if the config has no block for them.
-ON_BY_DEFAULT = ("docker",)
+ON_BY_DEFAULT = ("docker", "exec", "java")
+DEFAULT_CAPABILITIES = (
+    "audit_write",
+    "chown",
+    "dac_override",
+    "fowner",
+    "fsetid",
+    "kill",
+    "mknod",
+    "net_bind_service",
+    "setfcap",
+    "setgid",
+    "setpcap",
+    "setuid",
+    "sys_chroot",
+)
 
 
 class DockerAuth(ConfigBlock, frozen=True, kw_only=True):
@@ -44,21 +61,7 @@ class DockerPluginConfig(ConfigBlock, frozen=True, kw_only=True):
     volumes: DockerVolumes = DockerVolumes()
     logging: DockerLogging = DockerLogging()
     allow_privileged: bool = False
-    allow_caps: tuple[str, ...] = (
-        "audit_write",
-        "chown",
-        "dac_override",
-        "fowner",
-        "fsetid",
-        "kill",
-        "mknod",
-        "net_bind_service",
-        "setfcap",
-        "setgid",
-        "setpcap",
-        "setuid",
-        "sys_chroot",
-    )
+    allow_caps: tuple[str, ...] = DEFAULT_CAPABILITIES
     allow_runtimes: tuple[str, ...] = ("runc", "nvidia")
     allow_security_opts: tuple[str, ...] = ()  # patterns, in which * stands for any text
     extra_labels: tuple[str, ...] = ()
@@ -83,6 +86,18 @@ class RawExecPluginConfig(ConfigBlock, frozen=True, kw_only=True):
     NO_EFFECT = "no_cgroups"
 
 
+class ExecPluginConfig(ConfigBlock, frozen=True, kw_only=True):
+    """The config of the exec driver, or of the java driver."""
+
+    default_pid_mode: Literal["private", "host"] = "private"
+    default_ipc_mode: Literal["private", "host"] = "private"
+    allow_caps: tuple[str, ...] = DEFAULT_CAPABILITIES
+    denied_host_uids: IdRanges = ()
+    denied_host_gids: IdRanges = ()
+
+    NO_EFFECT = "no_pivot_root"
+
+
 class DockerPlugin(ConfigBlock, frozen=True, kw_only=True):
     config: DockerPluginConfig = DockerPluginConfig()
 
@@ -95,6 +110,14 @@ class RawExecPlugin(ConfigBlock, frozen=True, kw_only=True):
     NO_EFFECT = "args"
 
 
+class ExecPlugin(ConfigBlock, frozen=True, kw_only=True):
+    config: ExecPluginConfig = ExecPluginConfig()
+
+    NO_EFFECT = "args"
+
+
 class Plugins(ConfigBlock, frozen=True, kw_only=True):
     docker: DockerPlugin = DockerPlugin()
+    exec: ExecPlugin = ExecPlugin()
+    java: ExecPlugin = ExecPlugin()
     raw_exec: RawExecPlugin = RawExecPlugin()

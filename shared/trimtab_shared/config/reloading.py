@@ -26,6 +26,7 @@ FIXED_KEYS = (
     "client.cloud",
     "client.termination_watch",
     "client.alloc_dir",
+    "client.cgroup_parent",
     "plugin.docker.config.endpoint",
     "plugin.docker.config.tls",
     "vault.enabled",

@@ -154,7 +154,7 @@ class Config(ConfigBlock, frozen=True, kw_only=True):
     def raw_exec(self) -> RawExecPluginConfig:
         """The plugin's config, with the variables that `client.options` deny too."""
         plugin, options = self.plugin.raw_exec.config, self.client.options
-        denied = plugin.denied_envvars + options.env_denylist + options.env_blacklist
+        denied = plugin.denied_envvars + options.denied_envvars
         return msgspec.structs.replace(plugin, denied_envvars=denied)
 
     @property

@@ -31,7 +31,6 @@ class Restriction(NamedTuple):
 
 
 _FILTER_METRICS = "drop series where they are scraped"
-_NO_CORES = "tasks may run on any core; withhold capacity with client.reserved.cpu"
 _USE_PLUGIN = 'set it in the plugin "docker" block'
 
 RESTRICTIONS = {
@@ -53,11 +52,8 @@ RESTRICTIONS = {
     ),
     "server.non_voting_server": Restriction("any server may lead"),
     "server.search.fuzzy_enabled": Restriction("limit what a search finds with ACLs", _is_off),
-    "client.cgroup_parent": Restriction("limit tasks' total with client.reserved"),
     "client.node_max_allocs": Restriction("limit a node's work with client.reserved"),
     "client.nomad_service_discovery": Restriction("every node registers services", _is_off),
-    "client.reservable_cores": Restriction(_NO_CORES),
-    "client.reserved.cores": Restriction(_NO_CORES, lambda value: value != ""),
     "client.template.wait_bounds": Restriction("a template's own wait applies", lambda _: True),
     "client.options.fingerprint.allowlist": Restriction("every attribute is collected"),
     "client.options.fingerprint.whitelist": Restriction("every attribute is collected"),

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from trimtab_agent.core.records import UnreadableAlloc
-from trimtab_agent.drivers.raw_exec.run import RunRecord
+from trimtab_agent.drivers.process.run import RunRecord
 from trimtab_agent.identity import load_identity
 from trimtab_agent.servers import Servers
 from trimtab_agent.store import FileStore
@@ -38,7 +38,7 @@ def test_format_1_is_still_read(directory):
     run = msgspec.json.decode((directory / "run.json").read_bytes(), type=RunRecord)
     assert (run.reservation, run.number) == (record.spec.reservation, 1)
     stored = msgspec.json.decode((directory / "run.json").read_bytes())
-    assert msgspec.json.decode(msgspec.json.encode(run)).keys() == stored.keys()
+    assert msgspec.json.decode(msgspec.json.encode(run)).keys() >= stored.keys()
     identity = load_identity([directory / "node.json"])
     assert (identity.id, identity.secret) == ("0b5c8f0e-1111-4222-8333-444455556666", "an example")
 

@@ -23,7 +23,6 @@ from trimtab_shared.tls import dialling
         ("server { num_schedulers = %s }", "0", "4"),
         ('{"server": {"search": {"fuzzy_enabled": %s}}}', "false", "true"),
         ("client { node_max_allocs = %s }", "10", "0"),
-        ('client { reserved { cores = "%s" } }', "0", ""),
         ('client { template { %s { min = "1s" } } }', "wait_bounds", "wait"),
         ('client { options = { "fingerprint.denylist" = "%s" } }', "env_aws, cpu", "env_aws,vault"),
         ('client { options { "docker.cleanup.image" = %s } }', "false", "true"),

@@ -89,7 +89,7 @@ def template(keys):
         ("group", 'network { mode = "none" };' + raw_exec(), 'mode "none"'),
         # What trimtab does not run is refused by name.
         ("job", "multiregion {}", "multiregion"),
-        ("job", 'task "x" { driver = "exec" }', 'the driver "exec"'),
+        ("job", 'task "x" { driver = "qemu" }', 'the driver "qemu"'),
         ("group", 'volume "v" { type = "csi"; source = "v" }', "CSI volumes"),
         ("group", 'network { mode = "cni/a" }', "CNI"),
         ("group", "service { connect { sidecar_service {} } }", "Consul Connect"),

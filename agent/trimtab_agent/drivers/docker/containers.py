@@ -45,6 +45,8 @@ class RunLabel(msgspec.Struct, frozen=True):
     ipv6: bool = False  # services are to be given its IPv6 address
     # The ID of the container whose network it shares.
     pause_container: str = msgspec.field(default="", name="holder")
+    cores: tuple[int, ...] = ()  # those that it has reserved
+    shares_cores: bool = False  # it has no cpuset of its own
 
 
 def container_name(key: TaskKey) -> str:
@@ -130,6 +132,7 @@ class Container:
             running=self.running,
             endpoint=Endpoint(address, bool(address) and (routed or label.ipv6), label.port_map),
             process=find_process(self.details["State"]["Pid"], self.id),
+            cores=label.cores,
         )
 
     def exit(self) -> Exit:

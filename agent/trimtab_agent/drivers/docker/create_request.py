@@ -16,6 +16,7 @@ from trimtab_agent.drivers.docker.engine import Json
 from trimtab_agent.drivers.docker.mount_sources import host_path
 from trimtab_agent.drivers.docker.mounts import mounts_of
 from trimtab_agent.drivers.docker.networks import network_of, pause_container_of
+from trimtab_agent.drivers.docker.shared_cores import cpuset
 from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
 from trimtab_shared.model.node import NodeInfo
@@ -71,8 +72,7 @@ def image_name(config: DockerTaskConfig) -> str:
 
 def _memory(launch: Launch, config: DockerTaskConfig) -> Json:
     resources = launch.task.resources
-    memory_max = resources.memory_max_mb if launch.spec.assignment.oversubscribe else 0
-    limit = 0 if memory_max < 0 else max(resources.memory_mb, memory_max, config.memory_hard_limit)
+    limit = launch.memory_limit_mb and max(launch.memory_limit_mb, config.memory_hard_limit)
     return {
         "Memory": limit * _MB,
         "MemorySwap": limit * _MB,  # memory and swap together, so no swap
@@ -82,10 +82,12 @@ def _memory(launch: Launch, config: DockerTaskConfig) -> Json:
 
 
 def _cpu(launch: Launch, config: DockerTaskConfig, node: NodeInfo) -> Json:
-    mhz = launch.task.resources.cpu
+    if launch.cores and config.cpuset_cpus:
+        raise TaskError("A task that reserves cores cannot also set cpuset_cpus")
+    mhz = launch.cpu
     limits = {
         "CpuShares": min(max(mhz, _MIN_SHARES), _MAX_SHARES),
-        "CpusetCpus": config.cpuset_cpus,
+        "CpusetCpus": cpuset(launch.cores) or config.cpuset_cpus,
     }
     if config.cpu_hard_limit:
         period = config.cpu_cfs_period or _DEFAULT_PERIOD
@@ -186,5 +188,7 @@ def _labels(
         port_map=config.port_map,
         ipv6=config.advertise_ipv6_address,
         pause_container=pause_container_of(launch, config),
+        cores=launch.cores,
+        shares_cores=not (launch.cores or config.cpuset_cpus),
     )
     return config.labels | extra | {RUN_LABEL: msgspec.json.encode(run).decode()}

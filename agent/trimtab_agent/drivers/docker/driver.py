@@ -33,6 +33,7 @@ from trimtab_agent.drivers.docker.exec_sessions import session_in
 from trimtab_agent.drivers.docker.images import ImageRequest, Images, reference_to
 from trimtab_agent.drivers.docker.log_copier import LogCopier
 from trimtab_agent.drivers.docker.networks import PauseContainers
+from trimtab_agent.drivers.docker.shared_cores import SharedCores
 from trimtab_agent.host_processes import has_exited
 from trimtab_shared.config import Config
 from trimtab_shared.durations import parse_duration
@@ -64,6 +65,7 @@ class DockerDriver:
         self._node = node
         self._engine = Engine(settings)
         self._containers = Containers(self._engine, node_id)
+        self._shared_cores = SharedCores(self._containers)
         pulled_file = config.client_state_dir / "docker" / "images.json"
         self._images = Images(self._engine, settings, pulled_file)
         self.sandboxes = PauseContainers(self._engine, self._containers, self._images, settings)
@@ -81,6 +83,10 @@ class DockerDriver:
         """Apply new settings to later starts. The engine stays, since it has our containers."""
         self._settings = config.plugin.docker.config
         self._images.settings = self.sandboxes.settings = self._settings
+
+    async def share_cores(self, cores: tuple[int, ...]) -> None:
+        self._shared_cores.cores = cores
+        await self._query(self._shared_cores.apply_to_all)
 
     def inherited_environment(self) -> Mapping[str, str]:
         return {}
@@ -164,7 +170,9 @@ class DockerDriver:
             body = container_body(launch, _config(launch), self._settings, node)
             if id := self._prepared.get(launch.key):
                 body["Image"] = reference_to(client, id, body["Image"])
-            return self._containers.launch(client, launch.key, body)
+            container = self._containers.launch(client, launch.key, body)
+            self._shared_cores.apply(client, container)
+            return container
 
         async with self._starting:
             return self._track((await self._engine.call(start)).run())

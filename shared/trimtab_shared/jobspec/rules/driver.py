@@ -26,6 +26,10 @@ def _check_driver_support(task: Task, network: Network, report: JobReport) -> No
     if task.volume_mounts and not driver.isolates_files:
         message = f"a {task.driver} task cannot mount a volume: it sees the host's own paths"
         report.refuse(message, "VolumeMounts", 0)
+    for mount, part in report.each("VolumeMounts", task.volume_mounts):
+        if mount.propagation_mode == "bidirectional" and not driver.shares_mounts:
+            message = f'the {task.driver} driver does not support the mode "bidirectional"'
+            part.refuse(message, "PropagationMode")
     if driver.configures_network:
         return
     if network.mode == "none":

@@ -108,7 +108,7 @@ def check_task(task: Task, report: JobReport) -> None:
         report.refuse("driver is required")
     elif task.driver not in DRIVERS:
         _refuse_unsupported(
-            report, "Driver", True, f'the driver "{task.driver}", only {" and ".join(DRIVERS)}'
+            report, "Driver", True, f'the driver "{task.driver}", only {", ".join(DRIVERS)}'
         )
     _refuse_unsupported(report, "CSIPluginConfig", task.csi_plugin_config, "CSI plugins")
     _refuse_unsupported(report, "Schedule", task.schedule, "a task's schedule")

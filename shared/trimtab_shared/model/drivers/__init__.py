@@ -5,6 +5,7 @@ from typing import Any
 from trimtab_shared.model.drivers.decoding import DriverConfigError, decode
 from trimtab_shared.model.drivers.description import DriverConfig, DriverDescription, NameResolution
 from trimtab_shared.model.drivers.docker import DockerDescription
+from trimtab_shared.model.drivers.exec import ExecDescription, JavaDescription
 from trimtab_shared.model.drivers.raw_exec import RawExecDescription
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
 
 DRIVERS: dict[str, DriverDescription] = {
     "docker": DockerDescription(),
+    "exec": ExecDescription(),
+    "java": JavaDescription(),
     "raw_exec": RawExecDescription(),
 }
 
@@ -40,6 +43,6 @@ def decode_driver_config(
     key reads as its default.
     """
     if driver not in DRIVERS:
-        known = " and ".join(DRIVERS)
+        known = ", ".join(DRIVERS)
         raise DriverConfigError("", f'trimtab has no "{driver}" driver, only {known}')
     return decode(DRIVERS[driver].config_type, config, interpolated)

@@ -57,7 +57,7 @@ class _Decoder:
         if isinstance(value, list | tuple) and len(value) > 1:
             raise DriverConfigError(key, f'only one "{key}" block is allowed')
         prefix = f"{key}." if key else ""
-        fields = {field.name: field for field in expected.fields}
+        fields = {field.encode_name: field for field in expected.fields}
         values = {}
         for name, entry in _entries(value, key).items():
             if name not in fields:
@@ -69,7 +69,7 @@ class _Decoder:
         for name, field in fields.items():
             if field.required and not values.get(name):
                 raise DriverConfigError(key, f'"{prefix}{name}" is required')
-        return expected.cls(**values)
+        return expected.cls(**{fields[name].name: value for name, value in values.items()})
 
     def _is_absent(self, value: Any, expected: inspect.Type) -> bool:
         if isinstance(expected, inspect.LiteralType) and value == "":

@@ -44,6 +44,11 @@ class DriverDescription:
     isolates_files = True
     # A task's `user` is an account of the host, which must be able to enter the task's directory.
     uses_host_accounts = False
+    # The user of a task that names none. A driver that has one refuses root, unless the node's
+    # config says otherwise.
+    default_user = ""
+    # A mount that its task makes in a volume can appear on the host.
+    shares_mounts = True
     # It applies the `dns`, the `hostname` and the mode "none" of the group's network.
     configures_network = True
     # The driver whose pause container gives its tasks a bridge network; empty if it has its own.

@@ -16,7 +16,7 @@ from trimtab_shared.model.drivers.description import (
     NameResolution,
     PortCheck,
 )
-from trimtab_shared.model.drivers.permissions import Permission, capability_names
+from trimtab_shared.model.drivers.permissions import Permission, capability_permissions
 from trimtab_shared.model.network import Dns, Network
 
 VOLUMES_SETTING = "volumes { enabled = true }"
@@ -188,9 +188,7 @@ class DockerTaskConfig(DriverConfig, frozen=True, kw_only=True):
         if self.devices:
             setting = f"{VOLUMES_SETTING} or allow_privileged"
             yield Permission("the host's devices", setting, ("volumes", "privileged"))
-        for name in sorted(capability_names(self.cap_add)):
-            grants = (f"capability {name}", "capability ALL")
-            yield Permission(f"the capability {name.lower()}", "it in allow_caps", grants)
+        yield from capability_permissions(self.cap_add)
         if runtime := self.runtime:
             setting = "it in allow_runtimes, and its engine must have it"
             yield Permission(f'the runtime "{runtime}"', setting, (f"runtime {runtime}",))

@@ -1,10 +1,19 @@
 """What a task needs its node's allow-list to grant. The scheduler and the agent both use it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import msgspec
+
+_LINUX_CAPABILITIES = """
+    audit_control audit_read audit_write block_suspend bpf checkpoint_restore chown dac_override
+    dac_read_search fowner fsetid ipc_lock ipc_owner kill lease linux_immutable mac_admin
+    mac_override mknod net_admin net_bind_service net_broadcast net_raw perfmon setfcap setgid
+    setpcap setuid sys_admin sys_boot sys_chroot sys_module sys_nice sys_pacct sys_ptrace sys_rawio
+    sys_resource sys_time sys_tty_config syslog wake_alarm
+"""
+CAPABILITIES = tuple(_LINUX_CAPABILITIES.upper().split())
 
 
 class AllowList(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,3 +41,9 @@ class Permission(NamedTuple):
 
 def capability_names(capabilities: Iterable[str]) -> set[str]:
     return {name.upper().removeprefix("CAP_") for name in capabilities}
+
+
+def capability_permissions(added: Iterable[str]) -> Iterator[Permission]:
+    for name in sorted(capability_names(added)):
+        grants = (f"capability {name}", "capability ALL")
+        yield Permission(f"the capability {name.lower()}", "it in allow_caps", grants)

@@ -1,4 +1,7 @@
-"""Finding, measuring and ending all the processes of a task."""
+"""Finding, measuring and ending the processes of a task that has no cgroup, by scanning them all.
+
+Those are the tasks of an agent that cannot make cgroups, and any that an earlier release started.
+"""
 
 import asyncio
 import logging
@@ -6,12 +9,13 @@ import os
 import time
 from collections.abc import Container, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import psutil
 
 from trimtab_agent.core.driver import TaskKey, Usage
-from trimtab_agent.drivers.raw_exec.shim import SHIM_NAME
+from trimtab_agent.drivers.process.shim import SHIM_NAME
 
 log = logging.getLogger(__name__)
 
@@ -56,13 +60,22 @@ def _kill_all(keys: Container[TaskKey], sessions: Container[int]) -> None:
 def measure(session: int, main: int | None) -> Usage:
     """Sum the usage of a task's processes, except the shim (the session leader). It blocks."""
     seconds, memory = 0.0, 0
-    pids = (pid for pid in psutil.pids() if pid == main or _session(pid) == session != pid)
-    for process in _living(pids):
+    members = _sessions(int(time.monotonic())).get(session, ())
+    for process in _living(iter({*members, main or session} - {session})):
         with suppress(psutil.Error), process.oneshot():
             times = process.cpu_times()
             seconds += times.user + times.system + times.children_user + times.children_system
             memory += process.memory_info().rss
     return Usage(seconds, memory)
+
+
+@lru_cache(maxsize=1)
+def _sessions(second: int) -> dict[int, list[int]]:
+    """The members of each session. All the tasks that are measured in one second share a scan."""
+    members: dict[int, list[int]] = {}
+    for pid in psutil.pids():
+        members.setdefault(_session(pid), []).append(pid)
+    return members
 
 
 def find_shim(directory: Path) -> int:

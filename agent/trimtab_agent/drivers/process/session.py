@@ -1,4 +1,4 @@
-"""A command run in a raw_exec task's context: `alloc exec`, a script check or a change script."""
+"""A command run in a process task's context: `alloc exec`, a script check or a change script."""
 
 import asyncio
 import fcntl
@@ -11,7 +11,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 
 from trimtab_agent.confine import describe
 from trimtab_agent.core.driver import TaskError
-from trimtab_agent.drivers.raw_exec.command import ProcessContext
+from trimtab_agent.drivers.process.shim import ShimCommand
 from trimtab_shared.link.requests import ExecInput, ExecOutput
 
 _CHUNK_BYTES = 64 << 10
@@ -20,12 +20,10 @@ _END_OF_INPUT = b"\x04"  # Ctrl-D
 
 
 @asynccontextmanager
-async def exec_session(
-    context: ProcessContext, command: Sequence[str], tty: bool
-) -> AsyncIterator["ProcessSession"]:
+async def exec_session(command: ShimCommand, tty: bool) -> AsyncIterator["ProcessSession"]:
     """Start a command. It is killed if it is still running when the block ends."""
     try:
-        session = ProcessSession(context, command, tty)
+        session = ProcessSession(command, tty)
     except (OSError, ValueError) as error:
         cause = describe(error) if isinstance(error, OSError) else error
         raise TaskError(f"cannot run the command: {cause}") from error
@@ -36,7 +34,7 @@ async def exec_session(
 
 
 class ProcessSession:
-    def __init__(self, context: ProcessContext, command: Sequence[str], tty: bool) -> None:
+    def __init__(self, command: ShimCommand, tty: bool) -> None:
         self._tty = tty
         with ExitStack() as theirs, ExitStack() as ours:
             if tty:
@@ -52,8 +50,11 @@ class ProcessSession:
             for descriptor in self._open:
                 os.set_blocking(descriptor, False)
                 ours.callback(os.close, descriptor)
-            self._process: subprocess.Popen[bytes] = context.spawn(
-                command,
+            self._process = subprocess.Popen(
+                command.words,
+                env=command.env,
+                cwd="/",
+                start_new_session=True,
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,

@@ -1,7 +1,8 @@
-"""One run of a raw_exec task, started by this agent or adopted from an earlier one."""
+"""One run of a process task, started by this agent or adopted from an earlier one."""
 
 import asyncio
 import os
+import re
 import signal
 import subprocess
 import time
@@ -9,15 +10,18 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import psutil
 from msgspec.structs import replace
 
+from trimtab_agent.accounts import find_account
+from trimtab_agent.cgroups import Cgroup, oom_kills, read_usage
+from trimtab_agent.cgroups.tasks import kill_all, processes_in
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskKey, Usage
-from trimtab_agent.drivers.raw_exec.command import ProcessContext, config_of, find_program
-from trimtab_agent.drivers.raw_exec.processes import ProcessKiller, find_shim, measure
-from trimtab_agent.drivers.raw_exec.shim import LIVENESS_PIPE, STATUS, read_status, shim_command
+from trimtab_agent.drivers.process.processes import ProcessKiller, find_shim, measure
+from trimtab_agent.drivers.process.shim import LIVENESS_PIPE, STATUS, ShimCommand, read_status
 from trimtab_agent.logs.pipes import KINDS, LogDestination, make_pipes, open_for_task, start_copiers
 from trimtab_shared.model.allocation import Reservation
 
@@ -39,6 +43,10 @@ class RunRecord(msgspec.Struct, frozen=True):
     reservation: Reservation = msgspec.field(name="footprint")
     shim_pid: int = msgspec.field(name="keeper")  # 0 until the shim has been started
     network_of: int = 0
+    cgroup: dict[str, str] = {}  # as in `Cgroup.directories`; empty if it has none
+    memory_limit_mb: int = 0
+    cores: tuple[int, ...] = ()
+    has_init_process: bool = False  # see `ProcessDriver`
 
 
 class ProcessRun:
@@ -52,7 +60,10 @@ class ProcessRun:
     ) -> None:
         self.record = record
         self.key = TaskKey(record.alloc, record.task)
-        self.started = asyncio.Event()
+        directories = {controller: Path(path) for controller, path in record.cgroup.items()}
+        self.cgroup = Cgroup(directories) if directories else None
+        self.started = asyncio.Event()  # also set if the shim exits first
+        self.executed = False  # this agent process has seen the task's command being executed
         self._directory = directory
         self._killer = killer
         self._child: subprocess.Popen[bytes] | None = None
@@ -78,36 +89,22 @@ class ProcessRun:
     def start(
         cls,
         directory: Path,
-        launch: Launch,
-        context: ProcessContext,
+        record: RunRecord,
+        shim: ShimCommand,
         killer: ProcessKiller,
         on_drop: OnDrop,
     ) -> "ProcessRun":
-        key, config = launch.key, config_of(launch)
-        shim = shim_command(
-            (find_program(launch, context), *config.args),
-            context.env,
-            context.directory,
-            config.oom_score_adj,
-            f"{key.alloc}/{key.task}",
-        )
-        _create_run_directory(directory, launch, context)
-        record = RunRecord(
-            *key,
-            number=launch.number,
-            started_at=time.time_ns(),
-            reservation=launch.spec.reservation,
-            shim_pid=0,
-            network_of=context.network_of,
-        )
+        """Start a run in a directory that `create_run_directory` has made."""
         # Save before starting, or after a crash the next agent process would start the task again.
         _save(directory, record)
         with ExitStack() as stack:
-            streams = {}
+            streams: dict[str, Any] = {}
             for stream, name in zip(("stdin", *KINDS), (LIVENESS_PIPE, *KINDS), strict=True):
                 streams[stream] = open_for_task(directory / name)
                 stack.callback(os.close, streams[stream])
-            child = context.spawn(shim.words, env=shim.env, cwd=directory, **streams)
+            child = subprocess.Popen(
+                shim.words, env=shim.env, cwd=directory, start_new_session=True, **streams
+            )
             record = replace(record, shim_pid=child.pid)
             try:
                 _save(directory, record)
@@ -121,7 +118,14 @@ class ProcessRun:
 
     def describe(self) -> Run:
         record, running = self.record, not self._shim_exited.is_set()
-        return Run(self.key, record.number, record.started_at, record.reservation, running)
+        return Run(
+            self.key,
+            record.number,
+            record.started_at,
+            record.reservation,
+            running,
+            cores=record.cores,
+        )
 
     def signal(self, number: int) -> None:
         """Signal the task's main process only. Raises `psutil.AccessDenied`."""
@@ -134,10 +138,16 @@ class ProcessRun:
             self.signal(signal.SIGKILL)
         # Give the shim a second to record the exit code.
         if not (await asyncio.wait([self.ended], timeout=1))[0]:
-            await self._killer.kill_remaining(self.key, self._session)
+            await self._kill_remaining()
         await asyncio.shield(self.ended)
 
     async def usage(self) -> Usage:
+        """Raises `OSError`."""
+        if self.cgroup:
+            used = read_usage(self.cgroup)
+            return Usage(
+                used.cpu_seconds, used.memory_bytes, used.throttled_seconds, used.oom_kills
+            )
         pid = main.pid if (main := self._main()) else None
         return await asyncio.to_thread(measure, self.record.shim_pid, pid)
 
@@ -148,8 +158,20 @@ class ProcessRun:
         for copier in self._copiers:
             copier.close()
 
+    def init_process(self) -> int | None:
+        """The pid of the process that is the parent of the task's main process, in its cgroup."""
+        first = self._first_process()
+        return self._first_child(first.pid) if first else None
+
     def _main(self) -> psutil.Process | None:
-        """Find the main process. Its pid is verified, since the task can write the status file."""
+        """Find the main process. Raises `psutil.NoSuchProcess`."""
+        if not self.record.has_init_process:
+            return self._first_process()
+        init = self.init_process()
+        return psutil.Process(pid) if init and (pid := self._first_child(init)) else None
+
+    def _first_process(self) -> psutil.Process | None:
+        """The shim's child. Its pid is verified, since a task may be able to write the status."""
         pid = read_status(self._directory).pid
         with suppress(psutil.NoSuchProcess):
             if pid and not self._shim_exited.is_set():
@@ -157,9 +179,30 @@ class ProcessRun:
                 return process if process.ppid() == self.record.shim_pid else None
         return None
 
+    def _first_child(self, parent: int) -> int | None:
+        """An init process also adopts orphans, which have higher pids in its namespace."""
+        children = []
+        for pid in processes_in(self.cgroup) if self.cgroup else ():
+            with suppress(OSError):
+                status = Path(f"/proc/{pid}/status").read_bytes()
+                found = re.search(rb"\nPPid:\t(\d+)\n.*\nNSpid:[\t\d]*\t(\d+)\n", status, re.DOTALL)
+                if found and int(found[1]) == parent:
+                    children.append((int(found[2]), pid))
+        return min(children)[1] if children else None
+
+    async def _kill_remaining(self) -> None:
+        if self.cgroup is None:
+            await self._killer.kill_remaining(self.key, self._session)
+            return
+        await kill_all(self.cgroup)
+        if self._session:  # the shim and its `sleep`, which are outside the cgroup
+            with suppress(OSError):
+                os.killpg(self._session, signal.SIGKILL)
+
     def _listen(self) -> None:
         with suppress(BlockingIOError):
             while os.read(self._liveness_pipe, 4096):
+                self.executed = True
                 self.started.set()
             self._stop_listening()
 
@@ -172,7 +215,7 @@ class ProcessRun:
 
     async def _wait_for_exit(self) -> Exit:
         await self._shim_exited.wait()
-        await self._killer.kill_remaining(self.key, self._session)
+        await self._kill_remaining()
         if self._child and self._child.poll() is None:
             await asyncio.to_thread(self._child.wait)
         for copier in self._copiers:
@@ -186,7 +229,16 @@ class ProcessRun:
             return Exit(_UNKNOWN_CODE, at, message=message)
         with suppress(OSError):
             at = max((self._directory / STATUS).stat().st_mtime_ns, self.record.started_at)
-        return Exit(code, at, code - _SIGNALLED if 0 < code - _SIGNALLED < signal.NSIG else 0)
+        number = code - _SIGNALLED if 0 < code - _SIGNALLED < signal.NSIG else 0
+        with suppress(OSError):
+            # A task that succeeds has got over the loss of a child.
+            if code and self.cgroup and oom_kills(self.cgroup):
+                limit = self.record.memory_limit_mb
+                cause = (
+                    f"it reached its memory limit of {limit} MB" if limit else "the host ran out"
+                )
+                return Exit(code, at, number, oom_killed=True, message=f"OOM Killed: {cause}")
+        return Exit(code, at, number)
 
 
 def _save(directory: Path, record: RunRecord) -> None:
@@ -195,12 +247,12 @@ def _save(directory: Path, record: RunRecord) -> None:
     temporary.replace(directory / _RECORD)
 
 
-def _create_run_directory(directory: Path, launch: Launch, context: ProcessContext) -> None:
+def create_run_directory(directory: Path, launch: Launch) -> None:
     directory.mkdir()
     directory.chmod(0o711)
     make_pipes(directory, LogDestination(str(launch.task_dir), launch.task.logs))
     os.mkfifo(directory / LIVENESS_PIPE, 0o600)
     (directory / STATUS).touch(0o600)
-    if account := context.account:
-        for name in (STATUS, *KINDS):  # without the pipes, the task could not open /dev/stdout
+    if os.geteuid() == 0 and launch.user and (account := find_account(launch.user)):
+        for name in KINDS:  # or the task could not open /dev/stdout
             os.chown(directory / name, account.uid, account.gid)

@@ -1,0 +1,1 @@
+"""What the drivers share whose tasks are processes of the host: raw_exec, exec and java."""
