@@ -60,6 +60,7 @@ class Profile:
             self.spec.datacenters,
             self.constraints,
             tuple((v.source, v.read_only, v.per_alloc) for v in self.group.volumes.values()),
+            self.spec.namespace if self.group.volumes else "",  # a dynamic volume belongs to one
             tuple(request.port for request in self.static_ports),
             tuple({request.port.host_network: None for request in self.dynamic_ports}),
             tuple({task.driver: None for task in self.group.tasks}),
