@@ -95,6 +95,13 @@ def test_a_deployment_that_fails_on_a_check_gives_its_output(failing, busybox):
     failing.api.delete("/v1/job/rejected")
 
 
+def test_a_missing_secret_is_named(failing):
+    secret = 'secret "db" {\n provider = "nomad"\n path = "nomad/jobs/no-secret"\n }'
+    failing.submit(shell_job("no-secret", job=NEAR, task=secret))
+    (problem,) = wait_for(lambda: health(failing, "no-secret")["Problems"])
+    assert problem["Cause"].endswith('Secret: Waiting for variable "nomad/jobs/no-secret"')
+
+
 def test_history_and_the_servers_log_have_writes_and_decisions(failing):
     assert "Node missed its heartbeats" in failing.cli("history", f"-node={LOST_NODE}").stdout
     assert f"node by trimtab: node {LOST_NODE}: Node missed its heartbeats" in failing.server.log

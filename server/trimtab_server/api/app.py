@@ -47,7 +47,7 @@ from trimtab_server.api.replies import Replies
 from trimtab_server.api.routes import Route
 from trimtab_server.api.turns import Turns
 from trimtab_server.api.watch import Watches
-from trimtab_server.api.writes import recording
+from trimtab_server.api.writes import may_write, recording
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_shared.config import Config
@@ -154,7 +154,7 @@ def _serving(api: Api, route: Route) -> Handler:
     async def answer(call: Call) -> web.StreamResponse:
         call.authorize_url()
         _check_query(call)
-        with nullcontext() if call.request.method == "GET" else recording(call):
+        with recording(call) if may_write(call) else nullcontext():
             result = await route.handler(call)
         return result if isinstance(result, web.StreamResponse) else call.reply(result)
 

@@ -8,9 +8,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from trimtab_server.api.access import EVERY_NAMESPACE
+from trimtab_server.api.access import EVERY_NAMESPACE, NODE_WRITE
 from trimtab_server.api.call import Call
-from trimtab_server.api.callers import TokenHolder
+from trimtab_server.api.callers import TaskCaller, TokenHolder
 from trimtab_server.control.attribution import ApiWrite, current_write, log_note
 from trimtab_server.state.history import about_job
 from trimtab_server.state.records.acl import ANONYMOUS
@@ -33,6 +33,7 @@ _ACTIONS = {
     "PUT /v1/client/allocation/{id}/restart": "alloc restart",
     "PUT /v1/client/allocation/{id}/signal": "alloc signal",
     "GET /v1/client/allocation/{id}/exec": "alloc exec",
+    "GET /v1/job/{id}/action": "job action",
     "PUT /v1/deployment/fail/{id}": "deployment fail",
     "PUT /v1/deployment/pause/{id}": "deployment pause",
     "PUT /v1/deployment/promote/{id}": "deployment promote",
@@ -58,6 +59,11 @@ _ACTIONS = {
     "PUT /v1/operator/snapshot": "operator snapshot restore",
     "PUT /v1/system/gc": "system gc",
 }
+
+
+def may_write(call: Call) -> bool:
+    """Nomad's clients use GET for one write, an agent's garbage collection."""
+    return call.request.method != "GET" or call.need == NODE_WRITE
 
 
 @contextmanager
@@ -109,7 +115,7 @@ def describe_write(call: Call) -> HistoryNote:
     is_namespaced = scope in ("namespace", "variables")
     note = HistoryNote(
         action=_ACTIONS.get(f"{method} {template}", request),
-        actor=(token.name or f"token {token.accessor[:8]}") if token else ANONYMOUS,
+        actor=_actor(call),
         accessor=token.accessor if token else "",
         request=request,
         scope="management" if is_namespaced and namespace == EVERY_NAMESPACE else scope,
@@ -117,6 +123,15 @@ def describe_write(call: Call) -> HistoryNote:
         path=path or "",
     )
     return _with_subject(call, note, template)
+
+
+def _actor(call: Call) -> str:
+    caller = call.caller
+    if isinstance(caller, TaskCaller):
+        return f"task {caller.task.task} of allocation {caller.task.alloc.id[:8]}"
+    if isinstance(caller, TokenHolder) and caller.token:
+        return caller.token.name or f"token {caller.token.accessor[:8]}"
+    return ANONYMOUS
 
 
 def _with_subject(call: Call, note: HistoryNote, template: str) -> HistoryNote:

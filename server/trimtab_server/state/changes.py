@@ -45,7 +45,14 @@ def add_version(
             )
         )
     if job.purged:
-        txn.update(job, purged=False, create_index=txn.index, scaling_events={}, last_launch=0)
+        txn.update(
+            job,
+            purged=False,
+            create_index=txn.index,
+            scaling_events={},
+            last_launch=0,
+            past_runs=(),
+        )
     if (job.restored_key or job.orphan_runs) and (
         stopped or job.purged or spec.without_counts() != state.current(job).spec.without_counts()
     ):  # other work, to which runs from before a restore do not count

@@ -124,6 +124,12 @@ def test_it_is_bounded_by_kind_durable_and_paged(api, monkeypatch):
     assert as_read[0] == as_read[1] != []
 
 
+def test_a_route_that_has_no_name_here_is_recorded_by_its_request(api):
+    api.run("web")
+    api.put("/v1/job/web/stable", {"JobVersion": 0, "Stable": True})
+    assert entries(api, job="web")[-1] == ("Bootstrap Token", "PUT /v1/job/web/stable", "")
+
+
 def test_every_named_write_is_a_route():
     routes = {f"{r.methods[0]} {re.sub(r':[^}]*', '', r.path)}" for r in ROUTES}
     assert set(_ACTIONS) - routes == set()
