@@ -129,6 +129,8 @@ class Stack:
     def act(self):
         if self._present and self._random.random() < 0.15:
             self._scenario.happen(self.rotate_secret)
+        if self._sim.seed % 8 == 6 and self._random.random() < 0.2:
+            self._scenario.happen(self.change_cache)
 
     def repair(self):
         if self._sim.inputs.secret == BAD_SECRET:
@@ -152,6 +154,16 @@ class Stack:
             }
             self._scenario.submit(name)
         return reads, specs["cache"]["count"], specs["web"]["count"]
+
+    def change_cache(self):
+        """An update or a new count, either of which may have to wait for dependents."""
+        spec = self._scenario.specs["cache"]
+        if self._random.random() < 0.5:
+            spec["V"] = spec.get("V", 0) + 1
+        else:
+            spec["count"] = self._random.randint(1, 3)
+        self._scenario.submit("cache")
+        return spec.get("V"), spec["count"]
 
     def rotate_secret(self):
         good = str(len(self._scenario.log))

@@ -431,5 +431,7 @@ class AllocRunner:
         if self.has_vanished:
             return "Its tasks have exited, and their driver does not answer"
         if any(task.running for task in self.tasks.values()):
+            if self.spec.assignment.awaits_dependents:
+                return "Tasks run on until their dependents have switched"
             return "Tasks are stopping" if self.record.stopping else "Tasks are running"
         return self._waiting_reason or "No task is running yet"
