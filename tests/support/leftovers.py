@@ -35,6 +35,13 @@ def task_processes(directory):
     ]
 
 
+def dns_processes(directory):
+    """The DNS processes of the agents under `directory`. They outlive their agent too."""
+    every = ((p, p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
+    ours = (p for p, line in every if "trimtab_agent.dns.process" in line)
+    return [p for p in ours if Path(p.info["cmdline"][-1]).is_relative_to(directory)]
+
+
 def is_alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -70,7 +77,8 @@ def _remove_cgroup(cgroup):
 
 
 def remove_tasks(directory, node_ids=()):
-    while processes := task_processes(directory):  # A task may fork while this goes on.
+    # A task may fork while this goes on.
+    while processes := task_processes(directory) + dns_processes(directory):
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.kill()

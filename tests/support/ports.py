@@ -1,7 +1,11 @@
 """Loopback ports that no other test takes, in this process or another."""
 
+import fcntl
 import random
 import socket
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
 
 # Below both the agent's default dynamic range and the kernel's ephemeral one.
 _FIRST, _END, _SIZE = 10_000, 20_000, 100
@@ -23,6 +27,14 @@ class PortBlock:
 
     def close(self):
         self._claim.close()
+
+
+@contextmanager
+def bridge_dns_port():
+    """Reserve port 53 of Docker's bridge, on which only one agent of a host can listen."""
+    with Path(tempfile.gettempdir(), "trimtab-test-bridge-dns.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _listen(port):

@@ -87,6 +87,11 @@ class AllocRunner:
         return self.phase is AllocPhase.WAITING and not undecided and not self._should_end()
 
     @property
+    def awaits_health(self) -> bool:
+        """Whether a deployment, a move or a planned restart waits for it to be healthy."""
+        return self._pending_rule() is not None or self.record.restart.state == "restarting"
+
+    @property
     def has_vanished(self) -> bool:
         """Whether a task has vanished and no other task may still have a process.
 
@@ -302,6 +307,7 @@ class AllocRunner:
         tasks = self._with_hook("prestart", "main", "poststart")
         if self.phase is AllocPhase.SHUTDOWN_DELAY:
             if any(task.has_process for task in tasks):
+                await context.await_deregistration()
                 await context.shutdown_delay(self.spec.group.shutdown_delay or 0)
             self._enter(AllocPhase.STOPPING)
         event, message = self._reason_to_stop(asked)

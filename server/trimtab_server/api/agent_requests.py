@@ -36,6 +36,7 @@ from trimtab_shared.link.requests import (
     ScrapeVerdict,
     SignIdentity,
     VariableValue,
+    WatchCatalogue,
     WatchInput,
 )
 from trimtab_shared.link.streams import Stream, StreamError
@@ -54,6 +55,7 @@ class AgentRequests:
         self._plane = api.plane
         self._state = api.plane.state
         self._watches = api.watches
+        self._catalogue = CatalogueFeed(api.plane, api.watches)
         # A thousand templates may follow one service: its answer is made once for each change.
         self._services = lru_cache(ANSWERS_KEPT)(self._encode_services)
 
@@ -69,6 +71,8 @@ class AgentRequests:
                     async for _ in self._changes(watch.one(RootKey, request.key_id)):
                         if self._state.root_keys.find(request.key_id) is None:
                             break
+                case WatchCatalogue():
+                    await self._catalogue.serve(stream)
                 case ImportDisk():
                     await self._import_disk(self._own(session, request.alloc), stream)
                 case DrainSelf():

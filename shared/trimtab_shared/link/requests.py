@@ -242,6 +242,10 @@ class AwaitKeyRemoval(LinkRequest, frozen=True):
     key_id: str
 
 
+class WatchCatalogue(LinkRequest, frozen=True):
+    """Answered with `CatalogueUpdate`s: first of every service, and then of each change."""
+
+
 class DrainSelf(LinkRequest, frozen=True):
     """Answered once the drain is over. Asking again joins the drain, and may only shorten it."""
 
@@ -297,6 +301,7 @@ Request = (
     | ExportDisk
     | ImportDisk
     | WatchInput
+    | WatchCatalogue
     | SignIdentity
     | AwaitKeyRemoval
     | DrainSelf

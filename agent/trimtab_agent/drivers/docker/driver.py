@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-import socket
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -11,8 +10,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-import psutil
-from docker.errors import APIError
 from msgspec import structs
 
 from trimtab_agent.cgroups import Cgroup, cgroup_of, read_usage
@@ -32,7 +29,12 @@ from trimtab_agent.drivers.docker.engine import Client, Engine, EngineUnreachabl
 from trimtab_agent.drivers.docker.exec_sessions import session_in
 from trimtab_agent.drivers.docker.images import ImageRequest, Images, reference_to
 from trimtab_agent.drivers.docker.log_copier import LogCopier
-from trimtab_agent.drivers.docker.networks import PauseContainers
+from trimtab_agent.drivers.docker.name_servers import NameServers, bridge_ip
+from trimtab_agent.drivers.docker.networks import (
+    PauseContainers,
+    network_mode_of,
+    pause_container_of,
+)
 from trimtab_agent.drivers.docker.shared_cores import SharedCores
 from trimtab_agent.host_processes import has_exited
 from trimtab_shared.config import Config
@@ -68,7 +70,10 @@ class DockerDriver:
         self._shared_cores = SharedCores(self._containers)
         pulled_file = config.client_state_dir / "docker" / "images.json"
         self._images = Images(self._engine, settings, pulled_file)
-        self.sandboxes = PauseContainers(self._engine, self._containers, self._images, settings)
+        self.name_servers = NameServers(self._engine)
+        self.sandboxes = PauseContainers(
+            self._engine, self._containers, self._images, self.name_servers, settings
+        )
         self._log_copiers: dict[TaskKey, LogCopier] = {}
         self._prepared: dict[TaskKey, str] = {}  # the ID of the image that each task may run
         self._cgroups: dict[TaskKey, Cgroup] = {}
@@ -93,7 +98,7 @@ class DockerDriver:
 
     async def fingerprint(self) -> DriverFingerprint:
         try:
-            info, bridge_ip = await self._query(lambda client: (client.info(), _bridge_ip(client)))
+            info, bridge = await self._query(lambda client: (client.info(), bridge_ip(client)))
         except TaskError as error:
             # The attributes stay, or jobs with a constraint on one would be moved or stopped.
             down = DriverInfo(bool(self._attributes), False, str(error), self._allow_list())
@@ -101,7 +106,7 @@ class DockerDriver:
         attributes = self._attributes = {
             "driver.docker": "1",
             "driver.docker.version": info["ServerVersion"],
-            "driver.docker.bridge_ip": bridge_ip,
+            "driver.docker.bridge_ip": bridge,
             "driver.docker.os_type": info["OSType"],
             "driver.docker.runtimes": ",".join(sorted(info.get("Runtimes") or ())),
         }
@@ -161,13 +166,16 @@ class DockerDriver:
         )
 
     async def start(self, launch: Launch) -> Run:
-        node = self._node()
+        node, config = self._node(), _config(launch)
+        if not pause_container_of(launch, config):
+            mode = network_mode_of(launch, config)
+            launch = replace(launch, dns=await self.name_servers.for_container(launch.dns, mode))
 
         def start(client: Client) -> Container:
             earlier = self._containers.inspect(client, container_name(launch.key))
             if earlier and earlier.started and earlier.label.number == launch.number:
                 return earlier
-            body = container_body(launch, _config(launch), self._settings, node)
+            body = container_body(launch, config, self._settings, node)
             if id := self._prepared.get(launch.key):
                 body["Image"] = reference_to(client, id, body["Image"])
             container = self._containers.launch(client, launch.key, body)
@@ -325,17 +333,6 @@ class DockerDriver:
 
 def _is_anonymous(mount: Json) -> bool:
     return mount["Type"] == "volume" and bool(re.fullmatch("[0-9a-f]{64}", mount.get("Name", "")))
-
-
-def _bridge_ip(client: Client) -> str:
-    """The host's address on the default bridge. Empty if the engine has no such network."""
-    try:
-        options = client.inspect_network("bridge")["Options"] or {}
-    except APIError:
-        return ""
-    # The engine does not always report the gateway, so ask the interface.
-    addresses = psutil.net_if_addrs().get(options.get("com.docker.network.bridge.name", ""), ())
-    return next((each.address for each in addresses if each.family == socket.AF_INET), "")
 
 
 def _config(launch: Launch) -> DockerTaskConfig:

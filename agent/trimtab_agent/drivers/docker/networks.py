@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from trimtab_agent.core.driver import Launch, Sandbox, SandboxSpec, TaskError, TaskKey
@@ -16,6 +17,7 @@ from trimtab_agent.drivers.docker.containers import (
 )
 from trimtab_agent.drivers.docker.engine import Client, Engine, Json
 from trimtab_agent.drivers.docker.images import ImageRequest, Images
+from trimtab_agent.drivers.docker.name_servers import NameServers
 from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.allocation import BoundPort
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
@@ -29,11 +31,16 @@ def pause_container_of(launch: Launch, config: DockerTaskConfig) -> str:
     return launch.sandbox.id if launch.sandbox and not config.network_mode else ""
 
 
+def network_mode_of(launch: Launch, config: DockerTaskConfig) -> str:
+    """Docker's network mode for a task that joins no pause container."""
+    return config.network_mode or ("none" if launch.spec.network.mode == "none" else "default")
+
+
 def network_of(launch: Launch, config: DockerTaskConfig) -> Json:
     """The parts of a container's body that concern its network. Raises `TaskError`."""
     if pause := pause_container_of(launch, config):
         return {"HostConfig": {"NetworkMode": f"container:{pause}"}}
-    mode = config.network_mode or ("none" if launch.spec.network.mode == "none" else "default")
+    mode = network_mode_of(launch, config)
     if mode.startswith("container:"):
         return {"HostConfig": {"NetworkMode": sibling_mode(launch, mode) or mode}}
     ports = [] if mode in ("host", "none") else _published(launch, config)
@@ -91,11 +98,17 @@ class PauseContainers:
     """For each group in bridge mode, an idle container that owns its network and its ports."""
 
     def __init__(
-        self, engine: Engine, containers: Containers, images: Images, settings: DockerPluginConfig
+        self,
+        engine: Engine,
+        containers: Containers,
+        images: Images,
+        name_servers: NameServers,
+        settings: DockerPluginConfig,
     ) -> None:
         self._engine = engine
         self._containers = containers
         self._images = images
+        self._name_servers = name_servers
         self.settings = settings
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -105,7 +118,8 @@ class PauseContainers:
             name = container_name(key)
             pause = await self._engine.call(lambda client: self._containers.inspect(client, name))
             if not (pause and pause.running):
-                pause = await self._make(key, spec)
+                dns = await self._name_servers.for_container(spec.dns)
+                pause = await self._make(key, replace(spec, dns=dns))
         return Sandbox(pause.id, pause.details["State"]["Pid"], pause.address())
 
     async def remove(self, alloc: str) -> None:

@@ -1,0 +1,1 @@
+"""DNS for the service catalogue. It is imported only where `ports.dns` is set."""
