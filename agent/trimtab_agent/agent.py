@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -73,6 +73,8 @@ FIRST_ANSWER_SECONDS = 3
 # Each task needs about five open files. The limit is no higher, since raw_exec tasks inherit it.
 OPEN_FILES = 65_536
 
+_Loop = Callable[[], Coroutine[None, None, None]]
+
 
 class Agent:
     """The agent of one node. Create it on the running loop.
@@ -119,6 +121,7 @@ class Agent:
             lambda alloc: self.supervisor.knows(alloc),
             self._on_dropped_logs,
         )
+        self._name_servers = docker.name_servers
         self._drivers: dict[str, HostDriver] = {"docker": docker}
         for driver in (RawExecDriver, ExecDriver, JavaDriver):
             self._drivers[driver.name] = driver(config, self._on_dropped_logs)
@@ -168,6 +171,7 @@ class Agent:
             for driver in self._drivers.values():
                 stack.push_async_callback(driver.close)
             stack.push_async_callback(self.supervisor.close)
+            integrations = await self._open_integrations(stack)
             for driver in self._drivers.values():
                 await driver.open()
             with suppress(TimeoutError):
@@ -187,6 +191,21 @@ class Agent:
                 tasks.create_task(self._credentials.watch_vault(self._fingerprint_now.set))
                 for watch in self._watches:
                     tasks.create_task(watch.run())
+                for run in integrations:
+                    tasks.create_task(run())
+
+    async def _open_integrations(self, stack: AsyncExitStack) -> list[_Loop]:
+        """Open what is off until configured, and return its loops. Only then is it imported."""
+        loops: list[_Loop] = []
+        if self.config.ports.dns:
+            from trimtab_agent.dns.resolver import Resolver
+
+            resolver = Resolver(self.config, self.link, self.supervisor.runners)
+            await resolver.open()
+            stack.callback(resolver.close)
+            self._name_servers.serve = resolver.serve_containers
+            loops.append(resolver.run)
+        return loops
 
     def reload(self, config: Config) -> None:
         self.config = config

@@ -81,6 +81,10 @@ def _agent_config(cluster: ClusterSpec, join_token: str) -> str:
 region     = {_quoted(cluster.region)}
 datacenter = {_quoted(cluster.datacenter)}
 
+ports {{
+  dns = 8600
+}}
+
 client {{
   enabled    = true
   servers    = [{", ".join(map(_quoted, cluster.servers))}]

@@ -10,6 +10,7 @@ from trimtab_server.api import watch
 from trimtab_server.api.access import AGENT_READ, NAME_JOBS
 from trimtab_server.api.call import Api
 from trimtab_server.api.callers import Unrestricted
+from trimtab_server.api.catalogue_feed import CatalogueFeed
 from trimtab_server.api.identity_requests import sign_identity
 from trimtab_server.control import nodes, variables
 from trimtab_server.control.encryption import decrypt

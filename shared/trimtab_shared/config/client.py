@@ -19,6 +19,7 @@ from trimtab_shared.config.kinds import (
     Port,
     PortList,
     Positive,
+    Recursor,
     Size,
 )
 from trimtab_shared.model.base import HOUR, MINUTE, SECOND
@@ -155,6 +156,7 @@ class ClientConfig(ConfigBlock, frozen=True, kw_only=True):
     max_dynamic_port: Port = 32_000
     host_volume: dict[str, HostVolumeConfig] = {}
     host_network: dict[str, HostNetworkConfig] = {}
+    dns_recursors: tuple[Recursor, ...] = ()  # empty for Docker's, or else the host's
     max_kill_timeout: Duration = 0  # no cap
     system_first_timeout: Duration = 2 * MINUTE
     disable_remote_exec: bool = False

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -58,6 +58,13 @@ def _endpoint(text: str) -> str:
     valid = re.fullmatch(r"[\w.-]+|\[[\w:.%]+\]", host) and port.isdecimal()
     if not (valid and 0 < int(port) <= 65535):
         raise ValueError(f'"{address}" is not of the form HOST or HOST:PORT')
+    return address
+
+
+def _recursor(text: str) -> str:
+    """A name server, as `host:port`. It must be an address, since a name would need resolving."""
+    address = with_port(_endpoint(text), 53)
+    ip_address(address.rpartition(":")[0].strip("[]"))
     return address
 
 
@@ -147,5 +154,6 @@ Directory = Annotated[str, ParsedText(_absolute)]
 Hosts = Annotated[str, ParsedText(_hosts)]  # separated by spaces
 Endpoint = Annotated[str, ParsedText(_endpoint)]  # a host, with or without a port
 OptionalEndpoint = Annotated[str, ParsedText(lambda text: text and _endpoint(text))]
+Recursor = Annotated[str, ParsedText(_recursor)]
 Interface = Annotated[str, ParsedText(expand)]
 Cidr = Annotated[str, ParsedText(_cidr)]

@@ -24,6 +24,7 @@ FIXED_KEYS = (
     "client.enabled",
     "client.state_dir",
     "client.cloud",
+    "client.dns_recursors",
     "client.termination_watch",
     "client.alloc_dir",
     "client.cgroup_parent",

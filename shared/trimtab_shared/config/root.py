@@ -35,6 +35,7 @@ LogLevel = Annotated[
 class Addresses(ConfigBlock, frozen=True, kw_only=True):
     http: Hosts = ""
     rpc: Hosts = ""
+    dns: Hosts = ""  # empty for loopback, whatever `bind_addr` is: DNS authenticates nobody
 
     NO_EFFECT = "serf"
 
@@ -49,6 +50,7 @@ class Advertise(ConfigBlock, frozen=True, kw_only=True):
 class Ports(ConfigBlock, frozen=True, kw_only=True):
     http: Port = 4646
     rpc: Port = 4647
+    dns: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 0  # 0 for off
 
     NO_EFFECT = "serf"
 
