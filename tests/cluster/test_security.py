@@ -89,7 +89,7 @@ class Secured:
         """Give a daemon the config that `init` wrote, with the test's paths and on loopback."""
         config = self.read(f"{role}/{role}.hcl").replace("/etc/trimtab.d", str(self.keys))
         config = re.sub(r"servers +=.*", "", config).replace("0.0.0.0", "127.0.0.1")
-        daemon.configure(config, role)
+        daemon.configure(config.replace("dns = 8600", ""), role)  # a port that tests would share
         daemon.configure('log_level = "TRACE"')
         daemon.api = Http(f"https://127.0.0.1:{daemon.http_port}", tls=self.tls())
         return daemon
