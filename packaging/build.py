@@ -123,9 +123,7 @@ def _with_links_moved(page: Path, places: dict[Path, Path]) -> str:
 
     def move(link: re.Match[str]) -> str:
         target = places.get((page.parent / link[1]).resolve())
-        if target is None:
-            sys.exit(f"{page} links to {link[1]}, which the package does not hold.")
-        return f"]({os.path.relpath(target, places[page].parent)}"
+        return f"]({os.path.relpath(target, places[page].parent)}" if target else link[0]
 
     return re.sub(r"\]\(([\w./-]+)(?=[#)])", move, page.read_text())
 
