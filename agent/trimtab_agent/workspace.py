@@ -176,6 +176,7 @@ def _delete_tree(path: Path) -> None:
         for task_dir in path.iterdir():
             remove_memory_dir(task_dir / "secrets")
             remove_memory_dir(task_dir / "private")
+            remove_memory_dir(task_dir / "private")
         try:
             shutil.rmtree(path)
         except PermissionError:

@@ -91,12 +91,16 @@ def test_an_agent_that_may_not_mount_uses_shared_memory(cluster, busybox, tmp_pa
     with serving(tmp_path) as origin:
         origin.pages["/key"] = b" key "
         artifact = f'artifact {{\n source = "{origin.url}/key"\n destination = "secrets"\n }}'
-        parts = {"task": TEMPLATE + artifact, "config": 'volumes = ["secrets/word:/word"]'}
+        task = f"{TEMPLATE}{artifact}\nidentity {{ file = true }}"
+        parts = {"task": task, "config": 'volumes = ["secrets/word:/word"]'}
         cluster.submit(shell_job("plain", script, image=busybox, group=place + SOON_AGAIN, **parts))
         (alloc,) = cluster.wait_running("plain")
         wait_for(lambda: logs(cluster, alloc) == "sesame key tmpfs\n")
         in_memory = (agent.data_dir / "alloc" / alloc["ID"] / "main/secrets").readlink()
-        assert in_memory.is_relative_to("/dev/shm")
+        assert (in_memory.is_relative_to("/dev/shm"), (in_memory / "nomad_token").exists()) == (
+            True,
+            True,
+        )
 
         shutil.rmtree(in_memory.parent)  # as a reboot does
         agent.kill()

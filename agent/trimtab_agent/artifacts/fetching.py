@@ -114,8 +114,12 @@ async def _staging(files: Confined, task: str, memory_mb: int) -> AsyncIterator[
 
     Its parent is private too, and takes temporary files such as the downloaded archive.
     """
-    staging = f"{task}/private/artifact-{secrets.token_hex(4)}"
-    files.make_directory(f"{task}/private", 0o700)
+    name, private = f"artifact-{secrets.token_hex(4)}", files.root / task / "private"
+    # A task with credentials has `private` in memory, where a large artifact would not fit. Its
+    # artifacts are staged in a directory of a task's form, which is closed in the same way.
+    stand_in = f".{name}" if private.is_mount() or links_to_memory(private) else ""
+    staging = f"{stand_in or task}/private/{name}"
+    files.make_directory(f"{stand_in or task}/private", 0o700)
     files.make_directory(staging, 0o700)
     try:
         files.make_directory(f"{staging}/work")
@@ -126,7 +130,7 @@ async def _staging(files: Confined, task: str, memory_mb: int) -> AsyncIterator[
     finally:
         if memory_mb:
             unmount_below(files.root / staging)
-        await in_thread(lambda _: files.remove(staging))
+        await in_thread(lambda _: files.remove(stand_in or staging))
 
 
 @asynccontextmanager

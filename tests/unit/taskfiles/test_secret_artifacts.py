@@ -40,3 +40,18 @@ def test_where_an_artifact_is_staged(alloc, tmp_path, monkeypatch, destination, 
         assert list((task_dir / "private").iterdir()) == []
     finally:
         unmount_below(alloc)
+
+
+def test_a_private_directory_in_memory_does_not_limit_an_artifact(alloc, tmp_path):
+    (private := alloc / "web/private").mkdir(exist_ok=True)
+    mount_tmpfs(private, 1)
+    before = sorted(alloc.iterdir())
+    try:
+        with serving(tmp_path / "repositories") as origin:
+            origin.pages["/large"] = bytes(2 << 20)
+            artifact = Artifact(source=f"{origin.url}/large")
+            uvloop.run(fetch(artifact, private.parent, alloc, str, ArtifactConfig()))
+        assert (alloc / "web/local/large").stat().st_size == 2 << 20
+        assert sorted(alloc.iterdir()) == before
+    finally:
+        unmount_below(alloc)

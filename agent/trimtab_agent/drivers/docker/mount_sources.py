@@ -116,6 +116,8 @@ class MountSources:
 
     def _next_mount_point(self) -> Path:
         private = self._files.root / self._task / "private"
+        if links_to_memory(private):  # which it does only if the agent may not mount
+            raise OSError(errno.EPERM, os.strerror(errno.EPERM))
         if not self._mounted:
             if private.is_symlink():  # a task that mounts its own directory can do this
                 raise TaskError("The task has replaced its `private` directory with a link")
