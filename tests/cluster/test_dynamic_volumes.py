@@ -142,3 +142,20 @@ def test_a_token_that_may_write_jobs_may_create_but_not_register(cluster):
     api.put(CREATE, {"Volume": {"Name": "next", "PluginID": "mkdir", "NodeID": ours["NodeID"]}})
     assert team.get(f"/v1/volume/host/{ours['ID']}")["State"] == "unavailable"
     api.delete(f"/v1/volume/host/{ours['ID']}")
+
+
+@pytest.mark.soak
+def test_volumes_outlive_the_servers_data_and_an_orphan_keeps_its_own(cluster, busybox):
+    api = cluster.api
+    cluster.cli("volume", "create", "-", input=VOLUME % "data")
+    cluster.submit(writer("db", busybox))
+    (before,) = named(cluster, "data")
+    wait_for(Path(before["HostPath"], "rows").exists)
+
+    cluster.server.configure(f'server {{ data_dir = "{cluster.directory}/empty" }}\n{ACL}')
+    api.token = ""
+    cluster.restart(cluster.server)
+    api.token = api.put("/v1/acl/bootstrap")["SecretID"]
+    (after,) = wait_for(lambda: named(cluster, "data"))
+    assert (after["ID"], after["Allocations"]) == (before["ID"], [])
+    assert "uses the volume" in api.request("DELETE", f"/v1/volume/host/{after['ID']}").text
