@@ -70,7 +70,7 @@ def open_server(
     election: Election
     if config.server.store:
         key = EncryptionKey(config.server_dir, environ)
-        election, load = _shared_election(config, key.secret), partial(_load_and_save_key, key)
+        election, load = _shared_election(config, key), partial(_load_and_save_key, key)
     elif durable:
         election = SingleServerElection(SqliteStore(config.server_dir))
         load = partial(_load_and_save_key, EncryptionKey(config.server_dir, environ))
@@ -83,7 +83,7 @@ def open_server(
         yield Server(ElectionRunner(election, load, threads, config, node_id), node_id)
 
 
-def _shared_election(config: Config, key: bytes) -> Election:
+def _shared_election(config: Config, key: EncryptionKey) -> Election:
     try:
         from trimtab_server.store.postgres import PostgresElection
     except ImportError as error:
@@ -94,26 +94,26 @@ def _shared_election(config: Config, key: bytes) -> Election:
         version=__version__,
         http=config.advertised("http"),
         rpc=config.advertised("rpc"),
-        key_id=hmac.digest(key, b"key id", "sha256")[:8].hex(),
+        key_id=hmac.digest(key.secret, b"key id", "sha256")[:8].hex(),
     )
 
     def validate(rows: list[Row]) -> None:
         source = store_name(config)
-        check_acls(read_state(rows, key, source), config.acl.enabled, source)
+        check_acls(read_state(rows, key.secret, source, key.previous), config.acl.enabled, source)
 
     return PostgresElection(config.server.store, member, validate)
 
 
-def _load(key: bytes, store: Store, config: Config) -> ControlPlane:
+def _load(key: bytes, store: Store, config: Config, previous: bytes | None = None) -> ControlPlane:
     with readable(store_name(config)):
-        plane = ControlPlane(store, config.control_settings(), key)
-    check_key(plane.state, key)
+        plane = ControlPlane(store, config.control_settings(), key, previous_key=previous)
+    check_key(plane.state, key, previous)
     check_acls(plane.state, config.acl.enabled, store_name(config))
     return plane
 
 
 def _load_and_save_key(key: EncryptionKey, store: Store, config: Config) -> ControlPlane:
-    plane = _load(key.secret, store, config)
+    plane = _load(key.secret, store, config, key.previous)
     key.save()
     return plane
 

@@ -1,6 +1,8 @@
 """Workload identities and the keyring, on a real server and agent."""
 
 import json
+import os
+from base64 import b64encode
 import socket
 from contextlib import chdir, closing
 from http.client import HTTPConnection
@@ -189,3 +191,28 @@ def test_tokens_outlive_a_takeover_and_a_restart_of_the_agent(cluster, postgres)
     assert verified(second.api, token, "nomadproject.io")["nomad_job_id"] == "web"
     assert (task.read("secrets/nomad_token"), task.state["Restarts"]) == (token, 0)
     assert cluster.api.get("/v1/var/early")["Items"] == {"word": "sesame"}
+
+
+@pytest.mark.parametrize("has_root_key", [False, True])
+def test_the_encryption_key_is_replaced_and_older_snapshots_still_restore(cluster, has_root_key):
+    server, api = cluster.add_server(), cluster.api
+    api.put("/v1/var/early", {"Items": {"word": "sesame"}})
+    if has_root_key:
+        api.put("/v1/operator/keyring/rotate")
+    api.put("/v1/var/late", {"Items": {"word": "swordfish"}})
+    snapshot = api.checked("GET", "/v1/operator/snapshot").body
+    server.env = {
+        "TRIMTAB_ENCRYPTION_KEY": b64encode(os.urandom(32)).decode(),
+        "TRIMTAB_PREVIOUS_ENCRYPTION_KEY": (server.data_dir / "server/encryption.key").read_text(),
+    }
+
+    def words():
+        return [api.get(f"/v1/var/{path}")["Items"]["word"] for path in ("early", "late")]
+
+    cluster.restart(server)
+    assert words() == ["sesame", "swordfish"]
+    api.put("/v1/operator/snapshot", snapshot)
+    del server.env["TRIMTAB_PREVIOUS_ENCRYPTION_KEY"]
+    cluster.restart(server)
+    assert words() == ["sesame", "swordfish"]
+    assert api.request("PUT", "/v1/operator/snapshot", snapshot).status == 400

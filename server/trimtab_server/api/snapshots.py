@@ -38,7 +38,7 @@ async def restore(call: Call) -> object:
     call.authorize_again()
     try:
         state = await plane.world.compute(
-            lambda: snapshots.prepare(packed, plane.encryption_key, inputs)
+            lambda: snapshots.prepare(packed, plane.encryption_key, inputs, plane.previous_key)
         )
         snapshots.check_acls(state, call.api.config.acl.enabled, "the snapshot")
     except StoreError as error:

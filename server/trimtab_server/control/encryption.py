@@ -86,9 +86,9 @@ def unwrap(key: bytes, key_id: str, wrapped: bytes) -> bytes:
         raise Unreadable(f"root key {key_id} is damaged, or has another encryption key") from None
 
 
-def check_key(state: State, key: bytes) -> None:
-    """Raises `StoreError` if the state holds secrets, and they were encrypted with another key."""
-    if not _is_key_of(state, key):
+def check_key(state: State, key: bytes, previous: bytes | None = None) -> None:
+    """Raises `StoreError` if the state holds secrets, and neither key has encrypted them."""
+    if not (is_key_of(state, key) or (previous and is_key_of(state, previous))):
         raise StoreError(
             f"The stored {'variables' if state.variables else 'root keys'} were written with "
             f"another encryption key. Give that one in {KEY_VARIABLE}, or put back the server's "
@@ -96,7 +96,7 @@ def check_key(state: State, key: bytes) -> None:
         )
 
 
-def _is_key_of(state: State, key: bytes) -> bool:
+def is_key_of(state: State, key: bytes) -> bool:
     if root := active_key(state):
         try:
             return bool(unwrap(key, root.id, root.wrapped_key))

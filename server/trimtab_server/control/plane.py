@@ -1,8 +1,10 @@
 """The control plane, assembled: what the API and the agents' links talk to."""
 
 import asyncio
+import logging
 from functools import partial
 
+from trimtab_server.control import root_keys
 from trimtab_server.control import settings as settings_commands
 from trimtab_server.control.capacity import CapacityAdvisor
 from trimtab_server.control.collect import collect_periodically
@@ -25,6 +27,8 @@ from trimtab_server.state.transaction import DecisionInputs, Transaction
 from trimtab_server.store import Store
 from trimtab_shared.model.settings import ControlSettings
 
+log = logging.getLogger(__name__)
+
 
 class ControlPlane:
     """The cluster's state, its writer and its background loops.
@@ -40,9 +44,11 @@ class ControlPlane:
         encryption_key: bytes,
         world: World | None = None,
         limits: SchedulerLimits | None = None,
+        previous_key: bytes | None = None,
     ) -> None:
         self.settings = settings
         self.encryption_key = encryption_key
+        self.previous_key = previous_key
         self.world = world or World()
         self.state = decode_state(store.load())
         self.writer = Writer(
@@ -83,6 +89,10 @@ class ControlPlane:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.writer.run())
+                if self.previous_key and await self.writer.submit_with_retry(
+                    root_keys.change_encryption_key, self.previous_key, self.encryption_key
+                ):
+                    log.info("the stored secrets now have the new encryption key")
                 await self.writer.submit_with_retry(_boot)
                 self.ready.set()
                 for name, loop in (

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from trimtab_server.control.encryption import active_key, encrypt, header_of, try_decrypt, wrap
+from trimtab_server.control.encryption import active_key, encrypt, header_of, is_key_of, try_decrypt, unwrap, wrap
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.keyring import RootKey
@@ -104,6 +104,24 @@ def encrypt_again(txn: Transaction, encryption_key: bytes, variables: Iterable[i
         if (items := try_decrypt(state, encryption_key, variable)) is not None:
             encrypted = encrypt(state, encryption_key, variable.namespace, variable.path, items)
             txn.update(variable, encrypted=encrypted)
+
+
+def change_encryption_key(txn: Transaction, previous: bytes | None, key: bytes) -> bool:
+    """Encrypts with `key` all that `previous` encrypts. Returns whether there was anything."""
+    state = txn.state
+    if previous is None or is_key_of(state, key):
+        return False
+    for root in list(state.root_keys.values()):
+        secret, signing = (
+            wrap(key, root.id, unwrap(previous, root.id, wrapped))
+            for wrapped in (root.wrapped_key, root.wrapped_signing_key)
+        )
+        txn.update(root, wrapped_key=secret, wrapped_signing_key=signing)
+    for variable in [v for v in state.variables.values() if v.encrypted.startswith(header_of(None))]:
+        if (items := try_decrypt(state, previous, variable)) is not None:
+            encrypted = encrypt(state, key, variable.namespace, variable.path, items)
+            txn.update(variable, encrypted=encrypted)
+    return True
 
 
 def end_rekeying(txn: Transaction, key_id: str) -> None:

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from trimtab_server.control import nodes, periodic
+from trimtab_server.control import nodes, periodic, root_keys
 from trimtab_server.control.clock import shift_deadlines
 from trimtab_server.control.encryption import check_key
 from trimtab_server.control.plane import ControlPlane
@@ -50,11 +50,11 @@ def readable(source: str) -> Iterator[None]:
         raise StoreError(f"Cannot load {source}: {error}. Nothing was changed.") from error
 
 
-def read_state(rows: Iterable[Row], encryption_key: bytes, source: str) -> State:
+def read_state(rows: Iterable[Row], encryption_key: bytes, source: str, previous_key: bytes | None = None) -> State:
     """Decodes the rows. Raises StoreError if one is unreadable, or the key does not match."""
     with readable(source):
         state = decode_state(rows)
-    check_key(state, encryption_key)
+    check_key(state, encryption_key, previous_key)
     return state
 
 
@@ -67,10 +67,11 @@ def check_acls(state: State, enabled: bool | None, source: str) -> None:
         )
 
 
-def prepare(packed: bytes, encryption_key: bytes, inputs: DecisionInputs) -> State:
+def prepare(packed: bytes, encryption_key: bytes, inputs: DecisionInputs, previous_key: bytes | None = None) -> State:
     """Returns the state that restoring the snapshot gives. Raises StoreError."""
-    state = read_state(unpack(packed).rows, encryption_key, "the snapshot")
+    state = read_state(unpack(packed).rows, encryption_key, "the snapshot", previous_key)
     with open_transaction(state, inputs) as txn:
+        root_keys.change_encryption_key(txn, previous_key, encryption_key)
         # With a new ID, agents keep the tasks that this state does not know.
         txn.update(state.header, id="", ancestors=state.header.lineage)
         # The snapshot's age must not fail a deployment, and its drains may have been cancelled

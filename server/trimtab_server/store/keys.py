@@ -14,6 +14,7 @@ from trimtab_shared.limited_files import read_limited
 log = logging.getLogger(__name__)
 
 KEY_VARIABLE = "TRIMTAB_ENCRYPTION_KEY"
+PREVIOUS_KEY_VARIABLE = "TRIMTAB_PREVIOUS_ENCRYPTION_KEY"
 KEY_FILE = "encryption.key"
 KEY_BYTES = 32
 
@@ -21,12 +22,15 @@ KEY_BYTES = 32
 class EncryptionKey:
     """The key in the environment, or else in a file, or else a new one. Raises StoreError.
 
-    Variable and file hold the same text, so a key moves from one to the other.
+    Variable and file hold the same text, so a key moves from one to the other. `previous` is the
+    key that this one replaces, if the operator has given one.
     """
 
     def __init__(self, data_dir: Path, environ: Mapping[str, str]) -> None:
         self._path = data_dir / KEY_FILE
         self._unwritten = False
+        old = environ.get(PREVIOUS_KEY_VARIABLE, "").encode(errors="replace")
+        self.previous = _decode(old, PREVIOUS_KEY_VARIABLE) if old else None
         with self._as_store_error():
             if text := environ.get(KEY_VARIABLE):
                 self.secret = _decode(text.encode(errors="replace"), KEY_VARIABLE)
