@@ -60,9 +60,10 @@ def remove_secrets(alloc_dir: Path, tasks: Iterable[Task]) -> None:
         log.warning("cannot unmount %s", describe(error))
     for task in tasks:
         try:
-            for name in ("secrets", "private") if task.needs_credentials else ("secrets",):
+            # `private` itself stays: a mount that is stuck there would lead into the task's data.
+            for name in ("secrets", "private"):
                 remove_memory_dir(alloc_dir / task.name / name)
-                Confined(alloc_dir).remove(f"{task.name}/{name}")
+            Confined(alloc_dir).remove(f"{task.name}/secrets")
         except (OSError, RecursionError) as error:
             log.warning("cannot delete the secrets in %s: %s", alloc_dir / task.name, error)
 

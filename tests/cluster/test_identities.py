@@ -2,9 +2,9 @@
 
 import json
 import os
-from base64 import b64encode
 import socket
-from contextlib import chdir, closing
+from base64 import b64encode
+from contextlib import ExitStack, chdir, closing
 from http.client import HTTPConnection
 
 import jwt
@@ -16,6 +16,8 @@ from tests.support.http import Http
 from tests.support.jobs import shell_job
 from tests.support.nomad_cli import with_nomad_cli
 from tests.support.postgres import add_server_on
+from tests.support.soak import trials
+from trimtab_agent.credentials.api_socket import MAX_CONNECTIONS
 
 ISSUER = "https://jobs.example.test"
 DEFAULT = "identity {\n env = true\n file = true\n}\n"
@@ -109,7 +111,18 @@ def test_a_task_has_its_jobs_rights_until_its_allocation_ends(shared):
         shared.api.delete("/v1/job/rights")
         response = waiting.getresponse()
         assert (response.status, b"allocation has ended" in response.read()) == (403, True)
-    assert not (task.directory / "private").exists()
+    assert list((task.directory / "private").iterdir()) == []
+
+
+def test_the_socket_takes_a_limited_number_of_connections(shared):
+    task = start(shared, "greedy", shell_job("greedy", RECORD, task=DEFAULT))
+    with ExitStack() as stack, chdir(task.directory / "secrets"):
+        for _ in range(MAX_CONNECTIONS + 1):
+            last = stack.enter_context(socket.socket(socket.AF_UNIX))
+            last.connect("api.sock")
+        last.settimeout(30)
+        assert last.recv(1) == b""
+    wait_for(lambda: through_socket(task, "/v1/services", task.env["NOMAD_TOKEN"])[0] == 200)
 
 
 @pytest.mark.parametrize("token", ["a.b.c", "..", jwt.encode({}, None, "none", {"kid": "x"})])
@@ -134,9 +147,11 @@ def test_tokens_are_renewed_and_the_task_is_told(shared):
 
 
 def test_a_containers_user_reads_its_token_and_may_open_the_socket(shared, busybox):
-    script = '[ "$(cat /secrets/nomad_token)" = "$NOMAD_TOKEN" -a -w /secrets/api.sock ] && env'
+    script = '[ "$(cat /secrets/nomad_token)" = "$NOMAD_TOKEN" -a -w /secrets/api.sock ]'
+    script += " && [ -w /data ] && env"
     block = DEFAULT + 'user = "4321"'
-    shared.submit(shell_job("boxed", script, image=busybox, type="batch", task=block))
+    mount = 'volumes = ["../alloc/data:/data"]'  # which the driver stages under `private`
+    shared.submit(shell_job("boxed", script, image=busybox, type="batch", task=block, config=mount))
     (alloc,) = wait_for(lambda: shared.allocations("boxed", "complete"))
     expected = "NOMAD_UNIX_ADDR=unix:///secrets/api.sock"
     wait_for(lambda: expected in shared.cli("alloc", "logs", alloc["ID"]).stdout)
@@ -193,7 +208,8 @@ def test_tokens_outlive_a_takeover_and_a_restart_of_the_agent(cluster, postgres)
     assert cluster.api.get("/v1/var/early")["Items"] == {"word": "sesame"}
 
 
-@pytest.mark.parametrize("has_root_key", [False, True])
+@pytest.mark.soak
+@pytest.mark.parametrize("has_root_key", trials([True], [False, True]))
 def test_the_encryption_key_is_replaced_and_older_snapshots_still_restore(cluster, has_root_key):
     server, api = cluster.add_server(), cluster.api
     api.put("/v1/var/early", {"Items": {"word": "sesame"}})

@@ -1,21 +1,30 @@
 """Tasks' tokens and secrets from the real Vault, which `nomad setup vault` has prepared."""
 
 import json
+import os
+import re
+import signal
+import textwrap
+import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import psycopg
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from tests.support import wait_for
+from tests.support import drivers, wait_for
 from tests.support.credentials import RECORD, RunningTask, files_on_disk_with, start
 from tests.support.jobs import NO_RESTART, shell_job
 from tests.support.postgres import PASSWORD, sql
+from tests.support.programs import require_program
+from tests.support.soak import trials
 from tests.support.vault import Vault
 from tests.support.waiting import holds_for
 from trimtab_cli.secure.authority import issue, new_authority
 
+ROOT = Path(__file__).parents[2]
 ROLES = "auth/jwt-nomad/role"
 ONCE = NO_RESTART + "reschedule { attempts = 0 }"
 
@@ -60,6 +69,9 @@ def vault(module_cluster, tmp_path_factory):
         wide = usual | {"token_policies": ["wide"], "bound_claims": {"/extra_claims/where": "dc1"}}
         vault.write(f"{ROLES}/wide", **wide)
         vault.write(f"{ROLES}/brief", **wide | {"token_period": 4})
+        vault.write(
+            f"{ROLES}/capped", **wide | {"token_period": 0, "token_ttl": 3, "token_max_ttl": 4}
+        )
         yield vault
 
 
@@ -244,6 +256,90 @@ def test_tasks_run_on_while_vault_is_sealed_or_absent_and_the_agent_restarts(
     assert [alloc["ID"] for alloc in shared.allocations("steady")] == [task.alloc["ID"]]
 
 
+def outlast_its_token(shared, vault, task):
+    token = task.env["VAULT_TOKEN"]
+    vault.kill()
+    holds_for(lambda: task.state["Restarts"] == 0, 5)
+    vault.start()
+    vault.unseal()
+    wait_for(lambda: task.env["VAULT_TOKEN"] != token)
+    vault.call("GET", "auth/token/lookup-self", as_token=task.env["VAULT_TOKEN"])
+
+
+def lose_the_server(shared, vault, task):
+    shared.server.kill()
+    try:
+        time.sleep(5)  # longer than the token and the identity last unless they are renewed
+        vault.call("GET", "auth/token/lookup-self", as_token=task.env["VAULT_TOKEN"])
+        crash(shared, task)
+    finally:
+        shared.start(shared.server)
+
+
+def crash_while_sealed(shared, vault, task):
+    vault.seal()
+    try:
+        crash(shared, task)
+    finally:
+        vault.unseal()
+
+
+def crash(shared, task):
+    before = task.env
+    (task.directory / "secrets/seen").unlink()
+    os.kill(int(task.read("local/pid")), signal.SIGKILL)
+    wait_for(lambda: task.env)
+    assert [task.env[name] for name in ("WORD", "VAULT_TOKEN")] == ["first", before["VAULT_TOKEN"]]
+
+
+def meet_the_maximum_ttl(shared, vault, task):
+    token = task.env["VAULT_TOKEN"]
+    wait_for(lambda: task.env["VAULT_TOKEN"] != token)
+    assert "Cannot" not in task.events
+
+
+TRIALS = [
+    ("capped", meet_the_maximum_ttl),
+    ("brief", outlast_its_token),
+    ("brief", lose_the_server),
+    ("wide", crash_while_sealed),
+]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("role", "trial"), trials(TRIALS[-1:], TRIALS))
+def test_a_task_comes_through(shared, vault, role, trial):
+    name = trial.__name__
+    vault.write(f"secret/data/default/{name}/db", data={"password": "first"})
+    blocks = f"""
+      vault {{ role = "{role}" }}
+      restart {{ delay = "100ms" }}
+      identity {{
+        name = "vault_default"
+        aud  = ["vault.io"]
+        ttl  = "3s"
+      }}
+      secret "db" {{
+        provider = "vault"
+        path     = "secret/default/{name}/db"
+        config {{ engine = "kv_v2" }}
+      }}
+      env {{ WORD = "${{secret.db.password}}" }}
+    """
+    script = f'echo $$ > "$NOMAD_TASK_DIR/pid"; {RECORD}'
+    trial(shared, vault, start(shared, name, shell_job(name, script, task=blocks)))
+
+
+def test_a_static_roles_password_follows_its_rotation(shared, vault, postgres, database):
+    sql(postgres.new_database(), "CREATE ROLE shop LOGIN")
+    vault.write("database/static-roles/shop", db_name="db", username="shop", rotation_period="1h")
+    blocks = 'vault { role = "wide" }\n' + login_from("shop").replace("/creds", "/static-creds")
+    task = start(shared, "static", shell_job("static", RECORD, task=blocks))
+    first = task.read("secrets/out")
+    vault.write("database/rotate-role/shop")
+    wait_for(lambda: task.read("secrets/out") != first and database(task.read("secrets/out")))
+
+
 def test_a_wrong_role_path_or_key_gives_an_event_that_names_it(shared, vault):
     vault.write("secret/data/default/mistake/db", data={"password": "swordfish"})
     block = 'secret "db" {\n provider = "vault"\n path = "secret/default/mistake/db"\n'
@@ -269,13 +365,47 @@ def test_a_wrong_role_path_or_key_gives_an_event_that_names_it(shared, vault):
     assert files_on_disk_with(shared.directory, "swordfish") == []
 
 
-def test_a_wrong_address_gives_an_event_and_a_reload_mends_it(shared, vault, agent, free_ports):
-    def use(address, more=""):
+@pytest.fixture
+def use(agent, vault):
+    """Reloads the agent with another `vault` block, until the test ends."""
+
+    def reload(address, more=""):
         reloads = agent.log.count("reloaded the configuration")
         agent.configure(vault_config(address, more))
         agent.reload()
         wait_for(lambda: agent.log.count("reloaded the configuration") > reloads)
 
+    yield reload
+    reload(vault.address)
+
+
+def test_the_manuals_commands_give_trimtab_an_auth_method_beside_nomads(shared, vault, use):
+    require_program("jq")
+    section = (ROOT / "docs/nomad.md").read_text().partition("### Vault\n")[2].partition("\n#")[0]
+    script = "".join(map(textwrap.dedent, re.findall(r"```sh\n(.*?) *```", section, re.DOTALL)))
+    own = f"http://{vault.reach(shared.server.http_port)}"
+    script = re.sub(r"jwks_ca_pem=\S+", "", script.replace("https://trimtab.internal:4646", own))
+    before = vault.call("GET", "sys/policies/acl/nomad-workloads")["data"]["policy"]
+    vault.run("bash", "-euo", "pipefail", "-c", script)
+    assert before.strip() in vault.call("GET", "sys/policies/acl/nomad-workloads")["data"]["policy"]
+
+    use(vault.address, 'jwt_auth_backend_path = "jwt-trimtab"')
+    vault.write("secret/data/default/moved/db", data={"password": "kept"})
+    job = shell_job("moved", RECORD, task="vault {}\n" + template(password_of("moved")))
+    task = start(shared, "moved", job)
+    assert task.read("secrets/out") == "kept"
+    about = vault.call("GET", "auth/token/lookup-self", as_token=task.env["VAULT_TOKEN"])
+    assert about["data"]["path"] == "auth/jwt-trimtab/login"
+
+
+def test_an_exec_task_reads_its_token_and_not_the_agents_copy(shared):
+    drivers.require_root()
+    script = '[ "$(cat /secrets/vault_token)" = "$VAULT_TOKEN" ] && [ -z "$(ls -A /private)" ]'
+    shared.submit(drivers.exec_runner().job("jailed", script, type="batch", task="vault {}"))
+    wait_for(lambda: shared.allocations("jailed", "complete"))
+
+
+def test_a_wrong_address_gives_an_event_and_a_reload_mends_it(shared, vault, use, free_ports):
     use(closed := f"http://127.0.0.1:{free_ports[0]}")
     task = pending_task(shared, "lost", shell_job("lost", RECORD, task="vault {}"))
     wait_for(lambda: f"at {closed}: Connection refused" in task.events)

@@ -101,14 +101,16 @@ class Vault:
     def set_up_for(self, server):
         """Have the real `nomad setup vault` prepare Vault for this server's workload identities."""
         url = f"http://{self.reach(server.http_port)}/.well-known/jwks.json"
-        command = [require_program("nomad"), "setup", "vault", "-y", f"-jwks-url={url}"]
-        with _inside(self._namespace):
-            done = subprocess.run(
-                command, env=self._env(), capture_output=True, text=True, timeout=90
-            )
-        assert done.returncode == 0, done.stdout + done.stderr
+        self.run(require_program("nomad"), "setup", "vault", "-y", f"-jwks-url={url}")
         self.write("sys/mounts/secret", type="kv-v2")
         wait_for(lambda: self.call("GET", "secret/config"), "the KV store")
+
+    def run(self, *command):
+        """Run a program beside Vault, with its address and its root token."""
+        options = {"env": self._env(), "cwd": self._directory, "timeout": 180}
+        with _inside(self._namespace):
+            done = subprocess.run(command, capture_output=True, text=True, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
 
     def _env(self):
         own = {"VAULT_ADDR": f"http://127.0.0.1:{_PORT}", "VAULT_TOKEN": self.token}

@@ -42,7 +42,9 @@ class IdentityToken:
         return self._held.signed
 
     async def prepare(self) -> None:
-        self._write_file(await self.valid())  # an earlier run of the task may have deleted it
+        # A token that only serves a later login must not keep a task down while the server is away.
+        if self._held is None or self._held.signed.identity.is_exposed:
+            self._write_file(await self.valid())  # an earlier run of the task may have deleted it
 
     def replace(self) -> None:
         """Have the server sign the identity again."""

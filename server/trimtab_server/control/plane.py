@@ -89,10 +89,7 @@ class ControlPlane:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.writer.run())
-                if self.previous_key and await self.writer.submit_with_retry(
-                    root_keys.change_encryption_key, self.previous_key, self.encryption_key
-                ):
-                    log.info("the stored secrets now have the new encryption key")
+                await self._change_encryption_key()
                 await self.writer.submit_with_retry(_boot)
                 self.ready.set()
                 for name, loop in (
@@ -111,6 +108,13 @@ class ControlPlane:
         finally:
             self.sessions.close_all()
             await self.world.aclose()
+
+    async def _change_encryption_key(self) -> None:
+        if self.previous_key is None:
+            return
+        command, keys = root_keys.change_encryption_key, (self.previous_key, self.encryption_key)
+        if await self.writer.submit_with_retry(command, *keys):
+            log.info("the stored secrets now have the new encryption key")
 
     async def reload(self, settings: ControlSettings) -> None:
         self.settings = settings

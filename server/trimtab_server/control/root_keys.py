@@ -5,7 +5,15 @@ import uuid
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from trimtab_server.control.encryption import active_key, encrypt, header_of, is_key_of, try_decrypt, unwrap, wrap
+from trimtab_server.control.encryption import (
+    active_key,
+    encrypt,
+    header_of,
+    is_key_of,
+    try_decrypt,
+    unwrap,
+    wrap,
+)
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.keyring import RootKey
@@ -117,7 +125,9 @@ def change_encryption_key(txn: Transaction, previous: bytes | None, key: bytes) 
             for wrapped in (root.wrapped_key, root.wrapped_signing_key)
         )
         txn.update(root, wrapped_key=secret, wrapped_signing_key=signing)
-    for variable in [v for v in state.variables.values() if v.encrypted.startswith(header_of(None))]:
+    for variable in [
+        v for v in state.variables.values() if v.encrypted.startswith(header_of(None))
+    ]:
         if (items := try_decrypt(state, previous, variable)) is not None:
             encrypted = encrypt(state, key, variable.namespace, variable.path, items)
             txn.update(variable, encrypted=encrypted)

@@ -50,7 +50,9 @@ def readable(source: str) -> Iterator[None]:
         raise StoreError(f"Cannot load {source}: {error}. Nothing was changed.") from error
 
 
-def read_state(rows: Iterable[Row], encryption_key: bytes, source: str, previous_key: bytes | None = None) -> State:
+def read_state(
+    rows: Iterable[Row], encryption_key: bytes, source: str, previous_key: bytes | None = None
+) -> State:
     """Decodes the rows. Raises StoreError if one is unreadable, or the key does not match."""
     with readable(source):
         state = decode_state(rows)
@@ -67,7 +69,9 @@ def check_acls(state: State, enabled: bool | None, source: str) -> None:
         )
 
 
-def prepare(packed: bytes, encryption_key: bytes, inputs: DecisionInputs, previous_key: bytes | None = None) -> State:
+def prepare(
+    packed: bytes, encryption_key: bytes, inputs: DecisionInputs, previous_key: bytes | None = None
+) -> State:
     """Returns the state that restoring the snapshot gives. Raises StoreError."""
     state = read_state(unpack(packed).rows, encryption_key, "the snapshot", previous_key)
     with open_transaction(state, inputs) as txn:

@@ -8,6 +8,7 @@ import pytest
 from trimtab_agent import secrets_dirs
 from trimtab_agent.confine import Confined, ForbiddenPath
 from trimtab_agent.core.runtime import MountedSecrets
+from trimtab_shared.model.credentials import VaultAccess
 from trimtab_shared.model.task import Task
 
 TASKS = [Task(name="web", driver="docker")]
@@ -40,6 +41,17 @@ def test_only_the_tasks_own_link_leads_into_its_memory(secrets, in_memory):
         files.read("other/secrets/a/token", 100)
     with pytest.raises(FileNotFoundError):
         files.stat("web/secrets/../staging")
+
+
+def test_the_agents_copy_of_a_tasks_tokens_is_in_memory_too(secrets, in_memory):
+    tasks = [Task(name="web", driver="docker", vault=VaultAccess())]
+    (private := secrets.with_name("private")).mkdir()
+    secrets_dirs.mount_secrets(secrets.parents[1], tasks)
+    Confined(private.parent).write("private/credentials/token", b"sesame")
+    copy = (private / "credentials/token").resolve()
+    assert copy.is_relative_to("/dev/shm")
+    secrets_dirs.remove_secrets(secrets.parents[1], tasks)
+    assert not copy.exists()
 
 
 def test_a_directory_that_others_may_enter_is_not_used(secrets, in_memory):

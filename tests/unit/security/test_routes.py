@@ -15,6 +15,7 @@ from tests.support import Http, wait_for
 from trimtab_server.api.app import build_api
 
 OPEN = {"/v1/agent/health", "/v1/status/leader", "/v1/acl/bootstrap"}
+OPEN |= {"/.well-known/jwks.json", "/.well-known/openid-configuration"}
 # These tell a token about itself, or list only what it may see.
 FOR_ANY_TOKEN = {
     *("/v1/acl/policies", "/v1/acl/policy/self", "/v1/acl/token/self", "/v1/namespaces"),
@@ -49,7 +50,7 @@ def answered(client, ways):
     }
 
 
-def test_without_a_valid_token_only_health_the_leader_and_bootstrap_answer(api):
+def test_without_a_valid_token_only_the_open_routes_answer(api):
     revoked, expired = api.holder(TEAM), api.holder(TEAM, ExpirationTTL="1ns")
     api.delete(f"/v1/acl/token/{revoked.accessor}")
     ways = [*walk(api), ("GET", "/v1/no/such/route"), ("PATCH", "/v1/jobs")]
