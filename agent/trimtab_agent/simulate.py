@@ -14,6 +14,7 @@ from ipaddress import IPv4Address
 import aiohttp
 import msgspec
 
+from trimtab_agent.replayed_use import ReplayedUse, Shares
 from trimtab_shared import __version__
 from trimtab_shared.link import messages
 from trimtab_shared.link.messages import (
@@ -53,6 +54,7 @@ class SimulatedFleet:
     passive: bool = False
     region: str = "global"
     join_token: str = ""
+    use: ReplayedUse | None = None  # without it, the nodes' use is unknown
 
 
 class Simulation:
@@ -62,6 +64,7 @@ class Simulation:
         self.fleet = fleet
         self.connected = 0
         self.problem = ""  # why a node last failed to connect
+        self.began = time.monotonic()
         self.process = secrets.token_hex(16)
         self.dialling = asyncio.Semaphore(DIALS_AT_ONCE)
         self._nodes = [_Node(self, self._node_info(number)) for number in range(fleet.nodes)]
@@ -128,6 +131,7 @@ class _SimulatedAlloc:
     started: int
     batch: bool
     healthy_epoch: int | None = None
+    use: Shares = field(default_factory=list)
 
 
 class _Node:
@@ -215,7 +219,7 @@ class _Node:
         def beat() -> None:
             nonlocal timer
             self._unanswered += 1
-            self._send(Heartbeat())
+            self._send(self._heartbeat())
             timer = loop.call_later(interval, beat)
 
         timer = loop.call_later(random.uniform(0, interval), beat)
@@ -234,6 +238,12 @@ class _Node:
         finally:
             timer.cancel()
         await socket.close()  # this also ends the read loop
+
+    def _heartbeat(self) -> Heartbeat:
+        if (use := self._simulation.fleet.use) is None:
+            return Heartbeat()
+        allocs = ((alloc, work.group, work.use) for alloc, work in self.work.items())
+        return Heartbeat(use.sample(self._info, allocs, time.monotonic() - self._simulation.began))
 
     def _send(self, message: ToServer) -> None:
         self._outbox.append(message)
@@ -260,6 +270,8 @@ class _Node:
                 self._has_output.set()
                 continue
             work = _SimulatedAlloc(assignment, group, now, batch=job.type == "batch")
+            if use := self._simulation.fleet.use:
+                work.use = use.series_for(job.id, group.name, assignment.index)
             if before is not None:
                 work.started, work.healthy_epoch = before.started, before.healthy_epoch
             if assignment.run:

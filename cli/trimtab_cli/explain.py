@@ -34,6 +34,8 @@ def print_long(why: Json, all_names: bool, is_system_job: bool) -> None:
             say(
                 "  ", mark, f" {abbreviate_names(verdict['Nodes'], all_names)}: {verdict['Detail']}"
             )
+        for line in group.get("Use") or ():
+            say("  Use: ", line)
         for note in group["Notes"] or ():
             say("  ", Styled("Note: ", "yellow"), note)
         if group["Remedies"]:

@@ -50,6 +50,8 @@ COMMANDS = {
     "history": "history:history",
     "rebalance": "rebalance:rebalance",
     "capacity": "capacity:capacity",
+    "top": "top:top",
+    "recommend": "recommend:recommend",
     "deployment list": "deployments:list_deployments",
     "deployment status": "deployments:deployment_status",
     "deployment promote": "deployments:promote",

@@ -53,11 +53,13 @@ def _print_plan(plan: Json, all_nodes: bool) -> None:
     shown = nodes
     if len(nodes) > _MAX_NODES and not all_nodes:
         touched = {move[end] for move in moves for end in ("Source", "Destination")}
-        shown = [node for node in nodes if node["Name"] in touched]
+        shown = [node for node in nodes if node["Name"] in touched or node.get("Hot")]
+    times = ("Before", "After") if moves else ("Before",)
+    measured = any(node.get("UsedCPUBefore") is not None for node in nodes)
     section(
         "Load, before → after" if moves else "Load",
-        ("Node", "DC", "Allocs", "CPU", "Memory"),
-        (_load(node, bool(moves)) for node in shown),
+        ("Node", "DC", "Allocs", "CPU", "Memory", *("CPU Used", "Memory Used") * measured),
+        ((*_load(node, times), *_use(node, times) * measured) for node in shown),
     )
     if len(shown) < len(nodes):
         say(f"{count(len(nodes) - len(shown), 'node')} with no change; -verbose lists them")
@@ -71,16 +73,24 @@ def _print_plan(plan: Json, all_nodes: bool) -> None:
     )
 
 
-def _load(node: Json, with_after: bool) -> tuple[object, ...]:
-    times = ("Before", "After") if with_after else ("Before",)
+def _load(node: Json, times: tuple[str, ...]) -> tuple[object, ...]:
     return (
-        node["Name"],
+        Styled(f"{node['Name']} (hot)", "red") if node.get("Hot") else node["Name"],
         node["Datacenter"],
         " → ".join(str(node[f"Allocations{time}"]) for time in times),
         *(
             " → ".join(bar(node[f"{kind}{time}"], 1, _BAR_WIDTH) for time in times)
             for kind in ("CPU", "Memory")
         ),
+    )
+
+
+def _use(node: Json, times: tuple[str, ...]) -> tuple[str, ...]:
+    if node.get("UsedCPUBefore") is None:
+        return "unknown", "unknown"
+    return tuple(
+        " → ".join(f"{node[f'Used{kind}{time}']:.0%}" for time in times)
+        for kind in ("CPU", "Memory")
     )
 
 

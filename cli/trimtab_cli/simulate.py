@@ -3,6 +3,7 @@
 import re
 import resource
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -49,19 +50,35 @@ def _count(name: str, metavar: str, default: int, help: str) -> Callable[[F], F]
     help="A meta key, whose values the nodes take in turn. Repeatable.",
 )
 @switch("-passive", help="Only send heartbeats: allocations stay pending.")
+@flag(
+    "-use",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Replay tasks' use from a CSV file, which may be gzipped. Its columns are job, "
+    "cpu_percent and memory_percent, the last two as percentages of what a task reserves.",
+)
+@_count("-use-step", "SECONDS", 300, "How long each of a job's rows in -use lasts.")
 @flag("-region", metavar="NAME", default="global", help="The servers' region.")
 @flag("-join-token", metavar="SECRET", default="", help="The servers' join_token.")
 def simulate(
-    servers: str, cpu: int, memory: int, shapes: str, meta: tuple[tuple[str, str], ...], **rest: Any
+    servers: str,
+    cpu: int,
+    memory: int,
+    shapes: str,
+    meta: tuple[tuple[str, str], ...],
+    use: Path | None,
+    use_step: int,
+    **rest: Any,
 ) -> None:
     """Join simulated nodes to a cluster, until Ctrl-C.
 
     They report their allocations as running, but run nothing. The scheduler places real jobs on
     them, so use a cluster that is meant for tests. Each SIGUSR1 completes the batch allocation
-    that has run longest.
+    that has run longest. With -use, a job that the file does not name gets the rows of other jobs.
     """
     import uvloop
 
+    from trimtab_agent.replayed_use import ReplayedUse, read_series
     from trimtab_agent.simulate import SimulatedFleet
     from trimtab_shared.config.kinds import with_port
     from trimtab_shared.config.root import Ports
@@ -71,7 +88,11 @@ def simulate(
         raise click.UsageError(f"-servers takes HOST or HOST:PORT, not {servers!r}.")
     values = {key: listed.split(",") for key, listed in meta}
     sizes = [_parse_size(each) for each in shapes.split(",")] if shapes else [(cpu, memory)]
-    fleet = SimulatedFleet(servers=addresses, shapes=sizes, meta=values, **rest)
+    try:
+        replayed = ReplayedUse(read_series(use), use_step) if use else None
+    except (OSError, ValueError) as error:
+        raise CliError(f"Cannot replay {use}: {error}") from None
+    fleet = SimulatedFleet(servers=addresses, shapes=sizes, meta=values, use=replayed, **rest)
     _allow_open_files(fleet.nodes + _SPARE_FILES)
     uvloop.run(_run(fleet))
 

@@ -15,6 +15,7 @@ from tests.benchmarks import (
     backlog,
     both_products,
     drivers,
+    measured_use,
     passes,
     production,
     readers,
@@ -25,6 +26,7 @@ from tests.benchmarks.quality import quality
 from tests.benchmarks.run import BenchmarkRun
 from tests.benchmarks.targets import table
 from tests.benchmarks.trace import look_alike, read_trace
+from tests.benchmarks.use_trace import look_alike_days, read_days
 from tests.benchmarks.work import WORKLOADS
 from trimtab_agent.host_mounts import unmount_below
 
@@ -51,6 +53,10 @@ UNDER_LOAD = {
     "queries": (partial(readers.writes, reader=readers.blocking_query), RUNS),
     "streams": (partial(readers.writes, reader=readers.event_stream), RUNS),
     "postgres": (backlog.on_postgres, ("probed",)),
+    "hot": (measured_use.hot_nodes, ("full",)),
+    "advice": (measured_use.advised_memory, ("full",)),
+    "use": (measured_use.server_cost, ("full",)),
+    "sampling": (measured_use.agent_cost, ("full",)),
 }
 ALL = [*UNDER_LOAD, *BOTH, *ALONE]
 
@@ -62,7 +68,7 @@ def parse_options():
     add("--without-nomad", action="store_true", help="measure trimtab alone")
     add("--limit", type=float, default=240, help="seconds allowed for a workload")
     add = parser.add_argument_group(f"for {', '.join(UNDER_LOAD)}").add_argument
-    add("--trace", type=Path, metavar="DIR", help="Alibaba's trace; else a generated trace")
+    add("--trace", type=Path, metavar="DIR", help="the traces; else generated ones")
     add("--scale", type=float, default=1, help="the share of each workload's size, such as 0.1")
     add("--runs", nargs="+", choices=RUNS, default=RUNS, help="these runs of each scenario")
     add("--rest", type=float, default=60, help="seconds for trimtab to come to rest")
@@ -72,9 +78,13 @@ def parse_options():
         parser.error("--scale must be above 0 and at most 1")
     try:
         trace = read_trace(options.trace) if options.trace else look_alike()
+        days = ()
+        if {"hot", "advice"} & set(options.only):
+            days = read_days(options.trace) if options.trace else look_alike_days()
     except (OSError, KeyError, ValueError) as error:
         parser.error(f"cannot read the trace in {options.trace}: {error!r}")
-    return options, BenchmarkRun(trace, options.scale, options.limit, options.rest, options.quick)
+    run = BenchmarkRun(trace, options.scale, options.limit, options.rest, options.quick, days=days)
+    return options, run
 
 
 def measurements(options, run):

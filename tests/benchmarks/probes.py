@@ -61,17 +61,17 @@ def _probe(run, subject, simulator, dying, over, sender):
 
         parts = [
             deaths,
-            pool.submit(_small_reads, ended),
+            pool.submit(small_reads, ended),
             pool.submit(_questions, run, subject, ended),
         ]
     sender.send({key: value for part in parts for key, value in part.result().items()})
 
 
-def _small_reads(ended):
+def small_reads(ended, job=SMALL_JOB):
     waits, failed = [], 0
     while not ended():
         time.sleep(READ_EVERY)
-        wait, status = _timed("GET", f"/v1/job/{SMALL_JOB}/summary")
+        wait, status = _timed("GET", f"/v1/job/{job}/summary")
         failed += status != 200
         # A long wait also counts for the reads that were due during it.
         waits += [wait - missed * READ_EVERY for missed in range(int(wait / READ_EVERY) + 1)]

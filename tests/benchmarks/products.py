@@ -75,8 +75,8 @@ class Product:
             yield pid
 
     @contextmanager
-    def server(self, hcl):
-        with self.running("server", hcl) as pid:
+    def server(self, hcl, role="server"):
+        with self.running(role, hcl) as pid:
             wait_for(self.is_ready)
             yield pid
 
@@ -120,13 +120,14 @@ class Trimtab(Product):
         return api.get("/v1/status/leader")
 
     @contextmanager
-    def nodes(self, count, *, size=1, passive=True):
+    def nodes(self, count, *more_flags, size=1, passive=True):
         log = self.home / f"nodes-{uuid.uuid4()}.log"
         flags = [
             f"-servers=127.0.0.1:{RPC_PORT}",
             f"-nodes={count}",
             f"-cpu={NODE_CPU * size}",
             f"-memory={NODE_MEMORY * size}",
+            *more_flags,
             "-datacenters=3",
             f"-meta=rack={','.join(RACKS)}",
             f"-meta=tier={','.join(TIERS)}",

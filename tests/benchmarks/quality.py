@@ -38,7 +38,8 @@ def trial(seed):
         best = optimum(_layout(sim))
         sim.rebalance()
         sim.until(lambda: not sim.server.plane.rebalancer.progress().running)
-        return cost_of(_layout(sim))[:-1], len(sim.rules.moves), best
+        misplaced, _, *distribution, _ = cost_of(_layout(sim))
+        return (misplaced, *distribution), len(sim.rules.moves), best
 
 
 def _generate(sim):

@@ -1,12 +1,14 @@
 """One run of a scenario under load: its size and timers, submitting, and waiting for rest."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tests.benchmarks.products import SERVER, api
 from tests.benchmarks.trace import Trace
 from tests.benchmarks.usage import Meter, is_idle, wait_until
+from tests.benchmarks.use_trace import Day
 from tests.benchmarks.work import SUBMITTERS, Workload
 
 SHORT_TIMERS = """
@@ -27,6 +29,7 @@ class BenchmarkRun:
     quick: bool = False  # short timers, to try the harness
     tenth: bool = False
     probed: bool = False
+    days: Sequence[Day] = ()  # of jobs' use
 
     def sized(self, count):
         return max(1, round(count * self.scale / (10 if self.tenth else 1)))

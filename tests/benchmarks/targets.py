@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.benchmarks import load_targets
+from tests.benchmarks import load_targets, use_targets
 
 
 class Row(NamedTuple):
@@ -17,7 +17,9 @@ class Row(NamedTuple):
 def table(nomad, trimtab):
     """A row whose scenarios were not run is left out."""
     lines = ["| Work | Nomad | trimtab | Outcome | Target | Met |", "|---" * 6 + "|"]
-    for make in load_targets.rows(nomad, trimtab) + _rows(nomad, trimtab):
+    for make in (
+        load_targets.rows(nomad, trimtab) + use_targets.rows(trimtab) + _rows(nomad, trimtab)
+    ):
         try:
             *cells, met = make()
         except KeyError:

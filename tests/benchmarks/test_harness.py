@@ -27,6 +27,7 @@ def test_the_workloads_under_load_run_and_give_their_rows():
         "--only queue --runs full": "CPU ms with 100 queued |",
         "--only pass --runs full": "after `settle` | the first move |",
         "--only queries streams --runs full": "A write with 1 streams, among 1 jobs |",
+        "--only hot advice": "| Advised memory, on ",
     }
     with ThreadPoolExecutor() as pool:  # The runs mostly wait, so they can overlap.
         tables = list(pool.map(lambda args: tiny(*args.split()), expected))

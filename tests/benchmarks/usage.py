@@ -2,21 +2,28 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 
-def cpu_seconds(pid):
+def cpu_seconds(pid, with_children=True):
     """User and kernel CPU time of a process, with all its threads and child processes."""
+    if not with_children:
+        return _own_cpu_seconds(pid)
     process = psutil.Process(pid)
     times = process.cpu_times()
     total = times.children_user + times.children_system  # of those that have ended
     for each in (process, *process.children(recursive=True)):
         with suppress(OSError):
-            # The clock that clock_getcpuclockid(3) gives. /proc would round to 10 ms.
-            total += time.clock_gettime(~each.pid << 3 | 2)
+            total += _own_cpu_seconds(each.pid)
     return total
+
+
+def _own_cpu_seconds(pid):
+    # The clock that clock_getcpuclockid(3) gives. /proc would round to 10 ms.
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def mib(pid, key="VmRSS", file="status"):
@@ -41,12 +48,13 @@ def proportional_mib(pids):
 class Meter:
     """The time and the CPU that have passed since it was made."""
 
-    def __init__(self, pid):
-        self._pid, self._cpu, self._start = pid, cpu_seconds(pid), time.monotonic()
+    def __init__(self, pid, with_children=True):
+        self._read = partial(cpu_seconds, pid, with_children)
+        self._cpu, self._start = self._read(), time.monotonic()
 
     @property
     def cpu(self):
-        return cpu_seconds(self._pid) - self._cpu
+        return self._read() - self._cpu
 
     @property
     def wall(self):

@@ -9,11 +9,12 @@ from trimtab_shared.model.size import CPU, MEMORY
 
 class LayoutCost(NamedTuple):
     misplaced: int
+    hot_nodes: Fraction
     single_host: int
     affinity_and_spread: Fraction
     datacenter_imbalance: int
     host_imbalance: int
-    load_imbalance: Fraction
+    load_imbalance: Fraction  # under binpack, the number of nodes in use
 
 
 def meets(node, test):
@@ -42,13 +43,34 @@ def cost_of(layout):
     load_imbalance = sum(
         Fraction(u * u, c) for u, c in zip(used, capacity.tolist(), strict=True) if c
     )
+    if layout.binpack:
+        load_imbalance = len({row for group in layout.chosen() for row in group.rows()})
     return LayoutCost(
         misplaced,
+        _above_the_mark(layout),
         single_host,
         affinity_and_spread,
         datacenter_imbalance,
         host_imbalance,
         load_imbalance,
+    )
+
+
+def _above_the_mark(layout):
+    """The MHz and MB by which the nodes of known use are above the mark for hot nodes."""
+    use, fleet = layout.use, layout.fleet
+    if not (use.mark and use.snapshot.nodes):
+        return 0
+    known = (key for key in use.snapshot.nodes if key in fleet.rows)
+    used = {fleet.rows[key]: list(map(Fraction, use.snapshot.nodes[key].other)) for key in known}
+    for group in layout.groups:
+        for alloc, row in zip(group.allocs, group.rows(), strict=True):
+            if row in used:
+                used[row] = [a + Fraction(b) for a, b in zip(used[row], use.of(alloc), strict=True)]
+    return sum(
+        max(amount - Fraction(use.mark * fleet.resources.capacity.item(dimension, row)), 0)
+        for row, amounts in used.items()
+        for dimension, amount in zip((CPU, MEMORY), amounts, strict=True)
     )
 
 

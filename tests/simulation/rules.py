@@ -13,8 +13,10 @@ from tests.simulation.dependents import DependentRules
 from tests.simulation.recount import wrong_indexes, wrong_tables
 from tests.simulation.starts import StartCounter
 from trimtab_server.state.records.allocation import Allocation, CapacityHold, Move
+from trimtab_server.state.records.cluster import Header
 from trimtab_server.state.records.job import Deployment, Evaluation, JobRecord
 from trimtab_server.state.records.node import Node
+from trimtab_server.state.records.use import UseSummary
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.size import MEMORY
 
@@ -90,7 +92,8 @@ class Rules:
 
     def committed(self, plan):
         state = self._sim.state
-        self.last_change = now()
+        if not all(isinstance(new, UseSummary | Header) for _, new in plan.changes):
+            self.last_change = now()
         self.moves += plan.ended_moves
         self._dependents.committed(plan)
         self._sim.inputs.notify()

@@ -10,6 +10,7 @@ from tests.simulation.data_events import DataEvents
 from tests.simulation.jobs import block, job
 from tests.simulation.releases import Releases
 from tests.simulation.templates import Stack
+from tests.simulation.use import ChangingUse
 from tests.simulation.waiting import is_part_way
 from trimtab_server.control import deployments, jobs, nodes
 from trimtab_server.state.errors import Refused
@@ -19,7 +20,11 @@ from trimtab_shared.model.settings import ControlSettings, RebalanceSettings
 # Shorter than the defaults, so that little time is spent on heartbeats alone.
 SETTINGS = ControlSettings(
     rebalance=RebalanceSettings(
-        interval=30 * SECOND, settle=5 * SECOND, cooldown=30 * SECOND, max_parallel=4
+        interval=30 * SECOND,
+        settle=5 * SECOND,
+        cooldown=30 * SECOND,
+        max_parallel=4,
+        hot_for=20 * SECOND,
     )
 )
 EVENTS = range(6, 26)
@@ -82,7 +87,7 @@ class Scenario:
         data = DataEvents(self, _policies)
         data.begin()
         self.sim.wait(12)
-        releases = Releases(self)
+        releases, use = Releases(self), ChangingUse(self)
         events, count = self.events(), self.random.choice(EVENTS)
         for event in self.random.choices(list(events), list(events.values()), k=count):
             self.happen(event)
@@ -90,6 +95,7 @@ class Scenario:
             releases.act()
             stack.act()
             data.act()
+            use.act()
         stack.repair()
         self.happen(self.repair_all)
         data.end()

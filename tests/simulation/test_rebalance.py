@@ -274,7 +274,7 @@ def test_an_allocation_is_moved_so_that_another_group_can_split(sim):
     assert (sim.spread("pair"), sim.spread("small")) == ([1, 1], [1, 0])
 
 
-def test_binpack_fills_nodes_and_moves_nothing_for_load(sim):
+def test_binpack_fills_nodes_and_does_not_even_their_load(sim):
     sim.do(settings.apply_request, {"scheduler_algorithm": "binpack"})
     sim.join()
     sim.join()

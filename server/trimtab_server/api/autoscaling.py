@@ -14,6 +14,7 @@ from trimtab_server.api.redaction import may_name_jobs, redacted
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.health_metrics import health_metrics
 from trimtab_server.api.views.metrics import capacity_metrics, server_metrics
+from trimtab_server.api.views.use_metrics import use_metrics
 from trimtab_server.state.errors import Unavailable
 from trimtab_shared.link.requests import ReadMetrics
 from trimtab_shared.link.streams import StreamError
@@ -42,11 +43,13 @@ async def read_metrics(call: Call) -> object:
         return web.Response(status=error.status, text=str(error))
     parts = await asyncio.gather(_of_capacity(call), _of_own_agent(call))
     state, jobs = call.state, call.each(call.state.jobs.values())
+    use = use_metrics(call.plane.use.snapshot, dict(state.nodes), dict(state.jobs))
     metrics = chain(
         await server_metrics(state, call.plane.counters, config.node_name, jobs),
         await health_metrics(
             call.plane.health, call.each(state.jobs.values()), call.plane.world.now()
         ),
+        use,
         *parts,
     )
     may_name = cache(partial(may_name_jobs, call))

@@ -14,6 +14,7 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.record import R, Record
 from trimtab_server.state.records.allocation import Move, MoveOutcome
 from trimtab_server.state.records.history import HistoryNote
+from trimtab_server.state.use import UseSnapshot
 from trimtab_shared.model.settings import ControlSettings
 
 # A record before and after; None on one side where it is new or deleted.
@@ -40,6 +41,7 @@ class DecisionInputs(NamedTuple):
     # No deadline that depends on such a report expires before it.
     grace_until: int = 0
     awaits_agents: bool = False  # a node that was ready at the server's start has not reconnected
+    use: UseSnapshot = UseSnapshot()
 
 
 class EndedMove(NamedTuple):
@@ -75,6 +77,7 @@ class Transaction:
         self.now = inputs.now
         self.settings = inputs.settings
         self.awaits_agents = inputs.awaits_agents
+        self.use = inputs.use
         self.index = state.index + 1
         self.random = Random(inputs.seed)
         self.steps: list[Change] = []

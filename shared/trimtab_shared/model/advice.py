@@ -62,6 +62,7 @@ class GroupWhy(Spec, frozen=True, kw_only=True):
     nodes: tuple[NodeVerdict, ...] = ()
     remedies: tuple[str, ...] = ()  # each was checked by running the scheduler on it
     notes: tuple[str, ...] = ()  # stuck drains, broken constraints, delayed rescheduling
+    use: tuple[str, ...] = ()  # for each measured task, what it uses of what it reserves
 
 
 class Why(Spec, frozen=True, kw_only=True):
@@ -80,7 +81,7 @@ class MoveInfo(Spec, frozen=True, kw_only=True):
     alloc_id: str
     source: str  # node names
     destination: str
-    reason: str  # "drain", "constraint", "spread", "load" or "room"
+    reason: str  # "drain", "constraint", "hot", "spread", "load" or "room"
     detail: str
     status: str = "planned"  # or "moving", "done", "failed", "cancelled"
     restarts: tuple[str, ...] = ()  # the dependents that it restarts: "web.api (6)"
@@ -108,6 +109,12 @@ class NodeLoad(Spec, frozen=True, kw_only=True):
     memory_after: float
     allocations_before: int
     allocations_after: int
+    hot: bool = False
+    # The shares that are in use, as moving averages, or null if the node's use is unknown.
+    used_cpu_before: float | None = None
+    used_cpu_after: float | None = None
+    used_memory_before: float | None = None
+    used_memory_after: float | None = None
 
 
 class RebalancePlan(Spec, frozen=True, kw_only=True):

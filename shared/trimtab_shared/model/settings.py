@@ -41,6 +41,8 @@ class RebalanceSettings(msgspec.Struct, frozen=True, kw_only=True):
     cooldown: int = 10 * MINUTE
     max_parallel: int = 10
     tolerance: float = 0.2
+    hot: float = 0.8  # the used share of CPU or memory above which a node is hot; 0 for never
+    hot_for: int = 5 * MINUTE
 
 
 class Retention(msgspec.Struct, frozen=True, kw_only=True):

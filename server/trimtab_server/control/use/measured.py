@@ -14,6 +14,7 @@ from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.use import UseSummary
 from trimtab_server.state.resources import Floats
+from trimtab_server.state.use import GroupUse, Used, UseSnapshot
 from trimtab_shared.link.samples import NodeSample, TaskSample
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.settings import ControlSettings
@@ -23,20 +24,6 @@ STALE_AFTER_HEARTBEATS = 3
 SHORTEST_FRESH = 5 * SECOND
 
 TaskName = tuple[int, str, str]  # a job's key, a group and a task
-
-
-class Used(NamedTuple):
-    cpu: float
-    memory: float
-
-
-class GroupUse(NamedTuple):
-    """The sum over the allocations that are measured. Divide by `measured` for their mean."""
-
-    used: Used
-    reserved: Used  # by the tasks that `used` covers
-    measured: int
-    unknown: int  # allocations that should be running, and have no fresh sample
 
 
 class NodeUse(NamedTuple):
@@ -67,6 +54,7 @@ class MeasuredUse:
         self.task_trends: dict[TaskName, Trend] = {}
         self.node_trends: dict[int, Trend] = {}
         self.summarizers: dict[TaskName, Summarizer] = {}
+        self.snapshot = UseSnapshot()  # as of the last round
 
     def receive(self, node: int, sample: NodeSample) -> None:
         self.samples[node] = sample, self._world.monotonic()
@@ -108,7 +96,7 @@ class MeasuredUse:
                 if spec and task in ("", sample.task):
                     found = True
                     cpu, memory = cpu + sample.cpu, memory + sample.memory
-                    reserved_cpu += spec.resources.cpu
+                    reserved_cpu += self._state.nodes[alloc.node].info.cpu_of(spec.resources)
                     reserved_memory += spec.resources.memory_mb
             measured += found
             unknown += not found and alloc.wanted and not alloc.next
@@ -137,9 +125,8 @@ class MeasuredUse:
         specs = [each for each in profile.group.tasks if task in ("", each.name)]
         series = (self.task_series.get((alloc.key, each.name)) for each in specs)
         history = self._history(filter(None, series), (), DAY)
-        history.reserved[:] = profile.size.cpu, profile.size.memory
-        if task and specs:
-            history.reserved[:] = specs[0].resources.cpu, specs[0].resources.memory_mb
+        info, resources = self._state.nodes[alloc.node].info, [each.resources for each in specs]
+        history.reserved[:] = sum(map(info.cpu_of, resources)), sum(r.memory_mb for r in resources)
         return history
 
     def group_history(

@@ -1,20 +1,25 @@
 """Adds the latest samples to the history, in rounds, so that a heartbeat itself costs little."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from trimtab_server.control.use.measured import MeasuredUse, TaskName, sum_of
+from trimtab_server.control.use.hot_nodes import HotTimer, smoothed, weight_of_sample
+from trimtab_server.control.use.measured import MeasuredUse, NodeUse, TaskName, sum_of
 from trimtab_server.control.use.series import DAY, RECENT, Series, Trend
 from trimtab_server.control.use.summaries import Summarizer, store_summaries, stored_summary
 from trimtab_server.control.world import World
 from trimtab_server.control.writer import Writer
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.use import KilledTask, UseSummary
+from trimtab_server.state.use import GroupUse, Used, UseSnapshot
 from trimtab_shared.link.samples import NodeSample, OomKill, TaskSample
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.settings import ControlSettings
+
+log = logging.getLogger(__name__)
 
 # Other work gets a turn after about this many samples of tasks, which is 2 or 3 ms.
 SAMPLES_PER_TURN = 1_000
@@ -38,12 +43,15 @@ class UseRecorder:
         writer: Writer,
         world: World,
         settings: Callable[[], ControlSettings],
+        on_hot: Callable[[], None] = lambda: None,
     ) -> None:
         self._use = use
         self._state = state
         self._writer = writer
         self._world = world
         self._settings = settings
+        self._on_hot = on_hot
+        self._timers: dict[int, HotTimer] = {}
         self._unstored: dict[TaskName, tuple[UseSummary, int]] = {}
         self._has_unstored = asyncio.Event()
         self._has_samples = asyncio.Event()
@@ -61,7 +69,7 @@ class UseRecorder:
             wait = period - (self._world.monotonic() + period // 2) % period
             await asyncio.sleep((wait if wait > period // 10 else wait + period) / SECOND)
             work = 0
-            for done in self._round(period / SECOND):
+            for done in self._round(period):
                 if (work := work + done) >= SAMPLES_PER_TURN:
                     work = 0
                     await asyncio.sleep(0)
@@ -75,54 +83,74 @@ class UseRecorder:
                 batch = [self._unstored.popitem()[1] for _ in range(count)]
                 await self._writer.submit_with_retry(store_summaries, batch)
 
-    def _round(self, seconds: float) -> Iterator[int]:
+    def _round(self, period: int) -> Iterator[int]:
         """Yields the amount of work done, wherever it may pause. The state may change meanwhile."""
-        use, time = self._use, self._world.monotonic()
+        use, time, settings = self._use, self._world.monotonic(), self._settings().rebalance
         gathered: dict[TaskName, _Gathered] = {}
+        earlier, nodes, timers, hot = use.snapshot.nodes, {}, {}, set()
+        weight = weight_of_sample(period, settings)
         for node in list(use.samples):
-            if sample := use.sample(node):
-                self._record_node(node, time)
-                self._record_tasks(node, sample, time, gathered)
+            if (sample := use.sample(node)) and (latest := use.node(node)):
+                self._record_node(node, latest, time)
+                allocs = self._record_tasks(node, sample, time, gathered)
+                nodes[node] = average = smoothed(self._state, earlier, node, latest, allocs, weight)
+                timers[node] = timer = self._timers.get(node) or HotTimer()
+                timer.advance(max(latest.share), period, settings)
+                if timer.expired and 0 < settings.hot < max(average.share):
+                    hot.add(node)
                 for kill in sample.oom_kills:
                     self._record_kill(node, kill)
             yield 5 + (len(sample.allocations) if sample else 0)
+        self._timers, totals = timers, {}
         by_owner: dict[TaskName, list[TaskSample]] = {}
         while gathered:
             name, task = gathered.popitem()
             if name[0] in self._state.jobs:
                 trend = use.task_trends.get(name) or use.task_trends.setdefault(name, Trend(time))
-                trend.add(time, sum_of(task.samples), (task.reserved_cpu, task.reserved_memory))
+                used, reserved = sum_of(task.samples), Used(task.reserved_cpu, task.reserved_memory)
+                trend.add(time, used, reserved)
+                totals[name] = GroupUse(used, reserved, len(task.samples))
                 by_owner.setdefault((use.owner_of(name[0]), *name[1:]), []).extend(task.samples)
             yield 5 + len(task.samples) // 10
+        self._publish(UseSnapshot(nodes, frozenset(hot), totals))
         now = self._world.now()
         while by_owner:
             name, samples = by_owner.popitem()
             if name[0] in self._state.jobs:
                 summarizer = self._summarizer(name)
-                summarizer.add(now, samples, seconds)
+                summarizer.add(now, samples, period / SECOND)
                 self._store_if_due(name, summarizer)
             yield 5 + len(samples) // 2
         if time - self._forgotten_at > DAY.step:
             self._forgotten_at = time
             yield from self._forget_deleted()
 
-    def _record_node(self, node: int, time: int) -> None:
-        use, fleet, trends = self._use.node(node), self._state.fleet, self._use.node_trends
-        if use is not None:
-            cpu, _, memory, _ = fleet.resources.load(fleet.rows[node])
-            used = use.share.cpu * use.capacity.cpu, use.share.memory * use.capacity.memory
-            trend = trends.get(node) or trends.setdefault(node, Trend(time))
-            trend.add(time, used, (cpu, memory))
+    def _publish(self, snapshot: UseSnapshot) -> None:
+        newly_hot = (snapshot.hot - self._use.snapshot.hot) & self._state.nodes.keys()
+        self._use.snapshot = snapshot
+        if newly_hot:
+            names = sorted(self._state.nodes[node].name for node in newly_hot)
+            log.info("nodes have become hot: %s", ", ".join(names))
+            self._on_hot()
+
+    def _record_node(self, node: int, use: NodeUse, time: int) -> None:
+        fleet, trends = self._state.fleet, self._use.node_trends
+        cpu, _, memory, _ = fleet.resources.load(fleet.rows[node])
+        used = use.share.cpu * use.capacity.cpu, use.share.memory * use.capacity.memory
+        trend = trends.get(node) or trends.setdefault(node, Trend(time))
+        trend.add(time, used, (cpu, memory))
 
     def _record_tasks(
         self, node: int, sample: NodeSample, time: int, gathered: dict[TaskName, _Gathered]
-    ) -> None:
-        state, all_series = self._state, self._use.task_series
+    ) -> dict[int, tuple[float, float]]:
+        """Returns the MHz and MB of each allocation, by key."""
+        state, all_series, allocs = self._state, self._use.task_series, {}
+        cpu_of = state.nodes[node].info.cpu_of
         for alloc_id, tasks in sample.allocations.items():
             alloc = state.allocs.find(alloc_id)
             if alloc is None or alloc.node != node or alloc.ended:
                 continue
-            group = state.profile(alloc).group
+            group, cpu, memory = state.profile(alloc).group, 0.0, 0.0
             for task in tasks:
                 if (spec := group.task(task.task)) is None:
                     continue
@@ -132,8 +160,12 @@ class UseRecorder:
                 if (of_group := gathered.get(name := (alloc.job, group.name, spec.name))) is None:
                     of_group = gathered[name] = _Gathered()
                 of_group.samples.append(task)
-                of_group.reserved_cpu += spec.resources.cpu
+                of_group.reserved_cpu += cpu_of(spec.resources)
                 of_group.reserved_memory += spec.resources.memory_mb
+                cpu += task.cpu
+                memory += task.memory
+            allocs[alloc.key] = cpu, memory
+        return allocs
 
     def _record_kill(self, node: int, kill: OomKill) -> None:
         alloc = self._state.allocs.find(kill.alloc)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from trimtab_server.scheduler.explain.remedies import remedies
+from trimtab_server.scheduler.explain.use import hot_node_notes, use_of_tasks
 from trimtab_server.scheduler.placement import handover
 from trimtab_server.scheduler.placement.budget import disruptions_allowed
 from trimtab_server.scheduler.placement.fit import Fit, NodeRefusal
@@ -66,6 +67,7 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
     )
     notes += filter(None, (once.why_not_rerun(txn, alloc) for alloc in allocs))
     notes += restored.explain(state, job, profile)
+    notes += hot_node_notes(txn, owners)
     if len(notes) > NOTES_SHOWN:
         notes[NOTES_SHOWN:] = [f"and {len(notes) - NOTES_SHOWN} more"]
     if note := _deployment_note(txn, profile, live):
@@ -87,6 +89,7 @@ def _why_group(txn: Transaction, job: JobRecord, profile: Profile, node: Node | 
         if failure or name in job.drain_blockers
         else (),
         notes=tuple(notes),
+        use=tuple(use_of_tasks(txn, profile)),
     )
 
 
@@ -141,7 +144,9 @@ def _verdicts(
             elif node.key in held:
                 verdict = NodeRefusal("fits", "moves are making room for it here")
             else:
-                verdict = fit.refusal(state, row) or NodeRefusal("fits", "an allocation would fit")
+                hot = ", but a hot node is the last choice" * (node.key in txn.use.hot)
+                fits = NodeRefusal("fits", f"an allocation would fit{hot}")
+                verdict = fit.refusal(state, row) or fits
             alike[verdict].append(node.name)
     for (reason, detail), names in sorted(alike.items(), key=lambda item: (-len(item[1]), item[0])):
         yield NodeVerdict(nodes=tuple(sorted(names)), reason=reason, detail=detail)

@@ -260,7 +260,7 @@ class Placer:
         if other in self._in_backoff[0] and old not in self._in_backoff[0]:
             return old
         # Where it costs no more, stay where the image and the artifacts are.
-        return min(old, other, key=ranking.cost.of_adding)
+        return min(old, other, key=lambda row: (ranking.is_hot(row), ranking.cost.of_adding(row)))
 
     def _best(self, request: PlacementRequest, excluded: set[int]) -> int | None:
         """The cheapest node with free capacity, among those where the group has failed least."""

@@ -9,6 +9,7 @@ from trimtab_server.scheduler.placement.fit import Fit, JobPeer
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.resources import Floats, Mask
 from trimtab_server.state.transaction import Transaction
 
 
@@ -50,6 +51,17 @@ def charge_for_scan(txn: Transaction) -> None:
     txn.effort += 60 + len(txn.state.fleet) // 30
 
 
+def _hot_rows(txn: Transaction) -> Mask | None:
+    fleet, hot = txn.state.fleet, txn.use.hot
+
+    def mask() -> Mask:
+        rows = np.zeros(len(fleet), np.bool_)
+        rows[[fleet.rows[key] for key in hot if key in fleet.rows]] = True
+        return rows
+
+    return fleet.cached(("hot", hot), mask) if hot else None
+
+
 class Ranking:
     def __init__(self, txn: Transaction, profile: Profile) -> None:
         state, name = txn.state, profile.group.name
@@ -63,15 +75,18 @@ class Ranking:
         self.cost = GroupCost(
             state.fleet, profile, self.fit.suits, placed, state.fleet.resources, binpack
         )
+        # Hot nodes have no score, so that they cost nothing until no other node fits.
+        self._hot = _hot_rows(txn)
+        self._scored = self.fit.usable if self._hot is None else self.fit.usable & ~self._hot
         txn.effort += 200 + len(allocs) // 4
         self.rescore_all()
 
     def rescore_all(self) -> None:
         charge_for_scan(self._txn)
-        self._scores = self.cost.scores(self.fit.with_capacity())
+        self._scores = self.cost.scores(self.fit.with_capacity() & self._scored)
 
     def rescore(self, row: int) -> None:
-        fits = self.fit.usable[row] and self.fit.has_capacity(row)
+        fits = self._scored[row] and self.fit.has_capacity(row)
         self._scores[row] = self.cost.score(row) if fits else np.inf
 
     def count(self, row: int, change: int, *, distinct: bool = True) -> None:
@@ -85,13 +100,25 @@ class Ranking:
         self.cost.count(row, change)
         self.rescore(row)
 
+    def is_hot(self, row: int) -> bool:
+        return self._hot is not None and bool(self._hot[row])
+
     def admits(self, row: int) -> bool:
-        return bool(self._scores[row] < np.inf) and self.fit.is_distinct(row)
+        fit = self.fit
+        if self.is_hot(row):
+            return bool(fit.usable[row]) and fit.has_capacity(row) and fit.is_distinct(row)
+        return bool(self._scores[row] < np.inf) and fit.is_distinct(row)
 
     def best(self, excluded: Collection[int] = ()) -> int | None:
         """Returns the row of the cheapest node that fits and is not in `excluded`, or None."""
         self._txn.effort += 5 + len(self._scores) // 700
-        scores = self._scores
+        row = self._cheapest(self._scores, excluded)
+        if row is None and self._hot is not None:
+            charge_for_scan(self._txn)
+            return self._cheapest(self.cost.scores(self.fit.with_capacity() & self._hot), excluded)
+        return row
+
+    def _cheapest(self, scores: Floats, excluded: Collection[int]) -> int | None:
         if excluded or self.fit.distinct:
             scores = np.where(self.fit.distinct_nodes(), scores, np.inf)
             scores[list(excluded)] = np.inf

@@ -54,7 +54,7 @@ def _improvable(search: MoveSearch, groups: list[GroupLayout]) -> Iterator[tuple
         best = min((move.change.distribution for move in options), default=SAME_DISTRIBUTION)
         if best < SAME_DISTRIBUTION:
             yield group, next(term for term, change in enumerate(best, 1) if change)
-        elif not misplaced_allocations(layout, group):
+        elif group not in layout.held_by_use and not misplaced_allocations(layout, group):
             note_well_distributed(layout, group)
 
 

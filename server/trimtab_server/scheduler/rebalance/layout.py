@@ -13,6 +13,7 @@ from trimtab_server.scheduler.placement.fit import Fit, JobPeer
 from trimtab_server.scheduler.placement.move_policy import rows_in_backoff, why_it_stays
 from trimtab_server.scheduler.placement.ranking import counted
 from trimtab_server.scheduler.placement.storage import rows_without_volumes
+from trimtab_server.scheduler.rebalance.projected_use import ProjectedUse, left_hot_node
 from trimtab_server.state.cluster import GroupAllocations
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
@@ -76,6 +77,10 @@ class GroupView:
         self.has_movable = np.zeros(len(fleet), np.bool_)
         self.has_movable[[row for _, row in group.unmoved() if row not in layout.leaving]] = True
 
+    @cached_property
+    def has_left_hot_node(self) -> bool:
+        return any(map(left_hot_node, self._group.allocs))
+
     def next_to_move(self, row: int) -> Allocation | None:
         """Returns the allocation to move off `row`, or None if there is none left.
 
@@ -100,6 +105,9 @@ class Layout:
         self.cooled_down_by = txn.now - settings.cooldown
         self.leaving = {self.fleet.rows[key] for key in state.draining | state.down}
         self.only_job = only_job
+        self.use = ProjectedUse(txn)
+        # The groups whose distribution would improve by a move that measured use rules out.
+        self.held_by_use: set[GroupLayout] = set()
         self.groups: list[GroupLayout] = []
         self.groups_read = 0  # those that were not in the cache
         self._by_job: dict[int, list[GroupLayout]] = defaultdict(list)
@@ -228,12 +236,14 @@ class Layout:
         group.moved[alloc.key] = destination
         ports = self._planned_ports[alloc.key] = view.fit.static_ports(destination)
         self._shift(group, source, alloc.ports, destination, ports)
+        self.use.shift(alloc, source, destination)
         view.has_movable[source] = view.next_to_move(source) is not None
 
     def undo(self, group: GroupLayout, alloc: Allocation) -> None:
         view, source = self.view(group), self.fleet.rows[alloc.node]
         destination = group.moved.pop(alloc.key)
         self._shift(group, destination, self._planned_ports.pop(alloc.key), source, alloc.ports)
+        self.use.shift(alloc, destination, source)
         view.has_movable[source] = True
 
     @cached_property

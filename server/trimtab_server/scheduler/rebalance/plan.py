@@ -1,14 +1,18 @@
-"""Planning moves that lower the cost: first each group's distribution, and then the load."""
+"""Planning moves that lower the cost: hot nodes, then each group's distribution, then the load."""
 
 import math
 from typing import NamedTuple
 
 from trimtab_server.scheduler.placement.move_policy import NOT_HEALTHY
 from trimtab_server.scheduler.placement.moves import describe
+from trimtab_server.scheduler.rebalance.cooling import cool_hot_nodes
 from trimtab_server.scheduler.rebalance.distribution import improve_distribution
 from trimtab_server.scheduler.rebalance.layout import Layout, LayoutCache
 from trimtab_server.scheduler.rebalance.load import even_load
+from trimtab_server.scheduler.rebalance.packing import pack
+from trimtab_server.scheduler.rebalance.projected_use import in_words
 from trimtab_server.scheduler.rebalance.report import node_loads, stays
+from trimtab_server.scheduler.rebalance.screening import misplaced_allocations
 from trimtab_server.scheduler.rebalance.search import MoveSearch, TrialMove
 from trimtab_server.state.records.allocation import Allocation, MoveReason
 from trimtab_server.state.transaction import Transaction
@@ -52,7 +56,8 @@ def propose(txn: Transaction, job: int | None, cache: LayoutCache, *, in_full: b
         report,
         unhealthy_jobs={group.profile.job for group in chosen if group.stays == NOT_HEALTHY},
         retry_at=layout.retry_at,
-        is_final=not layout.retry_at and all(g.last_moved <= layout.cooled_down_by for g in chosen),
+        is_final=not (layout.retry_at or layout.use.hot_rows or layout.use.has_refused)
+        and all(g.last_moved <= layout.cooled_down_by for g in chosen),
     )
 
 
@@ -62,11 +67,18 @@ def plan_moves(layout: Layout, enough: float = math.inf) -> list[PlannedMove]:
     The layout is left as it will be after them.
     """
     search, groups = MoveSearch(layout), [group for group in layout.chosen() if not group.stays]
+    if layout.use.hot_rows:
+        unsure = (group for group in groups if group.well_distributed_at != layout.revision)
+        misplaced = [group for group in unsure if misplaced_allocations(layout, group)]
+        improve_distribution(search, misplaced, enough)
+        cool_hot_nodes(search, enough)
     improve_distribution(search, groups, enough)
-    if not layout.binpack:
+    if layout.binpack:
+        pack(search, enough)
+    else:
         even_load(search, groups, enough)
     return [
-        PlannedMove(move.alloc, layout.fleet.node(move.destination).key, *_reason(move))
+        PlannedMove(move.alloc, layout.fleet.node(move.destination).key, *_reason(layout, move))
         for move in search.moves
     ]
 
@@ -77,12 +89,17 @@ def _describe(txn: Transaction, move: PlannedMove) -> MoveInfo:
     return describe(state, alloc, *ends, move.reason, move.detail)
 
 
-def _reason(move: TrialMove) -> tuple[MoveReason, str]:
+def _reason(layout: Layout, move: TrialMove) -> tuple[MoveReason, str]:
     change = move.change
     if move.makes_room_for:
         return "room", f"making room for {move.makes_room_for.profile.label}"
+    if move.packs:
+        return "load", "empties its node"
     if change.misplaced:
         return "constraint", "its node no longer meets its constraints"
+    if move.cools:
+        used = in_words(layout.use.of(move.alloc))
+        return "hot", f"its node is hot, and it uses {used}"
     if change.single_host:
         return "spread", "all of its group was on one host"
     if change.affinity_and_spread:

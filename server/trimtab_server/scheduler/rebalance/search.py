@@ -7,12 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab_server.scheduler.rebalance.layout import GroupLayout, Layout
+from trimtab_server.scheduler.rebalance.projected_use import WELL_UNDER
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.resources import Floats, Mask
 
 
 class CostChange(NamedTuple):
-    """How a move changes the number of misplaced allocations, and then each term of `Cost`."""
+    """How a move changes the number of misplaced allocations, and then each term of `Cost`.
+
+    Hot nodes are not in it: moves that cool them are made first, and no other move heats one.
+    """
 
     misplaced: int = 0
     single_host: int = 0
@@ -36,6 +40,8 @@ class TrialMove(NamedTuple):
     alloc: Allocation
     destination: int  # a row
     makes_room_for: GroupLayout | None = None
+    cools: bool = False  # it is made to cool its source
+    packs: bool = False  # it is made to empty its source
 
 
 class MoveSearch:
@@ -66,14 +72,48 @@ class MoveSearch:
         candidates = view.cost.scores(sources, removing=True)
         while (source := view.cost.costliest(candidates)) is not None:
             alloc = view.next_to_move(source)
-            if alloc and (move := self._evaluate(group, alloc, scores)):
+            if alloc and (move := self._within_use(group, alloc, scores, with_margin=False)):
                 yield move
             candidates[view.cost.alike(source) & view.fit.same_properties(source)] = np.inf
 
     def best_for(self, group: GroupLayout, alloc: Allocation, among: Mask) -> TrialMove | None:
-        """The best move of one allocation to a node with capacity, whether it gains or loses."""
+        """The best move of one allocation to a node with capacity, whether it gains or loses.
+
+        That node stays well under the mark for hot nodes.
+        """
         with_capacity = self.layout.view(group).fit.with_capacity()
-        return self._evaluate(group, alloc, self._scores(group, with_capacity & among))
+        scores = self._scores(group, with_capacity & among)
+        return self._within_use(group, alloc, scores, with_margin=True)
+
+    def coolest_for(self, group: GroupLayout, alloc: Allocation) -> TrialMove | None:
+        """Like `best_for`, but to a node of known use, and use takes the place of load."""
+        layout = self.layout
+        share = layout.use.share_with(alloc)
+        cool = share <= WELL_UNDER * layout.use.mark
+        scores = self._scores(group, layout.view(group).fit.with_capacity() & cool)
+        if not layout.binpack:
+            scores[cool] = np.floor(scores[cool]) + share[cool]
+        return self._evaluate(group, alloc, scores)
+
+    def _within_use(
+        self, group: GroupLayout, alloc: Allocation, scores: Floats, with_margin: bool
+    ) -> TrialMove | None:
+        """The best move that overheats no node. A misplaced allocation moves even if it must."""
+        layout, best = self.layout, self._evaluate(group, alloc, scores)
+        if best is None or not layout.use.mark:
+            return best
+        # Use is unknown after a restart, and a group must not return to a hot node just then.
+        cooled = layout.view(group).has_left_hot_node
+        overheated = layout.use.overheated_by(
+            alloc, with_margin=with_margin or cooled, or_unknown=cooled
+        )
+        if overheated is None or not overheated[best.destination]:
+            return best
+        layout.use.has_refused |= best.change < CostChange()
+        if best.change.distribution < SAME_DISTRIBUTION and not best.change.misplaced:
+            layout.held_by_use.add(group)
+        other = self._evaluate(group, alloc, np.where(overheated, np.inf, scores))
+        return other or (best if best.change.misplaced else None)
 
     def _scores(self, group: GroupLayout, destinations: Mask) -> Floats:
         scores = self.layout.view(group).cost.scores(destinations)

@@ -74,6 +74,8 @@ def _is_stale(txn: Transaction, source: Allocation, planned: PlannedMove) -> boo
         or not destination.is_open
         or state.fleet.rows[destination.key]
         in rows_without_volumes(state, state.profile(source), source.index, source)
+        or (planned.destination in txn.use.hot and planned.reason != "constraint")
+        or (planned.reason == "hot" and source.node not in txn.use.hot)
         or any(move.source == source.key for move in state.moves.of(source.job).values())
     )
 

@@ -16,7 +16,7 @@ from trimtab_shared.model.allocation import (
     decode_tasks,
 )
 
-MoveReason = Literal["drain", "constraint", "spread", "load", "room"]
+MoveReason = Literal["drain", "constraint", "hot", "spread", "load", "room"]
 MoveOutcome = Literal["done", "failed", "cancelled"]
 
 
