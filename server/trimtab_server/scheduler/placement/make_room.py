@@ -104,7 +104,7 @@ class RoomMaker:
             if alloc.reserves_resources and not alloc.unreachable:
                 candidate = Candidate(alloc, state.profile(alloc))
                 moves = state.moves.of(alloc.job).values()
-                if any(move.source == alloc.key for move in moves):
+                if alloc.awaits_dependents or any(move.source == alloc.key for move in moves):
                     leaving.append(candidate)
                 elif self._may_move(candidate.profile) and all(
                     m.replacement != alloc.key for m in moves
