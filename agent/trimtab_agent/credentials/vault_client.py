@@ -51,14 +51,12 @@ class VaultReply(msgspec.Struct, frozen=True):
 class VaultClient:
     def __init__(self, config: Callable[[], VaultConfig]) -> None:
         self.config = config
-        self._session = aiohttp.ClientSession(
-            timeout=aiohttp.ClientTimeout(sock_read=TIMEOUT_SECONDS, sock_connect=CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        self._session: aiohttp.ClientSession | None = None
         self._tls: tuple[VaultConfig, ssl.SSLContext] | None = None
 
     async def close(self) -> None:
-        await self._session.close()
+        if self._session:
+            await self._session.close()
 
     async def request(
         self,
@@ -115,6 +113,10 @@ class VaultClient:
     ) -> tuple[int, bytes]:
         """Follows one redirect, as from a standby to the active Vault, but never out of TLS."""
         config, has_tls = self.config(), url.scheme == "https"
+        self._session = self._session or aiohttp.ClientSession(
+            timeout=aiohttp.ClientTimeout(sock_read=TIMEOUT_SECONDS, sock_connect=CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
         for is_last in (False, True):
             async with self._session.request(
                 method,
