@@ -98,6 +98,7 @@ class Agent:
         self._unhealthy_since: dict[str, int] = {}  # by driver, on the monotonic clock
         self._warnings: set[str] = set()
         self._cloud_meta: dict[str, str] = {}
+        self._consul_attributes: dict[str, str] = {}
         self._disk_low = ""
         self._synced = False
         self._fingerprint_now = asyncio.Event()
@@ -205,6 +206,13 @@ class Agent:
             stack.callback(resolver.close)
             self._name_servers.serve = resolver.serve_containers
             loops.append(resolver.run)
+        if self.config.consul.address:
+            from trimtab_agent.consul.integration import open_consul
+
+            consul = await open_consul(lambda: self.config, self.supervisor, stack)
+            self._consul_attributes = consul.attributes.values
+            self._directories.renderer.consul = consul.inputs
+            loops += consul.registry.run, consul.attributes.run
         return loops
 
     def reload(self, config: Config) -> None:
@@ -356,6 +364,7 @@ class Agent:
             log.warning("this node gets no new work: %s", low)
         self._disk_low = low
         node = replace(node, attributes=node.attributes | self._credentials.attributes)
+        node = replace(node, attributes=node.attributes | self._consul_attributes)
         cloud = self._platform.attributes
         node = replace(node, attributes=cloud | node.attributes, zone=zone_of(cloud))
         return replace(node, disk_low=low, meta=self._cloud_meta | node.meta)

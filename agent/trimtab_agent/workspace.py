@@ -41,11 +41,11 @@ class AllocDirectories:
         self.settings = settings
         self.ledger = DiskLedger(root)
         self.disks = DiskInheritance(self.ledger, link, supervisor)
-        self._renderer = Renderer(lambda: self.settings.template)
+        self.renderer = Renderer(lambda: self.settings.template)
         self._deleting = asyncio.Semaphore(settings.gc_parallel_destroys)
 
     async def close(self) -> None:
-        await self._renderer.close()
+        await self.renderer.close()
 
     def alloc_dir(self, alloc: str) -> Path:
         return self.root / alloc
@@ -88,7 +88,7 @@ class AllocDirectories:
     def templates(self, spec: AllocSpec, task: Task, owner: TemplateOwner) -> Templates:
         task_dir, user = self.task_dir(spec.id, task.name), file_owner(task, owner.interpolate)
         return _Templates(
-            TaskTemplates(task.templates, spec.id, task_dir, owner, self._renderer, user)
+            TaskTemplates(task.templates, spec.id, task_dir, owner, self.renderer, user)
         )
 
     async def delete(self, alloc: str) -> None:

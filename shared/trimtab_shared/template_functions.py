@@ -5,8 +5,9 @@ _LANGUAGE = """
     urlquery
 """
 _INPUTS = """
-    env envOrDefault file key keyExists keyOrDefault ls mustEnv nomadService nomadServices nomadVar
-    nomadVarExists nomadVarList nomadVarListSafe safeLs safeTree service services tree
+    env envOrDefault file key keyExists keyOrDefault ls mustEnv node nodes nomadService
+    nomadServices nomadVar nomadVarExists nomadVarList nomadVarListSafe safeLs safeTree service
+    services sockaddr tree
 """
 _HELPERS = """
     add base64Decode base64Encode base64URLDecode base64URLEncode byKey byMeta byTag contains

@@ -149,9 +149,9 @@ def test_check_refuses_what_a_start_would_and_starts_nothing(tmp_path):
 
 
 def test_config_validate(tmp_path):
-    (tmp_path / "a.hcl").write_text("server { enabled = true }\nconsul {}\n")
+    (tmp_path / "a.hcl").write_text("server { enabled = true }\nautopilot {}\n")
     result = run_cli("config", "validate", tmp_path)
-    assert result.stderr == f"Warning: {tmp_path}/a.hcl:2:1: consul has no effect in trimtab\n"
+    assert result.stderr == f"Warning: {tmp_path}/a.hcl:2:1: autopilot has no effect in trimtab\n"
     (tmp_path / "b.hcl").write_text("server {\n  enabeld = true\n}\n")
     said = refusal("config", "validate", tmp_path)
     assert 'b.hcl:2:3: unknown key "enabeld"; did you mean "enabled"?\n    enabeld = true' in said

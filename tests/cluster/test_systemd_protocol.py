@@ -60,12 +60,12 @@ def test_a_closed_notify_socket_stops_nothing(cluster):
 
 
 def test_lines_for_the_journal_have_a_priority_and_no_time(cluster):
-    server = cluster.add_server("consul {}", start=False)
+    server = cluster.add_server("autopilot {}", start=False)
     log = server.directory / "log"
     log.touch()
     server.env["JOURNAL_STREAM"] = "{0.st_dev}:{0.st_ino}".format(log.stat())
     cluster.start(server)
     server.stop()
     lines = server.log.splitlines()
-    assert re.match(r"<4>\[WARN\]  cli.daemon.process: .*consul", lines[0])
+    assert re.match(r"<4>\[WARN\]  cli.daemon.process: .*autopilot", lines[0])
     assert lines[-1] == "<6>[INFO]  cli.daemon.process: stopped"

@@ -199,11 +199,11 @@ def test_a_reload_applies_good_config_and_refuses_bad(fleet):
     assert "failed" in host.run(f"systemctl reload {AGENT}", check=False)
     wait_for(lambda: "rack.hcl:2" in host.journal(f"--identifier={AGENT}", "--priority=err"))
 
-    host.write(file, 'consul {}\nclient {\n meta {\n rack = "r7"\n }\n }\n')
+    host.write(file, 'autopilot {}\nclient {\n meta {\n rack = "r7"\n }\n }\n')
     host.run(f"systemctl reload {AGENT}")
     wait_for(lambda: fleet.node(host)["Meta"]["rack"] == "r7")
     assert host.show(AGENT, "MainPID") == pid
-    wait_for(lambda: "consul" in host.journal(f"--identifier={AGENT}", "--priority=warning"))
+    wait_for(lambda: "autopilot" in host.journal(f"--identifier={AGENT}", "--priority=warning"))
     assert "[INFO]" not in host.journal(f"--identifier={AGENT}", "--priority=warning")
     host.run(f"rm {file}")
 

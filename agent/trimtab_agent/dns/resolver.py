@@ -42,6 +42,7 @@ class Resolver:
             hosts=tuple(config.addresses.dns.split()) or ("127.0.0.1",),
             port=config.ports.dns,
             recursors=config.client.dns_recursors,
+            answers_consul=not config.consul.address,
         )
         self._directory = config.client_state_dir / "dns"
         self._link = link

@@ -1,10 +1,11 @@
 """The interface between templates and the task that they belong to."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from trimtab_agent.templates.messages import InputKey, InputValue
 from trimtab_shared.link.requests import Request
 from trimtab_shared.link.streams import Stream
 from trimtab_shared.model.allocation import ServiceRead
@@ -21,6 +22,18 @@ class Waiting:
 
     inputs: tuple[str, ...]  # such as 'variable "nomad/jobs/web"'
     for_service: bool
+
+
+class InputSource(Protocol):
+    """A source of inputs other than the server."""
+
+    async def follow(
+        self,
+        key: InputKey,
+        on_value: Callable[[InputValue], None],
+        on_problem: Callable[[str], None],
+    ) -> None:
+        """Call `on_value` now and at each change, until cancelled. It retries after a problem."""
 
 
 class TemplateHost(Protocol):

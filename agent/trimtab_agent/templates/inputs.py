@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import tenacity
 
 from trimtab_agent.confine import task_files, task_path
-from trimtab_agent.templates.host import TemplateHost
+from trimtab_agent.templates.host import InputSource, TemplateHost
 from trimtab_agent.templates.messages import MAX_SOURCE_BYTES, InputKey, InputValue
 from trimtab_shared.link.requests import Input, WatchInput
 from trimtab_shared.link.streams import StreamError
@@ -22,12 +24,15 @@ class InputWatcher:
     The last value is kept while the server is unreachable or does not know the task.
     """
 
-    def __init__(self, alloc_id: str, task_dir: Path, host: TemplateHost) -> None:
+    def __init__(
+        self, alloc_id: str, task_dir: Path, host: TemplateHost, consul: InputSource | None
+    ) -> None:
         self.values: dict[InputKey, InputValue] = {}
         self.changed = asyncio.Event()
         self._alloc_id = alloc_id
         self._task_dir = task_dir
         self._host = host
+        self._consul = consul
         self._watchers: dict[InputKey, asyncio.Task[None]] = {}
 
     def watch_only(self, keys: Collection[InputKey]) -> None:
@@ -51,11 +56,15 @@ class InputWatcher:
         if key.kind == "secret":
             await self._follow_secret(key)
             return
+        if self._consul and key.kind.startswith("Consul"):
+            report = partial(self._host.event, "Template")
+            await self._consul.follow(key, partial(self._set, key), report)
+            return
         if key.kind == "file":
             while True:
                 self._set(key, await asyncio.to_thread(self._read_file, key.name))
                 await asyncio.sleep(FILE_POLL_SECONDS)
-        request = WatchInput(self._alloc_id, key.kind, key.name, self._task_dir.name)
+        request = WatchInput(self._alloc_id, cast(Any, key.kind), key.name, self._task_dir.name)
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(StreamError),
             wait=tenacity.wait_random_exponential(multiplier=0.1, max=5),

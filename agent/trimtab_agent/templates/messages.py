@@ -16,11 +16,16 @@ MAX_STEPS = 2_000_000
 MAX_CPU_SECONDS = 10
 MAX_MEMORY_BYTES = 512 << 20
 
+InputKind = Literal[
+    "service", "services", "variable", "variables", "file", "secret", "nodes",
+    "Consul key", "Consul keys", "Consul service", "Consul services", "Consul node", "Consul nodes",
+]  # fmt: skip
+
 
 class InputKey(msgspec.Struct, frozen=True, array_like=True, order=True):
     """Names something outside a template that it reads, and that may change."""
 
-    kind: Literal["service", "services", "variable", "variables", "file", "secret"]
+    kind: InputKind
     name: str = ""
 
     def __str__(self) -> str:
@@ -31,7 +36,7 @@ class InputKey(msgspec.Struct, frozen=True, array_like=True, order=True):
 
 class InputValue(msgspec.Struct, frozen=True):
     answer: Input = Input()
-    content: bytes | None = None  # of a file that exists, or Vault's reply
+    content: bytes | None = None  # of a file that exists, or Consul's or Vault's reply
     refusal: str = ""
 
     def for_change_mode(self, mode: str) -> "InputValue":
@@ -52,6 +57,7 @@ class RenderRequest(msgspec.Struct, frozen=True):
     environment: dict[str, str] = {}
     values: dict[InputKey, InputValue] = {}
     denied_functions: tuple[str, ...] = ()  # names, in which `*` stands for any text
+    has_consul: bool = False
 
 
 class RenderResult(msgspec.Struct, frozen=True):

@@ -15,6 +15,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from trimtab_agent.templates.host import InputSource
 from trimtab_agent.templates.messages import (
     LENGTH_BYTES,
     MAX_CPU_SECONDS,
@@ -33,6 +34,7 @@ class Renderer:
 
     def __init__(self, settings: Callable[[], TemplateConfig] = TemplateConfig) -> None:
         self._settings = settings
+        self.consul: InputSource | None = None  # where Consul's functions read, if there is one
         self._queue: asyncio.Queue[tuple[RenderRequest, asyncio.Future[RenderResult]]] = (
             asyncio.Queue()
         )
@@ -43,7 +45,8 @@ class Renderer:
         result: asyncio.Future[RenderResult] = asyncio.get_running_loop().create_future()
         settings = self._settings()
         denied = settings.function_denylist + settings.function_blacklist
-        self._queue.put_nowait((replace(request, denied_functions=denied), result))
+        request = replace(request, denied_functions=denied, has_consul=self.consul is not None)
+        self._queue.put_nowait((request, result))
         self._serving = self._serving or asyncio.create_task(self._serve())
         return await result
 

@@ -45,7 +45,7 @@ class TaskTemplates:
         owner: Owner | None = None,
     ) -> None:
         self._outputs = [TemplateFile(template, task_dir, host, owner) for template in templates]
-        self._inputs = InputWatcher(alloc_id, task_dir, host)
+        self._inputs = InputWatcher(alloc_id, task_dir, host, renderer.consul)
         self._files = Confined(task_dir)
         self._host = host
         self._renderer = renderer

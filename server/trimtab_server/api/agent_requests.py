@@ -32,6 +32,7 @@ from trimtab_shared.link.requests import (
     Input,
     Leave,
     MayScrape,
+    NodeEntry,
     Reopen,
     Request,
     ScrapeVerdict,
@@ -59,6 +60,7 @@ class AgentRequests:
         self._catalogue = CatalogueFeed(api.plane, api.watches)
         # A thousand templates may follow one service: its answer is made once for each change.
         self._services = lru_cache(ANSWERS_KEPT)(self._encode_services)
+        self._nodes = lru_cache(1)(self._encode_nodes)
 
     async def serve(self, session: AgentSession, request: Request, stream: Stream) -> None:
         try:
@@ -110,6 +112,7 @@ class AgentRequests:
         subjects = {
             "service": [watch.service(namespace, request.name)],
             "services": [watch.CATALOGUE],
+            "nodes": [watch.every(Node)],
             "variable": [watch.one(Variable, (namespace, request.name)), watch.every(AclPolicy)],
             "variables": [watch.every(Variable), watch.every(AclPolicy)],
         }
@@ -136,6 +139,8 @@ class AgentRequests:
                 return self._services(namespace, request.name, index)
             case "services":
                 return self._services(namespace, None, index)
+            case "nodes":
+                return self._nodes(index)
             case "variable":
                 rights = variables.TaskRights(state, alloc, request.task)
                 if not rights.may("read", request.name):
@@ -155,6 +160,16 @@ class AgentRequests:
     def _encode_services(self, namespace: str, name: str | None, index: int) -> bytes:
         """Encodes one service, or all. `index` only tells cached answers apart."""
         return encode(template_input(self._state, namespace, name))
+
+    def _encode_nodes(self, index: int) -> bytes:
+        """Encodes the nodes that are up. `index` only tells cached answers apart."""
+        up = (node for node in self._state.nodes.values() if node.status == "ready")
+        entries = (
+            NodeEntry(n.id, n.name, n.info.networks["default"].address, n.info.datacenter)
+            for n in up
+            if "default" in n.info.networks
+        )
+        return encode(Input(nodes=tuple(entries)))
 
     def _listing(self, namespace: str, prefix: str, may_list: Callable[[str], bool]) -> bytes:
         found = [

@@ -100,10 +100,11 @@ class ClientOptions(
 class TemplateConfig(ConfigBlock, frozen=True, kw_only=True):
     function_denylist: tuple[str, ...] = ()
     function_blacklist: tuple[str, ...] = ()  # the older spelling
+    use_client_consul_token: bool = False
 
     NO_EFFECT = """
         block_query_wait consul_retry disable_file_sandbox
-        max_stale nomad_retry use_client_consul_token vault_retry wait wait_bounds
+        max_stale nomad_retry vault_retry wait wait_bounds
     """
 
 

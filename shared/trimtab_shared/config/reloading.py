@@ -28,6 +28,7 @@ FIXED_KEYS = (
     "client.termination_watch",
     "client.alloc_dir",
     "client.cgroup_parent",
+    "consul.address",
     "plugin.docker.config.endpoint",
     "plugin.docker.config.tls",
     "vault.enabled",

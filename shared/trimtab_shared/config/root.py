@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from trimtab_shared.config.client import ClientConfig
+from trimtab_shared.config.consul import ConsulConfig
 from trimtab_shared.config.kinds import (
     CipherSuites,
     ConfigBlock,
@@ -135,11 +136,12 @@ class Config(ConfigBlock, frozen=True, kw_only=True):
     ui: UiConfig = UiConfig()
     server: ServerConfig = ServerConfig()
     client: ClientConfig = ClientConfig()
+    consul: ConsulConfig = ConsulConfig()
     plugin: Plugins = Plugins()
     vault: VaultConfig = VaultConfig()
 
     NO_EFFECT = """
-        audit autopilot consul disable_anonymous_signature disable_update_check enable_debug
+        audit autopilot disable_anonymous_signature disable_update_check enable_debug
         enable_syslog eventlog keyring log_file log_include_location log_rotate_bytes
         log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel syslog_facility
     """

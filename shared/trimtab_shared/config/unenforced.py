@@ -36,6 +36,10 @@ _USE_PLUGIN = 'set it in the plugin "docker" block'
 RESTRICTIONS = {
     "audit.enabled": Restriction("there is no audit log"),
     "keyring": Restriction("give the key in TRIMTAB_ENCRYPTION_KEY", lambda kind: kind != "aead"),
+    "consul.name": Restriction("an agent has one Consul", lambda name: name not in ("", "default")),
+    "consul.namespace": Restriction(
+        "Consul's default namespace is used", lambda name: name not in ("", "default")
+    ),
     "telemetry.prefix_filter": Restriction(
         _FILTER_METRICS, lambda value: any(rule.startswith("-") for rule in _items(value))
     ),

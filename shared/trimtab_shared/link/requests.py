@@ -188,7 +188,7 @@ class WatchInput(LinkRequest, frozen=True):
     """A template's input. Answered with an `Input` now, and another at each change."""
 
     alloc: str
-    kind: Literal["service", "services", "variable", "variables"]
+    kind: Literal["service", "services", "variable", "variables", "nodes"]
     name: str = ""  # a service's name, a variable's path, or a prefix of paths
     task: str = ""  # whose template it is: some variables are for one task alone
 
@@ -212,6 +212,13 @@ class VariableValue(msgspec.Struct, frozen=True):
     items: dict[str, str] = {}  # empty in a listing
 
 
+class NodeEntry(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    address: str
+    datacenter: str
+
+
 class Input(msgspec.Struct, frozen=True):
     services: tuple[CatalogueEntry, ...] = ()
     variables: tuple[VariableValue, ...] = ()
@@ -220,6 +227,7 @@ class Input(msgspec.Struct, frozen=True):
     steady_services: tuple[CatalogueEntry, ...] | msgspec.UnsetType = msgspec.UNSET
     # Identifies the service's latest move in which the old allocation waits for its dependents.
     handover: int | msgspec.UnsetType = msgspec.UNSET
+    nodes: tuple[NodeEntry, ...] | msgspec.UnsetType = msgspec.UNSET
 
 
 class SignIdentity(LinkRequest, frozen=True):

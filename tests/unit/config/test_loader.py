@@ -201,9 +201,9 @@ def test_a_secret_that_every_user_can_read_is_warned_of(text, secret):
 
 
 def test_each_key_without_effect_is_warned_of_once(load):
-    text = 'consul { address = "x" }\nports { serf = 1 }\nplugin "raw-exec" {}\n'
+    text = 'autopilot { min_quorum = 1 }\nports { serf = 1 }\nplugin "raw-exec" {}\n'
     assert load(text, text).warnings == [
-        "1.hcl:1:1: consul has no effect in trimtab",
+        "1.hcl:1:1: autopilot has no effect in trimtab",
         "1.hcl:2:9: ports.serf has no effect in trimtab",
         '1.hcl:3:1: plugin "raw-exec" has no effect in trimtab; did you mean "raw_exec"?',
     ]

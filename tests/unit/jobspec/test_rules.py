@@ -114,7 +114,7 @@ def test_a_job_is_refused_with_its_cause(level, text, cause):
     [
         ("job", BATCH + "update { canary = 1 }", "update has no effect in a batch job"),
         ("job", "all_at_once = true", "all_at_once"),
-        ("group", 'service { name = "a" }; service { name = "b" }', "Consul"),
+        ("group", 'service { name = "a"; kind = "b" }', "kind"),
         ("group", "network { mbits = 10 }", "mbits"),
         ("group", "scaling { max = 2; policy { a = 1 } }", "outside autoscaler"),
         ("group", 'consul { namespace = "a" }', "consul block"),
@@ -122,9 +122,7 @@ def test_a_job_is_refused_with_its_cause(level, text, cause):
         ("task", template('change_signal = "SIGHUP"'), "change_signal"),
         ("job", 'update { stagger = "1m" }', "stagger"),
         ("group", "restart { render_templates = true }", "render_templates"),
-        ("group", check('type = "tcp"; notes = "a"'), "notes"),
         ("group", check('type = "tcp"; advertise = "a"'), "advertise"),
-        ("group", check('type = "tcp"; failures_before_warning = 1'), "failures_before_warning"),
         ("group", check('type = "tcp"; path = "/"'), "path has no effect: it is for a check of"),
         ("group", check('type = "tcp"; grpc_use_tls = true'), "grpc_use_tls"),
         ("group", PORT + 'network { dns { options = ["a"] } }', "a further network block"),

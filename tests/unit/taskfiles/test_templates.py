@@ -183,13 +183,22 @@ async def test_a_first_render_that_cannot_work_fails(alloc, outside, wrong, caus
     await templates.close()
 
 
+@pytest.mark.parametrize(
+    "call", ['keyOrDefault "v/x" "d"', 'keyExists "v/x"', 'key "v/x"', 'ls "v"']
+)
 @in_loop
-async def test_an_optional_key_that_may_not_be_read_is_absent_and_reported(alloc):
+async def test_a_key_that_may_not_be_read_is_waited_for(alloc, call):
     world = World(alloc)
     world.status = 403
-    async with world.running(template('{{ keyOrDefault "v/x" "d" }} {{ keyExists "v/y" }}')):
-        assert world.text() == "d false"
-    assert world.events == ['A key counts as absent: cannot read variable "v": Permission denied']
+    templates = world.templates(template(f"{{{{ {call} }}}}"))
+    rendering = asyncio.create_task(templates.render())
+    await until(lambda: 'Waiting for variable "v"' in world.events)
+    assert "no consul.address" in world.events[0]
+    assert not rendering.done()
+    world.status = 200
+    world.put(x="1")
+    await rendering
+    await templates.close()
 
 
 def signalling(name, destination):

@@ -77,11 +77,11 @@ class Catalogue:
     def _nomad_service(self, *arguments: object) -> list[NomadService]:
         match arguments:
             case [str(query)]:
-                entries = self._instances(_parse(query))
+                entries = self._instances(parse_query(query))
                 entries.sort(key=lambda entry: (entry.node_id, entry.id))
             case [int(count), str(chooser), str(query)] if count >= 0:
                 # Rendezvous hashing: an instance that comes or goes changes few callers' choices.
-                entries = self._instances(_parse(query))
+                entries = self._instances(parse_query(query))
                 entries.sort(key=lambda e: hashlib.sha256(to_bytes(f"{chooser} {e.id}")).digest())
                 del entries[count:]
             case _:
@@ -102,7 +102,7 @@ class Catalogue:
         ]
 
     def _service(self, name: str, *states: str) -> list[ConsulService]:
-        query = _parse("|".join((name, *states)))
+        query = parse_query("|".join((name, *states)))
         if not {"any", "passing"} & set(re.split("[, ]+", query["states"] or "passing")):
             return []  # the catalogue holds only instances that pass their checks
         entries = self._instances(query, query["place"] or "")
@@ -130,7 +130,7 @@ class Catalogue:
         return [ServiceName(name, sorted(tags[name])) for name in sorted(tags)]
 
 
-def _parse(query: str) -> re.Match[str]:
+def parse_query(query: str) -> re.Match[str]:
     if not (parsed := _QUERY.fullmatch(query)):
         raise ValueError(f'"{query}" does not have the form [TAG.]NAME[@DATACENTER]')
     return parsed

@@ -16,6 +16,7 @@ class Reads:
 
     def __init__(self, request: RenderRequest) -> None:
         self._request = request
+        self.has_consul = request.has_consul
         self._environment: dict[str, str] = {}
         self.used: dict[InputKey, InputValue | None] = {}
         self.awaited: set[InputKey] = set()

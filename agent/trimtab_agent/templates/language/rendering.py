@@ -4,8 +4,10 @@ import fnmatch
 from functools import lru_cache
 
 from trimtab_agent.templates.language.catalogue import Catalogue
+from trimtab_agent.templates.language.consul import ConsulFunctions
 from trimtab_agent.templates.language.encodings import ENCODINGS
 from trimtab_agent.templates.language.helpers import HELPERS, Scratch
+from trimtab_agent.templates.language.nodes import Nodes
 from trimtab_agent.templates.language.reads import Reads
 from trimtab_agent.templates.language.sprig import SPRIG
 from trimtab_agent.templates.language.variables import Variables
@@ -33,6 +35,9 @@ def functions(reads: Reads) -> Functions:
     scratch = Scratch()
     inputs = reads.functions() | Catalogue(reads).functions() | Variables(reads).functions()
     inputs |= VaultFunctions(reads).functions()
+    inputs |= Nodes(reads).functions()
+    if reads.has_consul:
+        inputs |= ConsulFunctions(reads).functions()
     return SPRIG | HELPERS | ENCODINGS | inputs | {"scratch": lambda: scratch}
 
 
@@ -64,9 +69,9 @@ def render(request: RenderRequest) -> RenderResult:
     except (MemoryError, RecursionError):
         error = f"rendering nests too deeply, or takes more than {MAX_MEMORY_BYTES} bytes of memory"
     used = tuple(reads.used)
-    if reads.awaited:  # an error may only be due to an input that was read as empty
-        return RenderResult(awaited=tuple(sorted(reads.awaited)), used=used)
     warnings = tuple(reads.warnings)
+    if reads.awaited:  # an error may only be due to an input that was read as empty
+        return RenderResult(awaited=tuple(sorted(reads.awaited)), used=used, warnings=warnings)
     return RenderResult(output, error, used=used, warnings=warnings, inputs_digest=reads.digest())
 
 

@@ -1,4 +1,4 @@
-"""Variables, as Nomad's functions give them and as Consul's keys.
+"""Variables, as Nomad's functions give them and as Consul's keys on a node with no Consul.
 
 The key `a/b/c` is the item `c` of the variable `a/b`. The key `a` is short for `a/value`.
 """
@@ -12,6 +12,8 @@ from trimtab_agent.templates.messages import InputKey
 from trimtab_shared.gotemplate.values import Functions, Map, Stringer
 from trimtab_shared.link.requests import VariableValue
 from trimtab_shared.model.base import SECOND
+
+_NO_CONSUL = "This node has no consul.address, so a key is read from a variable"
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,17 @@ class Variables:
         return [_metadata(variable) for variable in found]
 
     def _items(self, path: str) -> dict[str, str]:
-        return variable.items if path and (variable := self._read(path)) else {}
+        """The items that stand in for Consul's keys under `path`.
+
+        A path that the task may not read is most likely Consul's. The render then waits, since a
+        default or an empty list would start the task with the wrong settings.
+        """
+        try:
+            return variable.items if path and (variable := self._read(path)) else {}
+        except PermissionError as error:
+            self._reads.awaited.add(InputKey("variable", path))
+            self._reads.warnings[f"{_NO_CONSUL}, and {error}"] = None
+            return {}
 
     def _key(self, key: str) -> str:
         path, item = _split_key(key)
@@ -144,16 +156,8 @@ class Variables:
         return items.get(item, "")
 
     def _optional(self, key: str) -> str | None:
-        """Return a key's value, or None if the key is absent or the task may not read it.
-
-        Templates written for Consul test for keys at any path, and must run without access to them.
-        """
         path, item = _split_key(key)
-        try:
-            return self._items(path).get(item)
-        except PermissionError as error:
-            self._reads.warnings[f"A key counts as absent: {error}"] = None
-            return None
+        return self._items(path).get(item)
 
     def _key_exists(self, key: str) -> bool:
         return self._optional(key) is not None
@@ -178,6 +182,8 @@ class Variables:
         prefix = _without_datacenter(query)
         paths = [variable.Path for variable in self._list(prefix)]
         below = [path for path in paths if not prefix or f"{path}/".startswith(f"{prefix}/")]
+        if not below:
+            self._items(prefix or "/")  # a listing hides what the task may not read
         if safe and not below:
             self._reads.awaited.add(InputKey("variables", prefix))
         pairs = [pair for path in below for pair in self._pairs(path, prefix)]

@@ -38,7 +38,7 @@ def check_job(job: Job, report: JobReport) -> None:
 
 def check_group(group: Group, report: JobReport) -> None:
     _warn_no_effect(
-        report, "Consul", group.consul, "the consul block", "trimtab does not use Consul"
+        report, "Consul", group.consul, "the consul block", "the agent's config applies"
     )
     if group.update is not None and group.update.stagger != UpdatePolicy().stagger:
         _warn_no_effect(
@@ -74,29 +74,21 @@ def check_network(network: Network, report: JobReport) -> None:
 
 def check_service(service: Service, report: JobReport) -> None:
     _refuse_unsupported(report, "Connect", service.connect, "Consul Connect")
-    if service.provider == "consul":
-        report.warn(
-            "services whose provider is Consul (the default) are served from trimtab's own "
-            'catalogue, not from Consul; provider = "nomad" says so'
-        )
+    own = service.provider != "consul"
     for key, used, name in (
-        ("EnableTagOverride", service.enable_tag_override, "enable_tag_override"),
-        ("TaggedAddresses", service.tagged_addresses, "tagged_addresses"),
-        ("Weights", service.weights, "weights"),
+        ("EnableTagOverride", own and service.enable_tag_override, "enable_tag_override"),
+        ("TaggedAddresses", own and service.tagged_addresses, "tagged_addresses"),
+        ("Weights", own and service.weights, "weights"),
         ("Identity", service.identity, "a service's identity"),
         ("Cluster", service.cluster != "default", "cluster"),
         ("Kind", service.kind, "kind"),
     ):
-        _warn_no_effect(report, key, used, name, "trimtab does not use Consul")
+        _warn_no_effect(report, key, used, name)
 
 
 def check_check(check: Check, report: JobReport) -> None:
     report.one_of("Type", "type", check.type, ("http", "tcp", "grpc", "script"))
     _refuse_unsupported(report, "Expose", check.expose, "exposing a check through Consul Connect")
-    _warn_no_effect(report, "Notes", check.notes, "notes")
-    _warn_no_effect(
-        report, "FailuresBeforeWarning", check.failures_before_warning, "failures_before_warning"
-    )
     for kinds, fields in _CHECK_FIELDS.items():
         reason = "it is for a check of type " + " or ".join(f'"{kind}"' for kind in kinds)
         for field in fields if check.type not in kinds else ():
@@ -113,9 +105,7 @@ def check_task(task: Task, report: JobReport) -> None:
     _refuse_unsupported(report, "CSIPluginConfig", task.csi_plugin_config, "CSI plugins")
     _refuse_unsupported(report, "Schedule", task.schedule, "a task's schedule")
     _refuse_unsupported(report, "Kind", task.kind, "a task's kind, which belongs to Consul Connect")
-    _warn_no_effect(
-        report, "Consul", task.consul, "the consul block", "trimtab does not use Consul"
-    )
+    _warn_no_effect(report, "Consul", task.consul, "the consul block", "the agent's config applies")
     _warn_no_effect(report, "ScalingPolicies", task.scaling_policies, "a task's scaling block")
     _warn_no_effect(
         report.at("RestartPolicy"),

@@ -1,0 +1,1 @@
+"""Services in Consul, and Consul in templates. It is imported only if `consul.address` is set."""
