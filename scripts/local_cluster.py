@@ -19,6 +19,8 @@ EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PORTS_PER_AGENT = 500
+# The nodes share one host, so no move could cool one.
+_NO_HOT_NODES = "server {\n  rebalance { hot = 0 }\n}\n"
 
 
 class LocalCluster:
@@ -34,7 +36,7 @@ class LocalCluster:
 
     def start_server(self, hcl: str = "") -> None:
         ports = (f"-http-port={self._port}", f"-rpc-port={self._port + 1}")
-        self._start("server", hcl, "server", *ports)
+        self._start("server", _NO_HOT_NODES + hcl, "server", *ports)
         # The data directory proves that this server answered, and not another on the same port.
         self.wait_until(
             lambda: self.get("/agent/self")["config"]["DataDir"] == self._data("server")

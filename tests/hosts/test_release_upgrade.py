@@ -17,7 +17,8 @@ def test_an_upgrade_from_the_release_stops_no_task(
     # Revision 0 is the older package even while both have the same version.
     released = builds.package(new_directory("old"), release_source(new_directory("release")), 0)
     # On Debian 12's Python the release cannot read "${...}", so the jobs must do without it.
-    fleet = install(machines, released, docker_engine.images.get(busybox), new_directory("keys"))
+    image = docker_engine.images.get(busybox)
+    fleet = install(machines, released, image, new_directory("keys"), server_hcl="")
     fleet.add(fleet.hosts[2])
     wait_at_rest(fleet, fleet.hosts)
     before = running(fleet)

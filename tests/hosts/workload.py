@@ -3,6 +3,7 @@
 from tests.hosts import jobs, registry
 from tests.hosts.fleet import PATIENCE, HostCluster, on_each
 from tests.support import wait_for
+from tests.support.cluster import NO_HOT_NODES
 
 AGENT, SERVER = "trimtab-agent", "trimtab-server"
 # Shorter than the system job's warm-up, so that only the agent's own rule can hold work back.
@@ -11,13 +12,13 @@ QUICK_REBALANCE = 'server {\n rebalance {\n settle = "1s"\n }\n }\n'
 LONG_GRACE = 'server { heartbeat_grace = "90s" }\n'
 
 
-def install(machines, deb, image, keys):
+def install(machines, deb, image, keys, server_hcl=NO_HOT_NODES):
     """Set up a server and two hosts. The operator's keys are copied to the directory `keys`."""
     fleet = HostCluster(machines)
     registry.serve_registry(fleet.operator, image)
     fleet.hand_over(deb)
     fleet.follow("Make the keys")
-    fleet.operator.write("/root/trimtab-cluster/server/rebalance.hcl", QUICK_REBALANCE)
+    fleet.operator.write("/root/trimtab-cluster/server/rebalance.hcl", QUICK_REBALANCE + server_hcl)
     fleet.operator.write("/root/trimtab-cluster/server/grace.hcl", LONG_GRACE)
     fleet.follow("Start the server", "Make the first token", "Allow raw_exec")
     fleet.connect(keys)

@@ -45,6 +45,11 @@ def test_the_rules_hold_on_seeds_that_reach_rare_states(state, seeds):
     assert any(state in play(seed, faults=True).reached for seed in seeds)
 
 
+def test_the_rules_hold_on_seeds_that_cool_and_pack_nodes():
+    moves = [move for seed in (14, 30) for move, _ in play(seed, faults=True).moves]
+    assert "hot" in {move.reason for move in moves}
+
+
 def test_a_seed_replays_exactly():
     def starts():
         return [(host.name, p.spec.id, p.since) for host, p in play(7, faults=True).starts]

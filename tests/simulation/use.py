@@ -15,6 +15,7 @@ class SimulatedUse:
         self.of_hosts = {}  # the share of a host's CPU that processes other than tasks use
         self.without_samples = set()  # hosts whose agents send none
         self.oom_kills = []
+        self.uptime = 86_400  # of every host, in seconds
 
     def of(self, process):
         return self.of_slots.get(process.name) or (
@@ -33,7 +34,7 @@ class SimulatedUse:
             return None
         used = {process.spec.id: self.of(process) for process in host.engine.live}
         shares = (min(share, 1) for share in self.shares(host))
-        return node_sample(used, host_usage(*shares), self.oom_kills)
+        return node_sample(used, host_usage(*shares, self.uptime), self.oom_kills)
 
 
 class ChangingUse:

@@ -13,6 +13,8 @@ from tests.support.waiting import wait_for
 
 # For a server whose test would fail on a move that it did not ask for.
 NO_REBALANCE = "server {\n rebalance { enabled = false }\n}\n"
+# All nodes share one host, which the tests keep busy. The last release does not know this key.
+NO_HOT_NODES = "server {\n rebalance { hot = 0 }\n}\n"
 
 _BASE = """
 name      = "{daemon.name}"
@@ -93,7 +95,7 @@ class Cluster:
     def add_server(self, hcl="", *, name=None, client=False, start=True):
         """With `client`, one process is both a server and an agent."""
         server = self._daemon(name or f"server-{len(self.servers) + 1}", hcl)
-        server.configure(_SERVER, "0-server")
+        server.configure(_SERVER + NO_HOT_NODES * (self.program == TRIMTAB), "0-server")
         self.servers.append(server)
         if client:
             self._make_agent(server)

@@ -59,7 +59,12 @@ class ControlPlane:
         self.liveness = Liveness(self.state, self.writer, lambda: self.settings)
         self.use = MeasuredUse(self.state, self.world, lambda: self.settings)
         self._recorder = UseRecorder(
-            self.use, self.state, self.writer, self.world, lambda: self.settings
+            self.use,
+            self.state,
+            self.writer,
+            self.world,
+            lambda: self.settings,
+            lambda: self.rebalancer.nudge(),
         )
         self.sessions = Sessions(
             self.state,
@@ -83,7 +88,8 @@ class ControlPlane:
     def inputs(self) -> DecisionInputs:
         now = self.world.now()
         grace_until, awaits_agents = now + self.liveness.grace_left(), self.liveness.awaits_agents
-        return DecisionInputs(now, self.world.seed(), self.settings, grace_until, awaits_agents)
+        seed, use = self.world.seed(), self.use.snapshot
+        return DecisionInputs(now, seed, self.settings, grace_until, awaits_agents, use)
 
     async def run(self) -> None:
         try:

@@ -58,6 +58,8 @@ class RebalanceConfig(ConfigBlock, frozen=True, kw_only=True):
     cooldown: Duration = _REBALANCE.cooldown
     max_parallel: Positive = _REBALANCE.max_parallel
     tolerance: Annotated[float, msgspec.Meta(ge=0)] = _REBALANCE.tolerance
+    hot: Annotated[float, msgspec.Meta(ge=0, le=1)] = _REBALANCE.hot
+    hot_for: Duration = _REBALANCE.hot_for
 
 
 class ServerConfig(ConfigBlock, frozen=True, kw_only=True):

@@ -13,6 +13,8 @@ SMOOTHING = 1 / 5
 # Time below the mark cancels this many times as much time above it. So one low sample does not
 # start the wait anew, and spikes add up only if they fill over three quarters of the time.
 COOLING_RATE = 3
+# A host's own use of CPU is left out for this long after its boot, or a new node would get no work.
+BOOT_SECONDS = 300
 
 
 class HotTimer:
@@ -44,6 +46,7 @@ def smoothed(
     latest: NodeUse,
     allocs: Mapping[int, tuple[float, float]],
     weight: float,
+    uptime_seconds: int,
 ) -> SmoothedUse:
     """Moves the node's `earlier` averages toward its `latest` use, of which `allocs` is a part."""
     before, capacity = earlier.get(node), latest.capacity
@@ -60,6 +63,8 @@ def smoothed(
         cpu_sum += cpu
         memory_sum += memory
     cpu, memory = max(other_cpu, 0), max(other_memory, 0)
+    if uptime_seconds < BOOT_SECONDS:
+        cpu = 0
     if before:
         cpu = before.other.cpu + weight * (cpu - before.other.cpu)
         memory = before.other.memory + weight * (memory - before.other.memory)

@@ -43,7 +43,7 @@ class UseRecorder:
         writer: Writer,
         world: World,
         settings: Callable[[], ControlSettings],
-        on_hot: Callable[[], None] = lambda: None,
+        on_hot: Callable[[], None],
     ) -> None:
         self._use = use
         self._state = state
@@ -93,7 +93,9 @@ class UseRecorder:
             if (sample := use.sample(node)) and (latest := use.node(node)):
                 self._record_node(node, latest, time)
                 allocs = self._record_tasks(node, sample, time, gathered)
-                nodes[node] = average = smoothed(self._state, earlier, node, latest, allocs, weight)
+                nodes[node] = average = smoothed(
+                    self._state, earlier, node, latest, allocs, weight, sample.host.uptime_seconds
+                )
                 timers[node] = timer = self._timers.get(node) or HotTimer()
                 timer.advance(max(latest.share), period, settings)
                 if timer.expired and 0 < settings.hot < max(average.share):
