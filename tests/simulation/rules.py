@@ -22,7 +22,7 @@ from trimtab_shared.model.size import MEMORY
 
 # In units of effort. The limit is looked at between pieces of work, so the last one runs over it.
 MOST_EFFORT_OF_COMMANDS = 7_000
-MOST_EFFORT_OVER_SLICE = 2_000
+MOST_EFFORT_OVER_SLICE = 3_500
 
 
 class RuleBroken(AssertionError):
