@@ -188,6 +188,18 @@ def test_a_task_in_a_bridge_network_has_the_group_s_address_and_its_volumes(node
         assert rest == (volume / driver.name).read_text().split() == ["kept"]
 
 
+def test_a_reserved_core_stays_reserved_over_a_restart_of_the_agent(node, runners):
+    every = sorted(os.sched_getaffinity(0))
+    if len(every) < 2:
+        pytest.skip("needs two cores")
+    first = start(node, runners["raw_exec"], cpu="cores = 1")
+    node.restart(node.server)
+    second = start(node, runners["exec"], "echo $NOMAD_CPU_CORES", cpu="cores = 1")
+    assert logs(node, second) == f"{every[1]}\nready\n"
+    for alloc in (first, second):
+        stop(node, alloc)
+
+
 def test_tasks_outlive_the_agent_and_are_adopted(node, runners):
     """All the drivers share the one restart."""
     seconds = unique_seconds()

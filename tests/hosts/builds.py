@@ -12,7 +12,7 @@ from tests.support import require_program
 ROOT = Path(__file__).parents[2]
 _RECIPE = Path(__file__).with_name("image")
 _PACKAGES = (
-    "bash-completion ca-certificates dbus docker-registry docker.io iproute2 iptables "
+    "bash-completion bubblewrap ca-certificates dbus docker-registry docker.io iproute2 iptables "
     "openssh-client openssh-server procps python3 systemd systemd-sysv"
 )
 

@@ -83,8 +83,11 @@ class AllocRunner:
 
         It is not, until it is known whether each task that was found exited will start again.
         """
-        undecided = any(task.phase is TaskPhase.EXITED for task in self.tasks.values())
-        return self.phase is AllocPhase.WAITING and not undecided and not self._should_end()
+        return (
+            self.phase is AllocPhase.WAITING  # first, as every change asks this of every allocation
+            and not any(task.phase is TaskPhase.EXITED for task in self.tasks.values())
+            and not self._should_end()
+        )
 
     @property
     def awaits_health(self) -> bool:

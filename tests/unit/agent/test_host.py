@@ -129,3 +129,12 @@ def test_a_host_network_has_all_its_addresses_of_one_kind(tmp_path, monkeypatch)
     monkeypatch.setattr("trimtab_agent.fingerprint.host_addresses", lambda: found)
     node = node_with(tmp_path, host_network={"side": HostNetworkConfig(interface="lo")})
     assert node.networks["side"].addresses == ("10.0.0.1", "10.0.0.2")
+
+
+def test_reserved_cores_are_withheld_with_their_mhz(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3})
+    client = {"cpu_total_compute": 4000, "reservable_cores": (0, 1, 2, 9)}
+    node = node_with(tmp_path, reserved=Reserved(cpu=200, cores=(0,)), **client)
+    assert (node.reservable_cores, node.reserved_cpu, node.core_mhz) == ((1, 2), 2200, 900)
+    with pytest.raises(FingerprintError, match="leave none of this host's cores"):
+        node_with(tmp_path, reserved=Reserved(cores=(0, 1, 2)), **client)
