@@ -77,6 +77,21 @@ def test_a_dry_run_predicts_the_import_and_writes_nothing(seen):
     assert seen["for people"]["out"].endswith(summary)
 
 
+def test_jobs_can_be_copied_one_at_a_time_with_all_else(seen):
+    kinds = report(seen["first"], "Kind")
+    others = {name for name, kind in kinds.items() if kind != "job"}
+    assert report(seen["no jobs"]).keys() == others
+    assert report(seen["one job"]).keys() == others | {"web"}
+
+
+def test_an_id_that_names_no_job_or_several_copies_nothing(seen):
+    missing, ambiguous = seen["no such job"], seen["two such jobs"]
+    assert (missing["code"], missing["contents"]) == (1, seen["empty"])
+    assert 'no job "wbe"' in missing["err"]
+    assert (ambiguous["code"], ambiguous["contents"]) == (1, seen["unlocked"]["contents"])
+    assert '"web": default, shop. Give -namespace' in ambiguous["err"]
+
+
 def test_a_copied_job_is_the_one_in_its_file(seen):
     copied = seen["copied"]
     assert copied["plan"]["Diff"]["Type"] == "None"

@@ -94,6 +94,9 @@ def tour(nomad, cluster):
     run("reader", "-dry-run", TRIMTAB_FROM_TOKEN=reader)
     run("for people", "-dry-run")
     run("dry run", "-dry-run", "-json")
+    run("no jobs", "-dry-run", "-json", "-no-jobs")
+    run("one job", "-dry-run", "-json", "-job=web")
+    run("no such job", "-job=web", "-job=wbe")
     run("first", "-json")
     seen["copied"] = {
         "password": password(),
@@ -118,7 +121,11 @@ def tour(nomad, cluster):
 
     api.put("/v1/namespace/locked", {})
     run("unlocked", "-json", "-namespace=locked")
-    return seen | {"nomad after": contents(nomad)}
+    seen["nomad after"] = contents(nomad)
+
+    nomad.post("/v1/jobs", {"Job": nomad.post("/v1/jobs/parse", {"JobHCL": shell_job("web")})})
+    run("two such jobs", "-job=web")
+    return seen
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ INCOMPLETE_IMPORT = 2
 @command(
     "trimtab import -from=http://nomad.internal:4646 -dry-run",
     "trimtab import -from=https://nomad.internal:4646 -from-ca-cert=ca.pem -namespace=shop",
+    "trimtab import -from=http://nomad.internal:4646 -job=web -job=worker",
 )
 @flag(
     "-from", "from_address", metavar="URL", required=True, help="The address of Nomad's HTTP API."
@@ -42,11 +43,21 @@ INCOMPLETE_IMPORT = 2
 @flag("-from-client-cert", metavar="FILE", help="As -client-cert, for Nomad.")
 @flag("-from-client-key", metavar="FILE", help="As -client-key, for Nomad.")
 @flag("-from-tls-server-name", metavar="NAME", help="As -tls-server-name, for Nomad.")
+@flag(
+    "-job", "jobs", metavar="ID", multiple=True, help="Of the jobs, copy only this one. Repeatable."
+)
+@switch("-no-jobs", help="Copy only namespaces, policies and variables.")
 @switch("-dry-run", help="Report what would be copied or refused, and write nothing.")
 @switch("-overwrite", help="Replace objects that already exist in trimtab and differ.")
 @switch("-json", "as_json", help="Print the report as JSON.")
 def import_command(
-    api: ApiClient, dry_run: bool, overwrite: bool, as_json: bool, **source: Any
+    api: ApiClient,
+    jobs: tuple[str, ...],
+    no_jobs: bool,
+    dry_run: bool,
+    overwrite: bool,
+    as_json: bool,
+    **source: Any,
 ) -> int:
     """Copy namespaces, ACL policies, variables and jobs from a running Nomad.
 
@@ -56,6 +67,8 @@ def import_command(
 
     Exits with 2 if something is refused or differs, and with 1 on any other failure.
     """
+    if jobs and no_jobs:
+        raise CliError("Give either -job or -no-jobs.")
     _check_is_trimtab(api)
     given = {name.removeprefix("from_"): value for name, value in source.items() if value}
     nomad = NomadReader(ConnectionOptions(**given))
@@ -67,6 +80,8 @@ def import_command(
         if not items:
             raise CliError(f'Nomad shows no namespace "{namespace}".')
         warn(f"Only the namespace \"{namespace}\" is read; -namespace='*' reads all.")
+    if jobs or no_jobs:
+        items = _with_only_jobs(items, jobs)
     importer = Importer(nomad, api, dry_run=dry_run, overwrite=overwrite)
     if as_json:
         outcomes = [importer.copy(item) for item in items]
@@ -75,6 +90,18 @@ def import_command(
         outcomes = _import_with_progress(importer, items, dry_run)
     left = any(outcome.result in ("refused", "differs") for outcome in outcomes)
     return INCOMPLETE_IMPORT if left else 0
+
+
+def _with_only_jobs(items: list[ImportItem], jobs: tuple[str, ...]) -> list[ImportItem]:
+    """Leave out the other jobs. Raises CliError unless each ID names exactly one job."""
+    for job in jobs:
+        namespaces = [item.namespace for item in items if (item.kind, item.name) == ("job", job)]
+        if not namespaces:
+            raise CliError(f'Nomad shows no job "{job}".')
+        if len(namespaces) > 1:
+            listed = ", ".join(sorted(namespaces))
+            raise CliError(f'Several namespaces have a job "{job}": {listed}. Give -namespace.')
+    return [item for item in items if item.kind != "job" or item.name in jobs]
 
 
 def _check_is_trimtab(api: ApiClient) -> None:
