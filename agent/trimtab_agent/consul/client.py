@@ -102,8 +102,9 @@ class ConsulClient:
         if response.status == 200 or (response.status == 404 and index):
             found = response.status == 200
             return ConsulReply(content if found else None, int(index) if index.isdecimal() else 0)
+        # Redacted before it is cut, or a part of the token could be left at the end.
+        content = content.replace(self.token.encode(), b"[redacted]") if self.token else content
         said = " ".join(content[:_QUOTED_CHARACTERS].decode(errors="replace").split())
-        said = said.replace(self.token, "[redacted]") if self.token else said
         message = f"Consul at {self._address} answered {response.status}: {said}"
         raise ConsulError(message, response.status)
 

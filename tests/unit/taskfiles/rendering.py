@@ -2,7 +2,7 @@
 
 from trimtab_agent.templates.language import render
 from trimtab_agent.templates.messages import InputValue, RenderRequest
-from trimtab_shared.link.requests import CatalogueEntry, Input, VariableValue
+from trimtab_shared.link.requests import CatalogueEntry, Input, NodeEntry, VariableValue
 from trimtab_shared.model.allocation import ServiceInstance
 
 ENVIRONMENT = {
@@ -10,6 +10,7 @@ ENVIRONMENT = {
     "EMPTY": "",
     "NOMAD_NAMESPACE": "default",
     "node.datacenter": "dc1",
+    "node.unique.id": "id",
 }
 
 
@@ -20,9 +21,12 @@ def instance(name, port, tags=(), datacenter="dc1", meta=None):
 
 SERVICES = [instance("web", 8080, ("b", "a")), *(instance("many", port) for port in range(1, 6))]
 VARIABLES = {"nomad/jobs": {"user": "ada", "port": "80", "empty": ""}}
+NODES = (NodeEntry("id", "west", "10.0.0.1", "dc1"), NodeEntry("n2", "east", "10.0.0.2", "dc2"))
 
 
 def answer(kind, name, services, variables):
+    if kind == "nodes":
+        return Input(nodes=NODES)
     if kind.startswith("service"):
         return Input(services=tuple(s for s in services if name in ("", s.service.name)))
     listing = kind == "variables"

@@ -127,6 +127,12 @@ class ConsulFunctions:
         return template_nodes(self._read(key, list[CatalogNode]) or ())
 
 
+def key_values(content: bytes | None) -> list[str]:
+    """The values in an input of the kind "Consul keys", which an error must not repeat."""
+    entries = msgspec.msgpack.decode(content, type=list[KvEntry]) if content else ()
+    return [(each.Value or b"").decode(errors="replace").strip() for each in entries]
+
+
 def _input(kind: InputKind, query: str) -> InputKey:
     """The input for `NAME[@DATACENTER]`."""
     name, _, datacenter = query.lstrip("/").partition("@")

@@ -4,7 +4,7 @@ import fnmatch
 from functools import lru_cache
 
 from trimtab_agent.templates.language.catalogue import Catalogue
-from trimtab_agent.templates.language.consul import ConsulFunctions
+from trimtab_agent.templates.language.consul import ConsulFunctions, key_values
 from trimtab_agent.templates.language.encodings import ENCODINGS
 from trimtab_agent.templates.language.helpers import HELPERS, Scratch
 from trimtab_agent.templates.language.nodes import Nodes
@@ -98,6 +98,7 @@ def _redacted(message: str, request: RenderRequest) -> str:
     ]
     for key, value in request.values.items():
         secrets += secret_texts(key.name, value.content) if key.kind == "secret" else ()
+        secrets += key_values(value.content) if key.kind == "Consul keys" else ()
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             message = message.replace(secret, "[redacted]").replace(repr(secret), "[redacted]")
