@@ -21,6 +21,7 @@ from tests.benchmarks import (
     readers,
     trimtab_only,
 )
+from tests.benchmarks.name_service import name_service
 from tests.benchmarks.products import Nomad, Trimtab
 from tests.benchmarks.quality import quality
 from tests.benchmarks.run import BenchmarkRun
@@ -40,6 +41,7 @@ ALONE = {
     "growth": trimtab_only.growth,
     "small": trimtab_only.small_jobs,
     "quality": quality,
+    "dns": name_service,
     "tasks": drivers.many_tasks,
 }
 RUNS = ("full", "tenth", "probed", "nomad")

@@ -82,6 +82,16 @@ def _rows(nomad, trimtab):
         work, met = f"Rebalancing {result['clusters']} clusters", share >= 0.95 and times <= 1.1
         return Row(work, "", ours, outcome, "95%, and 1.1", met)
 
+    def dns_rate():
+        rate, work = trimtab["dns"]["per_cpu_s"], "DNS answers"
+        outcome = f"{trimtab['dns']['new_per_cpu_s']:,.0f} if no query is repeated"
+        return Row(work, "", _shown(rate, "a CPU second"), outcome, "10,000", rate >= 10_000)
+
+    def dns_change():
+        median, slowest = trimtab["dns"]["change_ms"], trimtab["dns"]["slowest_change_ms"]
+        work, outcome = "A stop, until DNS shows it", f"at most {_shown(slowest, 'ms')}"
+        return Row(work, "", _shown(median, "ms"), outcome, "1 s", slowest <= 1000)
+
     def against_w5(work, scenario, key, times):
         return within(work, trimtab[scenario][key], "CPU s", cpu("W5"), "W5", times)
 
@@ -122,6 +132,8 @@ def _rows(nomad, trimtab):
         meanwhile,
         small,
         quality,
+        dns_rate,
+        dns_change,
     ]
 
 
