@@ -54,6 +54,10 @@ def output(cluster, job):
     return (alloc_dir(cluster, cluster.allocations(job)[0]) / "main/local/out").read_text()
 
 
+def why(cluster, job):
+    return " ".join(cluster.cli("why", job, code=None).stdout.split())
+
+
 def reload(agent, hcl):
     before = agent.log.count("reloaded the configuration")
     agent.configure(hcl, "z-more")
@@ -173,11 +177,15 @@ def test_a_template_follows_keys_and_services_through_a_restart_of_consul(cluste
 def test_what_the_token_may_not_do_is_named_and_no_default_is_used(cluster, consul):
     consul.put("kv/private/key", b"x")
     cluster.submit(shell_job("spy", task=template('{{ keyOrDefault "private/key" "d" }}')))
-    cluster.submit(shell_job("named", group=HTTP_PORT + service("forbidden")))
+    times = 'min_healthy_time = "10ms"\n healthy_deadline = "1s"\n progress_deadline = "0s"'
+    soon = f"update {{\n {times}\n }}\n"
+    cluster.submit(shell_job("named", group=HTTP_PORT + soon + service("forbidden")))
     refused = f"Consul at https://{consul.tls_address} answered 403"
     wait_for(lambda: f'key "private/key": {refused}' in said(cluster, "spy", "Template"))
     wait_for(lambda: f'service "forbidden": {refused}' in said(cluster, "named", "Consul"))
     assert cluster.allocations("spy")[0]["ClientStatus"] == "pending"
+    wait_for(lambda: '"forbidden" is not registered' in said(cluster, "named", "Alloc Unhealthy"))
+    wait_for(lambda: 'has failed: Cannot register the service "forbidden"' in why(cluster, "named"))
 
 
 def test_templates_get_the_agents_token_only_if_it_is_lent(cluster, consul):
@@ -197,9 +205,13 @@ def test_a_wrong_certificate_is_named(cluster, consul):
         reload(agent, 'consul { ca_file = "" }')
     cluster.submit(shell_job("web", group=HTTP_PORT + service("web")))
     wait_for(lambda: "its certificate is not trusted" in said(cluster, "web", "Consul"))
+    cause = 'the deployment of version 0 is waiting: Cannot register the service "web"'
+    wait_for(lambda: cause in why(cluster, "web"))
     for agent in cluster.agents:
         reload(agent, "")
     wait_for(lambda: consul.passing("web"))
+    wait_for(lambda: said(cluster, "web", "Consul").endswith('Registered the service "web"'))
+    assert "Cannot" not in why(cluster, "web")
 
 
 @pytest.mark.parametrize("consul_block", ["", "wrong"])

@@ -68,13 +68,14 @@ class ConsulRegistry:
         for offered in _for_consul(services):
             statuses = self._statuses.get(service_id(spec, offered))
             if statuses is None:
-                blockers.append(f"{offered.instance.name} is registered in Consul")
+                blockers.append(f'service "{offered.instance.name}" is not registered in Consul')
                 continue
             for probe in offered.probes:
                 status, rule = statuses.get(check_id(probe)), probe.check.on_update
                 tolerated = rule == "ignore" or (rule, status) == ("ignore_warnings", "warning")
                 if status != "passing" and not tolerated:
-                    blockers.append(f"{probe.check.name or probe.service}, as Consul runs it")
+                    check = f'check "{probe.check.name}"' if probe.check.name else "the check"
+                    blockers.append(f'{check} of service "{probe.service}" fails in Consul')
         return blockers
 
     async def settle(self, spec: AllocSpec) -> None:
@@ -199,21 +200,26 @@ class ConsulRegistry:
                 statuses[id], self._reported[id] = status, result.time
 
     def _report(self, problems: dict[str, str], wanted: dict[str, _Wanted]) -> None:
-        """Tell of each problem once: in the log, or in the events of the tasks that it concerns."""
+        """Tell once of each problem and of its end: in the log, or in its tasks' events."""
         for id, problem in problems.items():
             if problem == self._problems.get(id):
                 continue
             if id not in wanted:
                 log.warning("cannot %s: %s", f"deregister {id}" if id else "list services", problem)
                 continue
-            runner, offered, _ = wanted[id]
-            message = f'Cannot register the service "{offered.instance.name}": {problem}'
-            for task in runner.tasks.values():
-                if offered.instance.task in ("", task.name) and not task.dead:
-                    task.event("Consul", message)
+            name = wanted[id].offered.instance.name
+            _add_event(wanted[id], f'Cannot register the service "{name}": {problem}')
+        for id in (self._problems.keys() - problems.keys()) & wanted.keys():
+            _add_event(wanted[id], f'Registered the service "{wanted[id].offered.instance.name}"')
         if "" in self._problems and "" not in problems:
             log.info("Consul answers again")
         self._problems = problems
+
+
+def _add_event(wanted: _Wanted, message: str) -> None:
+    for task in wanted.runner.tasks.values():
+        if wanted.offered.instance.task in ("", task.name) and not task.dead:
+            task.event("Consul", message)
 
 
 def _for_consul(services: Iterable[OfferedService]) -> Iterator[OfferedService]:

@@ -22,7 +22,7 @@ _REPEATED_WITHIN = 10 * MINUTE
 SLOW_START = MINUTE
 _LONGEST_CAUSE = 600
 # Events that follow a failure, or have nothing to do with one.
-_AFTERMATH = ("Restarting", "Not Restarting", "Alloc Unhealthy")
+_AFTERMATH = ("Restarting", "Not Restarting", "Alloc Unhealthy", "Consul")
 # Events about what a task needs before it starts. The agent keeps trying to get it.
 _INPUT_EVENTS = ("Template", "Vault", "Secret", "Identity")
 _WAITS = "has yet to start"
@@ -94,6 +94,21 @@ def own_problem(state: State, alloc: Allocation) -> Problem | None:
     if alloc.healthy_at and tasks and all(_runs_since(alloc.healthy_at, t) for t in tasks.values()):
         # An agent of an earlier release does not say which check it is.
         return Problem(kind="check", cause="a check does not pass", since=alloc.modify_time)
+    return None
+
+
+def consul_problem(state: State, alloc: Allocation) -> Problem | None:
+    """Why Consul lacks a service of the allocation. It runs, but holds up its deployment."""
+    if b"Consul" not in alloc.tasks:
+        return None
+    for name, task in decode_tasks(alloc.tasks).items():
+        # An event begins `Cannot register the service "NAME":` or `Registered the service "NAME"`.
+        events = (event for event in task.events if event.type == "Consul")
+        latest = {e.message.partition('"')[2].partition('"')[0]: e for e in events}
+        for event in latest.values():
+            if event.message.startswith("Cannot"):
+                found = Problem(kind="deployment", cause=event.message, task=name, since=event.time)
+                return _located(state, alloc, found)
     return None
 
 

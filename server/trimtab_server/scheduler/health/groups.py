@@ -1,11 +1,13 @@
 """The health of one group."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from trimtab_server.scheduler.health.diagnosis import (
+    consul_problem,
     diagnose,
     is_healthy,
     is_waiting,
@@ -183,6 +185,9 @@ def _deployment_problems(
     if deployment.status == "paused":
         resume = f"trimtab deployment resume {deployment.id[:8]}"
         yield replace(problem, cause=f"{what} is paused, until `{resume}`")
+    elif unregistered := _missing_from_consul(state, profile, deployment):
+        outcome = "has failed" if deployment.status == "failed" else "is waiting"
+        yield replace(unregistered, cause=f"{what} {outcome}: {unregistered.cause}")
     elif deployment.status == "failed":
         allocs = state.allocs_of_group(profile.job, name).values()
         # Its allocations may all have recovered since.
@@ -195,6 +200,16 @@ def _deployment_problems(
     elif rollout.awaits_promotion and rollout.caught_up and not rollout.auto_promote:
         promote = f"trimtab deployment promote {deployment.id[:8]}"
         yield replace(problem, cause=f"{what} has healthy canaries, and waits for `{promote}`")
+
+
+def _missing_from_consul(state: State, profile: Profile, deployment: Deployment) -> Problem | None:
+    unproven = (
+        alloc
+        for alloc in state.allocs_of_group(profile.job, profile.group.name).values()
+        if alloc.deployment == deployment.key and not alloc.healthy and is_healthy(state, alloc)
+    )
+    found = (consul_problem(state, alloc) for alloc in islice(unproven, MOST_DIAGNOSED))
+    return next(filter(None, found), None)
 
 
 def why_deployment_failed(state: State, deployment: Deployment) -> Problem | None:
