@@ -266,6 +266,7 @@ class Agent:
     def connected(self, welcome: Welcome) -> None:
         self.supervisor.connected(welcome.cluster, self.link.send)
         self.link.send(Fingerprint(self.node))  # it may have changed since the `Hello`
+        self._sampler.wake()  # this server may have a shorter heartbeat interval than the last
 
     def assign(self, message: Assign) -> None:
         self.supervisor.assign(message)

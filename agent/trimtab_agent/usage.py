@@ -89,9 +89,13 @@ class Sampler:
         newest = max((task.state.started_at for task in tasks if task.has_process), default=0)
         for _ in range(2):  # the round that is under way may be too early
             if self._round_began < newest + SHORTEST_INTERVAL:
-                self._wanted.set()
+                self.wake()
                 await self._round_ended.wait()
         return self.latest
+
+    def wake(self) -> None:
+        """Brings the next round forward."""
+        self._wanted.set()
 
     async def run(self) -> None:
         psutil.cpu_percent(percpu=True)  # each call measures since the previous one

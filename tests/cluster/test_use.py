@@ -64,6 +64,18 @@ def test_an_oom_kill_is_counted_once_and_more_memory_is_advised(real, busybox, n
     assert read(real, "recommend", name)["Tasks"][0]["OOMKills"] == 1
 
 
+def test_samples_follow_a_heartbeat_interval_that_has_become_shorter(cluster):
+    server = cluster.add_server('server { min_heartbeat_ttl = "1h" }')
+    cluster.add_agent()
+    cluster.submit(shell_job("first", "exec sleep 999"))
+    (alloc,) = cluster.wait_running("first")
+    cluster.api.get(f"/v1/client/allocation/{alloc['ID']}/stats")  # now the next is an hour away
+    server.configure("")
+    cluster.restart(server)
+    cluster.submit(shell_job("second", "exec sleep 999"))
+    wait_for(lambda: [row["Measured"] for row in read(cluster, "top")] == [1, 1])
+
+
 def test_replayed_use_makes_a_node_hot_and_work_leaves_it(cluster, tmp_path):
     use = tmp_path / "use.csv"
     use.write_text("job,cpu_percent,memory_percent\nbusy,900,50\nquiet,10,50\n")
