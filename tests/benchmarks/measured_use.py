@@ -1,9 +1,8 @@
 """Hot nodes and advice on a replayed trace, and what measuring costs a server and an agent."""
 
+import itertools
 import time
 from collections import defaultdict
-from itertools import groupby
-from operator import attrgetter
 from statistics import fmean
 
 import numpy as np
@@ -17,11 +16,8 @@ from tests.benchmarks.work import WORKLOADS, Workload, count_of, place
 from tests.simulation.clock import now
 from tests.simulation.jobs import START_FIRST, job
 from tests.simulation.simulation import Simulation
+from trimtab_server.control import jobs
 from trimtab_server.control.use.right_size import recommend
-from trimtab_server.control.use.summaries import DAY_LENGTH, Summarizer
-from trimtab_server.state.records.use import UseSummary
-from trimtab_shared.link.samples import TaskSample
-from trimtab_shared.model.base import SECOND
 
 FULL_USE_MHZ, RESERVED_MHZ, NODE_MHZ = 2_000, 500, 8_000
 MEAN_USE, OVERLOADED = 0.65, 0.9
@@ -66,24 +62,49 @@ def hot_nodes(product, run):
 
 
 def advised_memory(product, run):
-    """Each day of a job but its first judges the advice from the days before it."""
-    spec, judged = job("any"), defaultdict(list)
-    group = spec.groups[0]
-    for _, days in groupby(run.days[: run.sized(len(run.days))], attrgetter("job")):
-        summarizer, peak = Summarizer(UseSummary(key=0, job=0, group="", task=""), 0), 0
-        for number, day in enumerate(days):
-            used, begins = day.memory * FULL_USE_MB / 100, number * DAY_LENGTH
-            if number:
-                advice = recommend(spec, group, group.tasks[0], 1, summarizer.summary(), begins)
-                for rule, mb in (("", advice.advised_memory_mb), ("rule_", PEAK_RULE * peak)):
-                    judged[f"{rule}slack_percent"].append(max(1 - np.percentile(used, 95) / mb, 0))
-                    judged[f"{rule}passed_percent"].append(used.max() > mb)
-            for sample, mb in enumerate(used.tolist()):
-                time = begins + sample * SAMPLE_SECONDS * SECOND
-                summarizer.add(time, [TaskSample("main", 0, mb, mb)], SAMPLE_SECONDS)
-            peak = max(peak, used.max())
+    """Each day of a job but its first judges the advice that the server gives as it begins."""
+    used = defaultdict(list)  # by job, the MB of each day
+    for day in run.days[: run.sized(len(run.days))]:
+        used[f"j{day.job}"].append(day.memory * FULL_USE_MB / 100)
+    used = {name: days for name, days in used.items() if len(days) > 1}
+    judged = defaultdict(list)
+    with Simulation() as sim:
+        sim.join(cpu=1_000_000, memory=10 * FULL_USE_MB * len(used))
+        sim.deploy(*(job(name, memory=FULL_USE_MB) for name in used))
+        sim.use.measured = True
+        for number in itertools.count(1):
+            _replay_memory(sim, {name: days[number - 1] for name, days in used.items()})
+            for name, days in list(used.items()):
+                peak, next_day = max(day.max() for day in days[:number]), days[number]
+                for rule, mb in (("", _advised_mb(sim, name)), ("rule_", PEAK_RULE * peak)):
+                    slack = max(1 - np.percentile(next_day, 95) / mb, 0)
+                    judged[f"{rule}slack_percent"].append(slack)
+                    judged[f"{rule}passed_percent"].append(next_day.max() > mb)
+                if len(days) == number + 1:
+                    sim.do(jobs.deregister, "default", name)
+                    del used[name]
+            if not used:
+                break
     figures = {name: 100 * fmean(values) for name, values in judged.items()}
     return figures | {"days": len(judged["slack_percent"])}
+
+
+def _replay_memory(sim, day_of_job):
+    for sample in range(SAMPLES):
+        sim.use.of_slots = {
+            f"{j}.main[0]": (0, float(day[sample])) for j, day in day_of_job.items()
+        }
+        sim.wait(SAMPLE_SECONDS)
+    sim.wait(30)  # until the server has recorded the whole day
+
+
+def _advised_mb(sim, name):
+    record = sim.job(name)
+    spec = sim.state.current(record).spec
+    summary = sim.server.plane.use.summary(record.key, "main", "main")
+    group, time = spec.groups[0], sim.server.clock()
+    advice = recommend(spec, group, group.tasks[0], 1, summary, time, oversubscribe=True)
+    return advice.advised_memory_mb
 
 
 def server_cost(product, run):

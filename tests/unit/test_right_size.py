@@ -19,10 +19,11 @@ def kill(limit, ago=0):
     return KilledTask((TODAY - ago) * DAY_LENGTH, "id", limit)
 
 
-def advice(days, kills=(), **parts):
+def advice(days, kills=(), oversubscribe=True, **parts):
     job = read_job(shell_job("web", **{"cpu": 500, "memory": 1000} | parts), "j.hcl").check().job
     summary = UseSummary(key=0, job=1, group="", task="", days=tuple(days), oom_kills=tuple(kills))
-    return recommend(job, job.groups[0], job.groups[0].tasks[0], 3, summary, TODAY * DAY_LENGTH)
+    group, now = job.groups[0], TODAY * DAY_LENGTH
+    return recommend(job, group, group.tasks[0], 3, summary, now, oversubscribe=oversubscribe)
 
 
 def changes(*args, **parts):
@@ -67,9 +68,22 @@ def test_an_oom_kill_raises_the_limit_at_once_and_keeps_it_up():
     assert changes([], [kill(2000)], resources="memory_max = 2000") == {"memory_max": 3000}
 
 
+def test_without_oversubscription_an_oom_kill_raises_memory_whatever_memory_max_is():
+    for most in (2000, -1):
+        parts = {"oversubscribe": False, "resources": f"memory_max = {most}"}
+        assert changes([], [kill(1000)], **parts) == {"memory": 1500}
+        assert changes([day(cpu=450)], [kill(1000)], memory=1500, **parts) == {}
+
+
+def test_the_advice_does_not_fall_when_a_day_has_just_begun():
+    bursty = DayOfUse(TODAY - 1, 24 * 3600, 50, 100, 300, 200, 1000, 0)
+    at_midnight = advice([bursty]).advised_memory_mb
+    assert advice([bursty, day(hours=0.01)]).advised_memory_mb == at_midnight == 1490
+
+
 def test_memory_max_is_never_left_below_memory():
     advised = changes([day(cpu=450, peak=1150)], resources="memory_max = 1200")
-    assert advised == {"memory": 1288, "memory_max": 1288}
+    assert advised == {"memory": 1300, "memory_max": 1300}
 
 
 def test_a_throttled_task_gets_more_cpu_than_it_could_use():

@@ -107,12 +107,15 @@ async def recommendations(call: Call) -> object:
 
 def _recommend(call: Call, job: JobRecord) -> list[Recommendation]:
     spec, now, advice = call.state.current(job).spec, call.plane.world.now(), []
+    oversubscribe = call.state.scheduler.memory_oversubscription_enabled
     for group in spec.groups:
         tally = call.state.allocs_of_group(job.key, group.name).tally
         count = tally["running"] + tally["pending"]
         for task in group.tasks:
             summary = call.plane.use.summary(job.key, group.name, task.name)
-            advice.append(recommend(spec, group, task, count, summary, now))
+            advice.append(
+                recommend(spec, group, task, count, summary, now, oversubscribe=oversubscribe)
+            )
     return advice
 
 

@@ -64,7 +64,10 @@ class Group(Spec, frozen=True, kw_only=True):
     consul: Opaque | None = None
 
     def task(self, name: str) -> Task | None:
-        return next((task for task in self.tasks if task.name == name), None)
+        for task in self.tasks:  # a generator would take several times as long, for each sample
+            if task.name == name:
+                return task
+        return None
 
 
 class Periodic(Spec, frozen=True, kw_only=True):

@@ -17,8 +17,8 @@ LEAST_DAYS_OF_BATCH = 3
 
 # The margin above the peak of memory has three parts: a fixed share of the peak, a share that is
 # divided by the days of history, and a share of how far recent days' peaks were above their means.
-MEMORY_MARGIN = 0.07
-MARGIN_FOR_ONE_DAY = 0.05
+MEMORY_MARGIN = 0.06
+MARGIN_FOR_ONE_DAY = 0.07
 MARGIN_FOR_BURSTS = 0.45
 RECENT_DAYS = 3
 LEAST_MEMORY_MB = 16
@@ -36,8 +36,16 @@ WORTH_CHANGING = 0.1
 
 
 def recommend(
-    job: Job, group: Group, task: Task, allocations: int, summary: UseSummary, now: int
+    job: Job,
+    group: Group,
+    task: Task,
+    allocations: int,
+    summary: UseSummary,
+    now: int,
+    *,
+    oversubscribe: bool,
 ) -> Recommendation:
+    """`oversubscribe` says whether the cluster makes `memory_max` a task's limit."""
     days = [day for day in summary.days if day.day > now // DAY_LENGTH - DAYS_KEPT]
     kills = [kill for kill in summary.oom_kills if now - kill.time < DAYS_KEPT * DAY_LENGTH]
     resources, evidence = task.resources, _evidence(days) if days else None
@@ -50,7 +58,12 @@ def recommend(
             cpu, why = _advised_cpu(resources, evidence)
             if _is_worth_changing(resources.cpu, cpu):
                 changes.append(_change("cpu", resources.cpu, cpu, why))
-    changes += _memory_changes(resources, memory, evidence.memory_peak_mb if evidence else 0, kills)
+    memory_is_limit = not oversubscribe or 0 <= resources.memory_max_mb <= resources.memory_mb
+    peak = evidence.memory_peak_mb if evidence else 0
+    changes += _memory_changes(resources, memory, peak, kills, memory_is_limit)
+    if memory and memory_is_limit:
+        # Where no change is worth making, the advice must still not go back to a fatal limit.
+        memory = max(memory, _least_limit(kills))
     return Recommendation(
         namespace=job.namespace,
         job_id=job.id,
@@ -60,8 +73,7 @@ def recommend(
         cpu=resources.cpu,
         memory_mb=resources.memory_mb,
         advised_cpu=cpu,
-        advised_memory_mb=next((c.advised for c in changes if c.key == "memory"), None)
-        or _unless_killed(memory, resources, kills),
+        advised_memory_mb=next((c.advised for c in changes if c.key == "memory"), memory),
         evidence=evidence,
         oom_kills=len(kills),
         changes=tuple(changes),
@@ -78,7 +90,9 @@ def saved(recommendation: Recommendation, key: str) -> int:
 def advised_memory(days: Sequence[DayOfUse]) -> int:
     peak = max(day.memory_peak for day in days)
     whole_days = max(sum(day.seconds for day in days) * SECOND / DAY_LENGTH, 1)
-    bursts = fmean(day.memory_peak - day.memory_mean for day in days[-RECENT_DAYS:])
+    # A day that has only just begun shows no bursts yet, so each counts by the time that it covers.
+    recent = days[-RECENT_DAYS:]
+    bursts = fmean([d.memory_peak - d.memory_mean for d in recent], [d.seconds for d in recent])
     margin = peak * (MEMORY_MARGIN + MARGIN_FOR_ONE_DAY / whole_days) + MARGIN_FOR_BURSTS * bursts
     return max(math.ceil(peak + margin), LEAST_MEMORY_MB)
 
@@ -93,15 +107,19 @@ def _advised_cpu(resources: Resources, evidence: Evidence) -> tuple[int, str]:
 
 
 def _memory_changes(
-    resources: Resources, advised: int | None, peak: float, kills: list[KilledTask]
+    resources: Resources,
+    advised: int | None,
+    peak: float,
+    kills: list[KilledTask],
+    memory_is_limit: bool,
 ) -> Iterator[ResourceChange]:
     """An OOM kill raises the task's limit however short its history is."""
     current, most = resources.memory_mb, resources.memory_max_mb
     killed_at = max((kill.limit_mb for kill in kills), default=0)
-    least_limit = math.ceil(killed_at * AFTER_OOM_KILL)
+    least_limit = _least_limit(kills)
     killed = f"it ran out of memory at a limit of {killed_at} MB"
     memory = current
-    if _limit_is_memory(resources) and least_limit > (advised or current):
+    if memory_is_limit and least_limit > (advised or current):
         if _is_worth_changing(current, least_limit):
             yield _change("memory", current, memory := least_limit, killed)
     elif advised and (_is_worth_changing(current, advised) or peak > current):
@@ -111,16 +129,8 @@ def _memory_changes(
         yield _change("memory_max", most, max(memory, least_limit), why)
 
 
-def _unless_killed(
-    advised: int | None, resources: Resources, kills: list[KilledTask]
-) -> int | None:
-    """Where no change is worth making, the advice must still not go back to a fatal limit."""
-    limits = (kill.limit_mb for kill in kills if _limit_is_memory(resources))
-    return advised and max(advised, math.ceil(max(limits, default=0) * AFTER_OOM_KILL))
-
-
-def _limit_is_memory(resources: Resources) -> bool:
-    return 0 <= resources.memory_max_mb <= resources.memory_mb
+def _least_limit(kills: list[KilledTask]) -> int:
+    return math.ceil(max((kill.limit_mb for kill in kills), default=0) * AFTER_OOM_KILL)
 
 
 def _is_worth_changing(current: int, advised: int) -> bool:
