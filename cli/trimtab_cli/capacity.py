@@ -2,6 +2,7 @@
 
 from trimtab_cli.api import ApiClient
 from trimtab_cli.command import command
+from trimtab_cli.flags import flag
 from trimtab_cli.moves import qualified
 from trimtab_cli.output import say, section
 from trimtab_cli.units import count
@@ -9,10 +10,12 @@ from trimtab_cli.view import View, with_view_flags
 
 
 @command("trimtab capacity", "trimtab capacity -t '{{range .Removable}}{{.InstanceID}} {{end}}'")
+@flag("-node-class", metavar="NAME", help="Offer only nodes of this class for removal.")
+@flag("-datacenter", metavar="NAME", help="Offer only nodes in this datacenter for removal.")
 @with_view_flags
-def capacity(api: ApiClient, view: View) -> None:
+def capacity(api: ApiClient, view: View, node_class: str | None, datacenter: str | None) -> None:
     """Show how many nodes to add, and which nodes can be removed."""
-    answer = api.get("/operator/capacity")
+    answer = api.get("/operator/capacity", node_class=node_class, datacenter=datacenter)
     if view.dump(answer):
         return
     say(f"{count(answer['Needed'], 'node')} needed, {len(answer['Removable'])} removable")

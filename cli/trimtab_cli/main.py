@@ -98,6 +98,8 @@ COMMANDS = {
     "operator snapshot restore": "snapshots:restore",
     "operator snapshot inspect": "snapshots:inspect",
     "system gc": "system:gc",
+    "autoscale aws": "autoscale.commands:aws",
+    "autoscale exec": "autoscale.commands:exec_command",
     "lifecycle aws-sqs": "lifecycle.aws_sqs:aws_sqs",
     "import": "importing.command:import_command",
     "init": "secure.init:init",
@@ -161,6 +163,10 @@ GROUPS = {
     "operator snapshot": (
         "Back up and restore the cluster's state.",
         "trimtab operator snapshot save backup.snap",
+    ),
+    "autoscale": (
+        "Add and remove nodes as the cluster's work needs them.",
+        "trimtab autoscale aws -group=workers -node-class=worker",
     ),
     "lifecycle": (
         "Drain nodes before a cloud terminates them.",

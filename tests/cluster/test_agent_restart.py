@@ -18,7 +18,8 @@ SOON_AGAIN = 'restart {\n attempts = 5\n delay = "10ms"\n }\n'
 
 @pytest.fixture(scope="module")
 def agent(module_cluster):
-    module_cluster.add_server()
+    # However long the agent takes to restart on a busy machine, its node must not be down.
+    module_cluster.add_server('server { heartbeat_grace = "5m" }')
     return module_cluster.add_agent('client {\n gc_interval = "200ms"\n gc_max_allocs = 3\n}')
 
 

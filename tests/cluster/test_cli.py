@@ -105,7 +105,7 @@ def test_the_rpc_port_says_that_it_is_not_the_api(shared):
 
 
 def test_a_warning_is_printed_once(shared):
-    path = shared.job_file(job("warned", group='service { name = "warned" }'))
+    path = shared.job_file(job("warned", group='service {\n name = "warned"\n kind = "x"\n }'))
     ran = shared.cli("run", path)
     assert ran.stderr.count("Warning:") == 1
     assert f"{path}:" in ran.stderr

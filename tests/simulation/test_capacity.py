@@ -54,8 +54,83 @@ def test_five_allocations_of_450_mb_need_three_nodes_of_1000(sim):
 def test_of_three_nodes_with_an_allocation_each_only_one_can_go(sim):
     for _ in range(3):
         sim.join(memory=1000)
-    sim.deploy(job("web", 3, memory=450))
+    sim.deploy(job("web", 3, memory=300))
     assert len(removable(sim)) == 1
+
+
+def test_room_is_kept_to_lose_the_largest_node(sim):
+    sim.join(memory=4000)
+    sim.deploy(job("web", 1, memory=900), job("api", 1, memory=900))
+    for _ in range(4):
+        sim.join(memory=1000)
+    assert len(removable(sim)) == 2
+
+
+def test_no_room_is_kept_for_work_that_could_not_use_it(sim):
+    sim.join(meta={"first": "yes"})
+    sim.deploy(job("pinned", 1, job=on_meta("first", "yes")))
+    sim.join()
+    assert removable(sim) == ["n2"]
+
+
+@pytest.mark.parametrize(
+    ("sites", "group"),
+    [
+        ([{"datacenter": name} for name in "aaab"], ""),
+        ([{"meta": {"rack": name}} for name in "aaab"], block("spread", attribute="${meta.rack}")),
+    ],
+    ids=["datacenter", "spread"],
+)
+def test_a_group_keeps_its_datacenters_and_its_spread(sim, sites, group):
+    for site in sites:
+        sim.join(**site)
+    sim.deploy(job("web", 4, group=group))
+    assert len(found := removable(sim)) == 2
+    assert "n4" not in found
+
+
+def test_a_group_keeps_two_hosts(sim):
+    for name in ("n1", "n2"):
+        sim.join(name, meta={"disk": "fast"})
+    sim.deploy(job("web", 2, job=on_meta("disk", "fast")))
+    assert removable(sim) == []
+
+
+@pytest.mark.parametrize(("used", "expected"), [(1200, 2), (1500, 0)])
+def test_no_removal_brings_a_node_near_the_hot_mark(sim, used, expected):
+    sim.use.measured = True
+    for _ in range(4):
+        sim.join()
+    sim.deploy(job("web", 4, CPU=used, MEMORY=50))
+    sim.wait(300)
+    assert len(removable(sim)) == expected
+
+
+def test_a_hot_node_asks_for_one_node_until_its_work_has_somewhere_to_go(sim):
+    sim.use.measured = True
+    sim.join()
+    sim.deploy(job("web", 4, group=CHECKED, CPU=900, MEMORY=50))
+    sim.wait(200)
+    assert capacity(sim).needed == 0
+    sim.wait(200)
+    assert capacity(sim).needed == 1
+    sim.join()
+    assert (capacity(sim).needed, removable(sim)) == (0, [])
+    sim.rest()
+    assert (capacity(sim).needed, removable(sim)) == (0, [])
+
+
+@pytest.mark.parametrize("cause", ["its host", "one allocation", "work that stays"])
+def test_a_hot_node_that_no_new_node_would_cool_asks_for_none(sim, cause):
+    sim.use.measured = True
+    host = sim.join()
+    sim.use.of_hosts[host] = 0.85 * (cause == "its host")
+    group = STICKY if cause == "work that stays" else CHECKED
+    cpu, count = {"its host": (100, 2), "one allocation": (3500, 1)}.get(cause, (1800, 2))
+    sim.deploy(job("web", count, group=group, CPU=cpu, MEMORY=50))
+    sim.wait(400)
+    assert sim.server.plane.inputs().use.hot
+    assert capacity(sim).needed == 0
 
 
 def test_asking_changes_nothing(sim):
@@ -127,7 +202,7 @@ def test_a_group_that_launches_the_wrong_size_is_not_asked_again(sim):
     sim.submit(job("big", 2, memory=3000))
     assert capacity(sim).needed == 1
     small = sim.join(memory=1000)
-    assert (capacity(sim).needed, unplaceable(sim), removable(sim)) == (0, {"big": 1}, ["n2"])
+    assert (capacity(sim).needed, unplaceable(sim)) == (0, {"big": 1})
     terminate(sim, small)
     assert capacity(sim).needed == 0
 
@@ -174,10 +249,10 @@ def test_work_for_which_moves_are_making_room_needs_no_node(sim):
 def test_a_node_whose_work_may_not_move_is_never_removable(sim, anchor):
     sim.join(meta={"first": "yes"})
     sim.submit(anchor, job("logs", type="system"))
-    sim.join()
-    sim.join()
-    sim.deploy(job("web", 3))
-    assert sorted(removable(sim)) == ["n2", "n3"]
+    for _ in range(3):
+        sim.join()
+    sim.deploy(job("web", 4))
+    assert sorted(removable(sim)) == ["n3", "n4"]  # n2 stays, in case n1 is lost
 
 
 def test_the_cheapest_nodes_go_first(sim):
@@ -187,7 +262,7 @@ def test_the_cheapest_nodes_go_first(sim):
             near = block("affinity", attribute="${node.unique.name}", value=name, weight=100)
             sim.submit(*(job(f"{name}{n}", 1, job=near) for n in range(number)))
     found = [(node.instance_id, node.allocations) for node in capacity(sim).removable]
-    assert found == [("i-none", 0), ("i-one", 1), ("i-two", 2)]
+    assert found == [("i-none", 0), ("i-one", 1)]
 
 
 def test_a_node_that_has_left_does_not_make_its_finished_batch_work_run_again(sim):
@@ -246,7 +321,7 @@ def test_a_group_that_follows_the_gauges_grows_shrinks_and_comes_to_rest(sim):
     assert sim.answering("web") == 30
 
     sim.submit(job("web", 6, memory=450, group=CHECKED))
-    assert group.follow(20) == [8] + [2] * 20
+    assert group.follow(20) == [8] + [3] * 20  # two hold it, and one may be lost
     assert sim.answering("web") == 6
 
     sim.do(jobs.deregister, "default", "web")

@@ -60,7 +60,10 @@ async def read_node(call: Call) -> object:
     await call.watch(*subjects)
     node = nodes.find_node(call.state, call.path["id"])
     may_name = partial(may_name_jobs, call)
-    return node_json(node, may_name) | {"DrainBlockers": drain_blockers(call.state, node, may_name)}
+    return node_json(node, may_name) | {
+        "DrainBlockers": drain_blockers(call.state, node, may_name),
+        "Claims": len(call.state.claims.on_node(node.key)),
+    }
 
 
 @routes.get("/v1/node/{id}/allocations", NODE_READ)

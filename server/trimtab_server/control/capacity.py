@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from contextlib import suppress
+from typing import NamedTuple
 
 from trimtab_server.control.trials import Trials
-from trimtab_server.scheduler.capacity.assess import assess
+from trimtab_server.scheduler.capacity.assess import ALL_NODES, NO_NODES, Scope, assess
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Unavailable
 from trimtab_shared.model.capacity import Capacity
@@ -20,51 +21,66 @@ FRESH_SECONDS = 60.0
 USABLE_SECONDS = 300.0
 
 
+class _Answer(NamedTuple):
+    capacity: Capacity
+    at: float
+
+
 class CapacityAdvisor:
     def __init__(self, state: State, trials: Trials) -> None:
         self._state = state
         self._trials = trials
-        self._last: Capacity | None = None
-        self._last_at = 0.0
-        self._wanted = asyncio.Event()
+        self._answers: dict[Scope, _Answer] = {}
+        self._wanted: asyncio.Queue[Scope] = asyncio.Queue()
+        self._queued: set[Scope] = set()
         self._done = asyncio.Condition()
 
-    async def read(self, timeout_seconds: float) -> Capacity:
+    async def read(self, timeout_seconds: float, scope: Scope = ALL_NODES) -> Capacity:
         """Returns advice for the current state or, after the timeout, the latest recent advice.
 
         Raises `Unavailable` if there is none.
         """
         index = self._state.index
+        if scope != ALL_NODES and not any(scope.has(n.info) for n in self._state.nodes.values()):
+            scope = NO_NODES  # so that callers cannot fill the queue with names
 
         def is_fresh() -> bool:
-            last = self._younger_than(FRESH_SECONDS)
+            last = self._younger_than(scope, FRESH_SECONDS)
             return last is not None and last.index >= index
 
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_seconds), self._done:
                 while not is_fresh():
-                    self._wanted.set()
+                    if scope not in self._queued:
+                        self._queued.add(scope)
+                        self._wanted.put_nowait(scope)
                     await self._done.wait()
-        if (last := self._younger_than(USABLE_SECONDS)) is None:
+        if (last := self._younger_than(scope, USABLE_SECONDS)) is None:
             raise Unavailable("capacity is still being worked out: ask again in a moment")
         return last
 
     async def run(self) -> None:
-        while await self._wanted.wait():
+        while True:
+            scope = await self._wanted.get()
             started = _now()
             try:
-                self._last = await self._trials.run(assess)
-                self._last_at, pause = _now(), (_now() - started) * PAUSE_RATIO
+                capacity = await self._trials.run(assess, scope)
+                self._answers[scope] = _Answer(capacity, _now())
+                pause = (_now() - started) * PAUSE_RATIO
             except Exception:
                 log.exception("could not work out capacity")
-                self._last, pause = None, LONGEST_PAUSE_SECONDS
-            self._wanted.clear()
+                self._answers.clear()
+                pause = LONGEST_PAUSE_SECONDS
+            self._queued.remove(scope)
+            for old in [s for s in self._answers if not self._younger_than(s, USABLE_SECONDS)]:
+                del self._answers[old]
             async with self._done:
                 self._done.notify_all()
             await asyncio.sleep(min(pause, LONGEST_PAUSE_SECONDS))
 
-    def _younger_than(self, seconds: float) -> Capacity | None:
-        return self._last if _now() - self._last_at < seconds else None
+    def _younger_than(self, scope: Scope, seconds: float) -> Capacity | None:
+        answer = self._answers.get(scope)
+        return answer.capacity if answer and _now() - answer.at < seconds else None
 
 
 def _now() -> float:

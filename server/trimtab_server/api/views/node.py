@@ -7,6 +7,7 @@ from trimtab_server.state.records.node import Drain, LastDrain, Node
 from trimtab_shared.metrics import HIDDEN
 from trimtab_shared.model.advice import Orphan
 from trimtab_shared.model.base import SECOND
+from trimtab_shared.model.capacity import INSTANCE_KEY
 from trimtab_shared.model.node import NodeInfo
 
 
@@ -26,6 +27,8 @@ def node_stub(node: Node, may_name: Callable[[str], bool]) -> Json:
         "SchedulingEligibility": "eligible" if node.eligible else "ineligible",
         "Drain": node.drain is not None,
         "LastDrain": _last_drain(node.last_drain) if node.last_drain else None,
+        "Leaving": node.leaving,
+        "InstanceID": node.meta.get(INSTANCE_KEY, ""),
         "Drivers": _drivers(node),
         "HostVolumes": {
             name: {"Name": name, "Path": volume.path, "ReadOnly": volume.read_only}

@@ -1,9 +1,12 @@
 """Capacity advice, for the cluster as it will be once its moves and drains have ended."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from trimtab_server.scheduler.capacity.grow import Growth, grow
-from trimtab_server.scheduler.capacity.shrink import RemovalCandidate, shrink
+from trimtab_server.scheduler.capacity.hot_nodes import nodes_for_cooling
+from trimtab_server.scheduler.capacity.removal import RemovalCandidate
+from trimtab_server.scheduler.capacity.shrink import shrink
 from trimtab_server.scheduler.placement import moves
 from trimtab_server.scheduler.schedule import schedule
 from trimtab_server.state.changes import stop, update_allocation
@@ -14,7 +17,25 @@ from trimtab_shared.model.capacity import INSTANCE_KEY, Capacity, ClassCapacity,
 from trimtab_shared.model.node import NodeInfo
 
 
-def assess(txn: Transaction) -> Capacity:
+class Scope(NamedTuple):
+    """The nodes that may be offered for removal. None stands for any.
+
+    A group of nodes must not be kept large for the sake of removing nodes that nobody will remove.
+    """
+
+    node_class: str | None = None
+    datacenter: str | None = None
+
+    def has(self, node: NodeInfo) -> bool:
+        of_class = self.node_class in (None, node.node_class)
+        return of_class and self.datacenter in (None, node.datacenter)
+
+
+ALL_NODES = Scope()
+NO_NODES = Scope(datacenter="")
+
+
+def assess(txn: Transaction, scope: Scope = ALL_NODES) -> Capacity:
     state = txn.state
     index = state.index
     txn.random.seed(0)  # so that one state has one answer
@@ -23,8 +44,12 @@ def assess(txn: Transaction) -> Capacity:
     before = txn.savepoint()
     growth = grow(txn)
     txn.roll_back(before)
-    growing = {_labels(info) for info in growth.added}
-    candidates = [node for node in _staying(state) if _labels(node.info) not in growing]
+    growth.added.extend(nodes_for_cooling(txn))
+    hot = [state.nodes[key].info for key in txn.use.hot if key in state.nodes]
+    too_small = set(map(_labels, growth.added + hot))
+    candidates = [
+        n for n in _staying(state) if scope.has(n.info) and _labels(n.info) not in too_small
+    ]
     to_remove = shrink(txn, candidates)
     txn.roll_back(before)
     return Capacity(

@@ -76,6 +76,16 @@ class Preferences:
         return [self._misses, *(spread.of_row for spread in self._spreads)]
 
 
+def spread_costs(fleet: Fleet, profile: Profile, suits: Mask, rows: list[int]) -> list[float]:
+    """What each of the group's spreads costs, with an allocation on each of `rows`."""
+    spreads = profile.spec.spreads + profile.group.spreads
+    buckets = (_buckets(fleet, spread, suits, profile.group.count) for spread in spreads)
+    return [
+        float(unit @ np.bincount(of_row[rows], minlength=len(unit)) ** 2)
+        for of_row, unit in buckets
+    ]
+
+
 def _affinities(profile: Profile) -> list[Affinity]:
     of_tasks = [affinity for task in profile.group.tasks for affinity in task.affinities]
     return [*profile.spec.affinities, *profile.group.affinities, *of_tasks]

@@ -1,0 +1,1 @@
+"""`trimtab autoscale`: services that add and remove nodes as `trimtab capacity` advises."""
