@@ -22,6 +22,8 @@ _INTERRUPT_MESSAGE = "Stopped monitoring. The server continues. See 'trimtab job
 _PENDING = "Waiting for the scheduler: it has other work, or pause_eval_broker is on"
 _REPORT_PENDING_AFTER_SECONDS = 1.0  # a short wait is usual
 _ERROR_EVENTS = ("Driver Failure", "Setup Failure", "Failed Artifact Download", "Failed Validation")
+# What a task waits for, or cannot get.
+_DEPENDENCY_EVENTS = ("Template", "Identity", "Vault", "Secret", "Consul")
 
 
 class Monitor(NamedTuple):
@@ -151,7 +153,7 @@ def last_task_error(task_state: Json) -> str | None:
         if kind == "Killed" and not task_state.get("Failed"):
             return None
         exited_badly = kind == "Terminated" and (event.get("ExitCode") or event.get("Signal"))
-        if exited_badly or kind in (*_ERROR_EVENTS, "Template", "Alloc Unhealthy"):
+        if exited_badly or kind in (*_ERROR_EVENTS, *_DEPENDENCY_EVENTS, "Alloc Unhealthy"):
             return f"{kind}: {event['DisplayMessage']}"
     return None
 

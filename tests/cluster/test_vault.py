@@ -365,6 +365,14 @@ def test_a_wrong_role_path_or_key_gives_an_event_that_names_it(shared, vault):
     assert files_on_disk_with(shared.directory, "swordfish") == []
 
 
+def test_job_run_shows_why_vault_refuses_a_task(shared, tmp_path):
+    never = ONCE + '\nupdate { progress_deadline = "0s" }'
+    path = tmp_path / "job.nomad.hcl"
+    path.write_text(shell_job("refused", group=never, task='vault { role = "nope" }'))
+    said = shared.cli("job", "run", path, code=None)
+    assert 'Vault: Cannot log in to Vault with the role "nope"' in said.stdout + said.stderr
+
+
 @pytest.fixture
 def use(agent, vault):
     """Reloads the agent with another `vault` block, until the test ends."""
