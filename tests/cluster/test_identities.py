@@ -206,6 +206,9 @@ def test_tokens_outlive_a_takeover_and_a_restart_of_the_agent(cluster, postgres)
     assert verified(second.api, token, "nomadproject.io")["nomad_job_id"] == "web"
     assert (task.read("secrets/nomad_token"), task.state["Restarts"]) == (token, 0)
     assert cluster.api.get("/v1/var/early")["Items"] == {"word": "sesame"}
+    later = start(cluster, "later", shell_job("later", RECORD, task=DEFAULT)).env["NOMAD_TOKEN"]
+    assert verified(second.api, later, "nomadproject.io")["nomad_job_id"] == "later"
+    assert jwt.get_unverified_header(later)["kid"] == jwt.get_unverified_header(token)["kid"]
 
 
 @pytest.mark.soak

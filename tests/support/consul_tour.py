@@ -71,7 +71,7 @@ def tour(nomad, cluster, consul):
         seen[name] = wait_for(lambda api=api: rendered(api))
     submit(nomad, WEB)
     wait_for(lambda: listed() == ["_nomad"])
-    cluster.cli("import", f"-from={nomad.url}", code=None)
+    cluster.cli("import", f"-from={nomad.url}", "-job=web")
     wait_for(lambda: listed() == ["_nomad", "_trimtab"])
     seen["both"] = len(wait_for(lambda: consul.passing("web")[1:] and consul.passing("web")))
 
