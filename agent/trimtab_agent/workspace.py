@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from trimtab_agent.accounts import find_account
 from trimtab_agent.confine import Confined, Owner, describe, task_files, task_path
 from trimtab_agent.core.driver import TaskError
@@ -62,8 +64,9 @@ class AllocDirectories:
         self, spec: AllocSpec, task: Task, interpolate: Callable[[str], str]
     ) -> None:
         task_dir, owner = self.task_dir(spec.id, task.name), file_owner(task, interpolate)
+        driver = describe_driver(task.driver)
         with _as_setup_failure("prepare the task's directory"):
-            if owner and describe_driver(task.driver).uses_host_accounts:
+            if owner and driver.uses_host_accounts:
                 os.chown(task_dir, *owner)
             if task.dispatch_payload and spec.job.payload is not None:
                 path = task_path(f"local/{task.dispatch_payload.file}", task_dir, interpolate)
@@ -71,6 +74,8 @@ class AllocDirectories:
         for artifact in task.artifacts:
             from trimtab_agent.artifacts import ArtifactError, fetch  # few agents need it
 
+            # Such a task has no capabilities with which to change or chmod files of root's.
+            artifact = replace(artifact, chown=artifact.chown or bool(driver.default_user))
             try:
                 limits, aws = self.settings.artifact, self.settings.cloud.get("aws")
                 await fetch(artifact, task_dir, task_dir.parent, interpolate, limits, owner, aws)

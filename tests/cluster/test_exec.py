@@ -9,6 +9,7 @@ import pytest
 from tests.support import drivers, wait_for
 from tests.support.http import HttpError
 from tests.support.tasks import events, logs, task_state
+from tests.unit.taskfiles.origin import serving, tar
 
 STATUS = r"grep -E '^(Uid|CapEff|CapBnd|NoNewPrivs)' /proc/self/status | cut -f2 | xargs"
 
@@ -204,3 +205,15 @@ def test_a_command_is_found_in_the_task_s_directory_or_reported_missing(node):
 def test_a_mistake_in_the_config_is_refused(node, parts, cause):
     with pytest.raises(HttpError, match=cause):
         submit(node, "true", **parts)
+
+
+def test_a_task_can_change_its_artifacts(node, tmp_path):
+    with serving(tmp_path) as origin:
+        origin.pages["/tool"] = b"#!/bin/sh\necho ran\n"
+        origin.pages["/app.tgz"] = tar({"app/conf": b"old\n"}, "gz")
+        task = "".join(f'artifact {{ source = "{origin.url}{path}" }}\n' for path in origin.pages)
+        script = """
+        cd local && chmod +x tool && ./tool
+        echo new >app/conf && echo made >app/log && cat app/conf app/log
+        """
+        assert output(node, script, task=task) == ["ran", "new", "made"]
