@@ -22,7 +22,6 @@ VARIABLE = 'secret "s" { provider = "nomad"; path = "p"; %s }'
         (NAMED % 'env = true; filepath = "local/a"', "needs file = true"),
         (NAMED % 'file = true; change_mode = "signal"', "needs a change_signal"),
         ('vault { change_mode = "script" }', "change_mode must be one of"),
-        ('vault { policies = ["a"] }', "set role"),
         ('vault { cluster = "other" }', "one Vault"),
         ('vault { namespace = "a\\nb" }', "printable"),
         ('secret "s" { provider = "vault"; path = "p" }', "needs a vault block"),
@@ -45,9 +44,10 @@ def test_a_block_is_refused_with_its_cause(text, cause):
         (NAMED % "", "no effect without env"),
         (NAMED % "env = true", "in the environment expires"),
         ('identity { name = "a"; aud = ["b"]; file = true }', "without a ttl"),
+        ('vault { policies = ["a"] }', "the policies of its role"),
     ],
 )
-def test_a_doubtful_identity_gets_a_warning(text, cause):
+def test_a_doubtful_block_gets_a_warning(text, cause):
     (warning,) = checked(task=text).warnings
     assert cause in warning
 

@@ -65,8 +65,9 @@ def _check_vault(vault: VaultAccess, report: JobReport) -> None:
     if vault.cluster != "default":
         report.refuse('trimtab talks to one Vault, whose cluster is "default"', "Cluster")
     if vault.policies:
-        message = "a token gets the policies of its role in Vault: set role in place of policies"
-        report.refuse(message, "Policies")
+        # It was a request for rights. Since Nomad 1.10, only the role in Vault grants any.
+        message = "policies has no effect: the token gets the policies of its role in Vault"
+        report.warn(message, "Policies")
     if not (vault.namespace.isascii() and vault.namespace.isprintable()):
         report.refuse("namespace holds only printable ASCII characters", "Namespace")
 
