@@ -110,6 +110,15 @@ def busybox(docker_engine):
     return busybox_image(docker_engine)
 
 
+@pytest.fixture(scope="module")
+def podman():
+    """A running Podman service, with a busybox `image`."""
+    from tests.support.podman import podman_service
+
+    with podman_service() as service:
+        yield service
+
+
 @pytest.fixture(scope="session")
 def postgres():
     """A running PostgreSQL server. Take a `new_database()` of it."""

@@ -23,6 +23,7 @@ from trimtab_agent.credential_source import CredentialSource
 from trimtab_agent.drivers.base import DriverFingerprint, HostDriver
 from trimtab_agent.drivers.docker import DockerDriver
 from trimtab_agent.drivers.exec import ExecDriver, JavaDriver
+from trimtab_agent.drivers.podman import PodmanDriver
 from trimtab_agent.drivers.raw_exec import RawExecDriver
 from trimtab_agent.fingerprint import (
     FingerprintError,
@@ -115,22 +116,25 @@ class Agent:
             self.node_id, self.link, self._directories, lambda: self.config
         )
         node = self._fingerprint()
-        docker = DockerDriver(
-            config,
-            self.node_id,
-            lambda: self.node,
-            lambda alloc: self.supervisor.knows(alloc),
-            self._on_dropped_logs,
-        )
-        self._name_servers = docker.name_servers
-        self._drivers: dict[str, HostDriver] = {"docker": docker}
+        engines = {
+            engine.name: engine(
+                config,
+                self.node_id,
+                lambda: self.node,
+                lambda alloc: self.supervisor.knows(alloc),
+                self._on_dropped_logs,
+            )
+            for engine in (DockerDriver, PodmanDriver)
+        }
+        self._name_servers = engines[DockerDriver.name].name_servers
+        self._drivers: dict[str, HostDriver] = {**engines}
         for driver in (RawExecDriver, ExecDriver, JavaDriver):
             self._drivers[driver.name] = driver(config, self._on_dropped_logs)
         self.supervisor: Supervisor = Supervisor(
             Runtime(
                 node=node,
                 drivers=self._drivers,
-                sandboxes=docker.sandboxes,
+                sandboxes={name: engine.sandboxes for name, engine in engines.items()},
                 store=FileStore(state_dir / "allocations"),
                 workspace=self._directories,
                 prober=NetworkProber(),

@@ -20,7 +20,7 @@ def volume(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def node(volume, busybox):
+def node(volume, busybox, podman):
     drivers.require_root()
     hcl = f"""
     client {{
@@ -29,6 +29,7 @@ def node(volume, busybox):
     plugin "docker" {{
       config {{ infra_image = "{busybox}" }}
     }}
+    {podman.plugin()}
     """
     # Not below pytest's directory, which other users may not enter.
     with TemporaryDirectory() as directory, Cluster(Path(directory)) as cluster:
@@ -38,11 +39,12 @@ def node(volume, busybox):
 
 
 @pytest.fixture(scope="module")
-def runners(busybox, tmp_path_factory):
+def runners(busybox, podman, tmp_path_factory):
     return {
         "docker": drivers.docker_runner(busybox),
         "exec": drivers.exec_runner(),
         "java": drivers.java_runner(tmp_path_factory.mktemp("java")),
+        "podman": drivers.podman_runner(podman.image),
         "raw_exec": drivers.raw_exec_runner(),
     }
 

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.programs import require_program
 
-DRIVERS = ("docker", "exec", "java", "raw_exec")
+DRIVERS = ("docker", "exec", "java", "podman", "raw_exec")
 
 # It runs its argument as a script, and passes on SIGTERM and the exit code.
 _JAVA_SHELL = """
@@ -87,6 +87,10 @@ def require_root():
 
 def docker_runner(image):
     return ScriptRunner("docker", f'image = "{image}"\ninit = true\ncommand = "/bin/sh"')
+
+
+def podman_runner(image):
+    return ScriptRunner("podman", f'image = "{image}"\ninit = true\ncommand = "/bin/sh"')
 
 
 def exec_runner():

@@ -19,10 +19,7 @@ _FILES = {
 
 def busybox_image(engine):
     """The name of an image of this host's busybox. It is kept for the next run."""
-    program = require_program("busybox")
-    if subprocess.run(["ldd", program], capture_output=True).returncode == 0:
-        pytest.skip("needs a statically linked busybox (Debian's busybox-static)")
-    archive = _archive(program)
+    program, archive = require_program("busybox"), busybox_archive()
     repository, tag = "trimtab-test/busybox", hashlib.sha256(archive).hexdigest()[:12]
     with Path(program).open("rb") as lock:  # A second import would take the first one's name.
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -31,7 +28,11 @@ def busybox_image(engine):
     return f"{repository}:{tag}"
 
 
-def _archive(program):
+def busybox_archive():
+    """A root file system, as a tar archive."""
+    program = require_program("busybox")
+    if subprocess.run(["ldd", program], capture_output=True).returncode == 0:
+        pytest.skip("needs a statically linked busybox (Debian's busybox-static)")
     applets = subprocess.check_output([program, "--list"], text=True).split()
     output = io.BytesIO()
     with tarfile.open(fileobj=output, mode="w") as archive:

@@ -223,7 +223,7 @@ class AllocRunner:
             await self._stop_tasks()
             await asyncio.gather(*self._task_runners.values())
             if self.spec.network.mode == "bridge" and self.record.prepared:
-                await self.context.runtime.sandboxes.remove(self.spec.id)
+                await self.context.sandboxes.remove(self.spec.id)
             await self.context.runtime.workspace.remove_secrets(self.spec)
             self._end()
         finally:

@@ -6,9 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from trimtab_agent.core.changes import Changes
+from trimtab_agent.core.driver import Sandboxes
 from trimtab_agent.core.environment import Environment, group_environment, node_variables
 from trimtab_agent.core.records import AllocRecord, AllocSpec
 from trimtab_agent.core.runtime import Runtime
+from trimtab_shared.model.drivers import bridge_owners
 
 
 class AllocContext:
@@ -22,6 +24,12 @@ class AllocContext:
     @property
     def spec(self) -> AllocSpec:
         return self.record.spec
+
+    @property
+    def sandboxes(self) -> Sandboxes:
+        """What makes and removes its bridge network."""
+        owner, *_ = bridge_owners(task.driver for task in self.spec.group.tasks)
+        return self.runtime.sandboxes[owner]
 
     def update(self, **fields: Any) -> None:
         self.record = replace(self.record, **fields)

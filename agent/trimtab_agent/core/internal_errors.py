@@ -54,7 +54,7 @@ async def kill_after_error(
                 task.event("Setup Failure", message)
     if alloc.spec.network.mode == "bridge":
         with _logging_errors(alloc):
-            await alloc.runtime.sandboxes.remove(alloc.spec.id)
+            await alloc.sandboxes.remove(alloc.spec.id)
     with _logging_errors(alloc):
         await alloc.runtime.workspace.remove_secrets(alloc.spec)
 

@@ -228,7 +228,7 @@ class NetworkStep(Step):
 
     async def prepare(self, inputs: LaunchInputs) -> None:
         alloc = self.task.alloc
-        inputs.sandbox = await alloc.runtime.sandboxes.ensure(plan_sandbox(alloc))
+        inputs.sandbox = await alloc.sandboxes.ensure(plan_sandbox(alloc))
         alloc.update(sandbox_address=inputs.sandbox.address)
 
 

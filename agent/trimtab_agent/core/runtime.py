@@ -160,7 +160,7 @@ class RuntimeSettings:
 class Runtime:
     node: NodeInfo  # replaced whenever the host changes
     drivers: Mapping[str, Driver]
-    sandboxes: Sandboxes
+    sandboxes: Mapping[str, Sandboxes]  # by driver
     store: RecordStore
     workspace: Workspace
     prober: Prober

@@ -1,1 +1,1 @@
-"""What runs tasks: Docker, and plain processes."""
+"""What runs tasks: Docker, Podman, and plain processes."""

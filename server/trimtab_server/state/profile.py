@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from trimtab_shared.model.credentials import CREDENTIALS_ATTRIBUTE, VAULT_ATTRIBUTE
-from trimtab_shared.model.drivers import describe_driver
+from trimtab_shared.model.drivers import bridge_owners, describe_driver
 from trimtab_shared.model.drivers.permissions import Permission
 from trimtab_shared.model.job import Group, Job
 from trimtab_shared.model.network import Network, Port
@@ -76,8 +76,8 @@ class Profile:
         group = self.group
         if not group.networks or group.networks[0].mode != "bridge":
             return ()
-        needed = {describe_driver(task.driver).bridge_driver for task in group.tasks}
-        return () if "" in needed else tuple(sorted(needed))
+        own = [task.driver for task in group.tasks]
+        return tuple(name for name in bridge_owners(own) if name not in own)
 
     @cached_property
     def permissions(self) -> tuple[tuple[str, Permission], ...]:

@@ -11,7 +11,7 @@ import msgspec
 from trimtab_shared import hcl
 from trimtab_shared.config.client import ClientOptions
 from trimtab_shared.config.kinds import ConfigBlock, ParsedText
-from trimtab_shared.config.plugins import ON_BY_DEFAULT, Plugins
+from trimtab_shared.config.plugins import IMPLIED_BY_BLOCK, ON_BY_DEFAULT, PLUGIN_ALIASES, Plugins
 from trimtab_shared.config.root import Config
 from trimtab_shared.config.unenforced import refuse_restrictions
 
@@ -107,7 +107,10 @@ class Decoder:
 
     def _labelled(self, block: hcl.HclBlock, hint: Any, key: str) -> Values:
         (label,) = block.labels
+        implied: Values = {}
         if hint is Plugins:
+            label = PLUGIN_ALIASES.get(label, label)
+            implied = IMPLIED_BY_BLOCK.get(label, {})
             if (record := fields_of(Plugins).get(label)) is None:
                 advice = hcl.did_you_mean(label, fields_of(Plugins))
                 # Such a plugin would still run, without the limits in the misspelt block.
@@ -121,7 +124,7 @@ class Decoder:
         else:
             label_kind, record = get_args(hint)
             _checked(label, label_kind, f"the label of {key}", block.position)
-        values = self.decode(block.body, record, f"{key}.{label}.")
+        values = merge(implied, self.decode(block.body, record, f"{key}.{label}."))
         for field in msgspec.structs.fields(record):
             if field.required and field.name not in values:
                 raise hcl.HclError(f'{key} "{label}" needs a {field.name}', block.position)

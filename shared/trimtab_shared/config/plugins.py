@@ -7,6 +7,10 @@ from trimtab_shared.model.base import MINUTE
 
 # The plugins that run even if the config has no block for them.
 ON_BY_DEFAULT = ("docker", "exec", "java")
+# Nomad names the block of an outside plugin after its program.
+PLUGIN_ALIASES = {"nomad-driver-podman": "podman"}
+# What a plugin's block sets by being there.
+IMPLIED_BY_BLOCK = {"podman": {"config": {"enabled": True}}}
 DEFAULT_CAPABILITIES = (
     "audit_write",
     "chown",
@@ -77,6 +81,25 @@ class DockerPluginConfig(ConfigBlock, frozen=True, kw_only=True):
     """
 
 
+class PodmanPluginConfig(ConfigBlock, frozen=True, kw_only=True):
+    enabled: bool = False  # the plugin's block sets it, by being there
+    socket_path: str = "unix:///run/podman/podman.sock"
+    auth: DockerAuth = DockerAuth()
+    gc: DockerGc = DockerGc()
+    volumes: DockerVolumes = DockerVolumes()
+    allow_privileged: bool = False
+    allow_caps: tuple[str, ...] = DEFAULT_CAPABILITIES
+    allow_security_opts: tuple[str, ...] = ()
+    extra_labels: tuple[str, ...] = ()
+    infra_image: str = ""
+    pids_limit: int = 0
+
+    NO_EFFECT = """
+        client_http_timeout disable_log_collection dns_servers logging networking recover_stopped
+        socket
+    """
+
+
 class RawExecPluginConfig(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = False
     denied_envvars: tuple[str, ...] = ()
@@ -104,6 +127,12 @@ class DockerPlugin(ConfigBlock, frozen=True, kw_only=True):
     NO_EFFECT = "args"
 
 
+class PodmanPlugin(ConfigBlock, frozen=True, kw_only=True):
+    config: PodmanPluginConfig = PodmanPluginConfig()
+
+    NO_EFFECT = "args"
+
+
 class RawExecPlugin(ConfigBlock, frozen=True, kw_only=True):
     config: RawExecPluginConfig = RawExecPluginConfig()
 
@@ -120,4 +149,5 @@ class Plugins(ConfigBlock, frozen=True, kw_only=True):
     docker: DockerPlugin = DockerPlugin()
     exec: ExecPlugin = ExecPlugin()
     java: ExecPlugin = ExecPlugin()
+    podman: PodmanPlugin = PodmanPlugin()
     raw_exec: RawExecPlugin = RawExecPlugin()

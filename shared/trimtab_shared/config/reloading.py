@@ -31,6 +31,7 @@ FIXED_KEYS = (
     "consul.address",
     "plugin.docker.config.endpoint",
     "plugin.docker.config.tls",
+    "plugin.podman.config.socket_path",
     "vault.enabled",
 )
 

@@ -69,6 +69,9 @@ RESTRICTIONS = {
     "client.options.docker.tls.ca": Restriction(_USE_PLUGIN),
     "client.options.docker.volumes.selinuxlabel": Restriction(_USE_PLUGIN),
     "plugin.docker.config.disable_log_collection": Restriction("set logs.disabled in each task"),
+    "plugin.podman.config.disable_log_collection": Restriction("set logs.disabled in each task"),
+    "plugin.podman.config.dns_servers": Restriction("set dns in each group's network"),
+    "plugin.podman.config.socket": Restriction("name one socket in socket_path", lambda _: True),
 }
 # trimtab always collects these. Of Nomad's other fingerprints, it runs none unless asked to.
 _FINGERPRINTS = {"arch", "cpu", "host", "memory", "network", "nomad", "signal", "storage"}
@@ -80,7 +83,7 @@ RESTRICTIONS |= {
     for spelling in ("denylist", "blacklist")
 }
 # Blocks whose mere presence is a restriction, each with its number of labels.
-_BLOCKS = {"keyring": 1, "client.template.wait_bounds": 0}
+_BLOCKS = {"keyring": 1, "client.template.wait_bounds": 0, "plugin.podman.config.socket": 0}
 
 
 def refuse_restrictions(body: hcl.Body, name: str, key: str) -> None:

@@ -27,7 +27,9 @@ from trimtab_shared.model.node import NodeInfo
 class Host:
     """A fake agent. The driver's coroutines are its methods, and block."""
 
-    def __init__(self, directory, engine, image):
+    def __init__(self, directory, engine, image, driver_type=DockerDriver, plugin=None):
+        self.driver_type = driver_type
+        self.plugin = plugin or self.docker_plugin
         self.directory = directory
         self.engine = engine
         self.image = image
@@ -51,13 +53,18 @@ class Host:
     def do(self, work):
         return self.begin(work).result(60)
 
+    def docker_plugin(self, settings):
+        return (
+            f'plugin "docker" {{\n config {{\n infra_image = "{self.image}"\n{settings}\n }}\n }}'
+        )
+
     def boot(self, settings=""):
         """Put a new driver in the place of the last, as an agent's restart does."""
 
         async def make():
             if self.driver:
                 await self.driver.close()
-            return DockerDriver(
+            return self.driver_type(
                 config,
                 self.node.id,
                 lambda: self.node,
@@ -66,8 +73,7 @@ class Host:
             )
 
         path = self.directory / "agent.hcl"
-        plugin = f'infra_image = "{self.image}"\n{settings}'
-        path.write_text(f'plugin "docker" {{\n config {{\n {plugin}\n }}\n }}')
+        path.write_text(self.plugin(settings))
         config = load_config([path], flags={"data_dir": str(self.directory)}).config
         self.driver = self.do(make())
 
@@ -83,13 +89,14 @@ class Host:
 
     def plan(self, script="exec sleep 600", *, name="job", ports=(), oversubscribe=False, **parts):
         """The launch of a `shell_job`, in an allocation of its own."""
-        hcl = shell_job(name, script, **{"image": self.image, **parts})
+        hcl = shell_job(name, script, **{"image": self.image, "driver": self.driver.name, **parts})
         job = read_job(hcl.encode(), "job.nomad.hcl").check().job
         id = str(uuid.uuid4())
         assignment = Assignment(id, 0, "main", 0, True, ports, oversubscribe=oversubscribe)
         spec = AllocSpec("cluster", assignment, 0, msgspec.msgpack.encode(job))
         unused = dict.fromkeys(("sandboxes", "store", "prober", "ask_server", "now"))
-        runtime = Runtime(node=self.node, drivers={"docker": self.driver}, workspace=self, **unused)
+        drivers = {self.driver.name: self.driver}
+        runtime = Runtime(node=self.node, drivers=drivers, workspace=self, **unused)
         alloc, task = AllocContext(AllocRecord(spec), runtime, None), spec.group.task("main")
         for name in ("local", "secrets", "private", "../alloc/logs"):
             (self.task_dir(id, "main") / name).mkdir(parents=True)

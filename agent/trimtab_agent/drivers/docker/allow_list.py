@@ -10,8 +10,9 @@ from trimtab_shared.model.drivers.permissions import AllowList, capability_names
 _DEFAULT_CAPABILITIES = (*DockerPluginConfig().allow_caps, "net_raw")
 
 
-def not_allowed(what: str, setting: str) -> TaskError:
-    return TaskError(f'This node does not allow {what}. Its plugin "docker" block needs {setting}')
+def not_allowed(launch: Launch, what: str, setting: str) -> TaskError:
+    block = f'plugin "{launch.task.driver}"'
+    return TaskError(f"This node does not allow {what}. Its {block} block needs {setting}")
 
 
 def check_allowed(launch: Launch, config: DockerTaskConfig, settings: DockerPluginConfig) -> None:
@@ -22,7 +23,7 @@ def check_allowed(launch: Launch, config: DockerTaskConfig, settings: DockerPlug
     allowed = allow_list_of(settings)
     for permission in config.permissions(lambda mode: bool(sibling_mode(launch, mode))):
         if not permission.is_granted(allowed):
-            raise not_allowed(permission.what, permission.setting)
+            raise not_allowed(launch, permission.what, permission.setting)
 
 
 def allow_list_of(settings: DockerPluginConfig) -> AllowList:

@@ -114,6 +114,8 @@ class Container:
         return msgspec.json.decode(self.details["Config"]["Labels"][RUN_LABEL], type=RunLabel)
 
     def address(self, *, ipv6: bool = False) -> str:
+        if self.details["HostConfig"]["NetworkMode"].startswith("container:"):
+            return ""  # Podman would give the other container's
         networks = (self.details["NetworkSettings"]["Networks"] or {}).values()
         field = "GlobalIPv6Address" if ipv6 else "IPAddress"
         return next((network[field] for network in networks if network.get(field)), "")
@@ -135,11 +137,12 @@ class Container:
             cores=label.cores,
         )
 
-    def exit(self) -> Exit:
+    def exit(self, *, oom_killed: bool = False) -> Exit:
+        """`oom_killed` is for a kill that the engine has not noticed."""
         state = self.details["State"]
         code = state["ExitCode"]
         # Docker also sets OOMKilled if only a child was killed, and the task then succeeded.
-        oom_killed = state["OOMKilled"] and code != 0
+        oom_killed = (oom_killed or state["OOMKilled"]) and code != 0
         limit = self.details["HostConfig"]["Memory"] >> 20
         cause = f"it reached its memory limit of {limit} MB" if limit else "the host ran out"
         return Exit(

@@ -129,7 +129,7 @@ def _security_option(option: str, launch: Launch, settings: DockerPluginConfig) 
     if not option.startswith(("seccomp=", "seccomp:")) or written in ("unconfined", "builtin"):
         return option
     path, root = (
-        host_path(written, launch.task_dir, settings.volumes),
+        host_path(written, launch, settings.volumes),
         launch.task_dir.parent.resolve(),
     )
     if settings.volumes.enabled:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec import structs
 
@@ -38,6 +38,7 @@ from trimtab_agent.drivers.docker.networks import (
 from trimtab_agent.drivers.docker.shared_cores import SharedCores
 from trimtab_agent.host_processes import has_exited
 from trimtab_shared.config import Config
+from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.durations import parse_duration
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.drivers.docker import DockerTaskConfig
@@ -51,7 +52,21 @@ _QUERY_TIMEOUT = 10  # seconds, for the calls that an agent's start waits on
 _STARTS_AT_ONCE = 8  # more only make the engine slow enough for calls to time out
 
 
+class Copier(Protocol):
+    """Copies a container's output to the allocation's log files."""
+
+    async def finish(self) -> None: ...
+
+    async def forget(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
 class DockerDriver:
+    name = "docker"
+    engine_type = Engine
+    images_type = Images
+
     def __init__(
         self,
         config: Config,
@@ -61,20 +76,20 @@ class DockerDriver:
         on_dropped_logs: Callable[[TaskKey, str], None],
     ) -> None:
         """`knows` says whether the agent has a record of an allocation."""
-        self._settings = settings = config.plugin.docker.config
+        self._settings = settings = self._load(config)
         self._knows = knows
         self._on_dropped_logs = on_dropped_logs
         self._node = node
-        self._engine = Engine(settings)
+        self._engine = self.engine_type(settings)
         self._containers = Containers(self._engine, node_id)
-        self._shared_cores = SharedCores(self._containers)
-        pulled_file = config.client_state_dir / "docker" / "images.json"
-        self._images = Images(self._engine, settings, pulled_file)
+        self._shared_cores = SharedCores(self._containers, self._set_cpuset)
+        pulled_file = config.client_state_dir / self.name / "images.json"
+        self._images = self.images_type(self._engine, settings, pulled_file)
         self.name_servers = NameServers(self._engine)
         self.sandboxes = PauseContainers(
             self._engine, self._containers, self._images, self.name_servers, settings
         )
-        self._log_copiers: dict[TaskKey, LogCopier] = {}
+        self._log_copiers: dict[TaskKey, Copier] = {}
         self._prepared: dict[TaskKey, str] = {}  # the ID of the image that each task may run
         self._cgroups: dict[TaskKey, Cgroup] = {}
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
@@ -86,7 +101,7 @@ class DockerDriver:
 
     def reload(self, config: Config) -> None:
         """Apply new settings to later starts. The engine stays, since it has our containers."""
-        self._settings = config.plugin.docker.config
+        self._settings = self._load(config)
         self._images.settings = self.sandboxes.settings = self._settings
 
     async def share_cores(self, cores: tuple[int, ...]) -> None:
@@ -98,24 +113,19 @@ class DockerDriver:
 
     async def fingerprint(self) -> DriverFingerprint:
         try:
-            info, bridge = await self._query(lambda client: (client.info(), bridge_ip(client)))
+            found = await self._query(self._engine_attributes)
         except TaskError as error:
             # The attributes stay, or jobs with a constraint on one would be moved or stopped.
             down = DriverInfo(bool(self._attributes), False, str(error), self._allow_list())
             return DriverFingerprint(down, self._attributes)
-        attributes = self._attributes = {
-            "driver.docker": "1",
-            "driver.docker.version": info["ServerVersion"],
-            "driver.docker.bridge_ip": bridge,
-            "driver.docker.os_type": info["OSType"],
-            "driver.docker.runtimes": ",".join(sorted(info.get("Runtimes") or ())),
-        }
         if self._settings.allow_privileged:
-            attributes["driver.docker.privileged.enabled"] = "true"
+            found["privileged.enabled"] = "true"
         if self._settings.volumes.enabled:
-            attributes["driver.docker.volumes.enabled"] = "true"
+            found["volumes.enabled"] = "true"
+        prefix = f"driver.{self.name}"
+        self._attributes = {prefix: "1"} | {f"{prefix}.{key}": text for key, text in found.items()}
         return DriverFingerprint(
-            DriverInfo(description="Healthy", allow_list=self._allow_list()), attributes
+            DriverInfo(description="Healthy", allow_list=self._allow_list()), self._attributes
         )
 
     def _allow_list(self) -> AllowList:
@@ -123,7 +133,7 @@ class DockerDriver:
 
         A name with a dot is always kept: it is a containerd shim, which the engine never lists.
         """
-        installed = self._attributes.get("driver.docker.runtimes", "").split(",")
+        installed = self._attributes.get(f"driver.{self.name}.runtimes", "").split(",")
         usable = tuple(
             each for each in self._settings.allow_runtimes if each in installed or "." in each
         )
@@ -146,7 +156,7 @@ class DockerDriver:
         return self._track(container.run())
 
     async def prepare(self, launch: Launch, progress: Callable[[str], None]) -> None:
-        config = _config(launch)
+        config = self._config(launch)
         check_allowed(launch, config, self._settings)  # before the pull, which would be wasted
         name = image_name(config)
         if config.load:
@@ -166,7 +176,7 @@ class DockerDriver:
         )
 
     async def start(self, launch: Launch) -> Run:
-        node, config = self._node(), _config(launch)
+        node, config = self._node(), self._config(launch)
         if not pause_container_of(launch, config):
             mode = network_mode_of(launch, config)
             launch = replace(launch, dns=await self.name_servers.for_container(launch.dns, mode))
@@ -175,7 +185,7 @@ class DockerDriver:
             earlier = self._containers.inspect(client, container_name(launch.key))
             if earlier and earlier.started and earlier.label.number == launch.number:
                 return earlier
-            body = container_body(launch, config, self._settings, node)
+            body = self._body(launch, config, node)
             if id := self._prepared.get(launch.key):
                 body["Image"] = reference_to(client, id, body["Image"])
             container = self._containers.launch(client, launch.key, body)
@@ -195,12 +205,14 @@ class DockerDriver:
             if copier:
                 await copier.finish()
         if ended is None:
-            return Exit(-1, time.time_ns(), message="Its container was removed from Docker")
+            return Exit(
+                -1, time.time_ns(), message=f"Its container was removed from {self._engine.name}"
+            )
         if lost_network:
             return replace(
                 ended.exit(), message="Killed: the pause container of its network had exited"
             )
-        return ended.exit()
+        return await self._exit_of(ended)
 
     async def signal(self, key: TaskKey, name: str) -> None:
         await self._engine.call(lambda client: client.kill(container_name(key), name.upper()))
@@ -305,7 +317,7 @@ class DockerDriver:
         try:
             return await asyncio.wait_for(self._engine.call(work), _QUERY_TIMEOUT)
         except TimeoutError:
-            raise EngineUnreachable(TimeoutError("timed out")) from None
+            raise EngineUnreachable(TimeoutError("timed out"), self._engine.name) from None
 
     async def _loses_network(self, container: Container) -> bool:
         """Wait for the task or its pause container to exit. True if the task had to be killed.
@@ -324,17 +336,43 @@ class DockerDriver:
             await self._containers.kill(container.id)
         return still_running
 
-    def _log_copier(self, key: TaskKey, container: Container) -> LogCopier | None:
+    def _log_copier(self, key: TaskKey, container: Container) -> Copier | None:
         if key not in self._log_copiers and not container.label.logs.disabled:
             on_drop = partial(self._on_dropped_logs, key)
-            self._log_copiers[key] = LogCopier(self._engine, container, on_drop)
+            if copier := self._new_copier(container, on_drop):
+                self._log_copiers[key] = copier
         return self._log_copiers.get(key)
+
+    # The podman driver overrides the rest.
+
+    def _load(self, config: Config) -> DockerPluginConfig:
+        return config.plugin.docker.config
+
+    def _engine_attributes(self, client: Client) -> dict[str, str]:
+        info = client.info()
+        return {
+            "version": info["ServerVersion"],
+            "bridge_ip": bridge_ip(client),
+            "os_type": info["OSType"],
+            "runtimes": ",".join(sorted(info.get("Runtimes") or ())),
+        }
+
+    def _config(self, launch: Launch) -> DockerTaskConfig:
+        assert isinstance(launch.config, DockerTaskConfig)
+        return launch.config
+
+    def _body(self, launch: Launch, config: DockerTaskConfig, node: NodeInfo) -> Json:
+        return container_body(launch, config, self._settings, node)
+
+    def _set_cpuset(self, client: Client, id: str, cpus: str) -> None:
+        client.update_container(id, cpuset_cpus=cpus)
+
+    async def _exit_of(self, container: Container) -> Exit:
+        return container.exit()
+
+    def _new_copier(self, container: Container, on_drop: Callable[[str], None]) -> Copier | None:
+        return LogCopier(self._engine, container, on_drop)
 
 
 def _is_anonymous(mount: Json) -> bool:
     return mount["Type"] == "volume" and bool(re.fullmatch("[0-9a-f]{64}", mount.get("Name", "")))
-
-
-def _config(launch: Launch) -> DockerTaskConfig:
-    assert isinstance(launch.config, DockerTaskConfig)
-    return launch.config

@@ -28,7 +28,6 @@ Json = dict[str, Any]
 
 CALL_TIMEOUT = 60.0  # seconds
 RECONNECT_DELAY = 0.5  # before a stream that broke is opened again
-_IDLE_CLIENTS = 4
 _STATUS_LINE = re.compile(rb"HTTP/1\.[01] (\d{3})")
 # What a proxy in front of the engine answers when the engine is down.
 _GATEWAY_FAILURES = (502, 503, 504)
@@ -44,18 +43,18 @@ _NO_ANSWER = (
 class EngineUnreachable(TaskError):
     """The engine did not answer. The call may have taken effect, and containers may still run."""
 
-    def __init__(self, cause: BaseException) -> None:
+    def __init__(self, cause: BaseException, engine: str) -> None:
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
-        super().__init__(f"The Docker engine does not answer: {cause}", retryable=True)
+        super().__init__(f"The {engine} engine does not answer: {cause}", retryable=True)
         self.timed_out = isinstance(cause, TimeoutError)
 
 
 class EngineError(TaskError):
     """The engine answered with an error."""
 
-    def __init__(self, status: int, reason: str) -> None:
-        super().__init__(f"Docker: {reason}", retryable=status != 400)
+    def __init__(self, status: int, reason: str, engine: str) -> None:
+        super().__init__(f"{engine}: {reason}", retryable=status != 400)
         self.status = status
         self.reason = reason
 
@@ -64,6 +63,7 @@ class Client(docker.APIClient):
     """The SDK's client, whose streams have a time limit and can be aborted from another thread."""
 
     stream_timeout: float | None = CALL_TIMEOUT  # for calls that the SDK would let wait for ever
+    engine_name: str
     _aborted = False
     _socket: socket.socket | None = None
 
@@ -112,7 +112,7 @@ class Client(docker.APIClient):
             headers = parse_headers(stream.reader)
             if (code := int(status[1])) >= 400:
                 reason = stream.reader.read(int(headers.get("Content-Length", 0)))
-                raise EngineError(code, reason.decode(errors="replace").strip())
+                raise EngineError(code, reason.decode(errors="replace").strip(), self.engine_name)
             on_error.pop_all()
         stream.socket.settimeout(None)
         return stream
@@ -149,6 +149,9 @@ class Engine:
     Each call has a thread and a client to itself, since the SDK is not thread-safe.
     """
 
+    name = "Docker"
+    idle_clients = 4
+
     def __init__(self, settings: DockerPluginConfig) -> None:
         self._settings = settings
         self._version: str | None = None
@@ -159,9 +162,9 @@ class Engine:
 
         Cancelling aborts a stream that `work` is reading.
         """
-        client = self._idle.pop() if self._idle else await in_thread(self._connect)
+        client = self._idle.pop() if self._idle else await self.in_thread(self._connect)
         try:
-            return await in_thread(lambda: work(client))
+            return await self.in_thread(lambda: work(client))
         except EngineUnreachable:
             self._version = None  # it may come back as another release
             client.abort()
@@ -171,7 +174,7 @@ class Engine:
             client.abort()
             raise
         finally:
-            if client.reusable and len(self._idle) < _IDLE_CLIENTS:
+            if client.reusable and len(self._idle) < self.idle_clients:
                 client.stream_timeout = CALL_TIMEOUT
                 self._idle.append(client)
             else:
@@ -194,6 +197,20 @@ class Engine:
         )
         return await retrying(self.call, work)
 
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """Run a piece of the SDK in a daemon thread, so that a hung engine cannot delay an exit."""
+        result: Future[T] = Future()
+
+        def run() -> None:
+            if result.set_running_or_notify_cancel():
+                try:
+                    result.set_result(work())
+                except Exception as error:
+                    result.set_exception(_translated(error, self.name))
+
+        threading.Thread(target=run, name="docker", daemon=True).start()
+        return await asyncio.wrap_future(result)
+
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
@@ -206,6 +223,7 @@ class Engine:
             pair = (tls.cert, tls.key) if tls.cert else None
             where["tls"] = docker.TLSConfig(pair, tls.ca or None, verify=True)
         client = Client(version=self._version, timeout=int(CALL_TIMEOUT), **where)
+        client.engine_name = self.name
         client.trust_env = False  # an HTTP proxy is for the internet
         self._version = client.api_version
         return client
@@ -215,22 +233,7 @@ def _from_environment() -> Json:
     return dict(kwargs_from_env()) if os.environ.get("DOCKER_HOST") else {}
 
 
-async def in_thread(work: Callable[[], T]) -> T:
-    """Run a piece of the SDK in a daemon thread: an engine that hangs must not delay our exit."""
-    result: Future[T] = Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work())
-            except Exception as error:
-                result.set_exception(_translated(error))
-
-    threading.Thread(target=run, name="docker", daemon=True).start()
-    return await asyncio.wrap_future(result)
-
-
-def _translated(error: Exception) -> Exception:
+def _translated(error: Exception, engine: str) -> Exception:
     if isinstance(error, APIError) and error.status_code not in _GATEWAY_FAILURES:
-        return EngineError(error.status_code or 500, str(error.explanation or error))
-    return EngineUnreachable(error) if isinstance(error, _NO_ANSWER) else error
+        return EngineError(error.status_code or 500, str(error.explanation or error), engine)
+    return EngineUnreachable(error, engine) if isinstance(error, _NO_ANSWER) else error

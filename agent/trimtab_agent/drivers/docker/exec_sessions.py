@@ -14,7 +14,6 @@ from trimtab_agent.drivers.docker.engine import (
     Engine,
     Json,
     RawStream,
-    in_thread,
     shut_down,
 )
 from trimtab_agent.drivers.docker.frames import STDERR, STDOUT, frames
@@ -52,7 +51,7 @@ class DockerSession:
         self._exited = False
 
     async def read(self) -> ExecOutput:
-        if piece := await in_thread(lambda: next(self._pieces, None)):
+        if piece := await self._engine.in_thread(lambda: next(self._pieces, None)):
             stream, data = piece
             return ExecOutput(stderr=data) if stream == STDERR else ExecOutput(stdout=data)
         while (code := (state := await self._inspect())["ExitCode"]) is None or state["Running"]:
@@ -67,7 +66,7 @@ class DockerSession:
             # Closing a terminal's input would make the engine close its output too, so send Ctrl-D.
             data = given.data + (b"\x04" if given.close and self._tty else b"")
             if data:
-                await in_thread(lambda: self._socket.sendall(data))
+                await self._engine.in_thread(lambda: self._socket.sendall(data))
         if given.close and not self._tty:
             shut_down(self._socket, socket.SHUT_WR)
 
@@ -75,9 +74,9 @@ class DockerSession:
         shut_down(self._socket, socket.SHUT_RDWR)
         with suppress(TaskError, TimeoutError):
             async with asyncio.timeout(_CLEAN_UP):
-                await in_thread(self._stream.close)
+                await self._engine.in_thread(self._stream.close)
                 if not self._exited and (state := await self._inspect())["Running"]:
-                    await in_thread(lambda: _kill(state["Pid"], state["ContainerID"]))
+                    await self._engine.in_thread(lambda: _kill(state["Pid"], state["ContainerID"]))
 
     def _chunks(self) -> Iterator[bytes]:
         with suppress(ConnectionResetError):  # it exited with input unread

@@ -88,7 +88,11 @@ class Images:
         if has_login(request.auth) or (alloc and self._access.has_grants(alloc)):
             image = await self._engine.call(lambda client: _inspect(client, name))
             users = (job, alloc)
-            if image and self._access.allows(image, name, users) and _is_current(image, request):
+            if (
+                image
+                and self._access.allows(image, name, users)
+                and self.is_current(image, request)
+            ):
                 self.used(image["Id"])
                 return str(image["Id"])
         id = await self._share(request, progress)
@@ -128,7 +132,7 @@ class Images:
         usable = before if allowed else None
         if usable:
             self.used(usable["Id"])
-            if _is_current(usable, request):
+            if self.is_current(usable, request):
                 return str(usable["Id"])
         progress(f"Downloading image {name}")
         pull = UnfinishedPull(full_name(name), user, usable["Id"] if usable else "")
@@ -240,6 +244,19 @@ class Images:
             if id in self._pulled and self._last_used[id] + delay < now:
                 await self._remove(id, self._pulled[id].copy())
 
+    def is_current(self, image: Json, request: ImageRequest) -> bool:
+        """Whether the image on the host can be used without a pull.
+
+        The tag "latest" is pulled again, unless it was built here and no registry has it.
+        """
+        moves = _with_tag(request.name).endswith(":latest") and image["RepoDigests"]
+        return not (request.force_pull or moves)
+
+    def try_credentials(self, client: Client, name: str, credentials: Json) -> None:
+        """Ask the registry, if the engine would answer a pull from its cache."""
+        if _has_manifest(client, name):
+            client.inspect_distribution(name, credentials)
+
     def _may_be_built_here(self, image: Json) -> bool:
         """Whether an image may have been built on this host, although it has a repo digest.
 
@@ -276,9 +293,7 @@ class Images:
             credentials = {}
         client.stream_timeout = self.settings.pull_activity_timeout / SECOND
         try:
-            if _has_manifest(client, name):
-                # The engine would answer from its cache, and never try the credentials.
-                client.inspect_distribution(name, credentials)
+            self.try_credentials(client, name, credentials)
             lines = client.pull(name, stream=True, decode=True, auth_config=credentials)
         except InvalidRepository as error:
             raise TaskError(str(error)) from error
@@ -309,15 +324,6 @@ def reference_to(client: Client, id: str, name: str) -> str:
     """
     image = _inspect(client, name)
     return name if image and image["Id"] == id else id
-
-
-def _is_current(image: Json, request: ImageRequest) -> bool:
-    """Whether the image on the host can be used without a pull.
-
-    The tag "latest" is pulled again, unless it was built here and no registry has it.
-    """
-    moves = _with_tag(request.name).endswith(":latest") and image["RepoDigests"]
-    return not (request.force_pull or moves)
 
 
 def _has_manifest(client: Client, name: str) -> bool:

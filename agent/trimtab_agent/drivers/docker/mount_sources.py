@@ -19,12 +19,13 @@ from trimtab_shared.config.plugins import DockerVolumes
 from trimtab_shared.model.drivers.docker import VOLUMES_SETTING
 
 
-def host_path(written: str, task_dir: Path, settings: DockerVolumes) -> Path:
+def host_path(written: str, launch: Launch, settings: DockerVolumes) -> Path:
     """Resolve a path from a task's config, relative to the task's directory.
 
     Unless volumes are enabled, raises `TaskError` if the path or its symbolic links lead out of the
     allocation.
     """
+    task_dir = launch.task_dir
     path = task_dir.absolute() / written
     if "\0" in written:
         raise TaskError(f"The path {written!r} holds a NUL character")
@@ -35,7 +36,9 @@ def host_path(written: str, task_dir: Path, settings: DockerVolumes) -> Path:
     if links_to_memory(secrets) and real.is_relative_to(in_memory := memory_dir(secrets)):
         return secrets / real.relative_to(in_memory)
     if not real.is_relative_to(task_dir.parent.resolve()):
-        raise not_allowed(f'the path "{written}", which is outside the allocation', VOLUMES_SETTING)
+        raise not_allowed(
+            launch, f'the path "{written}", which is outside the allocation', VOLUMES_SETTING
+        )
     return real
 
 
@@ -44,7 +47,7 @@ class MountSources:
 
     def __init__(self, launch: Launch, settings: DockerVolumes) -> None:
         self._settings = settings
-        self._task_dir = launch.task_dir
+        self._launch = launch
         self._task = launch.task_dir.name
         self._alone = len(launch.spec.group.tasks) == 1
         self._files = Confined(launch.task_dir.parent.resolve())
@@ -55,7 +58,7 @@ class MountSources:
 
         `create` says that a missing source is to become a directory, as in `volumes`.
         """
-        path = host_path(written, self._task_dir, self._settings)
+        path = host_path(written, self._launch, self._settings)
         if self._settings.enabled:
             return str(path)
         names = path.relative_to(self._files.root).parts
@@ -74,14 +77,17 @@ class MountSources:
             raise TaskError(
                 f'Cannot mount "{written}": another task could replace it with a link, and only '
                 "an agent that runs as root can prevent that. Use it through /alloc, or set "
-                f'{VOLUMES_SETTING} in the agent\'s plugin "docker" block'
+                f'{VOLUMES_SETTING} in the agent\'s plugin "{self._launch.task.driver}" block'
             ) from error
 
     def _check_allowed(self, written: str, names: Names, read_only: bool) -> None:
         if names[1:2] == ("private",) and names[0] != "alloc":
-            raise not_allowed(f'the path "{written}", which is the agent\'s own', VOLUMES_SETTING)
+            raise not_allowed(
+                self._launch, f'the path "{written}", which is the agent\'s own', VOLUMES_SETTING
+            )
         if not read_only and len(names) < 2 and names not in (("alloc",), (self._task,)):
             raise not_allowed(
+                self._launch,
                 f'writing to "{written}", where other tasks\' directories could be replaced '
                 "(mount it read-only, or mount a directory inside it)",
                 VOLUMES_SETTING,

@@ -20,14 +20,14 @@ def mounts_of(launch: Launch, config: DockerTaskConfig, settings: DockerVolumes)
         HostMount(sources.resolve(source, read_only=False), target, False, "private", label)
         for source, target in _BUILT_IN.items()
     ]
-    binds = [_volume(text, sources, config, settings) for text in config.volumes]
-    mounts = [_mount(mount, sources, settings) for mount in config.mount + config.mounts]
+    binds = [_volume(text, launch, sources, config, settings) for text in config.volumes]
+    mounts = [_mount(mount, launch, sources, settings) for mount in config.mount + config.mounts]
     for mount in (*own, *launch.mounts):
         target = str(PurePosixPath("/", mount.target))
         propagation = _PROPAGATION.get(mount.propagation, "rprivate")
         if mount.selinux_label:  # only `Binds` can carry a label, and it allows no colon in a path
             options = ["ro" if mount.read_only else "rw", mount.selinux_label, propagation]
-            binds.append(_bind(mount.source, target, options))
+            binds.append(bind_text(mount.source, target, options))
         else:
             bind = {"Type": "bind", "Source": mount.source, "Target": target}
             # If no propagation is given, Docker picks the one that the source needs. That matters
@@ -38,7 +38,11 @@ def mounts_of(launch: Launch, config: DockerTaskConfig, settings: DockerVolumes)
 
 
 def _volume(
-    text: str, sources: MountSources, config: DockerTaskConfig, settings: DockerVolumes
+    text: str,
+    launch: Launch,
+    sources: MountSources,
+    config: DockerTaskConfig,
+    settings: DockerVolumes,
 ) -> str:
     parts = text.split(":")
     if len(parts) not in (2, 3) or not all(parts):
@@ -48,24 +52,24 @@ def _volume(
         read_only = "ro" in ",".join(options).split(",")
         source = sources.resolve(source, read_only=read_only, create=True)
     elif not settings.enabled:
-        raise not_allowed(f'the volume driver "{config.volume_driver}"', VOLUMES_SETTING)
+        raise not_allowed(launch, f'the volume driver "{config.volume_driver}"', VOLUMES_SETTING)
     if settings.selinuxlabel and not {"z", "Z"} & set(",".join(options).split(",")):
         options.append(settings.selinuxlabel)
-    return _bind(source, target, options)
+    return bind_text(source, target, options)
 
 
-def _bind(source: str, target: str, options: list[str]) -> str:
+def bind_text(source: str, target: str, options: list[str]) -> str:
     if ":" in source + target:
-        raise TaskError(f'Docker cannot mount "{source}" at "{target}": a path has a colon')
+        raise TaskError(f'Cannot mount "{source}" at "{target}": a path has a colon')
     return ":".join(filter(None, (source, target, ",".join(options))))
 
 
-def _mount(mount: Mount, sources: MountSources, settings: DockerVolumes) -> Json:
+def _mount(mount: Mount, launch: Launch, sources: MountSources, settings: DockerVolumes) -> Json:
     body: Json = {"Type": mount.type, "Target": mount.target, "ReadOnly": mount.readonly}
     if mount.type == "bind":
         body["Source"] = sources.resolve(mount.source, read_only=mount.readonly)
     elif mount.type == "volume" and not settings.enabled:
-        raise not_allowed(f'the Docker volume at "{mount.target}"', VOLUMES_SETTING)
+        raise not_allowed(launch, f'the Docker volume at "{mount.target}"', VOLUMES_SETTING)
     else:
         body["Source"] = mount.source
     if bind := mount.bind_options:

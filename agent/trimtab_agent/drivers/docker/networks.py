@@ -118,6 +118,8 @@ class PauseContainers:
             name = container_name(key)
             pause = await self._engine.call(lambda client: self._containers.inspect(client, name))
             if not (pause and pause.running):
+                if pause:  # Podman cannot remove it while a task's container refers to it
+                    await self._containers.discard(pause)
                 dns = await self._name_servers.for_container(spec.dns)
                 pause = await self._make(key, replace(spec, dns=dns))
         return Sandbox(pause.id, pause.details["State"]["Pid"], pause.address())

@@ -1,6 +1,7 @@
 """Keeping containers off the cores that other tasks have reserved."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from docker.errors import APIError
@@ -16,9 +17,12 @@ def cpuset(cores: tuple[int, ...]) -> str:
 class SharedCores:
     """Its methods block, and may be called from several threads."""
 
-    def __init__(self, containers: Containers) -> None:
+    def __init__(
+        self, containers: Containers, set_cpuset: Callable[[Client, str, str], None]
+    ) -> None:
         self.cores: tuple[int, ...] = ()  # empty until a core has been withheld
         self._containers = containers
+        self._set_cpuset = set_cpuset
         self._lock = threading.Lock()
 
     def apply_to_all(self, client: Client) -> None:
@@ -31,4 +35,4 @@ class SharedCores:
     def apply(self, client: Client, container: Container) -> None:
         if self.cores and container.running and container.label.shares_cores:
             with self._lock, suppress(APIError):  # it has just exited
-                client.update_container(container.id, cpuset_cpus=cpuset(self.cores))
+                self._set_cpuset(client, container.id, cpuset(self.cores))

@@ -4,7 +4,14 @@ from functools import partial
 
 from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules.network import check_port_label
-from trimtab_shared.model.drivers import DriverConfigError, decode_driver_config, describe_driver
+from trimtab_shared.model.drivers import (
+    DRIVERS,
+    DriverConfigError,
+    bridge_owners,
+    decode_driver_config,
+    describe_driver,
+)
+from trimtab_shared.model.job import Group
 from trimtab_shared.model.network import Network
 from trimtab_shared.model.task import Task
 
@@ -19,6 +26,13 @@ def check_driver(task: Task, network: Network, ports: frozenset[str], report: Jo
     check_port = partial(check_port_label, known=ports, report=in_config)
     describe_driver(task.driver).check_config(config, network, check_port, in_config)
     _check_driver_support(task, network, report)
+
+
+def check_bridge_owner(task: Task, group: Group, network: Network, report: JobReport) -> None:
+    owners = bridge_owners(each.driver for each in group.tasks if each.driver in DRIVERS)
+    if network.mode == "bridge" and task.driver in owners[1:]:
+        message = f"a {task.driver} task cannot share a bridge network with a {owners[0]} task"
+        report.refuse(message, "Driver")
 
 
 def _check_driver_support(task: Task, network: Network, report: JobReport) -> None:

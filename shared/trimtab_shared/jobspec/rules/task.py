@@ -5,7 +5,7 @@ import re
 from trimtab_shared.jobspec.report import JobReport
 from trimtab_shared.jobspec.rules import unsupported
 from trimtab_shared.jobspec.rules.credentials import check_credentials
-from trimtab_shared.jobspec.rules.driver import check_driver
+from trimtab_shared.jobspec.rules.driver import check_bridge_owner, check_driver
 from trimtab_shared.jobspec.rules.files import check_files, check_signal
 from trimtab_shared.jobspec.rules.names import check_name
 from trimtab_shared.jobspec.rules.network import PortLabels
@@ -31,6 +31,7 @@ def check_task(job: Job, group: Group, task: Task, ports: PortLabels, report: Jo
     if task.driver in DRIVERS:
         network = group.networks[0] if group.networks else Network()
         check_driver(task, network, ports[task.name], report)
+        check_bridge_owner(task, group, network, report)
     _check_resources(task.resources, report.at("Resources"))
     check_placement(job, task, report)
     if task.restart != group.restart:

@@ -1,11 +1,13 @@
 """The task drivers that trimtab has. Code outside a driver asks its description, not its name."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from trimtab_shared.model.drivers.decoding import DriverConfigError, decode
 from trimtab_shared.model.drivers.description import DriverConfig, DriverDescription, NameResolution
 from trimtab_shared.model.drivers.docker import DockerDescription
 from trimtab_shared.model.drivers.exec import ExecDescription, JavaDescription
+from trimtab_shared.model.drivers.podman import PodmanDescription
 from trimtab_shared.model.drivers.raw_exec import RawExecDescription
 
 __all__ = [
@@ -14,6 +16,7 @@ __all__ = [
     "DriverConfigError",
     "DriverDescription",
     "NameResolution",
+    "bridge_owners",
     "decode_driver_config",
     "describe_driver",
 ]
@@ -22,6 +25,7 @@ DRIVERS: dict[str, DriverDescription] = {
     "docker": DockerDescription(),
     "exec": ExecDescription(),
     "java": JavaDescription(),
+    "podman": PodmanDescription(),
     "raw_exec": RawExecDescription(),
 }
 
@@ -32,6 +36,15 @@ def describe_driver(driver: str) -> DriverDescription:
     An unknown driver gets the defaults. Its tasks fail when their config is decoded.
     """
     return DRIVERS.get(driver) or DriverDescription()
+
+
+def bridge_owners(drivers: Iterable[str]) -> list[str]:
+    """The drivers whose pause container a group needs, if its tasks have these `drivers`.
+
+    A valid group in bridge mode needs just one.
+    """
+    needs = {name: describe_driver(name).bridge_driver for name in drivers}
+    return sorted([name for name, other in needs.items() if not other] or set(needs.values()))
 
 
 def decode_driver_config(

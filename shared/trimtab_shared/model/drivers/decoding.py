@@ -33,6 +33,10 @@ class _Decoder:
 
     def value(self, value: Any, expected: inspect.Type, key: str) -> Any:
         match expected:
+            case inspect.UnionType(
+                types=(inspect.StrType() as one, inspect.VarTupleType() as many)
+            ):
+                return self.value(value, many if isinstance(value, list | tuple) else one, key)
             case inspect.UnionType(types=types):
                 block = next(one for one in types if not isinstance(one, inspect.NoneType))
                 return None if value == [] else self.value(value, block, key)

@@ -20,7 +20,7 @@ from trimtab_shared.model.drivers.permissions import Permission, capability_perm
 from trimtab_shared.model.network import Dns, Network
 
 VOLUMES_SETTING = "volumes { enabled = true }"
-_PRIVILEGED_SETTING = "allow_privileged = true"
+PRIVILEGED_SETTING = "allow_privileged = true"
 _NAMESPACE_KEYS = ("network_mode", "pid_mode", "ipc_mode", "uts_mode", "userns_mode", "cgroupns")
 # Any other option can weaken a container's confinement. A job's own profile could allow anything.
 _HARMLESS_SECURITY_OPTS = (
@@ -171,18 +171,18 @@ class DockerTaskConfig(DriverConfig, frozen=True, kw_only=True):
         `is_sibling` says whether a mode "container:NAME" names a task of the same allocation.
         """
         if self.privileged:
-            yield Permission("privileged containers", _PRIVILEGED_SETTING, ("privileged",))
+            yield Permission("privileged containers", PRIVILEGED_SETTING, ("privileged",))
         for key in _NAMESPACE_KEYS:
             mode = getattr(self, key)
             of_host = mode == "host" and key != "network_mode"
             if of_host or (mode.startswith("container:") and not is_sibling(mode)):
-                yield Permission(f'{key} = "{mode}"', _PRIVILEGED_SETTING, ("privileged",))
+                yield Permission(f'{key} = "{mode}"', PRIVILEGED_SETTING, ("privileged",))
         for option in self.security_opt:
             spelled = option if "=" in option else option.replace(":", "=", 1)  # as Docker reads it
             if spelled not in _HARMLESS_SECURITY_OPTS:
                 yield Permission(
                     f'the security_opt "{option}"',
-                    f'"{spelled}" in allow_security_opts, or {_PRIVILEGED_SETTING}',
+                    f'"{spelled}" in allow_security_opts, or {PRIVILEGED_SETTING}',
                     (f"security_opt {spelled}", "privileged"),
                 )
         if self.devices:
@@ -249,11 +249,7 @@ class DockerDescription(DriverDescription):
         except DriverConfigError:
             return  # the task fails with this error on any node
         assert isinstance(task, DockerTaskConfig)
-        # A sibling's name always holds a `${...}`, so the filter below drops that case.
-        needed = task.permissions(lambda _: False)
-        yield from (each for each in needed if "${" not in each.what)
-        if task.mounts_from_host():
-            yield Permission("host paths and Docker volumes", VOLUMES_SETTING, ("volumes",))
+        yield from submitted_permissions(task)
 
     def name_resolution(self, config: DriverConfig, group: NameResolution) -> NameResolution:
         assert isinstance(config, DockerTaskConfig)
@@ -264,6 +260,15 @@ class DockerDescription(DriverDescription):
             dns=config.dns(group.dns),
             extra_hosts=group.extra_hosts + config.extra_hosts,
         )
+
+
+def submitted_permissions(task: DockerTaskConfig) -> Iterator[Permission]:
+    """What a config that is not yet interpolated is certain to need."""
+    # A sibling's name always holds a `${...}`, so the filter below drops that case.
+    needed = task.permissions(lambda _: False)
+    yield from (each for each in needed if "${" not in each.what)
+    if task.mounts_from_host():
+        yield Permission("host paths and Docker volumes", VOLUMES_SETTING, ("volumes",))
 
 
 def _check_formats(config: DockerTaskConfig, report: ConfigReport) -> None:

@@ -1,0 +1,85 @@
+"""A Podman service with a socket and a store of its own."""
+
+import fcntl
+import os
+import subprocess
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import docker
+
+from tests.support import wait_for
+from tests.support.drivers import require_root
+from tests.support.images import busybox_archive
+from tests.support.programs import require_program
+from trimtab_agent.host_mounts import unmount_below
+
+# These need no systemd, and no right to raise a limit.
+_CONFIG = """
+[containers]
+default_ulimits = []
+init_path = "{init}"
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+runtime = "runc"
+"""
+_REGISTRIES = """
+[[registry]]
+location = "127.0.0.1"
+insecure = true
+[[registry]]
+location = "docker.io"
+blocked = true
+"""
+
+
+@dataclass
+class Podman:
+    socket: Path
+    api: docker.APIClient
+    image: str = "localhost/busybox"
+
+    def plugin(self, settings=""):
+        """The block of an agent that uses this service."""
+        return f"""
+        plugin "nomad-driver-podman" {{
+          config {{
+            socket_path = "unix://{self.socket}"
+            infra_image = "{self.image}"
+            {settings}
+          }}
+        }}
+        """
+
+
+@contextmanager
+def podman_service():
+    require_root()
+    program = require_program("podman")
+    with Path(program).open("rb") as lock, TemporaryDirectory() as name:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Two services would give out the same addresses.
+        home = Path(name)
+        socket, config = home / "podman.sock", home / "containers.conf"
+        config.write_text(_CONFIG.format(init=require_program("catatonit")))
+        command = [program]
+        command += [f"--{each}={home / each}" for each in ("root", "runroot", "tmpdir")]
+        (registries := home / "registries.conf").write_text(_REGISTRIES)
+        env = {"CONTAINERS_CONF": str(config), "CONTAINERS_REGISTRIES_CONF": str(registries)}
+        options = {"cwd": home, "env": os.environ | env}
+        serve = ["system", "service", "--time=0", f"unix://{socket}"]
+        with subprocess.Popen([*command, *serve], **options) as process:
+            try:
+                wait_for(socket.exists)
+                with closing(docker.APIClient(f"unix://{socket}")) as api:
+                    service = Podman(socket, api)
+                    archive = busybox_archive()
+                    api.import_image_from_data(archive, service.image, changes=["ENV PATH=/bin"])
+                    yield service
+            finally:
+                process.terminate()
+                subprocess.run([*command, "rm", "--all", "--force", "--time=0"], **options)
+                process.wait()
+                unmount_below(home)
