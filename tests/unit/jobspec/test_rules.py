@@ -93,6 +93,9 @@ def template(keys):
         ("group", 'volume "v" { type = "csi"; source = "v" }', "CSI volumes"),
         ("group", 'network { mode = "cni/a" }', "CNI"),
         ("group", "service { connect { sidecar_service {} } }", "Consul Connect"),
+        ("group", 'consul { namespace = "a" }', "a Consul namespace other than"),
+        ("group", 'consul { partition = "a" }', "a Consul partition other than"),
+        ("task", 'consul { cluster = "a" }', "a Consul cluster other than"),
         ("task", "csi_plugin {}", "CSI plugins"),
         ("task", "schedule {}", "schedule"),
         ("task", "resources {\n cores = 1\n cpu = 100\n }", "cpu or cores"),
@@ -117,7 +120,6 @@ def test_a_job_is_refused_with_its_cause(level, text, cause):
         ("group", 'service { name = "a"; kind = "b" }', "kind"),
         ("group", "network { mbits = 10 }", "mbits"),
         ("group", "scaling { max = 2; policy { a = 1 } }", "outside autoscaler"),
-        ("group", 'consul { namespace = "a" }', "consul block"),
         ("task", "resources { disk = 10 }", "ephemeral_disk"),
         ("task", template('change_signal = "SIGHUP"'), "change_signal"),
         ("job", 'update { stagger = "1m" }', "stagger"),
@@ -138,6 +140,11 @@ def test_a_job_is_refused_with_its_cause(level, text, cause):
 def test_a_setting_with_no_effect_gets_one_warning(level, text, cause):
     (warning,) = checked(**{level: text}).warnings
     assert cause in warning
+
+
+@pytest.mark.parametrize("block", ["consul {}", 'consul { namespace = "default" }'])
+def test_a_consul_block_may_name_the_defaults(block):
+    assert not checked(group=block, task=block).warnings
 
 
 def test_every_problem_is_reported_at_once():

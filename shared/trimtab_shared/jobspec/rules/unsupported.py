@@ -3,7 +3,7 @@
 import re
 
 from trimtab_shared.jobspec.report import JobReport
-from trimtab_shared.model.base import wire_name
+from trimtab_shared.model.base import Opaque, wire_name
 from trimtab_shared.model.drivers import DRIVERS
 from trimtab_shared.model.job import Group, Job, VolumeRequest
 from trimtab_shared.model.network import Network
@@ -30,6 +30,13 @@ def _warn_no_effect(report: JobReport, key: str, used: object, name: str, reason
         report.warn(f"{name} has no effect{reason and ': '}{reason}", key)
 
 
+def _check_consul(block: Opaque | None, report: JobReport) -> None:
+    """Ignoring these would register services, and read keys, among those of other tenants."""
+    for key in ("Namespace", "Partition", "Cluster"):
+        is_other = (block or {}).get(key) not in (None, "", "default")
+        _refuse_unsupported(report, key, is_other, f'a Consul {key.lower()} other than "default"')
+
+
 def check_job(job: Job, report: JobReport) -> None:
     _refuse_unsupported(report, "Multiregion", job.multiregion, "multiregion jobs")
     _warn_no_effect(report, "AllAtOnce", job.all_at_once, "all_at_once", "what fits is placed")
@@ -37,9 +44,7 @@ def check_job(job: Job, report: JobReport) -> None:
 
 
 def check_group(group: Group, report: JobReport) -> None:
-    _warn_no_effect(
-        report, "Consul", group.consul, "the consul block", "the agent's config applies"
-    )
+    _check_consul(group.consul, report.at("Consul"))
     if group.update is not None and group.update.stagger != UpdatePolicy().stagger:
         _warn_no_effect(
             report.at("Update"), "Stagger", True, "stagger", "min_healthy_time sets the pace"
@@ -105,7 +110,7 @@ def check_task(task: Task, report: JobReport) -> None:
     _refuse_unsupported(report, "CSIPluginConfig", task.csi_plugin_config, "CSI plugins")
     _refuse_unsupported(report, "Schedule", task.schedule, "a task's schedule")
     _refuse_unsupported(report, "Kind", task.kind, "a task's kind, which belongs to Consul Connect")
-    _warn_no_effect(report, "Consul", task.consul, "the consul block", "the agent's config applies")
+    _check_consul(task.consul, report.at("Consul"))
     _warn_no_effect(report, "ScalingPolicies", task.scaling_policies, "a task's scaling block")
     _warn_no_effect(
         report.at("RestartPolicy"),
