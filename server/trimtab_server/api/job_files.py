@@ -15,6 +15,7 @@ from trimtab_server.api.views.plan import annotated_diff, outcome_json
 from trimtab_server.control import jobs
 from trimtab_server.scheduler.explain.preview import preview
 from trimtab_server.scheduler.explain.unknown_attributes import unknown_attribute_warnings
+from trimtab_server.scheduler.scaling.policies import scaling_warnings
 from trimtab_server.state.errors import Refused
 from trimtab_server.state.records.job import Submission
 from trimtab_server.state.transaction import Transaction
@@ -181,6 +182,9 @@ async def _checked(call: Call, body: JobBody) -> Checked:
             for task in group.tasks
             if task.resources.memory_max_mb
         )
+    checked.warnings.extend(
+        scaling_warnings(call.state, call.plane.settings.autoscaler, checked.job)
+    )
     unknown = unknown_attribute_warnings(call.state.fleet, checked.job)
     return msgspec.structs.replace(checked, warnings=[*checked.warnings, *unknown])
 

@@ -1,4 +1,4 @@
-"""Scaling a group, and the `scaling` blocks that an outside autoscaler reads."""
+"""Scaling a group, its scaling events, and its `scaling` block."""
 
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -15,9 +15,11 @@ from trimtab_server.api.lookups import find_job, watch_job
 from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json
 from trimtab_server.control import jobs
+from trimtab_server.scheduler.scaling.policies import policy_of
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.job import JobRecord, JobVersion, ScalingEvent
+from trimtab_shared.jobspec.scaling_policy import CannotRun
 from trimtab_shared.model.base import Spec
 from trimtab_shared.model.job import Group
 from trimtab_shared.model.policy import ScalingPolicy
@@ -116,7 +118,8 @@ async def read_policy(call: Call) -> object:
     async for policy in policies(call):
         if policy.id == call.path["id"]:
             call.authorize(policy.job.namespace)
-            return _policy_json(policy) | {"Policy": policy.block.policy}
+            details = {"Policy": policy.block.policy}
+            return _policy_json(policy) | details | _autoscaler_json(call, policy)
     raise NotFound("policy not found")
 
 
@@ -132,6 +135,23 @@ def _policy_json(policy: Policy) -> Json:
         "CreateIndex": job.create_index,
         "ModifyIndex": version.create_index,
     }
+
+
+def _autoscaler_json(call: Call, policy: Policy) -> Json:
+    """What trimtab does with the policy. A `scaling` block with only bounds has no such field."""
+    job, version, name, block = policy
+    group = version.spec.group(name)
+    if not (block.policy and group):
+        return {}
+    try:
+        is_enabled = policy_of(call.plane.settings.autoscaler, version.spec, group) is not None
+    except CannotRun as error:
+        is_active, status = False, error.as_warning()
+    else:
+        is_active = is_enabled and not version.stopped
+        idle = "the job is stopped" if is_enabled else "the policy is disabled"
+        status = call.plane.autoscaler.status(job.key, name) if is_active else idle
+    return {"Autoscaler": {"Active": is_active, "Status": status}}
 
 
 async def _group_status(call: Call, job: JobRecord, group: Group) -> Json:

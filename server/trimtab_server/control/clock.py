@@ -48,6 +48,9 @@ def shift_deadlines(txn: Transaction, step: int) -> None:
             for name, rollout in deployment.groups.items()
         }
         txn.update(deployment, groups=groups)
+    for job in [job for job in state.jobs.values() if job.count_changes]:
+        changes = {name: replace(c, time=shifted(c.time)) for name, c in job.count_changes.items()}
+        txn.update(job, count_changes=changes)
     for hold in list(state.holds.values()):
         txn.update(hold, since=shifted(hold.since))
     for backoff in list(state.backoffs.values()):

@@ -5,10 +5,17 @@ from msgspec.structs import replace
 
 from trimtab_server.scheduler.reconcile import deployments, once, restored
 from trimtab_server.scheduler.reconcile.claims import end_claims_of_job
+from trimtab_server.scheduler.scaling.policies import counts_to_keep
 from trimtab_server.state.changes import add_version, evaluate, stop, update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
-from trimtab_server.state.records.job import JobRecord, JobVersion, ScalingEvent, Submission
+from trimtab_server.state.records.job import (
+    CountChange,
+    JobRecord,
+    JobVersion,
+    ScalingEvent,
+    Submission,
+)
 from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.job import Job
 
@@ -50,6 +57,7 @@ def register(
         _check_same_kind(current.spec, spec)
         if preserve_counts:
             spec = _with_counts(spec, {group.name: group.count for group in current.spec.groups})
+        spec = _with_counts(spec, counts_to_keep(state, txn.settings.autoscaler, spec))
     _check_limits(txn, spec)
     if job is None or current is None or current.stopped or current.spec != spec:
         job = add_version(txn, spec, submission=submission)
@@ -94,8 +102,11 @@ def revert(
         raise Refused(f"version {number} is the current version")
     target = _find_version(txn.state, job, number)
     _check_admission(txn, target.spec, privileged)
-    _check_limits(txn, target.spec)
-    job = add_version(txn, target.spec, submission=target.submission)
+    spec = _with_counts(
+        target.spec, counts_to_keep(txn.state, txn.settings.autoscaler, target.spec)
+    )
+    _check_limits(txn, spec)
+    job = add_version(txn, spec, submission=target.submission)
     return _receipt(txn, job, "job-register")
 
 
@@ -144,6 +155,8 @@ def scale(
                 _check_limits(txn, spec)
             job = add_version(txn, spec, stopped=current.stopped)
             deployments.keep_failed(txn, job, current)
+            change = CountChange(txn.now, grew=count > group.count)
+            job = txn.update(job, count_changes=job.count_changes | {group_name: change})
         receipt = _receipt(txn, job, "job-scaling")
     event = ScalingEvent(
         time=txn.now,

@@ -14,6 +14,7 @@ from trimtab_server.control.liveness import Liveness
 from trimtab_server.control.loops import keep_running
 from trimtab_server.control.periodic import launch_periodically
 from trimtab_server.control.rebalancer import Rebalancer
+from trimtab_server.control.scaling.autoscaler import GroupAutoscaler
 from trimtab_server.control.sessions import Sessions
 from trimtab_server.control.trials import Trials
 from trimtab_server.control.use.measured import MeasuredUse
@@ -77,6 +78,9 @@ class ControlPlane:
         self.trials = Trials(self.state, self.writer, self.world, self.inputs)
         self.rebalancer = Rebalancer(self.state, self.writer, self.trials, self.inputs)
         self.capacity = CapacityAdvisor(self.state, self.trials)
+        self.autoscaler = GroupAutoscaler(
+            self.state, self.writer, self.world, self.use, lambda: self.settings
+        )
         self.health = HealthJudge(self.state)
         self.keyring = Keyring(
             self.state, self.writer, self.world, encryption_key, lambda: self.settings.keyring
@@ -106,6 +110,7 @@ class ControlPlane:
                     ("trials", self.trials.keep_up),
                     ("rebalancing", self.rebalancer.run),
                     ("capacity", self.capacity.run),
+                    ("scaling", self.autoscaler.run),
                     ("keyring", self.keyring.run),
                     ("garbage collection", partial(collect_periodically, self.state, self.writer)),
                     ("periodic", partial(launch_periodically, self.state, self.writer, self.world)),
@@ -126,6 +131,7 @@ class ControlPlane:
         self.settings = settings
         self.rebalancer.nudge()
         self.keyring.nudge()
+        self.autoscaler.reload()
         await self.writer.submit_with_retry(_boot)
 
 

@@ -50,6 +50,7 @@ def add_version(
             purged=False,
             create_index=txn.index,
             scaling_events={},
+            count_changes={},
             last_launch=0,
             past_runs=(),
         )

@@ -65,7 +65,9 @@ def load_config(
 def _holds_secret(values: Values) -> bool:
     server, client = values.get("server", {}), values.get("client", {})
     has_password = _PASSWORD.search(server.get("store", ""))
-    return bool(server.get("join_token") or client.get("join_token") or has_password)
+    headers = server.get("autoscaler", {}).get("prometheus", {}).get("headers", {})
+    has_login = "authorization" in map(str.lower, headers)
+    return bool(server.get("join_token") or client.get("join_token") or has_password or has_login)
 
 
 def _files(path: Path) -> Iterator[Path]:

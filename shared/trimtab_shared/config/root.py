@@ -204,6 +204,7 @@ class Config(ConfigBlock, frozen=True, kw_only=True):
             region=self.region,
             scheduler=server.default_scheduler_config.values(),
             rebalance=RebalanceSettings(**msgspec.structs.asdict(server.rebalance)),
+            autoscaler=server.autoscaler.settings(),
             retention=Retention(
                 job=server.job_gc_threshold,
                 evaluation=server.eval_gc_threshold,

@@ -15,8 +15,10 @@ from trimtab_shared.config.kinds import (
 )
 from trimtab_shared.config.vault import OptionalUrl
 from trimtab_shared.model.settings import (
+    AutoscalerSettings,
     ControlSettings,
     KeyringSettings,
+    PrometheusSettings,
     RebalanceSettings,
     Retention,
     SchedulerValues,
@@ -62,6 +64,22 @@ class RebalanceConfig(ConfigBlock, frozen=True, kw_only=True):
     hot_for: Duration = _REBALANCE.hot_for
 
 
+class PrometheusConfig(ConfigBlock, frozen=True, kw_only=True):
+    address: OptionalUrl = ""
+    headers: dict[str, str] = {}
+    ca_file: str = ""
+    timeout: Interval = PrometheusSettings().timeout
+
+
+class AutoscalerConfig(ConfigBlock, frozen=True, kw_only=True):
+    enabled: bool = AutoscalerSettings().enabled
+    prometheus: PrometheusConfig = PrometheusConfig()
+
+    def settings(self) -> AutoscalerSettings:
+        prometheus = PrometheusSettings(**msgspec.structs.asdict(self.prometheus))
+        return AutoscalerSettings(enabled=self.enabled, prometheus=prometheus)
+
+
 class ServerConfig(ConfigBlock, frozen=True, kw_only=True):
     enabled: bool = False
     data_dir: Directory = ""  # in place of `server` under the top-level data_dir
@@ -84,6 +102,7 @@ class ServerConfig(ConfigBlock, frozen=True, kw_only=True):
     root_key_gc_interval: Interval = _KEYRING.gc_interval
     default_scheduler_config: SchedulerConfig = SchedulerConfig()
     rebalance: RebalanceConfig = RebalanceConfig()
+    autoscaler: AutoscalerConfig = AutoscalerConfig()
 
     NO_EFFECT = """
         acl_token_gc_threshold authoritative_region batch_eval_gc_threshold client_introduction

@@ -45,6 +45,18 @@ class RebalanceSettings(msgspec.Struct, frozen=True, kw_only=True):
     hot_for: int = 5 * MINUTE
 
 
+class PrometheusSettings(msgspec.Struct, frozen=True, kw_only=True):
+    address: str = ""  # empty for no Prometheus
+    headers: dict[str, str] = {}
+    ca_file: str = ""
+    timeout: int = 10 * SECOND
+
+
+class AutoscalerSettings(msgspec.Struct, frozen=True, kw_only=True):
+    enabled: bool = True
+    prometheus: PrometheusSettings = PrometheusSettings()
+
+
 class Retention(msgspec.Struct, frozen=True, kw_only=True):
     """How long finished records are kept, under Nomad's `*_gc_threshold` keys."""
 
@@ -70,6 +82,7 @@ class ControlSettings(msgspec.Struct, frozen=True, kw_only=True):
     region: str = "global"
     scheduler: SchedulerValues = {}
     rebalance: RebalanceSettings = RebalanceSettings()
+    autoscaler: AutoscalerSettings = AutoscalerSettings()
     retention: Retention = Retention()
     keyring: KeyringSettings = KeyringSettings()
     job_max_priority: int = 100

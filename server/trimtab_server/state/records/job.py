@@ -34,6 +34,13 @@ class ScalingEvent(msgspec.Struct, frozen=True, kw_only=True):
     eval_id: str = ""
 
 
+class CountChange(msgspec.Struct, frozen=True):
+    """When a group was last scaled, by anyone. A policy's cooldown counts from it."""
+
+    time: int
+    grew: bool
+
+
 class OrphanRun(msgspec.Struct, frozen=True):
     """A run of batch work that an agent knows, and that a restored state lacks."""
 
@@ -59,6 +66,7 @@ class JobRecord(Record, frozen=True, kw_only=True):
     last_launch: int = 0  # of a periodic job
     first_version: int = 0  # the key of the version that last started it after a stop
     scaling_events: dict[str, tuple[ScalingEvent, ...]] = {}
+    count_changes: dict[str, CountChange] = {}  # by group
     past_runs: tuple[JobRun, ...] = ()  # of a parent: the latest runs that have been collected
     # For batch work in a restored state: see `reconcile/restored.py`.
     restored_key: int = 0  # records with a lower key are older than the restore

@@ -10,6 +10,7 @@ from trimtab_shared.jobspec.rules.placement import check_placement
 from trimtab_shared.jobspec.rules.policy import check_policies
 from trimtab_shared.jobspec.rules.service import check_services
 from trimtab_shared.jobspec.rules.task import check_task
+from trimtab_shared.jobspec.scaling_policy import CannotRun, read_policy
 from trimtab_shared.model.job import Group, Job, Parameterized, Periodic
 
 MAX_COUNT = 100_000
@@ -107,7 +108,7 @@ def _check_group(job: Job, group: Group, report: JobReport) -> None:
     _check_move(group.meta, report)
     check_placement(job, group, report)
     check_policies(job, group, report)
-    _check_scaling(group, report.at("Scaling"))
+    _check_scaling(job, group, report.at("Scaling"))
     _check_volumes(job, group, report)
     _check_disk_canaries(job, group, report)
     unsupported.check_group(group, report)
@@ -126,7 +127,7 @@ def _check_group(job: Job, group: Group, report: JobReport) -> None:
         check_task(job, group, task, ports, part)
 
 
-def _check_scaling(group: Group, report: JobReport) -> None:
+def _check_scaling(job: Job, group: Group, report: JobReport) -> None:
     if (scaling := group.scaling) is None:
         return
     report.one_of("Type", "type", scaling.type, ("horizontal",))
@@ -136,6 +137,10 @@ def _check_scaling(group: Group, report: JobReport) -> None:
     elif not scaling.minimum <= group.count <= scaling.maximum:
         bounds = f"min ({scaling.minimum}) and max ({scaling.maximum})"
         report.refuse(f"the group's count ({group.count}) must lie between {bounds}")
+    try:
+        read_policy(job, group)
+    except CannotRun as error:
+        report.warn(error.as_warning(), "Policy")
 
 
 def _check_volumes(job: Job, group: Group, report: JobReport) -> None:

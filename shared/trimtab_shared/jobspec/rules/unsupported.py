@@ -49,9 +49,6 @@ def check_group(group: Group, report: JobReport) -> None:
         _warn_no_effect(
             report.at("Update"), "Stagger", True, "stagger", "min_healthy_time sets the pace"
         )
-    if group.scaling is not None and group.scaling.policy:
-        message = "trimtab does not act on a scaling policy; it serves it to an outside autoscaler"
-        report.warn(message, "Scaling", "Policy")
 
 
 def check_volume(volume: VolumeRequest, report: JobReport) -> None:

@@ -1,0 +1,1 @@
+"""The autoscaler of groups: its loop, and its sources of data."""

@@ -1,0 +1,1 @@
+"""What count a scaling policy gives its group."""
