@@ -43,6 +43,7 @@ class LocalCluster:
         )
 
     def add_agents(self, count: int, hcl: str = "") -> None:
+        names = {f"node-{self._agents + number + 1}" for number in range(count)}
         for _ in range(count):
             # They share one address, so each hands out its own range of ports.
             first = 20_000 + self._agents * _PORTS_PER_AGENT
@@ -55,7 +56,7 @@ class LocalCluster:
                 f"-servers=127.0.0.1:{self._port + 1}",
                 f"-http-port={self._port + 10 + self._agents}",
             )
-        self.wait_until(lambda: len(self.get("/nodes")) >= self._agents)
+        self.wait_until(lambda: names <= {node["Name"] for node in self.get("/nodes")})
 
     def get(self, path: str) -> Any:
         return self._api.get(path)
@@ -69,6 +70,23 @@ class LocalCluster:
         environment = _environment() | {"TRIMTAB_ADDR": self.address}
         if code := subprocess.run([TRIMTAB, *args], env=environment).returncode:
             sys.exit(code)
+
+    def start_command(self, name: str, *args: str) -> None:
+        """Run a command in the background, until the cluster stops."""
+        with (self.directory / f"{name}.log").open("wb") as log:
+            self._processes[name] = subprocess.Popen(
+                [TRIMTAB, *args],
+                env=_environment() | {"TRIMTAB_ADDR": self.address},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C reaches only this script.
+            )
+
+    def stop_process(self, name: str) -> None:
+        self._processes[name].terminate()
+        self._processes[name].wait()
+        del self._processes[name]
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         """Exits, with the end of its log, if a process dies first."""
@@ -99,21 +117,8 @@ class LocalCluster:
     def _start(self, name: str, hcl: str, *args: str) -> None:
         config = self.directory / f"{name}.hcl"
         config.write_text(hcl)
-        with (self.directory / f"{name}.log").open("wb") as log:
-            self._processes[name] = subprocess.Popen(
-                [
-                    TRIMTAB,
-                    *args,
-                    f"-node={name}",
-                    f"-config={config}",
-                    f"-data-dir={self._data(name)}",
-                ],
-                env=_environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C reaches only this script.
-            )
+        flags = f"-node={name}", f"-config={config}", f"-data-dir={self._data(name)}"
+        self.start_command(name, *args, *flags)
 
 
 def _environment() -> dict[str, str]:

@@ -73,10 +73,15 @@ def test_it_says_so_when_another_server_has_its_port(cluster, tmp_path):
     assert other.api.get("/v1/nodes") == []
 
 
-def test_the_demo_spreads_its_jobs_and_empties_the_first_node(tmp_path, free_ports):
+def test_the_demo_grows_and_shrinks_its_group_and_its_nodes_with_no_failed_request(
+    tmp_path, free_ports
+):
     with make_run(tmp_path, free_ports[0], "demo") as (make, scratch, output):
         assert make.wait(240) == 0
         assert not task_processes(scratch)
-    ends = [re.findall(r"(?m)^  node-\d (.*)", act) for act in output.read_text().split("\n== ")]
-    assert [line.count("web") for line in ends[2][-3:]] == [2, 2, 2]
-    assert [line.count("web") for line in ends[3][-3:]] == [0, 3, 3]
+    _, _, rising, falling, result = output.read_text().split("\n== ")
+    layouts = [re.findall(r"(?m)(?:^  node-.*\n)+", act)[-1] for act in (rising, falling)]
+    counts = [[line.count("web") for line in layout.splitlines()] for layout in layouts]
+    assert (counts[0], len(counts[1]), sum(counts[1])) == ([2, 2, 2], 2, 2)
+    assert rising.count("adds a node") == falling.count("removes it") == 1
+    assert re.match(r"[1-9]\d+ requests were answered, and 0 failed", result)
