@@ -110,7 +110,7 @@ class Simulation:
         self.rules.last_change = now()
         while (left := max(self.rules.last_change + quiet - now(), self._backoff_left())) > 1e-6:
             assert now() < deadline, f"rule 6: the cluster does not come to rest\n{self.describe()}"
-            self.wait(left)
+            self.wait(min(left, quiet))  # a clock step that the server has yet to see inflates it
         self.rules.at_rest()
         self.rules.raise_first()
 
