@@ -84,7 +84,7 @@ class AllocRunner:
         It is not, until it is known whether each task that was found exited will start again.
         """
         return (
-            self.phase is AllocPhase.WAITING  # first, as every change asks this of every allocation
+            self.phase is AllocPhase.WAITING
             and not any(task.phase is TaskPhase.EXITED for task in self.tasks.values())
             and not self._should_end()
         )

@@ -60,6 +60,7 @@ class Supervisor:
         self._shutting_down = False
         self._closed = False
         self._dirty: dict[str, None] = {}  # a set, in a repeatable order
+        self._awaiting_turn: set[str] = set()  # all that wait to start or stop, and perhaps more
         self._reported: dict[str, AllocReport] = {}
         self._admitting: asyncio.Handle | None = None
         self._flushing: asyncio.Handle | None = None
@@ -288,6 +289,7 @@ class Supervisor:
     def _listener(self, id: str) -> Callable[[], None]:
         def listener() -> None:
             self._dirty[id] = None
+            self._awaiting_turn.add(id)
             self._schedule()
 
         return listener
@@ -314,6 +316,14 @@ class Supervisor:
         """Let each allocation that waits to start or to stop do so, if its turn has come."""
         self._admitting = None
         self.changes.notify()
+        self._awaiting_turn = {
+            id
+            for id in self._awaiting_turn
+            if (found := self.runner(id))
+            and found.phase in (AllocPhase.WAITING, AllocPhase.STOP_REQUESTED)
+        }
+        if not self._awaiting_turn:
+            return  # so that most changes cost the same however many allocations there are
         undecided = [
             runner
             for runner in self.runners()
