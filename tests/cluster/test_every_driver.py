@@ -190,6 +190,22 @@ def test_a_task_in_a_bridge_network_has_the_group_s_address_and_its_volumes(node
         assert rest == (volume / driver.name).read_text().split() == ["kept"]
 
 
+def test_a_process_task_shares_the_bridge_network_of_a_podman_task(node, runners):
+    script = "readlink /proc/self/ns/net"
+    other = f"""network {{ mode = "bridge" }}
+    task "other" {{
+      driver = "exec"
+      config {{
+        command = "/bin/sh"
+        args    = ["-c", "{script} >/alloc/data/net"]
+      }}
+      lifecycle {{ hook = "prestart" }}
+    }}"""
+    script = f'[ "$({script})" = "$(cat /alloc/data/net)" ] && ip address | grep -q 10.88.'
+    alloc = submit(node, runners["podman"], script, type="batch", group=other)
+    assert exit_of(node, alloc)["exit_code"] == "0"
+
+
 def test_a_reserved_core_stays_reserved_over_a_restart_of_the_agent(node, runners):
     every = sorted(os.sched_getaffinity(0))
     if len(every) < 2:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import wait_for
+from tests.support.images import busybox_archive
 from tests.support.registry import Registry
 from tests.unit.docker_driver.conftest import Host
 from trimtab_agent.core.driver import HostMount, TaskError
@@ -69,6 +70,43 @@ def test_the_keys_that_docker_lacks_or_spells_otherwise(host):
     host.stop(launch.key, "", 10**10)
     host.wait(launch.key)
     assert host.log(launch).split() == ["/tmp", "2048", "3072", "3", "02:00:00:00:07:07"]
+
+
+def test_the_keys_that_confine_a_task_hold_in_it_and_in_a_terminal(host):
+    profile = '{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [%s]}'
+    rule = '{"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO"}'
+    host.boot('allow_security_opts = ["seccomp=local/*"]\n allow_caps = ["chown", "kill"]')
+    config = f"""
+    {NO_NETWORK}
+    readonly_rootfs = true
+    cap_drop        = ["kill"]
+    security_opt    = ["seccomp=local/profile.json", "no-new-privileges"]
+    pids_limit      = 77
+    cpu_hard_limit  = true
+    ulimit          = {{ nofile = "100:200", nproc = "5000" }}
+    """
+    launch = host.plan(config=config)
+    (launch.task_dir / "local/profile.json").write_text(profile % rule)
+    host.start(launch)
+    given = host.details(launch)["HostConfig"]
+    assert (given["PidsLimit"], given["CpuQuota"]) == (77, 2500)
+    script = (
+        "echo; test -t 0 && ! (touch /a || mkdir /local/a) 2>/dev/null && ulimit -Hn && "
+        "awk '/CapBnd|NoNewPrivs/ {print $2}' /proc/self/status"
+    )
+    code, printed, _ = host.command(launch, script, tty=True)
+    assert (code, printed.split()[-3:]) == (0, ["200", "0000000000000001", "1"])
+
+
+def test_a_volume_that_the_image_declares_is_found(host):
+    api, image = host.engine.api, "localhost/with-volume"
+    api.import_image_from_data(busybox_archive(), image, changes=["VOLUME /data"])
+    launch = host.run("echo a >/data/row; exec sleep 600", image=image, config=NO_NETWORK)
+    (volume,) = host.image_volumes([launch.key.alloc])
+    wait_for(Path(volume.path, "row").exists)
+    host.remove(launch.key)
+    api.remove_image(image)
+    assert not Path(volume.path).exists()
 
 
 def test_a_comma_in_a_volume_s_destination_is_part_of_the_path(host, tmp_path):
