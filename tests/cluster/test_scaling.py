@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import socket
+import ssl
 import subprocess
 import time
 from contextlib import closing
@@ -123,6 +124,33 @@ def test_headers_are_sent_no_redirect_is_followed_and_errors_hide_the_address(fr
     assert seen == [("/api/v1/query", "a")]
 
 
+def test_https_needs_a_trusted_certificate(tmp_path, free_ports):
+    address, cert, key = f"https://127.0.0.1:{free_ports[0]}", tmp_path / "cert", tmp_path / "key"
+    request = "req -x509 -nodes -newkey ed25519 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    command = [require_program("openssl"), *request.split(), "-out", cert, "-keyout", key]
+    subprocess.run(command, check=True)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(cert, key)
+
+    async def answer(_):
+        data = {"resultType": "scalar", "result": [time.time(), "7"]}
+        return web.json_response({"status": "success", "data": data})
+
+    async def scenario():
+        runner = web.ServerRunner(web.Server(answer))
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", free_ports[0], ssl_context=context).start()
+        files = (str(cert), "", str(tmp_path / "absent"))
+        readings = [await read(address, "7", settings={"ca_file": file}) for file in files]
+        await runner.cleanup()
+        return readings
+
+    trusted, untrusted, unreadable = asyncio.run(scenario())
+    assert trusted == ([7], "")
+    assert "its certificate is not trusted" in untrusted.missing
+    assert "cannot load server.autoscaler.prometheus.ca_file" in unreadable.missing
+
+
 def test_workers_follow_a_scraped_queue_and_stay_when_its_series_ends(prometheus, module_cluster):
     cluster = module_cluster  # it has no node, so the job "queue" is a queue of unplaced work
     cluster.submit(shell_job("queue", count=4))
@@ -148,10 +176,11 @@ def test_workers_follow_a_scraped_queue_and_stay_when_its_series_ends(prometheus
 def test_a_prometheus_that_never_answers_holds_up_nothing_else(cluster):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        server = cluster.add_server(asking(address, 'timeout = "1h"'))
+        server = cluster.add_server(asking(address, 'timeout = "1h"\nheaders { X-Tenant = "a" }'))
         cluster.submit(shell_job("slow", count=3, group=passing("1")))
         silent.settimeout(60)
-        with silent.accept()[0]:
+        with silent.accept()[0] as query:
+            assert b"X-Tenant: a" in query.recv(4096)
             fixed = scaling(check("a", "fixed-value", {"value": 2}), **QUICK)
             cluster.submit(shell_job("other", group=fixed))
             wait_for(lambda: count(cluster, "other") == 2)
