@@ -72,7 +72,8 @@ def count_of(name, status):
 
 
 def is_deployed(name):
-    return api.get(f"/v1/job/{name}/deployment")["Status"] == "successful"
+    deployment = api.get(f"/v1/job/{name}/deployment")  # none while the job is in the work queue
+    return deployment is not None and deployment["Status"] == "successful"
 
 
 def placed():
