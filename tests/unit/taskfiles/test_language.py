@@ -124,7 +124,7 @@ def test_what_is_waited_for(template, awaited):
     ("template", "error"),
     [
         ("é\n\n{{ divide 0 1 }}", "line 3: divide: "),
-        ("\n{{ secret }}", "line 2: function 'secret' not defined"),
+        ("\n{{ plugin }}", "line 2: function 'plugin' not defined"),
         ("{{ scratch.values }}", "has no field values"),
         ("{{ scratch.__class__ }}", "has no field __class__"),
         ('{{ (nomadVar "nomad/jobs").user | toUpper }}', ".Value"),
