@@ -30,7 +30,7 @@ The manual, which begins with /usr/share/doc/trimtab/README.md."""
 
 
 def man_page() -> str:
-    contexts = list(all_commands(click.Context(cli, info_name="trimtab")))
+    contexts = list(all_commands(click.Context(cli, info_name="trimtab", **cli.context_settings)))
     general = next(ctx for ctx in contexts if ctx.command_path == "trimtab why")
     lines = [OPENING, *_flags(general, general=True), ".SH COMMANDS"]
     short_forms = [".SH SHORT FORMS"]

@@ -37,7 +37,7 @@ CALLERS = {"open": "nothing", "token": "any token", "management": "a management 
 
 
 def commands_page() -> str:
-    contexts = list(all_commands(click.Context(cli, info_name="trimtab")))
+    contexts = list(all_commands(click.Context(cli, info_name="trimtab", **cli.context_settings)))
     general = next(ctx for ctx in contexts if ctx.command_path == "trimtab why")
     lines = [MARK, COMMANDS_OPENING, *_flags(general, general=True)]
     short_forms = []

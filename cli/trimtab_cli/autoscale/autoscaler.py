@@ -13,11 +13,11 @@ from typing import NoReturn, Protocol
 from trimtab_cli.api import ApiClient, Json, segment
 from trimtab_cli.autoscale.decide import (
     Advice,
-    Decision,
     GroupNode,
+    GroupSettings,
     Inventory,
+    NodeActions,
     NodeState,
-    Settings,
     decide,
     removable_since,
 )
@@ -42,7 +42,7 @@ class Provider(Protocol):
 
 
 class Autoscaler:
-    def __init__(self, api: ApiClient, provider: Provider, settings: Settings) -> None:
+    def __init__(self, api: ApiClient, provider: Provider, settings: GroupSettings) -> None:
         self._api = api
         self._provider = provider
         self._settings = settings
@@ -94,7 +94,7 @@ class Autoscaler:
         needs_more = f"{count(decision.over_maximum, 'node')} needed above the maximum"
         self._warn(needs_more if decision.over_maximum else "")
 
-    def _act(self, decision: Decision) -> None:
+    def _act(self, decision: NodeActions) -> None:
         if decision.add:
             log.info("adding %s", count(len(decision.add), "node"))
             self._provider.add(decision.add)

@@ -11,7 +11,7 @@ import click
 
 from trimtab_cli.api import ApiClient, segment
 from trimtab_cli.autoscale.autoscaler import Autoscaler, Provider
-from trimtab_cli.autoscale.decide import Settings
+from trimtab_cli.autoscale.decide import GroupSettings
 from trimtab_cli.command import command
 from trimtab_cli.errors import CliError
 from trimtab_cli.flags import Duration, F, flag, switch
@@ -126,7 +126,7 @@ def exec_command(
     _follow(api, ExecGroup(Commands(add, remove), settings, fewest, most, file), settings, flags)
 
 
-def _settings(fewest: int, most: int | None, flags: dict[str, Any]) -> Settings:
+def _settings(fewest: int, most: int | None, flags: dict[str, Any]) -> GroupSettings:
     if most is not None and fewest > most:
         raise CliError(f"-min is {fewest}, which is more than -max.")
     if not flags["node_class"]:
@@ -134,7 +134,7 @@ def _settings(fewest: int, most: int | None, flags: dict[str, Any]) -> Settings:
     for name in ("interval", "boot_timeout", "drain_timeout"):
         if not flags[name]:
             raise CliError(f"-{name.replace('_', '-')} must be more than 0.")
-    return Settings(
+    return GroupSettings(
         node_class=flags["node_class"],
         datacenter=flags["datacenter"] or None,
         calm=flags["calm"] / SECOND,
@@ -143,7 +143,9 @@ def _settings(fewest: int, most: int | None, flags: dict[str, Any]) -> Settings:
     )
 
 
-def _follow(api: ApiClient, provider: Provider, settings: Settings, flags: dict[str, Any]) -> None:
+def _follow(
+    api: ApiClient, provider: Provider, settings: GroupSettings, flags: dict[str, Any]
+) -> None:
     from trimtab_cli.daemon.logs import configure_logging
     from trimtab_shared.config import Config
 

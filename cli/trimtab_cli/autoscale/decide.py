@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 NodeState = Literal["ready", "down", "draining", "drained", "leaving"]
 
 
-class Settings(NamedTuple):
+class GroupSettings(NamedTuple):
     """Times are in seconds."""
 
     node_class: str
@@ -45,7 +45,7 @@ class Inventory(NamedTuple):
     most: int
 
 
-class Decision(NamedTuple):
+class NodeActions(NamedTuple):
     add: Sequence[str] = ()  # the datacenter of each new node, or "" for any
     drain: Sequence[GroupNode] = ()
     keep: Sequence[tuple[GroupNode, str]] = ()  # nodes to put back in service, each with the reason
@@ -63,13 +63,13 @@ def removable_since(
 
 
 def decide(
-    settings: Settings,
+    settings: GroupSettings,
     nodes: Sequence[GroupNode],
     advice: Advice,
     inventory: Inventory,
     calm: Collection[str],
     now: float,
-) -> Decision:
+) -> NodeActions:
     """`calm` has the IDs of the nodes that have been removable for the calm period."""
     ready = {node.id: node for node in nodes if node.state == "ready"}
     going = [
@@ -79,14 +79,14 @@ def decide(
     missing = min(len(advice.needed), advice.nodes + len(advice.needed) - len(ready))
     missing = max(missing, inventory.fewest - len(ready)) - inventory.booting
     if missing > 0 and going:
-        return Decision(keep=[(node, "it is needed again") for node in going])
+        return NodeActions(keep=[(node, "it is needed again") for node in going])
     if missing > 0:
         allowed = max(min(missing, inventory.most - inventory.size), 0)
         wanted = [*advice.needed[inventory.booting :], *[settings.datacenter or ""] * allowed]
-        return Decision(add=wanted[:allowed], over_maximum=missing - allowed)
+        return NodeActions(add=wanted[:allowed], over_maximum=missing - allowed)
     if going:
         late = [node for node in going if now - node.drain_started > settings.drain_timeout]
-        return Decision(
+        return NodeActions(
             keep=[(node, "it was not drained and removed in time") for node in late],
             remove=[node for node in going if node.state == "drained" and node not in late],
         )
@@ -97,4 +97,4 @@ def decide(
         for node in advice.removable
         if node in calm and node in eligible and node in inventory.may_remove
     ]
-    return Decision(drain=chosen[: max(len(ready) - inventory.fewest, 0)])
+    return NodeActions(drain=chosen[: max(len(ready) - inventory.fewest, 0)])

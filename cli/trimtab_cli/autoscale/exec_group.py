@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from trimtab_cli.autoscale.decide import GroupNode, Inventory, Settings
+from trimtab_cli.autoscale.decide import GroupNode, GroupSettings, Inventory
 from trimtab_cli.errors import CliError
 from trimtab_shared.directories import write_private
 
@@ -31,7 +31,7 @@ class _Requests(msgspec.Struct):
 
 class ExecGroup:
     def __init__(
-        self, commands: Commands, settings: Settings, fewest: int, most: int, state_file: Path
+        self, commands: Commands, settings: GroupSettings, fewest: int, most: int, state_file: Path
     ) -> None:
         self._commands = commands
         self._settings = settings

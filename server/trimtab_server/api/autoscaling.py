@@ -15,7 +15,7 @@ from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.health_metrics import health_metrics
 from trimtab_server.api.views.metrics import capacity_metrics, server_metrics
 from trimtab_server.api.views.use_metrics import use_metrics
-from trimtab_server.scheduler.capacity.assess import Scope
+from trimtab_server.scheduler.capacity.assess import RemovalScope
 from trimtab_server.state.errors import Unavailable
 from trimtab_shared.link.requests import ReadMetrics
 from trimtab_shared.link.streams import StreamError
@@ -30,7 +30,7 @@ SCRAPE_TIMEOUT_SECONDS = 3.0
 
 @routes.get("/v1/operator/capacity", OPERATOR_READ)
 async def read_capacity(call: Call) -> object:
-    scope = Scope(call.text("node_class") or None, call.text("datacenter") or None)
+    scope = RemovalScope(call.text("node_class") or None, call.text("datacenter") or None)
     capacity = await call.plane.capacity.read(CAPACITY_TIMEOUT_SECONDS, scope)
     call.index = capacity.index
     return replace(capacity, unplaceable=redacted(call, capacity.unplaceable))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from trimtab_server.control.trials import Trials
-from trimtab_server.scheduler.capacity.assess import ALL_NODES, NO_NODES, Scope, assess
+from trimtab_server.scheduler.capacity.assess import ALL_NODES, NO_NODES, RemovalScope, assess
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Unavailable
 from trimtab_shared.model.capacity import Capacity
@@ -30,12 +30,12 @@ class CapacityAdvisor:
     def __init__(self, state: State, trials: Trials) -> None:
         self._state = state
         self._trials = trials
-        self._answers: dict[Scope, _Answer] = {}
-        self._wanted: asyncio.Queue[Scope] = asyncio.Queue()
-        self._queued: set[Scope] = set()
+        self._answers: dict[RemovalScope, _Answer] = {}
+        self._wanted: asyncio.Queue[RemovalScope] = asyncio.Queue()
+        self._queued: set[RemovalScope] = set()
         self._done = asyncio.Condition()
 
-    async def read(self, timeout_seconds: float, scope: Scope = ALL_NODES) -> Capacity:
+    async def read(self, timeout_seconds: float, scope: RemovalScope = ALL_NODES) -> Capacity:
         """Returns advice for the current state or, after the timeout, the latest recent advice.
 
         Raises `Unavailable` if there is none.
@@ -78,7 +78,7 @@ class CapacityAdvisor:
                 self._done.notify_all()
             await asyncio.sleep(min(pause, LONGEST_PAUSE_SECONDS))
 
-    def _younger_than(self, scope: Scope, seconds: float) -> Capacity | None:
+    def _younger_than(self, scope: RemovalScope, seconds: float) -> Capacity | None:
         answer = self._answers.get(scope)
         return answer.capacity if answer and _now() - answer.at < seconds else None
 

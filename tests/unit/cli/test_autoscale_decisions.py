@@ -4,15 +4,15 @@ import pytest
 
 from trimtab_cli.autoscale.decide import (
     Advice,
-    Decision,
     GroupNode,
+    GroupSettings,
     Inventory,
-    Settings,
+    NodeActions,
     decide,
     removable_since,
 )
 
-SETTINGS = Settings("worker", None, calm=600, boot_timeout=900, drain_timeout=3600)
+SETTINGS = GroupSettings("worker", None, calm=600, boot_timeout=900, drain_timeout=3600)
 
 
 def node(name, state="ready", **fields):
@@ -63,13 +63,13 @@ def test_a_removable_node_that_stays(last, options):
 
 def test_only_a_node_that_it_has_drained_itself_is_removed():
     nodes = [node("a"), node("b", "drained"), node("c", "draining"), node("d", "leaving")]
-    assert decision(nodes, removable=["a"], fewest=0) == Decision(keep=[], remove=[nodes[1]])
+    assert decision(nodes, removable=["a"], fewest=0) == NodeActions(keep=[], remove=[nodes[1]])
 
 
 def test_a_node_on_its_way_out_is_kept_before_a_new_one_is_asked_for():
     going = node("b", "drained")
     found = decision([node("a"), going], ["dc1"])
-    assert found == Decision(keep=[(going, "it is needed again")])
+    assert found == NodeActions(keep=[(going, "it is needed again")])
 
 
 def test_a_drain_that_does_not_end_is_given_up():

@@ -114,7 +114,8 @@ def test_no_route_shows_or_changes_anything_of_another_namespace(api):
         path = re.sub(r"\{\w+\}", name, template)
         for namespace in ("default", "*") if path != "/v1/event/stream" else ():
             response = team.request(method, path, body, namespace=namespace)
-            assert response.status >= 400 or "hidden" not in response.text, (method, path)
+            shown = response.text.replace("(hidden)", "")  # which stands for a name
+            assert response.status >= 400 or "hidden" not in shown, (method, path)
             if owned and "{id}" in template:
                 assert response.status == 403, (method, path)
     assert api.plane.state.index == index

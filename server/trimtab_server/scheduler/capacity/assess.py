@@ -17,7 +17,7 @@ from trimtab_shared.model.capacity import INSTANCE_KEY, Capacity, ClassCapacity,
 from trimtab_shared.model.node import NodeInfo
 
 
-class Scope(NamedTuple):
+class RemovalScope(NamedTuple):
     """The nodes that may be offered for removal. None stands for any.
 
     A group of nodes must not be kept large for the sake of removing nodes that nobody will remove.
@@ -31,11 +31,11 @@ class Scope(NamedTuple):
         return of_class and self.datacenter in (None, node.datacenter)
 
 
-ALL_NODES = Scope()
-NO_NODES = Scope(datacenter="")
+ALL_NODES = RemovalScope()
+NO_NODES = RemovalScope(datacenter="")
 
 
-def assess(txn: Transaction, scope: Scope = ALL_NODES) -> Capacity:
+def assess(txn: Transaction, scope: RemovalScope = ALL_NODES) -> Capacity:
     state = txn.state
     index = state.index
     txn.random.seed(0)  # so that one state has one answer
