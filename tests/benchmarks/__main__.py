@@ -20,6 +20,7 @@ from tests.benchmarks import (
     production,
     readers,
     trimtab_only,
+    web_page,
 )
 from tests.benchmarks.name_service import name_service
 from tests.benchmarks.products import Nomad, Trimtab
@@ -59,6 +60,7 @@ UNDER_LOAD = {
     "advice": (measured_use.advised_memory, ("full",)),
     "use": (measured_use.server_cost, ("full",)),
     "sampling": (measured_use.agent_cost, ("full",)),
+    "page": (web_page.large_cluster, ("full",)),
 }
 ALL = [*UNDER_LOAD, *BOTH, *ALONE]
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.benchmarks import load_targets, use_targets
+from tests.benchmarks import load_targets, use_targets, web_page
 
 
 class Row(NamedTuple):
@@ -18,7 +18,10 @@ def table(nomad, trimtab):
     """A row whose scenarios were not run is left out."""
     lines = ["| Work | Nomad | trimtab | Outcome | Target | Met |", "|---" * 6 + "|"]
     for make in (
-        load_targets.rows(nomad, trimtab) + use_targets.rows(trimtab) + _rows(nomad, trimtab)
+        load_targets.rows(nomad, trimtab)
+        + use_targets.rows(trimtab)
+        + _rows(nomad, trimtab)
+        + web_page.rows(trimtab)
     ):
         try:
             *cells, met = make()

@@ -4,8 +4,9 @@ import re
 import subprocess
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from tests.support import wait_for
+from tests.support import require_program, wait_for
 from tests.support.cluster import NO_REBALANCE
 from tests.support.daemon import TRIMTAB
 from tests.support.failures import (
@@ -19,6 +20,7 @@ from tests.support.failures import (
     make_failures,
 )
 from tests.support.jobs import shell_job
+from tests.ui.browsing import PATIENCE_MS, WINDOW, card, follow, rows
 
 NEAR = 'datacenters = ["dc1"]'
 
@@ -44,6 +46,55 @@ def test_one_why_names_ten_failures_with_their_causes_worst_first(failing):
     order = ["down", "degraded", "waiting", "deploying"]
     statuses = [FAILURES[job].status for job in blocks if job in FAILURES]
     assert statuses == sorted(statuses, key=order.index)
+
+
+@pytest.fixture
+def page(failing):
+    """Chromium on the first screen. The test makes its requests for it, since Chromium fails its
+    own whenever a container's network interface comes or goes."""
+
+    def answer(route):
+        if "wait=" not in route.request.url:  # a blocking query is left to wait
+            reply = failing.api.request("GET", route.request.url.removeprefix(failing.api.url))
+            route.fulfill(status=reply.status, headers=dict(reply.headers), body=reply.body)
+
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=require_program("chromium"))
+        page = browser.new_page(viewport=WINDOW)
+        page.route("**", answer)
+        page.goto(f"{failing.api.url}/ui/")
+        yield page
+        page.unroute_all(behavior="ignoreErrors")
+
+
+def test_the_first_screen_names_them_too_and_no_page_calls_a_failing_job_well(page):
+    problems = card(page, "Problems").get_by_role("listitem")
+    expect(problems).to_have_count(len(FAILURES) + 1)
+    expect(problems.first).to_contain_text(f"Node {LOST_NODE}")
+    expect(problems.last).to_be_in_viewport(ratio=1)
+    for job, failure in FAILURES.items():
+        problem = problems.filter(has=page.get_by_role("link", name=job, exact=True))
+        expect(problem.locator(".badge")).to_have_text(failure.status)
+        for words in failure.words:
+            expect(problem).to_contain_text(words)
+    expect(card(page, "Problems")).to_contain_text(LAST_WORDS)
+    expect(card(page, "Problems")).to_contain_text("limit of 32 MB")
+
+    page.get_by_role("link", name="Services").click()
+    expect(page.locator("tbody .badge")).to_have_text(["down", "healthy"])
+    follow(page, "failing-check")
+    failing_check = re.compile("not listed.*failingalivestatus 404.*Not Found")
+    expect(rows(page, "Instances")).to_contain_text([failing_check] * 2)
+    follow(page, "failing-check.main[0]")
+    expect(page.locator("h1 .badge")).to_have_text("failing")
+    expect(card(page, "Checks")).to_contain_text("status 404")
+    page.get_by_role("link", name="worker").click()
+    expect(rows(page, "Allocations").filter(has_text="failing-check").first).to_contain_text("404")
+    page.get_by_role("link", name="Jobs", exact=True).click()
+    follow(page, "failing-check")
+    expect(page.locator("h1 .badge")).to_have_text("down")
+    expect(rows(page, "Allocations").locator(".badge")).to_have_text(["failing"] * 2)
 
 
 def test_status_service_info_why_and_the_gauge_agree(failing):

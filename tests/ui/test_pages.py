@@ -1,50 +1,37 @@
 """The web page, used as a person would use it."""
 
 import re
-from urllib.parse import quote
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support import NO_REBALANCE, wait_for
 from tests.support.jobs import shell_job
 from tests.support.terminal import job
+from tests.ui.browsing import (
+    MARKUP,
+    PHONE,
+    REAL,
+    SIMULATED,
+    card,
+    confirm,
+    dialog,
+    follow,
+    press,
+    rows,
+)
+from tests.ui.secure import add_secure_server
 
-MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
-SIMULATED = 'datacenters = ["dc1", "dc2"]'
-REAL = 'datacenters = ["real"]'
-
-
-@pytest.fixture(scope="module")
-def shared(module_cluster):
-    """Four simulated nodes of 4 GiB in two datacenters, and a real one in a third."""
-    module_cluster.add_server(NO_REBALANCE)
-    module_cluster.simulate(4, "-datacenters=2", "-memory=4096", f"-meta=note={MARKUP}")
-    module_cluster.add_agent('datacenter = "real"')
-    return module_cluster
-
-
-@pytest.fixture
-def small(shared):
-    yield shared
-    for each in shared.api.get("/v1/jobs"):
-        shared.api.delete(f"/v1/job/{quote(each['ID'], safe='')}", purge="true")
-    for node in shared.api.get("/v1/nodes"):
-        shared.api.put(f"/v1/node/{node['ID']}/drain", {"MarkEligible": True})
-    live = 'ClientStatus == "pending" or ClientStatus == "running"'
-    wait_for(lambda: not shared.api.get("/v1/allocations", filter=live))
-
-
-def card(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def rows(page, name):
-    return card(page, name).locator("tbody tr")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+SERVICE = """
+network {
+  port "http" {}
+}
+service {
+  name     = "shop"
+  provider = "nomad"
+  port     = "http"
+}
+"""
+FOLLOW_LINK = 'to => { history.pushState(null, "", to); dispatchEvent(new Event("popstate")) }'
 
 
 def style(locator, name):
@@ -58,7 +45,7 @@ def test_bars_fill_with_jobs_colours_as_work_arrives(small, visit):
 
     small.submit(job("web", job=SIMULATED, count=4, memory=1024, cpu=1600))
     small.submit(job("db", job=SIMULATED, count=4, memory=2048, cpu=1600))
-    # Sooner than the page would read again by itself, so it is the event stream that tells it.
+    # Sooner than the page would read again by itself, so it is the blocking query that tells it.
     expect(page.locator(".node i.running")).to_have_count(8, timeout=15_000)
     node = page.locator(".node").first
     expect(node).to_have_accessible_name(re.compile("ready, 2 allocations, Memory 75%"))
@@ -86,15 +73,15 @@ def test_a_quiet_cluster_is_not_polled_and_a_drain_shows_as_it_happens(small, vi
     overview.on("request", lambda request: "/overview" in request.url and reads.append(request))
 
     page = visit(small, f"/ui/clients/{alloc['NodeID']}")
-    expect(card(page, "Resources")).to_contain_text("512 MiB of 4 GiB · 13%")
+    expect(card(page, "Reserved")).to_contain_text("512 MiB of 4 GiB · 13%")
     expect(rows(page, "Allocations").first).to_contain_text("web.main[0]")
     press(page, "Drain…")
     page.get_by_label("Deadline").select_option("10 minutes")
     page.get_by_label("Leave system jobs running").check()
     assert len(reads) <= 2
-    press(page, "Drain")
+    confirm(page, "Drain", "It runs 1 allocation:web.main[0]")
 
-    expect(page.locator(".notice")).to_contain_text("is not healthy yet")
+    expect(page.locator("main .notice")).to_contain_text("is not healthy yet")
     drain = small.api.get(f"/v1/node/{alloc['NodeID']}")["DrainStrategy"]
     assert (drain["Deadline"], drain["IgnoreSystemJobs"]) == (600 * 10**9, True)
     expect(overview.locator(".node.draining i.leaving")).to_have_count(1)
@@ -126,8 +113,11 @@ def test_a_node_is_found_and_changed_by_keyboard_alone(small, visit):
     expect(nodes.nth(3)).to_be_focused()
     keys.press("Enter")
     expect(page.locator("h1")).to_contain_text("sim-")
-    for key in ("Tab", "Enter", "Tab", "Enter"):
-        keys.press(key)
+    keys.press("Tab")
+    keys.press("Enter")
+    expect(dialog(page)).to_contain_text("It keeps its 1 allocation")
+    keys.press("Tab")
+    keys.press("Enter")
     expect(page.get_by_role("button", name="Make eligible…")).to_be_focused()
     node = small.api.get(f"/v1/node/{page.url.rpartition('/')[2]}")
     assert (node["Datacenter"], node["SchedulingEligibility"]) == ("dc2", "ineligible")
@@ -140,22 +130,51 @@ def test_a_node_is_found_and_changed_by_keyboard_alone(small, visit):
 def test_an_unplaced_job_says_why_until_it_fits(small, visit):
     small.submit(job("big", job=SIMULATED, memory=5000))
     page = visit(small)
-    expect(page.locator(".notice")).to_contain_text("big has 1 allocation unplaced")
-    page.locator(".notice a").click()
+    expect(card(page, "Problems")).to_contain_text(re.compile("waitingbig.*1 cannot be placed"))
+    card(page, "Problems").get_by_role("link", name="big").click()
     why = card(page, "Why group main is not placed")
     expect(why).to_contain_text("memory: needs 5000 MB, 4096 free")
     expect(why).to_contain_text("with memory = 4096")
 
     small.submit(job("big", job=SIMULATED, memory=4096))
-    expect(rows(page, "Allocations").first).to_contain_text("running")
+    expect(rows(page, "Allocations").first).to_contain_text("healthy")
     expect(why).to_have_count(0)
+    page.go_back()
+    expect(page.locator("main")).to_contain_text("Nothing is wrong.Jobs: 1 healthy")
 
 
-def test_a_jobs_placement_failure_keeps_a_readable_width_on_a_phone(small, visit):
+def test_jobs_are_listed_worst_first_and_filtered(small, visit):
+    small.submit(job("able", job=SIMULATED))
     small.submit(shell_job("vast", memory=900_000))
     page = visit(small, "/ui/jobs")
-    page.set_viewport_size({"width": 400, "height": 800})
-    assert page.locator("td .detail").first.bounding_box()["width"] >= 200
+    listed = page.locator("tbody tr")
+    expect(listed).to_contain_text(["vast1 cannot be placed", "ablehealthy1 of 1 healthy"])
+    press(page, "1 healthy")
+    expect(listed).to_have_count(1)
+    press(page, "All")
+    page.get_by_role("searchbox").fill("service WAIT")
+    expect(listed).to_have_text([re.compile("^vast")])
+
+
+def test_no_page_is_wider_than_a_phone(small, visit):
+    name = "a_long_name_" * 8
+    small.submit(job(name, job=REAL, group=SERVICE + "ephemeral_disk { sticky = true }"))
+    small.submit(shell_job("vast", memory=900_000))
+    small.api.put(f"/v1/var/{name}", {"Items": {name: name}})
+    (alloc,) = small.wait_running(name)
+    page = visit(small)
+    page.set_viewport_size(PHONE)
+    tabs = ("", "/use", "/definition", "/versions", "/history", "/edit")
+    for path in (
+        *("", "jobs", "services", "variables", "claims", "use", "rebalance", "history"),
+        *(f"jobs/{name}@default{tab}" for tab in tabs),
+        *("jobs/vast", "services/shop@default", f"variables/var/{name}"),
+        *(f"allocations/{alloc['ID']}{tab}" for tab in ("", "/fs")),
+        f"clients/{alloc['NodeID']}",
+    ):
+        page.evaluate(FOLLOW_LINK, f"/ui/{path}")
+        expect(page.locator(".card").first).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], path
 
 
 def test_a_deployment_is_followed_and_promoted(small, visit):
@@ -173,7 +192,7 @@ def test_a_deployment_is_followed_and_promoted(small, visit):
     expect(card(page, "Allocations")).to_contain_text("canary")
     expect(card(page, "Deployment")).to_contain_text("1 of 12")
     press(page, "Promote…")
-    press(page, "Promote")
+    confirm(page, "Promote", "1 healthy as canary", "11 more to replace", '→ "true"')
     expect(card(page, "Deployment")).to_contain_text(re.compile("Version 1.*successful"))
     page.get_by_role("searchbox").fill("[11] complete")
     expect(rows(page, "Allocations")).to_have_count(1)
@@ -206,19 +225,13 @@ def test_names_and_attributes_stay_text(small, visit):
     card(page, "Jobs").get_by_role("link", name=name).click()
     page.reload()
     expect(page.locator("h1")).to_contain_text(name)
-    rows(page, "Allocations").get_by_role("link").click()
+    follow(page, "Versions")
+    expect(card(page, "Version 0")).to_be_visible()
+    follow(page, "Overview")
+    rows(page, "Allocations").get_by_role("link", name="sim-").click()
     expect(card(page, "Attributes")).to_contain_text(f"meta.note{MARKUP}")
     expect(card(page, "Allocations")).to_contain_text(name)
-    expect(page.locator("main img, main b")).to_have_count(0)
-
-
-def test_a_parameterized_job_lists_its_launches(small, visit):
-    small.submit(shell_job("resize", type="batch", job=f"{SIMULATED}\nparameterized {{}}"))
-    page = visit(small, "/ui/jobs/resize")
-    expect(card(page, "Latest launches")).to_contain_text("nothing yet")
-    child = small.api.post("/v1/job/resize/dispatch", {})["DispatchedJobID"]
-    page.get_by_role("link", name=child).click()
-    expect(rows(page, "Allocations").first).to_contain_text("running")
+    expect(page.locator("main img, main a b")).to_have_count(0)
 
 
 def test_a_rebalance_is_previewed_and_run(small, visit):
@@ -284,9 +297,8 @@ def test_the_page_can_be_turned_off(cluster):
 
 
 def test_tokens_and_a_server_that_goes_away(cluster, visit):
-    server = cluster.add_server("acl { enabled = true }")
+    server = add_secure_server(cluster)
     api = cluster.api
-    api.token = api.put("/v1/acl/bootstrap")["SecretID"]
     cluster.simulate(1)
     api.put("/v1/namespace/hidden", {})
     cluster.submit(job("mine"))
@@ -299,7 +311,7 @@ def test_tokens_and_a_server_that_goes_away(cluster, visit):
         page.get_by_label("Secret ID").fill(secret)
         page.keyboard.press("Enter")
 
-    page = visit(cluster)
+    page = visit(cluster, token="")
     expect(page.get_by_label("Secret ID")).to_be_focused()
     sign_in("wrong")
     expect(page.get_by_role("alert")).to_contain_text("refused this token")
@@ -310,13 +322,12 @@ def test_tokens_and_a_server_that_goes_away(cluster, visit):
     expect(page.locator(".node i")).to_have_count(2)  # the hidden job's share shows, unnamed
 
     page.locator(".node").click()
-    press(page, "Drain…")
-    press(page, "Drain")
-    expect(page.get_by_role("dialog")).to_contain_text("Your token does not allow this")
+    expect(rows(page, "Allocations")).to_have_count(1)
+    assert "theirs" not in page.content()
     page.goto(f"{api.url}/ui/jobs/theirs@hidden")
     expect(page.locator("main")).to_contain_text("Your token does not allow this")
 
-    page.get_by_role("link", name="Jobs").click()
+    page.get_by_role("link", name="Jobs", exact=True).click()
     expect(page.locator("tbody tr")).to_have_count(1)
     server.kill()
     expect(page.get_by_role("status")).to_have_text("Reconnecting")

@@ -36,6 +36,7 @@ SUBMIT = in_its_namespace("submit-job", "register-job")
 class ParseBody(Spec, frozen=True, kw_only=True):
     job_hcl: str = msgspec.field(default="", name="JobHCL")
     variables: str = ""
+    variable_flags: dict[str, str] = {}  # as `-var` gives them; Nomad has no such field
     canonicalize: bool = False
 
 
@@ -66,8 +67,9 @@ async def parse(call: Call) -> object:
 
     def read() -> object:
         # With no base directory, a job's functions cannot read this host's files.
-        variables = [("variables.hcl", body.variables.encode())] if body.variables else []
-        document = read_job(body.job_hcl, "input.hcl", var_files=variables).document
+        files = [("variables.hcl", body.variables.encode())] if body.variables else []
+        flags = body.variable_flags
+        document = read_job(body.job_hcl, "input.hcl", variables=flags, var_files=files).document
         return _with_defaults(document) if body.canonicalize else document
 
     try:

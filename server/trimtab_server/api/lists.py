@@ -1,6 +1,6 @@
 """Replies that may be long: order, `filter` and paging, made in turns and shared by readers."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from contextlib import closing
 from typing import TypeVar
 from urllib.parse import quote, unquote
@@ -81,16 +81,18 @@ async def listing(
     return await _send(call, chunks)
 
 
-async def shared(call: Call, make: Callable[[], Awaitable[object]]) -> web.StreamResponse:
+async def shared(
+    call: Call, make: Callable[[], Awaitable[object]], *, depends_on: Hashable = None
+) -> web.StreamResponse:
     """Sends a costly reply that is made once for all callers who ask for the same.
 
-    It may depend only on the state, the URL and the caller's rights.
+    It may depend only on the state, the URL, the caller's rights and `depends_on`.
     """
 
     async def chunks() -> AsyncIterator[Chunk]:
         yield Chunk(call.encoded(await make()), last=True)
 
-    return await _send(call, chunks)
+    return await _send(call, chunks, depends_on)
 
 
 def encoded(item: object) -> msgspec.Raw:
@@ -126,12 +128,14 @@ class _Array:
         return bytes(self._chunk) + b"]"
 
 
-async def _send(call: Call, make: Callable[[], AsyncIterator[Chunk]]) -> web.StreamResponse:
+async def _send(
+    call: Call, make: Callable[[], AsyncIterator[Chunk]], depends_on: Hashable = None
+) -> web.StreamResponse:
     url = call.request.rel_url
     # `index` and `wait` decide when to answer, and do not change the reply.
     options = tuple(pair for pair in url.query.items() if pair[0] not in ("index", "wait"))
     headers = call.headers()
-    key = url.raw_path, options, call.caller.rights
+    key = url.raw_path, options, call.caller.rights, depends_on
     with closing(call.api.replies.read(key, make)) as reader:
         chunk = await reader.next()
         if chunk.next_token:

@@ -34,6 +34,9 @@ class Routes(list[Route]):
     def delete(self, path: str, need: Need) -> Decorator:
         return self._add(("DELETE",), path, need)
 
+    def need_of(self, handler: Handler) -> Need:
+        return next(route.need for route in self if route.handler is handler)
+
     def _add(self, methods: tuple[str, ...], path: str, need: Need) -> Decorator:
         def register(handler: Handler) -> Handler:
             self.append(Route(methods, path, need, handler))

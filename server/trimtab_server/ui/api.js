@@ -1,7 +1,6 @@
 // The server's HTTP API, and the token that goes with each request.
 
 const ANSWER_MS = 60_000;
-const QUIET_MS = 20_000;
 
 /** The server answered, with an error. */
 export class Refused extends Error {
@@ -23,9 +22,9 @@ export function path(literals, ...values) {
 }
 
 /** A successful response, with its body unread. `route` starts after /v1. */
-export async function open(route, query, { signal, body } = {}) {
+export async function open(route, query, { signal, body, method } = {}) {
   const response = await fetch(`/v1${route}?${new URLSearchParams(query)}`, {
-    method: body ? "POST" : "GET",
+    method: method ?? (body ? "POST" : "GET"),
     body: body && JSON.stringify(body),
     headers: {
       ...(token.get() && { "X-Nomad-Token": token.get() }),
@@ -40,6 +39,7 @@ export async function open(route, query, { signal, body } = {}) {
 
 export const get = async (route, query) => (await open(route, query)).json();
 export const post = async (route, body, query) => (await open(route, query, { body })).json();
+export const remove = (route, query) => open(route, query, { method: "DELETE" });
 export const indexOf = (response) => Number(response.headers.get("X-Nomad-Index"));
 
 export async function* textOf(response) {
@@ -59,32 +59,15 @@ export function pause(ms, signal) {
   });
 }
 
-/**
- * Wait for an event later than `index`, for the stream to break, or for QUIET_MS to pass.
- *
- * The stream is dropped at the first event and resumed after the next read. So a commit of 10,000
- * allocations costs the server one overview, and not 10,000 events that the page has no use for.
- */
-export async function nextChange(index, signal) {
-  const heard = new AbortController();
-  const until = AbortSignal.any([signal, heard.signal]);
-  const timer = setTimeout(() => heard.abort(), QUIET_MS);
-  try {
-    const query = { namespace: "*", index: index + 1 };
-    const response = await open("/event/stream", query, { signal: until });
-    if (indexOf(response) !== index) return; // also after a restore, when it may have gone back
-    for await (const text of textOf(response)) if (/[^{}\s]/.test(text)) return;
-  } catch {
-    // The read that follows tells what is wrong.
-  } finally {
-    clearTimeout(timer);
-    heard.abort();
-  }
-}
+/** For `catch`: a refusal with this status becomes null. */
+export const nullOn = (status) => (error) => {
+  if (error.status !== status) throw error;
+  return null;
+};
 
 /**
- * A query that is expensive for the scheduler. It runs in the background, at most once a second
- * and for at most a tenth of the time. The last answer, or else the error, stays until the next.
+ * A query that is slow or expensive. It runs in the background, at most once a second and for at
+ * most a tenth of the time. Its last answer stays until the next, or until the server refuses.
  */
 export class ThrottledQuery {
   #ask;
@@ -106,7 +89,7 @@ export class ThrottledQuery {
       const began = performance.now();
       [this.answer, this.error] = await this.#ask().then(
         (answer) => [answer, null],
-        (error) => [null, error],
+        (error) => [error.status < 500 ? null : this.answer, error],
       );
       this.#page.draw();
       await pause(Math.max(1000, 9 * (performance.now() - began)), this.#page.closed);

@@ -1,44 +1,33 @@
 // Chooses the page for the address, and keeps it up to date.
 //
-// A page is a function that takes `{ draw, reload, go, closed }` and the parts of its address, and
-// returns `{ title, load, view }`. `load(cluster)` fetches what it needs beyond the overview, and
-// `view(cluster, loaded)` describes it.
+// A page is a function that takes `{ draw, reload, reloadSoon, go, closed, drafts }` and the parts
+// of its address, and returns `{ title, load, view }`. `load(session)` fetches what it needs, and
+// `view(session, loaded)` describes it. A page with `refreshMs` is also read again at that interval.
 
-import { nextChange, pause, token } from "./api.js";
+import { pause, token } from "./api.js";
 import { hideTip } from "./bars.js";
-import { readCluster } from "./cluster.js";
 import { h, render } from "./dom.js";
-import { clusterPage } from "./pages/cluster.js";
-import { allocationPage, jobPage } from "./pages/job.js";
-import { jobsPage } from "./pages/jobs.js";
-import { nodePage } from "./pages/node.js";
-import { rebalancePage } from "./pages/rebalance.js";
 import { signIn } from "./pages/sign-in.js";
 import { empty, explain, heading } from "./parts.js";
+import { ROUTES, TABS } from "./routes.js";
+import { nextChange, readSession } from "./session.js";
 
-// Address, page, and the tab that it belongs to.
-const ROUTES = [
-  [/^(?:clients|topology)?$/, clusterPage, "Cluster"],
-  [/^clients\/([^/]+)$/, nodePage, "Cluster"],
-  [/^jobs$/, jobsPage, "Jobs"],
-  [/^jobs\/(.+?)(?:@([\w-]+))?$/, jobPage, "Jobs"],
-  [/^allocations\/([^/]+)$/, allocationPage, "Jobs"],
-  [/^rebalance$/, rebalancePage, "Rebalance"],
-];
-const TABS = { Cluster: "/ui/", Jobs: "/ui/jobs", Rebalance: "/ui/rebalance" };
 const THEMES = ["auto", "light", "dark"];
 const LEAST_PAUSE_MS = 400;
 const RETRY_MS = 2000;
+const TYPING_MS = 200;
 
 const main = document.getElementById("main");
-let cluster = null;
+const drafts = new Map(); // job files that were edited and not yet run, by address
+let session = null;
 let visit = null; // the open page, what it has loaded, and what went wrong
 let reading = new AbortController();
 let askingForToken = false;
+let typing;
 
 function choosePage() {
   const address = location.pathname.replace(/^\/ui\/|\/$/g, "");
-  const context = { draw, reload, go, closed: visit.leave.signal };
+  const context = { draw, reload, reloadSoon, go, closed: visit.leave.signal, drafts };
   for (const [pattern, page, tab] of ROUTES) {
     const parts = pattern.exec(address)?.slice(1);
     try {
@@ -75,13 +64,19 @@ function reload() {
   keepReading(reading.signal);
 }
 
+/** For a filter that the server applies: reads once the typing pauses. */
+function reloadSoon() {
+  clearTimeout(typing);
+  typing = setTimeout(reload, TYPING_MS);
+}
+
 /** Read now, and again after each change. A hidden tab reads nothing. */
 async function keepReading(signal) {
   while (!signal.aborted && !document.hidden) {
     const began = performance.now();
     const outcome = await read(visit.page);
     if (signal.aborted) return;
-    cluster = outcome.cluster ?? cluster;
+    session = outcome.session ?? session;
     Object.assign(visit, outcome);
     draw();
     if (visit.denied) return;
@@ -89,7 +84,7 @@ async function keepReading(signal) {
     else {
       // However busy and large the cluster, reading and drawing take a quarter of the time at most.
       const rest = pause(Math.max(LEAST_PAUSE_MS, 3 * (performance.now() - began)), signal);
-      await Promise.all([rest, nextChange(cluster.index, signal)]);
+      await Promise.all([rest, nextChange(session.index, signal, visit.page.refreshMs)]);
     }
   }
 }
@@ -97,11 +92,11 @@ async function keepReading(signal) {
 async function read(page) {
   const outcome = { denied: null, offline: null, failure: null };
   try {
-    outcome.cluster = await readCluster();
-    outcome.loaded = (await page.load?.(outcome.cluster)) ?? {};
+    outcome.session = await readSession();
+    outcome.loaded = (await page.load?.(outcome.session)) ?? {};
   } catch (error) {
     const refused = error.status < 500;
-    if (refused && outcome.cluster) outcome.failure = error;
+    if (refused && outcome.session) outcome.failure = error;
     else outcome[[401, 403].includes(error.status) ? "denied" : "offline"] = error;
   }
   return outcome;
@@ -127,11 +122,11 @@ function pageView() {
 function currentView({ page, loaded, failure, offline }) {
   if (failure)
     return failureView(failure.status === 404 ? "Not found" : page.title, explain(failure));
-  const ready = cluster && (loaded || !page.load);
+  const ready = session && (loaded || !page.load);
   const stale = ready ? " This is the last known state." : "";
   return [
     offline && h("p.notice.bad", { role: "alert" }, explain(offline), stale, " Trying again."),
-    ready ? page.view(cluster, loaded) : !offline && empty("Loading…"),
+    ready ? page.view(session, loaded) : !offline && empty("Loading…"),
   ];
 }
 
@@ -140,19 +135,20 @@ function failureView(title, text) {
 }
 
 function headerView() {
-  const tab = ([name, href]) =>
-    h("a", { href, "aria-current": name === visit.page.tab && "page" }, name);
+  const offered = TABS.filter(({ needs }) => session && (!needs || session.maySomewhere(needs)));
+  const tab = ({ name, href }) =>
+    h("a", { key: name, href, "aria-current": name === visit.page.tab && "page" }, name);
   const [link, tone] = visit.offline ? ["Reconnecting", "bad"] : ["Live", "good"];
   const account = token.get()
-    ? h("button.quiet", { onclick: () => useToken("") }, "Sign out")
-    : cluster?.acl && h("button.quiet", { onclick: askForToken }, "Sign in");
+    ? h("button.quiet", { title: session?.tokenName, onclick: signOut }, "Sign out")
+    : session?.acl && h("button.quiet", { onclick: askForToken }, "Sign in");
   return [
     h("a.brand", { href: "/ui/" }, h("img", { src: "/ui/static/icon.svg", alt: "" }), "trimtab"),
-    h("nav", { "aria-label": "Pages" }, Object.entries(TABS).map(tab)),
+    h("nav", { "aria-label": "Pages" }, offered.map(tab)),
     h(
       ".tools",
       !visit.denied &&
-        (cluster || visit.offline) &&
+        (session || visit.offline) &&
         h("span.link", { role: "status", class: tone }, link),
       h("button.quiet", { key: "theme", onclick: nextTheme }, `Theme: ${theme()}`),
       account,
@@ -168,9 +164,14 @@ function askForToken() {
 
 function useToken(secret) {
   token.set(secret);
-  cluster = null; // it was read with another token
+  session = null; // it was read with another token
   askingForToken = false;
   openPage();
+}
+
+function signOut() {
+  drafts.clear();
+  useToken("");
 }
 
 function theme() {
@@ -195,14 +196,15 @@ document.addEventListener("click", (event) => {
 
 document.addEventListener("keydown", (event) => {
   const filter = main.querySelector("input[type=search]");
-  const typing = event.target.matches("input, select");
-  if (event.key === "/" && filter && !typing && !event.ctrlKey && !event.metaKey) {
+  const inField = event.target.matches("input, select, textarea, dialog *");
+  if (event.key === "/" && filter && !inField && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     filter.focus();
   }
 });
 
 document.addEventListener("visibilitychange", reload);
+addEventListener("beforeunload", (event) => drafts.size && event.preventDefault());
 addEventListener("popstate", openPage);
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "auto";
 openPage();

@@ -65,7 +65,8 @@ export function nodeMap(nodes, { resource, highlighted, current, visit }) {
       onblur: hideTip,
       onpointerleave: hideTip,
     };
-    if (dense) return h("a.node", { ...props, vars: { fill: gradient(node, resource, highlighted) } });
+    if (dense)
+      return h("a.node", { ...props, vars: { fill: gradient(node, resource, highlighted) } });
     const name = h("span.name", h("span", node.Name), node.State !== "ready" && badge(node.State));
     return h("a.node", props, name, h("span.share", share), bar(node, resource, highlighted));
   };

@@ -1,6 +1,8 @@
 // Views describe elements with `h`, and `render` makes the document match. Elements are changed in
 // place, so focus, selection and transitions outlast an update. A string only ever becomes text.
 
+const SVG_TAGS = new Set(["svg", "path"]);
+
 const drawn = new WeakMap(); // DOM node -> the description that it last matched
 
 /** `h("a.chip", { href }, "text")`. Props are optional; null, false and "" children are left out. */
@@ -48,7 +50,10 @@ function patchChildren(parent, views) {
 }
 
 function create(view) {
-  return view instanceof View ? document.createElement(view.tag) : document.createTextNode("");
+  if (!(view instanceof View)) return document.createTextNode("");
+  return SVG_TAGS.has(view.tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", view.tag)
+    : document.createElement(view.tag);
 }
 
 function patch(node, view) {

@@ -19,6 +19,7 @@ function scaled(amount, step, units) {
 }
 
 export const megabytes = (mb) => scaled(mb, 1024, ["MiB", "GiB", "TiB"]);
+export const bytes = (n) => scaled(n, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 export const megahertz = (mhz) => scaled(mhz, 1000, ["MHz", "GHz", "THz"]);
 
 /** The API gives a time in nanoseconds or in RFC 3339. */
@@ -37,6 +38,13 @@ export function relative(date) {
   return seconds > 0 ? `in ${span}` : `${span} ago`;
 }
 
+/** "2 down · 1 waiting" from [[2, "down"], [0, "lost"], [1, "waiting"]]. */
+export const tally = (counts) =>
+  counts
+    .filter(([n]) => n)
+    .map(([n, word]) => `${number(n)} ${word}`)
+    .join(" · ");
+
 export const qualified = (namespace, name) =>
   namespace === "default" ? name : `${namespace}/${name}`;
 
@@ -50,6 +58,9 @@ export function matches(filter, text) {
 }
 
 // These are Nomad's addresses, so that the links which its CLI prints lead somewhere.
-export const jobAddress = (namespace, id) => path`/ui/jobs/${id}@${namespace}`;
+export const jobAddress = (namespace, id, tab) =>
+  path`/ui/jobs/${id}@${namespace}` + (tab ? `/${tab}` : "");
+export const serviceAddress = (namespace, name) => path`/ui/services/${name}@${namespace}`;
+export const variableAddress = (namespace, name) => path`/ui/variables/var/${name}@${namespace}`;
 export const nodeAddress = (id) => path`/ui/clients/${id}`;
 export const allocationAddress = (id) => path`/ui/allocations/${id}`;

@@ -2,7 +2,7 @@
 
 import { open, path, pause, textOf } from "./api.js";
 import { h, render } from "./dom.js";
-import { empty, explain } from "./parts.js";
+import { card, choice, empty, explain } from "./parts.js";
 
 const TAIL_BYTES = 50_000;
 const KEPT_CHARACTERS = 200_000;
@@ -10,7 +10,38 @@ const RETRY_MS = 3000;
 const DRAW_MS = 100; // a task that prints faster than this is read no faster
 const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
-export class Log {
+/** The log of one of an allocation's tasks, with the choice of task and stream. */
+export class LogCard {
+  #page;
+  #log;
+  #chosen = { task: "", type: "stdout" };
+
+  constructor(page) {
+    this.#page = page;
+    this.#log = new Log(page.closed);
+  }
+
+  view(alloc, tasks) {
+    const choose = (name) => (value) => {
+      this.#chosen[name] = value;
+      this.#page.draw();
+    };
+    const { type } = this.#chosen;
+    const task = tasks.includes(this.#chosen.task) ? this.#chosen.task : tasks[0];
+    const tools = [
+      h("span.detail", `${alloc.Name} on ${alloc.NodeName}`),
+      tasks.length > 1 && choice("Task", tasks, task, choose("task")),
+      choice("Stream", ["stdout", "stderr"], type, choose("type")),
+    ];
+    return card(
+      "Logs",
+      tools,
+      task ? this.#log.view(alloc.ID, task, type) : empty("No task has started."),
+    );
+  }
+}
+
+class Log {
   #closed;
   #source = "";
   #stop = new AbortController();

@@ -1,13 +1,13 @@
 // The pieces that pages are built from.
 
-import { h, render } from "./dom.js";
-import { dateOf, jobAddress, number, relative } from "./format.js";
+import { h } from "./dom.js";
+import { dateOf, jobAddress, nodeAddress, number, qualified, relative } from "./format.js";
 
 const TONES = Object.entries({
-  good: "ready running successful healthy done eligible fits",
-  busy: "deploying moving arriving leaving canary",
-  warn: "pending draining ineligible paused unknown unplaced stopping",
-  bad: "down failed lost unhealthy",
+  good: "ready successful healthy done eligible passing stable",
+  busy: "deploying moving arriving leaving canary starting current",
+  warn: "degraded waiting pending draining ineligible paused unknown stopping hot",
+  bad: "down failed failing lost unhealthy",
 }).flatMap(([tone, words]) => words.split(" ").map((word) => [word, tone]));
 const toneOf = new Map(TONES);
 
@@ -15,36 +15,68 @@ export const badge = (word) => h("span.badge", { class: toneOf.get(word) }, word
 export const swatch = (job) => h("span.swatch", { vars: { colour: job?.colour } });
 export const empty = (...text) => h("p.empty", text);
 export const problem = (error) => error && h("p.notice.bad", { role: "alert" }, explain(error));
+export const notice = (tone, ...text) => h(".notice", { class: tone }, text);
+export const link = (href, ...text) => h("a", { href }, text);
+export const nodeLink = (id, name) => link(nodeAddress(id), name);
+export const shortId = (id) => h("code", { title: id }, id.slice(0, 8));
 export const arrow = () => h("span.arrow", { role: "img", "aria-label": "to" }, " → ");
+
+/** An error that the page itself has found, with a message for the user. */
+export class Failure extends Error {}
 
 export function explain(error) {
   if (error.status === 403) return `Your token does not allow this. (${error.message})`;
-  return error.status ? error.message : "The server does not answer.";
+  return error.status || error instanceof Failure ? error.message : "The server does not answer.";
 }
 
-export function jobLink(job, text = job.label) {
+export function jobLink(namespace, id, text = id) {
+  return h("a.job-link", { href: jobAddress(namespace, id) }, qualified(namespace, text));
+}
+
+/** A link to a job of the map of nodes, with the colour that it has there. */
+export function colouredJobLink(job, text = job.label) {
   return h("a.job-link", { href: jobAddress(job.Namespace, job.ID) }, swatch(job), h("span", text));
 }
 
-export function jobState(job) {
-  if (job.Unplaced) return "unplaced";
-  return job.Deploying ? "deploying" : job.Status;
+/** A button that opens a dialog. It keeps the focus when it turns into another of the same key. */
+export function action(text, onclick, { kind, key = text, label } = {}) {
+  return h("button", { key, class: kind, "aria-label": label, onclick }, `${text}…`);
 }
 
-export function allocationState(alloc, { phases }) {
-  const live = ["pending", "running"].includes(alloc.ClientStatus);
-  const { Healthy, Canary } = (live && alloc.DeploymentStatus) || {};
-  return [
-    badge(live && alloc.DesiredStatus !== "run" ? "stopping" : alloc.ClientStatus),
-    phases.has(alloc.ID) && badge(phases.get(alloc.ID)),
-    Canary && badge("canary"),
-    Healthy === false && badge("unhealthy"),
-  ];
+export function bullets(items) {
+  const item = (text) => h("li", text);
+  return items.length > 0 && h("ul.bullets", items.map(item));
+}
+
+/** Shows the server's text, with the commands that it quotes in backticks as code. */
+export function withCode(text) {
+  return text.split(/`(trimtab [^`]*)`/).map((part, i) => (i % 2 ? h("code", part) : part));
+}
+
+export function sourceText(label, text) {
+  return h("pre.source", { tabindex: 0, role: "group", "aria-label": label }, text);
+}
+
+/** The links among the pages of one job or allocation. */
+export function tabs(addresses, current) {
+  const tab = ([name, href]) =>
+    h("a", { key: name, href, "aria-current": name === current && "page" }, name);
+  return h("nav.tabs", { "aria-label": "Sections" }, Object.entries(addresses).map(tab));
 }
 
 export function time(moment) {
   const date = dateOf(moment);
   return h("time", { datetime: date.toISOString(), title: date.toLocaleString() }, relative(date));
+}
+
+export function exactTime(moment) {
+  const date = dateOf(moment);
+  const text = date.toLocaleString([], {
+    dateStyle: "medium",
+    timeStyle: "medium",
+    hourCycle: "h23",
+  });
+  return h("time", { datetime: date.toISOString(), title: relative(date) }, text);
 }
 
 export function heading(title, detail, ...tools) {
@@ -66,11 +98,14 @@ export function meter(share, tone) {
 
 /** Columns are [title, cell of an item, class]. `key` ties a row to its item across updates. */
 export function table(items, columns, key = () => null) {
+  columns = columns.filter(Boolean);
   const row = (item) =>
     h(
       "tr",
       { key: key(item) },
-      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))),
+      columns.map(([title, cell, kind]) =>
+        h("td", { class: kind, "data-title": title }, h("div", cell(item))),
+      ),
     );
   const titles = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));
   return h(".scroll", h("table", h("thead", h("tr", titles)), h("tbody", items.map(row))));
@@ -85,21 +120,30 @@ export function facts(pairs) {
 
 /** How much of a long list is shown, and the button that shows more. */
 export class ListLimit {
-  constructor(limit, changed) {
-    Object.assign(this, { limit, changed });
+  constructor(limit, changed, step = 100) {
+    Object.assign(this, { limit, changed, step });
   }
 
   of(items) {
     return items.slice(0, this.limit);
   }
 
+  /** For a list that the server cuts off without counting it. */
+  moreIf(isCutOff) {
+    return isCutOff && h("p.more", this.#button());
+  }
+
   more(total) {
+    const place = `${number(this.limit)} of ${number(total)}`;
+    return total > this.limit && h("p.more", place, this.#button());
+  }
+
+  #button() {
     const onclick = () => {
-      this.limit += 100;
+      this.limit += this.step;
       this.changed();
     };
-    const place = `${number(this.limit)} of ${number(total)}`;
-    return total > this.limit && h("p.more", place, h("button", { onclick }, "Show more"));
+    return h("button", { type: "button", onclick }, "Show more");
   }
 }
 
@@ -115,43 +159,12 @@ export function filterBox(label, value, changed) {
   return h("input", { ...props, value, oninput });
 }
 
-export function choice(label, options, chosen, choose) {
+export function choice(label, options, chosen, choose, text = (option) => option) {
   const button = (option) =>
     h(
       "button",
-      { "aria-pressed": String(option === chosen), onclick: () => choose(option) },
-      option,
+      { key: option, "aria-pressed": String(option === chosen), onclick: () => choose(option) },
+      text(option),
     );
   return h(".choice", { role: "group", "aria-label": label }, options.map(button));
-}
-
-/** Ask before a change. `act` gets the form's fields; if it fails, the dialog stays and says why. */
-export function confirm({ title, body, verb, act }) {
-  const dialog = document.getElementById("dialog");
-  let busy = false;
-  const onsubmit = async (event) => {
-    event.preventDefault();
-    if (busy) return;
-    busy = true;
-    draw();
-    const failure = await act(new FormData(event.target)).then(
-      () => dialog.close(),
-      (error) => error,
-    );
-    busy = false;
-    if (failure) draw(failure);
-  };
-  const draw = (failure) => {
-    const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
-    const buttons = h(
-      ".tools",
-      cancel,
-      h("button.primary", { "aria-disabled": String(busy) }, verb),
-    );
-    const top = h("h2", { id: "dialog-title" }, title);
-    render(dialog, h("form", { onsubmit }, top, body, problem(failure), buttons));
-  };
-  render(dialog);
-  draw();
-  dialog.showModal();
 }

@@ -1,29 +1,36 @@
-// The cluster at a glance.
+// The first screen: what is wrong, and then the cluster at a glance.
 
+import { ThrottledQuery, get } from "../api.js";
 import { AMOUNT, nodeMap, usage } from "../bars.js";
+import { readCluster } from "../cluster.js";
 import { h } from "../dom.js";
-import { count, matches, number, percent, sum } from "../format.js";
+import { count, matches, number, percent, sum, tally } from "../format.js";
+import { problemList } from "../health.js";
 import {
   ListLimit,
   arrow,
   badge,
   card,
   choice,
+  colouredJobLink,
   empty,
   filterBox,
   heading,
-  jobLink,
-  jobState,
+  link,
   meter,
+  notice,
+  problem,
   stat,
 } from "../parts.js";
-
-const NOTICES_SHOWN = 3;
 
 // These last while the tab is open, so that coming back from a node finds the map as it was left.
 const settings = { resource: "Memory", filter: "", current: null };
 
-export function clusterPage({ draw }) {
+export function clusterPage(page) {
+  const { draw } = page;
+  // Of a large cluster this takes long to read, and the problems must not wait for it.
+  const overview = new ThrottledQuery(page, readCluster);
+  const problemsShown = new ListLimit(12, page.reload, 36);
   const jobsShown = new ListLimit(20, draw);
   const movesShown = new ListLimit(6, draw);
   let highlighted = null;
@@ -57,27 +64,33 @@ export function clusterPage({ draw }) {
   }
 
   function jobsCard({ jobs }) {
-    const live = jobs.filter((job) => !["dead", "stopped"].includes(job.Status));
+    const live = jobs.filter((job) => !["complete", "stopped"].includes(job.Health));
     const line = (job) => {
       const [on, off] = [highlight(job.Key), highlight(null)];
       const props = { key: job.Key, onpointerenter: on, onpointerleave: off };
-      const link = jobLink(job);
-      Object.assign(link.props, { onfocus: on, onblur: off });
-      const state = jobState(job) !== "running" && badge(jobState(job));
-      return h("li", props, link, state, h("span.figure", number(job.Running)));
+      const name = colouredJobLink(job);
+      Object.assign(name.props, { onfocus: on, onblur: off });
+      const state = job.Health !== "healthy" && badge(job.Health);
+      return h(
+        "li",
+        props,
+        name,
+        state,
+        h("span.figure", (job.Healthy > 0 || state) && number(job.Healthy)),
+      );
     };
     if (!live.some((job) => job.Key === highlighted)) highlighted = null;
     const none = empty("Nothing runs yet. Start with ", h("code", "trimtab job init"), ".");
     const list = [h("ul.job-list", jobsShown.of(live).map(line)), jobsShown.more(live.length)];
-    return card("Jobs", live.length > 0 && h("span.detail", "running"), live.length ? list : none);
+    return card("Jobs", live.length > 0 && h("span.detail", "healthy"), live.length ? list : none);
   }
 
   function movesCard({ moves }) {
     const line = (move) =>
       h(
         "li",
-        { key: move.CopyID, title: move.Detail },
-        jobLink(move.job, move.Name),
+        { key: move.ReplacementID, title: move.Detail },
+        colouredJobLink(move.job, move.Name),
         h("span.badge", move.Reason),
         h("span.route", move.Source, arrow(), move.Destination),
       );
@@ -85,22 +98,46 @@ export function clusterPage({ draw }) {
     return card("Moves", null, moves.length ? list : empty("Nothing is moving."));
   }
 
-  return {
-    title: "Cluster",
-    view(cluster) {
-      const side = h(".stack", jobsCard(cluster), movesCard(cluster));
-      const datacenters = new Set(cluster.nodes.map((node) => node.Datacenter)).size;
-      return [
-        heading("Cluster", [
-          `Region ${cluster.region}`,
-          cluster.seesNodes && ` · ${count(datacenters, "datacenter")}`,
-        ]),
-        stats(cluster),
-        notices(cluster.jobs.filter((job) => job.Trouble)),
-        h(".with-side", nodesCard(cluster), side),
-      ];
-    },
-  };
+  function problemsCard(session, { Problems, Total, Jobs }) {
+    const jobs = tally(Object.entries(Jobs).map(([status, n]) => [n, status]));
+    const counts = jobs && link("/ui/jobs", `Jobs: ${jobs}`);
+    if (!Total) {
+      const scope = session.seesAll ? "" : " in what your token may read";
+      return notice("good all-clear", h("b", `Nothing is wrong${scope}.`), counts);
+    }
+    return card(
+      "Problems",
+      [h("span.badge.bad.first", number(Total)), h("span.detail", counts)],
+      problemList(Problems),
+      problemsShown.more(Total),
+    );
+  }
+
+  function view(session, wrong) {
+    const cluster = overview.answer;
+    const datacenters = new Set(cluster?.nodes.map((node) => node.Datacenter)).size;
+    return [
+      heading("Cluster", [
+        `Region ${session.region}`,
+        datacenters > 0 && ` · ${count(datacenters, "datacenter")}`,
+      ]),
+      problemsCard(session, wrong),
+      cluster
+        ? [
+            stats(cluster),
+            h(".with-side", nodesCard(cluster), h(".stack", jobsCard(cluster), movesCard(cluster))),
+          ]
+        : problem(overview.error) || empty("Loading the nodes…"),
+    ];
+  }
+
+  async function load() {
+    const wrong = await get("/why", { limit: problemsShown.limit });
+    overview.refresh();
+    return wrong;
+  }
+
+  return { title: "Cluster", load, view };
 }
 
 function searchText(node) {
@@ -109,11 +146,6 @@ function searchText(node) {
 }
 
 function stats({ nodes, jobs, moves, seesNodes }) {
-  const listed = (counts, otherwise) =>
-    counts
-      .filter(([n]) => n)
-      .map(([n, word]) => `${number(n)} ${word}`)
-      .join(" · ") || otherwise;
   const states = ["draining", "ineligible", "down"].map((state) => [
     nodes.filter((node) => node.State === state).length,
     state,
@@ -127,36 +159,20 @@ function stats({ nodes, jobs, moves, seesNodes }) {
   const reserved = (resource) => {
     const amounts = [0, 1].map((part) => sum(up, (node) => node[resource][part]));
     const share = amounts[0] / amounts[1] || 0;
-    return stat(`${resource} allocated`, [percent(share), meter(share)], usage(amounts, resource));
+    return stat(`${resource} reserved`, [percent(share), meter(share)], usage(amounts, resource));
   };
   return h(
     "dl.stats",
     seesNodes &&
-      stat("Nodes", number(nodes.length), listed(states, nodes.length ? "all ready" : "")),
+      stat("Nodes", number(nodes.length), tally(states) || (nodes.length ? "all ready" : "")),
     stat(
-      "Allocations running",
-      number(sum(jobs, (job) => job.Running)),
-      listed(work, "none waiting"),
+      "Healthy allocations",
+      [
+        number(sum(jobs, (job) => job.Healthy)),
+        h("small", ` of ${number(sum(jobs, (job) => job.Running))} running`),
+      ],
+      tally(work) || "none waiting",
     ),
     seesNodes && Object.keys(AMOUNT).map(reserved),
   );
-}
-
-function notices(troubled) {
-  const notice = (job) => {
-    const what = job.Unplaced
-      ? `has ${count(job.Unplaced, "allocation")} unplaced`
-      : "is blocking a drain";
-    return h("p.notice.warn", { key: job.Key }, jobLink(job), ` ${what} · ${job.Trouble}`);
-  };
-  const rest = troubled.length - NOTICES_SHOWN;
-  return [
-    troubled.slice(0, NOTICES_SHOWN).map(notice),
-    rest > 0 &&
-      h(
-        "p.notice.warn",
-        h("a", { href: "/ui/jobs" }, count(rest, "more job")),
-        " in the same state",
-      ),
-  ];
 }

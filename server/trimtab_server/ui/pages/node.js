@@ -1,24 +1,19 @@
-// One node: its resources, work, attributes, drain and eligibility.
+// One node: its problems, resources, use, work, attributes and history.
 
-import { get, path, post } from "../api.js";
+import { nodeActions } from "../actions/node.js";
+import { COLUMNS, allocationName } from "../allocations.js";
+import { get, path } from "../api.js";
 import { AMOUNT, bar, load, usage } from "../bars.js";
+import { USE_REFRESH_MS, UseCharts } from "../chart.js";
+import { prepareBars } from "../cluster.js";
 import { h } from "../dom.js";
-import {
-  allocationAddress,
-  byName,
-  count,
-  matches,
-  megabytes,
-  megahertz,
-  percent,
-  qualified,
-} from "../format.js";
+import { HistoryList } from "../events.js";
+import { byName, count, matches, megabytes, megahertz, percent } from "../format.js";
+import { problemList } from "../health.js";
 import {
   ListLimit,
-  allocationState,
   badge,
   card,
-  confirm,
   empty,
   facts,
   filterBox,
@@ -28,21 +23,14 @@ import {
   time,
 } from "../parts.js";
 
-const MINUTE = 60e9;
-const DEADLINES = {
-  "1 hour": 60 * MINUTE,
-  "10 minutes": 10 * MINUTE,
-  "No deadline": 0,
-  "Stop everything now": -1,
-};
-
-export function nodePage({ draw, reload }, id) {
-  const shown = new ListLimit(25, draw);
-  const change = (what, body) => post(path`/node/${id}/${what}`, body).then(reload);
+export function nodePage(page, id) {
+  const shown = new ListLimit(25, page.reload);
+  const charts = new UseCharts(page);
+  const history = new HistoryList(page, 10);
   let filter = "";
   const setFilter = (text) => {
     filter = text;
-    draw();
+    page.draw();
   };
 
   function attributesCard(node) {
@@ -59,8 +47,8 @@ export function nodePage({ draw, reload }, id) {
     return card("Attributes", box, found.length ? facts(found) : empty("No attribute matches."));
   }
 
-  function view(cluster, { node, allocs }) {
-    const outline = cluster.nodes.find((each) => each.ID === id);
+  function view(session, { node, activity, use, entries }) {
+    const outline = activity.Node;
     const place = [
       node.Datacenter,
       node.NodeClass && `class ${node.NodeClass}`,
@@ -69,78 +57,35 @@ export function nodePage({ draw, reload }, id) {
     ];
     return [
       heading(
-        [node.Name, badge(outline?.State ?? node.Status)],
+        [node.Name, badge(outline.State)],
         [place.filter(Boolean).join(" · "), " · ", h("code", node.ID)],
-        buttons(node, change),
+        nodeActions(page, session, node),
       ),
+      activity.Problems.length > 0 && card("Problems", null, problemList(activity.Problems)),
       node.DrainStrategy && drainNotice(node),
-      node.Orphans.length > 0 && orphansNotice(node),
-      outline && resourcesCard(outline, node),
-      allocationsCard(cluster, allocs, shown),
+      resourcesCard(outline, node),
+      card("Use", charts.rangeChoice(), charts.view(node.Name, use)),
+      allocationsCard(activity, shown),
+      card("History", null, history.view(entries)),
       h(".halves", attributesCard(node), h(".stack", driversCard(node), eventsCard(node))),
     ];
   }
 
   return {
     title: "Node",
+    refreshMs: USE_REFRESH_MS,
     async load() {
-      const [node, allocs] = await Promise.all([
+      const [node, activity, use] = await Promise.all([
         get(path`/node/${id}`),
-        get(path`/node/${id}/allocations`),
+        get(path`/ui/node/${id}`, { limit: shown.limit }),
+        get(path`/node/${id}/use`, charts.query),
       ]);
+      prepareBars([activity.Node], activity.Jobs);
       this.title = node.Name;
-      return { node, allocs };
+      return { node, activity, use, entries: await history.load({ node: node.Name }) };
     },
     view,
   };
-}
-
-function buttons(node, change) {
-  // Keyed by position, so that the focus stays when a button turns into its opposite.
-  const button = (key, text, question) =>
-    h("button", { key, onclick: () => confirm(question) }, text);
-  if (node.Drain) {
-    return button("drain", "Stop draining…", {
-      title: `Stop draining ${node.Name}?`,
-      body: h("p", "Allocations that have not moved stay, and the node becomes eligible again."),
-      verb: "Stop draining",
-      act: () => change("drain", { MarkEligible: true }),
-    });
-  }
-  const eligible = node.SchedulingEligibility === "eligible";
-  const other = eligible ? "ineligible" : "eligible";
-  const deadlines = Object.entries(DEADLINES).map(([text, value]) => h("option", { value }, text));
-  return [
-    button("eligibility", `Make ${other}…`, {
-      title: `Make ${node.Name} ${other}?`,
-      body: h("p", eligible ? "Its allocations keep running, and no new ones are placed on it." : "New allocations can be placed on it again."),
-      verb: `Make ${other}`,
-      act: () => change("eligibility", { Eligibility: other }),
-    }),
-    button("drain", "Drain…", {
-      title: `Drain ${node.Name}?`,
-      body: [
-        h(
-          "p",
-          "Its allocations move to other nodes, and it becomes ineligible. Any that remain at the deadline are stopped.",
-        ),
-        h("label", "Deadline", h("select", { name: "deadline" }, deadlines)),
-        h(
-          "label.check",
-          h("input", { type: "checkbox", name: "system" }),
-          "Leave system jobs running",
-        ),
-      ],
-      verb: "Drain",
-      act: (form) =>
-        change("drain", {
-          DrainSpec: {
-            Deadline: Number(form.get("deadline")),
-            IgnoreSystemJobs: form.has("system"),
-          },
-        }),
-    }),
-  ];
 }
 
 function drainNotice({ DrainStrategy: drain, DrainBlockers: blockers }) {
@@ -160,12 +105,6 @@ function drainNotice({ DrainStrategy: drain, DrainBlockers: blockers }) {
   );
 }
 
-function orphansNotice({ Orphans: orphans }) {
-  const names = orphans.map((orphan) => orphan.Name).join(", ");
-  const text = `It runs ${count(orphans.length, "allocation")} that the server does not know: ${names}. See `;
-  return h("p.notice.warn", text, h("code", "trimtab node orphans"), ".");
-}
-
 function resourcesCard(outline, { NodeResources: resources }) {
   const gauge = (resource) =>
     h(
@@ -181,33 +120,22 @@ function resourcesCard(outline, { NodeResources: resources }) {
       bar(outline, resource),
     );
   const hardware = `${count(resources.Cpu.TotalCpuCores, "core")} · ${megabytes(resources.Disk.DiskMB)} of disk`;
-  return card(
-    "Resources",
-    h("span.detail", hardware),
-    h(".gauges", Object.keys(AMOUNT).map(gauge)),
-  );
+  return card("Reserved", h("span.detail", hardware), h(".gauges", Object.keys(AMOUNT).map(gauge)));
 }
 
-function allocationsCard(cluster, allocs, shown) {
-  const ended = (alloc) => ["complete", "failed", "lost"].includes(alloc.ClientStatus);
-  const sorted = allocs.toSorted((a, b) => ended(a) - ended(b) || byName(a.Name, b.Name));
-  const link = (alloc) =>
-    h(
-      "a.job-link",
-      { href: allocationAddress(alloc.ID) },
-      swatch(cluster.findJob(alloc.Namespace, alloc.JobID)),
-      h("span", qualified(alloc.Namespace, alloc.Name)),
-    );
+function allocationsCard({ Allocations, Total, Jobs }, shown) {
+  const jobOf = (alloc) =>
+    Jobs.find((job) => job.Namespace === alloc.Namespace && job.ID === alloc.JobID);
   const columns = [
-    ["Name", link],
-    ["ID", (alloc) => h("code", { title: alloc.ID }, alloc.ID.slice(0, 8))],
-    ["State", (alloc) => allocationState(alloc, cluster)],
-    ["Memory", (alloc) => megabytes(alloc.Resources.MemoryMB), "figure"],
-    ["CPU", (alloc) => megahertz(alloc.Resources.CPU), "figure"],
-    ["Created", (alloc) => time(alloc.CreateTime), "figure"],
+    ["Name", (alloc) => allocationName(alloc, swatch(jobOf(alloc)))],
+    COLUMNS.id,
+    COLUMNS.state,
+    ["Memory", (alloc) => megabytes(alloc.MemoryMB), "figure"],
+    ["CPU", (alloc) => megahertz(alloc.CPU), "figure"],
+    COLUMNS.created,
   ];
-  const list = [table(shown.of(sorted), columns, (alloc) => alloc.ID), shown.more(allocs.length)];
-  return card("Allocations", null, allocs.length ? list : empty("There are none to show."));
+  const list = [table(Allocations, columns, (alloc) => alloc.ID), shown.more(Total)];
+  return card("Allocations", null, Total ? list : empty("There are none to show."));
 }
 
 function driversCard({ Drivers: drivers }) {

@@ -2,15 +2,15 @@
 
 import { ThrottledQuery, get, post } from "../api.js";
 import { AMOUNT } from "../bars.js";
+import { confirm } from "../dialog.js";
 import { h } from "../dom.js";
-import { count, jobAddress, nodeAddress, number, percent, qualified, sum } from "../format.js";
+import { count, nodeAddress, number, percent, sum } from "../format.js";
 import {
   ListLimit,
   arrow,
   badge,
   card,
   choice,
-  confirm,
   empty,
   heading,
   jobLink,
@@ -39,10 +39,10 @@ export function rebalancePage(page) {
     return items.length > 0 && [table(shown.of(items), columns), shown.more(items.length)];
   }
 
-  async function load() {
+  async function load(session) {
     const pass = await get(ROUTE);
     if (pass.Running) plan.answer = null;
-    else plan.refresh();
+    else if (session.may("rebalance")) plan.refresh();
     capacity.refresh();
     clearTimeout(timer);
     // The end of a pass changes no record, so it is no event either.
@@ -63,7 +63,7 @@ export function rebalancePage(page) {
     });
   }
 
-  function previewCard(cluster) {
+  function previewCard() {
     if (!plan.answer) return card("Preview", null, problem(plan.error) || empty("Planning…"));
     const { Moves, Nodes } = plan.answer;
     const choose = (chosen) => {
@@ -83,7 +83,7 @@ export function rebalancePage(page) {
       "Preview",
       tools,
       Nodes.length ? h(".profiles", charts) : empty("No node is ready."),
-      longTable("planned", Moves, moveColumns(cluster)),
+      longTable("planned", Moves, moveColumns()),
     );
   }
 
@@ -107,9 +107,9 @@ export function rebalancePage(page) {
     );
   }
 
-  function staysCard(cluster, { Stays }) {
+  function staysCard({ Stays }) {
     const columns = [
-      ["Job", (stay) => linkToJob(cluster, stay)],
+      ["Job", (stay) => linkToJob(stay)],
       ["Group", (stay) => stay.Group],
       ["Count", (stay) => number(stay.Count), "figure"],
       ["Why", (stay) => stay.Why, "wide"],
@@ -117,7 +117,7 @@ export function rebalancePage(page) {
     return Stays.length > 0 && card("Not moved", null, longTable("stays", Stays, columns));
   }
 
-  function passCard(cluster, pass) {
+  function passCard(pass) {
     const counted = pass.Moves.filter((move) => move.Status !== "cancelled");
     const done = counted.filter((move) => move.Status === "done").length;
     const order = ["moving", "failed", "planned", "done", "cancelled"];
@@ -127,11 +127,11 @@ export function rebalancePage(page) {
       pass.Running ? "Under way" : "Last pass",
       h("span.detail", `${number(done)} of ${number(counted.length)} moved · `, when),
       pass.Running && meter(done / counted.length, "good"),
-      longTable("pass", moves, [...moveColumns(cluster), ["State", (move) => badge(move.Status)]]),
+      longTable("pass", moves, [...moveColumns(), ["State", (move) => badge(move.Status)]]),
     );
   }
 
-  function capacityCard(cluster) {
+  function capacityCard() {
     if (!capacity.answer)
       return card("Capacity", null, problem(capacity.error) || empty("Calculating…"));
     const { Needed, Classes, Removable, Unplaceable } = capacity.answer;
@@ -150,7 +150,7 @@ export function rebalancePage(page) {
       ...place,
     ];
     const unplaceableNotice = (work) =>
-      h("p.notice.warn", linkToJob(cluster, work), `, group ${work.Group} · ${work.Why}`);
+      h("p.notice.warn", linkToJob(work), `, group ${work.Group} · ${work.Why}`);
     return card(
       "Capacity",
       null,
@@ -175,7 +175,7 @@ export function rebalancePage(page) {
     );
   }
 
-  function view(cluster, { pass }) {
+  function view(session, { pass }) {
     const ready = !pass.Running && plan.answer?.Moves.length > 0;
     const detail = pass.Enabled
       ? "Passes also run by themselves."
@@ -184,19 +184,20 @@ export function rebalancePage(page) {
       heading(
         "Rebalance",
         `Move allocations to nodes where they are better placed. ${detail}`,
-        h(
-          "button.primary",
-          { onclick: ready ? run : null, "aria-disabled": String(!ready) },
-          "Rebalance…",
-        ),
+        session.may("rebalance") &&
+          h(
+            "button.primary",
+            { onclick: ready ? run : null, "aria-disabled": String(!ready) },
+            "Rebalance…",
+          ),
       ),
       pass.Paused && h("p.notice.warn", `No move starts now: ${pass.Paused}.`),
-      pass.Running ? passCard(cluster, pass) : previewCard(cluster),
+      pass.Running ? passCard(pass) : session.may("rebalance") && previewCard(),
       !pass.Running &&
         plan.answer &&
-        h(".halves", changesCard(plan.answer), staysCard(cluster, plan.answer)),
-      capacityCard(cluster),
-      !pass.Running && pass.Moves.length > 0 && passCard(cluster, pass),
+        h(".halves", changesCard(plan.answer), staysCard(plan.answer)),
+      capacityCard(),
+      !pass.Running && pass.Moves.length > 0 && passCard(pass),
     ];
   }
 
@@ -226,14 +227,11 @@ function profile(title, loads, top) {
   );
 }
 
-function linkToJob(cluster, { Namespace, JobID }, text = JobID) {
-  const [job, label] = [cluster.findJob(Namespace, JobID), qualified(Namespace, text)];
-  return job ? jobLink(job, label) : h("a", { href: jobAddress(Namespace, JobID) }, label);
-}
+const linkToJob = ({ Namespace, JobID }, text) => jobLink(Namespace, JobID, text);
 
-function moveColumns(cluster) {
+function moveColumns() {
   return [
-    ["Allocation", (move) => linkToJob(cluster, move, move.Name)],
+    ["Allocation", (move) => linkToJob(move, move.Name)],
     ["From", (move) => move.Source],
     ["To", (move) => move.Destination],
     ["Reason", (move) => [h("span.badge", move.Reason), " ", move.Detail], "wide"],
