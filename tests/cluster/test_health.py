@@ -54,7 +54,7 @@ def page(failing):
     own whenever a container's network interface comes or goes."""
 
     def answer(route):
-        if "wait=" not in route.request.url:  # a blocking query is left to wait
+        if not re.search("wait=|follow=", route.request.url):  # these are left to wait
             reply = failing.api.request("GET", route.request.url.removeprefix(failing.api.url))
             route.fulfill(status=reply.status, headers=dict(reply.headers), body=reply.body)
 

@@ -20,6 +20,7 @@ OPEN |= {"/.well-known/jwks.json", "/.well-known/openid-configuration"}
 FOR_ANY_TOKEN = {
     *("/v1/acl/policies", "/v1/acl/policy/self", "/v1/acl/token/self", "/v1/namespaces"),
     *("/v1/regions", "/v1/status/peers", "/v1/search", "/v1/search/fuzzy"),
+    *("/v1/ui/session", "/v1/ui/variable-actions"),
 }
 TEAM = """
 namespace "team" {
