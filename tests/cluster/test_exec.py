@@ -88,12 +88,12 @@ def test_a_task_is_nobody_and_sees_only_its_own_files_and_processes(node):
 
 def test_a_command_in_a_task_has_the_task_s_rights_root_and_cgroup(node):
     look = f"{STATUS}; readlink /proc/self/ns/mnt /proc/self/ns/pid; cat /proc/self/cgroup; pwd"
-    config = 'cap_add = ["chown"]\n cap_drop = ["all"]\n work_dir = "/local"'
+    config = 'cap_add = ["net_bind_service"]\n cap_drop = ["all"]\n work_dir = "/local"'
     alloc = submit(node, f"{look}; exec sleep 3600", config=config)
     node.wait_running(alloc["JobID"])
     seen = node.cli("alloc", "exec", "-t=false", alloc["ID"], "sh", "-c", look).stdout
     wait_for(lambda: logs(node, alloc) == seen)
-    assert seen.startswith("65534 0000000000000001 0000000000000001 1\n")
+    assert seen.startswith("65534 0000000000000400 0000000000000400 1\n")
     assert alloc["ID"] in seen
     node.api.delete(f"/v1/job/{alloc['JobID']}")
     wait_for(lambda: not list(Path("/sys/fs/cgroup").glob(f"**/trimtab/{alloc['ID']}.*")))
@@ -107,15 +107,17 @@ def test_a_task_s_variables_reach_no_program_that_runs_as_root(node):
 
 def test_root_is_refused_until_the_node_allows_it(node):
     assert "user.denylist denies" in failure(node, task='user = "0"')
-    with configured(node, 'client {\n options { "user.denylist" = "" }\n}'):
+    every_capability = 'plugin "exec" {\n config { allow_caps = ["all"] }\n}'
+    with configured(node, 'client {\n options { "user.denylist" = "" }\n}\n' + every_capability):
         (status,) = output(node, f"{STATUS}; ! touch /etc/mine", task='user = "root"')
     assert status == "0 00000000a80405fb 00000000a80405fb 1"
 
 
-def test_a_capability_that_no_node_allows_leaves_the_job_waiting(node):
-    node.submit(drivers.exec_runner().job("admin", "true", config='cap_add = ["sys_admin"]'))
-    assert "allow_caps" in node.cli("why", "admin", code=None).stdout
-    assert not node.allocations("admin")
+@pytest.mark.parametrize("name", ["sys_admin", "dac_override", "setuid"])
+def test_by_default_no_node_allows_a_capability_that_opens_the_host_s_files(node, name):
+    node.submit(drivers.exec_runner().job(name, "true", config=f'cap_add = ["{name}"]'))
+    assert "allow_caps" in node.cli("why", name, code=None).stdout
+    assert not node.allocations(name)
 
 
 def test_the_host_s_pid_namespace_a_resolver_and_no_network(node):

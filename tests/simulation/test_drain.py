@@ -106,7 +106,7 @@ def test_a_drain_is_outside_the_cluster_wide_cap(sim):
     sim.deploy(*(job(f"s{n}", group=START_FIRST) for n in range(15)))
     sim.join()
     sim.drain(old)
-    assert len(sim.state.moves) == 15
+    sim.until(lambda: len(sim.state.moves) == 15, within=1)  # they take a few slices
 
 
 def test_a_drain_cancels_a_rebalance_move_in_its_way(sim):

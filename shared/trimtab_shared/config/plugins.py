@@ -114,7 +114,8 @@ class ExecPluginConfig(ConfigBlock, frozen=True, kw_only=True):
 
     default_pid_mode: Literal["private", "host"] = "private"
     default_ipc_mode: Literal["private", "host"] = "private"
-    allow_caps: tuple[str, ...] = DEFAULT_CAPABILITIES
+    # Unlike a container, the task sees the host's /etc: dac_override or setuid would open its keys.
+    allow_caps: tuple[str, ...] = ("net_bind_service",)
     denied_host_uids: IdRanges = ()
     denied_host_gids: IdRanges = ()
 
