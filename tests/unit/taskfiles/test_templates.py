@@ -20,6 +20,8 @@ from trimtab_shared.model.task import ChangeScript, Template, TemplateWait
 class World:
     """A task, the server that it watches, and a renderer that needs no process."""
 
+    consul = None
+
     def __init__(self, alloc):
         self.task_dir = alloc / "web"
         self.variables = {"v": {"x": "1", "y": "1"}}
