@@ -169,7 +169,7 @@ async def test_the_first_render_reports_what_it_waits_for(alloc):
         (template("", source="local/link/file"), "leads out"),
         (template('{{ file "local/link/file" }}'), "leads out"),
         (template("", source="local/fifo"), "not a regular file"),
-        (template(), 'cannot read variable "v": Permission denied'),
+        (template('{{ nomadVar "v" }}'), 'cannot read variable "v": Permission denied'),
     ],
 )
 @in_loop
