@@ -124,6 +124,13 @@ def test_a_task_that_exceeds_its_memory_is_killed_and_says_so(node, driver):
     assert details["exit_message"] == "OOM Killed: it reached its memory limit of 64 MB"
 
 
+def test_a_task_ends_with_its_main_process_and_what_that_left_is_killed(node, driver):
+    seconds = unique_seconds()
+    alloc = submit(node, driver, f"sleep {seconds} & exit 3", type="batch")
+    assert exit_of(node, alloc)["exit_code"] == "3"
+    assert not sleeping(seconds)
+
+
 def test_a_running_task_is_measured_checked_entered_and_stopped_with_all_its_children(node, driver):
     seconds = unique_seconds()
     check = """

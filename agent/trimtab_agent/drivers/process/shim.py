@@ -67,8 +67,11 @@ def shim_command(invocation: Invocation, cgroup: Cgroup | None, label: str) -> S
 
     The shim's standard input must be the liveness pipe. It writes a line to it as the task starts.
     """
-    enter = ['echo "pid $$" >&3', f"exec 2>{START_ERRORS} 3>&-", "shift"]  # past the label
-    env = _last_shell(invocation, ["exec 2>&4 4>&-", "echo >&0", 'exec "$@" </dev/null'])
+    # The pipe passes through the wrappers as descriptor 6. bubblewrap's init process closes that,
+    # whereas it keeps its standard input for as long as any child of the task lives.
+    redirect = f"exec 2>{START_ERRORS} 3>&- 6<&0 </dev/null"
+    enter = ['echo "pid $$" >&3', redirect, "shift"]  # past the label
+    env = _last_shell(invocation, ["exec 2>&4 4>&-", "echo >&6", 'exec "$@" 6>&-'])
     words = (SHELL, "-c", _SCRIPT, SHIM_NAME, label, *invocation.wrappers)
     return ShimCommand(
         words, env | {"_TRIMTAB_ENTER": "\n".join(enter + _enter(invocation, cgroup))}
