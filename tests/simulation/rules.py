@@ -22,7 +22,7 @@ from trimtab_shared.model.size import MEMORY
 
 # In units of effort. The limit is looked at between pieces of work, so the last one runs over it.
 MOST_EFFORT_OF_COMMANDS = 7_000
-MOST_EFFORT_OVER_SLICE = 3_500
+MOST_EFFORT_OVER_SLICE = 5_500  # a search for room that runs to its limit, and then an eviction
 
 
 class RuleBroken(AssertionError):
@@ -116,7 +116,7 @@ class Rules:
         for fault in disruptions.faults(state, plan.steps, self.given_up):
             self.require(4, False, fault)
         for node in {alloc.node for alloc in created}:
-            self._check_capacity(state.nodes[node])
+            self._check_capacity(state.nodes[node], created)
         self._unchecked_jobs |= jobs
         if not self._sim.server.plane.writer.is_behind:
             self._check_changed_jobs()
@@ -209,12 +209,15 @@ class Rules:
         on_time = elapsed <= timeout + 1.5 + 6 * commit
         self.require(9, on_time, f"{host} is still ready {elapsed:.1f} s after its last message")
 
-    def _check_capacity(self, node):
+    def _check_capacity(self, node, created):
         state = self._sim.state
         allocs = [a for a in state.allocs.of(node.key).values() if a.wanted or a.keeps_reservation]
         tasks = [task for alloc in allocs for task in state.profile(alloc).group.tasks]
         reservations = [*(task.resources for task in tasks), *node.orphans]
-        self._check_fit(node.info, reservations, [*allocs, *node.orphans], "is given")
+        self._check_fit(node.info, reservations, allocs, "is given")
+        # An orphan may have the port of an allocation that was placed before the node reported it.
+        new = [alloc for alloc in created if alloc.node == node.key]
+        self._check_fit(node.info, (), [*new, *node.orphans], "is given")
 
     def _check_fit(self, info, reservations, port_users, verb):
         cpu, memory = sum(r.cpu for r in reservations), sum(r.memory_mb for r in reservations)
