@@ -73,6 +73,10 @@ def test_exec_asks_once_over_a_restart_and_removes_a_node_only_once_it_is_draine
         assert second.node_id not in {a["NodeID"] for a in cluster.wait_running("web")}
         assert not cluster.task_pids(second)
         wait_for(lambda: len(answered) == 2)
+    # As if the command had stopped the agent, and then failed to destroy the host.
+    with cluster.quick_liveness():
+        second.kill()
+        wait_for(lambda: second.node_id not in {n["ID"] for n in cluster.api.get("/v1/nodes")})
     allowed.touch()
     wait_for(lambda: lines(removed))
     assert "Nothing to do." in cluster.cli("autoscale", *arguments, "-dry-run").stdout

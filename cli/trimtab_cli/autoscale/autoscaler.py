@@ -21,11 +21,14 @@ from trimtab_cli.autoscale.decide import (
     decide,
     removable_since,
 )
+from trimtab_cli.autoscale.stopping import stop_deferred
 from trimtab_cli.errors import CliError, RequestRefused
 from trimtab_cli.units import count, epoch_seconds
 from trimtab_shared.model.capacity import LEAVING_KEY
 
 log = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 30.0
 
 AUTOSCALE_KEY = "trimtab_autoscale"
 _DRAIN_META = {"message": "its node group is shrinking", LEAVING_KEY: "true", AUTOSCALE_KEY: "true"}
@@ -49,6 +52,7 @@ class Autoscaler:
         self._removable_since: dict[str, float] = {}
         self._to_drain: list[GroupNode] = []
         self._warning = ""
+        self._add_delay = self._next_add = 0.0
 
     def describe(self) -> Iterator[str]:
         """What it would do now, if the calm period had passed."""
@@ -95,23 +99,36 @@ class Autoscaler:
         self._warn(needs_more if decision.over_maximum else "")
 
     def _act(self, decision: NodeActions) -> None:
-        if decision.add:
-            log.info("adding %s", count(len(decision.add), "node"))
-            self._provider.add(decision.add)
+        if decision.add and time.monotonic() >= self._next_add:
+            self._add(decision.add)
         for node, reason in decision.keep:
             self._keep(node, reason)
-        # All are made ineligible first, or one's work could move to the next, and so move twice.
-        for node in decision.drain:
-            self._to_drain.append(node)
-            self._api.put(f"{_path(node)}/eligibility", {"Eligibility": "ineligible"})
-        self._start_drains()
+        # A node that is only ineligible looks like an operator's doing, and would stay for good.
+        with stop_deferred():
+            # All are made ineligible first, or one's work could move to the next, and move twice.
+            for node in decision.drain:
+                self._to_drain.append(node)
+                self._api.put(f"{_path(node)}/eligibility", {"Eligibility": "ineligible"})
+            self._start_drains()
         for node in decision.remove:
-            now = self._api.get(_path(node))
-            if now["Claims"] or now["Orphans"]:
+            now = self._api.find(_path(node))  # None once it is purged or collected
+            if now and (now["Claims"] or now["Orphans"]):
                 self._keep(node, "it has data or orphans")
-            elif _state_of(now) == "drained":
+            elif not now or _is_drained(now):
                 log.info("removing %s", node.name)
                 self._provider.remove(node)
+
+    def _add(self, datacenters: Sequence[str]) -> None:
+        log.info("adding %s", count(len(datacenters), "node"))
+        try:
+            self._provider.add(datacenters)
+        except CliError:
+            # Each attempt may cost money, even if it fails.
+            delay = max(2 * self._add_delay, FIRST_RETRY_SECONDS)
+            self._add_delay = min(delay, self._settings.boot_timeout)
+            self._next_add = time.monotonic() + self._add_delay
+            raise
+        self._add_delay = 0
 
     def _start_drains(self) -> None:
         while self._to_drain:
@@ -172,12 +189,20 @@ def _node(node: Json) -> GroupNode:
 
 
 def _state_of(node: Json) -> NodeState:
-    drain = node["LastDrain"] or {}
-    is_own = AUTOSCALE_KEY in (drain.get("Meta") or {})
     if node["Status"] != "ready":
         return "down"
     if node["Drain"]:
-        return "draining" if is_own else "leaving"
+        return "draining" if _has_own_drain(node) else "leaving"
     if not node["Leaving"]:
         return "ready"
-    return "drained" if is_own and drain["Status"] == "complete" else "leaving"
+    return "drained" if _is_drained(node) else "leaving"
+
+
+def _is_drained(node: Json) -> bool:
+    """Whether an autoscaler's drain has emptied it. Its agent may have stopped since."""
+    is_own = node["Leaving"] and not node["Drain"] and _has_own_drain(node)
+    return bool(is_own and node["LastDrain"]["Status"] == "complete")
+
+
+def _has_own_drain(node: Json) -> bool:
+    return AUTOSCALE_KEY in ((node["LastDrain"] or {}).get("Meta") or {})

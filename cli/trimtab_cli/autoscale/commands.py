@@ -123,7 +123,8 @@ def exec_command(
     home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
     name = segment(f"{api.address} {settings.node_class} {settings.datacenter or '*'}")
     file = Path(state_file or Path(home, "trimtab-autoscale", f"{name}.json"))
-    _follow(api, ExecGroup(Commands(add, remove), settings, fewest, most, file), settings, flags)
+    group = ExecGroup(Commands(add, remove), settings, fewest, most, file, dry_run=flags["dry_run"])
+    _follow(api, group, settings, flags)
 
 
 def _settings(fewest: int, most: int | None, flags: dict[str, Any]) -> GroupSettings:
@@ -150,10 +151,10 @@ def _follow(
     from trimtab_shared.config import Config
 
     autoscaler = Autoscaler(api, provider, settings)
+    configure_logging(Config())
     if flags["dry_run"]:
         for line in autoscaler.describe():
             say(line)
         return
-    configure_logging(Config())
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     autoscaler.run(flags["interval"] / SECOND)

@@ -43,6 +43,7 @@ class Inventory(NamedTuple):
     may_remove: Collection[str]  # node IDs
     fewest: int
     most: int
+    left: Sequence[GroupNode] = ()  # drained nodes whose agents are gone, but not their hosts
 
 
 class NodeActions(NamedTuple):
@@ -71,6 +72,20 @@ def decide(
     now: float,
 ) -> NodeActions:
     """`calm` has the IDs of the nodes that have been removable for the calm period."""
+    actions = _for_listed_nodes(settings, nodes, advice, inventory, calm, now)
+    return (
+        actions._replace(remove=[*actions.remove, *inventory.left]) if inventory.left else actions
+    )
+
+
+def _for_listed_nodes(
+    settings: GroupSettings,
+    nodes: Sequence[GroupNode],
+    advice: Advice,
+    inventory: Inventory,
+    calm: Collection[str],
+    now: float,
+) -> NodeActions:
     ready = {node.id: node for node in nodes if node.state == "ready"}
     going = [
         n for n in nodes if n.state in ("draining", "drained") and n.id in inventory.may_remove
@@ -97,4 +112,6 @@ def decide(
         for node in advice.removable
         if node in calm and node in eligible and node in inventory.may_remove
     ]
-    return NodeActions(drain=chosen[: max(len(ready) - inventory.fewest, 0)])
+    # The class may have nodes that are not the provider's, and those do not make up its minimum.
+    spare = min(len(ready), inventory.size) - inventory.fewest
+    return NodeActions(drain=chosen[: max(spare, 0)])

@@ -61,6 +61,12 @@ def test_a_removable_node_that_stays(last, options):
     assert not decision([node("a"), last], removable=["b"], **options).drain
 
 
+def test_nodes_that_are_not_the_providers_do_not_make_up_its_minimum():
+    nodes = [node("static"), node("a"), node("b")]
+    found = decision(nodes, removable=["a", "b"], may_remove={"a", "b"}, size=2)
+    assert found.drain == [nodes[1]]
+
+
 def test_only_a_node_that_it_has_drained_itself_is_removed():
     nodes = [node("a"), node("b", "drained"), node("c", "draining"), node("d", "leaving")]
     assert decision(nodes, removable=["a"], fewest=0) == NodeActions(keep=[], remove=[nodes[1]])
