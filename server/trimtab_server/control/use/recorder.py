@@ -21,8 +21,9 @@ from trimtab_shared.model.settings import ControlSettings
 
 log = logging.getLogger(__name__)
 
-# Other work gets a turn after about this many samples of tasks, which is 2 or 3 ms.
-SAMPLES_PER_TURN = 1_000
+# Other work gets a turn after about this many samples of tasks. A request takes several passes of
+# the event loop, and waits for one turn in each.
+SAMPLES_PER_TURN = 200
 SUMMARIES_PER_COMMAND = 100
 
 
