@@ -348,12 +348,18 @@ def test_tokens_and_a_server_that_goes_away(cluster, visit):
 
 def test_a_thousand_nodes_fit_two_screens_and_can_be_searched(cluster, visit):
     cluster.add_server(NO_REBALANCE + 'server { min_heartbeat_ttl = "1m" }')
-    cluster.simulate(1000, "-datacenters=3", "-passive")
+    cluster.simulate(1020, "-datacenters=3", "-passive")
     cluster.submit(shell_job("web", count=5000, memory=2048))
     cluster.submit(shell_job("rare", count=2))
+    last = max(cluster.api.get("/v1/nodes"), key=lambda node: int(node["Name"].split("-")[-1]))
+    cluster.api.put(f"/v1/node/{last['ID']}/eligibility", {"Eligibility": "ineligible"})
     page = visit(cluster)
     nodes = page.locator(".node")
     expect(nodes).to_have_count(1000)
+    expect(page.locator(".node.ineligible")).to_have_count(1)
+    expect(page.locator(".datacenter h3")).to_contain_text(["340 nodes"] * 3)
+    press(card(page, "Nodes"), "Show more")
+    expect(nodes).to_have_count(1020)
     expect(page.locator(".stats")).to_contain_text("5,002 starting")
     assert page.evaluate("document.querySelectorAll('*').length") < 1500
     assert page.evaluate("document.documentElement.scrollHeight / innerHeight") < 2

@@ -7,6 +7,7 @@ import { badge, swatch } from "./parts.js";
 export const AMOUNT = { Memory: megabytes, CPU: megahertz };
 
 const MOST_ROWS = 60; // with more nodes than this, each is a small upright bar
+const MOVE_PHASES = ["leaving", "arriving"];
 const TIP_LINES = 12;
 
 export const load = (node, resource) => node[resource][0] / node[resource][1];
@@ -44,13 +45,28 @@ function gradient(node, resource, highlighted) {
   return `linear-gradient(to top, ${stops})`;
 }
 
+/** At most `limit` nodes: those where something is going on, then as many of each datacenter. */
+function worthDrawing(datacenters, limit, highlighted) {
+  const standsOut = (node) =>
+    node.State !== "ready" ||
+    node.shares.some(({ job, phase }) => job.Key === highlighted || MOVE_PHASES.includes(phase));
+  const ranked = datacenters.flatMap(([, members]) =>
+    members.map((node, place) => ({ node, rank: standsOut(node) ? -1 : place })),
+  );
+  ranked.sort((a, b) => a.rank - b.rank);
+  return new Set(ranked.slice(0, limit).map(({ node }) => node));
+}
+
 /** One stop for the tab key; the arrow keys move within it. */
-export function nodeMap(nodes, { resource, highlighted, current, visit }) {
+export function nodeMap(nodes, { resource, highlighted, limit, current, visit }) {
   const dense = nodes.length > MOST_ROWS;
-  const stop = nodes.find((node) => node.ID === current) ?? nodes[0];
+  const datacenters = [...Map.groupBy(nodes, (node) => node.Datacenter)];
+  const drawn = worthDrawing(datacenters, limit, highlighted);
+  const isDrawn = (node) => drawn.has(node);
+  const stop = [...drawn].find((node) => node.ID === current) ?? nodes.find(isDrawn);
   const link = (node) => {
     const share = percent(load(node, resource));
-    const phases = ["leaving", "arriving"].filter((p) => node.shares.some((s) => s.phase === p));
+    const phases = MOVE_PHASES.filter((p) => node.shares.some((s) => s.phase === p));
     const props = {
       key: node.ID,
       class: [node.State, ...phases].join(" "),
@@ -74,11 +90,15 @@ export function nodeMap(nodes, { resource, highlighted, current, visit }) {
     const share = sum(members, (n) => n[resource][0]) / sum(members, (n) => n[resource][1]);
     const detail = `${count(members.length, "node")} · ${percent(share)}`;
     const top = h("h3", name, h("span.detail", detail));
-    return h("section.datacenter", { key: name }, top, h(".nodes", members.map(link)));
+    return h(
+      "section.datacenter",
+      { key: name },
+      top,
+      h(".nodes", members.filter(isDrawn).map(link)),
+    );
   };
   const props = { key: "map", class: dense ? "dense" : "wide-bars", onkeydown: step };
-  const datacenters = [...Map.groupBy(nodes, (node) => node.Datacenter)].map(datacenter);
-  return [h(".map", props, datacenters), legend(dense)];
+  return [h(".map", props, datacenters.map(datacenter)), legend(dense)];
 }
 
 function legend(dense) {

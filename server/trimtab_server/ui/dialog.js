@@ -37,12 +37,12 @@ export function confirm({ title, body, preview, verb, act, danger = false, wide 
   async function refresh(delay = 0) {
     if (!preview) return;
     const own = ++round;
-    set({ current: false, previewError: null });
+    set({ checking: true, current: false, previewError: null });
     await pause(delay, signal);
     if (own !== round || signal.aborted) return;
     const invalid = form().querySelector(":is(input, textarea):invalid");
     const outcome = await previewOf(invalid);
-    if (own === round) set(outcome);
+    if (own === round) set({ ...outcome, checking: false });
   }
 
   async function previewOf(invalid) {
@@ -77,7 +77,7 @@ export function confirm({ title, body, preview, verb, act, danger = false, wide 
   }
 
   function view() {
-    const { previewed, previewError, current, busy, progress, failure } = state;
+    const { previewed, previewError, checking = false, current, busy, progress, failure } = state;
     const shown =
       progress || problem(previewError) || (previewed ? previewed.view : empty("Checking…"));
     const cancel = { key: "cancel", type: "button", onclick: () => dialog.close() };
@@ -90,12 +90,7 @@ export function confirm({ title, body, preview, verb, act, danger = false, wide 
       { class: wide && "wide", onsubmit, oninput: changed },
       h("h2", { id: "dialog-title" }, title),
       body && h("fieldset", { disabled: busy }, typeof body === "function" ? body(changed) : body),
-      preview &&
-        h(
-          ".preview",
-          { "aria-live": "polite", "aria-busy": String(!current && !previewError) },
-          shown,
-        ),
+      preview && h(".preview", { "aria-live": "polite", "aria-busy": String(checking) }, shown),
       failure?.message !== previewError?.message && problem(failure),
       h(
         ".tools",

@@ -30,6 +30,16 @@ export function render(parent, ...children) {
   patchChildren(parent, described(children));
 }
 
+/** `view`, but with its last result reused for the same arguments. `render` skips such a result. */
+export function remembered(view) {
+  let last = null;
+  return (...args) => {
+    if (!last || args.some((arg, i) => arg !== last.args[i]))
+      last = { args, result: view(...args) };
+    return last.result;
+  };
+}
+
 /** A node is reused only for a description of the same kind: by `key`, or else by tag and class. */
 function kindOf(view) {
   return view instanceof View ? `${view.tag} ${view.props.key ?? view.props.class}` : "";
@@ -58,9 +68,10 @@ function create(view) {
 
 function patch(node, view) {
   const before = drawn.get(node);
+  if (view === before) return node;
   drawn.set(node, view);
   if (!(view instanceof View)) {
-    if (view !== before) node.data = view;
+    node.data = view;
     return node;
   }
   const old = before?.props ?? {};

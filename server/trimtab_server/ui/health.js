@@ -34,8 +34,8 @@ export function problemList(problems, subject = subjectInCluster) {
   return h("ul.problems", problems.map(item));
 }
 
-function subjectInCluster({ Namespace, JobID, NodeID, NodeName }) {
-  if (JobID) return jobLink(Namespace, JobID);
+function subjectInCluster({ Namespace, JobID, Group, NodeID, NodeName }) {
+  if (JobID) return h("span", jobLink(Namespace, JobID), Group && h("span.detail", `.${Group}`));
   return NodeID ? h("b", "Node ", nodeLink(NodeID, NodeName)) : h("b", "The server");
 }
 

@@ -51,8 +51,8 @@ def job_line(state: State, job: JobRecord, health: JobHealth) -> Json:
         "Namespace": job.namespace,
         "Health": health.status,
         "Healthy": health.healthy,
+        "Wanted": health.wanted - health.complete,
         "Starting": sum(tally["pending"] for tally in tallies),
-        "Running": sum(tally["running"] for tally in tallies),
         "Unplaced": sum(failure.count for failure in job.unplaced.values()),
     }
 

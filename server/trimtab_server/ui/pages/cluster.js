@@ -3,7 +3,7 @@
 import { ThrottledQuery, get } from "../api.js";
 import { AMOUNT, nodeMap, usage } from "../bars.js";
 import { readCluster } from "../cluster.js";
-import { h } from "../dom.js";
+import { h, remembered } from "../dom.js";
 import { count, matches, number, percent, sum, tally } from "../format.js";
 import { problemList } from "../health.js";
 import {
@@ -31,6 +31,7 @@ export function clusterPage(page) {
   // Of a large cluster this takes long to read, and the problems must not wait for it.
   const overview = new ThrottledQuery(page, readCluster);
   const problemsShown = new ListLimit(12, page.reload, 36);
+  const nodesShown = new ListLimit(1000, draw, 1000);
   const jobsShown = new ListLimit(20, draw);
   const movesShown = new ListLimit(6, draw);
   let highlighted = null;
@@ -46,8 +47,9 @@ export function clusterPage(page) {
     frame = requestAnimationFrame(draw);
   };
 
-  function nodesCard({ nodes, seesNodes }) {
-    const { resource, filter, current } = settings;
+  // With thousands of nodes, this is most of the work of drawing the page.
+  const nodesCard = remembered(({ nodes, seesNodes }, resource, filter, highlighted, limit) => {
+    const { current } = settings;
     const found = filter ? nodes.filter((node) => matches(filter, searchText(node))) : nodes;
     const tools = [
       filterBox("Filter by node, job or state", filter, set("filter")),
@@ -60,8 +62,13 @@ export function clusterPage(page) {
     }
     if (!found.length) return card("Nodes", tools, empty("No node matches."));
     const visit = (id) => (settings.current = id);
-    return card("Nodes", tools, nodeMap(found, { resource, highlighted, current, visit }));
-  }
+    return card(
+      "Nodes",
+      tools,
+      nodeMap(found, { resource, highlighted, limit, current, visit }),
+      nodesShown.more(found.length),
+    );
+  });
 
   function jobsCard({ jobs }) {
     const live = jobs.filter((job) => !["complete", "stopped"].includes(job.Health));
@@ -71,13 +78,7 @@ export function clusterPage(page) {
       const name = colouredJobLink(job);
       Object.assign(name.props, { onfocus: on, onblur: off });
       const state = job.Health !== "healthy" && badge(job.Health);
-      return h(
-        "li",
-        props,
-        name,
-        state,
-        h("span.figure", (job.Healthy > 0 || state) && number(job.Healthy)),
-      );
+      return h("li", props, name, state, h("span.figure", job.Wanted > 0 && number(job.Healthy)));
     };
     if (!live.some((job) => job.Key === highlighted)) highlighted = null;
     const none = empty("Nothing runs yet. Start with ", h("code", "trimtab job init"), ".");
@@ -115,6 +116,7 @@ export function clusterPage(page) {
 
   function view(session, wrong) {
     const cluster = overview.answer;
+    const side = cluster && h(".stack", jobsCard(cluster), movesCard(cluster));
     const datacenters = new Set(cluster?.nodes.map((node) => node.Datacenter)).size;
     return [
       heading("Cluster", [
@@ -125,7 +127,11 @@ export function clusterPage(page) {
       cluster
         ? [
             stats(cluster),
-            h(".with-side", nodesCard(cluster), h(".stack", jobsCard(cluster), movesCard(cluster))),
+            h(
+              ".with-side",
+              nodesCard(cluster, settings.resource, settings.filter, highlighted, nodesShown.limit),
+              side,
+            ),
           ]
         : problem(overview.error) || empty("Loading the nodes…"),
     ];
@@ -169,7 +175,7 @@ function stats({ nodes, jobs, moves, seesNodes }) {
       "Healthy allocations",
       [
         number(sum(jobs, (job) => job.Healthy)),
-        h("small", ` of ${number(sum(jobs, (job) => job.Running))} running`),
+        h("small", ` of ${number(sum(jobs, (job) => job.Wanted))} wanted`),
       ],
       tally(work) || "none waiting",
     ),

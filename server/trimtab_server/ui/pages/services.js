@@ -6,6 +6,7 @@ import { checkOutput, checkState, readChecks } from "../checks.js";
 import { h } from "../dom.js";
 import {
   allocationAddress,
+  byName,
   count,
   matches,
   number,
@@ -107,6 +108,7 @@ export function servicePage(page, name, namespace) {
     allocs = (await Promise.all(ids.map((id) => readAllocation(id).catch(nullOn(404))))).filter(
       Boolean,
     );
+    allocs.sort((a, b) => a.Ready - b.Ready || byName(a.Name, b.Name));
     checks.refresh();
     return { service, allocs, listed: Map.groupBy(listed, (each) => each.AllocID) };
   }

@@ -98,7 +98,12 @@ export function usePage(page) {
       );
     }
     const saving = (saved, amount, noun) =>
-      `${amount(Math.abs(saved))} ${saved < 0 ? "more" : "less"} ${noun}`;
+      saved !== 0 && `${amount(Math.abs(saved))} ${saved < 0 ? "more" : "less"} ${noun}`;
+    const savings = [
+      saving(SavedMemoryMB, megabytes, "memory"),
+      saving(SavedCPU, megahertz, "CPU"),
+    ];
+    const outcome = savings.filter(Boolean).join(" and ") || "as much as now";
     const columns = [
       ["Job", useLink],
       ["Task", (task) => `${task.Group}.${task.Task}`],
@@ -106,10 +111,7 @@ export function usePage(page) {
       ["Lines to change", changes, "wide"],
     ];
     return [
-      h(
-        "p",
-        `With these changes the cluster would reserve ${saving(SavedMemoryMB, megabytes, "memory")} and ${saving(SavedCPU, megahertz, "CPU")}.`,
-      ),
+      h("p", `With these changes the cluster would reserve ${outcome}.`),
       table(adviceShown.of(advised), columns),
       adviceShown.more(advised.length),
     ];
@@ -163,7 +165,11 @@ function totals(rows) {
 
 function changes({ Changes, Note }) {
   const line = ({ Key, Current, Advised, Why }) =>
-    h("p", h("code", `${Key} = ${Current}`, arrow(), h("b", Advised)), h("span.detail", ` ${Why}`));
+    h(
+      "p",
+      h("code", `${Key} = ${Current}`, arrow(), h("b", Advised)),
+      h("span.detail", ` · ${Why}`),
+    );
   return Changes.length
     ? Changes.map(line)
     : h("span.detail", Note || "Its reservations suit its use.");
