@@ -94,7 +94,7 @@ def test_a_job_is_stopped_and_started_with_its_source(small, visit_as):
 def test_scaling_is_planned_and_shows_among_the_graphs(small, visit_as):
     small.submit(job("web", job=REAL, memory=1500, group="scaling {\n min = 1\n max = 5\n }"))
     deployed(small, "web")
-    page = visit_as("/ui/jobs/web", "scale-job", "plan-job")
+    page = visit_as("/ui/jobs/web", "scale-job")
     press(page, "Scale main…")
     for count, previewed in (("6", "less than or equal to 5"), ("3", "1 of group main cannot be")):
         page.get_by_label("Count").fill(count)
@@ -114,14 +114,24 @@ def test_scaling_is_planned_and_shows_among_the_graphs(small, visit_as):
     expect(graph).to_have_attribute("aria-valuetext", re.compile("unknown"))
 
 
-def test_a_token_that_cannot_plan_still_scales(small, visit_as):
-    small.submit(job("web", job=SIMULATED))
+def test_scaling_in_an_autoscaled_group_is_previewed_as_it_will_happen(small, visit_as):
+    policy = """scaling {
+      min = 1
+      max = 5
+      policy {
+        check "cpu" {
+          query = "avg_cpu-allocated"
+          strategy "target-value" { target = 70 }
+        }
+      }
+    }"""
+    small.submit(job("web", job=SIMULATED, count=3, group=policy))
     deployed(small, "web")
     page = visit_as("/ui/jobs/web", "scale-job")
     press(page, "Scale main…")
-    page.get_by_label("Count").fill("0")
-    confirm(page, "Scale", "from 1 to 0", "does not allow a plan")
-    small.wait_running("web", 0)
+    page.get_by_label("Count").fill("1")
+    confirm(page, "Scale", "from 3 to 1", "2 to stop")
+    small.wait_running("web", 1)
 
 
 def test_a_restart_goes_in_turn_and_ends_at_one_that_does_not_come_back(small, visit_as, tmp_path):
@@ -297,9 +307,9 @@ def test_jobs_are_dispatched_and_launched(small, visit_as):
 
     never = 'periodic { crons = ["0 0 29 2 *"] }'
     small.submit(shell_job("nightly", type="batch", job=f"{SIMULATED}\n{never}"))
-    page.goto(f"{small.api.url}/ui/jobs/nightly")
+    page = visit_as("/ui/jobs/nightly", "force-periodic-job")
     press(page, "Run now…")
-    confirm(page, "Run now", "1 to start")
+    confirm(page, "Run now", "does not allow a plan")
     expect(rows(page, "Latest runs")).to_contain_text([re.compile("nightly/periodic-.*running")])
 
 

@@ -13,7 +13,7 @@ from trimtab_server.api.routes import Routes
 from trimtab_server.api.views.base import Json, timestamp
 from trimtab_server.api.views.plan import annotated_diff, outcome_json
 from trimtab_server.control import jobs
-from trimtab_server.scheduler.explain.preview import preview
+from trimtab_server.scheduler.explain.preview import Preview, preview
 from trimtab_server.scheduler.explain.unknown_attributes import unknown_attribute_warnings
 from trimtab_server.scheduler.scaling.policies import scaling_warnings
 from trimtab_server.state.errors import Refused
@@ -105,17 +105,23 @@ async def plan(call: Call) -> object:
     return answer | {"Warnings": "\n".join(checked.warnings)}
 
 
+def visible_preview(txn: Transaction, call: Call, spec: Job) -> Preview:
+    """The dry run of a job that has changed, without the jobs that the caller may not name."""
+    state = txn.state
+    outcome = preview(txn, spec)
+    return outcome._replace(
+        victims=[v for v in outcome.victims if may_name_jobs(call, state.jobs[v.job].namespace)],
+        moves=list(redacted(call, tuple(outcome.moves))),
+    )
+
+
 def _plan(txn: Transaction, call: Call, spec: Job, with_diff: bool) -> dict[str, object]:
     state = txn.state
     job = state.job(spec.namespace, spec.id)
     old = state.current(job) if job else None
     receipt = jobs.register(txn, spec, privileged=call.caller.is_management)
     new = state.current(state.jobs[receipt.job])
-    outcome = preview(txn, spec)
-    outcome = outcome._replace(
-        victims=[v for v in outcome.victims if may_name_jobs(call, state.jobs[v.job].namespace)],
-        moves=list(redacted(call, tuple(outcome.moves))),
-    )
+    outcome = visible_preview(txn, call, spec)
     periodic = spec.periodic
     launch = next_launch(periodic, txn.now) if periodic and periodic.enabled else None
     return outcome_json(state, spec, outcome) | {

@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Iterable
 from functools import partial
 
+from trimtab_server.api import scaling
 from trimtab_server.api.access import ANY_TOKEN, NODE_READ, in_its_namespace
 from trimtab_server.api.call import Call, denied
 from trimtab_server.api.health import READ_JOB, health_of
+from trimtab_server.api.job_files import visible_preview
 from trimtab_server.api.lists import encoded, shared
 from trimtab_server.api.lookups import find_alloc, find_job
 from trimtab_server.api.routes import Routes
@@ -22,11 +24,14 @@ from trimtab_server.api.views.overview import (
     node_bar,
     task_events,
 )
+from trimtab_server.api.views.plan import outcome_json
+from trimtab_server.control import jobs
 from trimtab_server.control.nodes import find_node
 from trimtab_server.scheduler.health.jobs import severity
 from trimtab_server.scheduler.health.nodes import node_problems
 from trimtab_server.state.records.allocation import Allocation, Move
 from trimtab_server.state.records.job import JobRecord
+from trimtab_server.state.transaction import Transaction
 from trimtab_shared.model.base import SECOND
 from trimtab_shared.model.health import HEALTH_STATUSES, JobHealth
 
@@ -118,6 +123,29 @@ async def job_activity(call: Call) -> object:
     ]
     latest = heapq.nlargest(EVENTS_SHOWN, events, key=lambda event: event["Time"])
     return await _first_allocations(call, allocs) | {"Events": latest}
+
+
+@routes.get("/v1/ui/scale-plan/{id:.+}", scaling.routes.need_of(scaling.scale))
+async def plan_scaling(call: Call) -> object:
+    """What scaling `group` to `count` would do.
+
+    A job's plan cannot tell, since a run does not lower the count of an autoscaled group.
+    """
+    if not call.may(READ_JOB, call.namespace):
+        raise denied(f"this needs {READ_JOB}")
+    return await call.plane.trials.run(_plan_scaling, call)
+
+
+def _plan_scaling(txn: Transaction, call: Call) -> Json:
+    state, name, group = txn.state, (call.namespace, call.path["id"]), call.text("group")
+    before = state.current(jobs.find_job(state, *name))
+    count, privileged = call.integer("count") or 0, call.caller.is_management
+    receipt = jobs.scale(txn, *name, group, count, privileged=privileged)
+    spec = state.current(state.jobs[receipt.job]).spec
+    return outcome_json(state, spec, visible_preview(txn, call, spec)) | {
+        "PreviousCount": before.profiles[group].group.count,
+        "JobModifyIndex": before.create_index,
+    }
 
 
 @routes.get("/v1/ui/allocation/{id}", in_its_namespace("read-job"))

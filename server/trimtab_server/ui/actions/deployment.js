@@ -27,9 +27,13 @@ export function deploymentActions(page, session, deployment) {
   ];
 }
 
-/** The job's versions, newest first. `Diffs[i]` leads from the version after `i` to it. */
-function readVersions({ JobID, Namespace }) {
-  return get(path`/job/${JobID}/versions`, { namespace: Namespace, diffs: true });
+/** The job's versions, newest first, each with its difference from `base` or the one before it. */
+function readVersions({ JobID, Namespace }, base = "") {
+  return get(path`/job/${JobID}/versions`, {
+    namespace: Namespace,
+    diffs: true,
+    diff_version: base,
+  });
 }
 
 function promote(page, deployment) {
@@ -51,8 +55,13 @@ function promote(page, deployment) {
         readVersions(deployment),
       ]);
       const groups = Object.entries(TaskGroups).filter(([, group]) => awaitsPromotion(group));
-      const diff = Diffs?.[Versions.findIndex((each) => each.Version === deployment.JobVersion)];
-      return { view: [effectsView(groups.map(effects)), diff && diffView(diff)] };
+      const place = Versions.findIndex((each) => each.Version === deployment.JobVersion);
+      const diff = Diffs?.[place] && diffView(Diffs[place]);
+      const changes = diff && [
+        h("h3", `Changes since version ${Versions[place + 1].Version}`),
+        diff,
+      ];
+      return { view: [effectsView(groups.map(effects)), changes] };
     },
     verb: "Promote",
     act: () => post(path`/deployment/promote/${deployment.ID}`, { All: true }).then(page.reload),
@@ -64,8 +73,9 @@ function fail(page, deployment) {
     title: `Fail the deployment of version ${deployment.JobVersion}?`,
     body: h("p", "No more allocations are updated to this version."),
     async preview() {
-      const { Versions } = await readVersions(deployment);
-      const stable = Versions.find((version) => version.Stable && !version.Stop);
+      const { Versions, Diffs } = await readVersions(deployment, deployment.JobVersion);
+      const place = Versions.findIndex((version) => version.Stable && !version.Stop);
+      const stable = place >= 0 && Diffs[place].Type !== "None" && Versions[place];
       const reverts = Object.values(deployment.TaskGroups).some((group) => group.AutoRevert);
       if (reverts && stable) {
         return {
@@ -75,7 +85,7 @@ function fail(page, deployment) {
           ),
         };
       }
-      const why = reverts ? "it has no stable version" : "it has no auto_revert";
+      const why = reverts ? "it has no other stable version" : "it has no auto_revert";
       return { view: notice("warn", `The job is not reverted, since ${why}.`) };
     },
     verb: "Fail",

@@ -5,8 +5,8 @@ import { get, nullOn, path, post, remove } from "../api.js";
 import { confirm } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, qualified } from "../format.js";
-import { Failure, empty } from "../parts.js";
-import { effectsView, planIfAllowed } from "../plan.js";
+import { empty } from "../parts.js";
+import { effectsView, planIfAllowed, planView } from "../plan.js";
 
 export const nameOf = (job) => qualified(job.Namespace, job.ID);
 export const isParent = (job) => Boolean(job.Periodic || (job.ParameterizedJob && !job.Dispatched));
@@ -60,7 +60,7 @@ export function runJob(job, submission, index) {
   return post("/jobs", body, { namespace: job.Namespace });
 }
 
-export function scaleGroup(page, session, job, group) {
+export function scaleGroup(page, job, group) {
   const { Min = 0, Max } = group.Scaling ?? {};
   const field = {
     type: "number",
@@ -81,14 +81,14 @@ export function scaleGroup(page, session, job, group) {
       h("label", "Reason (optional)", h("input", { name: "reason", autocomplete: "off" })),
     ],
     async preview(fields) {
-      const scaled = await readAgain(job);
-      const target = scaled.TaskGroups.find((each) => each.Name === group.Name);
-      if (!target) throw new Failure(`The job no longer has the group "${group.Name}".`);
-      const before = target.Count;
-      target.Count = Number(fields.get("count"));
-      const change = h("p", `The count goes from ${before} to ${target.Count}.`);
-      const plan = await planIfAllowed(session, scaled, { diff: false });
-      return { index: scaled.JobModifyIndex, view: [change, plan] };
+      const query = {
+        namespace: job.Namespace,
+        group: group.Name,
+        count: Number(fields.get("count")),
+      };
+      const plan = await get(path`/ui/scale-plan/${job.ID}`, query);
+      const change = h("p", `The count goes from ${plan.PreviousCount} to ${query.count}.`);
+      return { index: plan.JobModifyIndex, view: [change, planView(plan, { diff: false })] };
     },
     verb: "Scale",
     act(fields, { index }) {

@@ -127,7 +127,7 @@ function groupsCard(page, session, job, { Groups }) {
     return [...new Set(names)].map((name, i) => [i > 0 && ", ", shown(name)]);
   };
   const scale = (group) =>
-    action("Scale", () => scaleGroup(page, session, job, group), {
+    action("Scale", () => scaleGroup(page, job, group), {
       kind: "small",
       label: `Scale ${group.Name}…`,
     });
