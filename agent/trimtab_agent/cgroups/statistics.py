@@ -38,6 +38,11 @@ def oom_kills(cgroup: Cgroup) -> int:
     return _counter(_read(cgroup, "memory", name), b"oom_kill")
 
 
+def reached_own_limit(cgroup: Cgroup) -> bool:
+    """Whether its own limit can explain an OOM kill. v1 does not tell. Raises `OSError`."""
+    return not cgroup.is_v2 or _counter(_read(cgroup, "memory", "memory.events"), b"oom") > 0
+
+
 def _read(cgroup: Cgroup, controller: str, name: str) -> bytes:
     """Every task is read every few seconds, and pathlib would take most of that time."""
     file = os.open(f"{cgroup.directory(controller)}/{name}", os.O_RDONLY)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from trimtab_agent.cgroups import Cgroup, CgroupUsage, cgroup_of, read_usage
+from trimtab_agent.cgroups import Cgroup, CgroupUsage, cgroup_of, reached_own_limit, read_usage
 
 V2 = "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate"
 HYBRID = """\
@@ -71,3 +71,9 @@ def test_the_cgroup_of_this_process_can_be_read():
     usage = read_usage(cgroup_of(os.getpid()))
     assert usage.cpu_seconds > 0
     assert usage.memory_bytes > 1 << 20
+
+
+@pytest.mark.parametrize("times", [0, 1])
+def test_a_kill_is_put_down_to_a_cgroup_s_limit_only_if_it_reached_that(tmp_path, times):
+    write(tmp_path, {"memory.events": f"max 0\noom {times}\noom_kill 1"})
+    assert reached_own_limit(Cgroup({"": tmp_path})) == bool(times)

@@ -17,7 +17,7 @@ import psutil
 from msgspec.structs import replace
 
 from trimtab_agent.accounts import find_account
-from trimtab_agent.cgroups import Cgroup, oom_kills, read_usage
+from trimtab_agent.cgroups import Cgroup, oom_kills, reached_own_limit, read_usage
 from trimtab_agent.cgroups.tasks import kill_all, processes_in
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskKey, Usage
 from trimtab_agent.drivers.process.processes import ProcessKiller, find_shim, measure
@@ -234,9 +234,9 @@ class ProcessRun:
             # A task that succeeds has got over the loss of a child.
             if code and self.cgroup and oom_kills(self.cgroup):
                 limit = self.record.memory_limit_mb
-                cause = (
-                    f"it reached its memory limit of {limit} MB" if limit else "the host ran out"
-                )
+                cause = "the host, or the cgroup of all its process tasks, ran out"
+                if limit and reached_own_limit(self.cgroup):
+                    cause = f"it reached its memory limit of {limit} MB"
                 return Exit(code, at, number, oom_killed=True, message=f"OOM Killed: {cause}")
         return Exit(code, at, number)
 
