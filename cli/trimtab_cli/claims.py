@@ -61,7 +61,8 @@ def delete(api: ApiClient, typed: str, yes: bool, y: bool) -> None:
     """
     if not typed:
         raise CliError("The claim's ID is empty.")
-    matches = api.get("/volumes/claims", prefix=typed)
+    # IDs are unique across namespaces, so look in all of them unless the user chose one.
+    matches = api.within(api.connection.namespace or "*").get("/volumes/claims", prefix=typed)
     if not matches:
         raise NoMatch(f"No claim's ID starts with {typed!r}. See 'trimtab volume claim list'.")
     claim = only("claim", typed, matches, lambda each: f"{each['ID']}  {_name(each)}")

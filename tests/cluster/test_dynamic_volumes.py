@@ -79,6 +79,26 @@ def test_a_volume_keeps_its_data_until_nothing_claims_it(cluster, busybox):
     assert (named(cluster, "data"), list(path.parent.glob(f"{path.name}*"))) == ([], [])
 
 
+def test_printed_commands_work_outside_the_default_namespace(cluster, busybox):
+    api, team = cluster.api, 'namespace = "team"'
+    cluster.cli("volume", "create", "-namespace=team", "-", input=VOLUME % "data")
+    cluster.submit(writer("db", busybox, job=team))
+    wait_for((Path(named(cluster, "data")[0]["HostPath"]) / "rows").exists)
+    api.delete("/v1/job/db", namespace="team")
+    wait_for(lambda: not named(cluster, "data")[0]["Allocations"])
+    delete = ("volume", "delete", "-yes", "-namespace=team", "data")
+    (claim,) = api.get("/v1/volumes/claims", namespace="team")
+    short = claim["ID"][:8]
+    refusal = cluster.cli(*delete, code=1).stderr
+    assert f"`trimtab volume claim delete -namespace=team {short}`" in refusal
+    cluster.cli("volume", "claim", "delete", "-yes", short)  # an ID needs no namespace
+    cluster.cli(*delete)
+
+    parent = shell_job("report", "true", type="batch", job=f"{team}\nparameterized {{}}")
+    said = cluster.cli("job", "run", cluster.job_file(parent)).stdout
+    assert "trimtab job dispatch -namespace=team report" in said
+
+
 def test_nomads_commands_and_a_registered_path(cluster, tmp_path):
     nomad, agent = with_nomad_cli(cluster), cluster.agents[0]
     nomad.env["NOMAD_TOKEN"] = cluster.api.token

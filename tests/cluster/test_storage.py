@@ -56,6 +56,10 @@ def test_a_drain_waits_for_a_host_volume_and_names_the_command_that_releases_it(
     listed = cluster.cli("volume", "claim", "list", "-job=db").stdout
     assert re.search(rf"db.main\[0\] +{old['NodeName']} +current +host volume pg\[0\]", listed)
 
+    plan = cluster.cli("node", "drain", "-dry-run", old["NodeID"]).stdout
+    assert "It would wait for db.main[0]: its data (host volume pg[0])" in plan
+    assert "Moving" not in plan
+
     cluster.cli("node", "drain", "-enable", "-yes", "-detach", old["NodeID"])
     (command,) = re.findall(
         r"`trimtab (volume claim delete) (\w+)`", cluster.cli("why", "db").stdout

@@ -11,6 +11,7 @@ from trimtab_server.control import jobs, nodes
 from trimtab_server.control.collect import collect
 from trimtab_shared.model.base import MINUTE
 from trimtab_shared.model.capacity import LEAVING_KEY
+from trimtab_shared.model.node import HostVolume
 
 
 def capacity(sim):
@@ -49,6 +50,18 @@ def test_five_allocations_of_450_mb_need_three_nodes_of_1000(sim):
         sim.join(memory=1000)
     assert capacity(sim).needed == 0
     assert not sim.job("web").unplaced
+
+
+@pytest.mark.parametrize(("namespace", "more"), [("", 1), ("default", 0)])
+def test_a_new_node_has_the_configured_volumes_and_no_dynamic_one(sim, namespace, more):
+    host, volumes = sim.join(memory=1000), {"pg": HostVolume("/pg", namespace=namespace)}
+    host.change(host_volumes=volumes)
+    sim.until(lambda: host.node.info.host_volumes == volumes)
+    volume = block('volume "v"', type="host", source="pg", read_only=True)
+    sim.submit(job("reader", 2, memory=600, group=volume))
+    sim.until(lambda: sim.wanted("reader"))
+    assert (capacity(sim).needed, unplaceable(sim)) == (more, {} if more else {"reader": 1})
+    assert ("one more node" in str(sim.why("reader"))) == bool(more)
 
 
 def test_of_three_nodes_with_an_allocation_each_only_one_can_go(sim):

@@ -90,6 +90,7 @@ def test_at_a_drains_deadline_it_stops_and_waits_for_its_node(sim):
     assert (homes(sim), sim.why("db").reason) == ([], "claim")
     assert "is on n1, which is ineligible" in sim.why("db").summary
     assert release_command(sim) in sim.why("db").summary
+    assert f"`trimtab node eligibility -enable {home.info.id[:8]}`" in sim.why("db").summary
     sim.do(nodes.set_eligibility, home.info.id, True)
     sim.wait(5)
     assert homes(sim) == [home]

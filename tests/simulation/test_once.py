@@ -203,7 +203,7 @@ def test_a_deadline_uses_an_attempt_after_its_delay_and_then_the_work_has_failed
     sim.rest()
     last = sim.allocs("work")[-1]
     assert (work.starts(), last.status, sim.job("work").status) == (2, "failed", "dead")
-    assert "has no attempt left" in sim.why("work").notes[0]
+    assert "no attempt left; `trimtab job eval -force-reschedule work`" in sim.why("work").notes[0]
     assert "no reschedule attempt left: its node's drain reached its deadline" in last.description
 
 

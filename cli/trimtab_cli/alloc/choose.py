@@ -7,6 +7,7 @@ from trimtab_cli.errors import CliError
 from trimtab_cli.flags import flag, switch
 from trimtab_cli.lookup import find_alloc, find_job, job_path, one_of
 from trimtab_cli.view import Function
+from trimtab_shared.command_lines import command_line
 
 alloc_argument = click.argument("typed", metavar="ALLOCATION")
 task_flag = flag("-task", metavar="NAME", help="The task, where the group has several.")
@@ -32,7 +33,8 @@ def choose_alloc(
     allocs = latest_allocations(api, job)
     allocs = [alloc for alloc in allocs if group in (None, alloc["TaskGroup"])]
     if not allocs:
-        raise CliError(f"Job {job['ID']!r} has no allocations. See 'trimtab why {job['ID']}'.")
+        why = command_line("why", job["ID"], job["Namespace"])
+        raise CliError(f"Job {job['ID']!r} has no allocations. See '{why}'.")
     best = max(allocs, key=lambda each: (each["ClientStatus"] == "running", each["CreateIndex"]))
     return api, api.get(f"/allocation/{best['ID']}")
 

@@ -12,6 +12,7 @@ from trimtab_cli.lookup import find_job, job_path, one_of
 from trimtab_cli.output import styled, warn
 from trimtab_cli.tables import slot_order
 from trimtab_cli.units import epoch_seconds
+from trimtab_shared.command_lines import command_line
 
 MOST_FOLLOWED = 200  # tasks at the start; each takes a connection for each stream
 POLL_SECONDS = 1.0
@@ -51,7 +52,8 @@ class JobLogs:
         logs = self._logs(self._current(self._allocations()))
         if not logs:
             name = self._job["ID"]
-            raise CliError(f"No task of job {name!r} has started. See 'trimtab why {name}'.")
+            why = command_line("why", name, self._job["Namespace"])
+            raise CliError(f"No task of job {name!r} has started. See '{why}'.")
         code = 0
         for log in logs:
             try:

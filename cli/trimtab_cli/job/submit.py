@@ -16,6 +16,7 @@ from trimtab_cli.monitor import Monitor, with_monitor_flags
 from trimtab_cli.moves import print_moves, qualified
 from trimtab_cli.output import Styled, heading, print_json, say, section
 from trimtab_cli.view import View, verbose_flag
+from trimtab_shared.command_lines import command_line
 
 eval_priority_flag = flag(
     "-eval-priority", metavar="N", type=click.IntRange(1), help="Accepted for compatibility."
@@ -72,11 +73,11 @@ def run(
         raise
     print_new_warnings(reply.get("Warnings"), warnings)
     say(f'Job "{job["ID"]}" registered')
-    name = shlex.quote(job["ID"])
+    which = job["ID"], api.connection.namespace
     if job.get("ParameterizedJob"):
-        say(f"Start a run with: trimtab job dispatch {name}")
+        say(f"Start a run with: {command_line('job dispatch', *which)}")
     elif job.get("Periodic"):
-        say(f"It runs on its schedule, or now with: trimtab job periodic force {name}")
+        say(f"It runs on its schedule, or now with: {command_line('job periodic force', *which)}")
     return monitor.outcome(api, reply.get("EvalID"))
 
 

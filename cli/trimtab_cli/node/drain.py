@@ -1,7 +1,6 @@
 """`trimtab node drain`."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,6 +18,7 @@ from trimtab_cli.output import Bar, Styled, say
 from trimtab_cli.progress import Progress
 from trimtab_cli.tables import is_live, slot_order
 from trimtab_cli.units import SECOND, count, span
+from trimtab_shared.command_lines import command_line
 
 _DEFAULT_DEADLINE = 3600 * SECOND
 # Two values of the API's deadline that are not lengths of time.
@@ -135,6 +135,9 @@ def _print_plan(api: ApiClient, node: Json) -> int:
     say(f"A drain would take {count(len(allocs), 'allocation')} off node {node['Name']}")
     for alloc in allocs:
         name = qualified(alloc["Namespace"], alloc["Name"])
+        if stays := alloc["Stays"]:
+            say(Styled(f"It would wait for {name}: {stays}", "yellow"))
+            continue
         if restarts := alloc["Restarts"]:
             say(f"Moving {name} restarts {', '.join(restarts)}")
         if outages := alloc["Outages"]:
@@ -197,9 +200,7 @@ def _print_data_left(api: ApiClient, node: Json) -> None:
         return
     for claim in claims:
         if claim.get("NodeID") == node["ID"]:
-            namespace = claim["Namespace"]
-            where = [] if namespace == "default" else [f"-namespace={namespace}"]
-            delete = shlex.join(["trimtab", "volume", "claim", "delete", *where, claim["ID"][:8]])
+            delete = command_line("volume claim delete", claim["ID"][:8], claim["Namespace"])
             slot = f"{claim['JobID']}.{claim['TaskGroupName']}[{claim['AllocIndex']}]"
             left = f"The data of {slot} ({claim['Data']}) is still on {node['Name']}"
             say(Styled(left, "yellow"), f"; to give it up, run `{delete}`")

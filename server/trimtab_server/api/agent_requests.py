@@ -15,6 +15,7 @@ from trimtab_server.api.identity_requests import sign_identity
 from trimtab_server.control import nodes, variables
 from trimtab_server.control.encryption import decrypt
 from trimtab_server.control.sessions import AgentSession
+from trimtab_server.scheduler.placement.storage import claim_used_by, release_command
 from trimtab_server.scheduler.reconcile.down_nodes import is_disk_given_up
 from trimtab_server.state.errors import Conflict, Forbidden, NotFound, Refused
 from trimtab_server.state.records.acl import AclPolicy
@@ -197,7 +198,9 @@ class AgentRequests:
             if not source.keep_disk:
                 raise StreamError(410, str(error)) from error
             # An agent of an older release would start empty on any status below 500.
-            advice = "put them back, or give them up with `trimtab volume claim delete`"
+            advice = "put them back"
+            if claim := claim_used_by(self._state, alloc):
+                advice += f", or give them up with `{release_command(self._state, claim)}`"
             raise StreamError(507, f"{error}: {advice}") from error
 
     async def _drain(self, session: AgentSession, request: DrainSelf) -> None:

@@ -17,7 +17,7 @@ from trimtab_server.api.views.job import job_stub
 from trimtab_server.api.views.node import node_json, node_resources, node_stub
 from trimtab_server.control import nodes
 from trimtab_server.scheduler.placement.dependents import outages_caused, restarts_caused
-from trimtab_server.scheduler.reconcile.drain import drain_blockers
+from trimtab_server.scheduler.reconcile.drain import drain_blockers, why_drain_cannot_move
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import NotFound, Refused
 from trimtab_server.state.records.job import JobRecord
@@ -100,7 +100,7 @@ async def plan_drain(call: Call) -> object:
     async for alloc in call.each(allocs, lambda alloc: alloc.wanted):
         namespace = state.jobs[alloc.job].namespace
         restarts, outages = restarts_caused(state, alloc), outages_caused(state, alloc)
-        visible = may_name_jobs(call, namespace)
+        visible, stays = may_name_jobs(call, namespace), why_drain_cannot_move(state, alloc)
         entries.append(
             {
                 "AllocID": alloc.id,
@@ -108,6 +108,7 @@ async def plan_drain(call: Call) -> object:
                 "Name": state.name_of(alloc) if visible else HIDDEN,
                 "Restarts": restarts if visible else (HIDDEN,) * len(restarts),
                 "Outages": outages if visible else (HIDDEN,) * len(outages),
+                "Stays": stays if visible else HIDDEN * bool(stays),
             }
         )
     return {"Allocations": entries}

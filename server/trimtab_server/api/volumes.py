@@ -17,6 +17,7 @@ from trimtab_server.api.views.allocation import alloc_stub
 from trimtab_server.api.views.base import Json
 from trimtab_server.api.volume_requests import VolumeSpec, to_volume, why_not_on
 from trimtab_server.control.nodes import find_node
+from trimtab_server.scheduler.placement.storage import release_command
 from trimtab_server.state.cluster import State
 from trimtab_server.state.errors import Conflict, NotFound, Refused, Unavailable
 from trimtab_server.state.records.allocation import Allocation
@@ -106,7 +107,7 @@ async def delete(call: Call) -> object:
         if volume.name in claim.volumes:
             raise Conflict(
                 f"claim {claim.id[:8]} keeps a job's data in the volume; to give that up, "
-                f"run `trimtab volume claim delete {claim.id[:8]}`"
+                f"run `{release_command(state, claim)}`"
             )
     await call.plane.sessions.streams(node.key).tell(DeleteVolume(volume.id))
     await _until(call, node, lambda info: all(v.id != volume.id for v in info.dynamic_volumes))

@@ -90,7 +90,7 @@ def test_work_that_was_stopped_with_no_replacement_exits_with_2(trimtab, server)
 
 @pytest.mark.parametrize("flags", [[], ["-enable"]])
 def test_a_dry_run_names_restarts_and_outages_and_drains_nothing(trimtab, server, flags):
-    entry = {"Namespace": "default", "Name": "db.g[0]", "Restarts": ["web.g (1)"]}
+    entry = {"Namespace": "default", "Name": "db.g[0]", "Restarts": ["web.g (1)"], "Stays": ""}
     server.on(NODE, node())
     server.on(f"{NODE}/drain/plan", {"Allocations": [entry | {"Outages": ["web.g"]}]})
     printed = trimtab("node", "drain", "-dry-run", *flags, "n1").out

@@ -100,6 +100,14 @@ class NodeKinds:
         return free
 
 
+def with_empty_disk(info: NodeInfo) -> NodeInfo:
+    """A node as a new host with its config would be: with space, and with no dynamic volumes."""
+    configured = {
+        name: volume for name, volume in info.host_volumes.items() if not volume.namespace
+    }
+    return replace(info, disk_low="", host_volumes=configured, dynamic_volumes=())
+
+
 def add_hypothetical_node(txn: Transaction, info: NodeInfo, *, eligible: bool = True) -> Node:
     """Add a node like this one, with its own identity and without meta that was applied by hand."""
     key = txn.new_key()
@@ -111,11 +119,10 @@ def add_hypothetical_node(txn: Transaction, info: NodeInfo, *, eligible: bool = 
         }
 
     new_info = replace(
-        info,
+        with_empty_disk(info),
         id=txn.new_id(),
         name=f"{info.name}-{key}",
         attributes=made_unique(info.attributes),
         meta=made_unique(info.meta),
-        disk_low="",
     )
     return txn.add(Node(key=key, info=new_info, eligible=eligible))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from trimtab_server.scheduler.capacity.node_kinds import with_empty_disk
 from trimtab_server.scheduler.placement.node_filters import format_constraint
 from trimtab_server.scheduler.placement.preempt import PRIORITY_GAP
 from trimtab_server.scheduler.placement.ranking import live_fit
@@ -141,7 +142,9 @@ def _node_candidates(txn: Transaction, profile: Profile) -> Iterator[Remedy]:
 
 
 def _add_hypothetical_node(txn: Transaction, node: Node) -> None:
-    info = replace(node.info, id=txn.new_id(), name=f"another {node.name}", meta=node.meta)
+    info = replace(
+        with_empty_disk(node.info), id=txn.new_id(), name=f"another {node.name}", meta=node.meta
+    )
     txn.add(Node(key=txn.new_key(), info=info))
 
 

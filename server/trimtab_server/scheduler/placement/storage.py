@@ -1,6 +1,5 @@
 """Which nodes a slot's data ties its next allocation to, and messages for when that blocks it."""
 
-import shlex
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.claim import Claim
 from trimtab_server.state.records.job import PlacementFailure
 from trimtab_server.state.records.node import Node
+from trimtab_shared.command_lines import command_line
 from trimtab_shared.model.node import NodeInfo
 from trimtab_shared.model.storage import is_under
 
@@ -154,14 +154,17 @@ def describe_data(claim: Claim) -> str:
 
 def explain_claim(state: State, claim: Claim, obstacle: str = "") -> str:
     """Names the data, what is wrong with its node, and the command that releases it."""
-    node, namespace = state.nodes[claim.node], state.jobs[claim.job].namespace
-    where = [] if namespace == "default" else [f"-namespace={namespace}"]
-    command = shlex.join(["trimtab", "volume", "claim", "delete", *where, claim.id[:8]])
+    node = state.nodes[claim.node]
     condition = _condition(node) or (obstacle and f" ({obstacle})")
-    return (
-        f"its data ({describe_data(claim)}) is on {node.name}{condition}; "
-        f"to go on without that data, run `{command}`"
-    )
+    text = f"its data ({describe_data(claim)}) is on {node.name}{condition}; "
+    if not (node.eligible or node.drain or node.status == "down"):
+        # The way that keeps the data comes first.
+        text += f"to use it there, run `trimtab node eligibility -enable {node.id[:8]}`; "
+    return f"{text}to go on without that data, run `{release_command(state, claim)}`"
+
+
+def release_command(state: State, claim: Claim) -> str:
+    return command_line("volume claim delete", claim.id[:8], state.jobs[claim.job].namespace)
 
 
 def _condition(node: Node) -> str:

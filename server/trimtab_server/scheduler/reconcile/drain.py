@@ -131,11 +131,17 @@ def why_drain_waits(state: State, alloc: Allocation) -> str:
             return f"its replacement on {state.nodes[replacement.node].name} is not healthy yet"
     if alloc.index >= profile.group.count:
         return "it is past the count, and stops when enough of the others are healthy"
-    if profile.spec.runs_to_completion and profile.mobility == "never":
-        return "batch work keeps running until it ends, or until the deadline"
-    if claim := fixing_claim(state, alloc):
-        return explain_claim(state, claim)
     return (
-        state.jobs[alloc.job].drain_blockers.get(alloc.group)
+        why_drain_cannot_move(state, alloc)
+        or state.jobs[alloc.job].drain_blockers.get(alloc.group)
         or "it waits for its group's other moves"
     )
+
+
+def why_drain_cannot_move(state: State, alloc: Allocation) -> str:
+    """Why a drain leaves this allocation running, however much room other nodes have; or ""."""
+    profile = state.profile(alloc)
+    if profile.spec.runs_to_completion and profile.mobility == "never":
+        return "batch work keeps running until it ends, or until the deadline"
+    claim = fixing_claim(state, alloc)
+    return explain_claim(state, claim) if claim else ""

@@ -9,7 +9,9 @@ from trimtab_server.state.changes import update_allocation
 from trimtab_server.state.cluster import State
 from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.allocation import Allocation
+from trimtab_server.state.records.job import JobRecord
 from trimtab_server.state.transaction import Transaction
+from trimtab_shared.command_lines import command_line
 from trimtab_shared.model.allocation import TaskState, decode_tasks
 from trimtab_shared.model.base import SECOND
 
@@ -61,6 +63,10 @@ def settle_interrupted(txn: Transaction, alloc: Allocation) -> int | None:
     return txn.now if time is not None and not uses_attempt(txn.state, alloc) else time
 
 
+def rerun_command(job: JobRecord) -> str:
+    return command_line("job eval -force-reschedule", job.id, job.namespace)
+
+
 def why_not_rerun(txn: Transaction, alloc: Allocation) -> str:
     """What the slot of interrupted or lost batch work waits for; empty for other allocations."""
     state = txn.state
@@ -74,7 +80,8 @@ def why_not_rerun(txn: Transaction, alloc: Allocation) -> str:
         return f"{what}, and has not exited yet"
     time = next_attempt(state, alloc, alloc.ended_at if alloc.interrupted else node.status_since)
     if time is None:
-        return f"{what}, and has no attempt left; `job eval -force-reschedule` runs it again"
+        command = rerun_command(state.jobs[alloc.job])
+        return f"{what}, and has no attempt left; `{command}` runs it again"
     wait = -(-(time - txn.now) // SECOND)
     return (
         f"{what}, and is rescheduled in {wait} s" if wait > 0 and uses_attempt(state, alloc) else ""

@@ -4,7 +4,6 @@ Work that such a state shows as waiting may have run since. If an agent still ha
 run, it is not repeated. Otherwise it counts as one failed attempt of its `reschedule` block.
 """
 
-import shlex
 from collections.abc import Iterable
 
 from trimtab_server.scheduler.placement.placer import PlacementRequest
@@ -109,8 +108,7 @@ def _needs_operator(state: State, profile: Profile, slot: int, previous: Allocat
 def explain(state: State, job: JobRecord, profile: Profile) -> list[str]:
     """Says which of the group's work does not start because of a restore."""
     group, by_node = profile.group.name, profile.spec.is_system_or_sysbatch
-    where = [] if job.namespace == "default" else [f"-namespace={job.namespace}"]
-    command = shlex.join(["trimtab", "job", "eval", "-force-reschedule", *where, job.id])
+    command = once.rerun_command(job)
     notes = []
     if slots := job.withheld.get(group):
         shown = slots[:SLOTS_SHOWN]
