@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from trimtab_agent.termination.aws_hook import AwsError, aws_errors, client
 from trimtab_cli.autoscale.decide import GroupNode, Inventory
 from trimtab_cli.errors import CliError
+from trimtab_cli.units import count
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ class AwsGroup:
         self._desired = 0  # at the last inventory
         self._unjoined_since: dict[str, float] = {}  # by instance ID
         self._late: set[str] = set()
+        self._warn_of_launch_at: float | None = None
         with self._errors():
             self._client = client("autoscaling", region)
 
@@ -40,6 +42,7 @@ class AwsGroup:
         }
         unjoined = instances.keys() - {node.instance_id for node in nodes}
         not_launched = max(self._desired - len(instances), 0)
+        self._watch_launches(not_launched)
         return Inventory(
             size=self._desired,
             booting=not_launched + self._count_booting(unjoined),
@@ -65,6 +68,20 @@ class AwsGroup:
             self._client.terminate_instance_in_auto_scaling_group(
                 InstanceId=node.instance_id, ShouldDecrementDesiredCapacity=True
             )
+
+    def _watch_launches(self, not_launched: int) -> None:
+        """They still count as booting: the group keeps trying, and asking again would not help."""
+        now = time.monotonic()
+        if not_launched and self._warn_of_launch_at is not None:
+            if now < self._warn_of_launch_at:
+                return
+            log.warning(
+                "%s is still %s short of its desired capacity, and does not shrink meanwhile: see"
+                " its scaling activities",
+                self._name,
+                count(not_launched, "instance"),
+            )
+        self._warn_of_launch_at = now + self._boot_timeout if not_launched else None
 
     def _count_booting(self, unjoined: set[str]) -> int:
         now = time.monotonic()

@@ -88,6 +88,13 @@ def test_missing_data_never_scales_in():
     assert count_for(policy(), 10, running=3, unsettled=1) == 4
 
 
+def test_an_idle_group_keeps_one_allocation_unless_a_query_could_start_it_again():
+    assert count_for(policy(), 0) == count_for(policy(), 0, count=1) == 1
+    assert count_for(policy(check("use"), check("queue", source="prometheus")), 0, 0) == 0
+    asked_for = {"upper_bound": 1, "value": 0, "within_bounds_trigger": 1}
+    assert count_for(policy(check("idle", "threshold", asked_for)), 0) == 0
+
+
 def test_a_failing_check_stops_the_policy_if_it_says_so():
     assert count_for(policy(check(), check(), on_check_error="fail"), NOTHING, 100) == 4
     assert count_for(policy(check(on_error="fail"), check()), NOTHING, 100) == 4

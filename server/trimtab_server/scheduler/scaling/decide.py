@@ -52,6 +52,8 @@ def _of_checks(
 ) -> ProposedCount:
     count, gaps = facts.count, []
     by_group: dict[str | int, list[ProposedCount]] = {}
+    # Measured use ends with the last allocation, so it could never start the group again.
+    can_restart = any(check.source == "prometheus" for check in checks)
     for index, (check, reading) in enumerate(zip(checks, readings, strict=True)):
         if reading.missing:
             gaps.append(f'check "{check.name}" lacks data: {reading.missing}')
@@ -59,6 +61,8 @@ def _of_checks(
                 return ProposedCount(count, gaps[-1])
         if reading.values or check.source is None:
             wanted = proposed_count(check.strategy, reading.values, count, facts.running)
+            if isinstance(check.strategy, TargetValue) and not can_restart:
+                wanted = max(wanted, min(count, 1))
             proposal = ProposedCount(wanted, _describe(check, reading))
             by_group.setdefault(check.group or index, []).append(proposal)
     # Within a group of checks, one that asks for a change outranks those that ask for none.
