@@ -1,6 +1,7 @@
 """An agent's DNS: how many answers one core gives, and how soon it sees a change."""
 
 import os
+import random
 import socket
 import statistics
 import time
@@ -47,12 +48,16 @@ def name_service(product, limit):
         (process,) = dns_processes(product.home)
         questions = [(f"{name}.service.nomad", kind) for name in names for kind in ("A", "SRV")]
         repeated = [dns.message.make_query(*question).to_wire() for question in questions]
-        new = [_with_cookie(*question) for question in questions * (NEW_QUERIES // len(questions))]
+        many = questions * (NEW_QUERIES // len(questions))
+        cookies = [_with_cookie(*question) for question in many]
+        new = [_in_random_case(*question) for question in many]
         rate = _answers_per_cpu_second(process.pid, repeated * (QUERIES // len(repeated)))
+        cookie_rate = _answers_per_cpu_second(process.pid, cookies * 5)
         new_rate = _answers_per_cpu_second(process.pid, new)
         delays = [_time_to_see_a_stop(name) for name in names[:CHANGES]]
         return {
             "per_cpu_s": rate,
+            "cookie_per_cpu_s": cookie_rate,
             "new_per_cpu_s": new_rate,
             "change_ms": 1000 * statistics.median(delays),
             "slowest_change_ms": 1000 * max(delays),
@@ -65,9 +70,15 @@ def _instances(name):
 
 
 def _with_cookie(name, kind):
-    """A query that differs from every other, so that no prepared reply serves it."""
+    """A query that differs from every other, as those of `dig` do."""
     cookie = dns.edns.CookieOption(os.urandom(8), b"")
     return dns.message.make_query(name, kind, options=[cookie]).to_wire()
+
+
+def _in_random_case(name, kind):
+    """A query that no kept reply serves."""
+    spelt = "".join(random.choice((letter, letter.upper())) for letter in name)
+    return dns.message.make_query(spelt, kind).to_wire()
 
 
 def _answers_per_cpu_second(pid, queries):

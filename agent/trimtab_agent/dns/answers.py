@@ -5,6 +5,7 @@ so the parts are kept until the catalogue changes, and a repeated query only joi
 """
 
 import random
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -41,6 +42,8 @@ _ASKED_NAME = b"\xc0\x0c"  # a pointer to the name in the question
 _OPT = b"\0" + _RECORD.pack(RdataType.OPT, LARGEST_UDP_BYTES, 0, 0)
 _ADDRESS_TYPES = {4: RdataType.A, 6: RdataType.AAAA}
 _TRUNCATED = int(dns.flags.TC)
+# A query after its ID: one question, and an OPT record. The second group is its options' length.
+_WITH_OPT = re.compile(rb"(..\0\x01\0\0\0\0\0\x01[^\0]*\0.{4}\0\0\x29.{6})(..)", re.DOTALL)
 
 _Address = IPv4Address | IPv6Address
 
@@ -98,8 +101,9 @@ class Answerer:
         """The reply, or None for what is not a query. `recursive` allows forwarding."""
         if len(query) < HEADER_BYTES or query[_ID_BYTES] & (int(dns.flags.QR) >> 8):
             return None
-        prepare = self._cached if len(query) <= PLAIN_UDP_BYTES else self._prepare
-        return prepare(query[_ID_BYTES:], recursive)
+        asked = _without_options(query[_ID_BYTES:])
+        prepare = self._cached if len(asked) <= PLAIN_UDP_BYTES else self._prepare
+        return prepare(asked, recursive)
 
     def _prepare(self, without_id: bytes, recursive: bool) -> PreparedReply:
         try:
@@ -150,6 +154,14 @@ class Answerer:
         # A name may have only one alias, and then no other record.
         aliases = sorted(host for host in hosts if isinstance(host, dns.name.Name))[:1]
         return [_Entry(_record(_ASKED_NAME, CNAME(IN, RdataType.CNAME, a))) for a in aliases]  # type: ignore[no-untyped-call]
+
+
+def _without_options(query: bytes) -> bytes:
+    """No EDNS option changes a reply, and a cookie may make each query differ from the last."""
+    found = _WITH_OPT.match(query)
+    if found and found.end() + int.from_bytes(found[2]) == len(query):
+        return found[1] + bytes(2)
+    return query
 
 
 def _with_flags(reply: PreparedReply, flags: int) -> PreparedReply:

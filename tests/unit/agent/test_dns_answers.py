@@ -1,7 +1,9 @@
 """DNS replies, as dnspython reads them."""
 
+import dns.edns
 import dns.flags
 import dns.message
+import dns.rcode
 import msgspec
 import pytest
 from hypothesis import given
@@ -108,6 +110,18 @@ def test_a_change_reaches_a_reply_that_was_kept():
     changing.zone.apply(update({0: []}))
     changing.changed()
     assert records(ask("db.service.nomad", of=changing)) == ["10.0.0.2"]
+
+
+def test_queries_that_differ_only_in_edns_options_share_a_kept_reply():
+    def prepared(*options, payload=1232, cut=None):
+        query = dns.message.make_query("db.service.nomad", "A", options=options, payload=payload)
+        return ANSWERER.reply(query.to_wire()[:cut], recursive=False)
+
+    first, second = (dns.edns.CookieOption(each * 8, b"") for each in (b"\0", b"\n"))
+    assert prepared(first) is prepared(second) is prepared()
+    assert len(records(ask("db.service.nomad", options=[first]))) == 2
+    assert prepared(first, payload=600).udp_bytes == 600
+    assert prepared(first, cut=-1).flags & 0xF == dns.rcode.FORMERR
 
 
 def test_no_name_is_denied_before_the_catalogue_is_known():
