@@ -126,7 +126,7 @@ class Agent:
             )
             for engine in (DockerDriver, PodmanDriver)
         }
-        self._name_servers = engines[DockerDriver.name].name_servers
+        self._name_servers = [engine.name_servers for engine in engines.values()]
         self._drivers: dict[str, HostDriver] = {**engines}
         for driver in (RawExecDriver, ExecDriver, JavaDriver):
             self._drivers[driver.name] = driver(config, self._on_dropped_logs)
@@ -208,7 +208,8 @@ class Agent:
             resolver = Resolver(self.config, self.link, self.supervisor.runners)
             await resolver.open()
             stack.callback(resolver.close)
-            self._name_servers.serve = resolver.serve_containers
+            for name_servers in self._name_servers:
+                name_servers.serve = resolver.serve_containers
             loops.append(resolver.run)
         if self.config.consul.address:
             from trimtab_agent.consul.integration import open_consul

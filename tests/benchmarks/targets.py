@@ -87,7 +87,8 @@ def _rows(nomad, trimtab):
 
     def dns_rate():
         rate, work = trimtab["dns"]["per_cpu_s"], "DNS answers"
-        outcome = f"{trimtab['dns']['new_per_cpu_s']:,.0f} if no query is repeated"
+        cookie, new = trimtab["dns"]["cookie_per_cpu_s"], trimtab["dns"]["new_per_cpu_s"]
+        outcome = f"{cookie:,.0f} with new cookies; {new:,.0f} if no name is repeated"
         return Row(work, "", _shown(rate, "a CPU second"), outcome, "10,000", rate >= 10_000)
 
     def dns_change():

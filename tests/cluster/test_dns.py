@@ -58,10 +58,10 @@ def bridge_lock():
 
 
 @pytest.fixture(scope="module")
-def cluster(bridge_lock, module_cluster, ports, upstream, busybox):
+def cluster(bridge_lock, module_cluster, ports, upstream, busybox, podman):
     module_cluster.add_server()
     hcl = AGENT.format(port=ports[0], closed=ports[2], upstream=upstream.address, image=busybox)
-    module_cluster.add_agent(hcl)
+    module_cluster.add_agent(hcl + podman.plugin())
     module_cluster.submit(service_job("db", 'address = "192.0.2.10"', count=2))
     wait_for(lambda: len(records(ask(ports[0], "db.service.nomad", "SRV"))) == 2)
     return module_cluster
@@ -179,6 +179,35 @@ def test_containers_resolve_services_and_other_names_whatever_is_down(
         cluster.api.delete(f"/v1/job/{name}")
     wait_for(lambda: not task_containers(docker_engine, cluster.directory, stopped=False))
     for name in jobs:
+        cluster.wait_running(name, 0)
+
+
+def test_podmans_containers_resolve_names_too(cluster, podman, busybox):
+    jobs = {
+        "pod": {},
+        "pod-shared": {"group": 'network { mode = "bridge" }'},
+        "pod-host": {"config": 'network_mode = "host"'},
+    }
+    for name, parts in jobs.items():
+        cluster.submit(shell_job(name, image=podman.image, driver="podman", **parts))
+    cluster.submit(shell_job("beside", image=busybox))
+    allocs = {name: cluster.wait_running(name)[0]["ID"] for name in (*jobs, "beside")}
+
+    def run(job, script):
+        return cluster.cli("alloc", "exec", allocs[job], "sh", "-c", script).stdout
+
+    assert "10.88.0.1" not in run("pod-host", "cat /etc/resolv.conf")
+    (first,) = dns_processes(cluster.agents[0].directory)
+    cluster.restart(cluster.agents[0])
+    wait_for(lambda: not first.is_running() or first.status() == "zombie")
+    for job in ("pod", "pod-shared", "beside"):
+        said = run(job, "nslookup db.service.nomad. && nslookup example.test.")
+        assert "192.0.2.10" in said
+        assert "203.0.113.7" in said
+
+    for name in allocs:
+        cluster.api.delete(f"/v1/job/{name}")
+    for name in allocs:
         cluster.wait_running(name, 0)
 
 

@@ -17,18 +17,26 @@ IDLE_SECONDS = 10
 # the process's files and leave the others without DNS.
 MOST_OPEN_PER_CLIENT = 512
 _DATAGRAMS_PER_TURN = 64
+_IP_FREEBIND = 15  # Linux's; the socket module lacks it
 
 
-def bind(host: str, port: int, *, shared: bool) -> tuple[socket.socket, socket.socket]:
-    """A UDP and a TCP socket. `shared` lets a successor open the port before this one closes it."""
+def bind(host: str, port: int, *, shared: bool, early: bool) -> tuple[socket.socket, socket.socket]:
+    """A UDP and a TCP socket. `shared` lets a successor open the port before this one closes it.
+
+    With `early` the address need not exist yet: Podman makes its bridge for the first container.
+    """
     family, _, _, _, address = socket.getaddrinfo(host, port)[0]
     with ExitStack() as stack:
-        tcp = stack.enter_context(socket.create_server(address, family=family, reuse_port=shared))
+        tcp = stack.enter_context(socket.socket(family, socket.SOCK_STREAM))
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
         udp = stack.enter_context(socket.socket(family, socket.SOCK_DGRAM))
-        udp.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, shared)
-        if family == socket.AF_INET6:
-            udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, True)
-        udp.bind(address)
+        for each in (tcp, udp):
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, shared)
+            each.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, early)
+            if family == socket.AF_INET6:
+                each.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, True)
+            each.bind(address)
+        tcp.listen()
         udp.setblocking(False)
         stack.pop_all()
     return udp, tcp

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -43,7 +44,7 @@ class _Ports(msgspec.Struct, frozen=True):
 
     process: HostProcess | None = None
     addresses: tuple[str, ...] = ()
-    containers: ContainerNetwork | None = None
+    networks: tuple[ContainerNetwork, ...] = ()
 
 
 class DnsProcess:
@@ -54,7 +55,7 @@ class DnsProcess:
         self._arriving: Zone | None = None  # replaces the zone once it is complete
         self._unsaved = False
         self._listeners: dict[str, DnsListener] = {}
-        self._containers: ContainerNetwork | None = None
+        self._networks: dict[str, ContainerNetwork] = {}  # by address
         self._users = ResolverUsers(())
         self._previous = _Ports()
         with suppress(OSError, ValueError):
@@ -65,9 +66,9 @@ class DnsProcess:
         for host in self._settings.hosts:
             if problem := await self._listen(host, self._settings.port):
                 return problem
-        if self._previous.containers:
+        for network in self._previous.networks:
             self._users = ResolverUsers()
-            await self._serve_containers(self._previous.containers)
+            await self._serve_containers(network)
         self._save_ports()
         if (previous := self._previous.process) and not has_exited(previous):
             # In another PID namespace, its ID may be that of some other process.
@@ -101,7 +102,7 @@ class DnsProcess:
 
     def _is_needed(self) -> bool:
         users = self._users.processes
-        return bool(self._containers) and (users is None or not all(map(has_exited, users)))
+        return bool(self._networks) and (users is None or not all(map(has_exited, users)))
 
     def _update(self, part: CataloguePart) -> None:
         if part.first:
@@ -118,8 +119,8 @@ class DnsProcess:
         if problem := await self._listen(network.address, DNS_PORT, for_containers=True):
             return problem
         self._listeners[f"containers at {address}"].admit(network.subnets)
-        if network != self._containers:
-            self._containers = network
+        if network != self._networks.get(network.address):
+            self._networks[network.address] = network
             self._save_ports()
         return ""
 
@@ -134,22 +135,21 @@ class DnsProcess:
                 previous.process
             ):
                 # Only the previous process may share the port, and not another agent's.
-                for probe in bind(host, port, shared=False):
+                for probe in bind(host, port, shared=False, early=for_containers):
                     probe.close()
-            sockets = bind(host, port, shared=True)
+            sockets = bind(host, port, shared=True, early=for_containers)
         except OSError as error:
             known = error.errno and not isinstance(error, socket.gaierror)
             return f"{address}: {os.strerror(error.errno or 0) if known else error.strerror}"
-        recursors = self._recursors if for_containers else None
+        recursors = partial(self._recursors, host) if for_containers else None
         self._listeners[name] = DnsListener(sockets, self._answerer, recursors)
         await self._listeners[name].start()
         return ""
 
-    def _recursors(self) -> list[str]:
-        assert self._containers is not None
-        itself = with_port(self._containers.address, DNS_PORT)
-        listed = self._settings.recursors or self._containers.recursors or host_resolvers()
-        return [each for each in listed if each != itself]
+    def _recursors(self, address: str) -> list[str]:
+        itself = {with_port(each, DNS_PORT) for each in self._networks}
+        listed = self._settings.recursors or self._networks[address].recursors or host_resolvers()
+        return [each for each in listed if each not in itself]
 
     def _load_zone(self) -> Zone | None:
         try:
@@ -170,7 +170,8 @@ class DnsProcess:
                 self._unsaved = True
 
     def _save_ports(self) -> None:
-        ports = _Ports(find_process(os.getpid(), ""), tuple(self._listeners), self._containers)
+        networks = tuple(self._networks.values())
+        ports = _Ports(find_process(os.getpid(), ""), tuple(self._listeners), networks)
         with suppress(OSError):  # a full disk must not stop DNS
             write_private(self._ports_file, msgspec.json.encode(ports))
 

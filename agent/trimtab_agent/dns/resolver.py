@@ -48,7 +48,7 @@ class Resolver:
         self._link = link
         self._runners = runners
         self._asking = asyncio.Lock()
-        self._network: ContainerNetwork | None = None  # the last that the process has accepted
+        self._networks: dict[str, ContainerNetwork] = {}  # that the process accepted, by address
         self._users: ResolverUsers | None = None
         self._problem = ""
 
@@ -99,16 +99,21 @@ class Resolver:
         """Call this before a container starts. Returns whether it can use `network.address`."""
         async with self._asking:
             self._note_users(ResolverUsers())
+            accepted = self._networks.get(network.address)
             try:
-                problem = "" if network == self._network else await self._ask(network)
+                problem = "" if network == accepted else await self._ask(network)
             except OSError as error:
                 # The next process opens the port again, so a container can rely on it.
-                if self._network and self._network.address == network.address:
+                if accepted:
                     return True
                 problem = f"{network.address}: {error}"
         if problem and problem != self._problem:
             log.warning("containers cannot resolve services: cannot listen on %s", problem)
-        self._problem, self._network = problem, None if problem else network
+        self._problem = problem
+        if problem:
+            self._networks.pop(network.address, None)
+        else:
+            self._networks[network.address] = network
         return not problem
 
     async def _start_process(self) -> None:
@@ -125,7 +130,7 @@ class Resolver:
                 start_new_session=True,
             )
         self._reader, self._writer = await asyncio.open_connection(sock=ours)
-        self._network = self._users = None
+        self._networks, self._users = {}, None
 
     async def _ask(self, order: DnsOrder) -> str:
         """Send an order, and return the problem with it, if any. Raises `OSError`."""

@@ -66,6 +66,7 @@ class DockerDriver:
     name = "docker"
     engine_type = Engine
     images_type = Images
+    name_servers_type = NameServers
 
     def __init__(
         self,
@@ -85,7 +86,7 @@ class DockerDriver:
         self._shared_cores = SharedCores(self._containers, self._set_cpuset)
         pulled_file = config.client_state_dir / self.name / "images.json"
         self._images = self.images_type(self._engine, settings, pulled_file)
-        self.name_servers = NameServers(self._engine)
+        self.name_servers = self.name_servers_type(self._engine)
         self.sandboxes = PauseContainers(
             self._engine, self._containers, self._images, self.name_servers, settings
         )

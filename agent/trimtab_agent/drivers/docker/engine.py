@@ -154,6 +154,7 @@ class Engine:
 
     def __init__(self, settings: DockerPluginConfig) -> None:
         self._settings = settings
+        self.endpoint = settings.endpoint
         self._version: str | None = None
         self._idle: list[Client] = []
 

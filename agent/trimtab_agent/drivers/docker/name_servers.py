@@ -33,17 +33,21 @@ class NameServers:
         """`dns`, with the agent as its server if it names none and the agent can be reached."""
         if self.serve is None:
             return dns
-        address, networks = await self._engine.call(
-            lambda client: (bridge_ip(client), client.networks(filters={"driver": "bridge"}))
-        )
+        network = await self._engine.call(lambda client: self._network(client, network_mode))
+        if network and await self.serve(network) and not dns.servers:
+            return replace(dns, servers=(network.address,))
+        return dns
+
+    def _network(self, client: Client, mode: str) -> ContainerNetwork | None:
+        """Where a container in this network mode would ask. None if it cannot reach the agent."""
+        address, networks = bridge_ip(client), client.networks(filters={"driver": "bridge"})
         # Other kinds of network, such as macvlan, have no route to the host's bridge.
         routed = [each for each in networks if not each["Internal"]]
         modes = {"", "default", "host", *(each[key] for each in routed for key in ("Name", "Id"))}
-        if not address or network_mode not in modes:
-            return dns
+        if not address or mode not in modes:
+            return None
         subnets = {subnet for each in routed for subnet in _subnets(each)}
-        served = await self.serve(ContainerNetwork(address, tuple(sorted(subnets)), _engine_dns()))
-        return replace(dns, servers=(address,)) if served and not dns.servers else dns
+        return ContainerNetwork(address, tuple(sorted(subnets)), _engine_dns())
 
 
 def bridge_ip(client: Client) -> str:

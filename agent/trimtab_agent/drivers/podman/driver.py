@@ -15,6 +15,7 @@ from trimtab_agent.drivers.docker.images import ImageRequest, Images
 from trimtab_agent.drivers.podman.create_request import podman_body
 from trimtab_agent.drivers.podman.kernel_log import was_oom_killed
 from trimtab_agent.drivers.podman.log_file import LogFileCopier
+from trimtab_agent.drivers.podman.name_servers import PodmanNameServers
 from trimtab_shared.config import Config
 from trimtab_shared.config.plugins import DockerPluginConfig
 from trimtab_shared.model.drivers import DriverConfigError
@@ -47,6 +48,7 @@ class PodmanDriver(DockerDriver):
     name = "podman"
     engine_type = _PodmanEngine
     images_type = _PodmanImages
+    name_servers_type = PodmanNameServers
 
     def _load(self, config: Config) -> DockerPluginConfig:
         own = config.plugin.podman.config
