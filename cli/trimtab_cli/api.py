@@ -143,10 +143,10 @@ class ApiClient:
             plain = socket.create_connection((endpoint.host, endpoint.port), CONNECT_SECONDS)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            if context is None:
-                return plain
             name = self.connection.tls_server_name or endpoint.host
-            return context.wrap_socket(plain, server_hostname=name)
+            opened = context.wrap_socket(plain, server_hostname=name) if context else plain
+        opened.settimeout(RESPONSE_SECONDS)  # a busy engine may take long to start a command
+        return opened
 
     def target(self, path: str, /, **query: object) -> str:
         """Return the request's path and query string, with the namespace and region added."""
