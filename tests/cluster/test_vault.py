@@ -365,6 +365,12 @@ def test_a_wrong_role_path_or_key_gives_an_event_that_names_it(shared, vault):
     assert files_on_disk_with(shared.directory, "swordfish") == []
 
 
+def test_a_task_that_vault_refuses_is_not_its_own_failed_sibling(shared):
+    shared.submit(shell_job("alone", type="batch", group=ONCE, task='vault { role = "nope" }'))
+    (alloc,) = wait_for(lambda: shared.allocations("alone", "failed"))
+    assert alloc["TaskStates"]["main"]["Events"][-1]["Type"] == "Not Restarting"
+
+
 def test_job_run_shows_why_vault_refuses_a_task(shared, tmp_path):
     never = ONCE + '\nupdate { progress_deadline = "0s" }'
     path = tmp_path / "job.nomad.hcl"

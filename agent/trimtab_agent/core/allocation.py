@@ -320,7 +320,8 @@ class AllocRunner:
             tasks,
         ):
             for task in tier:
-                task.stop(event, message)
+                # The one that failed may still be cleaning up, and is not its own sibling.
+                task.stop("" if task.state.failed else event, message)
             await self._until_dead(tier)
         if not self.record.prepared:
             for task in self._with_hook("poststop"):
