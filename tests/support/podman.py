@@ -80,6 +80,9 @@ def podman_service():
                     yield service
             finally:
                 process.terminate()
-                subprocess.run([*command, "rm", "--all", "--force", "--time=0"], **options)
+                remove = [*command, "rm", "--all", "--force", "--time=0"]
+                # A pause container is refused until those that use its network have gone.
+                if subprocess.run(remove, **options).returncode:
+                    subprocess.run(remove, **options)
                 process.wait()
                 unmount_below(home)
