@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trimtab_agent import disk_space, pruning
+from trimtab_agent import disk_space, orphan_disks, pruning
 from trimtab_agent.cloud.attributes import zone_of
 from trimtab_agent.cloud.platform import Platform
 from trimtab_agent.core.driver import TaskKey
@@ -275,7 +275,9 @@ class Agent:
 
     def assign(self, message: Assign) -> None:
         self.supervisor.assign(message)
-        self._synced |= message.complete
+        if message.complete and not self._synced:
+            self._synced = True
+            self._fingerprint_now.set()
 
     async def answer(self, request: Request, stream: Stream) -> None:
         if isinstance(request, ReadMetrics):
@@ -328,6 +330,10 @@ class Agent:
             self._log_new_warnings({f"{error} The node stays as it was."})
             return
         self._log_new_warnings(set(config_warnings(node, self.config.client)))
+        kept = self.node.has_orphan_disks
+        if self._synced:  # only the server's list tells which allocations are orphans
+            kept = orphan_disks.any_kept(self.supervisor, self._directories.ledger)
+        node = replace(node, has_orphan_disks=kept)
         if node != self.node:
             self.supervisor.runtime.node = node
             self.supervisor.runtime.cores.changes.notify()

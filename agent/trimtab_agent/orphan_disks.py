@@ -23,6 +23,16 @@ def find(supervisor: Supervisor, ledger: DiskLedger) -> list[OrphanDisk]:
     return disks
 
 
+def any_kept(supervisor: Supervisor, ledger: DiskLedger) -> bool:
+    """Whether the node has such a disk, or will have one when its orphans have ended."""
+    running = (runner for runner in supervisor.runners() if not runner.ended)
+    coming = any(supervisor.is_orphan(runner) and runner.spec.disk_is_kept for runner in running)
+    try:
+        return coming or bool(find(supervisor, ledger))
+    except OSError:  # what cannot be read may be there
+        return True
+
+
 async def delete(supervisor: Supervisor, directories: AllocDirectories, alloc: str) -> None:
     """Delete one of the disks that `find` returns. Raises `StreamError`."""
     ledger = directories.ledger

@@ -38,6 +38,15 @@ def test_a_restore_repeats_no_work_and_only_a_command_deletes_an_orphans_disk(cl
     (disk,) = wait_for(lambda: cluster.api.get(disks))
     assert (disk["Name"], Path(disk["Path"])) == ("db.main[0]", rows.parents[2])
     assert db["ID"][:8] in cluster.cli("node", "orphans", "-disks").stdout
+
+    # No claim protects this disk, and yet its host must not be given back.
+    cluster.api.delete("/v1/job/work", purge="true")
+    wait_for(lambda: not cluster.node(agent)["Orphans"] and cluster.node(agent)["HoldsData"])
+    assert not cluster.api.get("/v1/operator/capacity")["Removable"]
+    drained = cluster.cli("node", "drain", "-enable", "-yes", agent.node_id).stdout
+    assert f"`trimtab node orphans -disks {agent.node_id[:8]}`" in drained
+
     cluster.cli("node", "orphans", delete)
     assert cluster.api.get(disks) == []
+    wait_for(lambda: cluster.api.get("/v1/operator/capacity")["Removable"])
     assert list(rows.parents[3].glob("*/alloc/data/rows")) == []

@@ -89,6 +89,22 @@ def test_a_node_on_which_every_start_fails_gets_no_new_work_for_a_while(sim, cou
     assert not bad.node.suspended_until
 
 
+def test_batch_work_that_started_long_ago_ends_no_suspension(sim):
+    bad = sim.join("bad")
+    sim.submit(job("report", type="batch"))
+    sim.wait(400)
+    (report,) = bad.engine.live
+    sim.join("good", meta={"good": "yes"})
+    sim.deploy(job("other", memory=2000, cpu=2000, group=on_meta("good", "yes")))
+    bad.engine.broken |= set("abc")
+    sim.submit(*(job(name, 2, group=QUICKLY) for name in "abc"))
+    sim.until(lambda: bad.node.suspended_until, within=60)
+    bad.engine.end(report, 0)
+    sim.wait(10)
+    assert [alloc.status for alloc in sim.allocs("report")] == ["complete"]
+    assert bad.node.suspended_until
+
+
 def test_an_operator_ends_a_suspension(sim):
     bad = suspend(sim)
     sim.submit(job("large", memory=3000))

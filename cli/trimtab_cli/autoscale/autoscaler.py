@@ -112,7 +112,7 @@ class Autoscaler:
             self._start_drains()
         for node in decision.remove:
             now = self._api.find(_path(node))  # None once it is purged or collected
-            if now and (now["Claims"] or now["Orphans"]):
+            if now and (now["HoldsData"] or now["Orphans"]):
                 self._keep(node, "it has data or orphans")
             elif not now or _is_drained(now):
                 log.info("removing %s", node.name)

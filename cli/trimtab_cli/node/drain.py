@@ -194,6 +194,9 @@ def _follow(
 
 def _print_data_left(api: ApiClient, node: Json) -> None:
     """Name the data that would be lost with the node, such as that of a stopped job."""
+    if node.get("HasOrphanDisks"):
+        left = f"Disks of orphans are still on {node['Name']}"
+        say(Styled(left, "yellow"), f"; see `trimtab node orphans -disks {node['ID'][:8]}`")
     try:
         claims = api.get("/volumes/claims", namespace="*") or []
     except RequestRefused:  # a token that may drain need not be allowed to list claims

@@ -16,6 +16,7 @@ from trimtab_server.api.views.base import Json
 from trimtab_server.api.views.job import job_stub
 from trimtab_server.api.views.node import node_json, node_resources, node_stub
 from trimtab_server.control import nodes
+from trimtab_server.scheduler.capacity.shrink import holds_data
 from trimtab_server.scheduler.placement.dependents import outages_caused, restarts_caused
 from trimtab_server.scheduler.reconcile.drain import drain_blockers, why_drain_cannot_move
 from trimtab_server.state.cluster import State
@@ -62,7 +63,8 @@ async def read_node(call: Call) -> object:
     may_name = partial(may_name_jobs, call)
     return node_json(node, may_name) | {
         "DrainBlockers": drain_blockers(call.state, node, may_name),
-        "Claims": len(call.state.claims.on_node(node.key)),
+        "HasOrphanDisks": node.info.has_orphan_disks,
+        "HoldsData": holds_data(call.state, node),
     }
 
 

@@ -6,7 +6,8 @@ Nomad's own replies gain these fields:
   empty the job's `Status` is "pending" and its `StatusDescription` says why;
 - a plan: `Why` (a `Why`, when something would stay unplaced) and `Moves` (`MoveInfo`s);
 - an allocation and its list item: `MoveReason`, set when a move made it;
-- a node: `Orphans` (`Orphan`s) and `DrainBlockers`, sentences on what its drain is waiting for;
+- a node: `Orphans` (`Orphan`s); `DrainBlockers`, sentences on what its drain is waiting for;
+  `HasOrphanDisks`; and `HoldsData`, whether removing its host would lose data;
 - the scheduler configuration: `Sources`, of key to "default", "file" or "api". Keys are spelt as in
   the file: `scheduler_algorithm`, `preemption_config.batch_scheduler_enabled`.
 """

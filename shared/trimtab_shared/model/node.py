@@ -70,6 +70,7 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     # Whether its agent fetches any disk from another node, and reports when it has arrived.
     fetches_disks: bool = False
     reservable_cores: tuple[int, ...] = ()  # the IDs of the cores that tasks may reserve
+    has_orphan_disks: bool = False  # sticky disks that the server does not know, so with no claim
 
     @property
     def core_mhz(self) -> int:

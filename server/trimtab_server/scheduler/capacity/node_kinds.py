@@ -101,11 +101,13 @@ class NodeKinds:
 
 
 def with_empty_disk(info: NodeInfo) -> NodeInfo:
-    """A node as a new host with its config would be: with space, and with no dynamic volumes."""
+    """A node as a new host with its config would be: with space, and with no data."""
     configured = {
         name: volume for name, volume in info.host_volumes.items() if not volume.namespace
     }
-    return replace(info, disk_low="", host_volumes=configured, dynamic_volumes=())
+    return replace(
+        info, disk_low="", host_volumes=configured, dynamic_volumes=(), has_orphan_disks=False
+    )
 
 
 def add_hypothetical_node(txn: Transaction, info: NodeInfo, *, eligible: bool = True) -> Node:

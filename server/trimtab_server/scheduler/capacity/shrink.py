@@ -26,13 +26,18 @@ def shrink(txn: Transaction, nodes: Iterable[Node]) -> list[RemovalCandidate]:
     return _search(RemovalTest(txn), movable) if movable else []
 
 
+def holds_data(state: State, node: Node) -> bool:
+    """Whether it has a claim, a dynamic volume or the disk of an orphan."""
+    info = node.info
+    return bool(state.claims.on_node(node.key) or info.dynamic_volumes or info.has_orphan_disks)
+
+
 def _as_candidate(state: State, node: Node) -> RemovalCandidate | None:
     """Returns the node with the work that would have to move, or None if it must stay.
 
-    It must stay if it has claims, dynamic volumes or orphans, or work that may not move or awaits
-    rescheduling.
+    It must stay if it has data or orphans, or work that may not move or awaits rescheduling.
     """
-    if state.claims.on_node(node.key) or node.info.dynamic_volumes:
+    if holds_data(state, node):
         return None
     allocs = []
     for alloc in state.allocs.of(node.key).values():

@@ -38,7 +38,9 @@ def learn_from_report(txn: Transaction, old: Allocation, new: Allocation) -> Non
         if not (new.has_started if spec.runs_to_completion else new.healthy):
             _note_failed_start(txn, new, works_elsewhere=_works_elsewhere(state, new))
     elif new.healthy or new.ended:
-        resume(txn, state.nodes[new.node])
+        # Batch work that started long ago does not show that the node can start anything now.
+        if not new.ended or txn.now - new.create_time < SUSPENSION:
+            resume(txn, state.nodes[new.node])
         previous = state.allocs.find(new.previous)
         if (
             previous is not None
