@@ -7,6 +7,8 @@ PORT ?= 4646
 EXTRAS := dev,postgres,aws,bench
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# These share one virtual machine and depend on their order, so no worker may steal any of them.
+VM_TESTS := tests/hosts/test_real_kernel.py
 PYTEST := $(BIN)/pytest -n $(WORKERS) -ra
 # Without cached bytecode, every process that a test starts would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -34,7 +36,8 @@ lint: $(VENV)/.test-ready
 
 ## The long trials in full.
 soak: $(VENV)/.soak-ready
-	TRIMTAB_SOAK=1 $(PYTEST) --dist worksteal -m soak --timeout 0
+	TRIMTAB_SOAK=1 $(PYTEST) --dist worksteal -m soak --timeout 0 --ignore $(VM_TESTS)
+	TRIMTAB_SOAK=1 $(BIN)/pytest -ra --timeout 0 $(VM_TESTS)
 
 ## The wheel and the Debian package, in dist/.
 package: $(BIN)/pip

@@ -1,5 +1,6 @@
 """Five machines: the operator's, which also serves the registry, a server and three hosts."""
 
+import fcntl
 import os
 import shlex
 import subprocess
@@ -25,11 +26,14 @@ _MACHINES = pytest.StashKey()
 
 @pytest.fixture(scope="session")
 def built(docker_engine, tmp_path_factory):
-    """The hosts' image and the package, made side by side."""
+    """The hosts' image and the package, made side by side, and once for all of xdist's workers."""
     require_program("mmdebstrap")
-    with ThreadPoolExecutor() as pool:
+    own = tmp_path_factory.getbasetemp()
+    directory = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "package"
+    with directory.with_suffix(".lock").open("a") as lock, ThreadPoolExecutor() as pool:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         image = pool.submit(builds.host_image, docker_engine)
-        deb = builds.package(tmp_path_factory.mktemp("package"))
+        deb = next(directory.glob("trimtab_*-1_*.deb"), None) or builds.package(directory)
         return image.result(), deb
 
 
@@ -50,7 +54,14 @@ def compose():
 
 
 @pytest.fixture(scope="module")
-def machines(request, docker_engine, compose, built):
+def journaled(request):
+    """A list of the machines whose journals a failed test shows."""
+    machines = request.node.stash[_MACHINES] = []
+    return machines
+
+
+@pytest.fixture(scope="module")
+def machines(docker_engine, compose, built, journaled):
     """The machines, booted and without trimtab."""
     command = f"TRIMTAB_HOST_IMAGE={built[0]} {compose}"
     file, project = Path(__file__).with_name("compose.yaml"), f"trimtab-hosts-{os.getpid()}"
@@ -58,9 +69,9 @@ def machines(request, docker_engine, compose, built):
     with get_docker_services(command, str(file), project, "up -d", "down --volumes --timeout 0"):
         machines = [Machine(docker_engine.containers.get(f"{project}-{n}-1")) for n in _NAMES]
         on_each(machines, Machine.wait_booted)
-        request.node.stash[_MACHINES] = machines
+        journaled += machines
         yield machines
-        del request.node.stash[_MACHINES]
+        journaled.clear()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,6 +9,8 @@ _CUT = "PREROUTING -t raw -i eth+ -j DROP"
 
 
 class Machine:
+    timeout = 300  # seconds, for a script
+
     def __init__(self, container):
         self.container = container
         self.name = container.attrs["Config"]["Hostname"]
@@ -30,14 +32,14 @@ class Machine:
     def run(self, script, *, input=b"", check=True, **env):
         """Run a bash script as root in /root, and give all that it printed."""
         __tracebackhide__ = True
-        variables = [f"--env={name}={value}" for name, value in env.items()]
+        variables = [f"{name}={value}" for name, value in env.items()]
         shell = ["bash", "-e", "-o", "pipefail", "-c", script]
         done = subprocess.run(
-            ["docker", "exec", "-i", "--workdir=/root", *variables, self.container.id, *shell],
+            self._command(["env", *variables, *shell]),
             input=input,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=300,
+            timeout=self.timeout,
         )
         said = done.stdout.decode(errors="replace").strip()
         assert not (check and done.returncode), (
@@ -86,3 +88,7 @@ class Machine:
 
     def heal(self):
         self.run(f"iptables -D {_CUT}")
+
+    def _command(self, words):
+        """The command that runs `words` on the machine."""
+        return ["docker", "exec", "-i", "--workdir=/root", self.container.id, *words]
