@@ -111,7 +111,7 @@ def test_scaling_is_planned_and_shows_among_the_graphs(small, visit_as):
     expect(graph).to_have_attribute("aria-valuetext", re.compile(r"MiB of \S+ GiB reserved"))
     expect(graph.locator("path.event")).to_have_attribute("d", re.compile(r"^M[\d.]+ 0V100$"))
     graph.press("Home")
-    expect(graph).to_have_attribute("aria-valuetext", re.compile("unknown"))
+    expect(graph).to_have_attribute("aria-valuenow", "0")
 
 
 def test_scaling_in_an_autoscaled_group_is_previewed_as_it_will_happen(small, visit_as):
