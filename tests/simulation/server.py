@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tests.simulation.clock import WallClock, now
 from trimtab_server.control.plane import ControlPlane
+from trimtab_server.control.writer import RETRY_SECONDS
 from trimtab_server.state.codec import decode_state, encode_record
 from trimtab_server.state.errors import Refused
 from trimtab_server.store import MemoryStore, StoreError
@@ -123,7 +124,7 @@ class _World:
         if not server.running or server.plane.world is not self:
             await asyncio.Future()  # it was killed, and the cancellation is on its way
         if server.disk_is_full:
-            server.disturbed = now()
+            server.disturbed = now() + (0 if server.listening else RETRY_SECONDS)  # of its start
             if server.plane.writer.is_behind:
                 server.sim.rules.reached.add("a failed commit between slices")
             raise StoreError("the disk is full")

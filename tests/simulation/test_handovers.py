@@ -169,3 +169,15 @@ def test_a_handover_ends_whatever_happens_during_it(sim, cause, event):
     count = sim.state.current(sim.job("cache")).spec.groups[0].count
     assert (len(caches(sim)), sim.answering("web"), host.node.drain) == (count, 3, None)
     assert not dead_addresses(sim, 1)
+
+
+def test_an_allocation_that_crashes_in_a_handover_ends_without_the_server(sim):
+    stack(sim, count=3, caches=2)
+    scale_in(sim)
+    sim.until(lambda: sim.state.dependents.handovers)
+    sim.wait(1)
+    (leaving,) = (alloc.id for alloc in sim.allocs("cache") if alloc.awaits_dependents)
+    ((host, process),) = (each for each in sim.processes("cache") if each[1].spec.id == leaving)
+    sim.server.kill()
+    EVENTS["crash"](sim, host, process)
+    sim.until(lambda: host.agent.supervisor.runner(leaving).ended, within=60)

@@ -355,6 +355,8 @@ class Supervisor:
         """Whether a moved allocation keeps running for the tasks that still use its address."""
         if not runner.spec.assignment.awaits_dependents:
             return False
+        if all(task.dead or task.sidecar for task in runner.tasks.values()):
+            return False  # it has exited meanwhile, and serves nobody
         policy = runner.spec.group.disconnect
         must_stop = self._send is None and policy is not None and policy.stop_on_client_after
         return not (must_stop or self._shutting_down or runner.spec.id in self._removed)
