@@ -128,6 +128,29 @@ def test_an_operator_can_end_the_wait(sim, storage, way):
     assert sim.wanted("db")[0].inherits == ""
 
 
+@pytest.mark.parametrize("stop_first", [False, True])
+def test_the_purge_of_a_node_that_died_while_it_fetched_a_disk_lets_the_group_go_on(
+    sim, stop_first
+):
+    home, other = start(sim, MIGRATING)
+    (original,) = sim.wanted("db")
+    sim.drain(home)
+    sim.until(lambda: any(a.inherits and not a.held for a in sim.wanted("db")))
+    (fetching,) = sim.wanted("db")
+    other.lose_power()
+    third = sim.join()
+    sim.wait(60)
+    if stop_first:
+        sim.do(jobs.stop_allocation, fetching.id)
+    sim.wait(60)
+    assert homes(sim) == []
+    (note,) = sim.why("db").notes
+    assert f"`trimtab node purge {other.info.id[:8]}` to go on with the copy on n1" in note
+    sim.do(nodes.forget, other.info.id)
+    sim.until(lambda: homes(sim) == [third], within=20)
+    assert sim.wanted("db")[0].inherits == original.id
+
+
 @pytest.mark.parametrize("storage", [STICKY, MIGRATING], ids=["sticky", "migrating"])
 def test_a_disk_is_carried_only_to_an_upgraded_agent(sim, storage):
     home = sim.join(fetches_disks=False)

@@ -11,7 +11,12 @@ from trimtab_server.scheduler.placement.fit import Fit, NodeRefusal
 from trimtab_server.scheduler.placement.move_policy import why_it_stays
 from trimtab_server.scheduler.placement.ranking import is_counted, live_fit
 from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
-from trimtab_server.scheduler.placement.storage import CLAIMED, claim_used_by, explain_claim
+from trimtab_server.scheduler.placement.storage import (
+    CLAIMED,
+    claim_used_by,
+    explain_claim,
+    explain_interrupted_copy,
+)
 from trimtab_server.scheduler.reconcile import once, restored
 from trimtab_server.scheduler.reconcile.drain import why_drain_waits
 from trimtab_server.scheduler.reconcile.group import with_updates
@@ -167,6 +172,8 @@ def _note(txn: Transaction, fit: Fit, alloc: Allocation) -> str:
     claim = claim_used_by(state, alloc)
     if claim and claim.node in state.down and not fit.profile.replaces_disconnected:
         return f"{name} waits: {explain_claim(state, claim)}"
+    if (alloc.held or alloc.unreachable) and (cause := explain_interrupted_copy(state, alloc)):
+        return f"{name} waits: {cause}"
     if alloc.unreachable:
         return f"{name} is {alloc.status}: its node is down"
     if alloc.index >= fit.profile.group.count:

@@ -7,7 +7,11 @@ from textwrap import shorten
 from msgspec.structs import replace
 
 from trimtab_server.scheduler.placement.reschedule import needs_rescheduling, reschedule_time
-from trimtab_server.scheduler.placement.storage import claim_used_by, explain_claim
+from trimtab_server.scheduler.placement.storage import (
+    claim_used_by,
+    explain_claim,
+    explain_interrupted_copy,
+)
 from trimtab_server.state.cluster import State
 from trimtab_server.state.records.allocation import Allocation
 from trimtab_shared.model.allocation import TaskEvent, TaskState, decode_tasks
@@ -152,6 +156,8 @@ def _unreachable(state: State, alloc: Allocation) -> Problem:
     node, claim = state.nodes[alloc.node], claim_used_by(state, alloc)
     if claim and claim.node in state.down and not state.profile(alloc).replaces_disconnected:
         return Problem(kind="claim", cause=explain_claim(state, claim), since=node.status_since)
+    if cause := explain_interrupted_copy(state, alloc):
+        return Problem(kind="claim", cause=cause, since=node.status_since)
     what = "is down" if node.status == "down" else "was down, and has yet to report"
     return Problem(kind="node", cause=f"its node {node.name} {what}", since=node.status_since)
 

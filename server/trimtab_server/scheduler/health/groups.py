@@ -14,7 +14,7 @@ from trimtab_server.scheduler.health.diagnosis import (
     may_be_crash_looping,
     own_problem,
 )
-from trimtab_server.scheduler.placement.storage import CLAIMED
+from trimtab_server.scheduler.placement.storage import CLAIMED, explain_interrupted_copy
 from trimtab_server.scheduler.reconcile import once
 from trimtab_server.scheduler.reconcile.slots import slot_finder
 from trimtab_server.state.cluster import State
@@ -238,5 +238,6 @@ def _why_waiting(state: State, slots: _Slots, missing: int) -> str:
         paused = state.scheduler.pause_eval_broker
         return "pause_eval_broker is on" if paused else "it waits for its turn to be scheduled"
     if all(alloc.held for alloc in slots.unwell):
-        return "it waits for the previous allocation to exit"
+        cause = explain_interrupted_copy(state, slots.unwell[0])
+        return cause or "it waits for the previous allocation to exit"
     return f"{missing} {'is' if missing == 1 else 'are'} starting"

@@ -163,6 +163,26 @@ def explain_claim(state: State, claim: Claim, obstacle: str = "") -> str:
     return f"{text}to go on without that data, run `{release_command(state, claim)}`"
 
 
+def explain_interrupted_copy(state: State, alloc: Allocation) -> str:
+    """If the slot waits for a node that went down while it was receiving the disk, says so.
+
+    That node may have finished the copy and written to it, so the claim's own copy may be stale.
+    """
+    claim = claim_used_by(state, alloc)
+    if claim is None or claim.node in state.down or state.profile(alloc).replaces_disconnected:
+        return ""
+    for each in state.allocs_of_group(alloc.job, alloc.group).values():
+        started = not (each.held or each.ended)
+        if started and each.inherits == claim.alloc_id and each.node in state.down:
+            down, source = state.nodes[each.node], state.nodes[claim.node]
+            return (
+                f"{down.name} went down while it took over its disk, and may have newer data; "
+                f"if that node is gone for good, run `trimtab node purge {down.id[:8]}` "
+                f"to go on with the copy on {source.name}"
+            )
+    return ""
+
+
 def release_command(state: State, claim: Claim) -> str:
     return command_line("volume claim delete", claim.id[:8], state.jobs[claim.job].namespace)
 

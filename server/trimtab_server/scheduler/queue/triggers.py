@@ -85,7 +85,8 @@ class Triggers:
         if old is not None and old.reserves_resources and not (new and new.reserves_resources):
             self.freed.add(alloc.node)
         if old is None or new is None:
-            matters = alloc.desired == "run" or alloc.reserves_resources or not alloc.gone
+            # A lost allocation has not ended, and a replacement may wait for the disk that it took.
+            matters = alloc.desired == "run" or alloc.reserves_resources or not alloc.ended
         else:
             matters = _scheduling_fields(old) != _scheduling_fields(new)
             matters |= old.got_disk != new.got_disk
