@@ -364,7 +364,10 @@ class Rules:
             self.require(1, memory == counted, f"{node.name} holds {memory} MB, not {counted}")
         for fault in wrong_indexes(state):
             self.require(1, False, fault)
-        for fault in sim.finish(sim.server.plane.trials.run(self._snapshot_faults)):
+        trials, index = sim.server.plane.trials, None
+        while index != state.index:  # summaries of use are stored even at rest
+            index, faults = state.index, sim.finish(trials.run(self._snapshot_faults))
+        for fault in faults:
             self.require(8, False, f"the snapshot for trials: {fault}")
 
     def _snapshot_faults(self, txn):
