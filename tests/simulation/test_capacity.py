@@ -9,6 +9,8 @@ from tests.simulation.simulation import Simulation
 from tests.support.soak import trials
 from trimtab_server.control import jobs, nodes
 from trimtab_server.control.collect import collect
+from trimtab_server.scheduler.capacity.assess import RemovalScope
+from trimtab_server.state.changes import update_allocation
 from trimtab_shared.model.base import MINUTE
 from trimtab_shared.model.capacity import LEAVING_KEY
 from trimtab_shared.model.node import HostVolume
@@ -266,6 +268,23 @@ def test_a_node_whose_work_may_not_move_is_never_removable(sim, anchor):
         sim.join()
     sim.deploy(job("web", 4))
     assert sorted(removable(sim)) == ["n3", "n4"]  # n2 stays, in case n1 is lost
+
+
+@pytest.mark.parametrize(
+    ("move", "wrote_data", "expected"),
+    [("start_first", False, ["n1"]), ("start_first", True, []), ("stop_first", False, [])],
+)
+def test_no_removal_loses_the_data_of_a_group_of_one_or_interrupts_its_service(
+    sim, move, wrote_data, expected
+):
+    sim.join(node_class="worker")
+    sim.deploy(job("cache", 1, group=CHECKED + block("meta", trimtab_move=move)))
+    (alloc,) = sim.state.allocs.values()
+    sim.do(lambda txn: update_allocation(txn, alloc, wrote_data=wrote_data))
+    sim.join()
+    sim.join()
+    advice = sim.finish(sim.server.plane.capacity.read(100, RemovalScope("worker")))
+    assert [node.name for node in advice.removable] == expected
 
 
 def test_the_cheapest_nodes_go_first(sim):

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from trimtab_server.scheduler.capacity.removal import RemovalCandidate, RemovalTest
 from trimtab_server.scheduler.placement.reschedule import reschedule_time
 from trimtab_server.state.cluster import State
+from trimtab_server.state.profile import Profile
+from trimtab_server.state.records.allocation import Allocation
 from trimtab_server.state.records.node import Node
 from trimtab_server.state.transaction import Transaction
 
@@ -35,7 +37,8 @@ def holds_data(state: State, node: Node) -> bool:
 def _as_candidate(state: State, node: Node) -> RemovalCandidate | None:
     """Returns the node with the work that would have to move, or None if it must stay.
 
-    It must stay if it has data or orphans, or work that may not move or awaits rescheduling.
+    It must stay if it has data or orphans, or work that may not move, that a move would harm, or
+    that awaits rescheduling.
     """
     if holds_data(state, node):
         return None
@@ -47,10 +50,17 @@ def _as_candidate(state: State, node: Node) -> RemovalCandidate | None:
         if alloc.wanted:
             if profile.mobility == "never" or profile.migrate.max_parallel < 1 or alloc.canary:
                 return None
+            if profile.group.count == 1 and _is_harmed_by_a_move(profile, alloc):
+                return None
             allocs.append(alloc)
         elif reschedule_time(state, alloc) is not None:
             return None
     return None if node.orphans else RemovalCandidate(node, allocs)
+
+
+def _is_harmed_by_a_move(profile: Profile, only: Allocation) -> bool:
+    """An operator's drain accepts this harm, but an autoscaler must not, just to save a host."""
+    return only.wrote_data or (profile.mobility != "start_first" and bool(only.services))
 
 
 def _removal_cost(state: State, candidate: RemovalCandidate) -> tuple[int, ...]:
