@@ -17,7 +17,7 @@ def test_cores_are_counted_and_take_their_share_of_the_cpu(sim):
     sim.submit(job("small", cpu=600), job("large", cpu=1100))
     sim.submit(pinned("late", 1))
     assert [len(sim.allocs(name)) for name in ("db", "small", "large", "late")] == [3, 1, 0, 0]
-    assert "1 whole core" in "".join(node.detail for node in sim.why("late").nodes)
+    assert "1 whole core, 400 MHz free" in "".join(node.detail for node in sim.why("late").nodes)
     sim.submit(job("small", cpu=600, count=0))
     sim.until(lambda: not sim.job("late").unplaced)
 

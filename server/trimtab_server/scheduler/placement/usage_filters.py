@@ -59,6 +59,8 @@ class DistinctFilter:
 class ResourceFilter:
     """Enough of one resource is free."""
 
+    _free_unit = ""  # where it is not the unit of the requirement
+
     def __init__(self, resources: ResourceTable, dimension: int, need: int) -> None:
         self.reason = DIMENSIONS[dimension].label_value
         self.label = DIMENSIONS[dimension].name
@@ -74,11 +76,11 @@ class ResourceFilter:
 
     def explain(self, state: State, row: int) -> str:
         free = max(0, self._resources.free_on(row, self._dimension))
-        return f"{self._requirement()}, {free} free"
+        return f"{self._requirement()}, {free}{self._free_unit} free"
 
     def summarise(self, failing: Mask) -> str:
         most = self._resources.free_of(self._dimension).max(initial=0, where=failing)
-        return f"{self._requirement()}, at most {most} free"
+        return f"{self._requirement()}, at most {most}{self._free_unit} free"
 
     def _requirement(self) -> str:
         return f"{self.label}: needs {DIMENSIONS[self._dimension].format(self._need)}"
@@ -86,6 +88,8 @@ class ResourceFilter:
 
 class CoreCpuFilter(ResourceFilter):
     """Enough CPU is free for a group that reserves cores, whose MHz depend on the node."""
+
+    _free_unit = " MHz"
 
     def __init__(self, resources: ResourceTable, size: Size) -> None:
         super().__init__(resources, CPU, size.cpu)
