@@ -175,8 +175,10 @@ class Agent:
             stack.push_async_callback(self._credentials.close)
             for driver in self._drivers.values():
                 stack.push_async_callback(driver.close)
+            # Closed after the tasks that use them, which would report that as an outage.
+            clients = await stack.enter_async_context(AsyncExitStack())
             stack.push_async_callback(self.supervisor.close)
-            integrations = await self._open_integrations(stack)
+            integrations = await self._open_integrations(stack, clients)
             for driver in self._drivers.values():
                 await driver.open()
             with suppress(TimeoutError):
@@ -199,7 +201,9 @@ class Agent:
                 for run in integrations:
                     tasks.create_task(run())
 
-    async def _open_integrations(self, stack: AsyncExitStack) -> list[_Loop]:
+    async def _open_integrations(
+        self, stack: AsyncExitStack, clients: AsyncExitStack
+    ) -> list[_Loop]:
         """Open what is off until configured, and return its loops. Only then is it imported."""
         loops: list[_Loop] = []
         if self.config.ports.dns:
@@ -214,7 +218,7 @@ class Agent:
         if self.config.consul.address:
             from trimtab_agent.consul.integration import open_consul
 
-            consul = await open_consul(lambda: self.config, self.supervisor, stack)
+            consul = await open_consul(lambda: self.config, self.supervisor, clients)
             self._consul_attributes = consul.attributes.values
             self._directories.renderer.consul = consul.inputs
             loops += consul.registry.run, consul.attributes.run

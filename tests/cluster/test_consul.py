@@ -230,3 +230,18 @@ def test_no_job_runs_on_a_default_without_consul(cluster, consul_block):
         cluster.submit(shell_job("nodes", job=here, task=template(data)))
         wait_for(lambda: output(cluster, "nodes") == f"agent-1 agent-2 {name} / 127.0.0.1")
     cluster.api.post(f"/v1/node/{agent.node_id}/eligibility", {"Eligibility": "ineligible"})
+
+
+def test_an_agents_stop_is_not_reported_as_an_outage_of_consul(cluster, consul):
+    hcl = f'consul {{\n address = "{consul.address}"\n token = "{consul.agent_token}"\n}}\n'
+    hcl += "client {\n template { use_client_consul_token = true }\n}"
+    agent = cluster.add_agent(hcl, name="stopping")
+    here = 'constraint {\n attribute = "${node.unique.name}"\n value = "stopping"\n }'
+    consul.put("kv/app/stop", b"1")
+    cluster.submit(shell_job("app", job=here, task=template('{{ key "app/stop" }}')))
+    cluster.wait_running("app")
+    consul.put("kv/app/stop", b"2")
+    wait_for(lambda: output(cluster, "app") == "2")
+    holds_for(lambda: agent.running, 0.5)  # until its next blocking query has begun
+    assert agent.stop() == 0
+    assert "Cannot read" not in agent.log
