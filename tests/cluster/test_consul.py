@@ -154,9 +154,9 @@ def test_a_move_waits_for_consul_and_leaves_it_before_the_task_is_stopped(
 
 def test_a_template_follows_keys_and_services_through_a_restart_of_consul(cluster, consul):
     data = '{{ key "app/a b?" }} {{ keyOrDefault "app/c" "none" }} {{ len (service "db") }}'
+    consul.put("kv/app/c", b"c1")  # first: a change that is seen late would be a second restart
     cluster.submit(shell_job("reader", task=template(data, "splay = 0")))
     wait_for(lambda: 'Waiting for Consul key "app/a b?"' in said(cluster, "reader", "Template"))
-    consul.put("kv/app/c", b"c1")
     consul.put("kv/app/a%20b%3F", b"a1")
     wait_for(lambda: output(cluster, "reader") == "a1 c1 0")
     (alloc,) = cluster.wait_running("reader")
