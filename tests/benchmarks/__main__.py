@@ -143,4 +143,5 @@ def main():
         print(table(results["nomad"], results["trimtab"]))
 
 
-main()
+if __name__ == "__main__":
+    main()
