@@ -371,3 +371,15 @@ def test_a_thousand_nodes_fit_two_screens_and_can_be_searched(cluster, visit):
     expect(nodes.first).to_contain_text("sim-")
     card(page, "Jobs").get_by_role("link", name="web").click()
     expect(card(page, "Allocations")).to_contain_text("10 of 5,000")
+
+
+def test_a_parent_lists_twenty_runs_and_more_when_asked(small, visit):
+    small.submit(shell_job("resize", type="batch", job=f"{SIMULATED}\nparameterized {{}}"))
+    runs = [small.api.post("/v1/job/resize/dispatch", {})["DispatchedJobID"] for _ in range(22)]
+    page = visit(small, "/ui/jobs/resize")
+    links = rows(page, "Latest runs").get_by_role("link")
+    expect(links).to_have_text(runs[::-1][:20])
+    more = card(page, "Latest runs").get_by_role("button")
+    more.click()
+    expect(links).to_have_text(runs[::-1])
+    expect(more).to_have_count(0)

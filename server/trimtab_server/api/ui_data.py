@@ -102,7 +102,10 @@ async def _jobs(call: Call) -> object:
 
 @routes.get("/v1/ui/job/{id:.+}", READ_JOB)
 async def job_activity(call: Call) -> object:
-    """The first `limit` allocations that have every word of `match`, and the latest events."""
+    """The first `limit` allocations that have every word of `match`, and the latest events.
+
+    For a periodic or parameterized job, it has the latest `runs` runs.
+    """
     state, words = call.state, call.text("match").lower().split()
     job = find_job(call)  # older allocations are those of a purged job of the same name
 
@@ -122,7 +125,10 @@ async def job_activity(call: Call) -> object:
         event async for each in call.each(recent.result()) for event in task_events(state, each)
     ]
     latest = heapq.nlargest(EVENTS_SHOWN, events, key=lambda event: event["Time"])
-    return await _first_allocations(call, allocs) | {"Events": latest}
+    most = call.integer("runs", least=1) or ROWS_SHOWN
+    runs = call.plane.health.latest_runs(job, call.plane.world.now(), most + 1)
+    activity = {"Events": latest, "Runs": runs[:most], "HasMoreRuns": len(runs) > most}
+    return await _first_allocations(call, allocs) | activity
 
 
 @routes.get("/v1/ui/scale-plan/{id:.+}", scaling.routes.need_of(scaling.scale))

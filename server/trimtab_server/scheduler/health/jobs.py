@@ -91,6 +91,15 @@ class HealthJudge:
             cause=health.cause if health.problems else "",
         )
 
+    def latest_runs(self, parent: JobRecord, now: int, limit: int) -> list[JobRun]:
+        """Newest first, including the collected ones that the parent remembers."""
+        latest = heapq.nlargest(limit, self._children(parent), key=lambda child: child.key)
+        runs = (self.run_of(child, now) for child in latest)
+        return _newest_first([*runs, *parent.past_runs])[:limit]
+
+    def _children(self, parent: JobRecord) -> list[JobRecord]:
+        return [child for child in self._state.jobs.of(parent.key).values() if not child.purged]
+
     def _inputs(self, job: JobRecord) -> Hashable:
         state = self._state
         deployment = state.deployments.latest(job.key)
@@ -103,7 +112,7 @@ class HealthJudge:
 
     def _of_parent(self, job: JobRecord, blank: JobHealth, now: int) -> JobHealth:
         state = self._state
-        children = [child for child in state.jobs.of(job.key).values() if not child.purged]
+        children = self._children(job)
         latest = heapq.nlargest(RUNS_KEPT, children, key=lambda child: child.key)
         # Queued runs may be many, and must not hide how the last one ended.
         ended = (child for child in children if child.status == "dead")

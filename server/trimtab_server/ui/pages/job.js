@@ -30,6 +30,7 @@ import { jobTab } from "./job-frame.js";
 export const jobPage = jobTab("Overview", (page, id, namespace) => {
   const why = new ThrottledQuery(page, () => get(path`/job/${id}/why`, { namespace }));
   const shown = new ListLimit(10, page.reload);
+  const runsShown = new ListLimit(20, page.reload);
   const verdictsShown = new ListLimit(10, page.draw);
   const eventsShown = new ListLimit(10, page.draw);
   const log = new LogCard(page);
@@ -43,7 +44,8 @@ export const jobPage = jobTab("Overview", (page, id, namespace) => {
 
   async function load() {
     why.refresh();
-    return { activity: await get(path`/ui/job/${id}`, { namespace, match, limit: shown.limit }) };
+    const query = { namespace, match, limit: shown.limit, runs: runsShown.limit };
+    return { activity: await get(path`/ui/job/${id}`, query) };
   }
 
   /** The health is fresh, and `why` adds the evidence, which takes longer to fetch. */
@@ -88,7 +90,7 @@ export const jobPage = jobTab("Overview", (page, id, namespace) => {
   }
 
   function view(session, { job, health, deployment, activity }) {
-    if (isParent(job)) return [problemsCard(health), runsCard(namespace, health.Runs)];
+    if (isParent(job)) return [problemsCard(health), runsCard(namespace, activity, runsShown)];
     // The log stays with its allocation when that leaves the table.
     const allocs = activity.Allocations;
     logged = allocs.find((alloc) => alloc.ID === logged?.ID) ?? logged ?? allocs[0];
@@ -184,13 +186,13 @@ function deploymentCard(deployment, actions) {
   );
 }
 
-function runsCard(namespace, runs) {
+function runsCard(namespace, { Runs, HasMoreRuns }, shown) {
   const columns = [
     ["Run", (run) => [jobLink(namespace, run.ID), run.Cause && h("p.detail", withCode(run.Cause))]],
     ["Outcome", (run) => badge(run.Outcome)],
     ["Launched", (run) => time(run.Launched), "figure"],
     ["Ended", (run) => run.Ended > 0 && time(run.Ended), "figure"],
   ];
-  const list = table(runs, columns, (run) => run.ID);
-  return card("Latest runs", null, runs.length ? list : empty("It has launched nothing yet."));
+  const list = [table(Runs, columns, (run) => run.ID), shown.moreIf(HasMoreRuns)];
+  return card("Latest runs", null, Runs.length ? list : empty("It has launched nothing yet."));
 }
