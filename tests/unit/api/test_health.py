@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from tests.support import wait_for
+from tests.support.jobs import HTTP_PORT
 from trimtab_shared.model.allocation import FailingCheck, TaskEvent, TaskState
 
 NO_RESCHEDULE = "reschedule {\n attempts = 0\n unlimited = false\n }\n"
@@ -101,3 +102,59 @@ def test_a_start_that_makes_no_progress_is_explained_by_its_last_event(api, monk
     (problem,) = api.get("/v1/why")["Problems"]
     assert problem["Status"] == "waiting"
     assert problem["Cause"] == 'task "main" has yet to start: Driver: Pulling web:2'
+
+
+def test_a_failed_deployment_is_named_in_the_problem_that_explains_it(api):
+    api.add_node()
+    api.run("web")
+    (alloc,) = api.get("/v1/job/web/allocations")
+    failing = tasks(state="running", failing_checks=(FailingCheck("up", "web", 1, 503, "busy"),))
+    api.report(alloc, "running", tasks=failing)
+    api.put(f"/v1/deployment/fail/{api.get('/v1/job/web/deployment')['ID']}", {})
+    (problem,) = api.get("/v1/why")["Problems"]
+    assert (problem["Kind"], problem["AllocID"]) == ("check", alloc["ID"])
+    assert "status 503: busy; the deployment of version 0 has failed: " in problem["Cause"]
+
+
+VOLUME = 'volume "v" {\n type = "host"\n source = "data"\n }'
+EACH_RACK = 'constraint { distinct_property = "${meta.rack}" }'
+
+
+@pytest.mark.parametrize(
+    ("node", "parts", "summary"),
+    [
+        ({}, {"job": 'datacenters = ["a", "b"]'}, "the datacenter is not a or b"),
+        ({"node_pool": "gpu"}, {}, "the node pool is not default"),
+        ({}, {"group": VOLUME}, "host volume data is missing or read-only"),
+        ({}, {"group": EACH_RACK}, "${meta.rack}, which distinct_property needs, is not set"),
+        ({}, {"image": "web:1"}, "driver docker is missing or unhealthy"),
+        ({"disk_low": "it is full"}, {}, "disk space is low"),
+        (
+            {},
+            {"group": HTTP_PORT.replace("{}", '{ host_network = "lan" }')},
+            "host network lan is missing",
+        ),
+        (
+            {"reserved_ports": (80,)},
+            {"group": HTTP_PORT.replace("{}", "{ static = 80 }")},
+            "port 80 is reserved",
+        ),
+        (
+            {"max_kill_timeout": 10**10},
+            {"task": 'kill_timeout = "20s"'},
+            "kill_timeout 20s is above the max_kill_timeout",
+        ),
+    ],
+)
+def test_a_node_that_is_ruled_out_is_described_by_what_it_lacks(api, node, parts, summary):
+    api.add_node(**node)
+    api.run("web", **parts)
+    assert api.get("/v1/job/web/health")["Cause"] == f"1 cannot be placed: {summary} on 1 node"
+
+
+def test_a_suspended_node_is_named_as_the_cause(api):
+    node, never = api.add_node(), 2**62
+    api.command(lambda txn: txn.update(txn.state.nodes.find(node), suspended_until=never))
+    api.run("web")
+    cause = api.get("/v1/job/web/health")["Cause"]
+    assert cause == "1 cannot be placed: placement is suspended after failed starts on 1 node"

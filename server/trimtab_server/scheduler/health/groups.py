@@ -1,6 +1,5 @@
 """The health of one group."""
 
-from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -68,7 +67,8 @@ def judge_group(state: State, job: JobRecord, profile: Profile, now: int) -> Jud
     if deployment and (deployment.version != profile.version or name not in deployment.groups):
         deployment = None
     is_short = healthy + complete < wanted
-    problems += _deployment_problems(state, profile, deployment, is_short)
+    if deployment and deployment.status not in ("successful", "cancelled"):
+        problems = _with_deployment(state, profile, deployment, is_short, problems)
     if blocker := job.drain_blockers.get(name):
         problems.append(Problem(kind="drain", cause=f"a drain is waiting: {blocker}"))
 
@@ -174,32 +174,51 @@ def _merged(problems: list[Problem]) -> list[Problem]:
     return list(merged.values())
 
 
-def _deployment_problems(
-    state: State, profile: Profile, deployment: Deployment | None, is_short: bool
-) -> Iterator[Problem]:
-    if deployment is None or deployment.status in ("successful", "cancelled"):
-        return
+def _with_deployment(
+    state: State, profile: Profile, deployment: Deployment, is_short: bool, problems: list[Problem]
+) -> list[Problem]:
+    """The group's `problems`, and what is wrong with its deployment."""
     name, rollout = profile.group.name, deployment.groups[profile.group.name]
     what = f"the deployment of version {deployment.version_number}"
     problem = Problem(kind="deployment", cause="", since=deployment.modify_time)
     if deployment.status == "paused":
         resume = f"trimtab deployment resume {deployment.id[:8]}"
-        yield replace(problem, cause=f"{what} is paused, until `{resume}`")
-    elif unregistered := _missing_from_consul(state, profile, deployment):
+        return [*problems, replace(problem, cause=f"{what} is paused, until `{resume}`")]
+    if unregistered := _missing_from_consul(state, profile, deployment):
         outcome = "has failed" if deployment.status == "failed" else "is waiting"
-        yield replace(unregistered, cause=f"{what} {outcome}: {unregistered.cause}")
-    elif deployment.status == "failed":
+        return [*problems, replace(unregistered, cause=f"{what} {outcome}: {unregistered.cause}")]
+    if deployment.status == "failed":
         allocs = state.allocs_of_group(profile.job, name).values()
         # Its allocations may all have recovered since.
         if is_short or any(a.wanted and a.version != profile.version for a in allocs):
-            cause = f"{what} has failed: {deployment.description}"
-            if reason := why_deployment_failed(state, deployment):
-                yield replace(problem, cause=f"{cause}; {reason.cause}", output=reason.output)
-            else:
-                yield replace(problem, cause=cause)
+            failed = replace(problem, cause=f"{what} has failed: {deployment.description}")
+            return _with_failure(state, deployment, failed, problems)
     elif rollout.awaits_promotion and rollout.caught_up and not rollout.auto_promote:
         promote = f"trimtab deployment promote {deployment.id[:8]}"
-        yield replace(problem, cause=f"{what} has healthy canaries, and waits for `{promote}`")
+        cause = f"{what} has healthy canaries, and waits for `{promote}`"
+        return [*problems, replace(problem, cause=cause)]
+    return problems
+
+
+def _with_failure(
+    state: State, deployment: Deployment, failed: Problem, problems: list[Problem]
+) -> list[Problem]:
+    """Names a failed deployment in the problem that explains it, or else as one of its own."""
+    reason = why_deployment_failed(state, deployment)
+    if reason is None:
+        return [*problems, failed]
+
+    def explains(problem: Problem) -> bool:
+        # An earlier version may fail in the same way for another cause.
+        alloc = state.allocs.find(problem.alloc_id)
+        is_deployed = alloc is not None and alloc.version == deployment.version
+        return is_deployed and (problem.kind, problem.task) == (reason.kind, reason.task)
+
+    if same := next(filter(explains, problems), None):
+        both = replace(same, cause=f"{same.cause}; {failed.cause}")
+        return [both if each is same else each for each in problems]
+    cause = f"{failed.cause}; {reason.cause}"
+    return [*problems, replace(failed, cause=cause, output=reason.output)]
 
 
 def _missing_from_consul(state: State, profile: Profile, deployment: Deployment) -> Problem | None:

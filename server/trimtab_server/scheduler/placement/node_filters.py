@@ -27,6 +27,7 @@ class NodeFilter(NamedTuple):
 
     reason: str
     label: str
+    summary: str  # what is wrong with the nodes that fail; "on 3 nodes" follows it
     mask: Mask
     found: Callable[[Node], str]  # what a node that fails has instead
 
@@ -40,7 +41,7 @@ class NodeFilter(NamedTuple):
         return f"{self.label}: {self.found(state.fleet.node(row))}"
 
     def summarise(self, failing: Mask) -> str:
-        return f"{self.label} is not met"
+        return self.summary
 
 
 class Eligibility(NamedTuple):
@@ -101,10 +102,12 @@ def _filters_to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
     spec, on = profile.spec, partial(_on_attribute, fleet)
     if spec.node_pool != "all":
         pool = spec.node_pool
-        yield on("node_pool", f"node pool {pool}", attributes.POOL, lambda value: value == pool)
+        label, summary = f"node pool {pool}", f"the node pool is not {pool}"
+        yield on("node_pool", label, summary, attributes.POOL, lambda value: value == pool)
     yield on(
         "datacenter",
         f"datacenters {', '.join(spec.datacenters)}",
+        f"the datacenter is not {' or '.join(spec.datacenters)}",
         attributes.DATACENTER,
         lambda value: any(
             fnmatchcase(value or "", _escape_all_but_stars(p)) for p in spec.datacenters
@@ -115,19 +118,24 @@ def _filters_to_run(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
         found = partial(_describe_value, constraint.left)
         if constraint.operand == "distinct_property":
             is_set = Constraint(left=constraint.left, operand="is_set")
-            yield NodeFilter("constraint", label, matching(fleet, is_set), found)
+            summary = f"{constraint.left}, which distinct_property needs, is not set"
+            yield NodeFilter("constraint", label, summary, matching(fleet, is_set), found)
         elif constraint.operand != "distinct_hosts":
-            yield NodeFilter("constraint", label, matching(fleet, constraint), found)
+            summary = f"{label} is not met"
+            yield NodeFilter("constraint", label, summary, matching(fleet, constraint), found)
     for volume in profile.group.volumes.values():
         label = f"{'' if volume.read_only else 'writable '}host volume {volume.source}"
         modes = ("rw", "ro") if volume.read_only else ("rw",)
         # a `per_alloc` volume differs by index: see `rows_without_volumes`
         if not volume.per_alloc:
             target = f"{attributes.VOLUME}{volume.source}\0{profile.spec.namespace}"
-            yield on("host_volume", label, target, modes.__contains__)
+            lack = "missing" if volume.read_only else "missing or read-only"
+            summary = f"host volume {volume.source} is {lack}"
+            yield on("host_volume", label, summary, target, modes.__contains__)
     ports = [request.port for request in profile.static_ports + profile.dynamic_ports]
     for network in sorted({port.host_network for port in ports}):
-        yield on("host_network", f"host network {network}", attributes.NETWORK + network, bool)
+        label = f"host network {network}"
+        yield on("host_network", label, f"{label} is missing", attributes.NETWORK + network, bool)
 
 
 def _filters_to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
@@ -136,28 +144,35 @@ def _filters_to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
     They are no reason to move what already runs on a node: a Docker engine that is restarting must
     not empty its host.
     """
+    on = partial(_on_attribute, fleet)
     labels = {task.driver: f"driver {task.driver}" for task in profile.group.tasks}
     labels |= {name: f"driver {name}, for the bridge network" for name in profile.bridge_drivers}
     for driver, label in sorted(labels.items()):
         target = attributes.DRIVER + driver
-        works = _on_attribute(fleet, "driver", label, target, lambda v: v == "healthy")
+        purpose = " for the bridge network" if driver in profile.bridge_drivers else ""
+        summary = f"driver {driver}{purpose} is missing or unhealthy"
+        works = on("driver", label, summary, target, lambda v: v == "healthy")
         yield works._replace(found=partial(_driver_problem, driver))
     for driver, permission in profile.permissions:
         mask = fleet.cached((driver, permission), partial(_granting, fleet, driver, permission))
         hint = f'the node\'s plugin "{driver}" block needs {permission.setting}'
-        yield NodeFilter("allow_list", f"permission for {permission.what}", mask, _always(hint))
-    has_space = _on_attribute(fleet, "disk_low", "free disk space", attributes.DISK_LOW, not_)
+        label = f"permission for {permission.what}"
+        yield NodeFilter("allow_list", label, f"{label} is not granted", mask, _always(hint))
+    has_space = on("disk_low", "free disk space", "disk space is low", attributes.DISK_LOW, not_)
     yield has_space._replace(found=lambda node: node.info.disk_low)
     if not profile.spec.is_system_or_sysbatch:  # a system job may be what repairs the node
-        starts = _on_attribute(fleet, "suspended", "no suspension", attributes.SUSPENDED, not_)
+        summary = "placement is suspended after failed starts"
+        starts = on("suspended", "suspended", summary, attributes.SUSPENDED, not_)
         yield starts._replace(found=_always("jobs that work elsewhere failed to start on the node"))
     for port, _ in profile.static_ports:
         key = ("reserved", port.host_network, port.value)
         mask = fleet.cached(key, partial(_not_reserved, fleet, port))
-        yield NodeFilter("port", f"port {port.value}", mask, lambda _: "the node reserves it")
+        label, found = f"port {port.value}", _always("the node reserves it")
+        yield NodeFilter("port", label, f"{label} is reserved", mask, found)
     timeout = profile.kill_timeout
     label, cap = f"kill_timeout {format_duration(timeout)}", attributes.MAX_KILL_TIMEOUT
-    allows = _on_attribute(fleet, "kill_timeout", label, cap, lambda v: not v or int(v) >= timeout)
+    summary = f"{label} is above the max_kill_timeout"
+    allows = on("kill_timeout", label, summary, cap, lambda v: not v or int(v) >= timeout)
     yield allows._replace(found=_describe_max_kill_timeout)
 
 
@@ -179,13 +194,18 @@ def _not_reserved(fleet: Fleet, port: Port) -> Mask:
 
 
 def _on_attribute(
-    fleet: Fleet, reason: str, label: str, target: str, test: Callable[[str | None], object]
+    fleet: Fleet,
+    reason: str,
+    label: str,
+    summary: str,
+    target: str,
+    test: Callable[[str | None], object],
 ) -> NodeFilter:
     def compute() -> Mask:
         return fleet.column(target).where(lambda value: bool(test(value)))
 
     mask = fleet.cached((label, target), compute)
-    return NodeFilter(reason, label, mask, partial(_describe_value, target))
+    return NodeFilter(reason, label, summary, mask, partial(_describe_value, target))
 
 
 def _driver_problem(driver: str, node: Node) -> str:
