@@ -347,12 +347,14 @@ def test_a_wrong_role_path_or_key_gives_an_event_that_names_it(shared, vault):
     misuse = (
         '{{ with secret "secret/default/mistake/db" }}{{ sprig_fail .Data.data.password }}{{ end }}'
     )
+    mistyped = '{{ with secret "secret/default/mistake/db" }}{{ .Data.data.pasword }}{{ end }}'
     cases = {
         'vault { role = "nope" }': 'the role "nope"',
         "vault {}\n" + template(password_of("other")): 'default/other/db" in Vault at http',
         "vault {}\n" + template(password_of("mistake/no")): f"{vault.address}: not found",
         block + 'env { A = "${secret.db.pasword}" }': 'no key "pasword". Its keys are: password',
         "vault {}\n" + template(misuse): "[redacted]",
+        "vault {}\n" + template(mistyped): "line 1: the value to print is missing",
         block + 'user = "${secret.db.password}"': "${secret.db.password}",
     }
     for blocks, expected in cases.items():

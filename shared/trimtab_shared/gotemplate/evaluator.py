@@ -43,13 +43,15 @@ def execute(
     missing_key: MissingKey = "default",
     max_steps: float = math.inf,
     max_output_bytes: float = math.inf,
+    text_of: Callable[[object], str] = format_value,
 ) -> bytes:
     """Return the output, or raise `TemplateExecutionError` or MemoryError.
 
     `functions` must hold those that the template was parsed with, except `executeTemplate`, which
-    is provided here. A step is a term of a pipeline, or one pass through a body.
+    is provided here. A step is a term of a pipeline, or one pass through a body. `text_of` gives
+    what an action prints.
     """
-    execution = _Execution(template, functions, missing_key, max_steps, max_output_bytes)
+    execution = _Execution(template, functions, missing_key, max_steps, max_output_bytes, text_of)
     try:
         execution.run(template.body, dot, ChainMap({"$": dot}))
     except MemoryError:
@@ -71,6 +73,7 @@ class _Execution:
         missing_key: MissingKey,
         max_steps: float,
         max_output_bytes: float,
+        text_of: Callable[[object], str],
     ) -> None:
         self.output = bytearray()
         # For error messages: the place in the source, and the function that is running.
@@ -81,6 +84,7 @@ class _Execution:
         self._missing_key = missing_key
         self._max_steps = max_steps
         self._max_output_bytes = max_output_bytes
+        self._text_of = text_of
         self._steps = 0
 
     def run(self, body: syntax.Nodes, dot: object, scope: _Variables) -> None:
@@ -92,7 +96,7 @@ class _Execution:
                 case syntax.Pipeline():
                     value = self._pipeline(node, dot, scope)
                     if not node.variables:
-                        self._write(format_value(value))
+                        self._write(self._text_of(value))
                 case syntax.ControlStructure(keyword="range"):
                     self._range(node, dot, scope.new_child())
                 case syntax.ControlStructure():

@@ -1,7 +1,7 @@
 """One render: the language, the helpers and the inputs, put together."""
 
 import fnmatch
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from trimtab_agent.templates.language.catalogue import Catalogue
 from trimtab_agent.templates.language.consul import ConsulFunctions, key_values
@@ -20,6 +20,7 @@ from trimtab_agent.templates.messages import (
     RenderResult,
 )
 from trimtab_shared.gotemplate.evaluator import TemplateExecutionError, execute
+from trimtab_shared.gotemplate.formatting import format_value
 from trimtab_shared.gotemplate.parser import parse
 from trimtab_shared.gotemplate.syntax import TemplateSyntaxError
 from trimtab_shared.gotemplate.values import Functions
@@ -59,6 +60,7 @@ def render(request: RenderRequest) -> RenderResult:
             missing_key="error" if request.strict else "zero",
             max_steps=MAX_STEPS,
             max_output_bytes=MAX_OUTPUT_BYTES,
+            text_of=partial(_text_of, reads),
         )
     except (TemplateSyntaxError, TemplateExecutionError) as failure:
         error = f"line {failure.line}: {_redacted(str(failure), request)}"
@@ -73,6 +75,16 @@ def render(request: RenderRequest) -> RenderResult:
     if reads.awaited:  # an error may only be due to an input that was read as empty
         return RenderResult(awaited=tuple(sorted(reads.awaited)), used=used, warnings=warnings)
     return RenderResult(output, error, used=used, warnings=warnings, inputs_digest=reads.digest())
+
+
+def _text_of(reads: Reads, value: object) -> str:
+    """A mistyped field of a secret must not make "<no value>" a database's password."""
+    if value is None and not reads.awaited and any(key.kind == "secret" for key in reads.used):
+        raise LookupError(
+            "the value to print is missing: check the name of the secret's field, which in KV"
+            " version 2 is under .Data.data"
+        )
+    return format_value(value)
 
 
 def _find_denied_call(source: str, request: RenderRequest) -> str:
