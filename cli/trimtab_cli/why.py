@@ -72,4 +72,8 @@ def _print_cluster(view: View, answer: Json) -> None:
     if more := answer["Total"] - len(problems):
         say(f"And {count(more, 'more problem')}: add -n={answer['Total']} to see all.")
     jobs = ", ".join(f"{number} {status}" for status, number in answer["Jobs"].items())
-    say("\n" if problems else "Nothing is wrong. ", f"Jobs: {jobs or 'none'}.")
+    scope = " in what your token may read" if answer["Limited"] else ""
+    if problems:
+        say("\n", f"Jobs{scope}: {jobs or 'none'}.")
+    else:
+        say(f"Nothing is wrong{scope}. Jobs: {jobs or 'none'}.")

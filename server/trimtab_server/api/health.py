@@ -81,8 +81,8 @@ async def cluster_problems(call: Call) -> object:
         raise denied(f"this needs {READ_JOB}, or {NODE_READ}")
     await call.watch(*_EVERYTHING)
     state, asked = call.state, call.text("namespace", "*") or "*"
-    names = (each.name for each in state.namespaces.values())
-    readable = {name for name in names if asked in (name, "*") and call.may(READ_JOB, name)}
+    names = {each.name for each in state.namespaces.values() if asked in (each.name, "*")}
+    readable = {name for name in names if call.may(READ_JOB, name)}
 
     def worst_first(problem: Problem) -> tuple[object, ...]:
         job = state.job(problem.namespace, problem.job_id)
@@ -116,7 +116,8 @@ async def cluster_problems(call: Call) -> object:
         worst.add(problem)
     problems = await with_evidence(call, worst.result())
     jobs = {status: statuses[status] for status in HEALTH_STATUSES if statuses[status]}
-    return ClusterProblems(problems=problems, total=worst.added, jobs=jobs)
+    limited = readable != names or not call.may(NODE_READ)
+    return ClusterProblems(problems=problems, total=worst.added, jobs=jobs, limited=limited)
 
 
 @routes.get("/v1/services/health", READ_JOB)

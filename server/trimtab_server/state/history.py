@@ -43,7 +43,7 @@ def store_notes(txn: Transaction) -> list[HistoryEntry]:
         return []
     counts = dict(state.header.history_counts)
     for note in txn.notes:
-        kind: HistoryKind = "run" if note.parent_id else "write" if note.actor else "decision"
+        kind = _kind_of(note)
         number = counts[kind] = counts.get(kind, 0) + 1
         if oldest := state.history_entries.find((kind, number - ENTRIES_KEPT)):
             txn.delete(oldest)
@@ -54,6 +54,14 @@ def store_notes(txn: Transaction) -> list[HistoryEntry]:
     txn.update(state.header, history_counts=counts)
     txn.notes.clear()
     return entries
+
+
+def _kind_of(note: HistoryNote) -> HistoryKind:
+    if note.parent_id:
+        return "run"
+    if note.actor:
+        return "write"
+    return "reschedule" if note.action == "reschedule" else "decision"
 
 
 def newest_first(state: State) -> Iterator[HistoryEntry]:

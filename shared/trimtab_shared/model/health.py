@@ -88,6 +88,7 @@ class ClusterProblems(Spec, frozen=True, kw_only=True):
     problems: tuple[Problem, ...]  # worst first, up to `limit`
     total: int
     jobs: dict[str, int]  # how many have each status, without runs
+    limited: bool = False  # the caller may not read every job and node, so more may be wrong
 
 
 class UnlistedInstance(Spec, frozen=True, kw_only=True):

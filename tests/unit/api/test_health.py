@@ -34,7 +34,8 @@ def test_a_service_goes_from_waiting_to_healthy_degraded_and_down(api):
     for alloc in allocs:
         api.report_healthy(alloc)
     assert judged(api) == ("healthy", 2, 2)
-    assert api.get("/v1/why") == {"Problems": [], "Total": 0, "Jobs": {"healthy": 1}}
+    all_well = {"Problems": [], "Total": 0, "Jobs": {"healthy": 1}, "Limited": False}
+    assert api.get("/v1/why") == all_well
     failing = tasks(state="running", failing_checks=(FailingCheck("up", "web", 1, 503, "busy"),))
     for alloc, expected in zip(allocs, [("degraded", 1, 2), ("down", 0, 2)], strict=True):
         api.report(alloc, "running", tasks=failing)

@@ -11,6 +11,7 @@ from trimtab_server.api.writes import _ACTIONS
 from trimtab_server.control import nodes
 from trimtab_server.state import history
 from trimtab_server.state.codec import decode_state, encode_record
+from trimtab_shared.model.allocation import TaskEvent, TaskState
 
 WRITER = 'namespace "default" { policy = "write" }\nnode { policy = "write" }'
 
@@ -122,6 +123,21 @@ def test_it_is_bounded_by_kind_durable_and_paged(api, monkeypatch):
     )
     as_read = [msgspec.to_builtins(list(history.newest_first(each))) for each in (state, loaded)]
     assert as_read[0] == as_read[1] != []
+
+
+def test_a_job_that_keeps_failing_says_how_and_pushes_out_no_other_decision(api, monkeypatch):
+    monkeypatch.setattr(history, "ENTRIES_KEPT", 2)
+    api.add_node()
+    api.run("web", group='reschedule {\n delay = "5s"\n delay_function = "constant"\n }')
+    event = TaskEvent("Driver Failure", 1, "the password hunter2 is wrong")
+    failed = TaskState(state="dead", failed=True, events=(event,))
+    for _ in range(3):
+        (alloc,) = api.get("/v1/job/web/allocations", filter='ClientStatus == "pending"')
+        api.report(alloc, "failed", tasks=msgspec.msgpack.encode({"main": failed}))
+        api.put("/v1/job/web/evaluate", {"EvalOptions": {"ForceReschedule": True}})
+    again = 'web.main[0] from worker to worker: task "main" could not start'
+    decisions = [detail for actor, _, detail in entries(api) if not actor]
+    assert decisions == ["Node registered", again, again]
 
 
 def test_a_route_that_has_no_name_here_is_recorded_by_its_request(api):

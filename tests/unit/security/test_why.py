@@ -2,6 +2,7 @@
 
 import msgspec
 
+from tests.support import run_cli
 from trimtab_server.api import health
 from trimtab_shared.model.allocation import TaskEvent, TaskState
 
@@ -31,6 +32,15 @@ def test_causes_need_read_job_stderr_needs_read_logs_and_nodes_need_node_read(ap
     assert seen(api.holder('namespace "other" { policy = "read" }')) == []
     (listed,) = holder("list-jobs").get("/v1/jobs/health")
     assert (listed["Status"], listed["Cause"]) == ("down", "")
+
+
+def test_a_token_that_sees_only_a_part_is_not_told_that_all_is_well(api):
+    api.run("unplaced")
+    nodes, jobs = 'node { policy = "read" }\n', 'namespace "*" { policy = "read" }\n'
+    limited = [api.holder(rules).get("/v1/why")["Limited"] for rules in (nodes, jobs, nodes + jobs)]
+    assert limited == [True, True, False]
+    env = {"TRIMTAB_ADDR": api.url, "TRIMTAB_TOKEN": api.holder(nodes).token}
+    assert run_cli("why", env=env).stdout.startswith("Nothing is wrong in what your token may read")
 
 
 def test_the_gauges_of_health_name_only_jobs_that_the_scraper_may_list(api):

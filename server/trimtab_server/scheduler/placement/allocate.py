@@ -117,13 +117,22 @@ class Allocator:
 def _record_replacement(txn: Transaction, previous: Allocation, node: int) -> None:
     state, cause = txn.state, "its node is down"
     if not previous.unreachable:
-        problem = own_problem(state, previous)
-        # Other causes quote what a check or a driver has said, which may hold a secret.
-        is_exit = problem is not None and problem.kind in ("crash", "oom")
-        cause = problem.cause if problem and is_exit else previous.description or "it has failed"
+        cause = _how_it_failed(state, previous)
     names = f"from {state.nodes[previous.node].name} to {state.nodes[node].name}"
     reason = f"{state.name_of(previous)} {names}: {cause}"
     record_decision(txn, "reschedule", reason, job=previous.job, nodes=(previous.node, node))
+
+
+def _how_it_failed(state: State, alloc: Allocation) -> str:
+    """Quotes nothing that a check or a driver has said, since that may hold a secret."""
+    problem = own_problem(state, alloc)
+    if problem and problem.kind in ("crash", "oom"):
+        return problem.cause
+    if problem and problem.kind == "start":
+        return f'task "{problem.task}" could not start'
+    if problem and problem.kind == "check":
+        return "a check failed"
+    return alloc.description or "it has failed"
 
 
 def _disk_to_inherit(state: State, profile: Profile, previous: Allocation, node: int) -> str:

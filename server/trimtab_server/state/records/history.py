@@ -8,7 +8,8 @@ from trimtab_server.state.record import Record
 
 # Each kind is bounded by itself, so that neither a busy scheduler nor a flood of dispatches pushes
 # out what people did. "run" is all that concerns the runs of periodic and parameterized jobs.
-HistoryKind = Literal["write", "decision", "run"]
+# "reschedule" is apart from the other decisions, since a job that keeps failing never stops adding.
+HistoryKind = Literal["write", "decision", "reschedule", "run"]
 
 
 class HistoryNote(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
