@@ -42,9 +42,12 @@ def choose_alloc(
 def latest_allocations(api: ApiClient, job: Json) -> list[Json]:
     """A job's allocations or, for a periodic or parameterized job, those of its latest run."""
     ids = [job["ID"]]
-    if not job.get("ParentID") and (job.get("Periodic") or job.get("ParameterizedJob")):
+    if job.get("Periodic") or (job.get("ParameterizedJob") and not job.get("ParentID")):
         stubs = api.get("/jobs", prefix=f"{job['ID']}/")
-        runs = [stub for stub in stubs if stub["ParentID"] == job["ID"]]
+        # Dispatching a job that is also periodic makes a periodic job, which has the runs.
+        periodic = (s["ID"] for s in stubs if s["ParentID"] == job["ID"] and s["Periodic"])
+        parents = {job["ID"], *periodic}
+        runs = [s for s in stubs if s["ParentID"] in parents and s["ID"] not in parents]
         # A run that is still queued has no logs yet.
         runs.sort(key=lambda run: (run["Status"] != "pending", run["CreateIndex"]), reverse=True)
         ids = [run["ID"] for run in runs[:1]]

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.support import wait_for
+from tests.support import run_cli, wait_for
 from trimtab_server.control import periodic
 from trimtab_shared.model.base import SECOND
 
@@ -128,3 +128,15 @@ def test_a_dispatch_that_is_repeated_with_its_token_runs_once(api):
     )
     assert first == again != other
     assert api.get("/v1/job/greet/summary")["Children"]["Pending"] == 2
+
+
+def test_commands_find_the_latest_run_of_a_job_that_is_dispatched_and_periodic(api):
+    api.add_node()
+    api.run("both", type="batch", job='parameterized {}\nperiodic { crons = ["0 0 29 2 *"] }')
+    periodic = api.put("/v1/job/both/dispatch", {})["DispatchedJobID"]
+    api.put(f"/v1/job/{periodic}/periodic/force", {})
+    (alloc,) = api.get("/v1/allocations")
+    for job in ("both", periodic):
+        # The node has no agent, so the command gets as far as choosing a task.
+        done = run_cli("alloc", "exec", f"-address={api.url}", "-task=x", "-job", job, "ls", code=1)
+        assert f"Allocation {alloc['ID'][:8]}" in done.stderr
