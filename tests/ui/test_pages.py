@@ -19,7 +19,7 @@ from tests.ui.browsing import (
     press,
     rows,
 )
-from tests.ui.secure import add_secure_server
+from tests.ui.secure import add_secure_server, token_with
 
 SERVICE = """
 network {
@@ -383,3 +383,9 @@ def test_a_parent_lists_twenty_runs_and_more_when_asked(small, visit):
     more.click()
     expect(links).to_have_text(runs[::-1])
     expect(more).to_have_count(0)
+
+
+def test_a_token_that_reads_no_job_is_given_no_count_of_allocations(shared, visit):
+    page = visit(shared, token=token_with(shared, "nodes", 'node { policy = "read" }'))
+    expect(page.locator("dl.stats")).to_contain_text("Memory reserved")
+    expect(page.locator("dl.stats")).not_to_contain_text("Healthy allocations")

@@ -126,7 +126,7 @@ export function clusterPage(page) {
       problemsCard(session, wrong),
       cluster
         ? [
-            stats(cluster),
+            stats(cluster, session.maySomewhere("read-jobs")),
             h(
               ".with-side",
               nodesCard(cluster, settings.resource, settings.filter, highlighted, nodesShown.limit),
@@ -151,7 +151,7 @@ function searchText(node) {
   return [node.Name, node.Datacenter, node.Class, node.State, ...work].join(" ");
 }
 
-function stats({ nodes, jobs, moves, seesNodes }) {
+function stats({ nodes, jobs, moves, seesNodes }, seesJobs) {
   const states = ["draining", "ineligible", "down"].map((state) => [
     nodes.filter((node) => node.State === state).length,
     state,
@@ -171,14 +171,15 @@ function stats({ nodes, jobs, moves, seesNodes }) {
     "dl.stats",
     seesNodes &&
       stat("Nodes", number(nodes.length), tally(states) || (nodes.length ? "all ready" : "")),
-    stat(
-      "Healthy allocations",
-      [
-        number(sum(jobs, (job) => job.Healthy)),
-        h("small", ` of ${number(sum(jobs, (job) => job.Wanted))} wanted`),
-      ],
-      tally(work) || "none waiting",
-    ),
+    seesJobs &&
+      stat(
+        "Healthy allocations",
+        [
+          number(sum(jobs, (job) => job.Healthy)),
+          h("small", ` of ${number(sum(jobs, (job) => job.Wanted))} wanted`),
+        ],
+        tally(work) || "none waiting",
+      ),
     seesNodes && Object.keys(AMOUNT).map(reserved),
   );
 }
