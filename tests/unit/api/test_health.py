@@ -159,3 +159,32 @@ def test_a_suspended_node_is_named_as_the_cause(api):
     api.run("web")
     cause = api.get("/v1/job/web/health")["Cause"]
     assert cause == "1 cannot be placed: placement is suspended after failed starts on 1 node"
+
+
+@pytest.mark.parametrize(
+    ("sidecar", "cause"),
+    [("false", 'the prestart task "init" has not ended'), ("true", "Driver: Pulling web:2")],
+)
+def test_a_start_is_explained_while_another_task_runs(api, monkeypatch, sidecar, cause):
+    init = f"""task "init" {{
+      driver = "raw_exec"
+      config {{ command = "/bin/true" }}
+      lifecycle {{
+        hook    = "prestart"
+        sidecar = {sidecar}
+      }}
+    }}"""
+    api.add_node()
+    api.run("web", group=init)
+    (alloc,) = api.get("/v1/job/web/allocations")
+    states = {
+        "init": TaskState(state="running", started_at=2, events=(TaskEvent("Started", 2),)),
+        "main": TaskState(events=(TaskEvent("Driver", 1, "Pulling web:2"),)),
+    }
+    api.report(alloc, "running", tasks=msgspec.msgpack.encode(states))
+    assert api.get("/v1/why")["Problems"] == []
+    later = api.plane.world.now() + 61 * 10**9
+    monkeypatch.setattr(api.plane.world, "now", lambda: later)
+    (problem,) = api.get("/v1/why")["Problems"]
+    assert problem["Status"] == "waiting"
+    assert problem["Cause"] == f'task "main" has yet to start: {cause}'

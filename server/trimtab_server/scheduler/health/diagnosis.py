@@ -17,6 +17,7 @@ from trimtab_server.state.records.allocation import Allocation
 from trimtab_shared.model.allocation import TaskEvent, TaskState, decode_tasks
 from trimtab_shared.model.base import MINUTE
 from trimtab_shared.model.health import Problem, ProblemKind
+from trimtab_shared.model.task import Lifecycle
 
 # After repeated failures, an allocation counts as failing until it has run for this long.
 CRASH_LOOP_WINDOW = MINUTE
@@ -60,7 +61,7 @@ def diagnose(state: State, alloc: Allocation, now: int) -> Problem | None:
             fate = "it will be rescheduled" if again else "it has no reschedule attempt left"
             problem = replace(problem, cause=f"{problem.cause}; {fate}")
         return _located(state, alloc, problem)
-    if problem := _slow_start(alloc, now):
+    if not healthy and (problem := _slow_start(state, alloc, now)):
         return _located(state, alloc, problem)
     # A replacement that has yet to prove itself is explained by the failure that it follows.
     failures = alloc.failures
@@ -121,12 +122,27 @@ def is_waiting(problem: Problem) -> bool:
     return problem.kind == "start" and problem.cause.startswith(f'task "{problem.task}" {_WAITS}')
 
 
-def _slow_start(alloc: Allocation, now: int) -> Problem | None:
-    if alloc.status != "pending" or now - alloc.modify_time < SLOW_START:
+def may_be_starting(state: State, alloc: Allocation) -> bool:
+    """An allocation is running once one task is, so the others may still be held up."""
+    if alloc.status == "running":
+        return len(state.profile(alloc).group.tasks) > 1
+    return alloc.status == "pending"
+
+
+def _slow_start(state: State, alloc: Allocation, now: int) -> Problem | None:
+    if not may_be_starting(state, alloc) or now - alloc.modify_time < SLOW_START:
         return None
-    last = [
-        (task.events[-1], name) for name, task in decode_tasks(alloc.tasks).items() if task.events
-    ]
+    specs, tasks = state.profile(alloc).group.tasks, decode_tasks(alloc.tasks)
+    if alloc.status == "running":
+        running = {name: task for name, task in tasks.items() if task.state == "running"}
+        pending = {name: task for name, task in tasks.items() if task.state == "pending"}
+        tasks = {s.name: pending[s.name] for s in specs if s.name in pending and not s.lifecycle}
+        for spec in specs:
+            if tasks and spec.name in running and spec.lifecycle == Lifecycle(hook="prestart"):
+                name, since = next(iter(tasks)), running[spec.name].started_at
+                cause = f'task "{name}" {_WAITS}: the prestart task "{spec.name}" has not ended'
+                return Problem(kind="start", cause=cause, task=name, since=since)
+    last = [(task.events[-1], name) for name, task in tasks.items() if task.events]
     return _wait(*max(last, key=lambda each: each[0].time)) if last else None
 
 

@@ -11,6 +11,7 @@ from trimtab_server.scheduler.health.diagnosis import (
     is_healthy,
     is_waiting,
     may_be_crash_looping,
+    may_be_starting,
     own_problem,
 )
 from trimtab_server.scheduler.placement.storage import CLAIMED, explain_interrupted_copy
@@ -111,7 +112,7 @@ def judge_group(state: State, job: JobRecord, profile: Profile, now: int) -> Jud
         )
         for problem in problems
     ]
-    is_timed = any(alloc.failures or alloc.status == "pending" for alloc in examined)
+    is_timed = any(alloc.failures or may_be_starting(state, alloc) for alloc in examined)
     return JudgedGroup(health, problems, is_timed or bool(slots.suspect))
 
 
