@@ -392,6 +392,9 @@ class Rules:
         self.require(8, not job.unplaced or job.status == "pending", f"{job.id} looks healthy")
         pending = [each for each in state.evals.of(job.key).values() if each.status == "pending"]
         self.require(8, not pending, f"an evaluation of {job.id} never gets its turn")
+        has_run = any(process.spec.job.id == job.id for _, process in self.starts)
+        if job.status == "dead" and state.current(job).spec.parent_id and has_run:
+            return  # a launch that has ended stays so, even if its allocations' nodes are purged
         for profile in waiting.groups_of(state, job):
             name, empty = profile.group.name, waiting.empty_slots(state, profile)
             said = job.unplaced[name].count if name in job.unplaced else 0
