@@ -36,6 +36,8 @@ _AGENT_HCL = """
 client {{
   servers           = ["{server}"]
   cpu_total_compute = 8000
+  disk_total_mb     = 100000
+  disk_free_mb      = 100000
   max_kill_timeout  = "5m"
 }}
 plugin "raw_exec" {{
