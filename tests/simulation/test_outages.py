@@ -4,6 +4,7 @@ import pytest
 
 from tests.simulation.clock import now
 from tests.simulation.jobs import ALONE, block, job, static_port
+from trimtab_server.control.collect import collect
 from trimtab_server.state.errors import Unavailable
 from trimtab_shared.model.base import SECOND
 
@@ -237,3 +238,20 @@ def test_an_orphan_that_nobody_has_a_record_of_frees_its_resources_when_it_exits
     sim.until(lambda: host.node and host.node.orphans)
     sim.rest()
     assert (host.node.orphans, sim.rules.stops) == ((), [])
+
+
+def test_a_group_that_must_not_overlap_waits_even_if_a_lost_replacement_is_collected(sim):
+    source = sim.join()
+    sim.deploy(job("only", 1, group=ALONE))
+    destination = sim.join()
+    source.partition()
+    destination.partition()
+    sim.drain(source)
+    sim.until(lambda: len(sim.state.down) == 2)
+    sim.finish(collect(sim.server.plane.writer, force=True))
+    assert len(sim.allocs("only")) == 1
+    third = sim.join()
+    sim.wait(120)
+    assert [host for host, _ in sim.processes("only")] == [source]
+    source.heal()
+    sim.until(lambda: [host for host, _ in sim.processes("only")] == [third])

@@ -65,7 +65,7 @@ def uneven_load(sim):
 
 def a_wide_job(sim):
     sim.join()
-    sim.submit(job("web", 100, cpu=10, memory=10))
+    sim.submit(job("web", 300, cpu=10, memory=10))
 
 
 def a_queue_and_then_capacity(sim):

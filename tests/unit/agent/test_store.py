@@ -36,7 +36,8 @@ def test_format_1_is_still_read(directory):
         1,
     )
     run = msgspec.json.decode((directory / "run.json").read_bytes(), type=RunRecord)
-    assert (run.reservation, run.number) == (record.spec.reservation, 1)
+    stored_then = msgspec.structs.replace(record.spec.reservation, namespace="")
+    assert (run.reservation, run.number) == (stored_then, 1)
     stored = msgspec.json.decode((directory / "run.json").read_bytes())
     assert msgspec.json.decode(msgspec.json.encode(run)).keys() >= stored.keys()
     identity = load_identity([directory / "node.json"])

@@ -147,7 +147,8 @@ class Container:
         cause = f"it reached its memory limit of {limit} MB" if limit else "the host ran out"
         return Exit(
             code=code,
-            at=_nanoseconds(state["FinishedAt"]),
+            # Docker may note the exit of a brief task before its start.
+            at=max(_nanoseconds(state["FinishedAt"]), _nanoseconds(state["StartedAt"])),
             oom_killed=oom_killed,
             message=f"OOM Killed: {cause}" if oom_killed else state["Error"],
         )

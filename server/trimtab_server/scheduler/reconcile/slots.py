@@ -63,8 +63,10 @@ def assign_slots(txn: Transaction, profile: Profile, deployment: int) -> Slots:
         slot = slot_of(alloc)
         if alloc.desired != "run":
             known = slots.last.get(slot)
+            # It may still run when the record of a replacement that never ran has been collected.
+            is_replaced = alloc.next and (alloc.gone or state.allocs.find(alloc.next))
             if (
-                not alloc.next
+                not is_replaced
                 and (is_system or not alloc.canary)
                 and (not known or known.key < alloc.key)
             ):
