@@ -21,13 +21,15 @@ class WrittenData:
         self.disks = defaultdict(dict)  # by host, then by allocation ID
         self._volumes = defaultdict(set)  # by host
         self._released = set()  # the names whose data an operator has given up
+        self._of_earlier_server = set()  # allocation IDs
 
     def release(self, name):
         self._released.add(name)
 
-    def server_was_replaced(self):
+    def server_was_replaced(self, allocs):
         """Agents protect the data then, in code that the simulation does not run."""
         self._released.update(self.rows)
+        self._of_earlier_server |= allocs
 
     def task_starts(self, host, process):
         spec, name = process.spec, process.name
@@ -43,6 +45,8 @@ class WrittenData:
             storage = self._volumes[host]
         else:
             return
+        if spec.id in self._of_earlier_server:  # it may start only after the replacement
+            self.release(name)
         missing = self.rows[name] - storage
         self._require(name, not missing, f"{name} starts on {host} without {len(missing)} rows")
         row = name, len(self.rows[name])

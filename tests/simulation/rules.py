@@ -84,9 +84,10 @@ class Rules:
     def server_was_replaced(self):
         """The rules no longer cover earlier allocations, except that none of their tasks stops."""
         hosts = self._sim.hosts
-        self.given_up.update(self._placed, (id for host in hosts for id in host.disk))
+        earlier = self._placed | {id for host in hosts for id in host.disk}
+        self.given_up |= earlier
         self._placed.clear()
-        self._sim.data.server_was_replaced()
+        self._sim.data.server_was_replaced(earlier)
 
     # The server's decisions.
 
