@@ -255,3 +255,14 @@ def test_a_group_that_must_not_overlap_waits_even_if_a_lost_replacement_is_colle
     assert [host for host, _ in sim.processes("only")] == [source]
     source.heal()
     sim.until(lambda: [host for host, _ in sim.processes("only")] == [third])
+
+
+def test_a_hosts_clock_that_steps_back_does_not_prolong_a_restart_delay(sim):
+    host = sim.join()
+    sim.deploy(job("web", 1, restarts=1))
+    host.engine.end(host.engine.live[0], 1)
+    sim.wait(1)
+    host.kill_agent()
+    host.clock.step(-YEAR)
+    host.start()
+    sim.until(lambda: host.engine.live, within=30)

@@ -114,7 +114,9 @@ class TaskRunner:
         """Wait out any restart delay and the tasks that go first, then run the steps."""
         task = self._task
         policy = task.task.restart
-        longest = max(policy.interval, 2 * policy.delay)  # in case the wall clock has stepped
+        # The wall clock may have stepped back since the delay began.
+        awaits_interval = task.record.restarts.count > policy.attempts
+        longest = policy.interval if awaits_interval else 2 * policy.delay
         if (delay := min(task.record.not_before - task.alloc.runtime.now(), longest)) > 0:
             await asyncio.sleep(delay / SECOND)
         await task.alloc.changes.until(self._may_start)

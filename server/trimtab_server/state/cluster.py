@@ -250,6 +250,8 @@ class State:
                 del groups[alloc.group]
             if not groups:
                 del self._groups[alloc.job]
+        if alloc.job in self.waiting and alloc.version != self.jobs[alloc.job].version:
+            self._unclassified.add(alloc.job)  # an older version waits only while it runs
         # An allocation never changes its node, ports or size.
         if reserved_before != reserves_now:
             count = self.fleet.resources.reserve if reserves_now else self.fleet.resources.release
