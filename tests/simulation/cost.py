@@ -47,7 +47,7 @@ def cost_of(layout):
         load_imbalance = len({row for group in layout.chosen() for row in group.rows()})
     return LayoutCost(
         misplaced,
-        _above_the_mark(layout),
+        round(_above_the_mark(layout), 6),  # measured use is in floating point
         single_host,
         affinity_and_spread,
         datacenter_imbalance,

@@ -39,6 +39,7 @@ class Rules:
         self.given_up = set()  # allocations whose node went down, or whose server was replaced
         self._dismissed = set()  # allocations that a commit has stopped or deleted
         self._placed = set()
+        self._placed_jobs = set()  # the IDs of the jobs that have had an allocation
         self.waived = set()  # those that an operator has said not to wait for
         self.stopped_by_operator = set()
         self.last_change = 0.0
@@ -144,6 +145,7 @@ class Rules:
     def _note(self, alloc):
         state = self._sim.state
         self._placed.add(alloc.id)
+        self._placed_jobs.add(state.profile(alloc).spec.id)
         self._start_counter.note(alloc)
         if alloc.unreachable:
             self.given_up.add(alloc.id)
@@ -276,6 +278,8 @@ class Rules:
         self.starts.append((host, process))
         self._dependents.task_starts(process)
         self._sim.data.task_starts(host, process)
+        # The server may have crashed after it stored a job, and before it told anyone.
+        self._start_counter.note_versions(self._sim.state.versions.values())
         self._start_counter.task_starts(host, process)
         here = [process, *host.engine.live]
         if not any(other.spec.id in self.given_up for other in here):
@@ -344,7 +348,8 @@ class Rules:
 
     def at_rest(self):
         sim, state = self._sim, self._sim.state
-        self.require(6, not state.moves and not state.holds, "a move never ends")
+        moves = [move for move in state.moves.values() if not self._is_held_up(move.source)]
+        self.require(6, not moves and not state.holds, "a move never ends")
         self.require(9, not sim.server.plane.writer.is_behind, "the scheduler never catches up")
         self._check_changed_jobs()
         self._dependents.at_rest()
@@ -358,7 +363,8 @@ class Rules:
             self._check_accounted_for(job)
         resources = state.fleet.resources
         for node in state.nodes.values():
-            allocs = [a for a in state.allocs.of(node.key).values() if a.wanted]
+            here = state.allocs.of(node.key).values()
+            allocs = [a for a in here if a.wanted or self._is_held_up(a.key)]
             memory = sum(state.profile(a).size.memory for a in allocs)
             memory += sum(orphan.memory_mb for orphan in node.orphans)
             counted = resources.used[MEMORY, state.fleet.rows[node.key]]
@@ -370,6 +376,20 @@ class Rules:
             index, faults = state.index, sim.finish(trials.run(self._snapshot_faults))
         for fault in faults:
             self.require(8, False, f"the snapshot for trials: {fault}")
+
+    def _is_held_up(self, key):
+        """Whether it runs on for a dependent that may not restart, as its group is short of room."""
+        state = self._sim.state
+        alloc = state.allocs.get(key)
+        return (
+            alloc is not None
+            and alloc.awaits_dependents
+            and any(
+                self._sim.job(process.spec.job.id).unplaced
+                for _, process in self._sim.processes()
+                if any(alloc.id in value.split() for value in process.launch.env.values())
+            )
+        )
 
     def _snapshot_faults(self, txn):
         return wrong_tables(txn.state, self._sim.state) + wrong_indexes(txn.state)
@@ -384,6 +404,7 @@ class Rules:
             }
             wanted = {a.id for a in allocs if a.wanted and not a.held} - stranded
             wanted |= {orphan.id for orphan in node.orphans}
+            wanted |= {a.id for a in allocs if self._is_held_up(a.key)}
             running = {process.spec.id for process in host.engine.live}
             self.require(7, wanted == running, f"{host} and the server differ: {wanted ^ running}")
 
@@ -393,8 +414,8 @@ class Rules:
         self.require(8, not job.unplaced or job.status == "pending", f"{job.id} looks healthy")
         pending = [each for each in state.evals.of(job.key).values() if each.status == "pending"]
         self.require(8, not pending, f"an evaluation of {job.id} never gets its turn")
-        has_run = any(process.spec.job.id == job.id for _, process in self.starts)
-        if job.status == "dead" and state.current(job).spec.parent_id and has_run:
+        was_placed = job.id in self._placed_jobs
+        if job.status == "dead" and state.current(job).spec.parent_id and was_placed:
             return  # a launch that has ended stays so, even if its allocations' nodes are purged
         for profile in waiting.groups_of(state, job):
             name, empty = profile.group.name, waiting.empty_slots(state, profile)

@@ -12,11 +12,16 @@ class StartCounter:
         self._rules = rules
         self._runs = defaultdict(lambda: defaultdict(list))  # processes, by job and then by slot
         self._stopped_by_operator = set()
+        self._versions = set()  # the first ones of jobs
 
     def committed(self, plan):
-        for old, new in plan.changes:
-            if isinstance(new, JobVersion) and old is None and new.number == 0:
-                self._runs.pop(new.spec.id, None)  # a new job under an old name
+        self.note_versions(new for _, new in plan.changes if isinstance(new, JobVersion))
+
+    def note_versions(self, versions):
+        for version in versions:
+            if version.number == 0 and (version.key, version.submit_time) not in self._versions:
+                self._versions.add((version.key, version.submit_time))
+                self._runs.pop(version.spec.id, None)  # a new job under an old name
 
     def note(self, alloc):
         if alloc.reason.startswith("an operator"):
