@@ -95,13 +95,13 @@ def test_no_acknowledged_row_is_lost(cluster, request, storage):
         script = SCRIPT.format(bin=programs, port=ports.ports[0], place=place)
         task = f'{SLOW_TO_KILL}kill_signal = "SIGINT"\nenv {{ VERSION = {version} }}\n'
         task += 'user = "nobody"\n' if os.getuid() == 0 or not sticky else ""
-        parts = {"group": QUICK + STORAGE[storage], "task": task}
+        parts = {"group": QUICK + STORAGE[storage], "task": task, "memory": 256}
         if not sticky:  # only a container can mount it, and this one runs the host's PostgreSQL
             shared = {"/usr", "/lib", "/lib64", str(programs.parent)}
             binds = [f"{path}:{path}:ro" for path in sorted(shared) if Path(path).exists()]
             parts["task"] += 'volume_mount {\n volume = "db"\n destination = "/db"\n}'
             parts["config"] = f'network_mode = "host"\nvolumes = {json.dumps(binds)}'
-            parts |= {"image": request.getfixturevalue("busybox"), "memory": 256}
+            parts["image"] = request.getfixturevalue("busybox")
         cluster.submit(shell_job("db", script, **parts))
 
     def replacement_of(old):

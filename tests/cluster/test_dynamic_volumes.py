@@ -97,6 +97,7 @@ def test_printed_commands_work_outside_the_default_namespace(cluster, busybox):
     parent = shell_job("report", "true", type="batch", job=f"{team}\nparameterized {{}}")
     said = cluster.cli("job", "run", cluster.job_file(parent)).stdout
     assert "trimtab job dispatch -namespace=team report" in said
+    cluster.cli("job", "stop", "-namespace=team", "-purge", "-detach", "report")
 
 
 def test_nomads_commands_and_a_registered_path(cluster, tmp_path):
@@ -156,7 +157,7 @@ def test_a_token_that_may_write_jobs_may_create_but_not_register(cluster):
         ("DELETE", f"/v1/volume/host/{ours['ID']}", None),
     ):
         assert team.request(method, route, body and {"Volume": body}).status == 403
-    assert "host volumes: ours" in api.request("DELETE", "/v1/namespace/team").text
+    wait_for(lambda: "host volumes: ours" in api.request("DELETE", "/v1/namespace/team").text)
 
     Path(ours["HostPath"]).rmdir()
     api.put(CREATE, {"Volume": {"Name": "next", "PluginID": "mkdir", "NodeID": ours["NodeID"]}})

@@ -24,7 +24,9 @@ def disk(server):
 
 
 def records(server):
-    return unpack(server.api.checked("GET", "/v1/operator/snapshot").body).meta.records
+    """By kind, without the history's, which grow until they reach a bound of their own."""
+    counts = unpack(server.api.checked("GET", "/v1/operator/snapshot").body).meta.records
+    return {kind: count for kind, count in counts.items() if kind != "HistoryEntry"}
 
 
 @pytest.mark.soak

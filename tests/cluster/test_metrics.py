@@ -160,11 +160,11 @@ def test_evictions_and_moves_are_counted_and_a_removed_job_leaves_no_series(clus
         assert values(text, name) == [0]
     wait_for(lambda: "job=" not in scrape(cluster.agents[0]))
 
-    cluster.simulate(2, "-memory=1000")
+    cluster.simulate(3, "-memory=1000")
     quick = 'migrate { min_healthy_time = "10ms" }\nupdate { min_healthy_time = "10ms" }'
-    cluster.submit(shell_job("three", count=3, memory=450, group=quick))
-    cluster.wait_running("three", 3)
-    wait_for(lambda: cluster.api.get("/v1/job/three/deployment")["Status"] == "successful")
+    cluster.submit(shell_job("four", count=4, memory=450, group=quick))
+    cluster.wait_running("four", 4)
+    wait_for(lambda: cluster.api.get("/v1/job/four/deployment")["Status"] == "successful")
     wait_for(lambda: values(scrape(cluster.server), "trimtab_nodes_removable") == [1])
     (node,) = json.loads(cluster.cli("capacity", "-json").stdout)["Removable"]
     cluster.api.put(f"/v1/node/{node['ID']}/drain", {"DrainSpec": {}})

@@ -81,7 +81,7 @@ def test_after_a_reboot_they_are_restored_and_never_touch_the_disk(cluster, tmp_
     assert [mount.fstype for mount in mounts(secrets)] == ["tmpfs"]
 
 
-def test_an_agent_that_may_not_mount_uses_shared_memory(cluster, busybox, tmp_path):
+def test_an_agent_that_may_not_mount_uses_shared_memory(cluster, docker_engine, busybox, tmp_path):
     cluster.agents[0].kill()
     agent = cluster.add_agent('client { node_class = "plain" }', start=False)
     agent.program = ["setpriv", "--bounding-set=-sys_admin", *agent.program]
@@ -102,10 +102,12 @@ def test_an_agent_that_may_not_mount_uses_shared_memory(cluster, busybox, tmp_pa
             True,
         )
 
-        shutil.rmtree(in_memory.parent)  # as a reboot does
-        agent.kill()
+        agent.kill()  # a reboot ends the agent and the container, and empties shared memory
+        for container in cluster.containers(docker_engine):
+            docker_engine.api.kill(container)
+        wait_for(lambda: not cluster.containers(docker_engine))
+        shutil.rmtree(in_memory.parent)
         cluster.start(agent)
-        cluster.api.put(f"/v1/client/allocation/{alloc['ID']}/restart", {})
         wait_for(lambda: logs(cluster, alloc) == "sesame key tmpfs\n" * 2)
     cluster.api.delete("/v1/job/plain")
     wait_for(lambda: cluster.allocations("plain", "complete"))

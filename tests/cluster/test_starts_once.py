@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import wait_for
 from tests.support.jobs import NO_RESTART, shell_job
+from tests.support.soak import trials
 from tests.support.tasks import NO_RESCHEDULE
 
 COUNT = 60
@@ -27,9 +28,8 @@ def kill_while_starting(cluster, kill_at, **options):
     assert runs(agent) == list(range(COUNT))
 
 
-@pytest.mark.parametrize(
-    "kill_at", [1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(3, 36, 3))]
-)
+@pytest.mark.soak
+@pytest.mark.parametrize("kill_at", trials([1, 12, 27], [1, *range(3, 36, 3)]))
 def test_processes(cluster, kill_at):
     kill_while_starting(cluster, [kill_at])
 

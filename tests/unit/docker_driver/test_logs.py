@@ -5,6 +5,7 @@ import struct
 import pytest
 
 from tests.support import wait_for
+from tests.support.soak import trials
 from trimtab_agent.drivers.docker.frames import STDERR, STDOUT
 from trimtab_agent.drivers.docker.log_entries import LogMark, entries
 from trimtab_agent.drivers.docker.log_writer import LogWriter
@@ -27,7 +28,8 @@ def go(host, launch):
     wait_for(lambda: not host.details(launch)["State"]["Running"])
 
 
-@pytest.mark.parametrize("lines", [30_000, pytest.param(1_500_000, marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("lines", [trials(30_000, 1_500_000)])
 def test_a_flood_of_short_lines_is_whole(host, lines):
     launch = host.run(f"seq {lines}")
     host.begin(host.driver.wait(launch.key)).result(600)
