@@ -378,7 +378,7 @@ class Rules:
             self.require(8, False, f"the snapshot for trials: {fault}")
 
     def _is_held_up(self, key):
-        """Whether it runs on for a dependent that may not restart, as its group is short of room."""
+        """Whether it runs on for a dependent that may not restart, as its group lacks room."""
         state = self._sim.state
         alloc = state.allocs.get(key)
         return (
