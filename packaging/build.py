@@ -99,7 +99,7 @@ def _add_files(tree: Path) -> None:
     _write(tree / "usr/bin/trimtab", _LAUNCHER, mode=0o755)
     copy_files(tree)
     # The packaged program describes itself, so the page is that of this version.
-    page = _run("env", "-C", ROOT, tree / _ENVIRONMENT / "bin/python", "-EBm", "scripts.man_page")
+    page = _run(tree / _ENVIRONMENT / "bin/python", "-EB", ROOT / "scripts/man_page.py")
     _write(tree / "usr/share/man/man1/trimtab.1.gz", gzip.compress(page.encode(), mtime=0))
     for shell, path in _COMPLETIONS.items():
         program = (tree / _ENVIRONMENT / "bin/python", "-I", tree / "usr/bin/trimtab")

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Iterator
 
 import click
+from reference import all_commands
 
-from scripts.reference import all_commands
 from trimtab_cli.main import cli
 from trimtab_shared import __version__
 

@@ -3,9 +3,9 @@
 import re
 import runpy
 import subprocess
+import sys
 from pathlib import Path
 
-from scripts.man_page import man_page
 from tests.support.programs import require_program
 from trimtab_cli.main import COMMANDS
 
@@ -38,7 +38,8 @@ def test_every_link_of_the_packaged_manual_leads_to_a_packaged_file_and_heading(
 
 def test_the_man_page_renders_without_warnings_and_has_every_command():
     command = [require_program("groff"), "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n"]
-    done = subprocess.run(command, input=man_page(), capture_output=True, text=True, check=True)
+    page = subprocess.check_output([sys.executable, ROOT / "scripts/man_page.py"], text=True)
+    done = subprocess.run(command, input=page, capture_output=True, text=True, check=True)
     assert done.stderr == ""
     assert [name for name in COMMANDS if f"trimtab {name}" not in done.stdout] == []
     assert "trimtab alloc logs -f -tail -job web" in done.stdout
