@@ -99,3 +99,23 @@ def test_restarts_alone_keep_the_id_of_the_cluster(sim):
     host.start()
     sim.wait(5)
     assert sim.state.header.id == cluster
+
+
+@pytest.mark.parametrize("returns", ["at once", "after its node is down"])
+def test_an_allocation_that_the_snapshot_shows_as_held_may_have_started_since(sim, returns):
+    host = sim.join()
+    sim.deploy(job("web", 1, STOP=5))
+    sim.submit(job("web", 1, STOP=5, V=2))
+    (held,) = (alloc.id for alloc in sim.allocs("web") if alloc.held)
+    snapshot = sim.server.snapshot()
+    sim.until(lambda: [process.spec.id for process in host.engine.live] == [held])
+    host.kill_agent()
+    sim.server.replace_store(snapshot)
+    sim.wait(1 if returns == "at once" else 30)
+    host.start()
+    sim.wait(30)
+    assert held in [process.spec.id for process in host.engine.live]
+    assert [orphan.id for orphan in host.node.orphans] == [held] * (returns != "at once")
+    host.agent.supervisor.stop_orphans()
+    sim.wait(30)
+    assert (len(host.engine.live), host.node.orphans) == (1, ())

@@ -68,6 +68,10 @@ def join(txn: Transaction, hello: Hello) -> int:
     mark_up(txn, node.key)
     if node.closed_by not in ("", BY_NOTICE, hello.process):
         node = cancel_drain(txn, node.id, eligible=True)
+    for running in hello.running:  # a restored state may not know that it has been released
+        alloc = state.allocs.find(running.id)
+        if alloc is not None and alloc.node == node.key and alloc.held and alloc.wanted:
+            update_allocation(txn, alloc, held=False)
     orphans = tuple(
         running
         for running in hello.running
@@ -163,14 +167,14 @@ def report(txn: Transaction, key: int, reports: Iterable[AllocReport]) -> None:
     node = txn.state.nodes.get(key)
     if node is None:
         return
-    ended_elsewhere = set()
+    ended = set()
     for reported in reports:
         alloc = txn.state.allocs.find(reported.id)
         if alloc is not None and alloc.node == key:
             _apply_report(txn, alloc, reported)
-        elif reported.status in ("complete", "failed"):
-            ended_elsewhere.add(reported.id)
-    orphans = tuple(orphan for orphan in node.orphans if orphan.id not in ended_elsewhere)
+        if reported.status in ("complete", "failed"):
+            ended.add(reported.id)
+    orphans = tuple(orphan for orphan in node.orphans if orphan.id not in ended)
     if orphans != node.orphans:
         txn.update(node, orphans=orphans)
 
@@ -352,8 +356,9 @@ def _remember_kind(txn: Transaction, node: Node) -> None:
 
 
 def _owns(state: State, node: int, alloc_id: str) -> bool:
+    """Whether the allocation is sent to this node. One that was stopped while held never is."""
     alloc = state.allocs.find(alloc_id)
-    return alloc is not None and alloc.node == node
+    return alloc is not None and alloc.node == node and not alloc.held
 
 
 def _hash(secret: str) -> bytes:

@@ -82,7 +82,9 @@ class ProjectedUse:
     def excess(self, row: int, share: float = 1.0) -> Floats:
         """The MHz and MB by which a node is above this share of the mark."""
         limit = share * self.mark * self.capacity[:, row]
-        over: Floats = np.maximum(self.after[:, row] - limit, 0)
+        over: Floats = np.maximum(self.after[:, row] - limit, 0).round(
+            6
+        )  # a rounding error is none
         return over
 
     def overheated_by(
