@@ -209,7 +209,9 @@ class Rules:
         timeout = (server.settings.heartbeat_interval + server.settings.heartbeat_grace) / SECOND
         commit = server.slowest_commit + max(self.efforts) * server.seconds_per_effort
         elapsed = now() - max(host.last_heard, server.disturbed)
-        on_time = elapsed <= timeout + 1.5 + 6 * commit
+        # A commit that moves a drain's deadline after a clock step leaves its node for a tick.
+        ticks = 2 if host.node and host.node.drain else 1
+        on_time = elapsed <= timeout + ticks + 0.5 + 6 * commit
         self.require(9, on_time, f"{host} is still ready {elapsed:.1f} s after its last message")
 
     def _check_capacity(self, node, created):
@@ -269,7 +271,13 @@ class Rules:
             ahead = waiting.passed_over(
                 state, [a for a in created if a.job == alloc.job], alloc.node
             )
+            ahead = [id for id in ahead if not self._is_ended_launch(self._sim.job(id))]
             self.require(2, not ahead, f"{state.name_of(alloc)} is placed before {ahead}")
+
+    def _is_ended_launch(self, job):
+        """It stays ended, even if the nodes of all its allocations are purged."""
+        is_launch = self._sim.state.current(job).spec.parent_id
+        return is_launch and job.status == "dead" and job.id in self._placed_jobs
 
     # What happens on the hosts.
 
@@ -309,12 +317,19 @@ class Rules:
         late = now() - host.booted > supervisor.runtime.settings.system_first_timeout / SECOND
         if late or any(earlier.spec.job.type != "system" for earlier in since_boot):
             return
+        admitted = [
+            other.create_index
+            for each in supervisor.runners()
+            if each.admitted and each.spec.job.type != "system"
+            if (other := stored.find(each.spec.id))
+        ]
         placed = stored.find(process.spec.id)
         for runner in supervisor.runners():
             if runner.spec.job.type != "system" or runner.ended or runner.record.stopping:
                 continue
             alloc = stored.find(runner.spec.id)
-            if placed and alloc and alloc.create_index <= placed.create_index:
+            # Older work may have been admitted before this one was placed, which ends the wait.
+            if placed and alloc and alloc.create_index <= min([placed.create_index, *admitted]):
                 up_or_exited = any(
                     p.spec.id == alloc.id and (p.is_up or p.exit) for p in since_boot
                 )
@@ -414,9 +429,8 @@ class Rules:
         self.require(8, not job.unplaced or job.status == "pending", f"{job.id} looks healthy")
         pending = [each for each in state.evals.of(job.key).values() if each.status == "pending"]
         self.require(8, not pending, f"an evaluation of {job.id} never gets its turn")
-        was_placed = job.id in self._placed_jobs
-        if job.status == "dead" and state.current(job).spec.parent_id and was_placed:
-            return  # a launch that has ended stays so, even if its allocations' nodes are purged
+        if self._is_ended_launch(job):
+            return
         for profile in waiting.groups_of(state, job):
             name, empty = profile.group.name, waiting.empty_slots(state, profile)
             said = job.unplaced[name].count if name in job.unplaced else 0
