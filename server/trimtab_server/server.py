@@ -1,15 +1,14 @@
 """The server role: a database, the election among its servers, and the http and rpc listeners."""
 
 import asyncio
-import gc
 import hmac
 import secrets
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing, contextmanager
 from functools import partial
 
+from trimtab_server import interpreter
 from trimtab_server.control.encryption import check_key
 from trimtab_server.control.plane import ControlPlane
 from trimtab_server.control.snapshots import check_acls, read_state, readable
@@ -47,6 +46,7 @@ class Server:
                 ):
                     tasks.create_task(election.run())
                     tasks.create_task(forwarder.run())
+                    tasks.create_task(interpreter.keep_collecting_garbage())
                     await election.until(lambda: election.can_route)
                     self.ready.set()
             except* StoreError as errors:
@@ -66,7 +66,7 @@ def open_server(
     the agent in the same process, and is empty if there is none.
     """
     allow_open_files(1 << 20)  # each agent holds a socket
-    _tune_interpreter()
+    interpreter.tune()
     election: Election
     if config.server.store:
         key = EncryptionKey(config.server_dir, environ)
@@ -116,14 +116,3 @@ def _load_and_save_key(key: EncryptionKey, store: Store, config: Config) -> Cont
     plane = _load(key.secret, store, config, key.previous)
     key.save()
     return plane
-
-
-def _tune_interpreter() -> None:
-    # Records hold no reference cycles, so a full garbage collection walks the whole state and frees
-    # almost nothing. The young generations are small, which keeps their pauses short, and the
-    # oldest is collected only after 4 million more objects were made than freed.
-    gc.freeze()
-    gc.set_threshold(2_000, 1, 1_000)
-    # While a thread computes, the event loop waits this long for the interpreter's lock after every
-    # system call.
-    sys.setswitchinterval(0.0001)
