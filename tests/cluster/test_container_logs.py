@@ -22,7 +22,7 @@ def test_each_line_is_kept_once_and_a_gap_is_an_event(cluster, busybox):
     cluster.submit(shell_job("whole", COUNT, **parts))
     cluster.submit(shell_job("gap", burst, config=small, **parts))
     (whole,), (gap,) = cluster.wait_running("whole"), cluster.wait_running("gap")
-    wait_for(lambda: logs(cluster, gap))
+    wait_for(lambda: logs(cluster, gap) and logs(cluster, whole))
     file = alloc_dir(cluster, whole) / "alloc/logs/main.stdout.0"
     flags = [alloc_dir(cluster, alloc) / "main/local/enough" for alloc in (whole, gap)]
     for is_last in (False, True):
