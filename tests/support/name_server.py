@@ -27,6 +27,10 @@ def rcode(reply):
     return dns.rcode.to_text(reply.rcode())
 
 
+class _TcpServer(socketserver.TCPServer):
+    allow_reuse_address = True  # an earlier test's connections to the port may linger
+
+
 class Upstream:
     """Answers on loopback with the IPv4 addresses in `names`, and NXDOMAIN for other names."""
 
@@ -55,7 +59,7 @@ class Upstream:
 
         self._servers = [
             socketserver.UDPServer(("127.0.0.1", port), Udp),
-            socketserver.TCPServer(("127.0.0.1", port), Tcp),
+            _TcpServer(("127.0.0.1", port), Tcp),
         ]
         for server in self._servers:
             threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
