@@ -134,13 +134,15 @@ def load(machine, image):
 
 def wait_ready(node):
     def is_ready():
-        (stub,) = (each for each in node.api.get("/v1/nodes") if each["Name"] == "vm")
+        stubs = [each for each in node.api.get("/v1/nodes") if each["Name"] == "vm"]
+        assert stubs, "a node that has left is not listed until it returns"
+        (stub,) = stubs
         found = node.api.get(f"/v1/node/{stub['ID']}")
         assert (found["Status"], found["SchedulingEligibility"]) == ("ready", "eligible")
         assert all(found["Drivers"][name]["Healthy"] for name in DRIVERS), found["Drivers"]
         return found
 
-    return eventually(lambda: node.api.get("/v1/nodes") and is_ready(), "the machine's drivers")
+    return eventually(is_ready, "the machine's drivers")
 
 
 def idle(label):
