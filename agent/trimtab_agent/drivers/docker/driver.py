@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -24,6 +24,7 @@ from trimtab_agent.drivers.docker.containers import (
     Containers,
     container_name,
 )
+from trimtab_agent.drivers.docker.copier import Copier
 from trimtab_agent.drivers.docker.create_request import container_body, image_name
 from trimtab_agent.drivers.docker.engine import Client, Engine, EngineUnreachable, Json
 from trimtab_agent.drivers.docker.exec_sessions import session_in
@@ -50,16 +51,6 @@ log = logging.getLogger(__name__)
 
 _QUERY_TIMEOUT = 10  # seconds, for the calls that an agent's start waits on
 _STARTS_AT_ONCE = 8  # more only make the engine slow enough for calls to time out
-
-
-class Copier(Protocol):
-    """Copies a container's output to the allocation's log files."""
-
-    async def finish(self) -> None: ...
-
-    async def forget(self) -> None: ...
-
-    async def close(self) -> None: ...
 
 
 class DockerDriver:

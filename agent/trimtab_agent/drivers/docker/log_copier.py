@@ -8,19 +8,18 @@ consistent piece of it.
 """
 
 import asyncio
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 
 from docker.errors import DockerException
 from docker.utils import parse_bytes
 
 from trimtab_agent.core.changes import cancel
 from trimtab_agent.drivers.docker.containers import Container
+from trimtab_agent.drivers.docker.copier import Copier
 from trimtab_agent.drivers.docker.engine import RECONNECT_DELAY, Client, Engine, EngineError, Json
 from trimtab_agent.drivers.docker.frames import STDOUT, frames
 from trimtab_agent.drivers.docker.log_entries import (
@@ -30,7 +29,6 @@ from trimtab_agent.drivers.docker.log_entries import (
     entries,
     with_line_ends,
 )
-from trimtab_agent.drivers.docker.log_writer import LogWriter
 
 # How many of the newest entries to ask for, in turn, before asking for all of them.
 _TAILS = (256, 4096, 65_536)
@@ -38,39 +36,16 @@ _ENTRY_OVERHEAD = 70  # bytes that the engine stores with each entry, about
 _FAST = 64 << 10  # of the engine's bytes in a second: output that is too fast to follow
 
 
-class LogCopier:
+class LogCopier(Copier):
     def __init__(
         self, engine: Engine, container: Container, on_drop: Callable[[str], None]
     ) -> None:
-        """`on_drop` is called on the event loop, with a message, when output is lost."""
         self._engine = engine
         self._id = container.id
         self._tty = container.details["Config"]["Tty"]
         self._retained = _bytes_retained(container.details["HostConfig"]["LogConfig"])
         self._drops_line_ends = container.details["HostConfig"]["LogConfig"].get("Type") == "local"
-        loop, label = asyncio.get_running_loop(), container.label
-
-        def report(message: str) -> None:
-            loop.call_soon_threadsafe(on_drop, message)
-
-        self._report = report
-        self._writer = LogWriter(Path(label.task_dir), self._id, label.logs, report)
-        self._writing = threading.Lock()  # an aborted thread may still be writing for a moment
-        self._ending = asyncio.Event()
-        self._copying = asyncio.create_task(self._keep_copying())
-
-    async def finish(self) -> None:
-        """Copy the rest, now that the container has exited."""
-        self._ending.set()
-        await asyncio.wait([self._copying])
-
-    async def forget(self) -> None:
-        await self.close()
-        with suppress(OSError):
-            self._writer.bookmark.unlink()
-
-    async def close(self) -> None:
-        await cancel(self._copying)
+        super().__init__(container, on_drop)
 
     async def _keep_copying(self) -> None:
         while True:

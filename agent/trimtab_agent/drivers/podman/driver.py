@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from trimtab_agent.core.driver import Exit, Launch, Run, TaskError
 from trimtab_agent.drivers.base import DriverFingerprint, ImageVolume
 from trimtab_agent.drivers.docker.containers import Container
-from trimtab_agent.drivers.docker.driver import Copier, DockerDriver
+from trimtab_agent.drivers.docker.copier import Copier
+from trimtab_agent.drivers.docker.driver import DockerDriver
 from trimtab_agent.drivers.docker.engine import Client, Engine, Json
 from trimtab_agent.drivers.docker.image_access import full_name
 from trimtab_agent.drivers.docker.images import ImageRequest, Images

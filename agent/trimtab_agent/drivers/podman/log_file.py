@@ -8,17 +8,15 @@ import asyncio
 import mmap
 import os
 import re
-import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from trimtab_agent.core.changes import cancel
 from trimtab_agent.drivers.docker.containers import Container
+from trimtab_agent.drivers.docker.copier import Copier
 from trimtab_agent.drivers.docker.frames import STDERR, STDOUT
 from trimtab_agent.drivers.docker.log_entries import LogMark
-from trimtab_agent.drivers.docker.log_writer import LogWriter
 
 # The time, the stream, whether the line is full or partial, and the text.
 _ENTRY = re.compile(rb"\S+ (stdout|stderr) ([FP]) (.*\n)")
@@ -27,36 +25,16 @@ _BATCH_BYTES = 1 << 20
 KEPT_BYTES = 16 << 20  # a file of up to twice this stays whole, for `podman logs`
 
 
-class LogFileCopier:
+class LogFileCopier(Copier):
     """An entry's mark has the offset of its end as the stamp, and the file's inode as the part."""
 
     def __init__(self, container: Container, on_drop: Callable[[str], None]) -> None:
-        """`on_drop` is called on the event loop, with a message, when output is lost."""
-        loop, label = asyncio.get_running_loop(), container.label
-
-        def report(message: str) -> None:
-            loop.call_soon_threadsafe(on_drop, message)
-
-        self._report = report
         self._path = Path(container.details["LogPath"])
-        self._writer = LogWriter(Path(label.task_dir), container.id, label.logs, report)
-        self._writing = threading.Lock()  # the thread of a cancelled copy runs on for a moment
         self._freed = 0
-        self._ending = asyncio.Event()
-        self._copying = asyncio.create_task(self._keep_copying())
-
-    async def finish(self) -> None:
-        """Copy the rest, now that the container has exited."""
-        self._ending.set()
-        await asyncio.wait([self._copying])
-
-    async def forget(self) -> None:
-        await self.close()
-        with suppress(OSError):
-            self._writer.bookmark.unlink()
+        super().__init__(container, on_drop)
 
     async def close(self) -> None:
-        await cancel(self._copying)
+        await super().close()
         await asyncio.to_thread(self._writing.acquire)
         self._writing.release()
 
