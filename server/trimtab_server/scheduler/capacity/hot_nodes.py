@@ -29,13 +29,13 @@ def nodes_for_cooling(txn: Transaction) -> list[NodeInfo]:
     budget = MOST_ALLOCATIONS
     for row in (row for row in use.hot_rows if fleet.open[row]):
         node = fleet.node(row)
+        room = _room_when_empty(txn, use, node)
         for alloc in _movable(txn, use, node)[:budget]:
             budget -= 1
             own = np.array(use.of(alloc))
             helps = (own[use.excess(row) > 0] > 0).any()
             if helps and (
-                _move_to_present_node(txn, use, alloc)
-                or _move_to_new_node(own, node, _room_when_empty(txn, use, node), added)
+                _move_to_present_node(txn, use, alloc) or _move_to_new_node(own, node, room, added)
             ):
                 use.after[:, row] -= own
     return [each.info for each in added]
@@ -69,7 +69,7 @@ def _move_to_new_node(own: Floats, like: Node, room: Floats, added: list[_NewNod
         return False
     of_kind = (each for each in added if kind_of(each.info) == kind_of(like.info))
     if (taker := next((each for each in of_kind if (own <= each.room).all()), None)) is None:
-        added.append(taker := _NewNode(like.info, room))
+        added.append(taker := _NewNode(like.info, room.copy()))
     taker.room[:] -= own
     return True
 
