@@ -19,7 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 run: $(VENV)/.run-ready
 	@exec $(BIN)/python scripts/run.py --port $(PORT)
 
-## One node runs jobs, two more join and one is drained, with the layout shown as it changes.
+## Load rises, a group grows and a node is added, and then all of it shrinks again.
 demo: $(VENV)/.run-ready
 	@exec $(BIN)/python scripts/demo.py --port $(PORT)
 

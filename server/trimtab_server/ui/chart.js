@@ -7,7 +7,7 @@ import { choice, empty } from "./parts.js";
 
 export const USE_REFRESH_MS = 10_000; // the server takes samples in rounds of this length
 
-const FIELDS = { Memory: "MemoryMB", CPU: "CPU" };
+export const FIELDS = { Memory: "MemoryMB", CPU: "CPU" };
 const RANGES = ["15 minutes", "24 hours"];
 const FEWEST_STEPS = 12;
 const HEIGHT = 100;

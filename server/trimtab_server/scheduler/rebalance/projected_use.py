@@ -82,9 +82,8 @@ class ProjectedUse:
     def excess(self, row: int, share: float = 1.0) -> Floats:
         """The MHz and MB by which a node is above this share of the mark."""
         limit = share * self.mark * self.capacity[:, row]
-        over: Floats = np.maximum(self.after[:, row] - limit, 0).round(
-            6
-        )  # a rounding error is none
+        # A rounding error is no excess.
+        over: Floats = np.maximum(self.after[:, row] - limit, 0).round(6)
         return over
 
     def overheated_by(

@@ -3,7 +3,7 @@
 import { isParent } from "../actions/job.js";
 import { ThrottledQuery, get, path } from "../api.js";
 import { AMOUNT } from "../bars.js";
-import { USE_REFRESH_MS, UseCharts } from "../chart.js";
+import { FIELDS, USE_REFRESH_MS, UseCharts } from "../chart.js";
 import { h } from "../dom.js";
 import {
   count,
@@ -32,7 +32,6 @@ import {
 } from "../parts.js";
 import { jobTab } from "./job-frame.js";
 
-const FIELDS = { Memory: "MemoryMB", CPU: "CPU" };
 
 const useLink = ({ Namespace, JobID }) =>
   h("a.job-link", { href: jobAddress(Namespace, JobID, "use") }, qualified(Namespace, JobID));
