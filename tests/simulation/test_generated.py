@@ -50,6 +50,17 @@ def test_the_rules_hold_on_seeds_that_cool_and_pack_nodes():
     assert "hot" in {move.reason for move in moves}
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(7112, id="a waiting class outlives its version"),
+        pytest.param(9970, id="a rounding error makes a move off a hot node"),
+    ],
+)
+def test_the_rules_hold_on_seeds_that_have_found_a_fault(seed):
+    assert play(seed, faults=True).starts
+
+
 def test_a_seed_replays_exactly():
     def starts():
         return [(host.name, p.spec.id, p.since) for host, p in play(7, faults=True).starts]
