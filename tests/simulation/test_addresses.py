@@ -34,3 +34,14 @@ def test_such_allocations_are_rebalanced(sim):
     sim.join(networks=NETWORKS)
     sim.rest()
     assert sim.spread() == [1, 1]
+
+
+def test_one_number_on_two_networks_gets_two_addresses_or_waits(sim):
+    both = PORT.replace("{\n", "{\n" + block('port "own"', static=80), 1)
+    sim.join(networks={"default": HostNetwork(FIRST), "public": HostNetwork(FIRST)})
+    sim.submit(job("web", group=both))
+    assert not sim.wanted("web")
+    assert "host networks that share their address" in sim.why("web").summary
+    sim.join(networks=NETWORKS)
+    (alloc,) = sim.wanted("web")
+    assert {port.label: port.address for port in alloc.ports} == {"own": FIRST, "http": SECOND}

@@ -75,7 +75,9 @@ class Fit:
         self.usable = self.can_start & fleet.open
         self.distinct = list(_distinct_filters(fleet, profile, peers))
         self._ports = [
-            PortFilter(fleet, port) for port, _ in profile.static_ports if not port.ignore_collision
+            PortFilter(fleet, port, profile)
+            for port, _ in profile.static_ports
+            if not port.ignore_collision
         ]
         self._capacity: list[Filter] = [
             ResourceFilter(fleet.resources, dimension, need)
@@ -137,7 +139,13 @@ class Fit:
         The addresses depend on what is reserved now, so keep the result to release it later.
         """
         return tuple(
-            BoundPort(port.label, free_address(self.fleet, row, port), port.value, port.to, task)
+            BoundPort(
+                port.label,
+                free_address(self.fleet, row, port, self.profile),
+                port.value,
+                port.to,
+                task,
+            )
             for port, task in self.profile.static_ports
         )
 

@@ -18,6 +18,7 @@ from trimtab_server.state.resources import Mask
 from trimtab_shared.durations import format_duration
 from trimtab_shared.model.drivers.permissions import Permission
 from trimtab_shared.model.network import Port
+from trimtab_shared.model.node import HostNetwork
 from trimtab_shared.model.placement import Affinity, Constraint
 from trimtab_shared.operators import holds
 
@@ -84,8 +85,29 @@ def format_constraint(constraint: Constraint) -> str:
 
 
 def reserved_ports(node: Node, host_network: str) -> tuple[int, ...]:
-    network = node.info.networks.get(value_of(node, host_network or "default") or "")
+    network = _network(node, host_network)
     return node.info.reserved_ports + (network.reserved_ports if network else ())
+
+
+def usable_addresses(node: Node, port: Port, profile: Profile) -> list[str]:
+    """The addresses on which one of the group's static ports may be bound.
+
+    The group may have its number on several host networks. An address that they share goes to the
+    network with the fewest addresses.
+    """
+
+    def addresses(each: Port) -> tuple[str, ...]:
+        network = _network(node, each.host_network)
+        return network.addresses if network else ("",)
+
+    same = [p for p, _ in profile.static_ports if p.value == port.value and not p.ignore_collision]
+    same.sort(key=lambda each: len(addresses(each)))
+    given = {address for each in same[: same.index(port)] for address in addresses(each)}
+    return [address for address in addresses(port) if address not in given]
+
+
+def _network(node: Node, name: str) -> HostNetwork | None:
+    return node.info.networks.get(value_of(node, name or "default") or "")
 
 
 def grants(node: Node, driver: str, permission: Permission) -> bool:
@@ -169,6 +191,12 @@ def _filters_to_start(fleet: Fleet, profile: Profile) -> Iterator[NodeFilter]:
         mask = fleet.cached(key, partial(_not_reserved, fleet, port))
         label, found = f"port {port.value}", _always("the node reserves it")
         yield NodeFilter("port", label, f"{label} is reserved", mask, found)
+        same = [each for each, _ in profile.static_ports if each.value == port.value]
+        if len(same) > 1 and not port.ignore_collision:
+            has_address = [not n or bool(usable_addresses(n, port, profile)) for n in fleet.nodes]
+            summary = f"{label} is asked for on host networks that share their address"
+            found = _always("the group asks for it on host networks that share their address")
+            yield NodeFilter("port", label, summary, np.array(has_address, np.bool_), found)
     timeout = profile.kill_timeout
     label, cap = f"kill_timeout {format_duration(timeout)}", attributes.MAX_KILL_TIMEOUT
     summary = f"{label} is above the max_kill_timeout"

@@ -4,10 +4,11 @@ from collections.abc import Container
 
 import numpy as np
 
-from trimtab_server.scheduler.placement.node_filters import format_constraint
+from trimtab_server.scheduler.placement.node_filters import format_constraint, usable_addresses
 from trimtab_server.state.attributes import NETWORK, value_of
 from trimtab_server.state.cluster import State
 from trimtab_server.state.fleet import Fleet
+from trimtab_server.state.profile import Profile
 from trimtab_server.state.records.node import Node
 from trimtab_server.state.resources import Ints, Mask, ResourceTable
 from trimtab_shared.model.network import Port
@@ -113,14 +114,15 @@ class PortFilter:
 
     reason = "port"
 
-    def __init__(self, fleet: Fleet, port: Port) -> None:
+    def __init__(self, fleet: Fleet, port: Port, profile: Profile) -> None:
         self.label = f"port {port.value}"
         self._fleet = fleet
         self._port = port
+        self._profile = profile
 
     def conflicts(self, row: int, can_leave: Container[Binding] = ()) -> list[Binding]:
         """The bindings that this port clashes with, on the address that is easiest to free."""
-        return _best_address(self._fleet, row, self._port, can_leave)[1]
+        return _best_address(self._fleet, row, self._port, self._profile, can_leave)[1]
 
     def passing(self) -> Mask:
         bound, number = self._fleet.resources.ports, self._port.value
@@ -149,19 +151,18 @@ def address_of(node: Node, host_network: str) -> str:
     return value_of(node, NETWORK + host_network) or ""
 
 
-def free_address(fleet: Fleet, row: int, port: Port) -> str:
+def free_address(fleet: Fleet, row: int, port: Port, profile: Profile) -> str:
     """The first address of the static port's network on which it is free, if there is one."""
     if port.ignore_collision:
         return address_of(fleet.node(row), port.host_network)
-    return _best_address(fleet, row, port, ())[0]
+    return _best_address(fleet, row, port, profile, ())[0]
 
 
 def _best_address(
-    fleet: Fleet, row: int, port: Port, can_leave: Container[Binding]
+    fleet: Fleet, row: int, port: Port, profile: Profile, can_leave: Container[Binding]
 ) -> tuple[str, list[Binding]]:
     node, taken = fleet.node(row), fleet.resources.ports[row].get(port.value, ())
-    network = node.info.networks.get(value_of(node, port.host_network or "default") or "")
-    addresses = network.addresses if network else ("",)
+    addresses = usable_addresses(node, port, profile) or [""]  # a node filter rules that node out
     if not taken:
         return addresses[0], []
     known = {address for each in node.info.networks.values() for address in each.addresses}
