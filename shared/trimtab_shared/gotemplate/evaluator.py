@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Literal
 
 from trimtab_shared.gotemplate import syntax
@@ -43,15 +44,17 @@ def execute(
     missing_key: MissingKey = "default",
     max_steps: float = math.inf,
     max_output_bytes: float = math.inf,
-    text_of: Callable[[object], str] = format_value,
+    on_missing: Callable[[str], None] = lambda function: None,
 ) -> bytes:
     """Return the output, or raise `TemplateExecutionError` or MemoryError.
 
     `functions` must hold those that the template was parsed with, except `executeTemplate`, which
-    is provided here. A step is a term of a pipeline, or one pass through a body. `text_of` gives
-    what an action prints.
+    is provided here. A step is a term of a pipeline, or one pass through a body. `on_missing`
+    is called before a missing value is passed to a function, with its name, or printed, with "".
     """
-    execution = _Execution(template, functions, missing_key, max_steps, max_output_bytes, text_of)
+    execution = _Execution(
+        template, functions, missing_key, max_steps, max_output_bytes, on_missing
+    )
     try:
         execution.run(template.body, dot, ChainMap({"$": dot}))
     except MemoryError:
@@ -73,7 +76,7 @@ class _Execution:
         missing_key: MissingKey,
         max_steps: float,
         max_output_bytes: float,
-        text_of: Callable[[object], str],
+        on_missing: Callable[[str], None],
     ) -> None:
         self.output = bytearray()
         # For error messages: the place in the source, and the function that is running.
@@ -84,7 +87,7 @@ class _Execution:
         self._missing_key = missing_key
         self._max_steps = max_steps
         self._max_output_bytes = max_output_bytes
-        self._text_of = text_of
+        self._on_missing = on_missing
         self._steps = 0
 
     def run(self, body: syntax.Nodes, dot: object, scope: _Variables) -> None:
@@ -96,7 +99,9 @@ class _Execution:
                 case syntax.Pipeline():
                     value = self._pipeline(node, dot, scope)
                     if not node.variables:
-                        self._write(self._text_of(value))
+                        if value is None:
+                            self._on_missing("")
+                        self._write(format_value(value))
                 case syntax.ControlStructure(keyword="range"):
                     self._range(node, dot, scope.new_child())
                 case syntax.ControlStructure():
@@ -182,6 +187,9 @@ class _Execution:
             return piped[0] if piped else value
         arguments = [*lazy, *piped]
         if isinstance(head, syntax.FunctionName):
+            for term, value in zip_longest(terms, arguments):
+                if value is None and not isinstance(term, syntax.Constant):
+                    self._on_missing(head.name)
             return self._call(head.name, self._functions[head.name], arguments)
         if isinstance(head, syntax.Constant):
             return self._fields(head.value, (), arguments)

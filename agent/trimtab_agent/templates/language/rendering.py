@@ -20,7 +20,6 @@ from trimtab_agent.templates.messages import (
     RenderResult,
 )
 from trimtab_shared.gotemplate.evaluator import TemplateExecutionError, execute
-from trimtab_shared.gotemplate.formatting import format_value
 from trimtab_shared.gotemplate.parser import parse
 from trimtab_shared.gotemplate.syntax import TemplateSyntaxError
 from trimtab_shared.gotemplate.values import Functions
@@ -28,6 +27,14 @@ from trimtab_shared.template_functions import SUPPORTED
 
 _MESSAGE_CHARACTERS = 500
 _SHORTEST_SECRET = 4  # redacting every "1" would only make the message unreadable
+# Functions that test a value, choose another in its place, or pass it on as still missing.
+_ACCEPT_MISSING = {
+    *("not", "eq", "ne", "index", "in", "executeTemplate"),
+    *("contains", "containsAll", "containsAny", "containsNone", "containsNotAll"),
+    *("sprig_all", "sprig_any", "sprig_coalesce", "sprig_default", "sprig_empty", "sprig_ternary"),
+    *("sprig_deepEqual", "sprig_has", "sprig_mustHas", "sprig_kindIs", "sprig_kindOf"),
+    *("sprig_typeIs", "sprig_typeIsLike", "sprig_typeOf"),
+}
 
 _parse = lru_cache(maxsize=2)(parse)  # a template is rendered again as its inputs arrive
 
@@ -60,7 +67,7 @@ def render(request: RenderRequest) -> RenderResult:
             missing_key="error" if request.strict else "zero",
             max_steps=MAX_STEPS,
             max_output_bytes=MAX_OUTPUT_BYTES,
-            text_of=partial(_text_of, reads),
+            on_missing=partial(_refuse_missing, reads),
         )
     except (TemplateSyntaxError, TemplateExecutionError) as failure:
         error = f"line {failure.line}: {_redacted(str(failure), request)}"
@@ -77,14 +84,15 @@ def render(request: RenderRequest) -> RenderResult:
     return RenderResult(output, error, used=used, warnings=warnings, inputs_digest=reads.digest())
 
 
-def _text_of(reads: Reads, value: object) -> str:
-    """A mistyped field of a secret must not make "<no value>" a database's password."""
-    if value is None and not reads.awaited and any(key.kind == "secret" for key in reads.used):
+def _refuse_missing(reads: Reads, function: str) -> None:
+    """A mistyped field of a secret must not make "<no value>" or "null" a database's password."""
+    if function in _ACCEPT_MISSING or reads.awaited:
+        return
+    if any(key.kind == "secret" for key in reads.used):
         raise LookupError(
-            "the value to print is missing: check the name of the secret's field, which in KV"
-            " version 2 is under .Data.data"
+            f"the value {f'for {function}' if function else 'to print'} is missing: check the name"
+            " of the secret's field, which in KV version 2 is under .Data.data"
         )
-    return format_value(value)
 
 
 def _find_denied_call(source: str, request: RenderRequest) -> str:
