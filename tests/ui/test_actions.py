@@ -356,6 +356,14 @@ def test_variables_are_written_by_path_and_never_over_a_change_unseen(small, vis
     expect(page.locator("tbody tr")).to_have_text([re.compile("^theirs")])
 
 
+def test_a_drain_says_that_it_waits_for_batch_work(small, visit):
+    small.submit(job("report", job=REAL, type="batch"))
+    (alloc,) = small.wait_running("report")
+    page = visit(small, f"/ui/clients/{alloc['NodeID']}")
+    press(page, "Drain…")
+    expect(dialog(page)).to_contain_text("waits for work that cannot move:report.main[0]: ")
+
+
 def test_a_drain_warns_of_data_and_a_claim_is_given_up(small, visit, visit_as):
     small.submit(job("db", job=REAL, group="ephemeral_disk { sticky = true }"))
     (alloc,) = small.wait_running("db")

@@ -81,7 +81,6 @@ async def session(call: Call) -> object:
     return {
         "Region": call.plane.settings.region,
         "ACL": bool(call.api.config.acl.enabled),
-        "Management": call.caller.is_management,
         "TokenName": token.name if token else "",
         "Actions": _allowed(call, _ON_CLUSTER),
         "Namespaces": namespaces,

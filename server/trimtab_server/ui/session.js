@@ -6,7 +6,7 @@ const QUIET_MS = 20_000;
 
 export async function readSession() {
   const response = await open("/ui/session");
-  const { Region, ACL, Management, TokenName, Actions, Namespaces } = await response.json();
+  const { Region, ACL, TokenName, Actions, Namespaces } = await response.json();
   const byNamespace = new Map(Object.entries(Namespaces));
   const may = (action, namespace) =>
     (namespace ? (byNamespace.get(namespace) ?? []) : Actions).includes(action);
@@ -15,7 +15,6 @@ export async function readSession() {
     index: indexOf(response),
     region: Region,
     acl: ACL,
-    seesAll: !ACL || Management,
     tokenName: TokenName,
     may,
     namespacesFor,

@@ -95,6 +95,7 @@ function readClaims(session, node) {
 
 function drainPreview(allocs, claims) {
   const name = (alloc) => qualified(alloc.Namespace, alloc.Name);
+  const staying = allocs.filter((alloc) => alloc.Stays);
   const line = (alloc) =>
     name(alloc) + (alloc.Restarts.length ? `, which restarts ${alloc.Restarts.join(", ")}` : "");
   const outage = (alloc) =>
@@ -107,7 +108,13 @@ function drainPreview(allocs, claims) {
   return [
     h("p", allocs.length ? `It runs ${count(allocs.length, "allocation")}:` : "It runs nothing."),
     firstFew(allocs.map(line)),
-    allocs.filter((alloc) => alloc.Outages.length).map(outage),
+    staying.length > 0 &&
+      notice(
+        "warn",
+        "The drain waits for work that cannot move:",
+        firstFew(staying.map((alloc) => `${name(alloc)}: ${alloc.Stays}`)),
+      ),
+    allocs.filter((alloc) => !alloc.Stays && alloc.Outages.length).map(outage),
     claims.length > 0 &&
       notice(
         "warn",

@@ -99,11 +99,11 @@ export function clusterPage(page) {
     return card("Moves", null, moves.length ? list : empty("Nothing is moving."));
   }
 
-  function problemsCard(session, { Problems, Total, Jobs }) {
+  function problemsCard({ Problems, Total, Jobs, Limited }) {
     const jobs = tally(Object.entries(Jobs).map(([status, n]) => [n, status]));
     const counts = jobs && link("/ui/jobs", `Jobs: ${jobs}`);
     if (!Total) {
-      const scope = session.seesAll ? "" : " in what your token may read";
+      const scope = Limited ? " in what your token may read" : "";
       return notice("good all-clear", h("b", `Nothing is wrong${scope}.`), counts);
     }
     return card(
@@ -123,7 +123,7 @@ export function clusterPage(page) {
         `Region ${session.region}`,
         datacenters > 0 && ` · ${count(datacenters, "datacenter")}`,
       ]),
-      problemsCard(session, wrong),
+      problemsCard(wrong),
       cluster
         ? [
             stats(cluster, session.maySomewhere("read-jobs")),
