@@ -322,19 +322,33 @@ def test_the_machine_drains_before_it_powers_off(node, machine, residents):
 
 
 @soak_only
-def test_the_machine_works_again_after_a_boot_and_after_a_loss_of_power(node, machine, residents):
+def test_the_machine_works_again_after_a_boot_and_after_a_loss_of_power(
+    node, machine, runners, residents
+):
+    def is_measured(name):
+        (alloc,) = node.wait_running(f"resident-{name}", timeout=PATIENCE)
+        return memory_used(node, alloc)
+
     def wait_running():
         wait_ready(node)
         for name in DRIVERS:
-            (alloc,) = node.wait_running(f"resident-{name}", timeout=PATIENCE)
             assert read(machine, cgroup(machine, name), "memory.max") == [str(64 << 20)]
-            eventually(partial(memory_used, node, alloc))
+            eventually(partial(is_measured, name))
 
     machine.power_on()
     wait_running()
+    batch = [
+        submit(node, runner, f"cut-{name}", idle(f"cut-{name}"), type="batch")
+        for name, runner in runners.items()
+    ]
+    for alloc in batch:
+        wait_started(node, alloc)
     machine.cut_power()
     machine.power_on(cores=2)  # for the next test
     wait_running()
+    for alloc in batch:
+        eventually(partial(has_ended, node, alloc))
+        assert task_state(node, alloc)["Failed"], task_state(node, alloc)
 
 
 @soak_only

@@ -3,12 +3,14 @@
 import fcntl
 import os
 import subprocess
+from collections.abc import Callable
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import docker
+import psutil
 
 from tests.support import wait_for
 from tests.support.drivers import require_root
@@ -40,7 +42,17 @@ blocked = true
 class Podman:
     socket: Path
     api: docker.APIClient
+    run: Callable  # the podman command, on this service's store
     image: str = "localhost/busybox"
+
+    def lose_power(self, details):
+        """End a container with nobody to note it, and let Podman find that the host has booted."""
+        container = psutil.Process(details["State"]["Pid"])
+        for process in (container.parent(), container):
+            process.kill()
+        wait_for(lambda: not container.is_running() or container.status() == psutil.STATUS_ZOMBIE)
+        (self.socket.with_name("tmpdir") / "alive").unlink()
+        self.run("ps")
 
     def plugin(self, settings=""):
         """The block of an agent that uses this service."""
@@ -69,20 +81,24 @@ def podman_service():
         (registries := home / "registries.conf").write_text(_REGISTRIES)
         env = {"CONTAINERS_CONF": str(config), "CONTAINERS_REGISTRIES_CONF": str(registries)}
         options = {"cwd": home, "env": os.environ | env}
+
+        def run(*words):
+            return subprocess.run([*command, *words], **options)
+
         serve = ["system", "service", "--time=0", f"unix://{socket}"]
         with subprocess.Popen([*command, *serve], **options) as process:
             try:
                 wait_for(socket.exists)
                 with closing(docker.APIClient(f"unix://{socket}")) as api:
-                    service = Podman(socket, api)
+                    service = Podman(socket, api, run)
                     archive = busybox_archive()
                     api.import_image_from_data(archive, service.image, changes=["ENV PATH=/bin"])
                     yield service
             finally:
                 process.terminate()
-                remove = [*command, "rm", "--all", "--force", "--time=0"]
+                remove = ["rm", "--all", "--force", "--time=0"]
                 # A pause container is refused until those that use its network have gone.
-                if subprocess.run(remove, **options).returncode:
-                    subprocess.run(remove, **options)
+                if run(*remove).returncode:
+                    run(*remove)
                 process.wait()
                 unmount_below(home)

@@ -53,6 +53,11 @@ class Exit:
     message: str = ""
 
 
+def unknown_exit(at: int) -> Exit:
+    message = "Its exit code is unknown: the host restarted, or its parent was killed"
+    return Exit(255, at, message=message)
+
+
 @dataclass(frozen=True, slots=True)
 class HostMount:
     source: str

@@ -124,6 +124,31 @@ def test_a_kill_is_not_taken_for_lack_of_memory(host):
     assert (ended.code, ended.oom_killed) == (137, False)
 
 
+def test_a_task_that_a_loss_of_power_ended_has_not_succeeded(host):
+    launch = host.run(config=NO_NETWORK)
+    host.engine.lose_power(host.details(launch))
+    host.boot()
+    assert not host.find(launch.key).running
+    ended = host.wait(launch.key)
+    assert ended.code == 255
+    assert ended.message.startswith("Its exit code is unknown: the host restarted")
+
+
+@pytest.mark.parametrize("first_asked", ["runs", "find"])
+def test_a_container_whose_files_a_loss_of_power_emptied_is_removed(host, first_asked):
+    lost, other = host.run(config=NO_NETWORK), host.run(config=NO_NETWORK)
+    details = host.details(lost)
+    for name in ("link", "lower"):
+        Path(details["GraphDriver"]["Data"]["UpperDir"]).with_name(name).write_text("")
+    with pytest.raises(TaskError, match="graph driver"):
+        host.runs()  # while it runs, it is left alone
+    host.engine.api.kill(details["Id"])
+    host.boot()
+    if first_asked == "find":
+        assert host.find(lost.key) is None
+    assert [run.key for run in host.runs()] == [other.key]
+
+
 def test_output_is_copied_once_over_a_restart_and_its_space_is_freed(host, monkeypatch):
     monkeypatch.setattr(log_file, "KEPT_BYTES", 16 * mmap.PAGESIZE)
     wait = "until [ -e /local/go ]; do sleep 0.02; done"

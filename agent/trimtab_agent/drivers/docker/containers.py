@@ -97,6 +97,10 @@ class Container:
         return _nanoseconds(self.details["State"]["StartedAt"]) > 0
 
     @property
+    def has_exit_code(self) -> bool:
+        return _nanoseconds(self.details["State"]["FinishedAt"]) > 0
+
+    @property
     def running(self) -> bool:
         return bool(self.details["State"]["Running"])
 
@@ -171,6 +175,7 @@ class Containers:
     def __init__(self, engine: Engine, node_id: str) -> None:
         self._engine = engine
         self._node_id = node_id
+        self.own_label = f"{NODE_LABEL}={node_id}"
 
     def labels(self, key: TaskKey) -> dict[str, str]:
         return {NODE_LABEL: self._node_id, ALLOC_LABEL: key.alloc, TASK_LABEL: key.task}
@@ -183,22 +188,23 @@ class Containers:
         ours = (details["Config"]["Labels"] or {}).get(NODE_LABEL) == self._node_id
         return Container(details) if ours else None
 
+    def summaries(self, client: Client) -> list[Json]:
+        return list(client.containers(all=True, filters={"label": self.own_label}))
+
     def listed(self, client: Client) -> dict[TaskKey, Json]:
         """A summary of each of this agent's containers.
 
         The name must match too, since an image committed from a container inherits its labels.
         """
-        found = client.containers(all=True, filters={"label": f"{NODE_LABEL}={self._node_id}"})
         return {
             key: summary
-            for summary in found
+            for summary in self.summaries(client)
             if f"/{container_name(key := key_of(summary['Labels']))}" in (summary["Names"] or ())
         }
 
     def remove_ended(self, client: Client) -> None:
         """Remove what `discard` had to rename, since Docker keeps a container's environment."""
-        filters = {"label": f"{NODE_LABEL}={self._node_id}"}
-        for summary in client.containers(all=True, filters=filters):
+        for summary in self.summaries(client):
             if any(name.endswith(_ended(summary["Id"])) for name in summary["Names"] or ()):
                 with suppress(APIError):  # the next collection tries again
                     client.remove_container(summary["Id"], force=True, v=True)

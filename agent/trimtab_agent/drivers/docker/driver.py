@@ -14,7 +14,16 @@ from msgspec import structs
 
 from trimtab_agent.cgroups import Cgroup, cgroup_of, read_usage
 from trimtab_agent.core.changes import cancel
-from trimtab_agent.core.driver import Exit, Launch, Run, TaskError, TaskKey, TaskSession, Usage
+from trimtab_agent.core.driver import (
+    Exit,
+    Launch,
+    Run,
+    TaskError,
+    TaskKey,
+    TaskSession,
+    Usage,
+    unknown_exit,
+)
 from trimtab_agent.core.records import HostProcess
 from trimtab_agent.drivers.base import DriverFingerprint, ImageVolume
 from trimtab_agent.drivers.docker.allow_list import allow_list_of, check_allowed
@@ -56,6 +65,7 @@ _STARTS_AT_ONCE = 8  # more only make the engine slow enough for calls to time o
 class DockerDriver:
     name = "docker"
     engine_type = Engine
+    containers_type = Containers
     images_type = Images
     name_servers_type = NameServers
 
@@ -73,7 +83,7 @@ class DockerDriver:
         self._on_dropped_logs = on_dropped_logs
         self._node = node
         self._engine = self.engine_type(settings)
-        self._containers = Containers(self._engine, node_id)
+        self._containers = self.containers_type(self._engine, node_id)
         self._shared_cores = SharedCores(self._containers, self._set_cpuset)
         pulled_file = config.client_state_dir / self.name / "images.json"
         self._images = self.images_type(self._engine, settings, pulled_file)
@@ -204,6 +214,8 @@ class DockerDriver:
             return replace(
                 ended.exit(), message="Killed: the pause container of its network had exited"
             )
+        if not ended.has_exit_code:  # Podman would give 0, so that batch work had succeeded
+            return unknown_exit(time.time_ns())
         return await self._exit_of(ended)
 
     async def signal(self, key: TaskKey, name: str) -> None:

@@ -13,6 +13,7 @@ from trimtab_agent.drivers.docker.driver import DockerDriver
 from trimtab_agent.drivers.docker.engine import Client, Engine, Json
 from trimtab_agent.drivers.docker.image_access import full_name
 from trimtab_agent.drivers.docker.images import ImageRequest, Images
+from trimtab_agent.drivers.podman.containers import PodmanContainers
 from trimtab_agent.drivers.podman.create_request import podman_body
 from trimtab_agent.drivers.podman.kernel_log import was_oom_killed
 from trimtab_agent.drivers.podman.log_file import LogFileCopier
@@ -48,6 +49,7 @@ class PodmanDriver(DockerDriver):
 
     name = "podman"
     engine_type = _PodmanEngine
+    containers_type = PodmanContainers
     images_type = _PodmanImages
     name_servers_type = PodmanNameServers
 

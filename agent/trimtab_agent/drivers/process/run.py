@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from trimtab_agent.accounts import find_account
 from trimtab_agent.cgroups import Cgroup, oom_kills, reached_own_limit, read_usage
 from trimtab_agent.cgroups.tasks import kill_all, processes_in
-from trimtab_agent.core.driver import Exit, Launch, Run, TaskKey, Usage
+from trimtab_agent.core.driver import Exit, Launch, Run, TaskKey, Usage, unknown_exit
 from trimtab_agent.drivers.process.processes import ProcessKiller, find_shim, measure
 from trimtab_agent.drivers.process.shim import LIVENESS_PIPE, STATUS, ShimCommand, read_status
 from trimtab_agent.logs.pipes import KINDS, LogDestination, make_pipes, open_for_task, start_copiers
@@ -27,7 +27,6 @@ from trimtab_shared.model.allocation import Reservation
 
 _RECORD = "run.json"
 _SIGNALLED = 128  # a shell reports death by a signal as this plus the signal's number
-_UNKNOWN_CODE = 255
 
 # Gets a message when a task's output begins to be dropped.
 OnDrop = Callable[[TaskKey, str], None]
@@ -225,8 +224,7 @@ class ProcessRun:
     def _exit(self) -> Exit:
         code, at = read_status(self._directory).code, time.time_ns()
         if code is None:
-            message = "Its exit code is unknown: the host restarted, or its parent was killed"
-            return Exit(_UNKNOWN_CODE, at, message=message)
+            return unknown_exit(at)
         with suppress(OSError):
             at = max((self._directory / STATUS).stat().st_mtime_ns, self.record.started_at)
         number = code - _SIGNALLED if 0 < code - _SIGNALLED < signal.NSIG else 0
