@@ -386,11 +386,12 @@ class Rules:
             self.require(1, memory == counted, f"{node.name} holds {memory} MB, not {counted}")
         for fault in wrong_indexes(state):
             self.require(1, False, fault)
-        trials, index = sim.server.plane.trials, None
-        while index != state.index:  # summaries of use are stored even at rest
-            index, faults = state.index, sim.finish(trials.run(self._snapshot_faults))
-        for fault in faults:
-            self.require(8, False, f"the snapshot for trials: {fault}")
+        for trials in (sim.server.plane.trials, sim.server.plane.cluster_trials):
+            index = None
+            while index != state.index:  # summaries of use are stored even at rest
+                index, faults = state.index, sim.finish(trials.run(self._snapshot_faults))
+            for fault in faults:
+                self.require(8, False, f"a snapshot for trials: {fault}")
 
     def _is_held_up(self, key):
         """Whether it runs on for a dependent that may not restart, as its group lacks room."""

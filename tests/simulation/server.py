@@ -137,7 +137,8 @@ class _World:
         await asyncio.sleep(0.05)  # the cluster moves on meanwhile
         return call()
 
-    trial = compute
+    async def trial(self, thread, call):
+        return await self.compute(call)
 
     async def aclose(self):
         pass

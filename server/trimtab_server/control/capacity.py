@@ -34,13 +34,14 @@ class CapacityAdvisor:
         self._wanted: asyncio.Queue[RemovalScope] = asyncio.Queue()
         self._queued: set[RemovalScope] = set()
         self._done = asyncio.Condition()
+        self._paused_until = 0.0
 
     async def read(self, timeout_seconds: float, scope: RemovalScope = ALL_NODES) -> Capacity:
         """Returns advice for the current state or, after the timeout, the latest recent advice.
 
         Raises `Unavailable` if there is none.
         """
-        index = self._state.index
+        index, deadline = self._state.index, _now() + timeout_seconds
         if scope != ALL_NODES and not any(scope.has(n.info) for n in self._state.nodes.values()):
             scope = NO_NODES  # so that callers cannot fill the queue with names
 
@@ -49,11 +50,13 @@ class CapacityAdvisor:
             return last is not None and last.index >= index
 
         with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_seconds), self._done:
+            async with asyncio.timeout_at(deadline), self._done:
                 while not is_fresh():
                     if scope not in self._queued:
                         self._queued.add(scope)
                         self._wanted.put_nowait(scope)
+                    if self._paused_until > deadline and self._younger_than(scope, USABLE_SECONDS):
+                        break  # no new answer can come in time
                     await self._done.wait()
         if (last := self._younger_than(scope, USABLE_SECONDS)) is None:
             raise Unavailable("capacity is still being worked out: ask again in a moment")
@@ -74,9 +77,10 @@ class CapacityAdvisor:
             self._queued.remove(scope)
             for old in [s for s in self._answers if not self._younger_than(s, USABLE_SECONDS)]:
                 del self._answers[old]
+            self._paused_until = _now() + min(pause, LONGEST_PAUSE_SECONDS)
             async with self._done:
                 self._done.notify_all()
-            await asyncio.sleep(min(pause, LONGEST_PAUSE_SECONDS))
+            await asyncio.sleep(self._paused_until - _now())
 
     def _younger_than(self, scope: RemovalScope, seconds: float) -> Capacity | None:
         answer = self._answers.get(scope)

@@ -75,9 +75,13 @@ class ControlPlane:
             self.world.now(),
             self._recorder.receive,
         )
-        self.trials = Trials(self.state, self.writer, self.world, self.inputs)
-        self.rebalancer = Rebalancer(self.state, self.writer, self.trials, self.inputs)
-        self.capacity = CapacityAdvisor(self.state, self.trials)
+        # A question about one job must not wait for a search of the whole cluster.
+        self.trials, self.cluster_trials = (
+            Trials(name, self.state, self.writer, self.world, self.inputs)
+            for name in ("job trials", "cluster trials")
+        )
+        self.rebalancer = Rebalancer(self.state, self.writer, self.cluster_trials, self.inputs)
+        self.capacity = CapacityAdvisor(self.state, self.cluster_trials)
         self.autoscaler = GroupAutoscaler(
             self.state, self.writer, self.world, self.use, lambda: self.settings
         )
@@ -107,7 +111,8 @@ class ControlPlane:
                     ("reports", self.sessions.run),
                     ("measured use", self._recorder.run),
                     ("summaries of use", self._recorder.keep_storing),
-                    ("trials", self.trials.keep_up),
+                    ("job trials", self.trials.keep_up),
+                    ("cluster trials", self.cluster_trials.keep_up),
                     ("rebalancing", self.rebalancer.run),
                     ("capacity", self.capacity.run),
                     ("scaling", self.autoscaler.run),

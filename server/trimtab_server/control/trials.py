@@ -1,7 +1,7 @@
 """Trying something on a snapshot of the state, off the event loop.
 
 `why`, `plan`, capacity advice and rebalancing all work this way. The snapshot is a second `State`
-that shares its records with the first, and that only the trial thread touches. Taking a snapshot
+that shares its records with the first, and that only its own thread touches. Taking a snapshot
 costs the event loop nothing but handing over the commits since the last one.
 """
 
@@ -34,9 +34,17 @@ MOST_STEPS_BEHIND = 10_000
 
 
 class Trials:
+    """Runs trials one at a time, on a snapshot that is built for the first."""
+
     def __init__(
-        self, state: State, writer: Writer, world: World, inputs: Callable[[], DecisionInputs]
+        self,
+        name: str,
+        state: State,
+        writer: Writer,
+        world: World,
+        inputs: Callable[[], DecisionInputs],
     ) -> None:
+        self._name = name
         self._state = state
         self._writer = writer
         self._world = world
@@ -70,7 +78,7 @@ class Trials:
 
         work = partial(self._try, records, steps, self._inputs(), call)
         # The thread cannot be interrupted, so the lock is held until the trial itself gives up.
-        running = asyncio.ensure_future(self._world.trial(work))
+        running = asyncio.ensure_future(self._world.trial(self._name, work))
         running.add_done_callback(self._release)
         try:
             return await asyncio.shield(running)

@@ -18,7 +18,7 @@ class World:
 
     def __init__(self) -> None:
         self._store_thread = ThreadPoolExecutor(1, thread_name_prefix="store")
-        self._trial_thread = ThreadPoolExecutor(1, thread_name_prefix="trial")
+        self._trial_threads: dict[str, ThreadPoolExecutor] = {}
 
     def now(self) -> int:
         return time.time_ns()
@@ -39,9 +39,11 @@ class World:
     async def compute(self, call: Callable[[], T]) -> T:
         return await asyncio.to_thread(call)
 
-    async def trial(self, call: Callable[[], T]) -> T:
-        """Like `compute`, but always on the same thread, so that trials reuse its memory."""
-        return await asyncio.get_running_loop().run_in_executor(self._trial_thread, call)
+    async def trial(self, thread: str, call: Callable[[], T]) -> T:
+        """Like `compute`, but on the thread of this name, so that trials reuse its memory."""
+        if thread not in self._trial_threads:
+            self._trial_threads[thread] = ThreadPoolExecutor(1, thread_name_prefix=thread)
+        return await asyncio.get_running_loop().run_in_executor(self._trial_threads[thread], call)
 
     async def aclose(self) -> None:
         """Waits for a commit that is under way, so that the store can be closed afterwards.
@@ -50,7 +52,8 @@ class World:
         """
         idle = asyncio.wrap_future(self._store_thread.submit(lambda: None))
         self._store_thread.shutdown(wait=False)
-        self._trial_thread.shutdown(wait=False)
+        for thread in self._trial_threads.values():
+            thread.shutdown(wait=False)
         cancelled = None
         while not idle.done():
             try:

@@ -32,21 +32,22 @@ class Growth(NamedTuple):
 
 def grow(txn: Transaction) -> Growth:
     state = txn.state
-    if not _demand(state):
+    if not (demand := _demand(txn)):
         return Growth([], [])
     # A sysbatch job needs its capacity on a new node only for a while, so it is not placed on
     # hypothetical nodes.
     sysbatch = {k for k in state.system_jobs if state.current(state.jobs[k]).spec.type != "system"}
     state.system_jobs -= sysbatch
     try:
-        return _Grower(txn).run()
+        return _Grower(txn, demand).run()
     finally:
         state.system_jobs |= sysbatch
 
 
 class _Grower:
-    def __init__(self, txn: Transaction) -> None:
+    def __init__(self, txn: Transaction, demand: Demand) -> None:
         self._txn = txn
+        self._demand = demand
         self._state = state = txn.state
         # Nodes join one by one, and waiting work fills each as it comes.
         packing = state.settings.from_api | {"scheduler_algorithm": "binpack"}
@@ -59,13 +60,13 @@ class _Grower:
     def run(self) -> Growth:
         # Report unplaced system jobs before adding hypothetical nodes, on which they may not fit
         # either.
-        first = _demand(self._state).items()
+        first = self._demand.items()
         unplaceable = [
             self._unplaceable(p, count) for p, count in first if p.spec.is_system_or_sysbatch
         ]
         for _ in range(MOST_ROUNDS):
             by_options: dict[tuple[SampleNode, ...], dict[Profile, int]] = defaultdict(dict)
-            for profile, count in _demand(self._state).items():
+            for profile, count in self._demand.items():
                 if options := self._options_of(profile):
                     by_options[options][profile] = count
             if not by_options or len(self._added) >= MOST_NODES:
@@ -76,7 +77,7 @@ class _Grower:
             self._try(self._best_class(options), by_options[options])
         unplaceable += [
             self._unplaceable(profile, count)
-            for profile, count in _demand(self._state).items()
+            for profile, count in self._demand.items()
             if not profile.spec.is_system_or_sysbatch and not self._options_of(profile)
         ]
         return Growth(self._added, unplaceable)
@@ -85,6 +86,7 @@ class _Grower:
         if profile.spec.is_system_or_sysbatch:
             return ()
         if profile not in self._options:
+            self._txn.checkpoint()
             evals = self._state.evals.of(profile.job).values()
             since = min((e.create_index for e in evals if e.status == "blocked"), default=0)
             self._options[profile] = self._kinds.samples(profile, since)
@@ -101,19 +103,20 @@ class _Grower:
         """Adds the fewest nodes that `wanted` could need. If none helps, rules out their kinds."""
         txn, state = self._txn, self._state
         sizes = self._kinds.node_counts + Counter(map(kind_of, self._added))
-        before, missing = txn.savepoint(), _missing(state)
+        before = txn.savepoint()
         hypothetical: dict[int, SampleNode] = {}
         for _ in range(min(_fewest_nodes(wanted, samples), MOST_NODES - len(self._added))):
             sample = min(samples, key=lambda each: (sizes[each.kind], each.kind))
             sizes[sample.kind] += 1
             hypothetical[add_hypothetical_node(txn, state.nodes[sample.node].info).key] = sample
         schedule(txn, since=before.steps)
-        if _missing(state) >= missing:
+        if _missing(demand := _demand(txn)) >= _missing(self._demand):
             txn.roll_back(before)
             tried = set(hypothetical.values())
             for profile in wanted:
                 self._options[profile] = tuple(s for s in self._options[profile] if s not in tried)
             return
+        self._demand = demand
         for key in hypothetical:
             if _is_used(state, node := state.nodes[key]):
                 self._added.append(node.info)
@@ -140,10 +143,11 @@ class _Grower:
         )
 
 
-def _demand(state: State) -> Demand:
+def _demand(txn: Transaction) -> Demand:
     """The unplaced allocations of each group, without those for which moves are making room."""
-    demand = {}
+    state, demand = txn.state, {}
     for key in sorted(state.waiting):
+        txn.checkpoint()
         job = state.jobs[key]
         profiles = state.current(job).profiles
         held = Counter(hold.group for hold in state.holds.of(key).values())
@@ -153,12 +157,12 @@ def _demand(state: State) -> Demand:
     return demand
 
 
-def _missing(state: State) -> int:
+def _missing(demand: Demand) -> int:
     """The number of unplaced allocations.
 
     System jobs are left out: one that fits no node of a kind lacks one more with each node added.
     """
-    return sum(n for profile, n in _demand(state).items() if not profile.spec.is_system_or_sysbatch)
+    return sum(n for profile, n in demand.items() if not profile.spec.is_system_or_sysbatch)
 
 
 def _fewest_nodes(wanted: Demand, samples: list[SampleNode]) -> int:

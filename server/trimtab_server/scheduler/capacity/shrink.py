@@ -1,6 +1,8 @@
 """Which nodes can be removed: those whose work fits on the rest, with no eviction or other move."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import accumulate
 
 from trimtab_server.scheduler.capacity.removal import RemovalCandidate, RemovalTest
 from trimtab_server.scheduler.placement.reschedule import reschedule_time
@@ -78,11 +80,13 @@ def _search(test: RemovalTest, rest: list[RemovalCandidate]) -> list[RemovalCand
     chosen: list[RemovalCandidate] = []
     step, tried = 1, 0
     while rest and tried + test.placements < MOST_TRIED:
+        moves = accumulate(len(candidate.allocs) for candidate in chosen + rest[:step])
+        allowed = max(1, bisect_right(list(moves), MOST_MOVES))
+        if (step := allowed - len(chosen)) == 0:
+            break  # the rest have at least as many allocations
         trial = chosen + rest[:step]
-        moves = sum(len(candidate.allocs) for candidate in trial)
-        allowed = moves <= MOST_MOVES or len(trial) == 1
         tried += len(trial)
-        if allowed and test.passes(trial):
+        if test.passes(trial):
             chosen, rest, step = trial, rest[step:], 2 * step
         elif step > 1:
             step //= 2

@@ -97,6 +97,7 @@ class Layout:
         self, txn: Transaction, only_job: int | None = None, cache: LayoutCache | None = None
     ) -> None:
         state, settings = txn.state, txn.settings.rebalance
+        self.checkpoint = txn.checkpoint
         self.fleet = state.fleet.copy()
         self.binpack = state.scheduler.scheduler_algorithm == "binpack"
         self.revision = state.fleet.revision, self.binpack
@@ -146,6 +147,7 @@ class Layout:
 
     def _read_group(self, txn: Transaction, job: int, name: str) -> GroupLayout | None:
         self.groups_read += 1
+        txn.checkpoint()
         state, rows = txn.state, self.fleet.rows
         every = state.allocs_of_group(job, name)
         allocs = counted(every.values())

@@ -123,6 +123,7 @@ class MoveSearch:
 
     def _evaluate(self, group: GroupLayout, alloc: Allocation, scores: Floats) -> TrialMove | None:
         self.evaluated += 1
+        self.layout.checkpoint()
         view, load = self.layout.view(group), self.layout.load
         fit, cost, source = view.fit, view.cost, self.layout.fleet.rows[alloc.node]
         fit.count(source, -1)
