@@ -140,6 +140,12 @@ class _World:
     async def trial(self, thread, call):
         return await self.compute(call)
 
+    async def until_idle(self, most_seconds):
+        await asyncio.sleep(0)
+
+    def block_until_idle(self, loop, most_seconds):
+        """Trials run on the event loop here."""
+
     async def aclose(self):
         pass
 

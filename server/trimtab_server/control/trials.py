@@ -24,13 +24,18 @@ from trimtab_server.state.transaction import (
     Transaction,
     open_transaction,
 )
+from trimtab_shared.model.base import SECOND
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # Changes not yet applied to the snapshot keep old records in memory, so it catches up after this
 # many.
-MOST_STEPS_BEHIND = 10_000
+MOST_STEPS_BEHIND = 2_000
+# Threads share the interpreter's lock, so a trial halves the event loop's speed while it runs. After
+# each turn it therefore waits for the loop to be idle, but not for ever.
+TURN = 6 * SECOND // 1000
+LONGEST_WAIT_SECONDS = 0.003
 
 
 class Trials:
@@ -46,7 +51,6 @@ class Trials:
     ) -> None:
         self._name = name
         self._state = state
-        self._writer = writer
         self._world = world
         self._inputs = inputs
         self._snapshot: State | None = None
@@ -66,9 +70,16 @@ class Trials:
         records = self._all_records() if self._unseen is None else None
         steps, self._unseen = self._unseen or [], []
         abandoned = False
+        loop, turn_ends = asyncio.get_running_loop(), self._world.monotonic() + TURN
+
+        def take_turns() -> None:
+            nonlocal turn_ends
+            if self._world.monotonic() > turn_ends:
+                self._world.block_until_idle(loop, LONGEST_WAIT_SECONDS)
+                turn_ends = self._world.monotonic() + TURN
 
         def checkpoint() -> None:
-            self._wait_for_commit()
+            take_turns()
             if abandoned:
                 raise Unavailable("the request was cancelled")
 
@@ -76,7 +87,7 @@ class Trials:
             txn.checkpoint = checkpoint
             return trial(txn, *args, **kwargs)
 
-        work = partial(self._try, records, steps, self._inputs(), call)
+        work = partial(self._try, records, steps, self._inputs(), take_turns, call)
         # The thread cannot be interrupted, so the lock is held until the trial itself gives up.
         running = asyncio.ensure_future(self._world.trial(self._name, work))
         running.add_done_callback(self._release)
@@ -99,22 +110,18 @@ class Trials:
         records: list[list[Record]] | None,
         steps: list[Change],
         inputs: DecisionInputs,
+        take_turns: Callable[[], None],
         trial: Callable[[Transaction], T],
     ) -> T:
         if records is not None or self._snapshot is None:
             self._snapshot = State()
             self._snapshot.load(sorted(chain.from_iterable(records or ()), key=attrgetter("key")))
         for old, new in steps:
-            self._wait_for_commit()
+            take_turns()
             self._snapshot.swap(old, new)
         self._snapshot.waiting_classes()
         with open_transaction(self._snapshot, inputs) as txn:
             return trial(txn)
-
-    def _wait_for_commit(self) -> None:
-        """Threads share the interpreter's lock, so a trial would double the time of a commit."""
-        with self._writer.deciding:
-            pass
 
     def _release(self, running: asyncio.Future[T]) -> None:
         if running.cancelled() or not isinstance(running.exception(), Refused | None):

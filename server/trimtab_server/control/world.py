@@ -4,10 +4,15 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 T = TypeVar("T")
+
+# A pass of the event loop that is shorter than this had nothing to do. A request takes several
+# passes, some of them short, so the loop is idle only after a few in a row.
+_IDLE_PASS_SECONDS = 0.000_05
+_IDLE_PASSES = 3
 
 
 class World:
@@ -44,6 +49,20 @@ class World:
         if thread not in self._trial_threads:
             self._trial_threads[thread] = ThreadPoolExecutor(1, thread_name_prefix=thread)
         return await asyncio.get_running_loop().run_in_executor(self._trial_threads[thread], call)
+
+    async def until_idle(self, most_seconds: float) -> None:
+        """Lets the event loop finish the work that is ready. It always gets one pass."""
+        now, idle_passes = time.monotonic(), 0
+        deadline = now + most_seconds
+        while idle_passes < _IDLE_PASSES and now <= deadline:
+            await asyncio.sleep(0)
+            before, now = now, time.monotonic()
+            idle_passes = idle_passes + 1 if now - before < _IDLE_PASS_SECONDS else 0
+
+    def block_until_idle(self, loop: asyncio.AbstractEventLoop, most_seconds: float) -> None:
+        """`until_idle`, for a trial's thread."""
+        idle = asyncio.run_coroutine_threadsafe(self.until_idle(most_seconds), loop)
+        wait([idle], timeout=1)  # a loop that has stopped never answers
 
     async def aclose(self) -> None:
         """Waits for a commit that is under way, so that the store can be closed afterwards.

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -65,7 +64,7 @@ class Writer:
         self._work = asyncio.Event()
         self._callbacks: list[CommitCallback] = []
         self._stopped = False
-        self.deciding = threading.Lock()  # held while commands and the scheduler run
+        self._decided_in = 0.0  # the seconds that the last commit's decisions kept the event loop
         self.failure = ""  # why the last commit failed; empty when it did not
         self.effort = 0  # summed over all commits so far: see `Transaction.effort`
 
@@ -127,7 +126,8 @@ class Writer:
             _fail([*batch, *self._queue], Unavailable("the server is stopping"))
 
     async def _until_work(self, clock: StepDetector) -> None:
-        await asyncio.sleep(0)  # a slice with nothing to store must still let others run
+        # Requests that came during a slice are answered before the next, in as much time as it had.
+        await self._world.until_idle(self._decided_in)
         if self.failure:
             if not self._queue:
                 await self._sleep(RETRY_SECONDS)
@@ -148,11 +148,11 @@ class Writer:
 
     async def _commit(self, batch: list[_Queued], clock: StepDetector) -> None:
         """Runs some commands, which it moves to `batch`, and then one slice of scheduling."""
-        inputs = self._inputs()
+        inputs, started = self._inputs(), self._world.monotonic()
         if step := clock.step():
             self._scheduler.look_at_everything()  # which sets every timer anew
         try:
-            with self.deciding, open_transaction(self._state, inputs) as txn:
+            with open_transaction(self._state, inputs) as txn:
                 if step:
                     shift_deadlines(txn, step)
                 answers = self._run_commands(txn, batch)
@@ -162,6 +162,7 @@ class Writer:
                 history = store_notes(txn)
                 change_set = txn.plan()
                 self.effort += txn.effort
+            self._decided_in = (self._world.monotonic() - started) / SECOND
             if change_set.steps:
                 await self._world.store(partial(self._store.commit, *encode_changes(change_set)))
                 self.failure = ""

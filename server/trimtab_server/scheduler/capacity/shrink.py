@@ -16,6 +16,7 @@ from trimtab_server.state.transaction import Transaction
 # and placements of all trials together. A large cluster is told to shrink in several steps.
 MOST_MOVES = 1_000
 MOST_TRIED = 20_000
+MOST_TRIED_FOR_MORE = 4_000  # once some node is known to be removable
 
 
 def shrink(txn: Transaction, nodes: Iterable[Node]) -> list[RemovalCandidate]:
@@ -79,7 +80,7 @@ def _search(test: RemovalTest, rest: list[RemovalCandidate]) -> list[RemovalCand
     """
     chosen: list[RemovalCandidate] = []
     step, tried = 1, 0
-    while rest and tried + test.placements < MOST_TRIED:
+    while rest and tried + test.placements < (MOST_TRIED_FOR_MORE if chosen else MOST_TRIED):
         moves = accumulate(len(candidate.allocs) for candidate in chosen + rest[:step])
         allowed = max(1, bisect_right(list(moves), MOST_MOVES))
         if (step := allowed - len(chosen)) == 0:
