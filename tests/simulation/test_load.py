@@ -1,5 +1,7 @@
 """A server with more to schedule than one commit holds. Effort takes time here."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from tests.simulation.clock import now
@@ -7,6 +9,7 @@ from tests.simulation.jobs import DISTINCT, START_FIRST, job
 from tests.simulation.link import Pipe
 from tests.simulation.simulation import Simulation
 from trimtab_server.control import jobs, nodes, outbox
+from trimtab_server.scheduler import schedule
 from trimtab_server.scheduler.explain.preview import preview
 from trimtab_server.scheduler.rebalance.layout import Layout, LayoutCache
 from trimtab_server.scheduler.schedule import SchedulerLimits
@@ -54,6 +57,31 @@ def test_jobs_take_turns_by_priority_and_age_with_system_jobs_first(sliced, faul
     sliced.rest()
     placed = [sliced.state.jobs[alloc.job].id for _, alloc in sorted(sliced.state.allocs.items())]
     assert placed == ["logs", *(name for name in "cebda" for _ in range(14))]
+
+
+def test_a_large_job_is_not_read_again_for_each_slice_that_fills_it(sim, monkeypatch):
+    for _ in range(10):
+        sim.join(cpu=990_000, memory=990_000)
+    reconcile = Mock(wraps=schedule.reconcile)
+    monkeypatch.setattr(schedule, "reconcile", reconcile)
+    commits = len(sim.rules.efforts)
+    submit_at_once(sim, [job("large", 900)])
+    sim.until(lambda: len(sim.wanted("large")) == 900)
+    assert len(sim.rules.efforts) - commits > 4
+    assert reconcile.call_count <= 3
+
+
+@pytest.mark.parametrize("count", [0, 8, 100])
+def test_a_job_that_changes_while_it_is_being_filled_follows_the_change(sliced, count):
+    sliced.join(cpu=99_000, memory=99_000)
+    submit_at_once(sliced, [job("web", 90)])
+    sliced.until(lambda: len(sliced.wanted("web")) > 4)
+    submit_at_once(sliced, [job("web", count)])
+    created = len(sliced.state.allocs)
+    assert created < 90
+    sliced.rest()
+    assert sorted(alloc.index for alloc in sliced.wanted("web")) == list(range(count))
+    assert len(sliced.state.allocs) <= max(created, count)
 
 
 def test_a_failed_commit_on_an_idle_server_heals_without_a_write(sim):

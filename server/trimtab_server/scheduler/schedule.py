@@ -17,6 +17,7 @@ from trimtab_server.scheduler.queue.retries import (
 from trimtab_server.scheduler.queue.triggers import Triggers
 from trimtab_server.scheduler.queue.work_queue import WorkQueue
 from trimtab_server.scheduler.reconcile.drain import advance_drain
+from trimtab_server.scheduler.reconcile.filling import EmptySlots, SlotsLeft, fill
 from trimtab_server.scheduler.reconcile.group import RefusedUpdates
 from trimtab_server.scheduler.reconcile.job import effort_to_read, reconcile
 from trimtab_server.state.cluster import State
@@ -107,6 +108,7 @@ class Scheduler:
         self._visits: Counter[int] = Counter()
         self._visits_since = 0
         self._unfinished: dict[int, _Visit] = {}  # by job
+        self._empty_slots: dict[int, EmptySlots] = {}  # by job
 
     @property
     def has_work(self) -> bool:
@@ -117,6 +119,7 @@ class Scheduler:
         """Queue every job and drain. For a start, or when timers or a slice may have been lost."""
         self._queue.clear()
         self._unfinished.clear()
+        self._empty_slots.clear()
         self._queue.add(self._state.jobs)
         self._queue.add(self._state.draining | self._state.suspended)
         self._on_freed_nodes.start(self._state, ())
@@ -150,22 +153,21 @@ class Scheduler:
         state = self._state
         self._queue.discard(key)
         visit = self._unfinished.pop(key, None) or _Visit(set(), set())
+        empty = self._empty_slots.pop(key, None)
         self._visits[key] += 1
         if self._visits[key] > MOST_VISITS:
             txn.due(key, txn.now + SECOND)
             return
         before, job = txn.savepoint(), state.jobs.get(key)
-        reading = effort_to_read(state, job) if job else 30 + 2 * len(state.allocs.of(key))
-        txn.effort += reading
-        # A large job gets a longer slice, or it would spend most of each on being read again.
-        txn.effort_limit = max(end, txn.effort) + 2 * reading
         try:
-            if job is not None:
-                reconcile(txn, job, self._refusals, visit.refused_updates)
-            elif key in state.nodes:
-                end_suspension_if_due(txn, state.nodes[key])
-                advance_drain(txn, state.nodes[key])
-        except EffortSpent:
+            if empty is not None and empty.job is job:
+                # A longer slice, since each ranks the nodes again.
+                fill(txn, empty, self._refusals, end - txn.effort + self._limits.slice_effort)
+            else:
+                self._reconcile(txn, key, visit, end)
+        except EffortSpent as spent:
+            if isinstance(spent, SlotsLeft):
+                self._empty_slots[key] = spent.empty
             self._visits[key] -= 1
             self._queue.add([key])
             if visit.refused_updates:
@@ -184,12 +186,27 @@ class Scheduler:
             triggers.freed |= visit.freed_since
         self._react(txn, triggers)
 
+    def _reconcile(self, txn: Transaction, key: int, visit: _Visit, end: float) -> None:
+        state = self._state
+        job = state.jobs.get(key)
+        reading = effort_to_read(state, job) if job else 30 + 2 * len(state.allocs.of(key))
+        txn.effort += reading
+        # A large job gets a longer slice, or it would spend most of each on being read again.
+        txn.effort_limit = max(end, txn.effort) + reading
+        if job is not None:
+            reconcile(txn, job, self._refusals, visit.refused_updates)
+        elif key in state.nodes:
+            end_suspension_if_due(txn, state.nodes[key])
+            advance_drain(txn, state.nodes[key])
+
     def _react(self, txn: Transaction, triggers: Triggers) -> None:
         state = self._state
         size = len(state.allocs)
         delay = 0 if size <= PROMPT_UP_TO_ALLOCATIONS else size * DELAY_PER_ALLOCATION
         delay = min(delay, LONGEST_DELAY)
         self._queue.add(triggers.now)
+        for key in triggers.now.intersection(self._empty_slots):
+            del self._empty_slots[key]
         self._queue.add(key for key in triggers.soon if txn.due(key, txn.now + delay))
         for visit in self._unfinished.values():
             visit.freed_since.update(triggers.freed)

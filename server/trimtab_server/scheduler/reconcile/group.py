@@ -20,6 +20,7 @@ from trimtab_server.scheduler.placement.reschedule import (
     reschedule_time,
 )
 from trimtab_server.scheduler.reconcile import deployments, once
+from trimtab_server.scheduler.reconcile.filling import leave_to_fill
 from trimtab_server.scheduler.reconcile.previous import needs_replacing, previous_version
 from trimtab_server.scheduler.reconcile.slots import Slots, assign_slots, stop_unneeded
 from trimtab_server.state.changes import evaluate, update_allocation
@@ -335,13 +336,20 @@ class GroupReconciler(ABC):
         for profile, run in groupby(ordered, key=itemgetter(0)):
             deployment = self._active if profile is self._profile else 0
             placer = Placer(txn, profile, self._refusals, deployment)
-            for _, request in txn.within_effort(run):
-                held = holds.pop((profile.version, request.slot), None) if holds else None
-                if not self._is_within_budget(profile, request):
-                    if held is not None:
-                        txn.delete(held)
-                elif not self._try(placer, request, held):
-                    unplaced.append((request, placer.ranking.fit))
+            requests, done = [request for _, request in run], 0
+            try:
+                for request in txn.within_effort(requests):
+                    held = holds.pop((profile.version, request.slot), None) if holds else None
+                    if not self._is_within_budget(profile, request):
+                        if held is not None:
+                            txn.delete(held)
+                    elif not self._try(placer, request, held):
+                        unplaced.append((request, placer.ranking.fit))
+                    done += 1
+            except EffortSpent:
+                if not (unplaced or own):
+                    leave_to_fill(txn, profile, deployment, requests[done:])
+                raise
         return unplaced
 
     def _is_within_budget(self, profile: Profile, request: PlacementRequest) -> bool:
