@@ -62,6 +62,7 @@ async def _measure(run, server, reader):
                 if not behind:
                     caught_up.set()
 
+        await asyncio.sleep(number * run.pause / 100)
         address = f"127.101.0.{1 + number // READERS_OF_AN_ADDRESS}"
         async with aiohttp.ClientSession(
             api.url,

@@ -4,11 +4,14 @@ from itertools import count, pairwise
 
 import pytest
 
+from tests.simulation.clock import now
 from tests.simulation.jobs import CHECKED, DISTINCT, STICKY, block, job, on_meta, static_port
 from tests.simulation.simulation import Simulation
 from tests.support.soak import trials
+from trimtab_server.control import capacity as advisor
 from trimtab_server.control import jobs, nodes
 from trimtab_server.control.collect import collect
+from trimtab_server.scheduler.capacity import shrink
 from trimtab_server.scheduler.capacity.assess import RemovalScope
 from trimtab_server.state.changes import update_allocation
 from trimtab_shared.model.base import MINUTE
@@ -382,3 +385,22 @@ def test_with_any_mix_of_work_a_group_never_grows_again_once_it_has_shrunk(seed)
             assert steps == sorted(steps, key=lambda step: step < 0), sizes
             assert len(set(sizes[-6:])) == 1, sizes
             assert [sim.answering(f"j{n}") for n in range(4)] == counts
+
+
+def test_one_answer_removes_as_many_nodes_as_the_limit_on_moves_allows(sim, monkeypatch):
+    for _ in range(12):
+        sim.join()
+    sim.deploy(job("web", 12, memory=10, cpu=10))
+    monkeypatch.setattr(shrink, "MOST_MOVES", 5)
+    assert len(removable(sim)) == 5
+
+
+def test_a_reader_does_not_wait_for_an_answer_that_cannot_come_in_time(sim, monkeypatch):
+    monkeypatch.setattr(advisor, "PAUSE_RATIO", 1_000)
+    sim.join(memory=1000)
+    first = capacity(sim)
+    sim.submit(job("web", 7, memory=450))
+    asked = now()
+    assert sim.finish(sim.server.plane.capacity.read(timeout_seconds=10)) == first
+    assert now() - asked < 1
+    assert capacity(sim).needed == 3

@@ -32,8 +32,8 @@ T = TypeVar("T")
 # Changes not yet applied to the snapshot keep old records in memory, so it catches up after this
 # many.
 MOST_STEPS_BEHIND = 2_000
-# Threads share the interpreter's lock, so a trial halves the event loop's speed while it runs. After
-# each turn it therefore waits for the loop to be idle, but not for ever.
+# Threads share the interpreter's lock, so a trial halves the event loop's speed while it runs.
+# After each turn it therefore waits for the loop to be idle, but not for ever.
 TURN = 6 * SECOND // 1000
 LONGEST_WAIT_SECONDS = 0.003
 
@@ -115,7 +115,8 @@ class Trials:
     ) -> T:
         if records is not None or self._snapshot is None:
             self._snapshot = State()
-            self._snapshot.load(sorted(chain.from_iterable(records or ()), key=attrgetter("key")))
+            tables = (sorted(table, key=attrgetter("key")) for table in records or ())
+            self._snapshot.load(chain.from_iterable(tables), take_turns)
         for old, new in steps:
             take_turns()
             self._snapshot.swap(old, new)

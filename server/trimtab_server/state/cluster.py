@@ -192,12 +192,15 @@ class State:
                 if profile := self.versions[version].profiles.get(name):
                     yield profile
 
-    def load(self, records: Iterable[Record]) -> None:
+    def load(
+        self, records: Iterable[Record], checkpoint: Callable[[], None] = lambda: None
+    ) -> None:
         by_kind: dict[type[Record], list[Record]] = {kind: [] for kind in self.tables}
         for record in records:
             by_kind[type(record)].append(record)
         for kind, batch in by_kind.items():
             for record in batch:
+                checkpoint()
                 self.swap(self.tables[kind].get(record.key), record)
         self.waiting_classes()
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import math
+import threading
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -14,6 +16,8 @@ from trimtab_server.api import allocations, call, filters, jobs, lists, replies,
 from trimtab_server.api.views import allocation, event
 from trimtab_server.api.views.job import job_json
 from trimtab_server.api.views.node import node_json
+from trimtab_server.control import capacity
+from trimtab_server.control.world import World
 
 
 @pytest.fixture
@@ -62,6 +66,46 @@ def reader_of(api, namespace):
 
 def next_events(stream):
     return next(line for line in map(json.loads, stream) if line)["Events"]
+
+
+def test_why_and_plan_do_not_wait_for_a_search_of_the_whole_cluster(api, ask, monkeypatch):
+    api.add_node()
+    api.run("a")
+    started, may_end, assess = threading.Event(), threading.Event(), capacity.assess
+
+    def slow(*arguments):
+        started.set()
+        may_end.wait()
+        return assess(*arguments)
+
+    monkeypatch.setattr(capacity, "assess", slow)
+    advice = ask(api, "/v1/operator/capacity")
+    try:
+        assert started.wait(30)
+        assert api.get("/v1/job/a/why")["Groups"][0]["Placed"] == 1
+        plan = api.put("/v1/job/b/plan", {"Job": api.job("b")})
+        assert plan["Annotations"]["DesiredTGUpdates"]["main"]["Place"] == 1
+    finally:
+        may_end.set()
+    assert advice.getresponse().status == 200
+
+
+def test_waiting_for_an_idle_loop_lets_ready_work_finish_but_ends():
+    async def passes_that_work_got(passes, most_seconds):
+        done = []
+
+        async def work():
+            while len(done) < passes:
+                done.append(sum(range(50_000)))
+                await asyncio.sleep(0)
+
+        task = asyncio.create_task(work())
+        await World().until_idle(most_seconds)
+        task.cancel()
+        return len(done)
+
+    assert asyncio.run(passes_that_work_got(20, 600)) == 20
+    assert asyncio.run(passes_that_work_got(math.inf, 0)) == 1
 
 
 def test_blocking_queries_share_one_reply(api, ask, count):

@@ -26,7 +26,11 @@ def shrink(txn: Transaction, nodes: Iterable[Node]) -> list[RemovalCandidate]:
     # of down nodes.
     if state.holds or any(state.nodes[key].replacement_deferred for key in state.down):
         return []
-    movable = [candidate for node in nodes if (candidate := _as_candidate(state, node))]
+    movable = []
+    for node in nodes:
+        txn.checkpoint()
+        if candidate := _as_candidate(state, node):
+            movable.append(candidate)
     movable.sort(key=lambda candidate: _removal_cost(state, candidate))
     return _search(RemovalTest(txn), movable) if movable else []
 

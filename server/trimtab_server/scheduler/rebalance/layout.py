@@ -129,6 +129,7 @@ class Layout:
         listed = (state.services.get(service, ()) for service in state.dependents.readers)
         changing.update(state.allocs[key].job for keys in listed for key in keys)
         for job in sorted(state.jobs):
+            txn.checkpoint()
             for name, allocs in sorted(state.groups(job).items()):
                 entry = None if job in changing else known.get((job, name))
                 if entry and entry[2].profile.makes_claims and not state.claims.of(job):
@@ -147,7 +148,6 @@ class Layout:
 
     def _read_group(self, txn: Transaction, job: int, name: str) -> GroupLayout | None:
         self.groups_read += 1
-        txn.checkpoint()
         state, rows = txn.state, self.fleet.rows
         every = state.allocs_of_group(job, name)
         allocs = counted(every.values())

@@ -63,6 +63,7 @@ class _Pool:
     def best_gain(self) -> float:
         """The most that a move could gain as things stand, or 0."""
         layout, cpu, memory = self._layout, self._fit.size.cpu, self._fit.size.memory
+        layout.checkpoint()
         allowed = self._fit.with_capacity()
         for code in self._full_datacenters:
             allowed &= zone_codes(layout.fleet) != code
@@ -118,6 +119,7 @@ def _pools(layout: Layout, groups: list[GroupLayout]) -> list[_Pool]:
     profiles: dict[Hashable, Profile] = {}
     members: dict[Hashable, dict[tuple[int, ...], dict[int, list[GroupLayout]]]] = {}
     for group in groups:
+        layout.checkpoint()
         profile = group.profile
         # The cost of load leaves out the CPU of reserved cores, so it cannot judge their moves.
         if profile.spec.runs_to_completion or profile.size.cores:

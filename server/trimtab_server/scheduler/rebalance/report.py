@@ -19,6 +19,7 @@ from trimtab_shared.model.size import CPU, MEMORY
 def stays(layout: Layout) -> Iterator[Stay]:
     """Yields what does not move, and why. `layout` must be as the planned moves left it."""
     for group in layout.chosen():
+        layout.checkpoint()
         spec, name = group.profile.spec, group.profile.group.name
         for count, why in _reasons_to_stay(layout, group):
             if count:

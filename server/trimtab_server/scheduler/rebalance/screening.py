@@ -32,6 +32,7 @@ def possibly_improvable(layout: Layout, groups: Iterable[GroupLayout]) -> Iterat
 
     others = []
     for group in groups:
+        layout.checkpoint()
         if group.well_distributed_at == layout.revision:
             continue
         if misplaced_allocations(layout, group):
