@@ -1,12 +1,14 @@
 """Why work is not placed, in the short and the long form."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from trimtab_cli.api import Json
 from trimtab_cli.output import Styled, say
 from trimtab_cli.units import count
 
+_MAX_LINES_OF_A_REASON = 5
 _MAX_NAMES = 3
 
 
@@ -29,11 +31,7 @@ def print_long(why: Json, all_names: bool, is_system_job: bool) -> None:
             say("  ", group["Summary"])
         elif group["Nodes"] and not (group["Reason"] or is_system_job):
             say("  No allocation is waiting. If one more were added:")
-        for verdict in group["Nodes"] or ():
-            mark = Styled("✓", "green") if verdict["Reason"] == "fits" else Styled("✗", "red")
-            say(
-                "  ", mark, f" {abbreviate_names(verdict['Nodes'], all_names)}: {verdict['Detail']}"
-            )
+        _print_verdicts(group["Nodes"] or (), all_names)
         for line in group.get("Use") or ():
             say("  Use: ", line)
         for note in group["Notes"] or ():
@@ -42,6 +40,21 @@ def print_long(why: Json, all_names: bool, is_system_job: bool) -> None:
             say("\n  ", Styled("What would help", "bold"))
             for remedy in group["Remedies"]:
                 say("  - ", remedy)
+
+
+def _print_verdicts(verdicts: Sequence[Json], all_names: bool) -> None:
+    """In a full cluster most nodes have a verdict of their own, so only some are shown."""
+    lines: Counter[str] = Counter()
+    nodes_left_out: Counter[str] = Counter()
+    for verdict in verdicts:
+        lines[reason := verdict["Reason"]] += 1
+        if lines[reason] > _MAX_LINES_OF_A_REASON and not all_names:
+            nodes_left_out[reason] += len(verdict["Nodes"])
+            continue
+        mark = Styled("✓", "green") if reason == "fits" else Styled("✗", "red")
+        say("  ", mark, f" {abbreviate_names(verdict['Nodes'], all_names)}: {verdict['Detail']}")
+    for reason, nodes in nodes_left_out.items():
+        say("  ", Styled("✗", "red"), f" {count(nodes, 'more node')}: {reason} (see -verbose)")
 
 
 def why_command(job_id: str, namespace: str) -> str:

@@ -54,7 +54,10 @@ class Monitor(NamedTuple):
             self._report_placements(progress, evaluation, placed)
             if evaluation.get("FailedTGAllocs") and _stays_unplaced(api, progress, evaluation):
                 return UNPLACED
-        deployment_id = evaluation.get("DeploymentID")
+            deployment_id = evaluation.get("DeploymentID")
+            if not deployment_id and progress.with_retries(lambda: _was_stopped(api, evaluation)):
+                progress.event(Styled("The job was stopped before all of it was placed", "red"))
+                return 1
         return self.deployment(api, deployment_id) if deployment_id else 0
 
     def deployment(self, api: ApiClient, deployment_id: str) -> int:
@@ -167,6 +170,15 @@ def _wait_until_scheduled(api: ApiClient, progress: Progress, eval_id: str) -> J
             progress.on_change("pending", Styled(_PENDING, "yellow"))
         evaluation = next(polls)
     return evaluation
+
+
+def _was_stopped(api: ApiClient, evaluation: Json) -> bool:
+    """Whether a job was stopped or purged while the evaluation of its registration was pending."""
+    completed_at_once = evaluation["ModifyIndex"] == evaluation["CreateIndex"]
+    if evaluation["TriggeredBy"] != "job-register" or completed_at_once:
+        return False
+    job = api.find(job_path(evaluation["JobID"]), namespace=evaluation["Namespace"])
+    return job is None or (job["Stop"] and job["JobModifyIndex"] <= evaluation["ModifyIndex"])
 
 
 def _stays_unplaced(api: ApiClient, progress: Progress, evaluation: Json) -> bool:

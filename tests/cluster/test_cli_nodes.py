@@ -6,6 +6,8 @@ import signal
 from contextlib import contextmanager
 from subprocess import PIPE, STDOUT
 
+import pytest
+
 from tests.support import NO_REBALANCE, wait_for
 from tests.support.jobs import shell_job
 from tests.support.terminal import job, read, started
@@ -79,6 +81,18 @@ def test_commands_that_wait_name_the_change_that_superseded_them(cluster):
         read_until(drain, "pause_eval_broker")
         cluster.cli("node", "purge", "-yes", agent.name)
         assert (drain.wait(), b"agent-1 was purged" in drain.stderr.read()) == (1, True)
+
+
+@pytest.mark.parametrize("flags", [(), ("-purge",)])
+def test_job_run_fails_if_its_job_is_stopped_before_it_is_placed(cluster, flags):
+    cluster.add_server()
+    cluster.cli("operator", "scheduler", "set-config", "-pause-eval-broker=true")
+    with started(cluster, "run", cluster.job_file(job("web"))) as run:
+        read_until(run, "pause_eval_broker")
+        cluster.cli("stop", "-detach", *flags, "web")
+        cluster.cli("operator", "scheduler", "set-config", "-pause-eval-broker=false")
+        assert run.wait() == 1
+        assert b"The job was stopped before all of it was placed" in run.stdout.read()
 
 
 def test_a_drain_fails_when_its_node_is_purged_and_joins_again_unseen(cluster):

@@ -2,9 +2,10 @@
 
 import asyncio
 import secrets
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -61,8 +62,13 @@ class World:
 
     def block_until_idle(self, loop: asyncio.AbstractEventLoop, most_seconds: float) -> None:
         """`until_idle`, for a trial's thread."""
-        idle = asyncio.run_coroutine_threadsafe(self.until_idle(most_seconds), loop)
-        wait([idle], timeout=1)  # a loop that has stopped never answers
+        idle = threading.Event()
+
+        def start_waiting() -> None:
+            loop.create_task(self.until_idle(most_seconds)).add_done_callback(lambda _: idle.set())
+
+        loop.call_soon_threadsafe(start_waiting)
+        idle.wait(timeout=1)  # a loop that has stopped never answers
 
     async def aclose(self) -> None:
         """Waits for a commit that is under way, so that the store can be closed afterwards.

@@ -63,9 +63,10 @@ def add_version(
 
 
 def evaluate(txn: Transaction, job: int, trigger: str, node_id: str = "") -> Evaluation:
-    """Ask for the job to be scheduled. Requests that wait together share one evaluation."""
+    """Ask for the job to be scheduled. Requests that wait for one version share an evaluation."""
     latest = txn.state.evals.latest(job)
-    if latest is not None and latest.status == "pending":
+    modified = txn.state.current(txn.state.jobs[job]).create_index
+    if latest is not None and latest.status == "pending" and latest.job_modify_index == modified:
         return latest
     return txn.add(
         Evaluation(
@@ -74,7 +75,7 @@ def evaluate(txn: Transaction, job: int, trigger: str, node_id: str = "") -> Eva
             job=job,
             trigger=trigger,
             node_id=node_id,
-            job_modify_index=txn.state.current(txn.state.jobs[job]).create_index,
+            job_modify_index=modified,
             create_time=txn.now,
             modify_time=txn.now,
         )

@@ -55,3 +55,15 @@ def test_views_hold_while_changes_wait_for_the_scheduler(api, monkeypatch):
         read_everything(api)
     assert api.get("/v1/ui/overview")["Moves"] == []
     assert any(each["Status"] == "pending" for each in api.get("/v1/job/web/evaluations"))
+
+
+def test_each_version_that_waits_has_its_own_evaluation(api):
+    api.put("/v1/operator/scheduler/configuration", {"PauseEvalBroker": True})
+    first = api.run("web")["EvalID"]
+    assert api.put("/v1/job/web/evaluate", {})["EvalID"] == first
+    purge = api.delete("/v1/job/web", purge=True)["EvalID"]
+    again = api.run("web", count=2)["EvalID"]
+    assert len({first, purge, again}) == 3
+    api.put("/v1/operator/scheduler/configuration", {"PauseEvalBroker": False})
+    assert again in [each["ID"] for each in api.get("/v1/job/web/evaluations")]
+    assert {each["Status"] for each in api.get("/v1/evaluations")} <= {"complete", "blocked"}

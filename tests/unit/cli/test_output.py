@@ -20,6 +20,7 @@ from trimtab_cli.alloc.streams import (
     last_lines,
     log_after,
 )
+from trimtab_cli.explain import print_long
 from trimtab_cli.job.restart import in_batches
 from trimtab_cli.live_bars import LiveBars
 from trimtab_cli.output import Bar, Styled
@@ -107,3 +108,15 @@ def test_units():
     assert [units.bar(n, 100, 4) for n in (0, 1, 150)] == ["░░░░   0%", "█░░░   1%", "████ 150%"]
     assert units.epoch_seconds("1970-01-01T00:00:02.500000001Z") == 2.5
     assert units.epoch_seconds("0001-01-01T00:00:00Z") is None
+
+
+@pytest.mark.parametrize(("verbose", "lines"), [(False, 7), (True, 41)])
+def test_why_sums_up_the_many_nodes_that_one_resource_rules_out(capsys, verbose, lines):
+    verdicts = [{"Nodes": [f"n{n}"], "Reason": "cpu", "Detail": f"{n} free"} for n in range(40)]
+    verdicts.append({"Nodes": ["last"], "Reason": "port", "Detail": "port 80: taken"})
+    group = {"Group": "main", "Placed": 0, "Wanted": 1, "Unplaced": 1, "Reason": "cpu"}
+    group |= {"Nodes": verdicts, "Notes": None, "Remedies": None}
+    print_long({"Groups": [group]}, verbose, is_system_job=False)
+    shown = capsys.readouterr().out
+    assert (shown.count("✗"), "last: port 80: taken" in shown) == (lines, True)
+    assert ("35 more nodes: cpu" in shown) != verbose
