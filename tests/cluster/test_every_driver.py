@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support import Cluster, drivers, wait_for
-from tests.support.tasks import events, logs, task_state
+from tests.support.tasks import exit_of, has_ended, logs, stop, task_state
 
 
 @pytest.fixture(scope="module")
@@ -64,24 +64,9 @@ def start(node, driver, script="", **parts):
     """Start a service that stays up after `script`, and exits with 7 on SIGTERM."""
     idle = "trap 'exit 7' TERM; echo ready; sleep 3600 & wait"
     alloc = submit(node, driver, f"{script}\n{idle}", **parts)
-    wait_for(lambda: ended(node, alloc) or "ready" in logs(node, alloc))
-    assert not ended(node, alloc), task_state(node, alloc)
+    wait_for(lambda: has_ended(node, alloc) or "ready" in logs(node, alloc))
+    assert not has_ended(node, alloc), task_state(node, alloc)
     return node.wait_running(alloc["JobID"])[0]
-
-
-def ended(node, alloc):
-    return node.api.get(f"/v1/allocation/{alloc['ID']}")["ClientStatus"] in ("complete", "failed")
-
-
-def exit_of(node, alloc):
-    wait_for(lambda: ended(node, alloc))
-    assert events(node, alloc, "Terminated"), task_state(node, alloc)
-    return events(node, alloc, "Terminated")[-1]["Details"]
-
-
-def stop(node, alloc):
-    node.api.delete(f"/v1/job/{alloc['JobID']}")
-    return exit_of(node, alloc)
 
 
 def run_in(node, alloc, script, **options):

@@ -13,9 +13,9 @@ import pytest
 from tests.hosts.virtual_machine import PATIENCE, SERVER_ADDRESS, VirtualMachine
 from tests.hosts.vm_disk import make_disk
 from tests.hosts.workload import AGENT
-from tests.support import NO_REBALANCE, PortBlock, drivers, require_program, trials, wait_for
+from tests.support import NO_REBALANCE, PortBlock, drivers, require_program, tasks, trials, wait_for
 from tests.support.jobs import NO_RESTART, shell_job, span
-from tests.support.tasks import NO_RESCHEDULE, events, logs, task_state
+from tests.support.tasks import NO_RESCHEDULE, events, has_ended, logs, task_state
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(3600)]
 
@@ -52,6 +52,8 @@ plugin "docker" {{
 """
 
 eventually = partial(wait_for, timeout=PATIENCE)
+exit_of = partial(tasks.exit_of, timeout=PATIENCE)
+stop = partial(tasks.stop, timeout=PATIENCE)
 
 
 def soak_only(test):
@@ -171,27 +173,12 @@ def submit(node, runner, name, script, *, group="", task="", **parts):
     return eventually(lambda: node.allocations(name))[0]
 
 
-def has_ended(node, alloc):
-    return node.api.get(f"/v1/allocation/{alloc['ID']}")["ClientStatus"] in ("complete", "failed")
-
-
 def wait_started(node, alloc):
     # Ask the server first: every question to the agent slows it down.
     eventually(lambda: task_state(node, alloc)["State"] != "pending")
     eventually(lambda: has_ended(node, alloc) or "ready" in logs(node, alloc))
     assert not has_ended(node, alloc), task_state(node, alloc)
     return alloc
-
-
-def exit_of(node, alloc):
-    eventually(lambda: has_ended(node, alloc))
-    assert events(node, alloc, "Terminated"), task_state(node, alloc)
-    return events(node, alloc, "Terminated")[-1]["Details"]
-
-
-def stop(node, alloc):
-    node.api.delete(f"/v1/job/{alloc['JobID']}")
-    return exit_of(node, alloc)
 
 
 def memory_used(node, alloc):

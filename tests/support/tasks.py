@@ -2,6 +2,8 @@
 
 import json
 
+from tests.support.waiting import wait_for
+
 NO_RESCHEDULE = "reschedule {\n attempts = 0\n unlimited = false\n }\n"
 
 
@@ -33,6 +35,25 @@ def task_state(cluster, alloc, name="main"):
 
 def events(cluster, alloc, type, name="main"):
     return [event for event in task_state(cluster, alloc, name)["Events"] if event["Type"] == type]
+
+
+def has_ended(cluster, alloc):
+    return cluster.api.get(f"/v1/allocation/{alloc['ID']}")["ClientStatus"] in (
+        "complete",
+        "failed",
+    )
+
+
+def exit_of(cluster, alloc, **patience):
+    """Waits for the allocation to end, and gives the details of its task's last exit."""
+    wait_for(lambda: has_ended(cluster, alloc), **patience)
+    assert events(cluster, alloc, "Terminated"), task_state(cluster, alloc)
+    return events(cluster, alloc, "Terminated")[-1]["Details"]
+
+
+def stop(cluster, alloc, **patience):
+    cluster.api.delete(f"/v1/job/{alloc['JobID']}")
+    return exit_of(cluster, alloc, **patience)
 
 
 def logs(cluster, alloc, name="main", type="stdout"):
