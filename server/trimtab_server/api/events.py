@@ -122,17 +122,28 @@ class Feed:
 
     def _catch_up(self) -> bool:
         """Writes events until the turn ends. Returns False if the write buffer is full."""
-        unsent = b""
+        history = self._history
+        span = (self._sent, history.latest, self._subscription.key) if self._line is None else None
+        if span is not None and span == history.last_span:
+            unsent, self._sent = history.last_lines, history.latest
+        else:
+            unsent = self._next_parts()
+            if span is not None and self._sent == history.latest:
+                history.last_span, history.last_lines = span, unsent
+        self._write(unsent)
+        if self._sent < history.latest:
+            self._turns.wake([self])
+        return not self._request.protocol.writing_paused
+
+    def _next_parts(self) -> bytes:
+        parts = b""
         while self._sent < self._history.latest:
             if self._line is None:
                 self._line = self._next_line()
-            unsent += next(self._line)
-            if len(unsent) > UNSENT_BYTES or self._turns.is_over():
+            parts += next(self._line)
+            if len(parts) > UNSENT_BYTES or self._turns.is_over():
                 break
-        self._write(unsent)
-        if self._sent < self._history.latest:
-            self._turns.wake([self])
-        return not self._request.protocol.writing_paused
+        return parts
 
     def _next_line(self) -> Iterator[bytes]:
         """Yields the next commit's line in parts. Subscribers resume only after whole commits."""

@@ -68,6 +68,10 @@ class History:
         self.latest = state.index
         self.forgotten = state.index  # no commit up to this index is kept
         self.closed = False
+        # The lines that a subscriber last caught up with, for the next one that is as far behind
+        # and wants the same: the indexes before and after them, and the subscription's key.
+        self.last_span: tuple[int, int, Hashable] | None = None
+        self.last_lines = b""
         self.jobs: Mapping[int, JobRecord] = ChainMap(state.jobs, self._deleted)
         self.versions: Mapping[int, JobVersion] = ChainMap(state.versions, self._deleted)
         self.deployments: Mapping[int, Deployment] = ChainMap(state.deployments, self._deleted)
