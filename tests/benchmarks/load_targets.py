@@ -12,8 +12,8 @@ TITLES = {
     "streams": "500 event streams",
     "postgres": "A long queue on two PostgreSQL servers",
 }
-# CPU ms for a write in release a458d42, rounded down.
-RELEASE_WRITE_MS = {"queries": 2_300, "streams": 100}
+# CPU ms for a write in release a458d42, rounded down, on the machine of docs/performance.md.
+RELEASE_WRITE_MS = {"queries": 2_800, "streams": 100}
 # Liveness is judged once a second, and the probe looks four times a second.
 DOWN_MARGIN = 2
 
