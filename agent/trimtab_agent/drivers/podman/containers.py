@@ -15,7 +15,7 @@ from trimtab_agent.drivers.docker.engine import Client, Json
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_DAMAGED = re.compile(r'getting graph driver info "([0-9a-f]{64})"')
+_DAMAGED = re.compile(r'getting graph driver info "([0-9a-f]{64})": readlink ')
 
 
 class PodmanContainers(Containers):
@@ -45,4 +45,4 @@ class PodmanContainers(Containers):
         """Whether it runs, or is not ours. Podman's own list does not read a container's files."""
         query = {"all": "true", "filters": json.dumps({"id": [id], "label": [self.own_label]})}
         with client.open_stream("GET", "/libpod/containers/json", params=query) as reply:
-            return all(found["State"] == "running" for found in reply.json())
+            return all(found["State"] in ("running", "paused") for found in reply.json())
