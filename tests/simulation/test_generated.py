@@ -53,6 +53,7 @@ def test_the_rules_hold_on_seeds_that_cool_and_pack_nodes():
 @pytest.mark.parametrize(
     "seed",
     [
+        pytest.param(965, id="making room moves an allocation that is past a lowered count"),
         pytest.param(7112, id="a waiting class outlives its version"),
         pytest.param(9970, id="a rounding error makes a move off a hot node"),
     ],

@@ -45,6 +45,10 @@ def why_it_stays(txn: Transaction, job: int, group: str, timer: int = 0) -> str:
         has_health_result = alloc.healthy is not None or batch
         if not (alloc.ready and has_health_result) or alloc.canary or alloc.version != version:
             return NOT_HEALTHY
+    # The job may still await its turn to stop what a lowered count leaves over.
+    current = state.current(state.jobs[job]).profiles.get(group)
+    if current is None or max(alloc.index for alloc in allocs) >= current.group.count:
+        return NOT_HEALTHY
     if profile.mobility != "start_first" and len(allocs) + len(arriving) < 2:
         return _why_the_only_allocation_stays(profile)
     if len(allocs) == 1 and allocs[0].wrote_data:
