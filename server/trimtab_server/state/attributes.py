@@ -1,6 +1,7 @@
 """The values of a node that constraints, affinities and spreads can refer to."""
 
 from trimtab_server.state.records.node import Node
+from trimtab_shared.model.node import HostNetwork
 
 # Internal targets, in addition to those that a job file can name. The NUL keeps the two apart.
 DRIVER = "\0driver."  # "healthy" or "unhealthy"
@@ -56,7 +57,11 @@ def value_of(node: Node, target: str) -> str | None:
         if (volume := info.host_volumes.get(name)) and volume.is_for(namespace):
             return "ro" if volume.read_only else "rw"
     elif target.startswith(NETWORK):
-        # A job may name its network through the node: host_network = "${meta.network}".
-        network = info.networks.get(value_of(node, target.removeprefix(NETWORK) or "default") or "")
+        network = network_of(node, target.removeprefix(NETWORK))
         return network.address if network else None
     return None
+
+
+def network_of(node: Node, name: str) -> HostNetwork | None:
+    """A job may name its network through the node: host_network = "${meta.network}"."""
+    return node.info.networks.get(value_of(node, name or "default") or "")

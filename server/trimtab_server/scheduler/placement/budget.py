@@ -35,7 +35,7 @@ def unavailable_slots(txn: Transaction, profile: Profile) -> set[int]:
     if profile.spec.runs_to_completion:
         return set()
     slot_of = attrgetter("node" if is_system else "index")
-    count = _count(txn, profile)
+    count = current_count(txn, profile)
     available, unavailable = set(), set()
     for alloc in state.allocs_of_group(profile.job, profile.group.name).values():
         if alloc.desired != "run" or alloc.unreachable:
@@ -77,7 +77,7 @@ def disruptions_allowed(
     return max(limit - len(disrupted), 0)
 
 
-def _count(txn: Transaction, profile: Profile) -> int:
+def current_count(txn: Transaction, profile: Profile) -> int:
     """The group's count in the job's current version, which `profile` need not be."""
     current = txn.state.current(txn.state.jobs[profile.job]).profiles.get(profile.group.name)
     return current.group.count if current else 0

@@ -1,6 +1,6 @@
 """Whether a group may move now, how many of its allocations at once, and where they may not go."""
 
-from trimtab_server.scheduler.placement.budget import disruptions_allowed
+from trimtab_server.scheduler.placement.budget import current_count, disruptions_allowed
 from trimtab_server.scheduler.placement.dependents import why_dependents_forbid
 from trimtab_server.scheduler.placement.ranking import is_counted
 from trimtab_server.scheduler.placement.storage import is_on_shared_storage
@@ -46,8 +46,7 @@ def why_it_stays(txn: Transaction, job: int, group: str, timer: int = 0) -> str:
         if not (alloc.ready and has_health_result) or alloc.canary or alloc.version != version:
             return NOT_HEALTHY
     # The job may still await its turn to stop what a lowered count leaves over.
-    current = state.current(state.jobs[job]).profiles.get(group)
-    if current is None or max(alloc.index for alloc in allocs) >= current.group.count:
+    if max(alloc.index for alloc in allocs) >= current_count(txn, profile):
         return NOT_HEALTHY
     if profile.mobility != "start_first" and len(allocs) + len(arriving) < 2:
         return _why_the_only_allocation_stays(profile)

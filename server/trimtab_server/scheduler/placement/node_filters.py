@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab_server.state import attributes
-from trimtab_server.state.attributes import is_literal, value_of
+from trimtab_server.state.attributes import is_literal, network_of, value_of
 from trimtab_server.state.cluster import State
 from trimtab_server.state.fleet import Fleet
 from trimtab_server.state.profile import Profile
@@ -18,7 +18,6 @@ from trimtab_server.state.resources import Mask
 from trimtab_shared.durations import format_duration
 from trimtab_shared.model.drivers.permissions import Permission
 from trimtab_shared.model.network import Port
-from trimtab_shared.model.node import HostNetwork
 from trimtab_shared.model.placement import Affinity, Constraint
 from trimtab_shared.operators import holds
 
@@ -85,7 +84,7 @@ def format_constraint(constraint: Constraint) -> str:
 
 
 def reserved_ports(node: Node, host_network: str) -> tuple[int, ...]:
-    network = _network(node, host_network)
+    network = network_of(node, host_network)
     return node.info.reserved_ports + (network.reserved_ports if network else ())
 
 
@@ -97,17 +96,13 @@ def usable_addresses(node: Node, port: Port, profile: Profile) -> list[str]:
     """
 
     def addresses(each: Port) -> tuple[str, ...]:
-        network = _network(node, each.host_network)
+        network = network_of(node, each.host_network)
         return network.addresses if network else ("",)
 
     same = [p for p, _ in profile.static_ports if p.value == port.value and not p.ignore_collision]
     same.sort(key=lambda each: len(addresses(each)))
     given = {address for each in same[: same.index(port)] for address in addresses(each)}
     return [address for address in addresses(port) if address not in given]
-
-
-def _network(node: Node, name: str) -> HostNetwork | None:
-    return node.info.networks.get(value_of(node, name or "default") or "")
 
 
 def grants(node: Node, driver: str, permission: Permission) -> bool:
